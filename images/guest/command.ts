@@ -1,0 +1,135 @@
+import { closeSync } from 'node:fs';
+import { constants } from 'node:os';
+import { Bell } from '../../shared/bell.js';
+import { atMost, systemClock } from '../../shared/clock.js';
+import { CasuloError } from '../../shared/errors.js';
+import type { ExitStatus, Output, RunRequest } from '../../shared/guest-protocol.js';
+import { Input } from './input.js';
+import { OutputLog, type StreamName } from './output-log.js';
+import { OutputPipe } from './output-pipe.js';
+import type { Shell } from './shell.js';
+
+/** How far a command may run ahead of the stream that sets its pace. */
+const LEAD_BYTES = 512 * 1024;
+/** How long it waits for that stream to come back. */
+const REATTACH_MS = 10_000;
+/** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
+const LAST_WORDS_MS = 25;
+
+/** The reader that sets the pace. `lapse` runs while it is away. */
+interface Pacer {
+  offset: number;
+  lapse?: NodeJS.Timeout;
+}
+
+export interface CommandListener {
+  onOutput(command: Command): void;
+  onExit(command: Command, exit: ExitStatus): void;
+}
+
+/** One command: its input, its output and its readers. */
+export class Command {
+  readonly log = new OutputLog();
+  readonly input?: Input;
+  readonly background: boolean;
+  readonly drivenTurnId: string;
+  exit?: ExitStatus;
+  private readonly pipes: OutputPipe[];
+  private readonly changed = new Bell();
+  private pacer?: Pacer;
+
+  constructor(
+    shell: Shell,
+    request: RunRequest,
+    private readonly listener: CommandListener,
+  ) {
+    const { slot } = request;
+    this.background = request.background;
+    this.drivenTurnId = request.drivenTurnId;
+    if (request.stdin) this.input = new Input(shell.stdinFd);
+    else closeSync(shell.stdinFd);
+    if (!request.background) this.awaitPacer((this.pacer = { offset: 0 }));
+    this.pipes = [this.pipe('stdout', shell.stdoutFd), this.pipe('stderr', shell.stderrFd)];
+    shell.child.once('exit', (code, signal) => void this.finish(slot, code, signal));
+  }
+
+  /** The offset from which output must be kept. */
+  get unreadFrom(): number {
+    return this.pacer?.offset ?? this.log.end;
+  }
+
+  /** Its output is held back for a slow or absent reader. */
+  get held(): boolean {
+    return this.log.end - this.unreadFrom >= LEAD_BYTES;
+  }
+
+  async *follow(from: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<Output> {
+    const { log } = this;
+    if (from > log.end) throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
+    const reader: Pacer = { offset: from };
+    if (!this.background && (takeOver || this.pacer?.lapse)) this.setPacer(reader);
+    // The stream may be stuck in a write when it breaks, so this cannot wait for the generator to end.
+    const onBreak = (): void => this.awaitPacer(reader);
+    signal.addEventListener('abort', onBreak);
+    if (signal.aborted) onBreak();
+    while (!signal.aborted) {
+      if (reader.offset < log.start) {
+        const skipped = log.start - reader.offset;
+        reader.offset = log.start;
+        yield { output: { $case: 'skippedBytes', value: skipped } };
+      } else if (reader.offset < log.end) {
+        const { stream, data } = log.read(reader.offset);
+        reader.offset += data.length;
+        this.flow();
+        yield { output: { $case: stream, value: data } };
+      } else if (this.exit) {
+        signal.removeEventListener('abort', onBreak);
+        if (this.pacer === reader) this.setPacer(undefined);
+        return yield { output: { $case: 'exit', value: this.exit } };
+      } else {
+        await this.changed.next(signal);
+      }
+    }
+  }
+
+  private pipe(stream: StreamName, fd: number): OutputPipe {
+    return new OutputPipe(fd, (data) => {
+      this.log.append(stream, data);
+      this.listener.onOutput(this);
+      this.changed.ring();
+      return !this.held;
+    });
+  }
+
+  private setPacer(pacer: Pacer | undefined): void {
+    clearTimeout(this.pacer?.lapse);
+    this.pacer = pacer;
+    this.flow();
+  }
+
+  private awaitPacer(pacer: Pacer): void {
+    if (this.pacer === pacer) pacer.lapse = setTimeout(() => this.setPacer(undefined), REATTACH_MS);
+  }
+
+  private flow(): void {
+    if (!this.held) for (const pipe of this.pipes) pipe.resume();
+  }
+
+  private async finish(slot: string, code: number | null, signal: NodeJS.Signals | null): Promise<void> {
+    this.input?.close();
+    for (const pipe of this.pipes) pipe.drain();
+    if (this.pipes.some((pipe) => pipe.open)) {
+      await atMost(systemClock, LAST_WORDS_MS, Promise.all(this.pipes.map((pipe) => pipe.closed)));
+      for (const pipe of this.pipes) pipe.drain();
+    }
+    for (const pipe of this.pipes) pipe.discardRest();
+    this.exit = {
+      slot,
+      code: signal ? 128 + constants.signals[signal] : (code ?? 0),
+      signaled: signal !== null,
+      outputBytes: this.log.end,
+    };
+    this.changed.ring();
+    this.listener.onExit(this, this.exit);
+  }
+}

@@ -1,0 +1,129 @@
+import { statSync } from 'node:fs';
+import { CasuloError, errnoOf, messageOf, quoted } from '../../shared/errors.js';
+import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
+import { LIMITS } from '../../shared/limits.js';
+import { MIB } from '../../shared/sizes.js';
+import type { Account } from './account.js';
+import { Command, type CommandListener } from './command.js';
+import { inWorkspace } from './files.js';
+import type { News } from './news.js';
+import { Pipes } from './pipes.js';
+import { dropShell, scriptFor, type Shell, startShell } from './shell.js';
+
+// Kept output is part of the computer's own memory. A foreground command keeps more than all the
+// buffers between here and the caller hold, so that a broken stream resumes without a gap.
+const KEPT_FOREGROUND_BYTES = 16 * MIB;
+const KEPT_BACKGROUND_BYTES = 2 * MIB;
+const KEPT_TOTAL_BYTES = 32 * MIB;
+const BUDGET_CHECK_READS = 16;
+const SIGNAL_WHILE_HELD_MS = 200;
+
+/** The computer's waiting shells and its commands, by slot. */
+export class Commands implements CommandListener {
+  private readonly shells = new Map<string, Shell>();
+  /** Oldest first; a command moves to the end when it exits. */
+  private readonly commands = new Map<string, Command>();
+  private readonly pipes: Pipes;
+  private reads = 0;
+
+  constructor(
+    private readonly account: Account,
+    private readonly news: News,
+  ) {
+    this.pipes = new Pipes(account);
+  }
+
+  async prepareShell(slot: string): Promise<number> {
+    const shell = await startShell(this.account, this.pipes).catch((error: unknown) => {
+      throw new CasuloError('COMPUTER_FAILED', `The computer cannot start a shell: ${messageOf(error)}.`);
+    });
+    this.shells.set(slot, shell);
+    shell.child.once('exit', () => this.shells.delete(slot) && dropShell(shell));
+    return shell.child.pid ?? 0;
+  }
+
+  dropShells(): void {
+    this.shells.forEach(dropShell);
+    this.shells.clear();
+  }
+
+  run(request: RunRequest): Command {
+    const shell = this.shells.get(request.slot);
+    if (!shell) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
+    this.shells.delete(request.slot);
+    const cwd = inWorkspace(request.cwd);
+    try {
+      requireFolder(cwd);
+    } catch (error) {
+      dropShell(shell);
+      throw error;
+    }
+    shell.child.stdin?.end(scriptFor(request.command, cwd, request.env, request.stdin));
+    const command = new Command(shell, request, this);
+    this.commands.set(request.slot, command);
+    if (command.drivenTurnId) {
+      // A driver cannot signal by its output while a slow reader holds that back.
+      const timer = setInterval(() => command.held && this.news.signal(command.drivenTurnId), SIGNAL_WHILE_HELD_MS);
+      shell.child.once('exit', () => clearInterval(timer));
+    }
+    return command;
+  }
+
+  get(slot: string): Command {
+    const command = this.commands.get(slot);
+    if (!command) throw new CasuloError('PROCESS_NOT_FOUND', 'The computer no longer knows this command.');
+    return command;
+  }
+
+  snapshot(): { runningSlots: string[]; exits: ExitStatus[] } {
+    const all = [...this.commands];
+    return {
+      runningSlots: all.filter(([, command]) => !command.exit).map(([slot]) => slot),
+      exits: all.flatMap(([, command]) => command.exit ?? []),
+    };
+  }
+
+  onOutput(command: Command): void {
+    if (command.drivenTurnId) this.news.signal(command.drivenTurnId);
+    command.log.trim(command.background ? KEPT_BACKGROUND_BYTES : KEPT_FOREGROUND_BYTES, command.unreadFrom);
+    if (++this.reads % BUDGET_CHECK_READS === 0) this.keepWithinBudget();
+  }
+
+  onExit(command: Command, exit: ExitStatus): void {
+    this.commands.delete(exit.slot);
+    this.commands.set(exit.slot, command);
+    this.news.exit(exit);
+    for (const [slot, old] of this.commands) {
+      if (this.commands.size <= LIMITS.runningCommands + LIMITS.rememberedCommands) break;
+      if (old.exit) this.commands.delete(slot);
+    }
+  }
+
+  /** Finished commands give up their output first, oldest first. Then the running ones share what is left. */
+  private keepWithinBudget(): void {
+    const all = [...this.commands.values()];
+    let excess = all.reduce((sum, command) => sum + command.log.costBytes, -KEPT_TOTAL_BYTES);
+    for (const { exit, log, unreadFrom } of all) {
+      if (excess <= 0) return;
+      if (!exit) continue;
+      const before = log.costBytes;
+      if (before <= excess && unreadFrom === log.end) log.clear();
+      else log.trim(before - excess, unreadFrom);
+      excess -= before - log.costBytes;
+    }
+    if (excess <= 0) return;
+    const running = all.filter((command) => !command.exit && command.log.end > 0);
+    for (const command of running) command.log.trim(KEPT_TOTAL_BYTES / running.length, command.unreadFrom);
+  }
+}
+
+function requireFolder(path: string): void {
+  let folder: boolean;
+  try {
+    folder = statSync(path).isDirectory();
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT') throw new CasuloError('FILE_NOT_FOUND', `There is no folder ${quoted(path)}.`);
+    folder = false;
+  }
+  if (!folder) throw new CasuloError('NOT_A_FOLDER', `The working folder ${quoted(path)} is not a folder.`);
+}

@@ -1,0 +1,8 @@
+// The public contract, under one import.
+export * from './generated/casulo/v1/agent.js';
+export * from './generated/casulo/v1/cause.js';
+export * from './generated/casulo/v1/computer.js';
+export * from './generated/casulo/v1/event.js';
+export * from './generated/casulo/v1/file.js';
+export * from './generated/casulo/v1/process.js';
+export * from './generated/casulo/v1/turn.js';

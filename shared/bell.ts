@@ -1,0 +1,34 @@
+/** Wakes whoever waits for a change. It holds no values, so a slow waiter costs nothing and delays nobody. */
+export class Bell {
+  private waiters = new Set<() => void>();
+
+  ring(): void {
+    if (this.waiters.size === 0) return;
+    const waiters = this.waiters;
+    this.waiters = new Set();
+    for (const wake of waiters) wake();
+  }
+
+  /** Resolves at the next ring, or as soon as the signal aborts. */
+  next(signal?: AbortSignal): Promise<void> {
+    if (signal?.aborted) return Promise.resolve();
+    return new Promise((resolve) => {
+      const wake = (): void => {
+        this.waiters.delete(wake);
+        signal?.removeEventListener('abort', wake);
+        resolve();
+      };
+      this.waiters.add(wake);
+      signal?.addEventListener('abort', wake);
+    });
+  }
+
+  /** Resolves true once the condition holds, or false if the signal aborts first. */
+  async until(condition: () => boolean, signal?: AbortSignal): Promise<boolean> {
+    while (!condition()) {
+      if (signal?.aborted) return false;
+      await this.next(signal);
+    }
+    return true;
+  }
+}

@@ -1,0 +1,45 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Duration } from './generated/google/protobuf/duration.js';
+
+export interface Clock {
+  /** The time of day, for what is stored or shown. */
+  now(): number;
+  /** For deadlines. It never jumps, and reads the same in every process until the host reboots. */
+  monotonic(): number;
+  /** Resolves after the time, or as soon as the signal aborts. */
+  sleep(ms: number, signal?: AbortSignal): Promise<void>;
+  /** Returns the function that stops it. */
+  every(ms: number, tick: () => void): () => void;
+}
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  monotonic: () => Number(process.hrtime.bigint()) / 1e6,
+  sleep: (ms, signal) => sleep(ms, undefined, { signal }).catch(() => undefined),
+  every(ms, tick) {
+    const timer = setInterval(tick, ms);
+    return () => clearInterval(timer);
+  },
+};
+
+/** Waits for the work, but no longer than the time or the signal. */
+export async function atMost(clock: Clock, ms: number, work: Promise<unknown>, signal?: AbortSignal): Promise<void> {
+  const done = new AbortController();
+  const stop = (): void => done.abort();
+  signal?.addEventListener('abort', stop);
+  if (signal?.aborted) stop();
+  try {
+    await Promise.race([work, clock.sleep(ms, done.signal)]);
+  } finally {
+    signal?.removeEventListener('abort', stop);
+    stop();
+  }
+}
+
+export function toDuration(ms: number): Duration {
+  return { seconds: Math.trunc(ms / 1000), nanos: Math.trunc((ms % 1000) * 1e6) };
+}
+
+export function toMs(duration: Duration): number {
+  return duration.seconds * 1000 + duration.nanos / 1e6;
+}

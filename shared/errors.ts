@@ -1,0 +1,89 @@
+import { status } from '@grpc/grpc-js';
+
+/** Every reason that a call can be refused for, with its gRPC status. */
+export const REASONS = {
+  INVALID_ARGUMENT: status.INVALID_ARGUMENT,
+  UNKNOWN_SIZE: status.INVALID_ARGUMENT,
+  UNSUPPORTED: status.UNIMPLEMENTED,
+  UNAUTHENTICATED: status.UNAUTHENTICATED,
+  AGENT_NOT_FOUND: status.NOT_FOUND,
+  TURN_NOT_FOUND: status.NOT_FOUND,
+  COMPUTER_NOT_FOUND: status.NOT_FOUND,
+  PROCESS_NOT_FOUND: status.NOT_FOUND,
+  FILE_NOT_FOUND: status.NOT_FOUND,
+  TURN_ID_TAKEN: status.ALREADY_EXISTS,
+  TURN_IN_PROGRESS: status.FAILED_PRECONDITION,
+  TURN_ENDED: status.FAILED_PRECONDITION,
+  TURN_WAITING: status.FAILED_PRECONDITION,
+  TURN_NOT_WAITING: status.FAILED_PRECONDITION,
+  TURN_VERSION_MISMATCH: status.ABORTED,
+  TURN_HAS_DRIVER: status.FAILED_PRECONDITION,
+  AGENT_IN_USE: status.FAILED_PRECONDITION,
+  COMPUTER_DISCARDED: status.FAILED_PRECONDITION,
+  COMPUTER_FAILED: status.FAILED_PRECONDITION,
+  INPUT_CLOSED: status.FAILED_PRECONDITION,
+  NOT_A_FILE: status.FAILED_PRECONDITION,
+  NOT_A_FOLDER: status.FAILED_PRECONDITION,
+  FILE_FAILED: status.FAILED_PRECONDITION,
+  WRONG_INSTALLATION: status.FAILED_PRECONDITION,
+  PERMISSION_DENIED: status.PERMISSION_DENIED,
+  BAD_OFFSET: status.OUT_OF_RANGE,
+  WRITE_INCOMPLETE: status.ABORTED,
+  NO_CAPACITY: status.RESOURCE_EXHAUSTED,
+  LIMIT_EXCEEDED: status.RESOURCE_EXHAUSTED,
+  DISK_FULL: status.RESOURCE_EXHAUSTED,
+  NODE_UNAVAILABLE: status.UNAVAILABLE,
+  UNAVAILABLE: status.UNAVAILABLE,
+  CANCELLED: status.CANCELLED,
+  DEADLINE_EXCEEDED: status.DEADLINE_EXCEEDED,
+  INTERNAL: status.INTERNAL,
+} as const;
+
+export type Reason = keyof typeof REASONS;
+
+/** A refusal. Programs read `reason`; `message` tells a person the cause and the way out. */
+export class CasuloError extends Error {
+  override readonly name = 'CasuloError';
+
+  constructor(
+    readonly reason: Reason,
+    message: string,
+    /** The gRPC status code. */
+    readonly code: number = REASONS[reason],
+  ) {
+    super(message);
+  }
+
+  /** The same call may succeed in a moment. */
+  get retryable(): boolean {
+    return this.code === REASONS.UNAVAILABLE.valueOf();
+  }
+}
+
+/** A daemon or command cannot start as it was set up. The message says what to change. */
+export class SetupError extends Error {
+  override readonly name = 'SetupError';
+}
+
+export function hasReason(error: unknown, ...reasons: Reason[]): error is CasuloError {
+  return error instanceof CasuloError && reasons.includes(error.reason);
+}
+
+/** The `code` of a system error, such as ENOENT. */
+export function errnoOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+const QUOTED_CHARACTERS = 160;
+
+/** A user's text inside a message: escaped, and short enough for a gRPC trailer. */
+export function quoted(text: string): string {
+  const characters = Array.from(text.slice(0, 2 * QUOTED_CHARACTERS + 1));
+  return JSON.stringify(
+    characters.length > QUOTED_CHARACTERS ? `${characters.slice(0, QUOTED_CHARACTERS).join('')}…` : text,
+  );
+}

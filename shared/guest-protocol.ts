@@ -1,0 +1,8 @@
+// The private protocol between node agent and guest, and the places inside a computer that both know.
+export * from './generated/casulo/guest/v1/guest.js';
+
+/** A small tmpfs. As a mount point at the top, it cannot be renamed or replaced from inside. */
+export const SOCKET_FOLDER = '.casulo';
+export const GUEST_SOCKET = 'guest.sock';
+/** Where the node agent mounts the guest's code, read-only. */
+export const GUEST_MOUNT = '/opt/casulo';

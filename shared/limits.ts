@@ -1,0 +1,24 @@
+const KIB = 1024;
+
+/** The limits that docs/settings.md lists. */
+export const LIMITS = {
+  messageBytes: 4096 * KIB,
+  idBytes: 512,
+  // Linux takes at most 128 KiB in one argument or variable.
+  commandBytes: 120 * KIB,
+  envValueBytes: 120 * KIB,
+  envBytes: 256 * KIB,
+  envNames: 1000,
+  pathBytes: 4095,
+  payloadBytes: 1024 * KIB,
+  pageSize: 1000,
+  openTurnsPerComputer: 1000,
+  runningCommands: 256,
+  rememberedCommands: 256,
+  listedCommandCharacters: 1000,
+  pendingInputBytes: 8192 * KIB,
+  tasksPerComputer: 4096,
+} as const;
+
+/** The most bytes that Casulo puts in one message of output or of a file. */
+export const CHUNK_BYTES = 128 * KIB;

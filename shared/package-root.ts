@@ -1,0 +1,6 @@
+import { fileURLToPath } from 'node:url';
+
+/** A path inside the installed package. This file runs from dist/shared. */
+export function packagePath(relative: string): string {
+  return fileURLToPath(new URL(`../../${relative}`, import.meta.url));
+}

@@ -1,0 +1,38 @@
+import type { Writable } from 'node:stream';
+
+/**
+ * Writes each message once the transport has taken the one before, since grpc-js counts a stream's buffer in
+ * messages rather than bytes. Stops when the signal aborts, after which grpc-js calls no callback.
+ */
+export async function writeAll(
+  messages: AsyncIterable<unknown> | Iterable<unknown>,
+  stream: Writable,
+  signal: AbortSignal,
+): Promise<void> {
+  let wake = (): void => undefined;
+  const onAbort = (): void => wake();
+  signal.addEventListener('abort', onAbort);
+  try {
+    for await (const message of messages) {
+      if (signal.aborted) return;
+      await new Promise<void>((resolve) => {
+        wake = resolve;
+        stream.write(message, () => resolve());
+      });
+    }
+  } finally {
+    signal.removeEventListener('abort', onAbort);
+  }
+}
+
+/** Splits off a stream's first message, which says where the rest go. */
+export async function firstAndRest<T>(messages: AsyncIterable<T>): Promise<[T | undefined, AsyncIterable<T>]> {
+  const iterator = messages[Symbol.asyncIterator]();
+  const first = await iterator.next();
+  return [first.done ? undefined : first.value, { [Symbol.asyncIterator]: () => iterator }];
+}
+
+export async function* prepend<T>(first: T, rest: AsyncIterable<T>): AsyncGenerator<T> {
+  yield first;
+  yield* rest;
+}
