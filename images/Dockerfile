@@ -21,4 +21,6 @@ ARG SIZE
 ARG CPUS
 ARG MEMORY_BYTES
 ARG INPUTS
-LABEL casulo.size=$SIZE casulo.cpus=$CPUS casulo.memory-bytes=$MEMORY_BYTES casulo.inputs=$INPUTS
+ARG OWN_BASE
+LABEL casulo.size=$SIZE casulo.cpus=$CPUS casulo.memory-bytes=$MEMORY_BYTES \
+      casulo.inputs=$INPUTS casulo.base=$OWN_BASE

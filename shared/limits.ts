@@ -3,7 +3,7 @@ const KIB = 1024;
 /** The limits that docs/settings.md lists. */
 export const LIMITS = {
   messageBytes: 4096 * KIB,
-  idBytes: 512,
+  idBytes: 1024,
   // Linux takes at most 128 KiB in one argument or variable.
   commandBytes: 120 * KIB,
   envValueBytes: 120 * KIB,

@@ -1,0 +1,28 @@
+export interface CgroupSample {
+  /** Memory that the kernel cannot drop. File cache, even the active part, is left out. */
+  memoryBytes: number;
+  cpuSeconds: number;
+}
+
+/**
+ * A running container's cgroup, with one child for each command, named by its slot.
+ * It vanishes with the container at any moment, after which reads find nothing and writes do nothing.
+ */
+export interface Cgroup {
+  /** Readies it for children. Call it once the guest runs. */
+  prepare(): Promise<void>;
+  sample(): CgroupSample | undefined;
+  /** The most memory that it ever held, where the kernel keeps count. */
+  peakBytes(): number | undefined;
+  /** How many of the processes outside every slot, the guest among them, were killed for memory. */
+  guestKills(): number;
+  /** How many of the slot's processes were killed for memory. */
+  kills(slot: string): number;
+  slots(): string[];
+  /** Moves a child of the guest, named as the guest sees it, into a new slot. False if it is not there. */
+  enter(slot: string, innerPid: number): Promise<boolean>;
+  /** Signals all of the slot's processes. Returns how many there were. */
+  signal(slot: string, signal: number): number;
+  /** Removes the slot if it is empty. True once it is gone. */
+  remove(slot: string): boolean;
+}

@@ -1,0 +1,30 @@
+import { accessSync, constants, existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { mem } from 'systeminformation/linux';
+import { SetupError } from '../shared/errors.js';
+import { GIB } from '../shared/sizes.js';
+import { CGROUP_ROOT } from './cgroups/linux.js';
+
+/** Says which cgroup version the host has. Throws unless the node agent can make memory cgroups in it. */
+export function checkCgroups(): 'v1' | 'v2' {
+  const controllers = join(CGROUP_ROOT, 'cgroup.controllers');
+  const v2 = existsSync(controllers);
+  const folder = v2 ? CGROUP_ROOT : join(CGROUP_ROOT, 'memory');
+  if (v2 ? !/\bmemory\b/.test(readFileSync(controllers, 'utf8')) : !existsSync(folder)) {
+    throw new SetupError('The kernel has no memory cgroup, so sizes cannot be kept. Boot with cgroup_enable=memory.');
+  }
+  try {
+    accessSync(folder, constants.W_OK);
+  } catch {
+    throw new SetupError(
+      `The node agent gives each command a cgroup, and cannot write to ${folder}. Run it as root, on the host itself.`,
+    );
+  }
+  return v2 ? 'v2' : 'v1';
+}
+
+/** The host's memory, less a tenth, and at least 1 GB, for the host itself. */
+export async function defaultNodeMemory(): Promise<number> {
+  const { total } = await mem();
+  return Math.max(0, Math.floor(total - Math.max(GIB, total / 10)));
+}

@@ -1,0 +1,328 @@
+import { Mutex } from 'async-mutex';
+import { Cause, ComputerState, type Explanation, type Size } from '../../shared/api.js';
+import { Bell } from '../../shared/bell.js';
+import { atMost } from '../../shared/clock.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
+import { FactKind, type Report } from '../../shared/node-protocol.js';
+import type { Host } from '../host.js';
+import { SIGKILL } from '../processes/supervisor.js';
+import { ProcessTable } from '../processes/table.js';
+import { Boot, type Connection } from './boot.js';
+import { type ComputerRecord, Journal } from './journal.js';
+
+const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
+
+const BOOT_TIMEOUT_MS = 30_000;
+const BOOT_POLL_MS = 5;
+/** How long Docker may take to say that a container died, and what was done to it before. */
+const DIE_EVENT_MS = 400;
+const RETRY_MS = 1000;
+
+/** Reserves this much memory for the computer in all, or throws. */
+export type Admit = (computer: Computer, totalBytes: number) => Promise<void>;
+
+const because = (cause: Cause): Explanation => ({ cause, message: '', memoryKill: undefined });
+
+/** One computer's life on this host. Whatever changes its state runs in its queue, one at a time. */
+export class Computer {
+  readonly journal: Journal;
+  readonly processes: ProcessTable;
+  /** Set while it has processes, frozen or not. */
+  boot?: Boot;
+  reservedBytes: number;
+  private deadline = 0;
+  private readonly queue = new Mutex();
+  private readonly died = new Bell();
+
+  constructor(
+    private readonly host: Host,
+    record: ComputerRecord,
+  ) {
+    this.journal = new Journal(host, record);
+    this.processes = new ProcessTable(host.store, record.id);
+    this.reservedBytes = this.alive ? record.size.memoryBytes : 0;
+    this.renew();
+  }
+
+  get record(): Readonly<ComputerRecord> {
+    return this.journal.record;
+  }
+
+  get evictable(): boolean {
+    return this.record.state === HIBERNATED && !this.queue.isLocked();
+  }
+
+  private get alive(): boolean {
+    return this.record.state === RUNNING || this.record.state === HIBERNATED;
+  }
+
+  report(): Report {
+    const { id, state, size, boot, sequence } = this.record;
+    return {
+      computerId: id,
+      state,
+      size: size.name,
+      boot,
+      sequence,
+      facts: this.journal.facts,
+      hibernateInMs: state === RUNNING ? Math.max(0, this.deadline - this.host.clock.monotonic()) : 0,
+      runningSeconds: this.journal.runningMs / 1000,
+      cpuSeconds: this.journal.cpuSeconds,
+      workingTurnIds: [...new Set(this.processes.boundToTurns().map((process) => process.turnId))],
+    };
+  }
+
+  /** Nothing shortens a deadline. */
+  renew(ms = this.host.identity.idleTimeoutMs): void {
+    this.deadline = Math.max(this.deadline, this.host.clock.monotonic() + ms);
+  }
+
+  tick(): void {
+    if (this.record.state !== RUNNING) return;
+    this.boot?.tick();
+    const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
+    if (!due() || this.queue.isLocked()) return;
+    this.inBackground(async () => {
+      if (due()) await this.freeze(Cause.IDLE);
+    });
+  }
+
+  /** Makes it run, with a full idle timeout ahead. */
+  start(admit: Admit): Promise<void> {
+    return this.change(async () => {
+      await this.makeRun(admit);
+      this.renew();
+    });
+  }
+
+  /** Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. */
+  async use(admit: Admit): Promise<{ boot: Boot; connection: Connection }> {
+    if (this.record.state !== RUNNING || this.queue.isLocked() || !this.boot?.connection) {
+      await this.change(() => this.makeRun(admit));
+    }
+    const { boot } = this;
+    if (!boot?.connection) throw new CasuloError('UNAVAILABLE', 'The computer has just stopped. Try again.');
+    this.journal.record.usedAt = this.host.clock.now();
+    return { boot, connection: boot.connection };
+  }
+
+  hibernate(): Promise<void> {
+    return this.change(() => this.freeze(Cause.REQUESTED));
+  }
+
+  stopIfHibernated(cause: Cause): Promise<void> {
+    return this.change(async () => {
+      if (this.record.state === HIBERNATED) await this.stop(because(cause));
+    });
+  }
+
+  resize(size: Size, admit: Admit): Promise<void> {
+    return this.change(async () => {
+      const from = this.record.size;
+      if (size.name === from.name) return;
+      if (size.memoryBytes < from.memoryBytes || size.cpus < from.cpus) {
+        if (this.alive) await this.stop(because(Cause.REQUESTED));
+      } else if (this.alive) {
+        await admit(this, size.memoryBytes);
+      }
+      this.journal.update({ resizingTo: size });
+      await this.applySize(size);
+    });
+  }
+
+  erase(cause: Cause): Promise<void> {
+    return this.change(async () => {
+      this.boot?.memory.sample();
+      await this.host.engine.remove(this.record.id);
+      this.endBoot(because(cause));
+      this.journal.update({ state: DISCARDED });
+    });
+  }
+
+  /** Brings the record in line with what the engine has. */
+  audit(): Promise<void> {
+    return this.queue.runExclusive(() => this.reconcile());
+  }
+
+  /** Resolves once the changes asked for so far are done. */
+  settled(): Promise<void> {
+    return this.queue.runExclusive(() => undefined);
+  }
+
+  onEngineEvent(action: string): void {
+    const now = this.host.clock.monotonic();
+    const memory = this.boot?.memory;
+    if (memory && action === 'kill') memory.evidence.killEventAt = now;
+    if (memory && action === 'oom') {
+      memory.evidence.oomEventAt = now;
+      // On v1 the event can come before the kill is counted.
+      memory.sample();
+      memory.hurry();
+    }
+    if (action === 'die') this.died.ring();
+    if (['die', 'destroy', 'pause', 'unpause', 'start'].includes(action)) {
+      const expected = { die: STOPPED, destroy: DISCARDED, pause: HIBERNATED }[action] ?? RUNNING;
+      this.inBackground(async () => {
+        if (this.record.state !== expected) await this.reconcile();
+      });
+    }
+  }
+
+  /** If the engine refuses a step, it knows something that the record does not. So look, and try once more. */
+  private change(step: () => Promise<void>): Promise<void> {
+    return this.queue.runExclusive(async () => {
+      try {
+        await step();
+      } catch (error) {
+        if (!hasReason(error, 'COMPUTER_FAILED')) throw error;
+        const before = this.record.sequence;
+        await this.reconcile();
+        if (this.record.sequence === before) throw error;
+        await step();
+      } finally {
+        this.reservedBytes = this.alive ? this.record.size.memoryBytes : 0;
+      }
+    });
+  }
+
+  private inBackground(step: () => Promise<void>): void {
+    this.change(step).catch((error: unknown) => {
+      this.host.log.warn({ computerId: this.record.id, err: error }, 'a change of state failed');
+      this.renew(RETRY_MS);
+    });
+  }
+
+  private async makeRun(admit: Admit): Promise<void> {
+    if (this.alive && !this.boot) await this.reconcile();
+    if (this.record.state === HIBERNATED) {
+      await this.host.engine.unpause(this.record.id);
+      this.markRunning();
+    }
+    await this.reachGuest();
+    if (this.record.state === DISCARDED) throw new CasuloError('COMPUTER_DISCARDED', "The computer's files are gone.");
+    if (this.record.state !== RUNNING) await this.bootUp(admit);
+    this.journal.record.usedAt = this.host.clock.now();
+  }
+
+  private async bootUp(admit: Admit): Promise<void> {
+    const { engine, clock, store } = this.host;
+    const { id, size, state } = this.record;
+    await admit(this, size.memoryBytes);
+    if (state === STARTING) {
+      this.journal.update();
+      store.flush();
+      await engine.create(id, size);
+    }
+    await engine.start(id);
+    this.journal.update({ earlierCpuSeconds: this.journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 });
+    const pid = (await engine.inspect(id))?.pid ?? 0;
+    const boot = this.newBoot(pid);
+    const giveUpAt = clock.monotonic() + BOOT_TIMEOUT_MS;
+    while (!(await boot.connect())) {
+      if (clock.monotonic() > giveUpAt || !boot.cgroup.sample()) {
+        await engine.kill(id);
+        const advice = `On its host, "docker logs casulo-${id}" may say why.`;
+        throw new CasuloError('COMPUTER_FAILED', `The computer's guest did not start. ${advice}`);
+      }
+      await clock.sleep(BOOT_POLL_MS);
+    }
+    this.boot = boot;
+    this.markRunning({ pid, boot: this.record.boot + 1, warnedPercent: 0 });
+  }
+
+  private newBoot(pid: number): Boot {
+    return new Boot(this.host, pid, this.journal, this.processes, (boot) => {
+      boot.memory.sample();
+      this.inBackground(() => this.reachGuest());
+    });
+  }
+
+  /** A running computer whose guest cannot be reached is dead, whatever its container says. */
+  private async reachGuest(): Promise<void> {
+    const { boot } = this;
+    if (this.record.state !== RUNNING || !boot || boot.connection) return;
+    const dieEvent = this.died.next();
+    if (await boot.connect()) return;
+    boot.memory.sample();
+    if (boot.memory.evidence.guestKillAt === undefined) await atMost(this.host.clock, DIE_EVENT_MS, dieEvent);
+    await this.stop(boot.memory.explainDeath());
+  }
+
+  private async freeze(cause: Cause): Promise<void> {
+    if (this.record.state !== RUNNING) return;
+    this.journal.update({ leavingFor: cause });
+    await this.host.engine.pause(this.record.id);
+    this.markHibernated(cause);
+  }
+
+  private async stop(explanation: Explanation): Promise<void> {
+    this.journal.update({ leavingFor: explanation.cause });
+    await this.host.engine.kill(this.record.id);
+    this.markStopped(explanation);
+  }
+
+  private async applySize(size: Size): Promise<void> {
+    await this.host.engine.setLimits(this.record.id, size);
+    this.journal.tell({ kind: FactKind.RESIZED }, { size, resizingTo: undefined });
+    this.boot?.memory.hurry();
+  }
+
+  private async reconcile(): Promise<void> {
+    const { engine } = this.host;
+    const { id, state, pid, leavingFor } = this.record;
+    if (state === DISCARDED) return;
+    if (state === STARTING) return engine.remove(id);
+    const container = await engine.inspect(id);
+    const up = container?.state === 'running' || container?.state === 'paused';
+    const sameBoot = this.alive && up && container.pid === pid;
+    // Nobody knows when it died while the node agent was down, so it is billed only up to the last record.
+    if (!this.boot && !sameBoot) this.journal.record.runningSince = undefined;
+
+    if (!container) {
+      const explanation = because(Cause.CRASHED);
+      this.endBoot(explanation);
+      return this.journal.tell({ kind: FactKind.VANISHED, explanation }, { state: DISCARDED });
+    }
+    if (sameBoot) {
+      this.boot ??= this.newBoot(pid);
+      if (container.state === 'paused' && state === RUNNING) this.markHibernated(leavingFor ?? Cause.REQUESTED);
+      if (container.state === 'running' && state === HIBERNATED) this.markRunning();
+      if (this.record.leavingFor) this.journal.update({ leavingFor: undefined });
+      await this.reachGuest();
+    } else {
+      const death = this.alive && (leavingFor ? because(leavingFor) : this.boot?.memory.explainDeath());
+      // Someone else started it, or a start was cut short.
+      if (up) await engine.kill(id);
+      if (this.alive) this.markStopped(death || because(Cause.CRASHED));
+    }
+    if (this.record.resizingTo) await this.applySize(this.record.resizingTo);
+  }
+
+  private markRunning(changes: Partial<ComputerRecord> = {}): void {
+    this.renew();
+    this.journal.tell({ kind: FactKind.STARTED }, { ...changes, state: RUNNING });
+  }
+
+  private markHibernated(cause: Cause): void {
+    this.boot?.memory.sample();
+    const fact = { kind: FactKind.HIBERNATED, explanation: because(cause) };
+    this.journal.tell(fact, { state: HIBERNATED, leavingFor: undefined });
+  }
+
+  private markStopped(explanation: Explanation): void {
+    this.journal.atomically(() => {
+      this.endBoot(explanation);
+      this.journal.tell({ kind: FactKind.STOPPED, explanation }, { state: STOPPED, leavingFor: undefined });
+    });
+  }
+
+  private endBoot(explanation: Explanation): void {
+    this.boot?.disconnect();
+    this.boot = undefined;
+    this.reservedBytes = 0;
+    for (const process of this.processes.withCgroups()) {
+      if (!process.exit) this.processes.update(process, { exit: { code: 128 + SIGKILL, explanation } });
+      this.processes.cgroupRemoved(process);
+    }
+  }
+}

@@ -1,0 +1,99 @@
+import { Mutex } from 'async-mutex';
+import { Cause, ComputerState, type Size } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import type { Report } from '../../shared/node-protocol.js';
+import { formatMemory } from '../../shared/sizes.js';
+import type { Host } from '../host.js';
+import { type Admit, Computer } from './computer.js';
+import { newRecord } from './journal.js';
+import { planRoom } from './room.js';
+
+/** The node's computers, and the ledger of the memory that it has promised them. */
+export class Computers {
+  /** The sizes whose images the engine had when last asked. */
+  sizes: Size[] = [];
+  private readonly byId = new Map<string, Computer>();
+  private readonly admissions = new Mutex();
+
+  constructor(
+    private readonly host: Host,
+    readonly memoryBytes: number,
+  ) {
+    for (const record of host.store.computers()) this.byId.set(record.id, new Computer(host, record));
+  }
+
+  all(): IterableIterator<Computer> {
+    return this.byId.values();
+  }
+
+  find(id: string): Computer | undefined {
+    return this.byId.get(id);
+  }
+
+  get(id: string): Computer {
+    const computer = this.byId.get(id);
+    if (!computer) throw new CasuloError('COMPUTER_DISCARDED', `The node no longer has the computer ${id}.`);
+    return computer;
+  }
+
+  async create(id: string, sizeName: string, heldIds: string[]): Promise<Computer> {
+    const computer = this.byId.get(id) ?? new Computer(this.host, newRecord(id, this.size(sizeName)));
+    this.byId.set(id, computer);
+    try {
+      await computer.start(this.admitSparing(heldIds));
+      return computer;
+    } catch (error) {
+      // If this fails too, the next audit cleans up.
+      if (computer.record.state === ComputerState.STARTING) await this.erase(id, Cause.CRASHED).catch(() => undefined);
+      throw error;
+    }
+  }
+
+  /** Returns its last report. */
+  async erase(id: string, cause: Cause): Promise<Report | undefined> {
+    const computer = this.byId.get(id);
+    if (!computer) return undefined;
+    await computer.erase(cause);
+    computer.journal.delete();
+    this.byId.delete(id);
+    return computer.report();
+  }
+
+  size(name: string): Size {
+    const size = this.sizes.find((each) => each.name === name);
+    if (size) return size;
+    throw new CasuloError('NO_CAPACITY', `The node has no image for size ${name}. Run "casulo images build" on it.`);
+  }
+
+  /** Admission that makes room by stopping hibernated computers, but none of these. */
+  admitSparing(heldIds: string[]): Admit {
+    return (computer, totalBytes) => this.admit(computer, totalBytes, (id) => !heldIds.includes(id));
+  }
+
+  /** For a call that finds its computer stopped a moment ago. Only the coordinator knows whom it is safe to stop. */
+  readonly admitIfFree: Admit = (computer, totalBytes) => this.admit(computer, totalBytes, () => false);
+
+  private admit(newcomer: Computer, totalBytes: number, mayStop: (id: string) => boolean): Promise<void> {
+    return this.admissions.runExclusive(async () => {
+      const neededBytes = totalBytes - newcomer.reservedBytes;
+      const tenants = [...this.all()].map(({ record: { id, usedAt }, reservedBytes, evictable }) => ({
+        id,
+        usedAt,
+        reservedBytes,
+        evictable: evictable && mayStop(id),
+      }));
+      const plan = planRoom(this.memoryBytes, tenants, neededBytes);
+      if ('shortBytes' in plan) {
+        throw new CasuloError(
+          'NO_CAPACITY',
+          `Memory is short: the computer needs ${formatMemory(totalBytes)}, and its node, which has ` +
+            `${formatMemory(this.memoryBytes)} for computers, lacks ${formatMemory(plan.shortBytes)} of that. ` +
+            'Try again when others have hibernated, or choose a smaller size.',
+        );
+      }
+      // Each has an empty queue, so none can be waiting for this admission in turn.
+      await Promise.all(plan.evict.map((id) => this.get(id).stopIfHibernated(Cause.EVICTED)));
+      newcomer.reservedBytes = totalBytes;
+    });
+  }
+}

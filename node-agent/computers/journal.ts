@@ -1,0 +1,113 @@
+import { type Cause, ComputerState, type Size } from '../../shared/api.js';
+import { Fact, FactKind } from '../../shared/node-protocol.js';
+import type { Host } from '../host.js';
+
+/** Past this many unacknowledged facts, those that a computer can cause at will are dropped. */
+const MAX_FACTS = 256;
+const DROPPABLE = new Set([FactKind.MEMORY_WARNING, FactKind.MEMORY_EXHAUSTED, FactKind.PAUSE_ASKED]);
+
+export interface ComputerRecord {
+  id: string;
+  /** STARTING only until its first boot. DISCARDED: its container is gone. */
+  state: ComputerState;
+  /** A container's labels cannot change, so this is the only record of its present size. */
+  size: Size;
+  boot: number;
+  /** The container's first process in this boot. */
+  pid: number;
+  /** Written before the engine is asked, so that a restart in between still knows the reason. */
+  leavingFor?: Cause;
+  resizingTo?: Size;
+  sequence: number;
+  /** As proto3 JSON. */
+  facts: { sequence: number }[];
+  /** Time spent RUNNING, up to `runningSince`. */
+  runningMs: number;
+  /** On the monotonic clock. Set while RUNNING. */
+  runningSince?: number;
+  earlierCpuSeconds: number;
+  bootCpuSeconds: number;
+  /** The time of day, for choosing whom to evict. */
+  usedAt: number;
+  warnedPercent: number;
+  guestKills: number;
+}
+
+export function newRecord(id: string, size: Size): ComputerRecord {
+  return {
+    id,
+    state: ComputerState.STARTING,
+    size,
+    boot: 0,
+    pid: 0,
+    sequence: 0,
+    facts: [],
+    runningMs: 0,
+    earlierCpuSeconds: 0,
+    bootCpuSeconds: 0,
+    usedAt: 0,
+    warnedPercent: 0,
+    guestKills: 0,
+  };
+}
+
+/** One computer's record on disk, and the facts in it that the coordinator has yet to acknowledge. */
+export class Journal {
+  private deleted = false;
+
+  constructor(
+    private readonly host: Host,
+    readonly record: ComputerRecord,
+  ) {}
+
+  /** The computer's own clock, which stands still unless it runs. */
+  get runningMs(): number {
+    const { runningMs, runningSince } = this.record;
+    return runningMs + (runningSince === undefined ? 0 : Math.max(0, this.host.clock.monotonic() - runningSince));
+  }
+
+  get cpuSeconds(): number {
+    return this.record.earlierCpuSeconds + this.record.bootCpuSeconds;
+  }
+
+  get facts(): Fact[] {
+    return this.record.facts.map((fact) => Fact.fromJSON(fact));
+  }
+
+  atomically(step: () => void): void {
+    this.host.store.atomically(step);
+  }
+
+  update(changes: Partial<ComputerRecord> = {}): void {
+    const { record } = this;
+    record.runningMs = this.runningMs;
+    Object.assign(record, changes);
+    record.runningSince = record.state === ComputerState.RUNNING ? this.host.clock.monotonic() : undefined;
+    if (!this.deleted) this.host.store.saveComputer(record);
+  }
+
+  /** Records a fact together with the changes that it tells of. */
+  tell(fact: Partial<Fact> & { kind: FactKind }, changes: Partial<ComputerRecord> = {}): void {
+    const { record } = this;
+    if (record.facts.length >= MAX_FACTS && DROPPABLE.has(fact.kind)) return;
+    const { size, boot } = { ...record, ...changes };
+    const sequence = record.sequence + 1;
+    const whole = Fact.fromPartial({ ...fact, sequence, size: size.name, boot, time: new Date(this.host.clock.now()) });
+    this.update({ ...changes, sequence, facts: [...record.facts, Fact.toJSON(whole) as { sequence: number }] });
+    this.host.unsent.report(record.id);
+  }
+
+  acknowledge(sequence: number): void {
+    const facts = this.record.facts.filter((fact) => fact.sequence > sequence);
+    // After a power cut the record may be behind the coordinator, which would then take new facts for old ones.
+    if (facts.length < this.record.facts.length || sequence > this.record.sequence) {
+      this.update({ facts, sequence: Math.max(sequence, this.record.sequence) });
+    }
+  }
+
+  delete(): void {
+    this.deleted = true;
+    this.host.store.deleteComputer(this.record.id);
+    this.host.unsent.computerIds.delete(this.record.id);
+  }
+}

@@ -1,0 +1,108 @@
+import { Cause, ComputerState } from '../../shared/api.js';
+import type { ContainerState } from '../engine/engine.js';
+import type { Host } from '../host.js';
+import type { Computer } from './computer.js';
+import type { Computers } from './computers.js';
+
+const TICK_MS = 50;
+const AUDIT_MS = 15_000;
+const RECONNECT_MS = 500;
+
+/** Keeps deadlines and samples going, and the records true to the engine, with or without a coordinator. */
+export class Upkeep {
+  private readonly stopping = new AbortController();
+
+  constructor(
+    private readonly host: Host,
+    private readonly computers: Computers,
+  ) {}
+
+  /** Resolves once the computers from before a restart have been adopted. */
+  async start(): Promise<void> {
+    const { clock } = this.host;
+    for (const { record } of [...this.computers.all()]) {
+      if (record.state === ComputerState.STARTING) await this.computers.erase(record.id, Cause.CRASHED);
+    }
+    await this.audit();
+    const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];
+    this.stopping.signal.addEventListener('abort', () => timers.forEach((stop) => stop()));
+    void this.followEvents();
+  }
+
+  /** Lets go of the computers, and leaves them as they are. */
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    for (const computer of this.computers.all()) {
+      await computer.settled();
+      computer.boot?.disconnect();
+      computer.journal.update();
+    }
+  }
+
+  private tick(): void {
+    for (const computer of this.computers.all()) {
+      try {
+        computer.tick();
+      } catch (error) {
+        this.host.log.error({ computerId: computer.record.id, err: error }, 'sampling failed');
+      }
+    }
+  }
+
+  /** Events make it prompt. Docker may drop them, so the audit makes it sure. */
+  private async followEvents(): Promise<void> {
+    const { signal } = this.stopping;
+    let complained = false;
+    while (!signal.aborted) {
+      try {
+        const events = await this.host.engine.events(signal);
+        complained = false;
+        this.auditInBackground();
+        for await (const { computerId, action } of events) this.computers.find(computerId)?.onEngineEvent(action);
+      } catch (error) {
+        if (!signal.aborted && !complained) this.host.log.warn({ err: error }, 'lost the Docker engine');
+        complained = true;
+      }
+      await this.host.clock.sleep(RECONNECT_MS, signal);
+    }
+  }
+
+  private auditInBackground(): void {
+    this.audit().catch((error: unknown) => {
+      if (!this.stopping.signal.aborted) this.host.log.warn({ err: error }, 'audit failed');
+    });
+  }
+
+  private async audit(): Promise<void> {
+    const { engine } = this.host;
+    const [sizes, containers] = await Promise.all([engine.sizes(), engine.list()]);
+    if (this.stopping.signal.aborted) return;
+    this.computers.sizes = sizes;
+    const checks = [...this.computers.all()].map(async (computer) => {
+      // Saves the billing totals.
+      if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
+      if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
+    });
+    for (const result of await Promise.allSettled(checks)) {
+      if (result.status === 'rejected') this.host.log.warn({ err: result.reason }, 'a computer could not be audited');
+    }
+    for (const [id, state] of containers) {
+      // A creation that Docker finished after the node agent had given it up. It never ran, so it holds no files.
+      if (state === 'created' && !this.computers.find(id)) await engine.remove(id);
+    }
+  }
+}
+
+function agrees({ record, boot }: Computer, container: ContainerState | undefined): boolean {
+  if (record.resizingTo) return false;
+  switch (record.state) {
+    case ComputerState.RUNNING:
+      return container === 'running' && boot?.connection !== undefined;
+    case ComputerState.HIBERNATED:
+      return container === 'paused' && boot !== undefined;
+    case ComputerState.STOPPED:
+      return container === 'exited';
+    default:
+      return container === undefined;
+  }
+}

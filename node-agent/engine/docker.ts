@@ -1,0 +1,152 @@
+import { createInterface } from 'node:readline';
+import type Docker from 'dockerode';
+import { imageOf } from '../../images/labels.js';
+import type { Size } from '../../shared/api.js';
+import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
+import { GUEST_MOUNT, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
+import { LIMITS } from '../../shared/limits.js';
+import { MIB } from '../../shared/sizes.js';
+import { listSizeImages, statusOf } from './connect.js';
+import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
+
+const CPU_PERIOD_US = 100_000;
+const NOT_MODIFIED = 304;
+const NOT_FOUND = 404;
+const CONFLICT = 409;
+
+// The container outlives a dead guest, because its cgroup, which says whether memory was the cause, would go with it.
+const RUN_GUEST = `/usr/local/lib/casulo-guest --max-semi-space-size=2 ${GUEST_MOUNT}/guest.cjs; exec sleep infinity`;
+
+export interface Owner {
+  installationId: string;
+  nodeId: string;
+}
+
+export class DockerEngine implements Engine {
+  constructor(
+    private readonly docker: Docker,
+    private readonly owner: Readonly<Owner>,
+    private readonly guestFolder: string,
+  ) {}
+
+  async sizes(): Promise<Size[]> {
+    return (await ask(listSizeImages(this.docker))).map((image) => image.size);
+  }
+
+  async list(): Promise<Map<string, ContainerState>> {
+    const containers = await ask(this.docker.listContainers({ all: true, filters: { label: [this.ownLabel] } }));
+    return new Map(containers.map((each) => [each.Labels['casulo.computer'] ?? '', toState(each.State)]));
+  }
+
+  async inspect(computerId: string): Promise<Container | undefined> {
+    const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
+    return found && { state: toState(found.State.Status), pid: found.State.Pid };
+  }
+
+  async create(computerId: string, size: Size): Promise<void> {
+    const created = this.docker.createContainer({
+      name: nameOf(computerId),
+      Image: imageOf(size.name),
+      Hostname: 'casulo',
+      User: 'root',
+      Entrypoint: ['/usr/bin/tini', '--'],
+      Cmd: ['/bin/sh', '-c', RUN_GUEST],
+      Healthcheck: { Test: ['NONE'] },
+      Labels: {
+        'casulo.computer': computerId,
+        'casulo.installation': this.owner.installationId,
+        'casulo.node': this.owner.nodeId,
+      },
+      HostConfig: {
+        ...limitsOf(size),
+        PidsLimit: LIMITS.tasksPerComputer,
+        // Well below the smallest size: a full /dev/shm must leave room for the command that empties it.
+        ShmSize: 128 * MIB,
+        Mounts: [{ Type: 'bind', Source: this.guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
+        Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
+        LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },
+      },
+    });
+    await ask(created);
+  }
+
+  async start(computerId: string): Promise<void> {
+    await askUnless([NOT_MODIFIED], this.container(computerId).start());
+  }
+
+  async pause(computerId: string): Promise<void> {
+    await ask(this.container(computerId).pause());
+  }
+
+  async unpause(computerId: string): Promise<void> {
+    await ask(this.container(computerId).unpause());
+  }
+
+  async kill(computerId: string): Promise<void> {
+    await askUnless([NOT_FOUND, CONFLICT], this.container(computerId).kill());
+    await askUnless([NOT_FOUND], this.container(computerId).wait());
+  }
+
+  async setLimits(computerId: string, size: Size): Promise<void> {
+    await ask(this.container(computerId).update(limitsOf(size)));
+  }
+
+  async remove(computerId: string): Promise<void> {
+    await askUnless([NOT_FOUND], this.container(computerId).remove({ force: true, v: true }));
+  }
+
+  async events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>> {
+    const filters = { type: ['container' as const], label: [this.ownLabel] };
+    return parseEvents(await ask(this.docker.getEvents({ filters, abortSignal: signal })));
+  }
+
+  private get ownLabel(): string {
+    return `casulo.node=${this.owner.nodeId}`;
+  }
+
+  private container(computerId: string): Docker.Container {
+    return this.docker.getContainer(nameOf(computerId));
+  }
+}
+
+function nameOf(computerId: string): string {
+  return `casulo-${computerId}`;
+}
+
+function limitsOf(size: Size): Docker.HostConfig {
+  return {
+    Memory: size.memoryBytes,
+    // Memory and swap together, so no swap: a running computer must not grow past its size.
+    MemorySwap: size.memoryBytes,
+    // NanoCpus would be refused on a host with fewer CPUs than the size.
+    CpuPeriod: CPU_PERIOD_US,
+    CpuQuota: size.cpus * CPU_PERIOD_US,
+  };
+}
+
+function toState(status: string): ContainerState {
+  return status === 'created' || status === 'running' || status === 'paused' ? status : 'exited';
+}
+
+async function* parseEvents(input: NodeJS.ReadableStream): AsyncGenerator<EngineEvent> {
+  for await (const line of createInterface({ input })) {
+    const event = JSON.parse(line) as { Action: string; Actor: { Attributes: Record<string, string> } };
+    yield { computerId: event.Actor.Attributes['casulo.computer'] ?? '', action: event.Action };
+  }
+}
+
+function ask<T>(call: Promise<T>): Promise<T> {
+  return call.catch((error: unknown) => Promise.reject(explain(error)));
+}
+
+function askUnless<T>(harmless: number[], call: Promise<T>): Promise<T | undefined> {
+  return call.catch((error: unknown) =>
+    harmless.includes(statusOf(error) ?? 0) ? undefined : Promise.reject(explain(error)),
+  );
+}
+
+function explain(error: unknown): CasuloError {
+  return statusOf(error) === undefined
+    ? new CasuloError('NODE_UNAVAILABLE', `The node's Docker engine does not answer (${errnoOf(error)}). Try again soon.`)
+    : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
+}

@@ -1,0 +1,34 @@
+import type { Size } from '../../shared/api.js';
+
+export type ContainerState = 'created' | 'running' | 'paused' | 'exited';
+
+export interface Container {
+  state: ContainerState;
+  /** The host's id for its first process, while it has one. */
+  pid: number;
+}
+
+export interface EngineEvent {
+  computerId: string;
+  /** Docker's word: `die`, `kill`, `oom`, `pause` and so on. */
+  action: string;
+}
+
+/** The container engine, as the node agent needs it. It sees only this node's containers, by computer id. */
+export interface Engine {
+  /** The sizes that have an image, with the limits from its labels. */
+  sizes(): Promise<Size[]>;
+  list(): Promise<Map<string, ContainerState>>;
+  inspect(computerId: string): Promise<Container | undefined>;
+  create(computerId: string, size: Size): Promise<void>;
+  start(computerId: string): Promise<void>;
+  pause(computerId: string): Promise<void>;
+  unpause(computerId: string): Promise<void>;
+  /** Returns once nothing runs in it. */
+  kill(computerId: string): Promise<void>;
+  setLimits(computerId: string, size: Size): Promise<void>;
+  /** Deletes it and its files, if it exists. */
+  remove(computerId: string): Promise<void>;
+  /** Resolves once it listens. */
+  events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
+}

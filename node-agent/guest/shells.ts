@@ -1,0 +1,38 @@
+import { randomBytes } from 'node:crypto';
+import { CasuloError } from '../../shared/errors.js';
+import type { Cgroup } from '../cgroups/cgroup.js';
+import type { GuestLink } from './link.js';
+
+const SPARE_SHELLS = 2;
+
+/** Shells that already wait in cgroups of their own, since moving a process there takes longer than a short command. */
+export class Shells {
+  private readonly spare: Promise<string>[] = [];
+
+  constructor(
+    private readonly link: GuestLink,
+    private readonly cgroup: Cgroup,
+  ) {}
+
+  /** Returns a waiting shell's slot. */
+  take(): Promise<string> {
+    return this.spare.shift()?.catch(() => this.prepare()) ?? this.prepare();
+  }
+
+  refill(count = SPARE_SHELLS): void {
+    while (this.spare.length < count) {
+      const shell = this.prepare();
+      // Whoever takes it tries again, and hears of the failure then.
+      shell.catch(() => undefined);
+      this.spare.push(shell);
+    }
+  }
+
+  private async prepare(): Promise<string> {
+    const slot = randomBytes(6).toString('hex');
+    const { pid } = await this.link.guest.prepareShell({ slot });
+    if (await this.cgroup.enter(slot, pid)) return slot;
+    this.cgroup.remove(slot);
+    throw new CasuloError('UNAVAILABLE', 'A new shell in the computer died at once. Try again.');
+  }
+}

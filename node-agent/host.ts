@@ -1,0 +1,20 @@
+import type { Clock } from '../shared/clock.js';
+import type { Log } from '../shared/log.js';
+import type { Cgroup } from './cgroups/cgroup.js';
+import type { Engine } from './engine/engine.js';
+import type { GuestLink } from './guest/link.js';
+import type { Identity, NodeStore } from './store.js';
+import type { Unsent } from './unsent.js';
+
+/** Everything outside the node agent's own logic. */
+export interface Host {
+  clock: Clock;
+  log: Log;
+  engine: Engine;
+  store: NodeStore;
+  identity: Identity;
+  unsent: Unsent;
+  cgroupOf(pid: number): Cgroup;
+  /** Undefined while the container has no guest socket. */
+  linkToGuest(pid: number): GuestLink | undefined;
+}

@@ -1,0 +1,121 @@
+import { Cause, type Explanation, type MemoryKill, type Usage } from '../../shared/api.js';
+import type { Clock } from '../../shared/clock.js';
+import { FactKind } from '../../shared/node-protocol.js';
+import type { Cgroup } from '../cgroups/cgroup.js';
+import type { Journal } from '../computers/journal.js';
+import type { ProcessRecord, ProcessTable } from '../processes/table.js';
+import { computerVerdict, type DeathEvidence, describeKill } from './verdict.js';
+import { climb, nextSampleInMs } from './warnings.js';
+
+const CPU_WINDOW_MS = 500;
+/** Below this many CPUs a computer is resting, and is sampled less often. */
+const WORKING_CPUS = 0.05;
+
+/** Watches one boot's cgroup: its usage, its warnings, and whom the kernel killed. */
+export class MemoryMonitor {
+  readonly evidence: DeathEvidence = {};
+  usage?: Usage;
+  private dueAt = 0;
+  private highestBytes = 0;
+  private last?: { at: number; cpuSeconds: number };
+  private window?: { at: number; cpuSeconds: number };
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly cgroup: Cgroup,
+    private readonly journal: Journal,
+    private readonly processes: ProcessTable,
+  ) {}
+
+  /** Something may be about to happen: sample at the next tick. */
+  hurry(): void {
+    this.dueAt = 0;
+  }
+
+  tick(): void {
+    if (this.clock.monotonic() >= this.dueAt) this.sample();
+  }
+
+  sample(): void {
+    const now = this.clock.monotonic();
+    const sample = this.cgroup.sample();
+    if (!sample) return;
+    const { record } = this.journal;
+    const { memoryBytes, cpuSeconds } = sample;
+    const cpusSince = (then?: { at: number; cpuSeconds: number }): number =>
+      then && now > then.at ? Math.max(0, ((cpuSeconds - then.cpuSeconds) * 1000) / (now - then.at)) : 0;
+
+    const working = this.dueAt === 0 || cpusSince(this.last) > WORKING_CPUS;
+    this.dueAt = now + nextSampleInMs(memoryBytes, record.size.memoryBytes, working);
+    this.last = { at: now, cpuSeconds };
+    let cpus = this.usage?.cpus ?? 0;
+    if (!this.window || now - this.window.at >= CPU_WINDOW_MS) {
+      cpus = cpusSince(this.window);
+      this.window = this.last;
+    }
+    this.usage = { time: new Date(this.clock.now()), memoryBytes, memoryLimitBytes: record.size.memoryBytes, cpus };
+    this.highestBytes = Math.max(this.highestBytes, memoryBytes);
+    record.bootCpuSeconds = Math.max(record.bootCpuSeconds, cpuSeconds);
+
+    // Kills first: a sample taken just after one is low, and would arm the warnings that belong to its climb.
+    for (const process of this.processes.withCgroups()) this.check(process);
+    this.checkGuest();
+    this.warn(this.usage);
+  }
+
+  /** Notes any new kill in the command's cgroup, and removes that cgroup once the command has left nothing behind. */
+  check(process: ProcessRecord): void {
+    const kills = this.cgroup.kills(process.slot);
+    if (kills > process.kills) {
+      this.evidence.commandKillAt = this.clock.monotonic();
+      this.journal.atomically(() => {
+        const memoryKill = this.exhausted(process);
+        this.processes.update(process, { kills, killAt: this.evidence.commandKillAt, memoryKill });
+      });
+    }
+    if (process.exit && this.cgroup.remove(process.slot)) this.processes.cgroupRemoved(process);
+  }
+
+  /** Why the computer died, by the evidence so far. */
+  explainDeath(): Explanation {
+    const cause = computerVerdict(this.evidence, this.clock.monotonic());
+    return { cause, message: '', memoryKill: cause === Cause.OUT_OF_MEMORY ? this.exhausted() : undefined };
+  }
+
+  private checkGuest(): void {
+    const kills = this.cgroup.guestKills();
+    if (kills <= this.journal.record.guestKills) return;
+    this.evidence.guestKillAt = this.clock.monotonic();
+    this.journal.update({ guestKills: kills });
+  }
+
+  private exhausted(victim?: ProcessRecord): MemoryKill {
+    const { size } = this.journal.record;
+    // Once the cgroup is gone, so is its count. The kernel killed at the limit.
+    const peakBytes = this.cgroup.peakBytes() ?? size.memoryBytes;
+    const memoryKill = describeKill(size, Math.max(peakBytes, this.highestBytes), victim?.id ?? '');
+    const usage = {
+      time: new Date(this.clock.now()),
+      memoryBytes: memoryKill.peakBytes,
+      memoryLimitBytes: size.memoryBytes,
+      cpus: this.usage?.cpus ?? 0,
+    };
+    // A climb that fell between two samples crossed the thresholds all the same.
+    this.warn(usage);
+    const explanation = { cause: Cause.OUT_OF_MEMORY, message: '', memoryKill };
+    this.journal.tell({ kind: FactKind.MEMORY_EXHAUSTED, explanation, usage, turnId: victim?.turnId });
+    return memoryKill;
+  }
+
+  private warn(usage: Usage): void {
+    const before = this.journal.record.warnedPercent;
+    const { warnedPercent, crossed } = climb(before, usage.memoryBytes, usage.memoryLimitBytes);
+    if (warnedPercent === before) return;
+    this.journal.atomically(() => {
+      this.journal.update({ warnedPercent });
+      for (const thresholdPercent of crossed) {
+        this.journal.tell({ kind: FactKind.MEMORY_WARNING, usage, thresholdPercent });
+      }
+    });
+  }
+}

@@ -1,0 +1,59 @@
+// Why did it die? Docker's OOMKilled flag and exit code 137 prove nothing, so neither is consulted.
+import { Cause, type MemoryKill, type Size } from '../../shared/api.js';
+import { nextSizeAbove } from '../../shared/sizes.js';
+
+/** A death this soon after a kill for memory follows from it. */
+const CONSEQUENCE_MS = 2000;
+/** How far Docker's `oom` event may trail the kill that it tells of. */
+const EVENT_LAG_MS = 1000;
+
+export interface CommandEnd {
+  /** As a shell reports it. */
+  code: number;
+  /** A signal ended its first process. */
+  signaled: boolean;
+  /** The signals that Casulo sent it, each with the reason. */
+  signalsSent: Record<number, Cause>;
+  /** Set if the kernel killed for memory in this command's own cgroup. */
+  msSinceMemoryKill?: number;
+}
+
+export function commandVerdict({ code, signaled, signalsSent, msSinceMemoryKill }: CommandEnd): Cause {
+  const sent = signalsSent[code - 128];
+  if (sent) return sent;
+  if (code === 0) return Cause.EXITED;
+  if (msSinceMemoryKill === undefined) return signaled ? Cause.SIGNALED : Cause.EXITED;
+  // A build may fail long after it lost a compiler. But a command that ran on, and then met a signal, died of that.
+  return signaled && msSinceMemoryKill > CONSEQUENCE_MS ? Cause.SIGNALED : Cause.OUT_OF_MEMORY;
+}
+
+/** When each thing was last noticed, on the monotonic clock. */
+export interface DeathEvidence {
+  /** The kernel counted a kill in the guest's own cgroup. */
+  guestKillAt?: number;
+  /** It counted one in a command's cgroup. */
+  commandKillAt?: number;
+  oomEventAt?: number;
+  /** Someone used `docker kill` or `docker stop`. */
+  killEventAt?: number;
+}
+
+export function computerVerdict(evidence: DeathEvidence, now: number): Cause.OUT_OF_MEMORY | Cause.CRASHED {
+  const { guestKillAt = -Infinity, commandKillAt = -Infinity } = evidence;
+  const { oomEventAt = -Infinity, killEventAt = -Infinity } = evidence;
+  const recent = (at: number): boolean => now - at <= CONSEQUENCE_MS;
+  if (recent(killEventAt)) return Cause.CRASHED;
+  if (recent(guestKillAt)) return Cause.OUT_OF_MEMORY;
+  // The counters go with the container. What is left is an event that no command's kill accounts for.
+  return recent(oomEventAt) && commandKillAt < oomEventAt - EVENT_LAG_MS ? Cause.OUT_OF_MEMORY : Cause.CRASHED;
+}
+
+export function describeKill(size: Size, peakBytes: number, processId: string): MemoryKill {
+  return {
+    size: size.name,
+    limitBytes: size.memoryBytes,
+    peakBytes: Math.min(peakBytes, size.memoryBytes),
+    suggestedSize: nextSizeAbove(size.memoryBytes)?.name ?? '',
+    processId,
+  };
+}

@@ -1,0 +1,27 @@
+/** Each warns once on the way up, and again only after memory has fallen well below it. */
+const THRESHOLD_PERCENTS = [80, 95];
+const REARM_BELOW_PERCENT = 10;
+
+export interface Climb {
+  /** The highest threshold that has warned and is not yet armed again. 0: none. */
+  warnedPercent: number;
+  /** The thresholds to warn of now, lowest first. */
+  crossed: number[];
+}
+
+export function climb(warnedPercent: number, usedBytes: number, limitBytes: number): Climb {
+  const percent = (100 * usedBytes) / limitBytes;
+  const standing = THRESHOLD_PERCENTS.filter((each) => each <= warnedPercent && percent >= each - REARM_BELOW_PERCENT);
+  const crossed = THRESHOLD_PERCENTS.filter((each) => each > warnedPercent && percent >= each);
+  return { warnedPercent: Math.max(0, ...standing, ...crossed), crossed };
+}
+
+const FASTEST_BYTES_PER_MS = 4 * 1024 * 1024;
+const SAMPLE_MS = { soonest: 50, working: 500, resting: 1000 };
+
+/** A working computer is sampled again before it could reach the first threshold. */
+export function nextSampleInMs(usedBytes: number, limitBytes: number, working: boolean): number {
+  if (!working) return SAMPLE_MS.resting;
+  const headroomBytes = (limitBytes * Math.min(...THRESHOLD_PERCENTS)) / 100 - usedBytes;
+  return Math.min(SAMPLE_MS.working, Math.max(SAMPLE_MS.soonest, headroomBytes / FASTEST_BYTES_PER_MS));
+}

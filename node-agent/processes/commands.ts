@@ -1,0 +1,202 @@
+import { randomBytes } from 'node:crypto';
+import { type Cause, type ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
+import { atMost, type Clock, toMs } from '../../shared/clock.js';
+import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
+import type { RunResponse } from '../../shared/guest-protocol.js';
+import { LIMITS } from '../../shared/limits.js';
+import { firstAndRest } from '../../shared/rpc/streams.js';
+import type { Boot, Connection } from '../computers/boot.js';
+import type { Admit, Computer } from '../computers/computer.js';
+import { SIGKILL } from './supervisor.js';
+import { type ProcessRecord, toProcess } from './table.js';
+
+/** A command may have killed the waiting shells, all of them. */
+const LAUNCH_ATTEMPTS = 4;
+/** How long a broken stream or a killed command waits to learn how things ended. */
+const VERDICT_MS = 5000;
+const REMEMBERED_TURNS = 64;
+
+interface Launched {
+  process: ProcessRecord;
+  boot: Boot;
+  output: AsyncIterable<RunResponse>;
+}
+
+/** Starts one computer's commands, and follows them for callers. */
+export class Commands {
+  private readonly launching = new Map<string, Promise<unknown>>();
+  /** An Exec can be overtaken on its way here by the end of its turn. */
+  private readonly releasedTurnIds: string[] = [];
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly computer: Computer,
+    private readonly admit: Admit,
+  ) {}
+
+  async *exec(request: ExecRequest, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
+    const id = request.processId || `p${randomBytes(8).toString('hex')}`;
+    const background = request.role === ProcessRole.BACKGROUND;
+    while (this.launching.has(id)) await this.launching.get(id);
+    const known = this.computer.processes.find(id);
+    if (known) return background ? yield started(known) : yield* this.attach(id, 0, false, signal);
+
+    // The launch runs to its end even if the caller leaves, or nobody would know whether the command ran.
+    const reader = new AbortController();
+    const launch = this.launch(id, request, reader.signal).finally(() => this.launching.delete(id));
+    this.launching.set(id, Promise.allSettled([launch]));
+    const { process, boot, output } = await launch;
+    if (signal.aborted) reader.abort();
+    signal.addEventListener('abort', () => reader.abort());
+    try {
+      yield started(process);
+      yield* this.relay(process, boot, output, 0, signal, background);
+    } finally {
+      boot.connection?.shells.refill();
+    }
+  }
+
+  async *attach(id: string, offset: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
+    await this.launching.get(id);
+    const { boot, connection } = await this.computer.use(this.admit);
+    const process = this.computer.processes.get(id);
+    yield started(process);
+    const output = connection.link.guest.follow({ slot: process.slot, offset, takeOver }, { signal });
+    yield* this.relay(process, boot, output, offset, signal, false);
+  }
+
+  /** Kills what ends with the turn, and waits until it is dead. */
+  async releaseTurn(turnId: string, cause: Cause): Promise<void> {
+    const { computer } = this;
+    this.releasedTurnIds.push(turnId);
+    if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();
+    computer.renew();
+    const doomed = computer.processes.boundToTurns().filter((process) => process.turnId === turnId);
+    for (const process of doomed) computer.boot?.supervisor.signal(process, SIGKILL, cause);
+    computer.boot?.refusePause(turnId);
+    if (doomed.length === 0) return;
+    // A frozen process dies only when it thaws, and its readers are waiting for that.
+    await computer.use(this.admit);
+    await this.awaitExits(doomed);
+  }
+
+  private async launch(id: string, request: ExecRequest, signal: AbortSignal): Promise<Launched> {
+    for (let attempt = 1; ; attempt++) {
+      const { boot, connection } = await this.computer.use(this.admit);
+      this.checkAllowed(request);
+      const slot = await connection.shells.take();
+      try {
+        return await this.launchIn(slot, boot, connection, id, request, signal);
+      } catch (error) {
+        if (!hasReason(error, 'PROCESS_NOT_FOUND')) throw error;
+        if (attempt === LAUNCH_ATTEMPTS) throw new CasuloError('UNAVAILABLE', 'New shells keep dying. Try again.');
+      }
+    }
+  }
+
+  private async launchIn(
+    slot: string,
+    boot: Boot,
+    connection: Connection,
+    id: string,
+    request: ExecRequest,
+    signal: AbortSignal,
+  ): Promise<Launched> {
+    const { processes, journal, record } = this.computer;
+    const { command, cwd, stdin, role, turnId, timeout } = request;
+    const process: ProcessRecord = {
+      id,
+      slot,
+      command: command.slice(0, LIMITS.listedCommandCharacters),
+      role,
+      turnId,
+      timeoutAt: timeout && journal.runningMs + toMs(timeout),
+      signalsSent: {},
+      kills: 0,
+    };
+    const env = {
+      // nproc ignores a CPU quota, but obeys this.
+      OMP_THREAD_LIMIT: String(record.size.cpus),
+      ...request.env,
+      CASULO_COMPUTER_ID: record.id,
+      ...(turnId && { CASULO_TURN_ID: turnId }),
+    };
+    try {
+      // Things may have changed while the shell was on its way.
+      this.checkAllowed(request);
+      if (boot.connection !== connection) throw new CasuloError('PROCESS_NOT_FOUND', 'The shell went with its guest.');
+      // On disk before it runs, so that no crash can make a retry run it again.
+      processes.add(process);
+      const background = role === ProcessRole.BACKGROUND;
+      const drivenTurnId = role === ProcessRole.DRIVER ? turnId : '';
+      const run = connection.link.guest.run({ slot, command, cwd, env, stdin, background, drivenTurnId }, { signal });
+      const [, output] = await firstAndRest(run);
+      boot.memory.hurry();
+      return { process, boot, output };
+    } catch (error) {
+      // With the guest gone, the command may or may not have begun. The verdict on the computer settles it.
+      if (hasReason(error, 'UNAVAILABLE')) return { process, boot, output: nothing() };
+      processes.forget(process);
+      boot.dropSlot(slot);
+      throw error;
+    }
+  }
+
+  private checkAllowed({ turnId, role }: ExecRequest): void {
+    const running = this.computer.processes.running();
+    if (this.releasedTurnIds.includes(turnId)) {
+      throw new CasuloError('TURN_ENDED', `The turn ${quoted(turnId)} has just ended. Begin a new one.`);
+    }
+    if (role === ProcessRole.DRIVER && running.some((other) => other.role === role && other.turnId === turnId)) {
+      throw new CasuloError('TURN_HAS_DRIVER', `The turn ${quoted(turnId)} already has a driver. Attach to that one.`);
+    }
+    if (running.length >= LIMITS.runningCommands) {
+      throw new CasuloError('LIMIT_EXCEEDED', `The computer already runs ${running.length} commands. End some first.`);
+    }
+  }
+
+  /** Passes on the guest's output, and ends with the node's own verdict, even if the guest is gone. */
+  private async *relay(
+    process: ProcessRecord,
+    boot: Boot,
+    messages: AsyncIterable<RunResponse>,
+    from: number,
+    signal: AbortSignal,
+    background: boolean,
+  ): AsyncGenerator<ProcessEvent> {
+    let offset = from;
+    try {
+      for await (const message of messages) {
+        const event = message.output?.output;
+        if (event?.$case === 'exit') {
+          boot.supervisor.settle({ ...event.value, slot: process.slot });
+        } else if (event) {
+          offset += event.$case === 'skippedBytes' ? event.value : event.value.length;
+          yield { event };
+        }
+      }
+    } catch (error) {
+      if (!hasReason(error, 'UNAVAILABLE', 'PROCESS_NOT_FOUND')) throw error;
+    }
+    if (background) return;
+    if (!process.exit) await this.awaitExits([process], signal);
+    if (!process.exit) throw new CasuloError('UNAVAILABLE', 'The stream from the computer broke. Attach again.');
+    const missing = (process.outputBytes ?? 0) - offset;
+    if (missing > 0) yield { event: { $case: 'skippedBytes', value: missing } };
+    yield { event: { $case: 'exit', value: process.exit } };
+  }
+
+  private async awaitExits(awaited: ProcessRecord[], signal?: AbortSignal): Promise<void> {
+    const { processes } = this.computer;
+    const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
+    const done = new AbortController();
+    await atMost(this.clock, VERDICT_MS, processes.changed.until(over, done.signal), signal);
+    done.abort();
+  }
+}
+
+function started(process: ProcessRecord): ProcessEvent {
+  return { event: { $case: 'started', value: toProcess(process) } };
+}
+
+async function* nothing(): AsyncGenerator<never> {}

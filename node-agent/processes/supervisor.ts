@@ -1,0 +1,68 @@
+import { constants } from 'node:os';
+import { Cause, ProcessRole } from '../../shared/api.js';
+import type { Clock } from '../../shared/clock.js';
+import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
+import { FactKind } from '../../shared/node-protocol.js';
+import type { Cgroup } from '../cgroups/cgroup.js';
+import type { Journal } from '../computers/journal.js';
+import type { MemoryMonitor } from '../memory/monitor.js';
+import { commandVerdict } from '../memory/verdict.js';
+import type { ProcessRecord, ProcessTable } from './table.js';
+
+export const { SIGKILL } = constants.signals;
+
+/** Ends one boot's commands, and records why each ended. */
+export class Supervisor {
+  constructor(
+    private readonly clock: Clock,
+    private readonly cgroup: Cgroup,
+    private readonly journal: Journal,
+    private readonly processes: ProcessTable,
+    private readonly memory: MemoryMonitor,
+  ) {}
+
+  /** Signals the command and all its descendants. */
+  signal(process: ProcessRecord, signal: number, cause: Cause): void {
+    if (this.processes.inSlot(process.slot) !== process) return;
+    this.processes.update(process, { signalsSent: { [signal]: cause, ...process.signalsSent } });
+    this.cgroup.signal(process.slot, signal);
+  }
+
+  tick(): void {
+    const now = this.journal.runningMs;
+    for (const process of this.processes.withCgroups()) {
+      if (process.signalsSent[SIGKILL]) {
+        // Until the cgroup is empty, since a process may have forked just as it was killed.
+        this.cgroup.signal(process.slot, SIGKILL);
+      } else if (!process.exit && now >= (process.timeoutAt ?? Infinity)) {
+        this.signal(process, SIGKILL, Cause.TIMED_OUT);
+      }
+    }
+  }
+
+  /** Takes the guest's word that a command ended, and the kernel's for why. */
+  settle({ slot, code, signaled, outputBytes }: ExitStatus): void {
+    const process = this.processes.inSlot(slot);
+    if (!process || process.exit) return;
+    this.memory.check(process);
+    const { signalsSent, killAt, memoryKill } = process;
+    const msSinceMemoryKill = killAt === undefined ? undefined : this.clock.monotonic() - killAt;
+    const cause = commandVerdict({ code, signaled, signalsSent, msSinceMemoryKill });
+    const explanation = { cause, message: '', memoryKill };
+    this.journal.atomically(() => {
+      this.processes.update(process, { exit: { code, explanation }, outputBytes });
+      if (process.role !== ProcessRole.DRIVER) return;
+      this.journal.tell({ kind: FactKind.DRIVER_EXITED, turnId: process.turnId, exitCode: code, explanation });
+    });
+    if (this.cgroup.remove(slot)) this.processes.cgroupRemoved(process);
+  }
+
+  /** Catches up with a guest that has just been reached. */
+  adopt({ runningSlots, exits }: WatchResponse): void {
+    for (const exit of exits) this.settle(exit);
+    // Recorded but never handed to the guest, so a retry may run it.
+    for (const process of this.processes.running()) {
+      if (!runningSlots.includes(process.slot)) this.processes.forget(process);
+    }
+  }
+}

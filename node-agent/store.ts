@@ -1,0 +1,105 @@
+import { randomBytes } from 'node:crypto';
+import Database from 'better-sqlite3';
+import { SetupError } from '../shared/errors.js';
+import type { ComputerRecord } from './computers/journal.js';
+import type { ProcessRecord } from './processes/table.js';
+
+/** Numbered by position. A released one never changes. */
+const MIGRATIONS = [
+  `CREATE TABLE identity (id INTEGER PRIMARY KEY CHECK (id = 1), body TEXT NOT NULL);
+   CREATE TABLE computers (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+   CREATE TABLE processes (computer_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (computer_id, id));`,
+];
+
+export interface Identity {
+  nodeId: string;
+  /** Empty until it first reaches a coordinator. */
+  installationId: string;
+  /** The coordinator's, kept for when that is away. */
+  idleTimeoutMs: number;
+}
+
+/** What the node agent must know again after a restart. Every write has landed when it returns. */
+export class NodeStore {
+  private readonly db: Database.Database;
+  private readonly statements = new Map<string, Database.Statement>();
+  private readonly transaction: (step: () => void) => void;
+
+  constructor(path: string) {
+    this.db = new Database(path);
+    // NORMAL survives the death of the process. A host that loses power loses the running commands too.
+    this.db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL');
+    this.transaction = this.db.transaction((step: () => void) => step());
+    const version = this.db.pragma('user_version', { simple: true }) as number;
+    if (version > MIGRATIONS.length) throw new SetupError(`A newer Casulo wrote ${path}. Run that version.`);
+    this.atomically(() => {
+      for (const migration of MIGRATIONS.slice(version)) this.db.exec(migration);
+      this.db.pragma(`user_version = ${MIGRATIONS.length}`);
+    });
+  }
+
+  atomically(step: () => void): void {
+    this.transaction(step);
+  }
+
+  /** Puts what was written so far beyond the reach of a power cut. */
+  flush(): void {
+    this.db.pragma('wal_checkpoint(PASSIVE)');
+  }
+
+  identity(): Identity {
+    const [stored] = this.bodies<Identity>('SELECT body FROM identity');
+    const identity = stored ?? { nodeId: `n${randomBytes(6).toString('hex')}`, installationId: '', idleTimeoutMs: 0 };
+    if (!stored) this.saveIdentity(identity);
+    return identity;
+  }
+
+  saveIdentity(identity: Identity): void {
+    this.statement('REPLACE INTO identity VALUES (1, ?)').run(JSON.stringify(identity));
+    this.flush();
+  }
+
+  computers(): ComputerRecord[] {
+    return this.bodies('SELECT body FROM computers');
+  }
+
+  saveComputer(record: ComputerRecord): void {
+    this.statement('REPLACE INTO computers VALUES (?, ?)').run(record.id, JSON.stringify(record));
+  }
+
+  deleteComputer(id: string): void {
+    this.atomically(() => {
+      this.statement('DELETE FROM processes WHERE computer_id = ?').run(id);
+      this.statement('DELETE FROM computers WHERE id = ?').run(id);
+    });
+  }
+
+  /** Oldest first. */
+  processes(computerId: string): ProcessRecord[] {
+    return this.bodies('SELECT body FROM processes WHERE computer_id = ? ORDER BY rowid', computerId);
+  }
+
+  saveProcess(computerId: string, record: ProcessRecord): void {
+    const upsert = 'INSERT INTO processes VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body';
+    this.statement(upsert).run(computerId, record.id, JSON.stringify(record));
+  }
+
+  deleteProcess(computerId: string, id: string): void {
+    this.statement('DELETE FROM processes WHERE computer_id = ? AND id = ?').run(computerId, id);
+  }
+
+  close(): void {
+    this.db.close();
+  }
+
+  private bodies<T>(sql: string, ...parameters: string[]): T[] {
+    const rows = this.statement(sql).all(...parameters) as { body: string }[];
+    return rows.map((row) => JSON.parse(row.body) as T);
+  }
+
+  private statement(sql: string): Database.Statement {
+    const statement = this.statements.get(sql) ?? this.db.prepare(sql);
+    this.statements.set(sql, statement);
+    return statement;
+  }
+}
