@@ -1,0 +1,98 @@
+import { isDeepStrictEqual } from 'node:util';
+import { Agent, Cause } from '../../shared/api.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import type { Lifecycle } from '../computers/lifecycle.js';
+import type { Registry } from '../computers/registry.js';
+import { Locks } from '../locks.js';
+import type { AgentRow, ComputerRow } from '../store/rows.js';
+import type { Store } from '../store/store.js';
+import { editAgent, sizeOf } from './edit.js';
+
+export const DEFAULT_AGENT = 'default';
+const DISCARDS_AT_ONCE = 8;
+
+export class Agents {
+  /** Each agent's latest revision, last, after those that its computers still use. */
+  private readonly revisions = new Map<string, AgentRow[]>();
+  private readonly locks = Locks.sharable();
+
+  constructor(
+    private readonly store: Store,
+    private readonly registry: Registry,
+    private readonly lifecycle: Lifecycle,
+    rows: AgentRow[],
+  ) {
+    for (const row of rows) this.revisions.set(row.agent.id, [...(this.revisions.get(row.agent.id) ?? []), row]);
+  }
+
+  async ensureDefault(): Promise<void> {
+    await this.put(Agent.fromPartial({ id: DEFAULT_AGENT }));
+  }
+
+  ids(): string[] {
+    return [...this.revisions.keys()];
+  }
+
+  get(id: string): AgentRow {
+    const row = this.revisions.get(id)?.at(-1);
+    if (row) return row;
+    throw new CasuloError('AGENT_NOT_FOUND', `There is no agent ${quoted(id)}. Make it with PutAgent or "casulo agent put".`);
+  }
+
+  find(id: string): Agent | undefined {
+    return this.revisions.get(id)?.at(-1)?.agent;
+  }
+
+  /** The settings that the computer last took. */
+  of({ agentId, agentRevision }: ComputerRow): Agent {
+    return (this.revisions.get(agentId)?.find((row) => row.revision === agentRevision) ?? this.get(agentId)).agent;
+  }
+
+  /** The agent does not change while the step runs. */
+  using<T>(id: string, step: (row: AgentRow) => Promise<T>): Promise<T> {
+    return this.locks.shared(id, () => step(this.get(id)));
+  }
+
+  async put(given: Agent, mask?: string[]): Promise<Agent> {
+    const { id } = given;
+    // A backend may put its agent before every turn, which must not make the turns queue.
+    const wanted = editAgent(this.find(id), given, mask);
+    if (isDeepStrictEqual(wanted, this.find(id))) return wanted;
+
+    return this.locks.exclusive(id, async () => {
+      const earlier = this.revisions.get(id) ?? [];
+      const current = earlier.at(-1);
+      const agent = editAgent(current?.agent, given, mask);
+      const computers = this.registry.ofAgent(id);
+      if (agent.sharedEnvironment !== current?.agent.sharedEnvironment && computers.length > 0) {
+        const message = `shared_environment cannot change while the agent has computers. Discard its ${computers.length} first.`;
+        throw new CasuloError('AGENT_IN_USE', message);
+      }
+      const revision = (current?.revision ?? 0) + 1;
+      const sizeRevision = current && sizeOf(current.agent) === sizeOf(agent) ? current.sizeRevision : revision;
+      const row = { agent, revision, sizeRevision };
+      const inUse = new Set(computers.map((computer) => computer.row.agentRevision));
+      await this.store.saveAgent(row, [...inUse]);
+      this.revisions.set(id, [...earlier.filter((old) => inUse.has(old.revision)), row]);
+      return agent;
+    });
+  }
+
+  delete(id: string): Promise<void> {
+    return this.locks.exclusive(id, async () => {
+      this.get(id);
+      if (id === DEFAULT_AGENT) {
+        throw new CasuloError('AGENT_IN_USE', 'The agent "default" always exists. Change it, or discard its computers.');
+      }
+      const computers = this.registry.ofAgent(id);
+      while (computers.length > 0) {
+        const discards = computers
+          .splice(0, DISCARDS_AT_ONCE)
+          .map((computer) => this.registry.locked(computer, () => this.lifecycle.discard(computer, Cause.REQUESTED)));
+        await Promise.all(discards);
+      }
+      await this.store.deleteAgent(id);
+      this.revisions.delete(id);
+    });
+  }
+}

@@ -1,0 +1,54 @@
+import { Agent, AgentKind } from '../../shared/api.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
+import { checkEnv, invalid } from '../api/checks.js';
+import { knowsLocale } from '../explanations/explain.js';
+
+const FIELDS = {
+  size: 'size',
+  kind: 'kind',
+  shared_environment: 'sharedEnvironment',
+  env: 'env',
+  locale: 'locale',
+  max_size: 'maxSize',
+  secret_env: 'secretEnv',
+} as const;
+
+type Field = (typeof FIELDS)[keyof typeof FIELDS];
+
+export function sizeOf({ kind, size }: Agent): string {
+  return kind === AgentKind.APP ? LARGEST_SIZE : size || DEFAULT_SIZE;
+}
+
+/** The agent after a PutAgent. Throws if that would not be a valid one. */
+export function editAgent(current: Agent | undefined, given: Agent, mask: string[] = []): Agent {
+  const blank = Agent.fromPartial({ id: given.id });
+  const isSet = (field: Field): boolean => JSON.stringify(given[field]) !== JSON.stringify(blank[field]);
+  const fields = mask.length > 0 ? mask.flatMap(fieldsNamed) : Object.values(FIELDS).filter(isSet);
+  const agent: Agent = { ...(current ?? blank), ...Object.fromEntries(fields.map((field) => [field, given[field]])) };
+  checkAgent(agent);
+  return agent;
+}
+
+function fieldsNamed(path: string): Field[] {
+  if (path === 'id') return [];
+  const named = Object.entries(FIELDS).filter((names) => path === '*' || names.includes(path));
+  if (named.length > 0) return named.map(([, field]) => field);
+  throw invalid(`update_mask names ${quoted(path)}. The fields are ${Object.keys(FIELDS).join(', ')}.`);
+}
+
+function checkAgent(agent: Agent): void {
+  if (agent.size) sizeNamed(agent.size);
+  if (agent.kind === AgentKind.UNRECOGNIZED) throw invalid('kind must be AGENT_KIND_CHAT or AGENT_KIND_APP.');
+  if (agent.kind === AgentKind.APP && agent.size) checkAppSize(agent.size);
+  if (!knowsLocale(agent.locale)) throw invalid(`There is no locale ${quoted(agent.locale)}. Choose en or pt-BR.`);
+  if (agent.maxSize) {
+    sizeNamed(agent.maxSize);
+    throw new CasuloError('UNSUPPORTED', 'This version cannot grow a computer by itself. Leave max_size empty.');
+  }
+  checkEnv('env and secret_env', agent.env, agent.secretEnv);
+}
+
+export function checkAppSize(size: string): void {
+  if (size !== LARGEST_SIZE) throw invalid(`An App takes only the largest size, ${LARGEST_SIZE}, not ${size}.`);
+}

@@ -1,0 +1,82 @@
+// What a request may hold. No message here repeats an environment value.
+import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Page } from '../store/store.js';
+
+const DEFAULT_PAGE_SIZE = 100;
+
+export function invalid(message: string): CasuloError {
+  return new CasuloError('INVALID_ARGUMENT', message);
+}
+
+export function checkOptionalText(field: string, text: string, maxBytes: number = LIMITS.idBytes): void {
+  const bytes = Buffer.byteLength(text);
+  if (bytes > maxBytes) throw invalid(`${field} has ${bytes} bytes, and the limit is ${maxBytes}.`);
+  if (text.includes('\0')) throw invalid(`${field} holds a NUL character.`);
+}
+
+export function checkText(field: string, text: string, maxBytes?: number): string {
+  if (text === '') throw invalid(`${field} is empty.`);
+  checkOptionalText(field, text, maxBytes);
+  return text;
+}
+
+export function checkEnv(field: string, ...maps: Record<string, string>[]): void {
+  const entries = maps.flatMap((map) => Object.entries(map));
+  if (entries.length > LIMITS.envNames) {
+    throw invalid(`There are ${entries.length} variables in ${field}, and the limit is ${LIMITS.envNames}.`);
+  }
+  let bytes = 0;
+  for (const [name, value] of entries) {
+    if (!/^[A-Za-z_]\w{0,255}$/.test(name)) {
+      // A name with "=" in it is most likely a whole assignment.
+      const shown = quoted(name.replace(/=.*/s, '=…'));
+      throw invalid(`${shown} in ${field} is no variable name: use up to 256 letters, digits and _, with no digit first.`);
+    }
+    checkOptionalText(`The value of ${name}`, value, LIMITS.envValueBytes);
+    bytes += name.length + Buffer.byteLength(value);
+  }
+  if (bytes > LIMITS.envBytes) throw invalid(`There are ${bytes} bytes in ${field}, and the limit is ${LIMITS.envBytes}.`);
+}
+
+export function pageSizeOf(asked: number): number {
+  return Math.min(asked || DEFAULT_PAGE_SIZE, LIMITS.pageSize);
+}
+
+export function badPageToken(): CasuloError {
+  return invalid('page_token is not one that this call gave out. Leave it empty to start again.');
+}
+
+interface ListRequest {
+  agentId: string;
+  conversationId: string;
+  pageSize: number;
+  pageToken: string;
+}
+
+/** Reads one page of a list that is ordered by position. */
+export async function readPage<Row extends { position: number }>(
+  { agentId, conversationId, pageSize, pageToken }: ListRequest,
+  read: (page: Page) => Promise<Row[]>,
+): Promise<{ rows: Row[]; nextPageToken: string }> {
+  checkOptionalText('agent_id', agentId);
+  checkOptionalText('conversation_id', conversationId);
+  if (conversationId && !agentId) throw invalid('conversation_id needs agent_id, since it is unique only within an agent.');
+  if (!/^\d{0,15}$/.test(pageToken)) throw badPageToken();
+  const size = pageSizeOf(pageSize);
+  const rows = await read({
+    agentId: agentId || undefined,
+    conversationId: conversationId || undefined,
+    before: pageToken ? Number(pageToken) : undefined,
+    limit: size + 1,
+  });
+  const page = rows.slice(0, fitting(rows.slice(0, size)));
+  return { rows: page, nextPageToken: page.length < rows.length ? String(page.at(-1)?.position) : '' };
+}
+
+/** How many of the items fit in one message. Their JSON is never shorter than their protobuf. */
+export function fitting(items: unknown[]): number {
+  let bytes = 0;
+  const over = items.findIndex((item) => (bytes += Buffer.byteLength(JSON.stringify(item))) > LIMITS.messageBytes / 2);
+  return over < 0 ? items.length : Math.max(1, over);
+}

@@ -1,0 +1,114 @@
+import { constants } from 'node:os';
+import { Cause, type ExecRequest, type ExecResponse, type Exit, type Process, ProcessRole, type ProcessServiceDefinition } from '../../shared/api.js';
+import { toMs } from '../../shared/clock.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
+import type { Computer } from '../computers/computer.js';
+import type { Core } from '../core.js';
+import { explain } from '../explanations/explain.js';
+import type { NodeLink } from '../nodes/node.js';
+import type { OpenTurn } from '../turns/open-turn.js';
+import { checkEnv, checkOptionalText, checkText, invalid } from './checks.js';
+
+export function processService(core: Core): Handlers<ProcessServiceDefinition> {
+  const { agents, turns, registry, reports, lifecycle, access } = core;
+
+  const worded = ({ row }: Computer, exit: Exit | undefined): Exit | undefined =>
+    exit?.explanation && { code: exit.code, explanation: explain(row.locale, 'command', exit.explanation, exit.code) };
+
+  /** Only a stream on a foreground command is work. One on any other merely watches. */
+  function holdFor(computer: Computer, { role, turnId }: Process): (() => void) | undefined {
+    if (role !== ProcessRole.FOREGROUND) return undefined;
+    const turn = computer.turns.get(turnId);
+    return turnId && !turn ? undefined : access.hold(computer, turn);
+  }
+
+  async function* relay(
+    computer: Computer,
+    turn: OpenTurn | undefined,
+    call: (link: NodeLink) => AsyncIterable<ExecResponse>,
+  ): AsyncGenerator<ExecResponse> {
+    let release: (() => void) | undefined = access.hold(computer, turn);
+    let driver = false;
+    try {
+      for await (const message of call(await access.wake(computer))) {
+        const event = message.event?.event;
+        if (event?.$case === 'started') {
+          release?.();
+          release = holdFor(computer, event.value);
+          driver = event.value.role === ProcessRole.DRIVER;
+          event.value.exit = worded(computer, event.value.exit);
+        } else if (event?.$case === 'exit') {
+          const { cause, memoryKill } = event.value.explanation ?? {};
+          // Whoever hears this exit must find the turn and the computer already changed by it.
+          if (driver || memoryKill || cause === Cause.CRASHED) {
+            await lifecycle.orLater(computer, registry.locked(computer, () => reports.refresh(computer)));
+          }
+          event.value = worded(computer, event.value) ?? event.value;
+        }
+        yield message;
+      }
+    } finally {
+      release?.();
+    }
+  }
+
+  return {
+    async *exec(request, signal) {
+      checkExec(request);
+      const turn = request.turnId ? await turns.signalWork(request.turnId, request.computerId) : undefined;
+      const computer = await registry.usable(request.computerId);
+      const agent = agents.of(computer.row);
+      const env = { ...agent.env, ...agent.secretEnv, ...request.env };
+      const role = request.role === ProcessRole.UNSPECIFIED ? ProcessRole.FOREGROUND : request.role;
+      yield* relay(computer, turn, ({ processes }) => processes.exec({ ...request, env, role }, { signal }));
+    },
+
+    async *attach(request, signal) {
+      checkProcess(request);
+      const computer = await registry.usable(request.computerId);
+      yield* relay(computer, undefined, ({ processes }) => processes.attach(request, { signal }));
+    },
+
+    writeInput(request, signal) {
+      checkProcess(request);
+      // It lasts for as long as the command takes to read.
+      return access.call(request.computerId, ({ processes }) => processes.writeInput(request, { signal, timeoutMs: Infinity }));
+    },
+
+    killProcess(request, signal) {
+      checkProcess(request);
+      const name = request.signal.toUpperCase().replace(/^(SIG)?/, 'SIG');
+      if (request.signal && !Object.hasOwn(constants.signals, name)) {
+        throw invalid(`There is no signal ${quoted(request.signal)}. Give a name such as SIGTERM, SIGINT or SIGKILL.`);
+      }
+      const whole = { ...request, signal: request.signal ? name : 'SIGKILL' };
+      return access.call(request.computerId, ({ processes }) => processes.killProcess(whole, { signal }));
+    },
+
+    listProcesses: (request, signal) =>
+      access.call(checkText('computer_id', request.computerId), async (link, computer) => {
+        const { processes } = await link.processes.listProcesses(request, { signal });
+        return { processes: processes.map((process) => ({ ...process, exit: worded(computer, process.exit) })) };
+      }),
+  };
+}
+
+function checkProcess({ computerId, processId }: { computerId: string; processId: string }): void {
+  checkText('computer_id', computerId);
+  checkText('process_id', processId);
+}
+
+function checkExec({ computerId, turnId, processId, command, cwd, env, timeout, role, terminal }: ExecRequest): void {
+  checkText('computer_id', computerId);
+  checkOptionalText('turn_id', turnId);
+  checkOptionalText('process_id', processId);
+  checkText('command', command, LIMITS.commandBytes);
+  checkOptionalText('cwd', cwd, LIMITS.pathBytes);
+  checkEnv('env', env);
+  if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
+  if (role === ProcessRole.UNRECOGNIZED) throw invalid('role must be FOREGROUND, BACKGROUND or DRIVER.');
+  if (role === ProcessRole.DRIVER && !turnId) throw invalid('A driver needs the turn_id of the turn that it drives.');
+  if (terminal) throw new CasuloError('UNSUPPORTED', 'This version has no terminals. Leave `terminal` unset.');
+}

@@ -1,0 +1,73 @@
+import { type BeginTurnResponse, Cause, type Turn, type TurnServiceDefinition, WaitReason } from '../../shared/api.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
+import { DEFAULT_AGENT } from '../agents/agents.js';
+import { turnView } from '../computers/views.js';
+import type { Core } from '../core.js';
+import type { Arrival, TurnRow } from '../store/rows.js';
+import { checkOptionalText, checkText, invalid, readPage } from './checks.js';
+
+const CALLER_CAUSES = [Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED];
+
+export function turnService({ context, turns, registry }: Core): Handlers<TurnServiceDefinition> {
+  const view = (row: TurnRow): Turn => turnView(row, context.timers.signalTimeoutMs);
+  const arrived = async (row: TurnRow, found: Arrival | undefined): Promise<Partial<BeginTurnResponse>> => ({
+    turn: view(row),
+    computer: registry.view(await registry.row(row.computerId)),
+    start: found?.start,
+    explanation: found?.explanation,
+  });
+
+  return {
+    async beginTurn(request) {
+      checkOptionalText('agent_id', request.agentId);
+      checkText('conversation_id', request.conversationId);
+      checkOptionalText('turn_id', request.turnId);
+      const row = await turns.begin({ ...request, agentId: request.agentId || DEFAULT_AGENT });
+      return arrived(row, row.began);
+    },
+
+    async signalTurn({ turnId }) {
+      const { turn } = await turns.open(checkText('turn_id', turnId));
+      turn.signal(context.clock.monotonic());
+      return { turn: view(turn.row) };
+    },
+
+    async pauseTurn({ turnId, reason }) {
+      checkText('turn_id', turnId);
+      if (reason !== WaitReason.APPROVAL && reason !== WaitReason.CREDENTIAL) {
+        throw invalid('reason must be WAIT_REASON_APPROVAL or WAIT_REASON_CREDENTIAL.');
+      }
+      return { turn: view(await turns.pause(turnId, reason)) };
+    },
+
+    async resumeTurn(request) {
+      checkText('turn_id', request.turnId);
+      checkOptionalText('resume_id', request.resumeId);
+      if (request.payload.length > LIMITS.payloadBytes) {
+        throw invalid(`payload has ${request.payload.length} bytes, and the limit is ${LIMITS.payloadBytes}.`);
+      }
+      const row = await turns.resume(request);
+      return arrived(row, row.resumed);
+    },
+
+    async endTurn({ turnId, cause: given }) {
+      checkText('turn_id', turnId);
+      const cause = given === Cause.UNSPECIFIED ? Cause.COMPLETED : given;
+      if (!CALLER_CAUSES.includes(cause)) throw invalid(`cause must be one of ${CALLER_CAUSES.join(', ')}.`);
+      return { turn: view(await turns.end(turnId, cause)) };
+    },
+
+    getTurn: async ({ turnId }) => ({ turn: view(await turns.get(checkText('turn_id', turnId))) }),
+
+    async listTurns(request) {
+      const { rows, nextPageToken } = await readPage(request, (page) => context.store.turns(page));
+      return { turns: rows.map(view), nextPageToken };
+    },
+
+    async *watchTurn({ turnId }, signal) {
+      const open = registry.openTurn(checkText('turn_id', turnId));
+      for await (const row of open?.turn.watch(signal) ?? [await turns.get(turnId)]) yield { turn: view(row) };
+    },
+  };
+}

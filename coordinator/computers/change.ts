@@ -1,0 +1,121 @@
+// Every change to a computer and its turns, as plain steps on a draft. The registry commits the draft.
+import { Cause, ComputerState, type EventData, type Explanation, TurnState, WaitReason } from '../../shared/api.js';
+import type { EventType } from '../../shared/events.js';
+import { explain, type Verdict } from '../explanations/explain.js';
+import type { Arrival, ComputerRow, TurnRow } from '../store/rows.js';
+
+export interface DraftEvent extends Partial<Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent'>> {
+  type: EventType;
+  at: number;
+  computer: ComputerRow;
+  turn?: TurnRow;
+}
+
+export type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began'>;
+
+export class Change {
+  readonly events: DraftEvent[] = [];
+  /** Each state that a turn passed through, in order. */
+  readonly turnStates: TurnRow[] = [];
+  private readonly open: Map<string, TurnRow>;
+
+  constructor(
+    public computer: ComputerRow,
+    openTurns: TurnRow[],
+    /** When the next steps happened. */
+    public at: number,
+  ) {
+    this.open = new Map(openTurns.map((turn) => [turn.id, turn]));
+  }
+
+  get openTurns(): TurnRow[] {
+    return [...this.open.values()];
+  }
+
+  openTurn(id: string): TurnRow | undefined {
+    return this.open.get(id);
+  }
+
+  update(changes: Partial<ComputerRow>): void {
+    this.computer = { ...this.computer, ...changes };
+  }
+
+  emit(type: EventType, details: Omit<DraftEvent, 'type' | 'at' | 'computer'> = {}): void {
+    this.update({ eventSequence: this.computer.eventSequence + 1 });
+    this.events.push({ ...details, type, at: this.at, computer: this.computer });
+  }
+
+  started(boot: number): void {
+    this.update({ state: ComputerState.RUNNING, boot });
+    this.emit(this.computer.eventSequence === 0 ? 'computer.created' : 'computer.woke');
+  }
+
+  hibernated(verdict: Verdict): void {
+    const explanation = explain(this.computer.locale, 'hibernated', verdict);
+    this.update({ state: ComputerState.HIBERNATED, explanation });
+    this.emit('computer.hibernated', { explanation });
+  }
+
+  /** Busy turns end with it. Waiting ones survive, though whatever waited inside is gone. */
+  stopped(verdict: Verdict): void {
+    const explanation = explain(this.computer.locale, 'stopped', verdict);
+    this.update({ state: ComputerState.STOPPED, explanation, stopExplanation: explanation });
+    this.emit('computer.stopped', { explanation });
+    for (const turn of this.openTurns) {
+      if (turn.state === TurnState.BUSY) this.endTurn(turn, verdict);
+      else if (turn.pauseId) this.updateTurn(turn, { pauseId: undefined });
+    }
+  }
+
+  discarded(cause: Cause): void {
+    for (const turn of this.openTurns) this.endTurn(turn, { cause });
+    const explanation = explain(this.computer.locale, 'discarded', { cause });
+    this.update({ state: ComputerState.DISCARDED, explanation });
+    if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
+  }
+
+  beginTurn(fresh: NewTurn): TurnRow {
+    const { id: computerId, agentId, boot } = this.computer;
+    const busy = { state: TurnState.BUSY, version: 1, waitReason: WaitReason.UNSPECIFIED, beganAt: this.at };
+    const turn = this.updateTurn({ ...fresh, ...busy, computerId, agentId, boot }, {});
+    this.update({ hadTurn: true, usedAt: this.at });
+    this.emit('turn.began', { turn, explanation: fresh.began.explanation });
+    return turn;
+  }
+
+  pauseTurn(before: TurnRow, waitReason: WaitReason, pauseId = before.pauseId): TurnRow {
+    const waiting = { state: TurnState.WAITING, waitReason, pauseId, waitingSince: this.at };
+    const turn = this.updateTurn(before, { ...waiting, version: before.version + 1 });
+    this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });
+    this.emit('turn.paused', { turn });
+    return turn;
+  }
+
+  resumeTurn(before: TurnRow, resumed: Arrival & { resumeId: string }): TurnRow {
+    const busy = { ...NOT_WAITING, state: TurnState.BUSY, boot: this.computer.boot, resumed: { ...resumed, pauseId: before.pauseId } };
+    const turn = this.updateTurn(before, { ...busy, version: before.version + 1 });
+    this.update({ usedAt: this.at });
+    this.emit('turn.resumed', { turn, explanation: resumed.explanation });
+    return turn;
+  }
+
+  endTurn(before: TurnRow, verdict: Verdict, driverExitCode?: number): TurnRow {
+    const explanation: Explanation = explain(this.computer.locale, 'turn', verdict, driverExitCode);
+    const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at };
+    const turn = this.updateTurn(before, { ...ended, version: before.version + 1 });
+    // A wait that ran out was no use of the computer.
+    if (verdict.cause !== Cause.EXPIRED) this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });
+    this.emit('turn.ended', { turn, explanation });
+    return turn;
+  }
+
+  updateTurn(before: TurnRow, changes: Partial<TurnRow>): TurnRow {
+    const turn = { ...before, ...changes };
+    if (turn.state === TurnState.ENDED) this.open.delete(turn.id);
+    else this.open.set(turn.id, turn);
+    this.turnStates.push(turn);
+    return turn;
+  }
+}
+
+const NOT_WAITING = { waitReason: WaitReason.UNSPECIFIED, waitingSince: undefined, pauseId: undefined };

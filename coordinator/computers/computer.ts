@@ -1,0 +1,93 @@
+import { ComputerState, type Usage } from '../../shared/api.js';
+import { Bell } from '../../shared/bell.js';
+import type { Sample } from '../../shared/node-protocol.js';
+import { sizeNamed } from '../../shared/sizes.js';
+import type { Node } from '../nodes/node.js';
+import type { ComputerRow } from '../store/rows.js';
+import type { OpenTurn } from '../turns/open-turn.js';
+
+/** The key of a conversation's computer, or of a shared one with no conversation id. Ids hold no NUL. */
+export function homeOf({ agentId, conversationId }: { agentId: string; conversationId: string }): string {
+  return `${agentId}\0${conversationId}`;
+}
+
+/** A computer whose files may still exist: its committed row, and what only this coordinator's memory knows. */
+export class Computer {
+  readonly turns = new Map<string, OpenTurn>();
+  /** On the monotonic clock, as its node last reported. */
+  deadline = 0;
+  /** When it was last used outside any turn, on the monotonic clock. */
+  touchedAt = -Infinity;
+  /** Commands and transfers that are open outside any turn. */
+  openCalls = 0;
+  /** Turns that are beginning or resuming on it. */
+  claims = 0;
+  /** Turns that have ended, and whose commands its node has yet to kill. */
+  readonly unreleasedTurnIds = new Set<string>();
+  /** No upkeep before this time, on the monotonic clock. */
+  choreAt = 0;
+  usage?: Usage;
+  /** These three change too often to commit each time, and are saved with the next change. */
+  usedAt: number;
+  runningSeconds: number;
+  cpuSeconds: number;
+  readonly changed = new Bell();
+  private counted = { runningBytes: 0, evictableBytes: 0, busy: 0 };
+
+  constructor(
+    public row: ComputerRow,
+    readonly node: Node,
+  ) {
+    ({ usedAt: this.usedAt, runningSeconds: this.runningSeconds, cpuSeconds: this.cpuSeconds } = row);
+  }
+
+  get discarded(): boolean {
+    return this.row.state === ComputerState.DISCARDED;
+  }
+
+  get busy(): boolean {
+    for (const turn of this.turns.values()) if (turn.busy) return true;
+    return false;
+  }
+
+  /** Work is under way on it, so it is neither stopped nor left frozen. */
+  get held(): boolean {
+    return this.openCalls + this.claims > 0 || this.busy;
+  }
+
+  noteSample({ usage, runningSeconds, cpuSeconds }: Omit<Sample, 'computerId'>): void {
+    this.runningSeconds = Math.max(this.runningSeconds, runningSeconds);
+    this.cpuSeconds = Math.max(this.cpuSeconds, cpuSeconds);
+    if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return;
+    this.usage = usage;
+    this.changed.ring();
+  }
+
+  /** Counts it as busy or in use, until the returned function is called. */
+  hold(counter: 'claims' | 'openCalls'): () => void {
+    this[counter]++;
+    this.recount();
+    return () => {
+      this[counter]--;
+      this.recount();
+    };
+  }
+
+  /** Keeps its node's totals true. Call it after any change to its state, size, turns or holds. */
+  recount(): void {
+    const { load, held } = this.node;
+    const { state, size } = this.row;
+    const inUse = this.held && !this.discarded;
+    const bytes = sizeNamed(size).memoryBytes;
+    const running = inUse || state === ComputerState.RUNNING || state === ComputerState.STARTING;
+    const next = {
+      runningBytes: running ? bytes : 0,
+      evictableBytes: !running && state === ComputerState.HIBERNATED ? bytes : 0,
+      busy: Number(inUse && (this.claims > 0 || this.busy)),
+    };
+    for (const key of ['runningBytes', 'evictableBytes', 'busy'] as const) load[key] += next[key] - this.counted[key];
+    this.counted = next;
+    if (inUse) held.add(this);
+    else held.delete(this);
+  }
+}

@@ -1,0 +1,89 @@
+// What a node's report means for a computer and its turns.
+import { Cause, ComputerState, TurnState, WaitReason } from '../../shared/api.js';
+import { Fact, FactKind, type Report } from '../../shared/node-protocol.js';
+import { explain, type Verdict } from '../explanations/explain.js';
+import type { Change } from './change.js';
+
+const CRASHED: Verdict = { cause: Cause.CRASHED };
+
+/** Applies the facts that are new, so a report may come twice or late. */
+export function applyReport(change: Change, report: Report, idleTimeoutMs: number): void {
+  const now = change.at;
+  for (const fact of report.facts) {
+    if (fact.sequence <= change.computer.factSequence) continue;
+    change.at = fact.time?.getTime() ?? now;
+    applyFact(change, fact, idleTimeoutMs);
+    change.update({ factSequence: fact.sequence });
+  }
+  change.at = now;
+  if (report.sequence < change.computer.factSequence) return;
+  for (const fact of missedFacts(change, report)) applyFact(change, fact, idleTimeoutMs);
+  if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
+}
+
+/** The host is the truth about fact. It differs from the facts told only if a database went back in time. */
+function missedFacts({ computer }: Change, { state, size, boot }: Report): Fact[] {
+  const fact = (kind: FactKind, cause?: Cause): Fact =>
+    Fact.fromPartial({ kind, size, boot, explanation: cause && { cause } });
+  const facts = size === computer.size ? [] : [fact(FactKind.RESIZED)];
+  if (state === computer.state) return facts;
+  if (state === ComputerState.RUNNING) facts.push(fact(FactKind.STARTED));
+  if (state === ComputerState.HIBERNATED) facts.push(fact(FactKind.HIBERNATED, Cause.IDLE));
+  if (state === ComputerState.STOPPED) facts.push(fact(FactKind.STOPPED, Cause.CRASHED));
+  if (state === ComputerState.DISCARDED) facts.push(fact(FactKind.VANISHED));
+  return facts;
+}
+
+function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
+  if (change.computer.state === ComputerState.DISCARDED) return;
+  const verdict = fact.explanation ?? CRASHED;
+  const turn = change.openTurn(fact.turnId);
+  switch (fact.kind) {
+    case FactKind.STARTED:
+      return change.started(fact.boot);
+    case FactKind.HIBERNATED: {
+      // Uses are not committed one by one, so a restart forgets them. The deadline did not.
+      const usedAt = change.at - (verdict.cause === Cause.IDLE ? idleTimeoutMs : 0);
+      change.update({ usedAt: Math.max(change.computer.usedAt, usedAt) });
+      return change.hibernated(verdict);
+    }
+    case FactKind.STOPPED:
+      return change.stopped(verdict);
+    case FactKind.RESIZED:
+      change.update({ size: fact.size });
+      return change.emit('computer.resized', {
+        explanation: explain(change.computer.locale, 'resized', { cause: Cause.REQUESTED }),
+      });
+    case FactKind.VANISHED:
+      return change.discarded(Cause.CRASHED);
+    case FactKind.MEMORY_WARNING: {
+      const [only, other] = change.openTurns;
+      const { usage, thresholdPercent } = fact;
+      return change.emit('memory.warning', { usage, thresholdPercent, turn: other ? undefined : only });
+    }
+    case FactKind.MEMORY_EXHAUSTED: {
+      const explanation = explain(change.computer.locale, verdict.memoryKill?.processId ? 'command' : 'process', verdict);
+      const [only, other] = change.openTurns.map((open) => change.updateTurn(open, { lastMemoryKill: explanation }));
+      const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
+      return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });
+    }
+    case FactKind.DRIVER_EXITED: {
+      const byItself = fact.exitCode === 0 ? Cause.COMPLETED : Cause.FAILED;
+      const cause = verdict.cause === Cause.EXITED ? byItself : verdict.cause;
+      if (turn) change.endTurn(turn, { ...verdict, cause }, fact.exitCode);
+      return;
+    }
+    case FactKind.PAUSE_ASKED: {
+      // The node repeats a pause after it restarts, and one may cross the answer to it.
+      if (!turn || turn.pauseId === fact.pauseId || turn.resumed?.pauseId === fact.pauseId) return;
+      const reason = fact.waitReason === WaitReason.CREDENTIAL ? fact.waitReason : WaitReason.APPROVAL;
+      const alreadyWaits = turn.state === TurnState.WAITING && !turn.pauseId && turn.waitReason === reason;
+      if (alreadyWaits) change.updateTurn(turn, { pauseId: fact.pauseId });
+      else change.pauseTurn(turn, reason, fact.pauseId);
+      return;
+    }
+    case FactKind.UNSPECIFIED:
+    case FactKind.UNRECOGNIZED:
+      return;
+  }
+}

@@ -1,0 +1,60 @@
+import { Cause, ComputerState } from '../../shared/api.js';
+import { FactKind, type Report } from '../../shared/node-protocol.js';
+import type { Context } from '../context.js';
+import type { Node } from '../nodes/node.js';
+import type { Nodes } from '../nodes/nodes.js';
+import type { Computer } from './computer.js';
+import { applyReport } from './facts.js';
+import type { Registry } from './registry.js';
+
+/** The one way in for what nodes say of their computers, whether on their stream or in answer to a call. */
+export class Reports {
+  constructor(
+    private readonly context: Context,
+    private readonly nodes: Nodes,
+    private readonly registry: Registry,
+  ) {}
+
+  /** From the stream. The deadline counts from now, however long the lock takes. */
+  receive(computer: Computer, report: Report): Promise<void> {
+    this.note(computer, report);
+    return this.registry.locked(computer, () => this.commit(computer, report));
+  }
+
+  /** From a call. The caller holds the lock. */
+  async apply(computer: Computer, { report }: { report?: Report | undefined }): Promise<void> {
+    if (!report) return;
+    this.note(computer, report);
+    await this.commit(computer, report);
+  }
+
+  /** Asks the node now. One that it no longer has is discarded. The caller holds the lock. */
+  async refresh(computer: Computer): Promise<void> {
+    if (computer.discarded) return;
+    const answer = await (await this.nodes.reach(computer.node)).node.inspect({ computerId: computer.row.id });
+    if (answer.report) await this.apply(computer, answer);
+    else await this.registry.change(computer, (change) => change.discarded(Cause.CRASHED));
+  }
+
+  /** Of a computer that is not live here. Its files are deleted only if the database says that they should be. */
+  async receiveStray(node: Node, { computerId }: Report): Promise<void> {
+    const row = await this.context.store.computer(computerId);
+    if (row?.state === ComputerState.DISCARDED) await node.link?.node.erase({ computerId, cause: Cause.REQUESTED });
+    else this.context.log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');
+  }
+
+  private note(computer: Computer, report: Report): void {
+    computer.noteSample({ ...report, usage: undefined });
+    if (report.state !== ComputerState.RUNNING) return;
+    computer.deadline = Math.max(computer.deadline, this.context.clock.monotonic() + report.hibernateInMs);
+  }
+
+  private async commit(computer: Computer, report: Report): Promise<void> {
+    if (computer.discarded) return;
+    await this.registry.change(computer, (change) => applyReport(change, report, this.context.timers.idleTimeoutMs));
+    const pausing = report.facts.filter((fact) => fact.kind === FactKind.PAUSE_ASKED).map((fact) => fact.turnId);
+    for (const turnId of [...report.workingTurnIds, ...pausing]) {
+      if (!computer.turns.has(turnId)) computer.unreleasedTurnIds.add(turnId);
+    }
+  }
+}

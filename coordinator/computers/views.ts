@@ -1,0 +1,27 @@
+// Rows as the API and the events show them.
+import { type Computer as ComputerView, ComputerState, type Turn } from '../../shared/api.js';
+import { toDuration } from '../../shared/clock.js';
+import type { ComputerRow, TurnRow } from '../store/rows.js';
+
+const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
+
+export function computerView(row: ComputerRow, nodeLost: boolean, hibernatesAt?: number): ComputerView {
+  const { id, agentId, conversationId, nodeId, size, explanation, runningSeconds, cpuSeconds } = row;
+  const state = nodeLost && row.state !== ComputerState.DISCARDED ? ComputerState.UNREACHABLE : row.state;
+  return {
+    ...{ id, agentId, conversationId, nodeId, size, state, explanation, runningSeconds, cpuSeconds },
+    hibernateTime: state === ComputerState.RUNNING ? toDate(hibernatesAt) : undefined,
+    createTime: toDate(row.createdAt),
+    eraseTime: toDate(row.erasedAt),
+  };
+}
+
+export function turnView(row: TurnRow, signalTimeoutMs: number): Turn {
+  const { id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill } = row;
+  return {
+    ...{ id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill },
+    signalTimeout: toDuration(signalTimeoutMs),
+    beginTime: toDate(row.beganAt),
+    endTime: toDate(row.endedAt),
+  };
+}

@@ -1,0 +1,12 @@
+import type { Clock } from '../shared/clock.js';
+import type { Log } from '../shared/log.js';
+import type { Store } from './store/store.js';
+import type { Timers } from './timers.js';
+
+/** What every piece of the coordinator is given. */
+export interface Context {
+  clock: Clock;
+  log: Log;
+  store: Store;
+  timers: Timers;
+}

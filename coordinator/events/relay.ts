@@ -1,0 +1,93 @@
+import { Bell } from '../../shared/bell.js';
+import { atMost, type Clock } from '../../shared/clock.js';
+import { messageOf } from '../../shared/errors.js';
+import type { Log } from '../../shared/log.js';
+import type { OutboxRow, OutgoingEvent } from '../store/rows.js';
+import type { Store } from '../store/store.js';
+
+const BATCH = 256;
+const RETRY_MS = 500;
+const LAST_EVENTS_MS = 1000;
+
+export interface Publisher {
+  /** Resolves once the broker has stored the event. */
+  publish(event: OutgoingEvent): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** Moves events from the outbox to the broker: at least once, and in order for each computer or node. */
+export class Relay {
+  private readonly stopping = new AbortController();
+  private readonly running: Promise<void>;
+  private readonly emptied = new Bell();
+  private publisher?: Publisher;
+  private down = false;
+
+  constructor(
+    private readonly store: Store,
+    private readonly connect: () => Promise<Publisher>,
+    private readonly clock: Clock,
+    private readonly log: Log,
+  ) {
+    this.running = this.run();
+  }
+
+  /** Resolves once the outbox is empty, or soon if the broker is away. */
+  async flush(): Promise<void> {
+    const emptied = this.emptied.next();
+    this.store.outboxGrew.ring();
+    if (!this.down) await atMost(this.clock, LAST_EVENTS_MS, emptied);
+  }
+
+  /** What is left stays in the outbox for the next start. */
+  async stop(): Promise<void> {
+    await this.flush();
+    this.stopping.abort();
+    await this.publisher?.close();
+    await this.running;
+  }
+
+  private async run(): Promise<void> {
+    const { signal } = this.stopping;
+    while (!signal.aborted) {
+      try {
+        this.publisher = await this.connect();
+        if (this.down) this.log.info('NATS is back');
+        this.down = false;
+        await this.forward(this.publisher, signal);
+      } catch (error) {
+        if (!this.down && !signal.aborted) {
+          this.log.warn({ reason: messageOf(error) }, 'cannot publish to NATS JetStream; events wait in the database');
+        }
+        this.down = true;
+      }
+      await this.publisher?.close();
+      await this.clock.sleep(RETRY_MS, signal);
+    }
+  }
+
+  private async forward(publisher: Publisher, signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const grew = this.store.outboxGrew.next(signal);
+      for (let rows; (rows = await this.store.outbox(BATCH)).length > 0; ) await this.publish(publisher, rows);
+      this.emptied.ring();
+      await grew;
+    }
+  }
+
+  /** Subjects go side by side. Within one, an event waits until the one before it is stored. */
+  private async publish(publisher: Publisher, rows: OutboxRow[]): Promise<void> {
+    const published: number[] = [];
+    const chains = new Map<string, Promise<unknown>>();
+    for (const row of rows) {
+      const before = chains.get(row.subjectId) ?? Promise.resolve();
+      chains.set(
+        row.subjectId,
+        before.then(() => publisher.publish(row)).then(() => published.push(row.position)),
+      );
+    }
+    await Promise.allSettled(chains.values());
+    await this.store.removeFromOutbox(published);
+    await Promise.all(chains.values());
+  }
+}

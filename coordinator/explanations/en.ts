@@ -1,0 +1,84 @@
+import { Cause } from '../../shared/api.js';
+import type { MemoryWords, Occasion, Subject } from './wording.js';
+
+const LEAD: Record<Subject, string> = {
+  command: 'The command was stopped',
+  process: 'A process was stopped',
+  turn: 'The turn ended',
+  hibernated: 'The computer hibernated',
+  stopped: 'The computer was stopped',
+  resized: 'The computer was resized',
+  discarded: 'The computer was discarded',
+};
+
+const SAFE = 'Your files are safe.';
+
+function ranOut({ limit, size }: MemoryWords, who = 'the computer'): string {
+  return `${who} ran out of memory: it reached the ${limit} of size ${size}.`;
+}
+
+function advice({ suggestedSize }: MemoryWords): string {
+  return suggestedSize
+    ? `Choose size ${suggestedSize} or larger in the agent's settings and try again.`
+    : 'This is the largest size, so split the work or have it use less memory, and try again.';
+}
+
+export function english(occasion: Occasion): string {
+  const { subject, cause, memory } = occasion;
+  if (memory && cause === Cause.OUT_OF_MEMORY) {
+    const who = subject === 'stopped' ? 'it' : undefined;
+    return `${LEAD[subject]} because ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
+  }
+  const aside = memory ? ` One of its processes was stopped because ${ranOut(memory)} ${advice(memory)}` : '';
+  return sentence(occasion) + aside;
+}
+
+function sentence({ subject, cause, exitCode, signal }: Occasion): string {
+  const lead = LEAD[subject];
+  const ofTurn = subject === 'turn';
+  switch (cause) {
+    case Cause.EXITED:
+      return `The command exited with code ${exitCode}.`;
+    case Cause.SIGNALED:
+      return `${ofTurn ? `${lead} because its driver was killed` : lead} by the signal ${signal}.`;
+    case Cause.TIMED_OUT:
+      return `${lead} because ${ofTurn ? 'its driver' : 'it'} ran past its timeout. Allow it more time and try again.`;
+    case Cause.REQUESTED:
+      if (subject === 'stopped') return `${lead} to take a smaller size. ${SAFE}`;
+      if (subject === 'discarded') return `${lead} on request, with its files.`;
+      if (ofTurn) return `${lead} because its ${exitCode === undefined ? 'computer was discarded' : 'driver was killed'} on request.`;
+      return `${lead} on request.`;
+    case Cause.IDLE:
+      return subject === 'hibernated'
+        ? `${lead} because it was idle. It wakes by itself when it is next used.`
+        : `${lead} because nobody had used it for a while, which ended its running programs. ${SAFE}`;
+    case Cause.EXPIRED:
+      return subject === 'discarded'
+        ? 'The computer expired because nobody had used it for a long time, and its files were discarded.'
+        : `${lead} because the wait for an answer expired. Send a new message to go on.`;
+    case Cause.NO_SIGNAL:
+      return `${lead} because the agent stopped responding. ${SAFE} Send a new message to go on.`;
+    case Cause.CRASHED:
+      if (subject === 'discarded') return 'The computer was removed from its host, and its files are gone.';
+      if (subject === 'stopped') return `The computer stopped unexpectedly. ${SAFE} It starts again when it is next used.`;
+      return `${lead} because the computer stopped unexpectedly. Try again.`;
+    case Cause.NODE_LOST:
+      return `${lead} because the computer's host stopped answering. Try again when it is back.`;
+    case Cause.EVICTED:
+      return `${lead} to make room for other work on its host, which ended its running programs. ${SAFE}`;
+    case Cause.COMPLETED:
+      return 'The turn finished its work.';
+    case Cause.CANCELLED:
+      return ofTurn ? 'The turn was cancelled.' : `${lead} because its turn was cancelled.`;
+    case Cause.FAILED:
+      return exitCode === undefined ? 'The turn failed.' : `The turn failed: its driver exited with code ${exitCode}.`;
+    case Cause.SUPERSEDED:
+      return `${lead} because the conversation went on while it was waiting for an answer.`;
+    case Cause.OUT_OF_MEMORY:
+    case Cause.HOST_OUT_OF_MEMORY:
+    case Cause.DISK_FULL:
+    case Cause.UNSPECIFIED:
+    case Cause.UNRECOGNIZED:
+      return `${lead}.`;
+  }
+}

@@ -1,0 +1,33 @@
+import { constants } from 'node:os';
+import type { Cause, Explanation, MemoryKill } from '../../shared/api.js';
+import { formatMemory } from '../../shared/sizes.js';
+import { english } from './en.js';
+import { brazilianPortuguese } from './pt-br.js';
+import type { Subject, Wording } from './wording.js';
+
+const WORDINGS = new Map<string, Wording>([
+  ['', english],
+  ['en', english],
+  ['pt-br', brazilianPortuguese],
+]);
+
+export function knowsLocale(locale: string): boolean {
+  return WORDINGS.has(locale.toLowerCase());
+}
+
+export interface Verdict {
+  cause: Cause;
+  memoryKill?: MemoryKill | undefined;
+}
+
+/** Puts a verdict into words. */
+export function explain(locale: string, subject: Subject, { cause, memoryKill }: Verdict, exitCode?: number): Explanation {
+  const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
+  const memory = memoryKill && { ...memoryKill, limit: formatMemory(memoryKill.limitBytes) };
+  const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
+  return { cause, memoryKill, message: wording({ subject, cause, exitCode, signal, memory }) };
+}
+
+function signalName(signal: number): string {
+  return Object.entries(constants.signals).find(([, number]) => number === signal)?.[0] ?? String(signal);
+}

@@ -1,0 +1,85 @@
+import { Cause } from '../../shared/api.js';
+import type { MemoryWords, Occasion, Subject } from './wording.js';
+
+const LEAD: Record<Subject, string> = {
+  command: 'O comando foi interrompido',
+  process: 'Um processo foi interrompido',
+  turn: 'O turno foi encerrado',
+  hibernated: 'O computador hibernou',
+  stopped: 'O computador foi desligado',
+  resized: 'O computador mudou de tamanho',
+  discarded: 'O computador foi descartado',
+};
+
+const SAFE = 'Seus arquivos estão a salvo.';
+
+function ranOut({ limit, size }: MemoryWords, who = 'o computador '): string {
+  return `${who}ficou sem memória: atingiu o limite de ${limit} do tamanho ${size}.`;
+}
+
+function advice({ suggestedSize }: MemoryWords): string {
+  return suggestedSize
+    ? `Escolha o tamanho ${suggestedSize} ou maior nas configurações do agente e tente de novo.`
+    : 'Este é o maior tamanho, então divida o trabalho ou reduza o uso de memória e tente de novo.';
+}
+
+export function brazilianPortuguese(occasion: Occasion): string {
+  const { subject, cause, memory } = occasion;
+  if (memory && cause === Cause.OUT_OF_MEMORY) {
+    const who = subject === 'stopped' ? '' : undefined;
+    return `${LEAD[subject]} porque ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
+  }
+  const aside = memory ? ` Um de seus processos foi interrompido porque ${ranOut(memory)} ${advice(memory)}` : '';
+  return sentence(occasion) + aside;
+}
+
+function sentence({ subject, cause, exitCode, signal }: Occasion): string {
+  const lead = LEAD[subject];
+  const ofTurn = subject === 'turn';
+  const driver = 'seu processo principal';
+  switch (cause) {
+    case Cause.EXITED:
+      return `O comando terminou com o código ${exitCode}.`;
+    case Cause.SIGNALED:
+      return `${ofTurn ? `${lead} porque ${driver} foi interrompido` : lead} pelo sinal ${signal}.`;
+    case Cause.TIMED_OUT:
+      return `${lead} porque ${ofTurn ? `${driver} ` : ''}passou do tempo limite. Dê mais tempo e tente de novo.`;
+    case Cause.REQUESTED:
+      if (subject === 'stopped') return `${lead} para passar a um tamanho menor. ${SAFE}`;
+      if (subject === 'discarded') return `${lead} a pedido, com seus arquivos.`;
+      if (ofTurn) return `${lead} porque ${exitCode === undefined ? 'o computador foi descartado' : `${driver} foi interrompido`} a pedido.`;
+      return `${lead} a pedido.`;
+    case Cause.IDLE:
+      return subject === 'hibernated'
+        ? `${lead} porque estava ocioso. Ele acorda sozinho no próximo uso.`
+        : `${lead} porque ficou um tempo sem uso, o que encerrou os programas em execução. ${SAFE}`;
+    case Cause.EXPIRED:
+      return subject === 'discarded'
+        ? 'O computador expirou porque ficou muito tempo sem uso, e seus arquivos foram descartados.'
+        : `${lead} porque a espera por uma resposta expirou. Envie uma nova mensagem para continuar.`;
+    case Cause.NO_SIGNAL:
+      return `${lead} porque o agente parou de responder. ${SAFE} Envie uma nova mensagem para continuar.`;
+    case Cause.CRASHED:
+      if (subject === 'discarded') return 'O computador foi removido do servidor, e seus arquivos se perderam.';
+      if (subject === 'stopped') return `O computador parou inesperadamente. ${SAFE} Ele liga de novo no próximo uso.`;
+      return `${lead} porque o computador parou inesperadamente. Tente de novo.`;
+    case Cause.NODE_LOST:
+      return `${lead} porque o servidor do computador parou de responder. Tente de novo quando ele voltar.`;
+    case Cause.EVICTED:
+      return `${lead} para liberar espaço no servidor, o que encerrou os programas em execução. ${SAFE}`;
+    case Cause.COMPLETED:
+      return 'O turno concluiu seu trabalho.';
+    case Cause.CANCELLED:
+      return ofTurn ? 'O turno foi cancelado.' : `${lead} porque o turno foi cancelado.`;
+    case Cause.FAILED:
+      return exitCode === undefined ? 'O turno falhou.' : `O turno falhou: ${driver} terminou com o código ${exitCode}.`;
+    case Cause.SUPERSEDED:
+      return `${lead} porque a conversa seguiu adiante enquanto ele esperava uma resposta.`;
+    case Cause.OUT_OF_MEMORY:
+    case Cause.HOST_OUT_OF_MEMORY:
+    case Cause.DISK_FULL:
+    case Cause.UNSPECIFIED:
+    case Cause.UNRECOGNIZED:
+      return `${lead}.`;
+  }
+}

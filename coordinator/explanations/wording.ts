@@ -1,0 +1,25 @@
+import type { Cause } from '../../shared/api.js';
+
+/** What an explanation is about. `process`: whichever one the kernel killed. The last four: a computer that was. */
+export type Subject = 'command' | 'process' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
+
+export interface MemoryWords {
+  size: string;
+  /** Such as "4 GB". */
+  limit: string;
+  /** Empty at the largest size. */
+  suggestedSize: string;
+}
+
+export interface Occasion {
+  subject: Subject;
+  cause: Cause;
+  /** A command's, or the driver's if that ended the turn. */
+  exitCode?: number;
+  /** Such as "SIGKILL". */
+  signal?: string;
+  memory?: MemoryWords;
+}
+
+/** One language. */
+export type Wording = (occasion: Occasion) => string;

@@ -1,0 +1,98 @@
+import { join } from 'node:path';
+import * as api from '../shared/api.js';
+import { systemClock as clock } from '../shared/clock.js';
+import { lockFolder } from '../shared/folder-lock.js';
+import type { Log } from '../shared/log.js';
+import type { NatsAddress } from '../shared/nats.js';
+import { UplinkServiceDefinition } from '../shared/node-protocol.js';
+import * as net from '../shared/rpc/listen.js';
+import { bearerGuard, serve } from '../shared/rpc/serve.js';
+import { Teardown } from '../shared/teardown.js';
+import { ensureToken } from '../shared/tokens.js';
+import { agentService } from './api/agent-service.js';
+import { computerService } from './api/computer-service.js';
+import { serveHealth, serveReflection } from './api/discovery.js';
+import { fileService } from './api/file-service.js';
+import { createHttpServer } from './api/http.js';
+import { processService } from './api/process-service.js';
+import { turnService } from './api/turn-service.js';
+import { startCore } from './core.js';
+import { connectJetStream } from './events/jetstream.js';
+import { Relay } from './events/relay.js';
+import { grpcDial } from './nodes/dial.js';
+import { uplinkService } from './nodes/uplink.js';
+import { openSqlite } from './store/sqlite.js';
+import { Store } from './store/store.js';
+import { checkTimers, keepaliveMs, type Timers } from './timers.js';
+
+export type { Timers };
+
+export interface CoordinatorSettings {
+  dataDir: string;
+  listen: net.Endpoint;
+  httpListen: net.Endpoint;
+  security: net.ListenerSecurity;
+  /** The authority behind the node agents' certificates. */
+  ca?: Buffer;
+  /** Unset: events wait in the database. */
+  nats?: NatsAddress;
+  eventRetentionMs: number;
+  timers: Timers;
+}
+
+export interface Coordinator {
+  endpoint: net.Endpoint;
+  httpEndpoint: net.Endpoint;
+  token: string;
+  nodeToken: string;
+  /** Resolves once the events so far are on NATS, or soon if that is away. */
+  flushEvents(): Promise<void>;
+  /** Leaves the computers as they are. */
+  stop(): Promise<void>;
+}
+
+/** Refuses settings that cannot work, before anything is made. */
+export async function checkCoordinatorSettings({ listen, httpListen, security, timers }: CoordinatorSettings): Promise<void> {
+  checkTimers(timers);
+  for (const [flag, endpoint] of [['--listen', listen], ['--http-listen', httpListen]] as const) {
+    net.requireSecurity(flag, endpoint, security);
+    await net.probePort(flag, endpoint);
+  }
+}
+
+export function startCoordinator(settings: CoordinatorSettings, log: Log): Promise<Coordinator> {
+  return Teardown.guard(async (teardown) => {
+    const { dataDir, security, timers, nats } = settings;
+    teardown.add(lockFolder(dataDir, 'coordinator'));
+    const token = ensureToken(dataDir, 'api-token');
+    const nodeToken = ensureToken(dataDir, 'node-token');
+    const store = await Store.open(openSqlite(join(dataDir, 'coordinator.db')));
+    teardown.add(() => store.close());
+    const relay = nats && new Relay(store, () => connectJetStream(nats, settings.eventRetentionMs), clock, log);
+    teardown.add(() => relay?.stop());
+    const context = { clock, log, store, timers };
+    const core = await startCore(context, grpcDial(keepaliveMs(timers), settings.ca));
+    teardown.add(() => core.upkeep.stop());
+
+    const server = net.createGrpcServer(keepaliveMs(timers));
+    teardown.add(() => server.forceShutdown());
+    const onFault = (err: unknown, method: string): void => log.error({ err, method }, 'a call failed');
+    const forCallers = { guard: bearerGuard(token), onFault };
+    serve(server, api.AgentServiceDefinition, agentService(core.agents), forCallers);
+    serve(server, api.TurnServiceDefinition, turnService(core), forCallers);
+    serve(server, api.ComputerServiceDefinition, computerService(core), forCallers);
+    serve(server, api.ProcessServiceDefinition, processService(core), forCallers);
+    serve(server, api.FileServiceDefinition, fileService(core), forCallers);
+    const uplink = uplinkService(context, core.nodes, core.registry, core.reports);
+    serve(server, UplinkServiceDefinition, uplink, { guard: bearerGuard(nodeToken), onFault });
+    serveHealth(server, ['Agent', 'Turn', 'Computer', 'Process', 'File'].map((name) => `casulo.v1.${name}Service`));
+    serveReflection(server, forCallers.guard);
+    const endpoint = await net.listenGrpc(server, settings.listen, security);
+
+    const http = createHttpServer(security);
+    teardown.add(() => http.close().closeAllConnections());
+    const httpEndpoint = await net.listenNet(http, '--http-listen', settings.httpListen);
+
+    return { endpoint, httpEndpoint, token, nodeToken, flushEvents: async () => relay?.flush(), stop: () => teardown.run() };
+  });
+}

@@ -1,0 +1,50 @@
+import { Bell } from '../../shared/bell.js';
+import type { ConnectResponse, Renewal } from '../../shared/node-protocol.js';
+
+/** What waits to go down one node's stream. For each computer only the latest word is kept. */
+export class Session {
+  /** The node has reported all its computers and its capacity. */
+  synced = false;
+  private readonly renewals = new Map<string, Renewal>();
+  private readonly acknowledged = new Map<string, number>();
+  private ready = false;
+  private failure?: Error;
+  private readonly changed = new Bell();
+
+  renew(renewals: Renewal[]): void {
+    for (const renewal of renewals) this.renewals.set(renewal.computerId, renewal);
+    this.changed.ring();
+  }
+
+  acknowledge(computerId: string, sequence: number): void {
+    this.acknowledged.set(computerId, Math.max(sequence, this.acknowledged.get(computerId) ?? 0));
+    this.changed.ring();
+  }
+
+  announceReady(): void {
+    this.ready = true;
+    this.changed.ring();
+  }
+
+  /** Ends the stream. The node opens another, and says everything again. */
+  fail(error: Error): void {
+    this.failure ??= error;
+    this.changed.ring();
+  }
+
+  async *outgoing(signal: AbortSignal): AsyncGenerator<Partial<ConnectResponse>> {
+    const any = (): boolean => this.ready || !!this.failure || this.renewals.size + this.acknowledged.size > 0;
+    while (await this.changed.until(any, signal)) {
+      if (this.failure) throw this.failure;
+      const message = {
+        ready: this.ready,
+        renewals: [...this.renewals.values()],
+        acknowledgements: [...this.acknowledged].map(([computerId, sequence]) => ({ computerId, sequence })),
+      };
+      this.ready = false;
+      this.renewals.clear();
+      this.acknowledged.clear();
+      yield message;
+    }
+  }
+}

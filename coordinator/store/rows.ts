@@ -1,0 +1,85 @@
+// What is stored. Times are milliseconds since 1970. A row is JSON beside the few columns that queries need.
+import type { Agent, ComputerState, Explanation, Start, TurnState, WaitReason } from '../../shared/api.js';
+
+/** An agent's settings at one revision. A computer keeps the revision that it had when a turn began. */
+export interface AgentRow {
+  revision: number;
+  /** The revision that last changed its size. */
+  sizeRevision: number;
+  agent: Agent;
+}
+
+export interface ComputerRow {
+  id: string;
+  /** Rises with each new computer or turn, and orders the lists. */
+  position: number;
+  agentId: string;
+  conversationId: string;
+  nodeId: string;
+  size: string;
+  /** Never UNREACHABLE, which follows from the node. */
+  state: ComputerState;
+  explanation?: Explanation;
+  /** Why its processes were last lost. */
+  stopExplanation?: Explanation;
+  boot: number;
+  /** The last fact from its node that has been applied. */
+  factSequence: number;
+  /** 0 until `computer.created`. One that never started is shown to nobody. */
+  eventSequence: number;
+  agentRevision: number;
+  sizeRevision: number;
+  locale: string;
+  hadTurn: boolean;
+  createdAt: number;
+  usedAt: number;
+  erasedAt?: number;
+  runningSeconds: number;
+  cpuSeconds: number;
+}
+
+/** What a turn found when it began or resumed, kept for a repeat of that call. */
+export interface Arrival {
+  start: Start;
+  explanation?: Explanation;
+}
+
+export interface TurnRow {
+  id: string;
+  position: number;
+  agentId: string;
+  conversationId: string;
+  computerId: string;
+  /** The computer's boot when the turn last became busy. */
+  boot: number;
+  state: TurnState;
+  version: number;
+  waitReason: WaitReason;
+  waitingSince?: number;
+  /** The `casulo-turn pause` that waits for the answer, if one does. */
+  pauseId?: string;
+  explanation?: Explanation;
+  lastMemoryKill?: Explanation;
+  began: Arrival;
+  resumed?: Arrival & { resumeId: string; pauseId?: string };
+  beganAt: number;
+  endedAt?: number;
+}
+
+export interface NodeRow {
+  id: string;
+  lost: boolean;
+  eventSequence: number;
+}
+
+export interface OutgoingEvent {
+  id: string;
+  /** The computer or node, whose events stay in order. */
+  subjectId: string;
+  type: string;
+  body: string;
+}
+
+export interface OutboxRow extends OutgoingEvent {
+  position: number;
+}

@@ -1,0 +1,38 @@
+import { SetupError } from '../shared/errors.js';
+import { busyLimit } from './renewal/plan.js';
+
+export interface Timers {
+  idleTimeoutMs: number;
+  stopAfterMs: number;
+  discardAfterMs: number;
+  signalTimeoutMs: number;
+  renewalIntervalMs: number;
+  waitTimeoutMs: number;
+  nodeTimeoutMs: number;
+}
+
+const clamp = (value: number, least: number, most: number): number => Math.round(Math.min(most, Math.max(least, value)));
+
+/** How often the timers are checked. */
+export function tickMs(timers: Timers): number {
+  return clamp(Math.min(timers.renewalIntervalMs / 4, timers.signalTimeoutMs / 20, timers.nodeTimeoutMs / 10), 10, 500);
+}
+
+/** How often a node speaks when it has nothing to say. */
+export function heartbeatMs(timers: Timers): number {
+  return clamp(Math.min(timers.nodeTimeoutMs / 4, timers.signalTimeoutMs / 6), 50, 1000);
+}
+
+/** A peer is pinged this often, and has as long again to answer. */
+export function keepaliveMs(timers: Timers): number {
+  return clamp(Math.min(timers.nodeTimeoutMs, timers.signalTimeoutMs) / 3, 2000, 10_000);
+}
+
+export function checkTimers(timers: Timers): void {
+  if (busyLimit(1, timers) >= 1) return;
+  throw new SetupError(
+    `--idle-timeout (${timers.idleTimeoutMs / 1000}s) must be at least 4 times --renewal-interval ` +
+      `(${timers.renewalIntervalMs / 1000}s), or a busy computer could hibernate before its renewal comes. ` +
+      'Raise the first or lower the second.',
+  );
+}

@@ -1,0 +1,53 @@
+import { TurnState } from '../../shared/api.js';
+import { Bell } from '../../shared/bell.js';
+import type { TurnRow } from '../store/rows.js';
+
+/** A watcher further behind than this misses the oldest changes, never the last. */
+const WATCHER_BACKLOG = 64;
+
+/** A turn that has not ended, with what only this coordinator's memory knows: its signals and its watchers. */
+export class OpenTurn {
+  /** Open streams on its foreground commands, each of which signals for as long as it lasts. */
+  streams = 0;
+  private readonly backlogs = new Set<TurnRow[]>();
+  private readonly changed = new Bell();
+
+  constructor(
+    public row: TurnRow,
+    /** On the monotonic clock. */
+    private silentSince: number,
+  ) {}
+
+  get busy(): boolean {
+    return this.row.state === TurnState.BUSY;
+  }
+
+  signal(now: number): void {
+    this.silentSince = now;
+  }
+
+  silentForMs(now: number): number {
+    return this.busy && this.streams === 0 ? now - this.silentSince : 0;
+  }
+
+  update(row: TurnRow): void {
+    this.row = row;
+    for (const backlog of this.backlogs) if (backlog.push(row) > WATCHER_BACKLOG) backlog.shift();
+    this.changed.ring();
+  }
+
+  async *watch(signal: AbortSignal): AsyncGenerator<TurnRow> {
+    const backlog = [this.row];
+    this.backlogs.add(backlog);
+    try {
+      while (!signal.aborted) {
+        const row = backlog.shift();
+        if (row) yield row;
+        else await this.changed.next(signal);
+        if (row?.state === TurnState.ENDED) return;
+      }
+    } finally {
+      this.backlogs.delete(backlog);
+    }
+  }
+}

@@ -1,0 +1,217 @@
+import { randomBytes } from 'node:crypto';
+import { type BeginTurnRequest, Cause, ComputerState, type ResumeTurnRequest, TurnState, type WaitReason } from '../../shared/api.js';
+import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Agents } from '../agents/agents.js';
+import { sizeOf } from '../agents/edit.js';
+import { type Computer, homeOf } from '../computers/computer.js';
+import type { Lifecycle } from '../computers/lifecycle.js';
+import type { Registry } from '../computers/registry.js';
+import type { Context } from '../context.js';
+import { Locks } from '../locks.js';
+import type { Nodes } from '../nodes/nodes.js';
+import type { AgentRow, TurnRow } from '../store/rows.js';
+import { arrival } from './arrival.js';
+import type { OpenTurn } from './open-turn.js';
+
+interface Claimed {
+  computer: Computer;
+  unclaim: () => void;
+}
+
+/** Begins, pauses, resumes and ends turns. */
+export class Turns {
+  /** Two conversations may race for one id. */
+  private readonly idLocks = new Locks();
+
+  constructor(
+    private readonly context: Context,
+    private readonly agents: Agents,
+    private readonly nodes: Nodes,
+    private readonly registry: Registry,
+    private readonly lifecycle: Lifecycle,
+  ) {}
+
+  async get(id: string): Promise<TurnRow> {
+    const row = this.registry.openTurn(id)?.turn.row ?? (await this.context.store.turn(id));
+    if (!row) throw new CasuloError('TURN_NOT_FOUND', `There is no turn ${quoted(id)}.`);
+    return row;
+  }
+
+  /** Throws unless the turn is open. */
+  async open(id: string): Promise<{ computer: Computer; turn: OpenTurn }> {
+    const open = this.registry.openTurn(id);
+    if (!open) throw turnEnded(await this.get(id));
+    return open;
+  }
+
+  /** For a command or a write that names a turn: it must be busy, and this is a signal. */
+  async signalWork(id: string, computerId: string): Promise<OpenTurn> {
+    const { computer, turn } = await this.open(id);
+    if (computer.row.id !== computerId) {
+      throw new CasuloError('INVALID_ARGUMENT', `The turn ${quoted(id)} runs on the computer ${computer.row.id}, not this one.`);
+    }
+    if (!turn.busy) throw new CasuloError('TURN_WAITING', `The turn ${quoted(id)} waits for a person. Resume it first.`);
+    turn.signal(this.context.clock.monotonic());
+    return turn;
+  }
+
+  begin(request: BeginTurnRequest): Promise<TurnRow> {
+    const { agentId, conversationId, turnId } = request;
+    const id = turnId || `t${randomBytes(10).toString('hex')}`;
+    return this.idLocks.exclusive(id, async () => {
+      const earlier = turnId && (this.registry.openTurn(id)?.turn.row ?? (await this.context.store.turn(id)));
+      if (earlier) {
+        if (earlier.agentId === agentId && earlier.conversationId === conversationId) return earlier;
+        throw new CasuloError('TURN_ID_TAKEN', `Another conversation has a turn ${quoted(id)}. Choose another id.`);
+      }
+      return this.agents.using(agentId, (agent) => {
+        const owner = agent.agent.sharedEnvironment ? '' : conversationId;
+        const home = homeOf({ agentId, conversationId: owner });
+        return this.registry.lockHome(home, () => this.beginAt(home, owner, agent, { ...request, turnId: id }));
+      });
+    });
+  }
+
+  pause(id: string, reason: WaitReason): Promise<TurnRow> {
+    return this.whileOpen(id, async (computer, { row }) => {
+      if (row.state === TurnState.WAITING && row.waitReason === reason) return row;
+      return this.registry.change(computer, (change) => change.pauseTurn(row, reason));
+    });
+  }
+
+  async resume({ turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest): Promise<TurnRow> {
+    const isRepeat = (row: TurnRow): boolean => resumeId !== '' && row.resumed?.resumeId === resumeId;
+    const current = await this.get(turnId);
+    if (isRepeat(current)) return current;
+    return this.whileOpen(turnId, async (computer, turn) => {
+      if (isRepeat(turn.row)) return turn.row;
+      checkResumable(turn.row, expectedVersion);
+      const { version, pauseId: awaitedPauseId } = turn.row;
+      const unclaim = await this.claim(computer);
+      try {
+        await this.lifecycle.start(computer);
+        // The node's answer may have brought news.
+        checkResumable(turn.row, awaitedPauseId ? version : expectedVersion);
+        const { pauseId } = turn.row;
+        // The payload is never stored, so it is delivered first: after a crash the caller repeats a resume that it saw fail.
+        const { node } = await this.nodes.reach(computer.node);
+        if (pauseId) await node.answerPause({ computerId: computer.row.id, pauseId, payload });
+        const found = arrival(computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
+        return await this.registry.change(computer, (change) => change.resumeTurn(turn.row, { ...found, resumeId }));
+      } finally {
+        unclaim();
+      }
+    });
+  }
+
+  async end(id: string, cause: Cause): Promise<TurnRow> {
+    const open = this.registry.openTurn(id);
+    if (!open) return this.get(id);
+    const { computer, turn } = open;
+    return this.registry.locked(computer, async () => {
+      if (turn.row.state === TurnState.ENDED) return turn.row;
+      await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
+      if (computer.node.ready) await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer, { id, cause }));
+      return turn.row;
+    });
+  }
+
+  private async whileOpen<T>(id: string, step: (computer: Computer, turn: OpenTurn) => Promise<T>): Promise<T> {
+    const { computer, turn } = await this.open(id);
+    return this.registry.locked(computer, () => {
+      if (turn.row.state === TurnState.ENDED) throw turnEnded(turn.row);
+      return step(computer, turn);
+    });
+  }
+
+  private async beginAt(home: string, owner: string, agent: AgentRow, request: BeginTurnRequest): Promise<TurnRow> {
+    const { store } = this.context;
+    const { agentId, conversationId, turnId, clean } = request;
+    const existing = this.registry.atHome(home);
+    const bootBefore = existing?.row.boot ?? 0;
+    const open = [...(existing?.turns.values() ?? [])];
+    const own = open.find((turn) => turn.row.conversationId === conversationId);
+    const othersOpen = open.length - Number(own !== undefined);
+    checkBeginnable(own, othersOpen, clean);
+
+    if (existing && (clean || existing.row.state === ComputerState.STARTING)) {
+      if (own) await this.registry.change(existing, (change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
+      await this.lifecycle.discard(existing, Cause.REQUESTED);
+    }
+    const takesChanges = othersOpen === 0;
+    const { computer, unclaim } =
+      (existing && (await this.wake(existing, takesChanges ? agent : undefined))) ??
+      (await this.lifecycle.create(agent, owner));
+    try {
+      const [lastTurn] = await store.turns({ agentId, conversationId, limit: 1 });
+      const replaced = lastTurn && lastTurn.computerId !== computer.row.id;
+      const lastComputer = replaced ? await store.computer(lastTurn.computerId) : undefined;
+      const began = arrival(computer.row, { lastTurn, lastComputer, bootBefore });
+      const turn = await this.registry.change(computer, (change) => {
+        const waiting = own && change.openTurn(own.row.id);
+        if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });
+        const { revision: agentRevision, sizeRevision } = agent;
+        if (takesChanges) change.update({ agentRevision, sizeRevision, locale: agent.agent.locale });
+        return change.beginTurn({ id: turnId, position: store.nextPosition(), conversationId, began });
+      });
+      // The new turn must not meet the commands of an old one.
+      await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer));
+      computer.turns.get(turnId)?.signal(this.context.clock.monotonic());
+      return turn;
+    } finally {
+      unclaim();
+    }
+  }
+
+  /** Readies the computer for a turn, at the agent's size if that has changed. Undefined if it turns out to be gone. */
+  private async wake(computer: Computer, agent: AgentRow | undefined): Promise<Claimed | undefined> {
+    if (computer.discarded) return undefined;
+    const unclaim = await this.claim(computer);
+    try {
+      if (agent && agent.sizeRevision !== computer.row.sizeRevision) {
+        await this.lifecycle.resize(computer, sizeOf(agent.agent));
+      }
+      await this.lifecycle.start(computer);
+      return { computer, unclaim };
+    } catch (error) {
+      unclaim();
+      if (hasReason(error, 'COMPUTER_DISCARDED') && computer.discarded) return undefined;
+      throw error;
+    }
+  }
+
+  /** Takes a place among the node's busy computers, unless the computer has one already. */
+  private async claim(computer: Computer): Promise<() => void> {
+    await this.nodes.reach(computer.node);
+    if (!computer.busy) this.nodes.requireRenewalRoom(computer.node);
+    return computer.hold('claims');
+  }
+}
+
+function checkBeginnable(own: OpenTurn | undefined, othersOpen: number, clean: boolean): void {
+  if (own?.busy) {
+    const message = `The conversation's turn ${quoted(own.row.id)} is still busy. Wait for it to end, or end it.`;
+    throw new CasuloError('TURN_IN_PROGRESS', message);
+  }
+  if (clean && othersOpen > 0) {
+    const message = 'Another conversation has a turn open on the shared computer, so it cannot be discarded now.';
+    throw new CasuloError('TURN_IN_PROGRESS', message);
+  }
+  if (othersOpen >= LIMITS.openTurnsPerComputer) {
+    throw new CasuloError('LIMIT_EXCEEDED', `The shared computer already has ${othersOpen} open turns. End some first.`);
+  }
+}
+
+function checkResumable(row: TurnRow, expectedVersion: number): void {
+  if (row.state === TurnState.ENDED) throw turnEnded(row);
+  if (expectedVersion !== 0 && row.version !== expectedVersion) {
+    const message = `The turn is at version ${row.version}, not ${expectedVersion}: that pause is over. Read the turn again.`;
+    throw new CasuloError('TURN_VERSION_MISMATCH', message);
+  }
+  if (row.state === TurnState.BUSY) throw new CasuloError('TURN_NOT_WAITING', 'The turn is busy, so there is nothing to resume.');
+}
+
+function turnEnded({ id, explanation }: TurnRow): CasuloError {
+  return new CasuloError('TURN_ENDED', `The turn ${quoted(id)} has ended; begin a new one. ${explanation?.message}`);
+}

@@ -1,0 +1,117 @@
+import { Cause, ComputerState } from '../shared/api.js';
+import { type Chore, choreFor } from './computers/chores.js';
+import type { Computer } from './computers/computer.js';
+import type { Lifecycle } from './computers/lifecycle.js';
+import type { Registry } from './computers/registry.js';
+import type { Reports } from './computers/reports.js';
+import type { Context } from './context.js';
+import type { Node } from './nodes/node.js';
+import type { Nodes } from './nodes/nodes.js';
+import { renewIfDue } from './renewal/round.js';
+import { tickMs } from './timers.js';
+import type { OpenTurn } from './turns/open-turn.js';
+
+const CHORES_PER_NODE = 8;
+const RETRY_MS = 1000;
+/** A tick this late means that the coordinator itself was stalled. */
+const STALL_MS = 500;
+
+/** The coordinator's one timer: renewals, lost nodes, dead turns, and stopping and discarding. */
+export class Upkeep {
+  private lastTickAt: number;
+  private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<void>>();
+  private readonly stopTimer: () => void;
+
+  constructor(
+    private readonly context: Context,
+    private readonly nodes: Nodes,
+    private readonly registry: Registry,
+    private readonly reports: Reports,
+    private readonly lifecycle: Lifecycle,
+  ) {
+    this.lastTickAt = context.clock.monotonic();
+    this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
+  }
+
+  async stop(): Promise<void> {
+    this.stopTimer();
+    for (const node of this.nodes.all()) this.nodes.disconnect(node);
+    await Promise.all(this.underWay.values());
+  }
+
+  private tick(): void {
+    const { clock, timers } = this.context;
+    const now = clock.monotonic();
+    // Nobody is judged for a silence that the coordinator could not have heard.
+    const stalled = now - this.lastTickAt > tickMs(timers) + STALL_MS;
+    this.lastTickAt = now;
+    for (const node of this.nodes.all()) {
+      if (stalled) node.heardAt = now;
+      if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
+      renewIfDue(node, now, timers);
+      const audible = !stalled && this.nodes.audible(node, now);
+      for (const computer of node.computers) {
+        for (const turn of computer.turns.values()) {
+          if (!audible || computer.row.state !== ComputerState.RUNNING) turn.signal(now);
+          if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
+        }
+        if (audible && now >= computer.choreAt && node.chores < CHORES_PER_NODE && this.choreOf(computer)) {
+          this.run(computer, () => this.doChore(computer));
+        }
+      }
+    }
+  }
+
+  private deathOf(computer: Computer, turn: OpenTurn): Cause | undefined {
+    const { clock, timers } = this.context;
+    if (computer.node.row.lost) return Cause.NODE_LOST;
+    if (turn.silentForMs(clock.monotonic()) >= timers.signalTimeoutMs) return Cause.NO_SIGNAL;
+    return clock.now() - (turn.row.waitingSince ?? Infinity) >= timers.waitTimeoutMs ? Cause.EXPIRED : undefined;
+  }
+
+  private endIfDead(computer: Computer, turn: OpenTurn): Promise<void> {
+    return this.registry.locked(computer, async () => {
+      const cause = computer.turns.has(turn.row.id) && this.deathOf(computer, turn);
+      if (cause) await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
+    });
+  }
+
+  private choreOf({ row, held, turns, unreleasedTurnIds, usedAt }: Computer): Chore | undefined {
+    const unusedMs = this.context.clock.now() - usedAt;
+    const standing = { held, unusedMs, hasOpenTurn: turns.size > 0, hasUnreleasedTurn: unreleasedTurnIds.size > 0 };
+    return choreFor({ ...standing, state: row.state }, this.context.timers);
+  }
+
+  private async doChore(computer: Computer): Promise<void> {
+    const { lifecycle } = this;
+    const steps: Record<Chore, () => Promise<void>> = {
+      erase: () => lifecycle.erase(computer),
+      'release turns': () => lifecycle.releaseTurns(computer),
+      wake: () => lifecycle.start(computer),
+      expire: () => lifecycle.discard(computer, Cause.EXPIRED),
+      stop: () => lifecycle.stopIdle(computer),
+      inspect: () => this.reports.refresh(computer),
+    };
+    computer.node.chores++;
+    try {
+      await this.registry.locked(computer, async () => {
+        // Things may have changed during the wait for the lock.
+        const chore = this.choreOf(computer);
+        if (chore) await steps[chore]();
+      });
+    } catch (error) {
+      computer.choreAt = this.context.clock.monotonic() + RETRY_MS;
+      throw error;
+    } finally {
+      computer.node.chores--;
+    }
+  }
+
+  private run(subject: Computer | Node | OpenTurn, step: () => Promise<void>): void {
+    if (this.underWay.has(subject)) return;
+    const done = step()
+      .catch((error: unknown) => this.context.log.warn({ subjectId: subject.row.id, err: error }, 'upkeep failed'))
+      .finally(() => this.underWay.delete(subject));
+    this.underWay.set(subject, done);
+  }
+}

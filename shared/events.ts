@@ -1,0 +1,35 @@
+export const EVENT_STREAM = 'CASULO';
+/** Followed by `.<type>.<computer or node id>`. */
+export const EVENT_SUBJECT = 'casulo.events';
+
+export const EVENT_TYPES = [
+  'computer.created',
+  'computer.woke',
+  'computer.hibernated',
+  'computer.stopped',
+  'computer.resized',
+  'computer.discarded',
+  'turn.began',
+  'turn.paused',
+  'turn.resumed',
+  'turn.ended',
+  'memory.warning',
+  'memory.exhausted',
+  'node.joined',
+  'node.lost',
+  'node.returned',
+] as const;
+
+export type EventType = (typeof EVENT_TYPES)[number];
+
+/** A CloudEvents 1.0 object, as it travels. `data` is an EventData in proto3 JSON. */
+export interface CloudEvent {
+  specversion: '1.0';
+  id: string;
+  source: string;
+  type: `casulo.${EventType}`;
+  subject: string;
+  time: string;
+  datacontenttype: 'application/json';
+  data: unknown;
+}

@@ -1,0 +1,27 @@
+// The only import of `nats`, whose successor has another name.
+export {
+  connect as connectNats,
+  type ConnectionOptions,
+  DeliverPolicy,
+  nanos,
+  type NatsConnection,
+  NatsError,
+  StorageType,
+} from 'nats';
+import type { ConnectionOptions } from 'nats';
+
+export interface NatsAddress {
+  url: string;
+  token?: string;
+}
+
+/** The library ignores credentials in a URL, though NATS's other clients take them. */
+export function natsOptions({ url, token }: NatsAddress): ConnectionOptions {
+  const { protocol, host, username, password } = new URL(url);
+  const [user, pass] = [decodeURIComponent(username), decodeURIComponent(password)];
+  return {
+    servers: host,
+    ...(pass ? { user, pass } : { token: token ?? (user || undefined) }),
+    ...(protocol === 'tls:' && { tls: {} }),
+  };
+}

@@ -1,0 +1,29 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { SetupError } from './errors.js';
+
+export type TokenName = 'api-token' | 'node-token' | 'nats-token';
+
+/** Writes a file that only its owner may read, whole or not at all. */
+export function writePrivateFile(path: string, text: string): void {
+  writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true });
+  renameSync(`${path}.new`, path);
+}
+
+export function readToken(dataDir: string, name: TokenName): string | undefined {
+  const path = join(dataDir, name);
+  if (!existsSync(path)) return undefined;
+  // trim() also takes off a byte order mark.
+  const token = readFileSync(path, 'utf8').trim();
+  if (/^[!-~]+$/.test(token)) return token;
+  throw new SetupError(`${path} must hold one token of ASCII characters with no spaces. Delete it to get a new one.`);
+}
+
+/** Makes the token at first start. */
+export function ensureToken(dataDir: string, name: TokenName): string {
+  const stored = readToken(dataDir, name);
+  const token = stored ?? randomBytes(24).toString('hex');
+  if (!stored) writePrivateFile(join(dataDir, name), `${token}\n`);
+  return token;
+}
