@@ -45,6 +45,8 @@ export interface Coordinator {
   httpEndpoint: net.Endpoint;
   token: string;
   nodeToken: string;
+  /** Adds a plaintext listener on loopback, for a node agent in this process: a public certificate would not name it. */
+  listenForLocalNode(): Promise<net.Endpoint>;
   /** Resolves once the events so far are on NATS, or soon if that is away. */
   flushEvents(): Promise<void>;
   /** Leaves the computers as they are. */
@@ -52,9 +54,17 @@ export interface Coordinator {
 }
 
 /** Refuses settings that cannot work, before anything is made. */
-export async function checkCoordinatorSettings({ listen, httpListen, security, timers }: CoordinatorSettings): Promise<void> {
+export async function checkCoordinatorSettings({
+  listen,
+  httpListen,
+  security,
+  timers,
+}: CoordinatorSettings): Promise<void> {
   checkTimers(timers);
-  for (const [flag, endpoint] of [['--listen', listen], ['--http-listen', httpListen]] as const) {
+  for (const [flag, endpoint] of [
+    ['--listen', listen],
+    ['--http-listen', httpListen],
+  ] as const) {
     net.requireSecurity(flag, endpoint, security);
     await net.probePort(flag, endpoint);
   }
@@ -85,7 +95,10 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     serve(server, api.FileServiceDefinition, fileService(core), forCallers);
     const uplink = uplinkService(context, core.nodes, core.registry, core.reports);
     serve(server, UplinkServiceDefinition, uplink, { guard: bearerGuard(nodeToken), onFault });
-    serveHealth(server, ['Agent', 'Turn', 'Computer', 'Process', 'File'].map((name) => `casulo.v1.${name}Service`));
+    serveHealth(
+      server,
+      ['Agent', 'Turn', 'Computer', 'Process', 'File'].map((name) => `casulo.v1.${name}Service`),
+    );
     serveReflection(server, forCallers.guard);
     const endpoint = await net.listenGrpc(server, settings.listen, security);
 
@@ -93,6 +106,14 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     teardown.add(() => http.close().closeAllConnections());
     const httpEndpoint = await net.listenNet(http, '--http-listen', settings.httpListen);
 
-    return { endpoint, httpEndpoint, token, nodeToken, flushEvents: async () => relay?.flush(), stop: () => teardown.run() };
+    return {
+      endpoint,
+      httpEndpoint,
+      token,
+      nodeToken,
+      listenForLocalNode: () => net.listenGrpc(server, { host: '127.0.0.1', port: 0 }, { insecure: false }),
+      flushEvents: async () => relay?.flush(),
+      stop: () => teardown.run(),
+    };
   });
 }

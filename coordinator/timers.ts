@@ -11,7 +11,8 @@ export interface Timers {
   nodeTimeoutMs: number;
 }
 
-const clamp = (value: number, least: number, most: number): number => Math.round(Math.min(most, Math.max(least, value)));
+const clamp = (value: number, least: number, most: number): number =>
+  Math.round(Math.min(most, Math.max(least, value)));
 
 /** How often the timers are checked. */
 export function tickMs(timers: Timers): number {

@@ -1,4 +1,4 @@
-# The eight images. `casulo images build` runs this once for each size; all but the labels is shared.
+# The layers that the eight images share. `casulo images build` adds each size's labels.
 ARG BASE=debian:bookworm-slim
 FROM $BASE
 USER root
@@ -16,11 +16,3 @@ RUN bash /tmp/set-up && rm /tmp/set-up
 
 ENV LANG=C.UTF-8
 WORKDIR /workspace
-
-ARG SIZE
-ARG CPUS
-ARG MEMORY_BYTES
-ARG INPUTS
-ARG OWN_BASE
-LABEL casulo.size=$SIZE casulo.cpus=$CPUS casulo.memory-bytes=$MEMORY_BYTES \
-      casulo.inputs=$INPUTS casulo.base=$OWN_BASE

@@ -1,15 +1,11 @@
+import type Docker from 'dockerode';
 import type { Size } from '../shared/api.js';
 import { SIZES } from '../shared/sizes.js';
 
-export const IMAGE_REPOSITORY = 'casulo/computer';
+const IMAGE_REPOSITORY = 'casulo/computer';
 
 export function imageOf(size: string): string {
   return `${IMAGE_REPOSITORY}:${size}`;
-}
-
-export interface ListedImage {
-  RepoTags?: string[] | undefined;
-  Labels?: Record<string, string> | null;
 }
 
 export interface SizeImage {
@@ -20,8 +16,19 @@ export interface SizeImage {
   base: string;
 }
 
-/** Picks Casulo's images out of an engine's list, smallest first. The Dockerfile sets the labels. */
-export function sizeImages(images: ListedImage[]): SizeImage[] {
+export function labelsOf({ size, inputs, base }: SizeImage): Record<string, string> {
+  return {
+    'casulo.size': size.name,
+    'casulo.cpus': String(size.cpus),
+    'casulo.memory-bytes': String(size.memoryBytes),
+    'casulo.inputs': inputs,
+    'casulo.base': base,
+  };
+}
+
+/** The sizes that the engine has an image for, smallest first. */
+export async function listSizeImages(docker: Docker): Promise<SizeImage[]> {
+  const images = await docker.listImages({ filters: { reference: [IMAGE_REPOSITORY] } });
   return SIZES.flatMap(({ name }) => {
     const labels = images.find((image) => image.RepoTags?.includes(imageOf(name)))?.Labels;
     const size = { name, cpus: Number(labels?.['casulo.cpus']), memoryBytes: Number(labels?.['casulo.memory-bytes']) };

@@ -48,7 +48,11 @@ export interface NodeAgent {
   stop(): Promise<void>;
 }
 
-export function startNodeAgent(settings: NodeAgentSettings, { docker }: EngineConnection, log: Log): Promise<NodeAgent> {
+export function startNodeAgent(
+  settings: NodeAgentSettings,
+  { docker }: EngineConnection,
+  log: Log,
+): Promise<NodeAgent> {
   return Teardown.guard(async (teardown) => {
     const { dataDir, listen, security } = settings;
     net.requireSecurity('--listen', listen, security);

@@ -1,7 +1,13 @@
 import { ComputerState } from '../shared/api.js';
 import { atMost } from '../shared/clock.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
-import type { ConnectRequest, ConnectResponse, Hello, Sample, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import type {
+  ConnectRequest,
+  ConnectResponse,
+  Hello,
+  Sample,
+  UplinkServiceDefinition,
+} from '../shared/node-protocol.js';
 import type { Stub } from '../shared/rpc/channel.js';
 import type { Computers } from './computers/computers.js';
 import type { Host } from './host.js';

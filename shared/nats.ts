@@ -1,13 +1,5 @@
 // The only import of `nats`, whose successor has another name.
-export {
-  connect as connectNats,
-  type ConnectionOptions,
-  DeliverPolicy,
-  nanos,
-  type NatsConnection,
-  NatsError,
-  StorageType,
-} from 'nats';
+export { connect as connectNats, nanos, type NatsConnection, NatsError, StorageType } from 'nats';
 import type { ConnectionOptions } from 'nats';
 
 export interface NatsAddress {

@@ -36,7 +36,10 @@ export class Agents {
   get(id: string): AgentRow {
     const row = this.revisions.get(id)?.at(-1);
     if (row) return row;
-    throw new CasuloError('AGENT_NOT_FOUND', `There is no agent ${quoted(id)}. Make it with PutAgent or "casulo agent put".`);
+    throw new CasuloError(
+      'AGENT_NOT_FOUND',
+      `There is no agent ${quoted(id)}. Make it with PutAgent or "casulo agent put".`,
+    );
   }
 
   find(id: string): Agent | undefined {
@@ -82,7 +85,10 @@ export class Agents {
     return this.locks.exclusive(id, async () => {
       this.get(id);
       if (id === DEFAULT_AGENT) {
-        throw new CasuloError('AGENT_IN_USE', 'The agent "default" always exists. Change it, or discard its computers.');
+        throw new CasuloError(
+          'AGENT_IN_USE',
+          'The agent "default" always exists. Change it, or discard its computers.',
+        );
       }
       const computers = this.registry.ofAgent(id);
       while (computers.length > 0) {

@@ -31,12 +31,15 @@ export function checkEnv(field: string, ...maps: Record<string, string>[]): void
     if (!/^[A-Za-z_]\w{0,255}$/.test(name)) {
       // A name with "=" in it is most likely a whole assignment.
       const shown = quoted(name.replace(/=.*/s, '=…'));
-      throw invalid(`${shown} in ${field} is no variable name: use up to 256 letters, digits and _, with no digit first.`);
+      throw invalid(
+        `${shown} in ${field} is no variable name: use up to 256 letters, digits and _, with no digit first.`,
+      );
     }
     checkOptionalText(`The value of ${name}`, value, LIMITS.envValueBytes);
     bytes += name.length + Buffer.byteLength(value);
   }
-  if (bytes > LIMITS.envBytes) throw invalid(`There are ${bytes} bytes in ${field}, and the limit is ${LIMITS.envBytes}.`);
+  if (bytes > LIMITS.envBytes)
+    throw invalid(`There are ${bytes} bytes in ${field}, and the limit is ${LIMITS.envBytes}.`);
 }
 
 export function pageSizeOf(asked: number): number {
@@ -61,7 +64,8 @@ export async function readPage<Row extends { position: number }>(
 ): Promise<{ rows: Row[]; nextPageToken: string }> {
   checkOptionalText('agent_id', agentId);
   checkOptionalText('conversation_id', conversationId);
-  if (conversationId && !agentId) throw invalid('conversation_id needs agent_id, since it is unique only within an agent.');
+  if (conversationId && !agentId)
+    throw invalid('conversation_id needs agent_id, since it is unique only within an agent.');
   if (!/^\d{0,15}$/.test(pageToken)) throw badPageToken();
   const size = pageSizeOf(pageSize);
   const rows = await read({

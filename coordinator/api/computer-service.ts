@@ -1,4 +1,11 @@
-import { AgentKind, Cause, type Computer as ComputerView, type ComputerServiceDefinition, ComputerState, type Usage } from '../../shared/api.js';
+import {
+  AgentKind,
+  Cause,
+  type Computer as ComputerView,
+  type ComputerServiceDefinition,
+  ComputerState,
+  type Usage,
+} from '../../shared/api.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { checkAppSize } from '../agents/edit.js';
@@ -22,7 +29,10 @@ export function computerService({ context, agents, registry, lifecycle }: Core):
       // Every conversation of a shared environment has the one computer that names none.
       const shared = agents.find(request.agentId)?.sharedEnvironment;
       const { rows, nextPageToken } = await readPage(request, (page) =>
-        context.store.computers(shared && page.conversationId ? { ...page, conversationId: '' } : page, request.excludeDiscarded),
+        context.store.computers(
+          shared && page.conversationId ? { ...page, conversationId: '' } : page,
+          request.excludeDiscarded,
+        ),
       );
       return { computers: rows.map((row) => registry.view(row)), nextPageToken };
     },

@@ -10,7 +10,9 @@ import { toStatus } from '../../shared/rpc/status.js';
 
 /** The standard health check, which alone needs no token. */
 export function serveHealth(server: grpc.Server, serviceNames: string[]): void {
-  new HealthImplementation(Object.fromEntries(['', ...serviceNames].map((name) => [name, 'SERVING']))).addToServer(server);
+  new HealthImplementation(Object.fromEntries(['', ...serviceNames].map((name) => [name, 'SERVING']))).addToServer(
+    server,
+  );
 }
 
 /** Reflection of the public API, so that tools such as grpcurl need no .proto files. */

@@ -8,7 +8,10 @@ import { checkOptionalText, checkText, invalid } from './checks.js';
 
 export function fileService({ turns, registry, access }: Core): Handlers<FileServiceDefinition> {
   /** Only a last message of the coordinator's own completes the write, so no broken stream can. */
-  async function* sealed(first: WriteFileRequest, rest: AsyncIterable<WriteFileRequest>): AsyncGenerator<Partial<WriteFileRequest>> {
+  async function* sealed(
+    first: WriteFileRequest,
+    rest: AsyncIterable<WriteFileRequest>,
+  ): AsyncGenerator<Partial<WriteFileRequest>> {
     const { computerId, path, turnId } = first;
     let { more } = first;
     yield { computerId, path, more: true };
@@ -18,7 +21,8 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
       more = message.more;
       yield { data: message.data, more: true };
     }
-    if (more) throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message, so nothing changed.');
+    if (more)
+      throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message, so nothing changed.');
     if (turnId) await turns.signalWork(turnId, computerId);
     yield { more: false };
   }

@@ -1,5 +1,13 @@
 import { constants } from 'node:os';
-import { Cause, type ExecRequest, type ExecResponse, type Exit, type Process, ProcessRole, type ProcessServiceDefinition } from '../../shared/api.js';
+import {
+  Cause,
+  type ExecRequest,
+  type ExecResponse,
+  type Exit,
+  type Process,
+  ProcessRole,
+  type ProcessServiceDefinition,
+} from '../../shared/api.js';
 import { toMs } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -43,7 +51,10 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
           const { cause, memoryKill } = event.value.explanation ?? {};
           // Whoever hears this exit must find the turn and the computer already changed by it.
           if (driver || memoryKill || cause === Cause.CRASHED) {
-            await lifecycle.orLater(computer, registry.locked(computer, () => reports.refresh(computer)));
+            await lifecycle.orLater(
+              computer,
+              registry.locked(computer, () => reports.refresh(computer)),
+            );
           }
           event.value = worded(computer, event.value) ?? event.value;
         }
@@ -74,7 +85,9 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
     writeInput(request, signal) {
       checkProcess(request);
       // It lasts for as long as the command takes to read.
-      return access.call(request.computerId, ({ processes }) => processes.writeInput(request, { signal, timeoutMs: Infinity }));
+      return access.call(request.computerId, ({ processes }) =>
+        processes.writeInput(request, { signal, timeoutMs: Infinity }),
+      );
     },
 
     killProcess(request, signal) {

@@ -42,7 +42,11 @@ export class Access {
   }
 
   /** Runs one call that has no stream to outlast it. */
-  async call<T>(computerId: string, step: (link: NodeLink, computer: Computer) => Promise<T>, turn?: OpenTurn): Promise<T> {
+  async call<T>(
+    computerId: string,
+    step: (link: NodeLink, computer: Computer) => Promise<T>,
+    turn?: OpenTurn,
+  ): Promise<T> {
     const computer = await this.registry.usable(computerId);
     const release = this.hold(computer, turn);
     try {

@@ -92,7 +92,12 @@ export class Change {
   }
 
   resumeTurn(before: TurnRow, resumed: Arrival & { resumeId: string }): TurnRow {
-    const busy = { ...NOT_WAITING, state: TurnState.BUSY, boot: this.computer.boot, resumed: { ...resumed, pauseId: before.pauseId } };
+    const busy = {
+      ...NOT_WAITING,
+      state: TurnState.BUSY,
+      boot: this.computer.boot,
+      resumed: { ...resumed, pauseId: before.pauseId },
+    };
     const turn = this.updateTurn(before, { ...busy, version: before.version + 1 });
     this.update({ usedAt: this.at });
     this.emit('turn.resumed', { turn, explanation: resumed.explanation });

@@ -13,7 +13,10 @@ export interface Standing {
 export type Chore = 'erase' | 'release turns' | 'wake' | 'expire' | 'stop' | 'inspect';
 
 /** What a computer needs that no caller will ask for. */
-export function choreFor(standing: Standing, timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>): Chore | undefined {
+export function choreFor(
+  standing: Standing,
+  timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>,
+): Chore | undefined {
   const { state, held, hasOpenTurn, hasUnreleasedTurn, unusedMs } = standing;
   if (state === ComputerState.DISCARDED) return 'erase';
   if (hasUnreleasedTurn) return 'release turns';

@@ -62,7 +62,11 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       return change.emit('memory.warning', { usage, thresholdPercent, turn: other ? undefined : only });
     }
     case FactKind.MEMORY_EXHAUSTED: {
-      const explanation = explain(change.computer.locale, verdict.memoryKill?.processId ? 'command' : 'process', verdict);
+      const explanation = explain(
+        change.computer.locale,
+        verdict.memoryKill?.processId ? 'command' : 'process',
+        verdict,
+      );
       const [only, other] = change.openTurns.map((open) => change.updateTurn(open, { lastMemoryKill: explanation }));
       const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
       return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });

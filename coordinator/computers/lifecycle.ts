@@ -40,7 +40,8 @@ export class Lifecycle {
         unclaim();
         await this.discard(computer, Cause.CRASHED);
         // The node has the last word on its room, and another may do better.
-        if (!hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') || tried.push(node) === PLACEMENT_ATTEMPTS) throw error;
+        if (!hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') || tried.push(node) === PLACEMENT_ATTEMPTS)
+          throw error;
         try {
           node = this.nodes.choose(createSize, tried);
         } catch {
@@ -102,7 +103,10 @@ export class Lifecycle {
   /** For a step that upkeep repeats until it succeeds. */
   async orLater(computer: Computer, step: Promise<void>): Promise<void> {
     await step.catch((error: unknown) => {
-      this.context.log.warn({ computerId: computer.row.id, err: error }, 'a step on a node failed, and will be repeated');
+      this.context.log.warn(
+        { computerId: computer.row.id, err: error },
+        'a step on a node failed, and will be repeated',
+      );
     });
   }
 
@@ -149,5 +153,8 @@ const TURN_CAUSES = new Set([Cause.CANCELLED, Cause.NO_SIGNAL, Cause.SUPERSEDED,
 
 function requireNotBusy(computer: Computer, verb: string): void {
   if (!computer.busy) return;
-  throw new CasuloError('TURN_IN_PROGRESS', `The computer cannot ${verb} while a turn is busy on it. End the turn first.`);
+  throw new CasuloError(
+    'TURN_IN_PROGRESS',
+    `The computer cannot ${verb} while a turn is busy on it. End the turn first.`,
+  );
 }

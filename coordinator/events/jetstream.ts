@@ -35,13 +35,21 @@ export async function connectJetStream(address: NatsAddress, retentionMs: number
 
 async function ensureStream(connection: NatsConnection, retentionMs: number): Promise<void> {
   const { streams } = await connection.jetstreamManager({ timeout: TIMEOUT_MS });
-  const retention = { max_age: nanos(retentionMs), duplicate_window: nanos(Math.min(DUPLICATE_WINDOW_MS, retentionMs)) };
+  const retention = {
+    max_age: nanos(retentionMs),
+    duplicate_window: nanos(Math.min(DUPLICATE_WINDOW_MS, retentionMs)),
+  };
   try {
     // The rest of an existing stream's settings, such as its replicas, are the operator's.
     const { config } = await streams.info(EVENT_STREAM);
     if (config.max_age !== retention.max_age) await streams.update(EVENT_STREAM, retention);
   } catch (error) {
     if (!(error instanceof NatsError && error.api_error?.err_code === STREAM_NOT_FOUND)) throw error;
-    await streams.add({ name: EVENT_STREAM, subjects: [`${EVENT_SUBJECT}.>`], storage: StorageType.File, ...retention });
+    await streams.add({
+      name: EVENT_STREAM,
+      subjects: [`${EVENT_SUBJECT}.>`],
+      storage: StorageType.File,
+      ...retention,
+    });
   }
 }

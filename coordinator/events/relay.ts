@@ -69,7 +69,7 @@ export class Relay {
   private async forward(publisher: Publisher, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const grew = this.store.outboxGrew.next(signal);
-      for (let rows; (rows = await this.store.outbox(BATCH)).length > 0; ) await this.publish(publisher, rows);
+      for (let rows; (rows = await this.store.outbox(BATCH)).length > 0;) await this.publish(publisher, rows);
       this.emptied.ring();
       await grew;
     }

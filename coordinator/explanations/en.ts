@@ -46,7 +46,8 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
     case Cause.REQUESTED:
       if (subject === 'stopped') return `${lead} to take a smaller size. ${SAFE}`;
       if (subject === 'discarded') return `${lead} on request, with its files.`;
-      if (ofTurn) return `${lead} because its ${exitCode === undefined ? 'computer was discarded' : 'driver was killed'} on request.`;
+      if (ofTurn)
+        return `${lead} because its ${exitCode === undefined ? 'computer was discarded' : 'driver was killed'} on request.`;
       return `${lead} on request.`;
     case Cause.IDLE:
       return subject === 'hibernated'
@@ -60,7 +61,8 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
       return `${lead} because the agent stopped responding. ${SAFE} Send a new message to go on.`;
     case Cause.CRASHED:
       if (subject === 'discarded') return 'The computer was removed from its host, and its files are gone.';
-      if (subject === 'stopped') return `The computer stopped unexpectedly. ${SAFE} It starts again when it is next used.`;
+      if (subject === 'stopped')
+        return `The computer stopped unexpectedly. ${SAFE} It starts again when it is next used.`;
       return `${lead} because the computer stopped unexpectedly. Try again.`;
     case Cause.NODE_LOST:
       return `${lead} because the computer's host stopped answering. Try again when it is back.`;

@@ -21,7 +21,12 @@ export interface Verdict {
 }
 
 /** Puts a verdict into words. */
-export function explain(locale: string, subject: Subject, { cause, memoryKill }: Verdict, exitCode?: number): Explanation {
+export function explain(
+  locale: string,
+  subject: Subject,
+  { cause, memoryKill }: Verdict,
+  exitCode?: number,
+): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
   const memory = memoryKill && { ...memoryKill, limit: formatMemory(memoryKill.limitBytes) };
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;

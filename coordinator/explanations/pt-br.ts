@@ -47,7 +47,8 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
     case Cause.REQUESTED:
       if (subject === 'stopped') return `${lead} para passar a um tamanho menor. ${SAFE}`;
       if (subject === 'discarded') return `${lead} a pedido, com seus arquivos.`;
-      if (ofTurn) return `${lead} porque ${exitCode === undefined ? 'o computador foi descartado' : `${driver} foi interrompido`} a pedido.`;
+      if (ofTurn)
+        return `${lead} porque ${exitCode === undefined ? 'o computador foi descartado' : `${driver} foi interrompido`} a pedido.`;
       return `${lead} a pedido.`;
     case Cause.IDLE:
       return subject === 'hibernated'
@@ -72,7 +73,9 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
     case Cause.CANCELLED:
       return ofTurn ? 'O turno foi cancelado.' : `${lead} porque o turno foi cancelado.`;
     case Cause.FAILED:
-      return exitCode === undefined ? 'O turno falhou.' : `O turno falhou: ${driver} terminou com o código ${exitCode}.`;
+      return exitCode === undefined
+        ? 'O turno falhou.'
+        : `O turno falhou: ${driver} terminou com o código ${exitCode}.`;
     case Cause.SUPERSEDED:
       return `${lead} porque a conversa seguiu adiante enquanto ele esperava uma resposta.`;
     case Cause.OUT_OF_MEMORY:

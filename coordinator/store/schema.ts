@@ -1,8 +1,9 @@
 // The tables, in SQL that SQLite and PostgreSQL both accept.
-import { type Kysely, type Migration, Migrator } from 'kysely';
-import { messageOf, SetupError } from '../../shared/errors.js';
+import type { Kysely } from 'kysely';
+import { SetupError } from '../../shared/errors.js';
 
 export interface Tables {
+  migrations: { number: number };
   installation: { id: string };
   agents: { id: string; revision: number; body: string };
   computers: {
@@ -20,66 +21,74 @@ export interface Tables {
   outbox: { position: number; id: string; subject_id: string; type: string; body: string };
 }
 
-/** A released migration never changes. Add the next number. */
-const MIGRATIONS: Record<string, Migration> = {
-  '0001-first-tables': {
-    async up({ schema }) {
-      await schema
-        .createTable('installation')
+/** Numbered by position. A released one never changes. */
+const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
+  async function firstTables({ schema }) {
+    await schema
+      .createTable('installation')
+      .addColumn('id', 'text', (column) => column.primaryKey())
+      .execute();
+    await schema
+      .createTable('agents')
+      .addColumn('id', 'text', (column) => column.notNull())
+      .addColumn('revision', 'integer', (column) => column.notNull())
+      .addColumn('body', 'text', (column) => column.notNull())
+      .addPrimaryKeyConstraint('agents_key', ['id', 'revision'])
+      .execute();
+    for (const table of ['computers', 'turns']) {
+      let creation = schema
+        .createTable(table)
         .addColumn('id', 'text', (column) => column.primaryKey())
-        .execute();
-      await schema
-        .createTable('agents')
-        .addColumn('id', 'text', (column) => column.notNull())
-        .addColumn('revision', 'integer', (column) => column.notNull())
-        .addColumn('body', 'text', (column) => column.notNull())
-        .addPrimaryKeyConstraint('agents_key', ['id', 'revision'])
-        .execute();
-      for (const table of ['computers', 'turns']) {
-        let creation = schema
-          .createTable(table)
-          .addColumn('id', 'text', (column) => column.primaryKey())
-          .addColumn('position', 'bigint', (column) => column.notNull().unique())
-          .addColumn('agent_id', 'text', (column) => column.notNull())
-          .addColumn('conversation_id', 'text', (column) => column.notNull())
-          .addColumn('state', 'text', (column) => column.notNull())
-          .addColumn('body', 'text', (column) => column.notNull());
-        for (const flag of table === 'computers' ? ['announced', 'erased'] : []) {
-          creation = creation.addColumn(flag, 'integer', (column) => column.notNull());
-        }
-        await creation.execute();
-        await schema.createIndex(`${table}_by_agent`).on(table).columns(['agent_id', 'position']).execute();
-        await schema
-          .createIndex(`${table}_by_conversation`)
-          .on(table)
-          .columns(['agent_id', 'conversation_id', 'position'])
-          .execute();
+        .addColumn('position', 'bigint', (column) => column.notNull().unique())
+        .addColumn('agent_id', 'text', (column) => column.notNull())
+        .addColumn('conversation_id', 'text', (column) => column.notNull())
+        .addColumn('state', 'text', (column) => column.notNull())
+        .addColumn('body', 'text', (column) => column.notNull());
+      for (const flag of table === 'computers' ? ['announced', 'erased'] : []) {
+        creation = creation.addColumn(flag, 'integer', (column) => column.notNull());
       }
-      await schema.createIndex('computers_by_erased').on('computers').column('erased').execute();
-      await schema.createIndex('turns_by_state').on('turns').column('state').execute();
+      await creation.execute();
+      await schema.createIndex(`${table}_by_agent`).on(table).columns(['agent_id', 'position']).execute();
       await schema
-        .createTable('nodes')
-        .addColumn('id', 'text', (column) => column.primaryKey())
-        .addColumn('body', 'text', (column) => column.notNull())
+        .createIndex(`${table}_by_conversation`)
+        .on(table)
+        .columns(['agent_id', 'conversation_id', 'position'])
         .execute();
-      await schema
-        .createTable('outbox')
-        .addColumn('position', 'bigint', (column) => column.primaryKey())
-        .addColumn('id', 'text', (column) => column.notNull())
-        .addColumn('subject_id', 'text', (column) => column.notNull())
-        .addColumn('type', 'text', (column) => column.notNull())
-        .addColumn('body', 'text', (column) => column.notNull())
-        .execute();
-    },
+    }
+    await schema.createIndex('computers_by_erased').on('computers').column('erased').execute();
+    await schema.createIndex('turns_by_state').on('turns').column('state').execute();
+    await schema
+      .createTable('nodes')
+      .addColumn('id', 'text', (column) => column.primaryKey())
+      .addColumn('body', 'text', (column) => column.notNull())
+      .execute();
+    await schema
+      .createTable('outbox')
+      .addColumn('position', 'bigint', (column) => column.primaryKey())
+      .addColumn('id', 'text', (column) => column.notNull())
+      .addColumn('subject_id', 'text', (column) => column.notNull())
+      .addColumn('type', 'text', (column) => column.notNull())
+      .addColumn('body', 'text', (column) => column.notNull())
+      .execute();
   },
-};
+];
 
+/** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */
 export async function migrate(db: Kysely<Tables>): Promise<void> {
-  // Kysely runs SQLite's migrations outside a transaction, where a crash would leave one half done.
   await db.transaction().execute(async (transaction) => {
-    const provider = { getMigrations: () => Promise.resolve(MIGRATIONS) };
-    const { error } = await new Migrator({ db: transaction, provider, disableTransactions: true }).migrateToLatest();
-    if (!error) return;
-    throw new SetupError(`Cannot bring the database up to date; a newer Casulo may have written it. ${messageOf(error)}`);
+    await transaction.schema
+      .createTable('migrations')
+      .ifNotExists()
+      .addColumn('number', 'integer', (column) => column.primaryKey())
+      .execute();
+    const { length: done } = await transaction.selectFrom('migrations').select('number').execute();
+    if (done > MIGRATIONS.length) throw new SetupError('A newer Casulo wrote this database. Run that version.');
+    for (const [index, migration] of MIGRATIONS.slice(done).entries()) {
+      await migration(transaction);
+      await transaction
+        .insertInto('migrations')
+        .values({ number: done + index + 1 })
+        .execute();
+    }
   });
 }

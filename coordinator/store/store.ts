@@ -120,7 +120,9 @@ export class Store {
   /** Newest first. */
   computers(page: Page, excludeDiscarded: boolean): Promise<ComputerRow[]> {
     const query = this.paged('computers', page).where('announced', '=', 1);
-    return bodies(excludeDiscarded ? query.where('erased', '=', 0).where('state', '!=', ComputerState.DISCARDED) : query);
+    return bodies(
+      excludeDiscarded ? query.where('erased', '=', 0).where('state', '!=', ComputerState.DISCARDED) : query,
+    );
   }
 
   /** Newest first. */

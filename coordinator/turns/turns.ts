@@ -1,5 +1,12 @@
 import { randomBytes } from 'node:crypto';
-import { type BeginTurnRequest, Cause, ComputerState, type ResumeTurnRequest, TurnState, type WaitReason } from '../../shared/api.js';
+import {
+  type BeginTurnRequest,
+  Cause,
+  ComputerState,
+  type ResumeTurnRequest,
+  TurnState,
+  type WaitReason,
+} from '../../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Agents } from '../agents/agents.js';
@@ -49,9 +56,13 @@ export class Turns {
   async signalWork(id: string, computerId: string): Promise<OpenTurn> {
     const { computer, turn } = await this.open(id);
     if (computer.row.id !== computerId) {
-      throw new CasuloError('INVALID_ARGUMENT', `The turn ${quoted(id)} runs on the computer ${computer.row.id}, not this one.`);
+      throw new CasuloError(
+        'INVALID_ARGUMENT',
+        `The turn ${quoted(id)} runs on the computer ${computer.row.id}, not this one.`,
+      );
     }
-    if (!turn.busy) throw new CasuloError('TURN_WAITING', `The turn ${quoted(id)} waits for a person. Resume it first.`);
+    if (!turn.busy)
+      throw new CasuloError('TURN_WAITING', `The turn ${quoted(id)} waits for a person. Resume it first.`);
     turn.signal(this.context.clock.monotonic());
     return turn;
   }
@@ -112,7 +123,8 @@ export class Turns {
     return this.registry.locked(computer, async () => {
       if (turn.row.state === TurnState.ENDED) return turn.row;
       await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
-      if (computer.node.ready) await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer, { id, cause }));
+      if (computer.node.ready)
+        await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer, { id, cause }));
       return turn.row;
     });
   }
@@ -199,7 +211,10 @@ function checkBeginnable(own: OpenTurn | undefined, othersOpen: number, clean: b
     throw new CasuloError('TURN_IN_PROGRESS', message);
   }
   if (othersOpen >= LIMITS.openTurnsPerComputer) {
-    throw new CasuloError('LIMIT_EXCEEDED', `The shared computer already has ${othersOpen} open turns. End some first.`);
+    throw new CasuloError(
+      'LIMIT_EXCEEDED',
+      `The shared computer already has ${othersOpen} open turns. End some first.`,
+    );
   }
 }
 
@@ -209,7 +224,8 @@ function checkResumable(row: TurnRow, expectedVersion: number): void {
     const message = `The turn is at version ${row.version}, not ${expectedVersion}: that pause is over. Read the turn again.`;
     throw new CasuloError('TURN_VERSION_MISMATCH', message);
   }
-  if (row.state === TurnState.BUSY) throw new CasuloError('TURN_NOT_WAITING', 'The turn is busy, so there is nothing to resume.');
+  if (row.state === TurnState.BUSY)
+    throw new CasuloError('TURN_NOT_WAITING', 'The turn is busy, so there is nothing to resume.');
 }
 
 function turnEnded({ id, explanation }: TurnRow): CasuloError {

@@ -65,7 +65,8 @@ export class Command {
 
   async *follow(from: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<Output> {
     const { log } = this;
-    if (from > log.end) throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
+    if (from > log.end)
+      throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
     const reader: Pacer = { offset: from };
     if (!this.background && (takeOver || this.pacer?.lapse)) this.setPacer(reader);
     // The stream may be stuck in a write when it breaks, so this cannot wait for the generator to end.

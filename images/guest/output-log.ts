@@ -24,7 +24,7 @@ export class OutputLog {
   append(stream: StreamName, data: Buffer): void {
     if (data.length === 0) return;
     if (this.runs.at(-1)?.stream !== stream) this.runs.push({ from: this.end, stream });
-    for (let copied = 0; copied < data.length; ) {
+    for (let copied = 0; copied < data.length;) {
       const at = this.end % PAGE_BYTES;
       const count = data.copy(this.pageWithRoom(at + data.length - copied), at, copied);
       copied += count;
@@ -73,7 +73,7 @@ export class OutputLog {
 
   private runAt(offset: number): number {
     let low = 0;
-    for (let high = this.runs.length - 1; low < high; ) {
+    for (let high = this.runs.length - 1; low < high;) {
       const middle = Math.ceil((low + high) / 2);
       if ((this.runs[middle]?.from ?? Infinity) <= offset) low = middle;
       else high = middle - 1;

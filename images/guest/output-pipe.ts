@@ -30,7 +30,7 @@ export class OutputPipe {
 
   /** Reads what the pipe holds now, paused or not. */
   drain(): void {
-    for (let total = 0; !this.socket.destroyed && total < PIPE_CAPACITY_BYTES; ) {
+    for (let total = 0; !this.socket.destroyed && total < PIPE_CAPACITY_BYTES;) {
       let count: number;
       try {
         count = readSync(this.fd, scratch);

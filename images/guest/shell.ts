@@ -1,7 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
-import { type Account, WORKSPACE } from './account.js';
+import { shellQuote } from '../../shared/shell-quote.js';
+import type { Account } from './account.js';
 import { closePipe, type Pipe, type Pipes } from './pipes.js';
 
 /** A shell that waits for one script on its standard input. The command's own input is its descriptor 3. */
@@ -48,16 +49,14 @@ export function dropShell(shell: Shell): void {
   for (const fd of [shell.stdinFd, shell.stdoutFd, shell.stderrFd]) closeSync(fd);
 }
 
-const quote = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
-
 /** The script that turns a waiting shell into `bash -c command`. */
 export function scriptFor(command: string, cwd: string, env: Record<string, string>, stdin: boolean): string {
   return [
     // The kernel then kills any command before it kills the guest.
     'echo 1000 >/proc/self/oom_score_adj',
-    `cd ${quote(cwd || WORKSPACE)} || exit 126`,
+    `cd ${shellQuote(cwd)} || exit 126`,
     'unset OLDPWD',
-    ...Object.entries(env).map(([name, value]) => `export ${quote(`${name}=${value}`)}`),
-    `exec /bin/bash -c -- ${quote(command)} bash ${stdin ? '<&3' : '</dev/null'} 3<&-\n`,
+    ...Object.entries(env).map(([name, value]) => `export ${shellQuote(`${name}=${value}`)}`),
+    `exec /bin/bash -c -- ${shellQuote(command)} bash ${stdin ? '<&3' : '</dev/null'} 3<&-\n`,
   ].join('\n');
 }

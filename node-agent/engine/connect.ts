@@ -1,6 +1,5 @@
 import { existsSync } from 'node:fs';
 import Docker from 'dockerode';
-import { IMAGE_REPOSITORY, type SizeImage, sizeImages } from '../../images/labels.js';
 import { errnoOf, messageOf, SetupError } from '../../shared/errors.js';
 
 const USUAL_SOCKET = '/var/run/docker.sock';
@@ -40,13 +39,4 @@ async function connectTo(dockerHost: string): Promise<EngineConnection> {
             'Start Docker, or set DOCKER_HOST to an engine on this host.',
     );
   }
-}
-
-export async function listSizeImages(docker: Docker): Promise<SizeImage[]> {
-  return sizeImages(await docker.listImages({ filters: { reference: [IMAGE_REPOSITORY] } }));
-}
-
-/** The HTTP status of an engine's refusal. */
-export function statusOf(error: unknown): number | undefined {
-  return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
 }

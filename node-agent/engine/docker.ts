@@ -1,12 +1,11 @@
 import { createInterface } from 'node:readline';
 import type Docker from 'dockerode';
-import { imageOf } from '../../images/labels.js';
+import { imageOf, listSizeImages } from '../../images/labels.js';
 import type { Size } from '../../shared/api.js';
 import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
 import { GUEST_MOUNT, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
-import { listSizeImages, statusOf } from './connect.js';
 import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
 
 const CPU_PERIOD_US = 100_000;
@@ -147,6 +146,13 @@ function askUnless<T>(harmless: number[], call: Promise<T>): Promise<T | undefin
 
 function explain(error: unknown): CasuloError {
   return statusOf(error) === undefined
-    ? new CasuloError('NODE_UNAVAILABLE', `The node's Docker engine does not answer (${errnoOf(error)}). Try again soon.`)
+    ? new CasuloError(
+        'NODE_UNAVAILABLE',
+        `The node's Docker engine does not answer (${errnoOf(error)}). Try again soon.`,
+      )
     : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
+}
+
+function statusOf(error: unknown): number | undefined {
+  return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
 }

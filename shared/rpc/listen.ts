@@ -18,7 +18,7 @@ const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
 loopback.addAddress('::1', 'ipv6');
 
-export function isLoopback(host: string): boolean {
+function isLoopback(host: string): boolean {
   return host === 'localhost' || loopback.check(host, isIP(host) === 6 ? 'ipv6' : 'ipv4');
 }
 
@@ -37,11 +37,16 @@ export function reachedLocally({ host, port }: Endpoint): Endpoint {
   return { host: host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host, port };
 }
 
-export function requireSecurity(flag: string, endpoint: Endpoint, security: ListenerSecurity): void {
+export function requireSecurity(
+  flag: string,
+  endpoint: Endpoint,
+  security: ListenerSecurity,
+  tlsFlags = '--tls-cert and --tls-key',
+): void {
   if (isLoopback(endpoint.host) || security.tls || security.insecure) return;
   throw new SetupError(
     `${flag} ${formatEndpoint(endpoint)} is not loopback, so tokens would cross the network in the clear. ` +
-      'Give --tls-cert and --tls-key, or --insecure.',
+      `Give ${tlsFlags}, or --insecure.`,
   );
 }
 
@@ -73,7 +78,11 @@ export async function probePort(flag: string, endpoint: Endpoint): Promise<Endpo
   return bound;
 }
 
-export async function listenGrpc(server: grpc.Server, endpoint: Endpoint, security: ListenerSecurity): Promise<Endpoint> {
+export async function listenGrpc(
+  server: grpc.Server,
+  endpoint: Endpoint,
+  security: ListenerSecurity,
+): Promise<Endpoint> {
   const credentials = security.tls
     ? grpc.ServerCredentials.createSsl(null, [{ cert_chain: security.tls.cert, private_key: security.tls.key }])
     : grpc.ServerCredentials.createInsecure();

@@ -1,0 +1,78 @@
+import { present } from '../../client/api.js';
+import { Agent, AgentKind } from '../../shared/api.js';
+import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
+import { withClient } from '../connect.js';
+import type { ConnectFlags } from '../flags.js';
+import { printable, say, sayJson, sayTable } from '../output.js';
+
+type Flags = ConnectFlags & { json?: boolean };
+
+export interface PutFlags extends Flags {
+  size?: string;
+  kind?: 'chat' | 'app';
+  shared?: boolean;
+  locale?: string;
+  env?: Record<string, string>;
+  secret?: Record<string, string>;
+  clearEnv?: boolean;
+  clearSecrets?: boolean;
+}
+
+export async function put(id: string, flags: PutFlags): Promise<void> {
+  const changes: Partial<Agent> = {
+    size: flags.size ?? (flags.kind === 'app' ? '' : undefined),
+    kind: flags.kind && { chat: AgentKind.CHAT, app: AgentKind.APP }[flags.kind],
+    sharedEnvironment: flags.shared,
+    locale: flags.locale,
+    env: flags.env ?? (flags.clearEnv ? {} : undefined),
+    secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
+  };
+  const updateMask = Object.entries(changes).flatMap(([field, value]) => (value === undefined ? [] : field));
+  const { agent } = await withClient(flags, (casulo) =>
+    casulo.api.agents.putAgent({ agent: { ...changes, id }, updateMask }),
+  );
+  show(present(agent), flags);
+}
+
+export async function get(agentId: string, flags: Flags): Promise<void> {
+  show(present((await withClient(flags, (casulo) => casulo.api.agents.getAgent({ agentId }))).agent), flags);
+}
+
+export async function ls(flags: Flags): Promise<void> {
+  const agents: Agent[] = [];
+  await withClient(flags, async (casulo) => {
+    let pageToken = '';
+    do {
+      const page = await casulo.api.agents.listAgents({ pageSize: 1000, pageToken });
+      agents.push(...page.agents);
+      pageToken = page.nextPageToken;
+    } while (pageToken);
+  });
+  if (flags.json) sayJson(agents.map((agent) => Agent.toJSON(agent)));
+  else table(agents);
+}
+
+export async function rm(agentId: string, flags: Flags): Promise<void> {
+  await withClient(flags, (casulo) => casulo.api.agents.deleteAgent({ agentId }));
+  if (flags.json) sayJson({ id: agentId });
+  else say(`Deleted the agent ${printable(agentId)}, with its computers and turns.`);
+}
+
+function show(agent: Agent, { json }: Flags): void {
+  if (json) sayJson(Agent.toJSON(agent));
+  else table([agent]);
+}
+
+function table(agents: Agent[]): void {
+  sayTable(
+    ['AGENT', 'KIND', 'SIZE', 'COMPUTERS', 'LOCALE', 'ENV'],
+    agents.map(({ id, kind, size, sharedEnvironment, locale, env }) => [
+      id,
+      kind === AgentKind.APP ? 'app' : 'chat',
+      size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE),
+      sharedEnvironment ? 'one shared' : 'one each',
+      locale || 'en',
+      Object.keys(env).join(' '),
+    ]),
+  );
+}

@@ -1,0 +1,77 @@
+import { present } from '../../client/api.js';
+import { Computer, ComputerState, Size } from '../../shared/api.js';
+import { DEFAULT_SIZE, formatMemory, LARGEST_SIZE } from '../../shared/sizes.js';
+import { computerOf, listComputers, withClient } from '../connect.js';
+import type { ConnectFlags } from '../flags.js';
+import { printable, roughly, say, sayJson, sayTable, word } from '../output.js';
+
+type Flags = ConnectFlags & { json?: boolean };
+
+export async function ls(flags: Flags & { agent?: string; all?: boolean }): Promise<void> {
+  const computers = await withClient(flags, async (casulo) => {
+    if (flags.agent && !flags.all) await casulo.api.agents.getAgent({ agentId: flags.agent });
+    return listComputers(casulo, { agentId: flags.agent, excludeDiscarded: !flags.all });
+  });
+  if (flags.json) return sayJson(computers.map((computer) => Computer.toJSON(computer)));
+  if (computers.length === 0) return say('No computers. Make one with: casulo exec hello -- uname -a');
+  sayTable(
+    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER'],
+    computers.map((computer) => [
+      computer.conversationId || '(shared)',
+      computer.agentId,
+      computer.size,
+      describeState(computer),
+      roughly(Date.now() - (computer.createTime?.getTime() ?? 0)),
+      computer.id,
+    ]),
+  );
+}
+
+function describeState({ state, hibernateTime, explanation }: Computer): string {
+  if (hibernateTime) return `running (${roughly(hibernateTime.getTime() - Date.now())} to hibernate)`;
+  return explanation && state !== ComputerState.UNREACHABLE
+    ? `${word(state)} (${word(explanation.cause)})`
+    : word(state);
+}
+
+export async function resize(conversationId: string, size: string, flags: Flags & { agent: string }): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    const before = await computerOf(casulo, { agentId: flags.agent, conversationId });
+    const after = present((await casulo.api.computers.resizeComputer({ computerId: before.id, size })).computer);
+    if (flags.json) return sayJson(Computer.toJSON(after));
+    const stopped = after.state === ComputerState.STOPPED && before.state !== after.state;
+    say(
+      `${printable(conversationId)} is now ${after.size}.${stopped ? ' Shrinking stopped its programs; its files are kept.' : ''}`,
+    );
+  });
+}
+
+export async function rm(conversationIds: string[], flags: Flags & { agent: string }): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    // All are looked up first, so that one mistyped name changes nothing.
+    const found = await Promise.all(
+      conversationIds.map((conversationId) => computerOf(casulo, { agentId: flags.agent, conversationId })),
+    );
+    const discarded: unknown[] = [];
+    for (const [index, { id }] of found.entries()) {
+      const computer = present((await casulo.api.computers.discardComputer({ computerId: id })).computer);
+      discarded.push(Computer.toJSON(computer));
+      const files = computer.eraseTime ? 'Its files are deleted.' : 'Its node deletes the files when it is back.';
+      if (!flags.json) say(`Discarded the computer of ${printable(conversationIds[index] ?? '')}. ${files}`);
+    }
+    if (flags.json) sayJson(discarded);
+  });
+}
+
+export async function sizes(flags: Flags): Promise<void> {
+  const { sizes: all } = await withClient(flags, (casulo) => casulo.api.agents.listSizes({}));
+  if (flags.json) return sayJson(all.map((size) => Size.toJSON(size)));
+  const notes = new Map([
+    [DEFAULT_SIZE, 'default'],
+    [LARGEST_SIZE, 'Apps'],
+  ]);
+  sayTable(
+    ['SIZE', 'CPUS', 'MEMORY', ''],
+    all.map(({ name, cpus, memoryBytes }) => [name, String(cpus), formatMemory(memoryBytes), notes.get(name) ?? '']),
+  );
+}

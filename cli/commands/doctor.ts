@@ -1,0 +1,121 @@
+import { execFile } from 'node:child_process';
+import { accessSync, constants, existsSync, statfsSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { promisify } from 'node:util';
+import type Docker from 'dockerode';
+import { imagesAreCurrent } from '../../images/build.js';
+import { listSizeImages } from '../../images/labels.js';
+import { checkCgroups, defaultNodeMemory } from '../../node-agent/checks.js';
+import { readConnection } from '../../shared/connection.js';
+import { messageOf, SetupError } from '../../shared/errors.js';
+import { formatMemory, GIB, SIZES } from '../../shared/sizes.js';
+import { withClient } from '../connect.js';
+import { NATS_ENV, NO_NATS_SERVER } from '../daemons/nats-server.js';
+import type { DataFlags } from '../flags.js';
+import { say, sayJson } from '../output.js';
+import { engineFor } from './images.js';
+
+const LEAST_DISK_BYTES = 5 * GIB;
+
+type Verdict = [status: 'ok' | 'warn' | 'fail', detail: string];
+
+export async function doctor(flags: DataFlags & { json?: boolean }): Promise<void> {
+  const findings: { check: string; status: Verdict[0]; detail: string }[] = [];
+  const check = async (name: string, look: () => Verdict | Promise<Verdict>): Promise<void> => {
+    const [status, detail] = await Promise.resolve()
+      .then(look)
+      .catch((error: unknown): Verdict => ['fail', messageOf(error)]);
+    findings.push({ check: name, status, detail });
+  };
+
+  await check('system', () =>
+    process.platform === 'linux'
+      ? ['ok', `Linux, Node ${process.versions.node}`]
+      : ['fail', 'The daemons run only on Linux.'],
+  );
+  await check('cgroups', () => ['ok', `${checkCgroups()}, with the memory controller`]);
+  await check('memory', checkMemory);
+  const found: { docker?: Docker } = {};
+  await check('engine', async () => {
+    const { docker, dockerHost } = await engineFor(flags);
+    found.docker = docker;
+    return ['ok', `Docker ${(await docker.version()).Version} at ${dockerHost}`];
+  });
+  const { docker } = found;
+  if (docker) {
+    await check('limits', () => checkLimits(docker));
+    await check('disk', () => checkDisk(docker));
+    await check('images', () => checkImages(docker));
+  }
+  await check('nats-server', checkNats);
+  await check('data folder', () => checkDataFolder(flags.dataDir));
+  await check('installation', async () => {
+    const connection = readConnection(flags.dataDir);
+    if (!connection) return ['ok', 'not running; "casulo up" starts it'];
+    return withClient(flags, () => Promise.resolve<Verdict>(['ok', `answers at ${connection.address}`])).catch(
+      (error: unknown): Verdict => ['warn', `${messageOf(error)} Start it again with "casulo up".`],
+    );
+  });
+
+  if (flags.json) sayJson(findings);
+  else
+    for (const { check: name, status, detail } of findings) say(`${status.padEnd(4)}  ${name.padEnd(12)}  ${detail}`);
+  if (findings.some(({ status }) => status === 'fail')) process.exitCode = 1;
+}
+
+async function checkMemory(): Promise<Verdict> {
+  const bytes = await defaultNodeMemory();
+  const tooLarge = SIZES.filter((size) => size.memoryBytes > bytes).map((size) => size.name);
+  const detail = `${formatMemory(bytes)} for computers`;
+  if (tooLarge.length === 0) return ['ok', detail];
+  const status = tooLarge.length === SIZES.length ? 'fail' : 'warn';
+  return [status, `${detail}, too little for ${tooLarge.join(', ')}. Add memory, or use smaller sizes.`];
+}
+
+async function checkLimits(docker: Docker): Promise<Verdict> {
+  const info = (await docker.info()) as Record<string, unknown>;
+  if (!info.MemoryLimit || !info.CpuCfsQuota) {
+    return ['fail', 'The engine cannot limit memory or CPU. Use one that runs as root, with both cgroup controllers.'];
+  }
+  if (!info.SwapLimit)
+    return ['warn', 'The engine cannot limit swap, so a computer may pass its size. Boot with swapaccount=1.'];
+  return ['ok', 'the engine can limit memory, swap and CPU'];
+}
+
+async function checkDisk(docker: Docker): Promise<Verdict> {
+  const { DockerRootDir: folder } = (await docker.info()) as { DockerRootDir: string };
+  if (!existsSync(folder)) throw new SetupError("The engine is on another host. The node agent needs this host's own.");
+  const { bavail, bsize } = statfsSync(folder);
+  const detail = `${formatMemory(bavail * bsize)} free in ${folder}`;
+  return bavail * bsize >= LEAST_DISK_BYTES
+    ? ['ok', detail]
+    : ['warn', `Only ${detail}, where computers keep their files. Free some.`];
+}
+
+async function checkImages(docker: Docker): Promise<Verdict> {
+  const { length } = await listSizeImages(docker);
+  const fix = 'Run "casulo images build".';
+  if (length < SIZES.length)
+    return [length > 0 ? 'warn' : 'fail', `The engine has ${length} of the ${SIZES.length} images. ${fix}`];
+  return (await imagesAreCurrent(docker))
+    ? ['ok', 'all eight sizes, current']
+    : ['warn', `The images are out of date. ${fix}`];
+}
+
+function checkNats(): Promise<Verdict> {
+  return promisify(execFile)('nats-server', ['--version'], { env: NATS_ENV }).then(
+    ({ stdout }): Verdict => ['ok', stdout.replace('nats-server:', '').trim()],
+    (): Verdict => ['warn', NO_NATS_SERVER],
+  );
+}
+
+function checkDataFolder(dataDir: string): Verdict {
+  let nearest = dataDir;
+  while (!existsSync(nearest)) nearest = dirname(nearest);
+  try {
+    accessSync(`${nearest}/`, constants.W_OK);
+    return ['ok', dataDir];
+  } catch {
+    return ['fail', `${nearest} is not a folder that this user can write to. Give another --data-dir.`];
+  }
+}

@@ -1,0 +1,60 @@
+import { type CasuloEvent, subscribeToEvents } from '../../client/index.js';
+import { readConnection } from '../../shared/connection.js';
+import { quoted, SetupError } from '../../shared/errors.js';
+import { EVENT_TYPES } from '../../shared/events.js';
+import { formatMemory } from '../../shared/sizes.js';
+import type { DataFlags, NatsFlags } from '../flags.js';
+import { note, printable, say, word } from '../output.js';
+import { untilStopped } from '../signals.js';
+
+export interface EventFlags extends DataFlags, NatsFlags {
+  since?: number;
+  type?: string;
+  conversation?: string;
+  json?: boolean;
+}
+
+export async function events(flags: EventFlags): Promise<void> {
+  const local = flags.natsUrl ? undefined : readConnection(flags.dataDir);
+  const natsUrl = flags.natsUrl ?? local?.natsUrl;
+  if (!natsUrl)
+    throw new SetupError(`Casulo is not running with the data folder ${flags.dataDir}. Start it, or give --nats-url.`);
+  const wanted = (type: string): boolean => !flags.type || `${type}.`.startsWith(`${flags.type}.`);
+  if (!EVENT_TYPES.some(wanted)) {
+    throw new SetupError(
+      `There is no event type ${quoted(flags.type ?? '')}. The types are ${EVENT_TYPES.join(', ')}.`,
+    );
+  }
+  const since = flags.since === undefined ? undefined : new Date(Math.max(0, Date.now() - flags.since));
+  const stream = await subscribeToEvents({
+    natsUrl,
+    natsToken: flags.natsToken ?? local?.natsToken,
+    since,
+    signal: untilStopped(),
+  });
+  if (!flags.json && process.stderr.isTTY) note('listening for events; Ctrl-C stops');
+  for await (const event of stream) {
+    if (!wanted(event.type) || (flags.conversation !== undefined && conversationOf(event) !== flags.conversation))
+      continue;
+    say(flags.json ? JSON.stringify(event.raw) : `${event.time.toTimeString().slice(0, 8)}  ${describeEvent(event)}`);
+  }
+}
+
+function conversationOf({ data }: CasuloEvent): string | undefined {
+  return data.turn?.conversationId ?? data.computer?.conversationId;
+}
+
+export function describeEvent(event: CasuloEvent): string {
+  const { computer } = event.data;
+  const who = conversationOf(event) || (computer ? `${computer.agentId} (shared)` : event.subject);
+  return `${event.type.padEnd(19)}  ${printable(who).padEnd(12)}  ${detailOf(event)}`.trimEnd();
+}
+
+function detailOf({ type, data: { computer, turn, usage, explanation, thresholdPercent } }: CasuloEvent): string {
+  if (type === 'memory.warning' && usage) {
+    return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
+  }
+  if (type === 'computer.created' || type === 'computer.resized') return computer?.size ?? '';
+  if (type === 'turn.paused' && turn) return `waits for ${word(turn.waitReason)}`;
+  return explanation?.message ?? '';
+}

@@ -1,0 +1,35 @@
+import { listSizeImages } from '../../images/labels.js';
+import { connectEngine } from '../../node-agent/engine/connect.js';
+import { defaultDataDir } from '../../shared/connection.js';
+import { shellQuote } from '../../shared/shell-quote.js';
+import { formatMemory } from '../../shared/sizes.js';
+import { serveUntil } from '../daemons/announce.js';
+import { checkInstallation, startInstallation } from '../daemons/installation.js';
+import type { UpFlags } from '../flags.js';
+import { say } from '../output.js';
+import { untilStopped } from '../signals.js';
+import { buildWithProgress } from './images.js';
+
+export async function up(flags: UpFlags): Promise<void> {
+  await checkInstallation(flags);
+  const engine = await connectEngine();
+  if ((await listSizeImages(engine.docker)).length === 0) await buildWithProgress(engine.docker, {});
+  const stopping = untilStopped();
+  const installation = await startInstallation(flags, engine, !flags.natsUrl);
+  const { connection, node } = installation;
+  const where = flags.dataDir === defaultDataDir() ? '' : `--data-dir ${shellQuote(flags.dataDir)} `;
+  await serveUntil(stopping, flags.dataDir, connection, installation, () => {
+    say(`Casulo is ready.
+
+  API     ${connection.address}
+  Events  ${connection.natsUrl.replace(/\/\/.*@/, '//')}
+  Engine  ${connection.dockerHost}, with ${formatMemory(node.memoryBytes)} for computers
+  Data    ${flags.dataDir} (the tokens are in connection.json)
+
+Try it in another terminal:
+
+  casulo exec ${where}hello -- uname -a
+
+Ctrl-C stops Casulo and keeps its computers. "casulo down" discards them.`);
+  });
+}

@@ -1,0 +1,71 @@
+import { readFileSync } from 'node:fs';
+import { Casulo, type Computer, TurnState, type Workspace } from '../client/index.js';
+import { CasuloError, hasReason, quoted } from '../shared/errors.js';
+import type { ConnectFlags } from './flags.js';
+
+export function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
+  return new Casulo({ dataDir, address, token, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
+}
+
+/** Fails at once if there is no coordinator. Once there has been one, the work outlasts its restart. */
+export async function withClient<T>(flags: ConnectFlags, work: (casulo: Casulo) => Promise<T>): Promise<T> {
+  const [probe, casulo] = [createClient(flags, 0), createClient(flags)];
+  try {
+    await probe.api.agents.listSizes({}, { timeoutMs: 10_000 });
+    return await work(casulo);
+  } finally {
+    probe.close();
+    casulo.close();
+  }
+}
+
+export async function listComputers(
+  casulo: Casulo,
+  filter: { agentId?: string; conversationId?: string; excludeDiscarded: boolean },
+): Promise<Computer[]> {
+  const all: Computer[] = [];
+  let pageToken = '';
+  do {
+    const page = await casulo.api.computers.listComputers({ ...filter, pageSize: 1000, pageToken });
+    all.push(...page.computers);
+    pageToken = page.nextPageToken;
+  } while (pageToken);
+  return all;
+}
+
+export interface Conversation {
+  agentId: string;
+  conversationId: string;
+}
+
+export async function computerOf(casulo: Casulo, conversation: Conversation): Promise<Computer> {
+  const { agentId, conversationId } = conversation;
+  // An empty filter would match every computer.
+  if (!conversationId) throw new CasuloError('INVALID_ARGUMENT', "The conversation's id is empty.");
+  await casulo.api.agents.getAgent({ agentId });
+  const [computer] = await listComputers(casulo, { ...conversation, excludeDiscarded: true });
+  if (computer) return computer;
+  const message = `The conversation ${quoted(conversationId)} of agent ${quoted(agentId)} has no computer. "casulo ls" lists those that do.`;
+  throw new CasuloError('COMPUTER_NOT_FOUND', message);
+}
+
+/** Works in a turn of its own. If the conversation has one open, it works beside that instead of superseding it. */
+export async function inConversation<T>(
+  casulo: Casulo,
+  conversation: Conversation & { clean?: boolean },
+  work: (workspace: Workspace, lost?: string) => Promise<T>,
+): Promise<T> {
+  const { agentId, conversationId, clean } = conversation;
+  const [last] = (await casulo.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns;
+  if (last && last.state !== TurnState.ENDED && conversationId && !clean) return work(casulo.computer(last.computerId));
+  let begun = false;
+  try {
+    return await casulo.turn(conversation, (turn) => {
+      begun = true;
+      return work(turn, clean ? undefined : turn.explanation?.message);
+    });
+  } catch (error) {
+    if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw error;
+    return inConversation(casulo, conversation, work);
+  }
+}

@@ -1,0 +1,62 @@
+// From what was typed to what the daemons run on.
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { createSecureContext } from 'node:tls';
+import type { Coordinator, CoordinatorSettings } from '../../coordinator/index.js';
+import type { Connection } from '../../shared/connection.js';
+import { messageOf, SetupError } from '../../shared/errors.js';
+import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
+import type { CoordinatorFlags, DaemonFlags } from '../flags.js';
+
+export function securityOf({ tlsCert, tlsKey, insecure = false }: DaemonFlags): ListenerSecurity {
+  if (!tlsCert && !tlsKey) return { insecure };
+  if (!tlsCert || !tlsKey) throw new SetupError('--tls-cert and --tls-key go together. Give both.');
+  const tls = { cert: readFileSync(tlsCert), key: readFileSync(tlsKey) };
+  try {
+    createSecureContext(tls);
+  } catch (error) {
+    throw new SetupError(`--tls-cert and --tls-key must be a PEM certificate and its key: ${messageOf(error)}`);
+  }
+  return { insecure, tls };
+}
+
+export function authorityOf({ tlsCa }: DaemonFlags): Buffer | undefined {
+  return tlsCa ? readFileSync(tlsCa) : undefined;
+}
+
+export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSettings {
+  return {
+    dataDir: flags.dataDir,
+    listen: flags.listen,
+    httpListen: flags.httpListen,
+    security: securityOf(flags),
+    ca: authorityOf(flags),
+    nats: flags.natsUrl ? { url: flags.natsUrl, token: flags.natsToken || undefined } : undefined,
+    eventRetentionMs: flags.eventRetention,
+    timers: {
+      idleTimeoutMs: flags.idleTimeout,
+      stopAfterMs: flags.stopAfter,
+      discardAfterMs: flags.discardAfter,
+      signalTimeoutMs: flags.signalTimeout,
+      renewalIntervalMs: flags.renewalInterval,
+      waitTimeoutMs: flags.waitTimeout,
+      nodeTimeoutMs: flags.nodeTimeout,
+    },
+  };
+}
+
+export function connectionOf(
+  coordinator: Coordinator,
+  { nats, security }: CoordinatorSettings,
+  { tlsCa }: DaemonFlags,
+): Connection {
+  return {
+    address: formatEndpoint(reachedLocally(coordinator.endpoint)),
+    token: coordinator.token,
+    natsUrl: nats?.url ?? '',
+    natsToken: nats?.token ?? '',
+    httpUrl: `${security.tls ? 'https' : 'http'}://${formatEndpoint(reachedLocally(coordinator.httpEndpoint))}`,
+    dockerHost: '',
+    tls: security.tls && { caFile: tlsCa && resolve(tlsCa) },
+  };
+}

@@ -1,0 +1,49 @@
+import Table from 'cli-table3';
+import ms from 'ms';
+
+const LINES =
+  'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid right right-mid';
+const NO_LINES = Object.fromEntries(LINES.split(' ').map((name) => [name, '']));
+const LONGEST_CELL = 60;
+
+export function say(line = ''): void {
+  process.stdout.write(`${line}\n`);
+}
+
+/** For the person, where standard output belongs to a command or a file. */
+export function note(line: string): void {
+  process.stderr.write(`casulo: ${line}\n`);
+}
+
+export function sayJson(value: unknown): void {
+  say(JSON.stringify(value, undefined, 2));
+}
+
+/** A user's text, with nothing in it that a terminal would obey. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu,
+    (each) => `\\u${each.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+export function sayTable(head: string[], rows: string[][]): void {
+  const style = { head: [], border: [], 'padding-left': 0, 'padding-right': 0 };
+  const table = new Table({ head, chars: { ...NO_LINES, middle: '  ' }, style });
+  const shorten = (cell: string[]): string =>
+    cell.length > LONGEST_CELL ? `${cell.slice(0, LONGEST_CELL - 1).join('')}…` : cell.join('');
+  for (const row of rows) table.push(row.map((cell) => shorten(Array.from(printable(cell)))));
+  say(table.toString().replace(/ +$/gm, ''));
+}
+
+/** An enum's value as a word: COMPUTER_STATE_RUNNING is "running". */
+export function word(value: string): string {
+  return value
+    .replace(/^(COMPUTER_STATE|TURN_STATE|CAUSE|START|AGENT_KIND|WAIT_REASON)_/, '')
+    .replaceAll('_', ' ')
+    .toLowerCase();
+}
+
+export function roughly(durationMs: number): string {
+  return durationMs < 1000 ? '0s' : ms(durationMs);
+}

@@ -1,0 +1,69 @@
+// What people type as the value of a flag. Each parser throws a sentence that says what it takes.
+import { readFileSync } from 'node:fs';
+import { InvalidArgumentError } from 'commander';
+import ms, { type StringValue } from 'ms';
+import { errnoOf } from '../shared/errors.js';
+import { type Endpoint, parseEndpoint } from '../shared/rpc/listen.js';
+import { MIB } from '../shared/sizes.js';
+
+const LONGEST_MS = ms('100y');
+const LEAST_NODE_MEMORY = 512 * MIB;
+
+export function duration(text: string): number {
+  // The library would read a bare number as milliseconds, which is rarely what was meant.
+  const value = /[a-z]$/i.test(text.trim()) ? ms(text.trim() as StringValue) : NaN;
+  if (value >= 1 && value <= LONGEST_MS) return Math.round(value);
+  throw new InvalidArgumentError('Give a duration with its unit, such as 500ms, 90s, 10m or 7d.');
+}
+
+/** Binary units, however they are spelled, as the sizes have them. */
+export function memory(text: string): number {
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?$/.exec(text.trim().toLowerCase()) ?? [];
+  const bytes = Math.floor(Number(amount) * 1024 ** (unit ? 'kmgt'.indexOf(unit) + 1 : 0));
+  if (bytes >= LEAST_NODE_MEMORY && Number.isSafeInteger(bytes)) return bytes;
+  throw new InvalidArgumentError('Give at least 512mb, with its unit, such as 768mb or 16gb.');
+}
+
+export function count(text: string): number {
+  if (/^[1-9]\d{0,5}$/.test(text.trim())) return Number(text);
+  throw new InvalidArgumentError('Give a whole number from 1 to 999999.');
+}
+
+export function endpoint(text: string): Endpoint {
+  const parsed = parseEndpoint(text.trim());
+  if (parsed) return parsed;
+  throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:7411 or [::1]:7411.');
+}
+
+export function address(text: string): string {
+  endpoint(text);
+  return text.trim();
+}
+
+export function natsUrl(text: string): string {
+  const url = text.includes('://') ? text.trim() : `nats://${text.trim()}`;
+  if (URL.canParse(url) && /^(nats|tls):\/\/./.test(url)) return url;
+  throw new InvalidArgumentError('Give a URL such as nats://127.0.0.1:4222, or tls://… for TLS.');
+}
+
+export function readableFile(path: string): string {
+  try {
+    readFileSync(path);
+    return path;
+  } catch (error) {
+    throw new InvalidArgumentError(`The file cannot be read (${errnoOf(error)}).`);
+  }
+}
+
+export function nonEmpty(text: string): string {
+  if (text) return text;
+  throw new InvalidArgumentError('It is empty.');
+}
+
+/** Gathers NAME=value. A bare NAME takes its value from the environment, which keeps it off the command line. */
+export function variables(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [name = '', ...rest] = text.split('=');
+  const value = rest.length > 0 ? rest.join('=') : process.env[name];
+  if (value === undefined) throw new InvalidArgumentError('Give NAME=value, or the name of a variable that is set.');
+  return { ...earlier, [name]: value };
+}

@@ -1,0 +1,76 @@
+import * as api from '../shared/api.js';
+import { CasuloError } from '../shared/errors.js';
+import type { CallOptions, Channel, Stub } from '../shared/rpc/channel.js';
+import { retrying } from './retry.js';
+
+/** Every RPC, with the contract's own messages. A unary call is retried when repeating it cannot do anything twice. */
+export interface Api {
+  agents: Stub<api.AgentServiceDefinition>;
+  turns: Stub<api.TurnServiceDefinition>;
+  computers: Stub<api.ComputerServiceDefinition>;
+  processes: Stub<api.ProcessServiceDefinition>;
+  files: Stub<api.FileServiceDefinition>;
+}
+
+/** What the client's classes share. */
+export interface Link {
+  api: Api;
+  retryForMs: number;
+  closed: boolean;
+}
+
+export function createApi(channel: Channel, retryForMs: number): Api {
+  const agents = channel.stub(api.AgentServiceDefinition);
+  const turns = channel.stub(api.TurnServiceDefinition);
+  const computers = channel.stub(api.ComputerServiceDefinition);
+  const processes = channel.stub(api.ProcessServiceDefinition);
+
+  function safe<Request, Response>(
+    call: (request: Request, options?: CallOptions) => Promise<Response>,
+    when: (request: Request) => unknown = () => true,
+  ): typeof call {
+    return (request, options) =>
+      retrying(when(request) ? retryForMs : 0, () => call(request, options), options?.signal);
+  }
+
+  return {
+    agents: {
+      ...agents,
+      listSizes: safe(agents.listSizes),
+      putAgent: safe(agents.putAgent),
+      getAgent: safe(agents.getAgent),
+      listAgents: safe(agents.listAgents),
+    },
+    turns: {
+      ...turns,
+      beginTurn: safe(turns.beginTurn, ({ turnId }) => turnId),
+      signalTurn: safe(turns.signalTurn),
+      pauseTurn: safe(turns.pauseTurn),
+      resumeTurn: safe(turns.resumeTurn, ({ resumeId }) => resumeId),
+      endTurn: safe(turns.endTurn),
+      getTurn: safe(turns.getTurn),
+      listTurns: safe(turns.listTurns),
+    },
+    computers: {
+      ...computers,
+      getComputer: safe(computers.getComputer),
+      listComputers: safe(computers.listComputers),
+      hibernateComputer: safe(computers.hibernateComputer),
+      resizeComputer: safe(computers.resizeComputer),
+      discardComputer: safe(computers.discardComputer),
+    },
+    processes: {
+      ...processes,
+      writeInput: safe(processes.writeInput, ({ offset }) => offset !== undefined),
+      killProcess: safe(processes.killProcess, ({ signal }) => !signal || signal === 'SIGKILL'),
+      listProcesses: safe(processes.listProcesses),
+    },
+    files: channel.stub(api.FileServiceDefinition),
+  };
+}
+
+/** A field that the coordinator always sets. */
+export function present<T>(value: T | undefined): T {
+  if (value === undefined) throw new CasuloError('INTERNAL', "The coordinator's answer lacks a required field.");
+  return value;
+}

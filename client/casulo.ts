@@ -1,0 +1,129 @@
+import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { Cause, type Turn as TurnInfo } from '../shared/api.js';
+import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
+import { CasuloError, SetupError } from '../shared/errors.js';
+import { Channel, type ChannelOptions } from '../shared/rpc/channel.js';
+import { type Api, createApi, type Link } from './api.js';
+import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
+import { Workspace } from './workspace.js';
+
+const KEEPALIVE_MS = 10_000;
+const RETRY_FOR_MS = 60_000;
+
+export interface CasuloOptions {
+  /** `host:port`. Default: CASULO_ADDRESS, else what connection.json says. */
+  address?: string;
+  /** Default: CASULO_TOKEN, else what connection.json says. */
+  token?: string;
+  /** Where connection.json is. Default: CASULO_DATA_DIR, else the folder that `casulo up` uses. */
+  dataDir?: string;
+  /** `true` trusts the system's authorities; `{ ca }` trusts that PEM text instead. */
+  tls?: boolean | { ca: string | Buffer };
+  /** How long a safe call is retried while the coordinator or a node is away. Default: a minute. */
+  retryForMs?: number;
+}
+
+export interface BeginOptions {
+  /** Your own name for the conversation: any text. */
+  conversationId: string;
+  /** Default: "default". */
+  agentId?: string;
+  /** Your own name for the turn, such as the id of the message that it answers. */
+  turnId?: string;
+  /** Discard the conversation's computer first. */
+  clean?: boolean;
+}
+
+export class Casulo {
+  readonly api: Api;
+  private readonly link: Link;
+  private readonly channel: Channel;
+
+  constructor(options: CasuloOptions = {}) {
+    const target = findTarget(options);
+    this.channel = new Channel({
+      ...target,
+      keepaliveMs: KEEPALIVE_MS,
+      unreachable: (details) =>
+        this.link.closed
+          ? new CasuloError('CANCELLED', 'The client was closed.')
+          : new CasuloError('UNAVAILABLE', `The coordinator at ${target.address} is not answering: ${details}`),
+    });
+    const retryForMs = options.retryForMs ?? RETRY_FOR_MS;
+    this.api = createApi(this.channel, retryForMs);
+    this.link = { api: this.api, retryForMs, closed: false };
+  }
+
+  /**
+   * Runs the callback as one turn, which ends COMPLETED when it returns and FAILED when it throws.
+   * A turn that the callback paused, or handed to a driver, stays open when it returns.
+   */
+  async turn<T>(conversation: string | BeginOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
+    return runTurn(await this.beginTurn(conversation), work);
+  }
+
+  /** Like `turn()`, for a turn that was waiting for a person. */
+  async resume<T>(turnId: string, options: ResumeOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
+    return runTurn(await this.resumeTurn(turnId, options), work);
+  }
+
+  /** For a turn that does not fit in one callback. End it with `turn.end()`. */
+  async beginTurn(conversation: string | BeginOptions): Promise<Turn> {
+    const options = typeof conversation === 'string' ? { conversationId: conversation } : conversation;
+    return new Turn(this.link, await this.api.turns.beginTurn({ ...options, turnId: options.turnId || randomUUID() }));
+  }
+
+  async resumeTurn(turnId: string, options: ResumeOptions = {}): Promise<Turn> {
+    return new Turn(this.link, await resumeTurn(this.link, turnId, options));
+  }
+
+  /** The turn now and at each change, until it has ended. */
+  watchTurn(turnId: string, signal?: AbortSignal): AsyncIterable<TurnInfo> {
+    return watchTurn(this.link, turnId, signal);
+  }
+
+  /** A computer's commands and files, outside any turn. */
+  computer(computerId: string): Workspace {
+    return new Workspace(this.link, computerId);
+  }
+
+  /** Ends its calls. Turns that are still busy end by themselves after the signal timeout. */
+  close(): void {
+    this.link.closed = true;
+    this.channel.close();
+  }
+}
+
+async function runTurn<T>(turn: Turn, work: (turn: Turn) => T | Promise<T>): Promise<T> {
+  let result: T;
+  try {
+    result = await work(turn);
+  } catch (error) {
+    await turn.end(Cause.FAILED).catch(() => undefined);
+    throw error;
+  }
+  if (turn.ownsWork) await turn.end();
+  return result;
+}
+
+function findTarget(options: CasuloOptions): Pick<ChannelOptions, 'address' | 'token' | 'tls'> {
+  const { env } = process;
+  const dataDir = options.dataDir ?? (env.CASULO_DATA_DIR || defaultDataDir());
+  const address = options.address ?? (env.CASULO_ADDRESS || undefined);
+  const token = options.token ?? (env.CASULO_TOKEN || undefined);
+  const found = address && token ? undefined : readConnection(dataDir);
+  // The local token is never sent to another address.
+  const local = !address || address === found?.address ? found : undefined;
+  const target = { address: address ?? local?.address ?? DEFAULT_ADDRESS, token: token ?? local?.token };
+  if (target.token === undefined) {
+    throw new SetupError(
+      address
+        ? `There is no token for ${address}. Set CASULO_TOKEN to the text of api-token in that coordinator's data folder.`
+        : `Casulo is not running here: there is no ${connectionPath(dataDir)}. Start it with "casulo up", ` +
+            'or set CASULO_DATA_DIR, or CASULO_ADDRESS and CASULO_TOKEN.',
+    );
+  }
+  const tls = options.tls ?? (local?.tls?.caFile ? { ca: readFileSync(local.tls.caFile) } : Boolean(local?.tls));
+  return { ...target, tls: tls ? { ca: tls === true ? undefined : Buffer.from(tls.ca) } : undefined };
+}

@@ -1,0 +1,24 @@
+// All that the package exports.
+export { AgentKind, Cause, ComputerState, ProcessRole, Start, TurnState, WaitReason } from '../shared/api.js';
+export type {
+  Agent,
+  Computer,
+  EventData,
+  Exit,
+  Explanation,
+  MemoryKill,
+  Process,
+  Size,
+  Turn as TurnInfo,
+  Usage,
+} from '../shared/api.js';
+export { CasuloError, type Reason } from '../shared/errors.js';
+export type { CloudEvent, EventType } from '../shared/events.js';
+export type { CallOptions } from '../shared/rpc/channel.js';
+export type { Api } from './api.js';
+export { type BeginOptions, Casulo, type CasuloOptions } from './casulo.js';
+export type { Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
+export type { Data } from './data.js';
+export { type CasuloEvent, parseEvent, type SubscribeOptions, subscribeToEvents } from './events.js';
+export type { ResumeOptions, Turn } from './turn.js';
+export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';

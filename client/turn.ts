@@ -1,0 +1,163 @@
+import { randomUUID } from 'node:crypto';
+import {
+  type BeginTurnResponse,
+  Cause,
+  type Computer,
+  type Explanation,
+  ProcessRole,
+  type Start,
+  type Turn as TurnInfo,
+  TurnState,
+  WaitReason,
+} from '../shared/api.js';
+import { toMs } from '../shared/clock.js';
+import { hasReason } from '../shared/errors.js';
+import { type Link, present } from './api.js';
+import type { Command } from './command.js';
+import { Patience } from './retry.js';
+import { type SpawnOptions, Workspace } from './workspace.js';
+
+const SIGNALS_PER_TIMEOUT = 4;
+
+export interface ResumeOptions {
+  /** The decision or credential, for a driver's `casulo-turn pause` to print. */
+  payload?: string | Uint8Array;
+  /** The turn's version when it paused, so that one decision resumes one pause. */
+  expectedVersion?: number;
+}
+
+/** An open turn. It signals by itself for as long as it is busy and this process lives. */
+export class Turn extends Workspace {
+  /** What was left of the conversation's earlier work when the turn began or last resumed. */
+  start: Start;
+  /** Why something was lost, if it was. */
+  explanation: Explanation | undefined;
+  /** The computer as it was then. */
+  computer: Computer;
+  /** The turn as last heard of. */
+  info: TurnInfo;
+  private driven = false;
+  private timer?: NodeJS.Timeout;
+
+  /** @internal */
+  constructor(link: Link, { turn, computer, start, explanation }: BeginTurnResponse) {
+    super(link, present(turn).computerId, present(turn).id);
+    this.info = present(turn);
+    this.computer = present(computer);
+    this.start = start;
+    this.explanation = explanation;
+    this.keepSignalling();
+  }
+
+  get id(): string {
+    return this.info.id;
+  }
+
+  /** It is busy, and no driver has taken it over. */
+  get ownsWork(): boolean {
+    return this.info.state === TurnState.BUSY && !this.driven;
+  }
+
+  /** Hands the turn to a command inside the computer. From now on that signals, and its exit ends the turn. */
+  async drive(commandLine: string, options: Omit<SpawnOptions, 'background'> = {}): Promise<Command> {
+    const command = await this.startCommand(commandLine, ProcessRole.DRIVER, options);
+    this.detach();
+    return command;
+  }
+
+  /** Stops signalling, and leaves the turn open for a driver or another process. */
+  detach(): void {
+    this.driven = true;
+    this.keepSignalling();
+  }
+
+  /** The turn now waits for a person, and its computer may hibernate. Keep the id and the version to resume it. */
+  async pause(reason: 'approval' | 'credential'): Promise<TurnInfo> {
+    const reasons = { approval: WaitReason.APPROVAL, credential: WaitReason.CREDENTIAL };
+    return this.hear(await this.link.api.turns.pauseTurn({ turnId: this.id, reason: reasons[reason] }));
+  }
+
+  async resume(options: ResumeOptions = {}): Promise<void> {
+    const expectedVersion = this.info.state === TurnState.WAITING ? this.info.version : undefined;
+    const response = await resumeTurn(this.link, this.id, { expectedVersion, ...options });
+    this.start = response.start;
+    this.explanation = response.explanation;
+    this.computer = present(response.computer);
+    this.hear(response);
+  }
+
+  /** Kills its foreground commands. If it had already ended, this returns how. */
+  async end(cause: Cause.COMPLETED | Cause.CANCELLED | Cause.FAILED = Cause.COMPLETED): Promise<TurnInfo> {
+    // Should the call not get through, the silence ends the turn.
+    this.detach();
+    return this.hear(await this.link.api.turns.endTurn({ turnId: this.id, cause }));
+  }
+
+  /** The turn now and at each change, until it has ended. */
+  async *watch(signal?: AbortSignal): AsyncGenerator<TurnInfo> {
+    for await (const turn of watchTurn(this.link, this.id, signal)) {
+      this.hear({ turn });
+      yield turn;
+    }
+  }
+
+  /** Waits until it has ended, by whatever cause. */
+  async ended(signal?: AbortSignal): Promise<TurnInfo> {
+    for await (const change of this.watch(signal)) void change;
+    return this.info;
+  }
+
+  private hear({ turn }: { turn: TurnInfo | undefined }): TurnInfo {
+    if (turn && turn.version >= this.info.version) this.info = turn;
+    this.keepSignalling();
+    return this.info;
+  }
+
+  private keepSignalling(): void {
+    if (!this.ownsWork) {
+      clearInterval(this.timer);
+      this.timer = undefined;
+      return;
+    }
+    const everyMs = Math.min(toMs(present(this.info.signalTimeout)) / SIGNALS_PER_TIMEOUT, 60_000);
+    this.timer ??= setInterval(() => void this.signal(everyMs), everyMs).unref();
+  }
+
+  /** One that fails is made up for by the next. */
+  private async signal(withinMs: number): Promise<void> {
+    const { turns } = this.link.api;
+    try {
+      this.hear(await turns.signalTurn({ turnId: this.id }, { signal: AbortSignal.timeout(Math.ceil(2 * withinMs)) }));
+    } catch (error) {
+      if (hasReason(error, 'TURN_ENDED', 'TURN_NOT_FOUND') || this.link.closed) this.detach();
+    }
+  }
+}
+
+export function resumeTurn(
+  link: Link,
+  turnId: string,
+  { payload, expectedVersion }: ResumeOptions,
+): Promise<BeginTurnResponse> {
+  const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;
+  return link.api.turns.resumeTurn({ turnId, expectedVersion, payload: bytes, resumeId: randomUUID() });
+}
+
+export async function* watchTurn(link: Link, turnId: string, signal?: AbortSignal): AsyncGenerator<TurnInfo> {
+  const patience = new Patience(link.retryForMs, signal);
+  let last = '';
+  for (;;) {
+    try {
+      for await (const { turn } of link.api.turns.watchTurn({ turnId }, { signal })) {
+        patience.reset();
+        // A new stream starts by saying what the old one ended with.
+        const text = JSON.stringify(turn);
+        if (text !== last) yield present(turn);
+        last = text;
+      }
+      return;
+    } catch (error) {
+      await patience.after(error);
+    }
+  }
+}

@@ -1,0 +1,38 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import envPaths from 'env-paths';
+import { errnoOf, messageOf, SetupError } from './errors.js';
+
+export const DEFAULT_ADDRESS = '127.0.0.1:7411';
+
+/** connection.json: how to reach an installation from its own machine. It exists while the coordinator runs. */
+export interface Connection {
+  address: string;
+  token: string;
+  natsUrl: string;
+  natsToken: string;
+  httpUrl: string;
+  dockerHost: string;
+  /** Set when the listeners use TLS. */
+  tls?: { caFile?: string };
+}
+
+export function defaultDataDir(): string {
+  // env-paths files the XDG state folder under `log`.
+  return envPaths('casulo', { suffix: '' }).log;
+}
+
+export function connectionPath(dataDir: string): string {
+  return join(dataDir, 'connection.json');
+}
+
+export function readConnection(dataDir: string): Partial<Connection> | undefined {
+  const path = connectionPath(dataDir);
+  try {
+    return JSON.parse(new TextDecoder().decode(readFileSync(path))) as Partial<Connection>;
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT' || errnoOf(error) === 'ENOTDIR') return undefined;
+    // A parser's message may quote the file, token and all.
+    throw new SetupError(`Cannot read ${path}: ${error instanceof SyntaxError ? 'it is not JSON.' : messageOf(error)}`);
+  }
+}
