@@ -1,4 +1,5 @@
-import { EventData } from '../shared/api.js';
+import type { EventData } from '../shared/api.js';
+import { eventDataFromJson } from '../shared/event-json.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
 import { type CloudEvent, EVENT_STREAM, type EventType } from '../shared/events.js';
 
@@ -18,7 +19,7 @@ export interface CasuloEvent {
 export function parseEvent(body: string | Uint8Array): CasuloEvent {
   const raw = JSON.parse(typeof body === 'string' ? body : new TextDecoder().decode(body)) as CloudEvent;
   const type = raw.type.slice('casulo.'.length) as EventType;
-  return { id: raw.id, type, subject: raw.subject, time: new Date(raw.time), data: EventData.fromJSON(raw.data), raw };
+  return { id: raw.id, type, subject: raw.subject, time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
 }
 
 export interface SubscribeOptions {

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { EventData } from '../../shared/api.js';
+import type { EventData } from '../../shared/api.js';
+import { eventDataToJson } from '../../shared/event-json.js';
 import type { CloudEvent, EventType } from '../../shared/events.js';
 import type { OutgoingEvent } from '../store/rows.js';
 
@@ -19,7 +20,7 @@ export function envelope(
     subject: subjectId,
     time: new Date(at).toISOString(),
     datacontenttype: 'application/json',
-    data: EventData.toJSON(EventData.fromPartial(data)),
+    data: eventDataToJson(data),
   };
   return { id: event.id, subjectId, type, body: JSON.stringify(event) };
 }

@@ -7,20 +7,11 @@ import type { ExitStatus, Output, RunRequest } from '../../shared/guest-protocol
 import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
 import { OutputPipe } from './output-pipe.js';
+import { Pace } from './pace.js';
 import type { Shell } from './shell.js';
 
-/** How far a command may run ahead of the stream that sets its pace. */
-const LEAD_BYTES = 512 * 1024;
-/** How long it waits for that stream to come back. */
-const REATTACH_MS = 10_000;
 /** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
 const LAST_WORDS_MS = 25;
-
-/** The reader that sets the pace. `lapse` runs while it is away. */
-interface Pacer {
-  offset: number;
-  lapse?: NodeJS.Timeout;
-}
 
 export interface CommandListener {
   onOutput(command: Command): void;
@@ -36,7 +27,7 @@ export class Command {
   exit?: ExitStatus;
   private readonly pipes: OutputPipe[];
   private readonly changed = new Bell();
-  private pacer?: Pacer;
+  private readonly pace: Pace;
 
   constructor(
     shell: Shell,
@@ -48,29 +39,29 @@ export class Command {
     this.drivenTurnId = request.drivenTurnId;
     if (request.stdin) this.input = new Input(shell.stdinFd);
     else closeSync(shell.stdinFd);
-    if (!request.background) this.awaitPacer((this.pacer = { offset: 0 }));
+    this.pace = new Pace(this.log, !request.background, () => this.flow());
     this.pipes = [this.pipe('stdout', shell.stdoutFd), this.pipe('stderr', shell.stderrFd)];
     shell.child.once('exit', (code, signal) => void this.finish(slot, code, signal));
   }
 
   /** The offset from which output must be kept. */
   get unreadFrom(): number {
-    return this.pacer?.offset ?? this.log.end;
+    return this.pace.offset;
   }
 
   /** Its output is held back for a slow or absent reader. */
   get held(): boolean {
-    return this.log.end - this.unreadFrom >= LEAD_BYTES;
+    return this.pace.held;
   }
 
   async *follow(from: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<Output> {
     const { log } = this;
     if (from > log.end)
       throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
-    const reader: Pacer = { offset: from };
-    if (!this.background && (takeOver || this.pacer?.lapse)) this.setPacer(reader);
+    const reader = { offset: from };
+    this.pace.join(reader, takeOver);
     // The stream may be stuck in a write when it breaks, so this cannot wait for the generator to end.
-    const onBreak = (): void => this.awaitPacer(reader);
+    const onBreak = (): void => this.pace.leave(reader);
     signal.addEventListener('abort', onBreak);
     if (signal.aborted) onBreak();
     while (!signal.aborted) {
@@ -81,11 +72,11 @@ export class Command {
       } else if (reader.offset < log.end) {
         const { stream, data } = log.read(reader.offset);
         reader.offset += data.length;
-        this.flow();
+        this.pace.advanced(reader);
         yield { output: { $case: stream, value: data } };
       } else if (this.exit) {
         signal.removeEventListener('abort', onBreak);
-        if (this.pacer === reader) this.setPacer(undefined);
+        this.pace.finish(reader);
         return yield { output: { $case: 'exit', value: this.exit } };
       } else {
         await this.changed.next(signal);
@@ -100,16 +91,6 @@ export class Command {
       this.changed.ring();
       return !this.held;
     });
-  }
-
-  private setPacer(pacer: Pacer | undefined): void {
-    clearTimeout(this.pacer?.lapse);
-    this.pacer = pacer;
-    this.flow();
-  }
-
-  private awaitPacer(pacer: Pacer): void {
-    if (this.pacer === pacer) pacer.lapse = setTimeout(() => this.setPacer(undefined), REATTACH_MS);
   }
 
   private flow(): void {

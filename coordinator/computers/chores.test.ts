@@ -1,0 +1,19 @@
+import { expect, test } from 'vitest';
+import { ComputerState } from '../../shared/api.js';
+import { choreFor } from './chores.js';
+
+const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
+
+test.each([
+  [{ state: HIBERNATED, unusedMs: 9 }, undefined],
+  [{ state: HIBERNATED, unusedMs: 10 }, 'stop'],
+  [{ state: HIBERNATED, unusedMs: 1000, held: true }, 'wake'],
+  [{ state: HIBERNATED, unusedMs: 1000, hasOpenTurn: true }, 'stop'],
+  [{ state: STOPPED, unusedMs: 1000, hasOpenTurn: true }, undefined],
+  [{ state: STOPPED, unusedMs: 1000, held: true }, undefined],
+  [{ state: STOPPED, unusedMs: 100 }, 'expire'],
+  [{ state: RUNNING, unusedMs: 1000 }, undefined],
+  [{ state: DISCARDED, held: true }, 'erase'],
+])('%j needs %s', (standing, chore) => {
+  expect(choreFor(standing, { stopAfterMs: 10, discardAfterMs: 100 })).toBe(chore);
+});

@@ -1,0 +1,77 @@
+/** How far a command may run ahead of the reader that sets its pace. */
+const LEAD_BYTES = 512 * 1024;
+/** How long it waits for a reader whose stream broke, or for a stand-in that has stalled. */
+export const PATIENCE_MS = 10_000;
+
+export interface Reader {
+  offset: number;
+}
+
+/**
+ * Which reader a command waits for. The one that started it, or took over, is waited for without limit.
+ * When its stream breaks, the newest other reader stands in, since that may be the same caller come back.
+ */
+export class Pace {
+  private pacer?: Reader;
+  private role: 'owner' | 'stand-in' | 'away' = 'away';
+  private readonly others = new Set<Reader>();
+  private lapse?: NodeJS.Timeout;
+
+  constructor(
+    private readonly output: { readonly end: number },
+    private readonly paced: boolean,
+    private readonly onRoom: () => void,
+  ) {
+    if (paced) this.appoint({ offset: 0 }, 'away');
+  }
+
+  /** Output from here on has yet to reach the pacer. */
+  get offset(): number {
+    return this.pacer?.offset ?? this.output.end;
+  }
+
+  get held(): boolean {
+    return this.output.end - this.offset >= LEAD_BYTES;
+  }
+
+  join(reader: Reader, takeOver: boolean): void {
+    if (this.paced && takeOver) this.appoint(reader, 'owner');
+    else if (this.pacer && this.role === 'away') this.appoint(reader, 'stand-in');
+    else this.others.add(reader);
+    this.onRoom();
+  }
+
+  advanced(reader: Reader): void {
+    if (reader !== this.pacer) return;
+    this.lapse?.refresh();
+    this.onRoom();
+  }
+
+  /** Its stream broke. */
+  leave(reader: Reader): void {
+    this.others.delete(reader);
+    if (reader !== this.pacer) return;
+    const newest = [...this.others].at(-1);
+    this.appoint(newest ?? reader, newest ? 'stand-in' : 'away');
+    this.onRoom();
+  }
+
+  /** It has read to the end. */
+  finish(reader: Reader): void {
+    this.others.delete(reader);
+    if (reader === this.pacer) this.appoint(undefined, 'owner');
+  }
+
+  private appoint(pacer: Reader | undefined, role: Pace['role']): void {
+    clearTimeout(this.lapse);
+    this.pacer = pacer;
+    this.role = role;
+    this.lapse = role === 'owner' ? undefined : setTimeout(() => this.expire(), PATIENCE_MS);
+  }
+
+  private expire(): void {
+    if (this.role === 'stand-in' && !this.held) return void this.lapse?.refresh();
+    this.appoint(undefined, 'owner');
+    this.onRoom();
+  }
+}

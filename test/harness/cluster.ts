@@ -1,0 +1,153 @@
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Casulo, subscribeToEvents } from 'casulo';
+import Docker from 'dockerode';
+import { freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
+import { until } from './wait.js';
+
+export const docker = new Docker();
+
+export const scratchFolder = () => mkdtempSync(join(tmpdir(), 'casulo-test-'));
+
+export function containersLabelled(label) {
+  return docker.listContainers({ all: true, filters: { label: [label] } });
+}
+
+export async function removeContainers(label) {
+  const found = await containersLabelled(label);
+  await Promise.all(found.map(({ Id }) => docker.getContainer(Id).remove({ force: true })));
+}
+
+/** Real daemons, each in a process of its own, on the real engine and a real NATS. */
+export class Cluster {
+  /** Every event, in the order of the stream. */
+  events = [];
+  nodes = [];
+  #conversations = 0;
+  #listening = new AbortController();
+
+  /** `nodes` holds each node agent's settings. The rest are the coordinator's. */
+  static async start({ nodes = [{}], ...settings } = {}) {
+    const cluster = new Cluster();
+    cluster.settings = settings;
+    cluster.nodeSettings = nodes;
+    try {
+      await cluster.#start();
+    } catch (error) {
+      await cluster.stop();
+      throw error;
+    }
+    return cluster;
+  }
+
+  async #start() {
+    this.folder = scratchFolder();
+    this.dataDir = join(this.folder, 'coordinator');
+    this.natsPort = await freePort();
+    this.natsUrl = `nats://127.0.0.1:${this.natsPort}`;
+    await this.startNats();
+    this.address = `127.0.0.1:${await freePort()}`;
+    await this.startCoordinator();
+    this.token = readFileSync(join(this.dataDir, 'api-token'), 'utf8').trim();
+    this.nodeToken = readFileSync(join(this.dataDir, 'node-token'), 'utf8').trim();
+    for (const index of this.nodeSettings.keys()) await this.startNode(index);
+    this.casulo = new Casulo({ address: this.address, token: this.token });
+    this.api = this.casulo.api;
+    const options = { natsUrl: this.natsUrl, since: new Date(0), signal: this.#listening.signal };
+    const stream = await until('the event stream', () => subscribeToEvents(options).catch(() => undefined));
+    this.heard = (async () => {
+      for await (const event of stream) this.events.push({ ...event, heardAt: Date.now() });
+    })();
+    this.installationId = (await this.event('node.joined')).raw.source.split('/').pop();
+  }
+
+  async startNats() {
+    this.nats = new Program('nats-server', ['-a', '127.0.0.1', '-p', `${this.natsPort}`, '-js', '-sd', this.folder]);
+    await this.nats.says('Server is ready');
+  }
+
+  async startCoordinator() {
+    const { dataDir, natsUrl, address } = this;
+    const flags = toFlags({ dataDir, natsUrl, listen: address, httpListen: '127.0.0.1:0', ...this.settings });
+    this.coordinator = startCasulo(['coordinator', ...flags]);
+    await this.coordinator.says('is ready');
+  }
+
+  nodeFlags(index) {
+    const own = { dataDir: join(this.folder, `node-${index}`), coordinator: this.address, nodeToken: this.nodeToken };
+    // Most computers here hold almost nothing, so a node may promise more than a small test machine has.
+    return toFlags({ ...own, nodeMemory: '256gb', ...this.nodeSettings[index] });
+  }
+
+  async startNode(index = 0) {
+    this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)]);
+    await this.nodes[index].says('is ready');
+    this.nodes[index].id = /node (\w+) has joined/.exec(this.nodes[index].stdout)[1];
+  }
+
+  /** A conversation that no other test has used. */
+  conversation(agentId) {
+    return { agentId, conversationId: `conversation-${++this.#conversations}` };
+  }
+
+  /** A conversation of a new agent with these settings. */
+  async conversationOf(settings) {
+    const id = `agent-${++this.#conversations}`;
+    await this.api.agents.putAgent({ agent: { id, ...settings } });
+    return this.conversation(id);
+  }
+
+  cli(args, options) {
+    return runCasulo(args, { ...options, env: { CASULO_DATA_DIR: this.dataDir, ...options?.env } });
+  }
+
+  eventsOf(subject, type) {
+    return this.events.filter((event) => event.subject === subject && (!type || event.type === type));
+  }
+
+  /** Waits for an event of this type, about this computer or node if one is named. */
+  event(type, subject, also = () => true) {
+    const fits = (event) => event.type === type && (!subject || event.subject === subject) && also(event);
+    return until(`the event ${type}`, () => this.events.find(fits));
+  }
+
+  turnEnded(turn) {
+    return this.event('turn.ended', turn.computerId, (event) => event.data.turn.id === turn.id);
+  }
+
+  async computer(computerId) {
+    return (await this.api.computers.getComputer({ computerId })).computer;
+  }
+
+  async turn(turnId) {
+    return (await this.api.turns.getTurn({ turnId })).turn;
+  }
+
+  containers() {
+    return containersLabelled(`casulo.installation=${this.installationId}`);
+  }
+
+  async container(computerId) {
+    const [found] = await containersLabelled(`casulo.computer=${computerId}`);
+    return found && docker.getContainer(found.Id);
+  }
+
+  /** What the daemons logged at the level of errors, which no test should cause. */
+  get faults() {
+    const lines = [this.coordinator, ...this.nodes].flatMap((daemon) => daemon?.stderr.split('\n') ?? []);
+    return lines.filter((line) => line && !/^\{"level":[234]0/.test(line));
+  }
+
+  async stop() {
+    this.casulo?.close();
+    this.#listening.abort();
+    await this.heard;
+    const daemons = [this.coordinator, ...this.nodes];
+    await Promise.all(daemons.map((daemon) => daemon?.stop()));
+    await this.nats?.stop();
+    if (process.env.SHOW_LOGS) for (const daemon of daemons) console.error(daemon?.stderr);
+    if (this.installationId) await removeContainers(`casulo.installation=${this.installationId}`);
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,79 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { resolve } from 'node:path';
+import { until } from './wait.js';
+
+export const CASULO = resolve('dist/cli/main.js');
+
+const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('CASULO_')));
+
+/** A child process whose output is kept. */
+export class Program {
+  out = Buffer.alloc(0);
+  stderr = '';
+
+  constructor(file, args, { env = {}, cwd } = {}) {
+    this.child = spawn(file, args, { env: { ...inherited, ...env }, cwd });
+    this.child.stdout.on('data', (data) => (this.out = Buffer.concat([this.out, data])));
+    this.child.stderr.on('data', (data) => (this.stderr += data));
+    this.child.stdin.on('error', () => {});
+    this.closed = once(this.child, 'close').then(([code]) => code);
+  }
+
+  get stdout() {
+    return this.out.toString();
+  }
+
+  get running() {
+    return this.child.exitCode === null && this.child.signalCode === null;
+  }
+
+  /** The most memory that it has held. */
+  get peakBytes() {
+    return Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${this.child.pid}/status`, 'utf8'))[1]) * 1024;
+  }
+
+  async says(text, timeoutMs) {
+    const said = () => (this.stdout + this.stderr).includes(text);
+    await until(`a program to say "${text}"`, () => said() || !this.running, timeoutMs).catch(() => {});
+    if (!said() && !this.running) await this.closed;
+    if (!said()) throw new Error(`it never said "${text}":\n${this.stdout}\n${this.stderr}`);
+    return this;
+  }
+
+  async finish(input) {
+    this.child.stdin.end(input);
+    const code = await this.closed;
+    return { code, stdout: this.stdout, stderr: this.stderr, out: this.out };
+  }
+
+  stop(signal = 'SIGTERM') {
+    this.child.kill(signal);
+    this.child.kill('SIGCONT');
+    return this.closed;
+  }
+}
+
+export const startCasulo = (args, options) => new Program(process.execPath, [CASULO, ...args], options);
+export const runCasulo = (args, options) => startCasulo(args, options).finish(options?.input);
+
+/** { idleTimeout: '2s' } as command-line flags. */
+export function toFlags(settings) {
+  const kebab = (name) => name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+  return Object.entries(settings).flatMap(([name, value]) => [`--${kebab(name)}`, String(value)]);
+}
+
+/** Below the range that the kernel gives to outgoing connections, so that it stays free while a daemon restarts. */
+export async function freePort() {
+  for (;;) {
+    const port = 20_000 + Math.floor(Math.random() * 10_000);
+    const server = createServer().listen(port, '127.0.0.1');
+    const free = await once(server, 'listening').then(
+      () => true,
+      () => false,
+    );
+    if (free) return new Promise((done) => server.close(() => done(port)));
+  }
+}

@@ -1,0 +1,18 @@
+import { afterAll, beforeAll, expect } from 'vitest';
+import { Cluster } from './cluster.js';
+
+/** One cluster for the tests of this file or block. */
+export function useCluster(settings, onStart) {
+  let cluster;
+  beforeAll(async () => {
+    await onStart((cluster = await Cluster.start(settings)));
+  });
+  afterAll(async () => {
+    await cluster?.stop();
+    expect(cluster?.faults).toEqual([]);
+  });
+}
+
+export const ms = (from, to) => to.getTime() - from.getTime();
+export const MIB = 1024 * 1024;
+export const GIB = 1024 * MIB;

@@ -1,0 +1,185 @@
+import { Cause, ComputerState, Start } from 'casulo';
+import { describe, expect, test } from 'vitest';
+import { GIB, ms, useCluster } from './harness/use-cluster.js';
+import { readUntil, refusal, until } from './harness/wait.js';
+
+const SERVER = 'exec python3 -u -m http.server 8000';
+const FETCH = 'curl -s localhost:8000/note.txt';
+
+describe('a computer left alone', () => {
+  let cluster;
+  const timers = { idleTimeout: '2s', renewalInterval: '200ms', stopAfter: '5s', discardAfter: '8s' };
+  useCluster(timers, (started) => (cluster = started));
+
+  test('continues, hibernates, stops and expires, and each turn is told what is left', async () => {
+    const { casulo } = cluster;
+    const conversation = cluster.conversation();
+    const id = await casulo.turn(conversation, async (turn) => {
+      expect([turn.start, turn.explanation]).toEqual([Start.CLEAN, undefined]);
+      await turn.writeFile('note.txt', 'kept');
+      await turn.exec('echo installed | sudo tee /usr/local/share/package');
+      const server = await turn.spawn(SERVER, { background: true });
+      await readUntil(server, 'Serving');
+      server.detach();
+      return turn.computerId;
+    });
+    const expectContinued = () =>
+      casulo.turn(conversation, async (turn) => {
+        expect([turn.computerId, turn.start, turn.explanation]).toEqual([id, Start.CONTINUED, undefined]);
+        expect((await turn.exec(FETCH)).stdout).toBe('kept');
+      });
+    await expectContinued();
+
+    const hibernated = await cluster.event('computer.hibernated', id);
+    expect(hibernated.data.explanation.cause).toBe(Cause.IDLE);
+    expect(ms(cluster.eventsOf(id, 'turn.ended').at(-1).time, hibernated.time)).toBeGreaterThanOrEqual(2000);
+    expect((await (await cluster.container(id)).inspect()).State.Paused).toBe(true);
+    await expectContinued();
+
+    await cluster.event('computer.stopped', id);
+    await casulo.turn(conversation, async (turn) => {
+      expect([turn.computerId, turn.start, turn.explanation.cause]).toEqual([id, Start.RESTARTED, Cause.IDLE]);
+      expect((await turn.exec('cat note.txt /usr/local/share/package')).stdout).toBe('keptinstalled\n');
+      expect((await turn.exec(FETCH)).exitCode).not.toBe(0);
+    });
+
+    await cluster.event('computer.discarded', id);
+    const erased = await until(
+      'the files to go',
+      async () => (await cluster.computer(id)).eraseTime && cluster.computer(id),
+    );
+    expect(erased.state).toBe(ComputerState.DISCARDED);
+    expect(erased.runningSeconds).toBeGreaterThan(6);
+    expect(erased.cpuSeconds).toBeGreaterThan(0);
+    expect(await cluster.container(id)).toBeUndefined();
+    await casulo.turn(conversation, async (turn) => {
+      expect(turn.computerId).not.toBe(id);
+      expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, Cause.EXPIRED]);
+      expect(turn.explanation.message).toContain('expired');
+      expect((await turn.exec('ls')).stdout).toBe('');
+    });
+
+    const turn = ['turn.began', 'turn.ended'];
+    const sleep = ['computer.hibernated', 'computer.stopped'];
+    expect(cluster.eventsOf(id).map((event) => event.type)).toEqual([
+      ...['computer.created', ...turn, ...turn, 'computer.hibernated'],
+      ...['computer.woke', ...turn, ...sleep],
+      ...['computer.woke', ...turn, ...sleep, 'computer.discarded'],
+    ]);
+    expect(cluster.eventsOf(id).map((event) => event.data.sequence)).toEqual(
+      cluster.eventsOf(id).map((_, at) => at + 1),
+    );
+  });
+
+  test('reading about it or watching it does not keep it awake, and any use wakes it', async () => {
+    const { casulo, api } = cluster;
+    const { computerId, watcher } = await casulo.turn(cluster.conversation(), async (turn) => ({
+      computerId: turn.computerId,
+      watcher: await turn.spawn('echo up; sleep 600', { background: true }),
+    }));
+    await readUntil(watcher, 'up');
+    const usage = api.computers.watchUsage({ computerId })[Symbol.asyncIterator]();
+    expect((await usage.next()).value.usage).toMatchObject({ memoryLimitBytes: 2 * GIB });
+    await until('it to hibernate', async () => (await cluster.computer(computerId)).state === ComputerState.HIBERNATED);
+    expect((await cluster.computer(computerId)).hibernateTime).toBeUndefined();
+
+    await casulo.computer(computerId).writeFile('a', 'b');
+    expect((await cluster.computer(computerId)).hibernateTime.getTime()).toBeGreaterThan(Date.now());
+    await api.computers.discardComputer({ computerId });
+    expect((await watcher.wait()).explanation.cause).toBe(Cause.REQUESTED);
+    await until('the usage stream to close', async () => (await usage.next()).done);
+  });
+
+  test('a command outside any turn keeps it awake for as long as its stream is open', async () => {
+    const computerId = await cluster.casulo.turn(cluster.conversation(), (turn) => turn.computerId);
+    expect((await cluster.casulo.computer(computerId).exec('sleep 5; echo done')).stdout).toBe('done\n');
+    expect(cluster.eventsOf(computerId, 'computer.hibernated')).toEqual([]);
+    await cluster.event('computer.hibernated', computerId);
+  });
+});
+
+describe('a computer on request', () => {
+  let cluster;
+  useCluster({}, (started) => (cluster = started));
+  const limits = async (id) => {
+    const { Memory, MemorySwap, CpuQuota, CpuPeriod } = (await (await cluster.container(id)).inspect()).HostConfig;
+    return { Memory, MemorySwap, cpus: CpuQuota / CpuPeriod };
+  };
+
+  test('grows with everything kept, even frozen, and shrinks by stopping', async () => {
+    const { casulo, api } = cluster;
+    const conversation = await cluster.conversationOf({ size: '1cpu-512mb' });
+    const turn = await casulo.beginTurn(conversation);
+    const { computerId } = turn;
+    expect(await limits(computerId)).toEqual({ Memory: GIB / 2, MemorySwap: GIB / 2, cpus: 1 });
+    expect((await turn.exec('nproc; echo kept > note')).stdout).toBe('1\n');
+    await turn.spawn('sleep 600', { background: true });
+
+    await api.computers.resizeComputer({ computerId, size: '2cpu-2gb' });
+    expect((await refusal(api.computers.resizeComputer({ computerId, size: '1cpu-1gb' }))).reason).toBe(
+      'TURN_IN_PROGRESS',
+    );
+    expect((await refusal(api.computers.hibernateComputer({ computerId }))).reason).toBe('TURN_IN_PROGRESS');
+    await turn.end();
+    const { computer } = await api.computers.hibernateComputer({ computerId });
+    expect([computer.state, computer.explanation.cause]).toEqual([ComputerState.HIBERNATED, Cause.REQUESTED]);
+    await api.computers.resizeComputer({ computerId, size: '4cpu-6gb' });
+    expect(await limits(computerId)).toEqual({ Memory: 6 * GIB, MemorySwap: 6 * GIB, cpus: 4 });
+    await casulo.turn(conversation, async (next) => {
+      expect([next.start, next.computer.size]).toEqual([Start.CONTINUED, '4cpu-6gb']);
+      expect((await next.exec('pgrep -xc sleep')).stdout).toBe('1\n');
+    });
+
+    const shrunk = await api.computers.resizeComputer({ computerId, size: '1cpu-1gb' });
+    expect([shrunk.computer.state, shrunk.computer.size]).toEqual([ComputerState.STOPPED, '1cpu-1gb']);
+    // A call outside any turn restarts it. The conversation still hears of the loss.
+    expect(await casulo.computer(computerId).readFile('note', 'utf8')).toBe('kept\n');
+    await casulo.turn(conversation, (next) => {
+      expect([next.start, next.explanation.cause]).toEqual([Start.RESTARTED, Cause.REQUESTED]);
+    });
+    expect(await limits(computerId)).toEqual({ Memory: GIB, MemorySwap: GIB, cpus: 1 });
+  });
+
+  test('is discarded with its open turn, and `clean` gives a new one', async () => {
+    const { casulo, api } = cluster;
+    const conversation = cluster.conversation();
+    const first = await casulo.beginTurn(conversation);
+    const running = await first.spawn('touch old; sleep 600');
+    const { computer } = await api.computers.discardComputer({ computerId: first.computerId });
+    expect([computer.state, computer.eraseTime]).toEqual([ComputerState.DISCARDED, expect.any(Date)]);
+    expect((await running.wait()).explanation.cause).toBe(Cause.REQUESTED);
+    expect((await first.ended()).explanation.cause).toBe(Cause.REQUESTED);
+    expect((await refusal(casulo.computer(first.computerId).exec('true'))).reason).toBe('COMPUTER_DISCARDED');
+    expect((await api.computers.discardComputer({ computerId: first.computerId })).computer).toEqual(computer);
+
+    const second = await casulo.turn(conversation, async (turn) => (await turn.exec('touch new'), turn.computerId));
+    await casulo.turn({ ...conversation, clean: true }, async (turn) => {
+      expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, Cause.REQUESTED]);
+      expect((await turn.exec('ls')).stdout).toBe('');
+    });
+    expect(await cluster.container(second)).toBeUndefined();
+  });
+
+  test('whose container an operator removed is replaced, and the conversation is told', async () => {
+    const conversation = cluster.conversation();
+    const id = await cluster.casulo.turn(conversation, (turn) => turn.computerId);
+    await (await cluster.container(id)).remove({ force: true });
+    await cluster.casulo.turn(conversation, (turn) => {
+      expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, Cause.CRASHED]);
+      expect(turn.explanation.message).toContain('files are gone');
+    });
+  });
+
+  test('has the promised tools, and carries its labels', async () => {
+    await cluster.casulo.turn(cluster.conversation(), async (turn) => {
+      const script = `set -e; echo 'int main(){return 0;}' > a.c; cc a.c; ./a.out; git init -q repo; curl -V; pip -V; npm -v
+        node -e 0; python3 -m venv --without-pip env; sudo -n true; echo "$(whoami) $PWD"`;
+      const { stdout, stderr, exitCode } = await turn.exec(script);
+      expect([exitCode, stdout.trim().split('\n').at(-1)], stderr).toEqual([0, 'user /workspace']);
+      expect((await (await cluster.container(turn.computerId)).inspect()).Config.Labels).toMatchObject({
+        'casulo.computer': turn.computerId,
+        'casulo.installation': cluster.installationId,
+      });
+    });
+  });
+});

@@ -1,0 +1,197 @@
+import { Cause, ComputerState, Start, TurnState } from 'casulo';
+import { describe, expect, test } from 'vitest';
+import { docker } from './harness/cluster.js';
+import { GIB, MIB, useCluster } from './harness/use-cluster.js';
+import { readUntil, until } from './harness/wait.js';
+
+let cluster, casulo, api;
+useCluster({}, (started) => ({ casulo, api } = cluster = started));
+
+const hold = (mib) =>
+  `python3 -c "import time; held = b'x' * (${mib} << 20); print('holding', flush=True); time.sleep(600)"`;
+const HOG = `python3 -c "b'x' * (700 << 20)"`;
+const BUILD = `import time
+parts = []
+for step in range(58):
+    parts.append(b"x" * (50 << 20))
+    time.sleep(0.06)
+print("built")
+`;
+
+const small = async (settings) => casulo.beginTurn(await cluster.conversationOf({ size: '1cpu-512mb', ...settings }));
+const memoryEvents = (id) => cluster.eventsOf(id).filter(({ type }) => type.startsWith('memory.'));
+
+/** When Docker itself saw the kill. */
+async function oomTime(computerId) {
+  const filters = { event: ['oom'], label: [`casulo.computer=${computerId}`] };
+  let text = '';
+  for await (const data of await docker.getEvents({ since: 1, until: Date.now() / 1000, filters })) text += data;
+  return JSON.parse(text.split('\n')[0]).timeNano / 1e6;
+}
+
+describe('the build that dies on 2cpu-4gb', () => {
+  async function prepare(locale) {
+    const conversation = await cluster.conversationOf({ size: '2cpu-4gb', locale });
+    const turn = await casulo.beginTurn(conversation);
+    await turn.writeFile('build.py', BUILD);
+    const holder = await turn.spawn(hold(1500), { background: true });
+    await readUntil(holder, 'holding');
+    return { conversation, turn, holder };
+  }
+
+  test('warns first, says why within a second, and passes after a resize', async () => {
+    const { turn, holder } = await prepare('');
+    const { computerId } = turn;
+    const { exitCode, explanation } = await turn.exec('python3 build.py', { processId: 'build' });
+    const heardAt = Date.now();
+    expect([exitCode, explanation.cause]).toEqual([137, Cause.OUT_OF_MEMORY]);
+    expect(explanation.message).toBe(
+      'The command was stopped because the computer ran out of memory: it reached the 4 GB of size 2cpu-4gb. ' +
+        "Your files are safe. Choose size 4cpu-6gb or larger in the agent's settings and try again.",
+    );
+    const { peakBytes, ...kill } = explanation.memoryKill;
+    expect(kill).toEqual({ size: '2cpu-4gb', limitBytes: 4 * GIB, suggestedSize: '4cpu-6gb', processId: 'build' });
+    expect(peakBytes / GIB).toBeCloseTo(4, 1);
+    expect(await cluster.turn(turn.id)).toMatchObject({ state: TurnState.BUSY, lastMemoryKill: explanation });
+
+    const exhausted = await cluster.event('memory.exhausted', computerId);
+    expect(exhausted.data).toMatchObject({ explanation, turn: { id: turn.id } });
+    const killedAt = await oomTime(computerId);
+    expect(Math.max(heardAt, exhausted.heardAt) - killedAt).toBeLessThan(1000);
+    const [first, second] = memoryEvents(computerId);
+    expect(memoryEvents(computerId).map(({ data }) => data.thresholdPercent)).toEqual([80, 95, 0]);
+    // These are real samples, taken before the kill.
+    expect(first.data.usage.memoryBytes).toBeLessThan(second.data.usage.memoryBytes);
+    expect(second.time.getTime()).toBeLessThan(killedAt);
+
+    await api.computers.resizeComputer({ computerId, size: kill.suggestedSize });
+    expect(await turn.exec('python3 build.py')).toMatchObject({ exitCode: 0, stdout: 'built\n' });
+    expect((await turn.processes()).find(({ id }) => id === holder.id).exit).toBeUndefined();
+    await api.computers.discardComputer({ computerId });
+  });
+
+  test('ends the turn when it is the driver, in Brazilian Portuguese too', async () => {
+    const { turn } = await prepare('pt-BR');
+    await (await turn.drive('python3 build.py')).wait();
+    const { state, explanation } = await cluster.turn(turn.id);
+    expect([state, explanation.cause, explanation.memoryKill.suggestedSize]).toEqual([
+      TurnState.ENDED,
+      Cause.OUT_OF_MEMORY,
+      '4cpu-6gb',
+    ]);
+    expect(explanation.message).toBe(
+      'O turno foi encerrado porque o computador ficou sem memória: atingiu o limite de 4 GB do tamanho 2cpu-4gb. ' +
+        'Seus arquivos estão a salvo. Escolha o tamanho 4cpu-6gb ou maior nas configurações do agente e tente de novo.',
+    );
+    expect((await cluster.turnEnded(turn)).data.explanation).toEqual(explanation);
+    await api.computers.discardComputer({ computerId: turn.computerId });
+  });
+});
+
+test('a kill is blamed on the command that suffered it, whatever its exit code, and on no bystander', async () => {
+  const turn = await small();
+  const bystander = await turn.spawn('read -r; exit 1', { stdin: true });
+  const verdict = async (line, options) => {
+    const { exitCode, explanation } = await turn.exec(line, options);
+    return [exitCode, explanation.cause, explanation.memoryKill?.suggestedSize];
+  };
+  expect(await verdict(HOG)).toEqual([137, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+  expect(await verdict(`${HOG} || exit 2`)).toEqual([2, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+  expect(await verdict(`sudo setsid -w ${HOG} || exit 1`)).toEqual([1, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+  expect(await verdict(`${HOG} | cat`)).toEqual([0, Cause.EXITED, '1cpu-1gb']);
+
+  expect(await verdict('kill -9 $$')).toEqual([137, Cause.SIGNALED, undefined]);
+  expect(await verdict('exit 137')).toEqual([137, Cause.EXITED, undefined]);
+  expect(await verdict('sleep 600', { timeoutMs: 200 })).toEqual([137, Cause.TIMED_OUT, undefined]);
+  expect(await verdict(`${HOG}; sleep 600`, { timeoutMs: 4000 })).toEqual([137, Cause.TIMED_OUT, '1cpu-1gb']);
+  await bystander.closeInput();
+  expect((await bystander.wait()).explanation).toMatchObject({ cause: Cause.EXITED, memoryKill: undefined });
+
+  await turn.end();
+  await cluster.turnEnded(turn);
+  const climb = ['memory.warning', 'memory.warning', 'memory.exhausted'];
+  expect(
+    memoryEvents(turn.computerId)
+      .slice(0, 3)
+      .map(({ type }) => type),
+  ).toEqual(climb);
+  expect(cluster.eventsOf(turn.computerId, 'memory.exhausted')).toHaveLength(5);
+});
+
+test('a background process that is killed shows on the turn, and the command that crowded it out does not fail', async () => {
+  const turn = await small();
+  const server = await turn.spawn(hold(320), { background: true });
+  await readUntil(server, 'holding');
+  const { exitCode, explanation } = await turn.exec(`python3 -c "b'x' * (250 << 20)"`);
+  expect([exitCode, explanation.memoryKill]).toEqual([0, undefined]);
+  expect((await server.wait()).explanation.cause).toBe(Cause.OUT_OF_MEMORY);
+  expect((await cluster.turn(turn.id)).lastMemoryKill.memoryKill.processId).toBe(server.id);
+});
+
+test('a kill of what a finished command left running is reported, and does not rewrite its exit', async () => {
+  const turn = await small();
+  await turn.exec(`(until [ -e go ]; do sleep 0.05; done; ${HOG}) >/dev/null 2>&1 &`, { processId: 'starter' });
+  await turn.writeFile('go', '');
+  const { data } = await cluster.event('memory.exhausted', turn.computerId);
+  expect(data.explanation.memoryKill.processId).toBe('starter');
+  expect((await (await turn.attach('starter')).wait()).explanation).toMatchObject({
+    cause: Cause.EXITED,
+    memoryKill: undefined,
+  });
+});
+
+test('reading files larger than the memory limit raises no warning', async () => {
+  const turn = await small();
+  const read = await turn.exec('head -c 700M /dev/zero > big; for i in 1 2 3; do cat big; done | wc -c');
+  expect(read).toMatchObject({ exitCode: 0, stdout: `${3 * 700 * MIB}\n` });
+  await api.computers.discardComputer({ computerId: turn.computerId });
+  await cluster.event('computer.discarded', turn.computerId);
+  expect(memoryEvents(turn.computerId)).toEqual([]);
+});
+
+test('memory that stays high warns once, and again after a new climb', async () => {
+  const turn = await small();
+  const usage = api.computers.watchUsage({ computerId: turn.computerId })[Symbol.asyncIterator]();
+  const sampled = (fits) => until('a sample', async () => fits((await usage.next()).value.usage.memoryBytes / MIB));
+  for (const climbs of [1, 2]) {
+    const holder = await turn.spawn(hold(420));
+    for (let samples = 0; samples < 3; samples++) await sampled((mib) => mib > 420);
+    expect(memoryEvents(turn.computerId).map(({ data }) => data.thresholdPercent)).toEqual(Array(climbs).fill(80));
+    await holder.kill();
+    expect((await holder.wait()).explanation.cause).toBe(Cause.REQUESTED);
+    await sampled((mib) => mib < 100);
+  }
+  await usage.return();
+});
+
+test.each([
+  ['docker kill', async (turn) => (await cluster.container(turn.computerId)).kill()],
+  ['a kill of the guest', (turn) => turn.spawn('sudo pkill -9 -x casulo-guest')],
+])('%s, even just after a real memory kill, ends the command and the turn as CRASHED', async (_, crash) => {
+  const turn = await small();
+  const running = await turn.spawn('echo kept > note; sleep 600');
+  expect((await turn.exec(HOG)).explanation.cause).toBe(Cause.OUT_OF_MEMORY);
+  await crash(turn);
+  expect((await running.wait()).explanation).toMatchObject({ cause: Cause.CRASHED, memoryKill: undefined });
+  expect((await cluster.turn(turn.id)).explanation).toMatchObject({ cause: Cause.CRASHED, memoryKill: undefined });
+  expect((await cluster.computer(turn.computerId)).state).toBe(ComputerState.STOPPED);
+  await casulo.turn({ agentId: turn.info.agentId, conversationId: turn.info.conversationId }, async (next) => {
+    expect([next.start, next.explanation.cause]).toEqual([Start.RESTARTED, Cause.CRASHED]);
+    expect(await next.readFile('note', 'utf8')).toBe('kept\n');
+  });
+});
+
+test.each([
+  ['the guest', '$(pgrep -x casulo-guest)'],
+  ['its first process', '1'],
+])('when the kernel kills %s for memory, the whole computer dies with that explanation', async (_, pid) => {
+  const turn = await small();
+  // Many small processes, with the kernel told to prefer the victim.
+  const line = `echo 1000 | sudo tee /proc/${pid}/oom_score_adj; echo 0 > /proc/self/oom_score_adj
+    for i in $(seq 12); do ${hold(60)} & done; wait`;
+  const { explanation } = await turn.exec(line);
+  expect([explanation.cause, explanation.memoryKill.suggestedSize]).toEqual([Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+  expect((await cluster.turnEnded(turn)).data.explanation.cause).toBe(Cause.OUT_OF_MEMORY);
+  expect((await cluster.event('computer.stopped', turn.computerId)).data.explanation.cause).toBe(Cause.OUT_OF_MEMORY);
+  expect(cluster.eventsOf(turn.computerId, 'memory.exhausted').length).toBeGreaterThan(0);
+});

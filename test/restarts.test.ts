@@ -1,0 +1,159 @@
+import { createHash } from 'node:crypto';
+import { Cause, Start, TurnState } from 'casulo';
+import { afterEach, describe, expect, test } from 'vitest';
+import { MIB, useCluster } from './harness/use-cluster.js';
+import { readUntil, until } from './harness/wait.js';
+
+let cluster, casulo, api;
+useCluster(
+  { idleTimeout: '4s', renewalInterval: '250ms', signalTimeout: '3s' },
+  (started) => ({ casulo, api } = cluster = started),
+);
+
+const DAEMONS = {
+  coordinator: { kill: () => cluster.coordinator.stop('SIGKILL'), start: () => cluster.startCoordinator() },
+  'node agent': { kill: () => cluster.nodes[0].stop('SIGKILL'), start: () => cluster.startNode() },
+  NATS: { kill: () => cluster.nats.stop('SIGKILL'), start: () => cluster.startNats() },
+};
+
+const paused = async (id) => (await (await cluster.container(id)).inspect()).State.Paused;
+
+/** The containers are exactly the live computers, and each one's events are whole and in order. */
+afterEach(async () => {
+  const live = async () => (await api.computers.listComputers({ excludeDiscarded: true, pageSize: 1000 })).computers;
+  const ids = (await live()).map(({ id }) => id).sort();
+  const contained = async () => (await cluster.containers()).map(({ Labels }) => Labels['casulo.computer']).sort();
+  await until('stray containers to go', async () => (await contained()).length === ids.length).catch(() => {});
+  expect(await contained()).toEqual(ids);
+
+  await Promise.all(ids.map((computerId) => api.computers.discardComputer({ computerId })));
+  for (const id of ids) {
+    await cluster.event('computer.discarded', id);
+    const events = cluster.eventsOf(id);
+    expect(events.map(({ data }) => data.sequence)).toEqual(events.map((_, at) => at + 1));
+    expect(events[0].type).toBe('computer.created');
+    const turnsOf = (type) => cluster.eventsOf(id, type).map(({ data }) => data.turn.id);
+    expect(turnsOf('turn.ended')).toEqual(turnsOf('turn.began'));
+  }
+  expect(await cluster.containers()).toEqual([]);
+});
+
+describe.each(Object.keys(DAEMONS))('kill -9 of %s', (name) => {
+  const daemon = DAEMONS[name];
+
+  test('loses no computer, turn, process, output or event', async () => {
+    const asleep = cluster.conversation();
+    const asleepId = await casulo.turn(
+      asleep,
+      async (turn) => (await turn.spawn('sleep 600', { background: true }), turn.computerId),
+    );
+    await api.computers.hibernateComputer({ computerId: asleepId });
+    const driven = await casulo.beginTurn(cluster.conversation());
+    const driver = await driven.drive('casulo-turn pause approval');
+    await cluster.event('turn.paused', driven.computerId);
+
+    const turn = await casulo.beginTurn(cluster.conversation());
+    const { stdout: expected } = await turn.exec('head -c 64M /dev/urandom | tee big | sha256sum');
+    const command = await turn.spawn('echo ran >> runs; cat big');
+    const hash = createHash('sha256');
+    let bytes = 0;
+    let restarted;
+    for await (const { data } of command.bytes()) {
+      hash.update(data);
+      if ((bytes += data.length) > 20 * MIB) restarted ??= daemon.kill().then(daemon.start);
+    }
+    await restarted;
+    expect([hash.digest('hex'), command.skippedBytes]).toEqual([expected.slice(0, 64), 0]);
+    expect((await turn.exec('cat runs')).stdout).toBe('ran\n');
+    expect((await turn.end()).explanation.cause).toBe(Cause.COMPLETED);
+
+    await api.turns.resumeTurn({
+      turnId: driven.id,
+      payload: Buffer.from('approved'),
+      expectedVersion: 2,
+      resumeId: 'one',
+    });
+    await readUntil(driver, 'approved');
+    expect((await driven.ended()).explanation.cause).toBe(Cause.COMPLETED);
+    await casulo.turn(asleep, async (next) => {
+      expect([next.computerId, next.start]).toEqual([asleepId, Start.CONTINUED]);
+      expect((await next.exec('pgrep -xc sleep')).stdout).toBe('1\n');
+    });
+  });
+
+  test('in the middle of starts and commands runs nothing twice and leaves no stray', async () => {
+    let restarts = 0;
+    const work = async (conversation) => {
+      let runs = 0;
+      while (restarts < 3) {
+        await casulo.turn(conversation, async (turn) => {
+          for (let count = 0; count < 5; count++) {
+            expect((await turn.exec('echo ran >> runs; wc -l < runs')).stdout).toBe(`${++runs}\n`);
+          }
+        });
+      }
+    };
+    const workers = [];
+    for (; restarts < 3; restarts++) {
+      const before = (await cluster.containers()).length;
+      workers.push(work(cluster.conversation()), work(cluster.conversation()));
+      await until('a container to appear', async () => (await cluster.containers()).length > before);
+      await daemon.kill();
+      await daemon.start();
+      if (restarts === 2)
+        await until(
+          'every start',
+          async () => (await api.computers.listComputers({ excludeDiscarded: true })).computers.length === 6,
+        );
+    }
+    await Promise.all(workers);
+    expect(await cluster.containers()).toHaveLength(6);
+  });
+});
+
+test('with no coordinator a computer still hibernates, and a turn frozen that way goes on afterwards', async () => {
+  const idleId = await casulo.turn(cluster.conversation(), (turn) => turn.computerId);
+  const turn = await casulo.beginTurn(cluster.conversation());
+  await turn.drive('until [ -e go ]; do echo working; sleep 0.2; done');
+  await DAEMONS.coordinator.kill();
+  await until('both to freeze', async () => (await paused(idleId)) && paused(turn.computerId));
+  const backAt = new Date();
+  await DAEMONS.coordinator.start();
+
+  expect((await cluster.event('computer.hibernated', idleId)).time.getTime()).toBeLessThan(backAt.getTime());
+  await cluster.event('computer.woke', turn.computerId);
+  await casulo.computer(turn.computerId).writeFile('go', '');
+  expect((await turn.ended()).explanation.cause).toBe(Cause.COMPLETED);
+});
+
+test('what happened while the node agent was down is told truly when it is back', async () => {
+  const small = await cluster.conversationOf({ size: '1cpu-512mb' });
+  const [starved, crashed, cancelled] = await Promise.all(
+    [small, cluster.conversation(), cluster.conversation()].map((each) => casulo.beginTurn(each)),
+  );
+  await starved.drive(`until [ -e /tmp/go ]; do echo waiting; sleep 0.1; done; exec python3 -c "b'x' * (700 << 20)"`);
+  const [lost, orphan] = [await crashed.spawn('sleep 600'), await cancelled.spawn('sleep 600')];
+  await DAEMONS['node agent'].kill();
+
+  const container = await cluster.container(starved.computerId);
+  await (await container.exec({ Cmd: ['touch', '/tmp/go'] })).start({ Detach: true });
+  await until('the driver to die', async () => !JSON.stringify(await container.top()).includes('python3'));
+  await (await cluster.container(crashed.computerId)).kill();
+  expect((await cancelled.end(Cause.CANCELLED)).state).toBe(TurnState.ENDED);
+  await DAEMONS['node agent'].start();
+
+  expect((await starved.ended()).explanation.cause).toBe(Cause.OUT_OF_MEMORY);
+  expect((await crashed.ended()).explanation.cause).toBe(Cause.CRASHED);
+  expect((await cluster.event('computer.stopped', crashed.computerId)).data.explanation.cause).toBe(Cause.CRASHED);
+  expect((await lost.wait()).explanation.cause).toBe(Cause.CRASHED);
+  expect((await orphan.wait()).explanation.cause).toBe(Cause.CANCELLED);
+});
+
+test('events that wait for NATS survive the death of the coordinator too', async () => {
+  await DAEMONS.NATS.kill();
+  const turn = await casulo.turn(cluster.conversation(), (begun) => begun);
+  await DAEMONS.coordinator.kill();
+  await DAEMONS.coordinator.start();
+  await DAEMONS.NATS.start();
+  expect((await cluster.turnEnded(turn)).data.sequence).toBe(3);
+});
