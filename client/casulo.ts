@@ -125,5 +125,6 @@ function findTarget(options: CasuloOptions): Pick<ChannelOptions, 'address' | 't
     );
   }
   const tls = options.tls ?? (local?.tls?.caFile ? { ca: readFileSync(local.tls.caFile) } : Boolean(local?.tls));
-  return { ...target, tls: tls ? { ca: tls === true ? undefined : Buffer.from(tls.ca) } : undefined };
+  const ca = typeof tls === 'object' ? Buffer.from(tls.ca) : undefined;
+  return { ...target, tls: tls ? { ca, serverName: local?.tls?.serverName } : undefined };
 }

@@ -14,7 +14,7 @@ export interface Connection {
   httpUrl: string;
   dockerHost: string;
   /** Set when the listeners use TLS. */
-  tls?: { caFile?: string };
+  tls?: { caFile?: string; serverName?: string };
 }
 
 export function defaultDataDir(): string {

@@ -78,9 +78,10 @@ test('up starts its NATS again when that is killed', async () => {
 
 test('with certificates, both daemons speak TLS, and plaintext is refused', async () => {
   const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
-  const request =
-    'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:127.0.0.1';
-  execFileSync('openssl', [...request.split(' '), '-keyout', key, '-out', cert], { stdio: 'ignore' });
+  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext'.split(' ');
+  const certify = (names) =>
+    execFileSync('openssl', [...request, `subjectAltName=${names}`, '-keyout', key, '-out', cert], { stdio: 'ignore' });
+  certify('IP:127.0.0.1');
   const common = ['--data-dir', folder, '--tls-cert', cert, '--tls-key', key, '--tls-ca', cert];
   await started(startCasulo(['coordinator', ...common, ...ANY_PORTS, '--nats-url', `127.0.0.1:${await freePort()}`]));
   await started(startCasulo(['node-agent', ...common]));
@@ -90,7 +91,12 @@ test('with certificates, both daemons speak TLS, and plaintext is refused', asyn
   expect((await refusal(plain.api.agents.listSizes({}))).reason).toBe('UNAVAILABLE');
   plain.close();
 
+  // This certificate names no address of this machine, as a public one would not.
+  certify('DNS:casulo.example');
   await up(join(folder, 'up'), ...common.slice(2));
+  const misnamed = new Casulo({ ...connectionOf(join(folder, 'up')), tls: { ca: readFileSync(cert) }, retryForMs: 0 });
+  expect((await refusal(misnamed.api.agents.listSizes({}))).message).toContain('does not match');
+  misnamed.close();
   expect((await hello(join(folder, 'up'), 'echo private')).output).toBe('private\n');
 });
 

@@ -1,4 +1,5 @@
 // From what was typed to what the daemons run on.
+import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
@@ -57,6 +58,13 @@ export function connectionOf(
     natsToken: nats?.token ?? '',
     httpUrl: `${security.tls ? 'https' : 'http'}://${formatEndpoint(reachedLocally(coordinator.httpEndpoint))}`,
     dockerHost: '',
-    tls: security.tls && { caFile: tlsCa && resolve(tlsCa) },
+    tls: security.tls && { caFile: tlsCa && resolve(tlsCa), serverName: nameIn(security.tls.cert) },
   };
+}
+
+/** A public certificate does not name loopback, so commands on this machine are told a name that it does have. */
+function nameIn(certificate: Buffer): string | undefined {
+  return /(?:DNS|IP Address):([^,]+)/
+    .exec(new X509Certificate(certificate).subjectAltName ?? '')?.[1]
+    ?.replace('*', 'casulo');
 }

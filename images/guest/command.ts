@@ -54,6 +54,11 @@ export class Command {
     return this.pace.held;
   }
 
+  /** A reader has all its output, and so hears of its exit at once. */
+  get followed(): boolean {
+    return this.pace.caughtUp;
+  }
+
   async *follow(from: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<Output> {
     const { log } = this;
     if (from > log.end)
@@ -77,7 +82,8 @@ export class Command {
       } else if (this.exit) {
         signal.removeEventListener('abort', onBreak);
         this.pace.finish(reader);
-        return yield { output: { $case: 'exit', value: this.exit } };
+        yield { output: { $case: 'exit', value: this.exit } };
+        return;
       } else {
         await this.changed.next(signal);
       }

@@ -92,7 +92,7 @@ export class Commands implements CommandListener {
   onExit(command: Command, exit: ExitStatus): void {
     this.commands.delete(exit.slot);
     this.commands.set(exit.slot, command);
-    this.news.exit(exit);
+    this.news.exit(exit, !command.followed);
     for (const [slot, old] of this.commands) {
       if (this.commands.size <= LIMITS.runningCommands + LIMITS.rememberedCommands) break;
       if (old.exit) this.commands.delete(slot);

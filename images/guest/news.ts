@@ -1,18 +1,21 @@
 import { Bell } from '../../shared/bell.js';
 import type { ExitStatus, Pause, WatchResponse } from '../../shared/guest-protocol.js';
 
-const SIGNAL_INTERVAL_MS = 100;
+const FLUSH_MS = 100;
 const MAX_SIGNALLED_TURNS = 1000;
 
 /** What the node agent has not heard yet. With nobody watching nothing is kept: a new watcher starts from a snapshot. */
 export class News {
   private unsent?: WatchResponse;
+  private timer?: NodeJS.Timeout;
   private readonly signalled = new Set<string>();
   private readonly changed = new Bell();
 
-  exit(exit: ExitStatus): void {
+  /** An exit that is on its way in the command's own stream can wait, and share a message with others. */
+  exit(exit: ExitStatus, urgent: boolean): void {
     this.unsent?.exits.push(exit);
-    this.changed.ring();
+    if (urgent) this.changed.ring();
+    else this.flushSoon();
   }
 
   pause(pause: Pause): void {
@@ -21,7 +24,7 @@ export class News {
   }
 
   signal(turnId: string): void {
-    if (this.signalled.size === 0) setTimeout(() => this.flushSignals(), SIGNAL_INTERVAL_MS);
+    this.flushSoon();
     if (this.signalled.size < MAX_SIGNALLED_TURNS) this.signalled.add(turnId);
   }
 
@@ -44,7 +47,12 @@ export class News {
     }
   }
 
-  private flushSignals(): void {
+  private flushSoon(): void {
+    this.timer ??= setTimeout(() => this.flush(), FLUSH_MS);
+  }
+
+  private flush(): void {
+    this.timer = undefined;
     if (this.unsent) this.unsent.signalledTurnIds = [...new Set([...this.unsent.signalledTurnIds, ...this.signalled])];
     this.signalled.clear();
     this.changed.ring();

@@ -34,6 +34,10 @@ export class Pace {
     return this.output.end - this.offset >= LEAD_BYTES;
   }
 
+  get caughtUp(): boolean {
+    return this.role !== 'away' && this.pacer?.offset === this.output.end;
+  }
+
   join(reader: Reader, takeOver: boolean): void {
     if (this.paced && takeOver) this.appoint(reader, 'owner');
     else if (this.pacer && this.role === 'away') this.appoint(reader, 'stand-in');

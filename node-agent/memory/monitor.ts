@@ -10,12 +10,15 @@ import { climb, nextSampleInMs } from './warnings.js';
 const CPU_WINDOW_MS = 500;
 /** Below this many CPUs a computer is resting, and is sampled less often. */
 const WORKING_CPUS = 0.05;
+/** Work that pauses for less than this, as between a build's steps, is still work. */
+const REST_AFTER_MS = 3000;
 
 /** Watches one boot's cgroup: its usage, its warnings, and whom the kernel killed. */
 export class MemoryMonitor {
   readonly evidence: DeathEvidence = {};
   usage?: Usage;
   private dueAt = 0;
+  private workedAt = 0;
   private highestBytes = 0;
   private last?: { at: number; cpuSeconds: number };
   private window?: { at: number; cpuSeconds: number };
@@ -45,7 +48,8 @@ export class MemoryMonitor {
     const cpusSince = (then?: { at: number; cpuSeconds: number }): number =>
       then && now > then.at ? Math.max(0, ((cpuSeconds - then.cpuSeconds) * 1000) / (now - then.at)) : 0;
 
-    const working = this.dueAt === 0 || cpusSince(this.last) > WORKING_CPUS;
+    if (this.dueAt === 0 || cpusSince(this.last) > WORKING_CPUS) this.workedAt = now;
+    const working = now - this.workedAt < REST_AFTER_MS;
     this.dueAt = now + nextSampleInMs(memoryBytes, record.size.memoryBytes, working);
     this.last = { at: now, cpuSeconds };
     let cpus = this.usage?.cpus ?? 0;

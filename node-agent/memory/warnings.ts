@@ -17,11 +17,12 @@ export function climb(warnedPercent: number, usedBytes: number, limitBytes: numb
 }
 
 const FASTEST_BYTES_PER_MS = 4 * 1024 * 1024;
-const SAMPLE_MS = { soonest: 50, working: 500, resting: 1000 };
+const SAMPLE_MS = { soonest: 50, latest: 1000 };
+const RESTING_FACTOR = 4;
 
-/** A working computer is sampled again before it could reach the first threshold. */
+/** A working computer is sampled again before it could reach the first threshold, and a resting one less often. */
 export function nextSampleInMs(usedBytes: number, limitBytes: number, working: boolean): number {
-  if (!working) return SAMPLE_MS.resting;
   const headroomBytes = (limitBytes * Math.min(...THRESHOLD_PERCENTS)) / 100 - usedBytes;
-  return Math.min(SAMPLE_MS.working, Math.max(SAMPLE_MS.soonest, headroomBytes / FASTEST_BYTES_PER_MS));
+  const ms = Math.max(SAMPLE_MS.soonest, headroomBytes / FASTEST_BYTES_PER_MS);
+  return Math.min(SAMPLE_MS.latest, working ? ms : ms * RESTING_FACTOR);
 }

@@ -14,6 +14,7 @@ import { type ProcessRecord, toProcess } from './table.js';
 const LAUNCH_ATTEMPTS = 4;
 /** How long a broken stream or a killed command waits to learn how things ended. */
 const VERDICT_MS = 5000;
+const REFILL_AFTER_MS = 3;
 const REMEMBERED_TURNS = 64;
 
 interface Launched {
@@ -39,7 +40,10 @@ export class Commands {
     const background = request.role === ProcessRole.BACKGROUND;
     while (this.launching.has(id)) await this.launching.get(id);
     const known = this.computer.processes.find(id);
-    if (known) return background ? yield started(known) : yield* this.attach(id, 0, false, signal);
+    if (known) {
+      yield* background ? [started(known)] : this.attach(id, 0, false, signal);
+      return;
+    }
 
     // The launch runs to its end even if the caller leaves, or nobody would know whether the command ran.
     const reader = new AbortController();
@@ -52,7 +56,8 @@ export class Commands {
       yield started(process);
       yield* this.relay(process, boot, output, 0, signal, background);
     } finally {
-      boot.connection?.shells.refill();
+      // A moment later, so that starting the next shell does not hold up this command's exit.
+      void this.clock.sleep(REFILL_AFTER_MS).then(() => boot.connection?.shells.refill());
     }
   }
 

@@ -1,7 +1,10 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
+import { parseEndpoint } from './listen.js';
 import { cancelled, fromStatus } from './status.js';
 import { writeAll } from './streams.js';
 
@@ -20,11 +23,18 @@ type Caller<M extends Method> = (
 /** A service as plain functions, which throw a CasuloError when refused. */
 export type Stub<S extends Service> = { [Name in keyof S['methods']]: Caller<S['methods'][Name]> };
 
+export interface Trust {
+  /** Unset: the system's authorities. */
+  ca?: Buffer;
+  /** The name that the certificate must have, if not the address's. */
+  serverName?: string;
+}
+
 export interface ChannelOptions {
   address: string;
   token?: string;
-  /** Unset: plaintext. Without `ca`, the system's authorities are trusted. */
-  tls?: { ca?: Buffer };
+  /** Unset: plaintext. */
+  tls?: Trust;
   /** Unset: no pings, as for a peer that may be frozen. */
   keepaliveMs?: number;
   /** For unary calls that set none. */
@@ -50,8 +60,15 @@ export class Channel {
       }
       this.metadata.set('authorization', `Bearer ${token}`);
     }
-    const credentials = tls ? grpc.credentials.createSsl(tls.ca) : grpc.credentials.createInsecure();
+    const name = tls?.serverName ?? parseEndpoint(address)?.host ?? address;
+    const credentials = tls
+      ? grpc.credentials.createSsl(tls.ca, null, null, {
+          checkServerIdentity: (_, peer) => checkServerIdentity(name, peer),
+        })
+      : grpc.credentials.createInsecure();
     this.client = new grpc.Client(address, credentials, {
+      // TLS allows no IP address as the name that a client asks for. The certificate is still checked against it.
+      ...(tls && { 'grpc.ssl_target_name_override': isIP(name) ? 'casulo' : name }),
       'grpc.enable_http_proxy': 0,
       'grpc.enable_channelz': 0,
       'grpc.enable_retries': 0,

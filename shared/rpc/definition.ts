@@ -1,7 +1,9 @@
 // The shape of ts-proto's service definitions, and the types that follow from one.
+import { BinaryWriter } from '@bufbuild/protobuf/wire';
+import { CHUNK_BYTES } from '../limits.js';
 
 interface Codec<Whole = unknown, Given = never> {
-  encode(message: Whole): { finish(): Uint8Array };
+  encode(message: Whole, writer?: BinaryWriter): BinaryWriter;
   decode(bytes: Uint8Array): Whole;
   fromPartial(message: Given): Whole;
 }
@@ -28,7 +30,14 @@ export function pathOf(service: Service, method: Method): string {
   return `/${service.fullName}/${method.name}`;
 }
 
+/** A writer keeps its buffer. A new one for each chunk of output would more than double the garbage. */
+let spareWriter: BinaryWriter | undefined;
+
 export function encode(codec: Codec, message: unknown): Buffer {
-  const bytes = codec.encode(codec.fromPartial(message as never)).finish();
+  const writer = spareWriter ?? new BinaryWriter();
+  // One that throws halfway is not used again.
+  spareWriter = undefined;
+  const bytes = codec.encode(codec.fromPartial(message as never), writer).finish();
+  if (bytes.length <= 2 * CHUNK_BYTES) spareWriter = writer;
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }
