@@ -161,7 +161,12 @@ test('a signal reaches the descendants, and only a death by it is REQUESTED', as
 });
 
 test('a command that kills all that it can harms neither the guest nor the next command', async () => {
-  for (const line of ['kill -9 -1', 'pkill node; sudo pkill node', 'pkill -9 -x sh']) {
+  for (const line of [
+    'kill -9 -1',
+    'pkill node; sudo pkill node',
+    'sudo pkill perl',
+    'sudo pkill -9 -P $(pgrep -ox casulo-shells) -x casulo-shells',
+  ]) {
     await turn.exec(line);
     expect((await turn.exec('echo fine')).stdout).toBe('fine\n');
   }

@@ -3,7 +3,7 @@ import { constants } from 'node:os';
 import { Cause, type Workspace } from '../../client/index.js';
 import { feed } from '../../client/workspace.js';
 import { messageOf } from '../../shared/errors.js';
-import { shellQuote } from '../../shared/shell-quote.js';
+import { shellQuote } from '../shell-quote.js';
 import { inConversation, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { note } from '../output.js';

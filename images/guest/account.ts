@@ -1,20 +1,27 @@
 import { readFileSync } from 'node:fs';
 
 export const WORKSPACE = '/workspace';
+const NAME = 'user';
 
 /** Who commands run as. The guest itself is root, so that their `kill -1` cannot reach it. */
 export interface Account {
   name: string;
   uid: number;
   gid: number;
+  groups: number[];
   home: string;
 }
 
 export function findAccount(): Account {
-  const line = readFileSync('/etc/passwd', 'utf8')
-    .split('\n')
-    .find((entry) => entry.startsWith('user:'));
-  // Commands can edit that file, and the computer must start all the same.
-  const [, , uid = '1000', gid = '1000', , home = '/home/user'] = line?.split(':') ?? [];
-  return { name: 'user', uid: Number(uid), gid: Number(gid), home };
+  const entries = (path: string): string[][] =>
+    readFileSync(path, 'utf8')
+      .split('\n')
+      .map((line) => line.split(':'));
+  // Commands can edit these files, and the computer must start all the same.
+  const [, , uid = '1000', gid = '1000', , home = '/home/user'] =
+    entries('/etc/passwd').find(([name]) => name === NAME) ?? [];
+  const groups = entries('/etc/group').flatMap(([, , id, members]) =>
+    members?.split(',').includes(NAME) ? Number(id) : [],
+  );
+  return { name: NAME, uid: Number(uid), gid: Number(gid), groups, home };
 }

@@ -1,5 +1,4 @@
 import { closeSync } from 'node:fs';
-import { constants } from 'node:os';
 import { Bell } from '../../shared/bell.js';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
@@ -8,7 +7,7 @@ import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
 import { OutputPipe } from './output-pipe.js';
 import { Pace } from './pace.js';
-import type { Shell } from './shell.js';
+import type { Ending, Shell } from './shells.js';
 
 /** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
 const LAST_WORDS_MS = 25;
@@ -41,7 +40,7 @@ export class Command {
     else closeSync(shell.stdinFd);
     this.pace = new Pace(this.log, !request.background, () => this.flow());
     this.pipes = [this.pipe('stdout', shell.stdoutFd), this.pipe('stderr', shell.stderrFd)];
-    shell.child.once('exit', (code, signal) => void this.finish(slot, code, signal));
+    shell.onExit = (ending) => void this.finish(slot, ending);
   }
 
   /** The offset from which output must be kept. */
@@ -103,7 +102,7 @@ export class Command {
     if (!this.held) for (const pipe of this.pipes) pipe.resume();
   }
 
-  private async finish(slot: string, code: number | null, signal: NodeJS.Signals | null): Promise<void> {
+  private async finish(slot: string, ending: Ending): Promise<void> {
     this.input?.close();
     for (const pipe of this.pipes) pipe.drain();
     if (this.pipes.some((pipe) => pipe.open)) {
@@ -111,12 +110,7 @@ export class Command {
       for (const pipe of this.pipes) pipe.drain();
     }
     for (const pipe of this.pipes) pipe.discardRest();
-    this.exit = {
-      slot,
-      code: signal ? 128 + constants.signals[signal] : (code ?? 0),
-      signaled: signal !== null,
-      outputBytes: this.log.end,
-    };
+    this.exit = { ...ending, slot, outputBytes: this.log.end };
     this.changed.ring();
     this.listener.onExit(this, this.exit);
   }

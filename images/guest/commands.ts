@@ -3,12 +3,10 @@ import { CasuloError, errnoOf, messageOf, quoted } from '../../shared/errors.js'
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
-import type { Account } from './account.js';
 import { Command, type CommandListener } from './command.js';
 import { inWorkspace } from './files.js';
 import type { News } from './news.js';
-import { Pipes } from './pipes.js';
-import { dropShell, scriptFor, type Shell, startShell } from './shell.js';
+import type { Shell, Shells } from './shells.js';
 
 // Kept output is part of the computer's own memory. A foreground command keeps more than all the
 // buffers between here and the caller hold, so that a broken stream resumes without a gap.
@@ -20,51 +18,50 @@ const SIGNAL_WHILE_HELD_MS = 200;
 
 /** The computer's waiting shells and its commands, by slot. */
 export class Commands implements CommandListener {
-  private readonly shells = new Map<string, Shell>();
+  private readonly waiting = new Map<string, Shell>();
   /** Oldest first; a command moves to the end when it exits. */
   private readonly commands = new Map<string, Command>();
-  private readonly pipes: Pipes;
   private reads = 0;
 
   constructor(
-    private readonly account: Account,
+    private readonly shells: Shells,
     private readonly news: News,
-  ) {
-    this.pipes = new Pipes(account);
-  }
+  ) {}
 
   async prepareShell(slot: string): Promise<number> {
-    const shell = await startShell(this.account, this.pipes).catch((error: unknown) => {
+    const shell = await this.shells.start().catch((error: unknown) => {
       throw new CasuloError('COMPUTER_FAILED', `The computer cannot start a shell: ${messageOf(error)}.`);
     });
-    this.shells.set(slot, shell);
-    shell.child.once('exit', () => this.shells.delete(slot) && dropShell(shell));
-    return shell.child.pid ?? 0;
+    this.waiting.set(slot, shell);
+    shell.onExit = () => this.dropShell(slot);
+    return shell.pid;
   }
 
   dropShells(): void {
-    this.shells.forEach(dropShell);
-    this.shells.clear();
+    for (const slot of this.waiting.keys()) this.dropShell(slot);
   }
 
   run(request: RunRequest): Command {
-    const shell = this.shells.get(request.slot);
-    if (!shell) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
-    this.shells.delete(request.slot);
+    const { slot } = request;
+    const shell = this.waiting.get(slot);
     const cwd = inWorkspace(request.cwd);
     try {
       requireFolder(cwd);
+      if (!shell) throw new Error('no such shell');
+      shell.run(request.command, cwd, request.env, request.stdin);
     } catch (error) {
-      dropShell(shell);
-      throw error;
+      this.dropShell(slot);
+      throw error instanceof CasuloError ? error : new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
     }
-    shell.child.stdin?.end(scriptFor(request.command, cwd, request.env, request.stdin));
+    this.waiting.delete(slot);
     const command = new Command(shell, request, this);
-    this.commands.set(request.slot, command);
+    this.commands.set(slot, command);
     if (command.drivenTurnId) {
       // A driver cannot signal by its output while a slow reader holds that back.
-      const timer = setInterval(() => command.held && this.news.signal(command.drivenTurnId), SIGNAL_WHILE_HELD_MS);
-      shell.child.once('exit', () => clearInterval(timer));
+      const timer = setInterval(() => {
+        if (command.exit) clearInterval(timer);
+        else if (command.held) this.news.signal(command.drivenTurnId);
+      }, SIGNAL_WHILE_HELD_MS);
     }
     return command;
   }
@@ -97,6 +94,11 @@ export class Commands implements CommandListener {
       if (this.commands.size <= LIMITS.runningCommands + LIMITS.rememberedCommands) break;
       if (old.exit) this.commands.delete(slot);
     }
+  }
+
+  private dropShell(slot: string): void {
+    this.waiting.get(slot)?.drop();
+    this.waiting.delete(slot);
   }
 
   /** Finished commands give up their output first, oldest first. Then the running ones share what is left. */

@@ -9,11 +9,12 @@ import { Commands } from './commands.js';
 import { fileService } from './files.js';
 import { inputClosed } from './input.js';
 import { News } from './news.js';
+import { Shells } from './shells.js';
 import { TurnSocket } from './turn-socket.js';
 
 const account = findAccount();
 const news = new News();
-const commands = new Commands(account, news);
+const commands = new Commands(new Shells(account), news);
 const turnSocket = new TurnSocket(news);
 
 const guestService: Handlers<GuestServiceDefinition> = {
