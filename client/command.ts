@@ -57,9 +57,9 @@ export class Command implements AsyncIterable<OutputText> {
     const command = new Command(link, request.computerId, request.processId, 0, true);
     const events = command.follow(request);
     await events.next();
-    // A background command's stream ends here. Reading its output opens another.
-    if (request.role === ProcessRole.BACKGROUND) await events.return(undefined);
-    else command.events = events;
+    // Nobody may ever read a driver or a background command, and an unread stream would block it. Reading opens another.
+    if (request.role === ProcessRole.FOREGROUND) command.events = events;
+    else await events.return(undefined);
     return command;
   }
 
@@ -148,9 +148,9 @@ export class Command implements AsyncIterable<OutputText> {
           : processes.attach({ ...target, offset: this.offset }, { signal });
         for await (const message of messages) {
           const event = message.event?.event;
+          patience.reset();
           if (!event || (event.$case === 'started' && started)) continue;
           started = true;
-          patience.reset();
           this.note(event);
           // The exit is the last message, so the stream is read to its end rather than cancelled.
           if (event.$case !== 'exit') yield event;

@@ -5,6 +5,7 @@ import {
   type Computer,
   type Explanation,
   ProcessRole,
+  type ResumeTurnResponse,
   type Start,
   type Turn as TurnInfo,
   TurnState,
@@ -36,16 +37,20 @@ export class Turn extends Workspace {
   computer: Computer;
   /** The turn as last heard of. */
   info: TurnInfo;
-  private driven = false;
+  private driven: boolean;
   private timer?: NodeJS.Timeout;
 
   /** @internal */
-  constructor(link: Link, { turn, computer, start, explanation }: BeginTurnResponse) {
+  constructor(
+    link: Link,
+    { turn, computer, start, explanation, hasDriver }: BeginTurnResponse & { hasDriver?: boolean },
+  ) {
     super(link, present(turn).computerId, present(turn).id);
     this.info = present(turn);
     this.computer = present(computer);
     this.start = start;
     this.explanation = explanation;
+    this.driven = hasDriver ?? false;
     this.keepSignalling();
   }
 
@@ -80,6 +85,7 @@ export class Turn extends Workspace {
   async resume(options: ResumeOptions = {}): Promise<void> {
     const expectedVersion = this.info.state === TurnState.WAITING ? this.info.version : undefined;
     const response = await resumeTurn(this.link, this.id, { expectedVersion, ...options });
+    this.driven = response.hasDriver;
     this.start = response.start;
     this.explanation = response.explanation;
     this.computer = present(response.computer);
@@ -138,7 +144,7 @@ export function resumeTurn(
   link: Link,
   turnId: string,
   { payload, expectedVersion }: ResumeOptions,
-): Promise<BeginTurnResponse> {
+): Promise<ResumeTurnResponse> {
   const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;
   return link.api.turns.resumeTurn({ turnId, expectedVersion, payload: bytes, resumeId: randomUUID() });
 }

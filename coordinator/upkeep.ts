@@ -43,16 +43,20 @@ export class Upkeep {
     const { clock, timers } = this.context;
     const now = clock.monotonic();
     // Nobody is judged for a silence that the coordinator could not have heard.
-    const stalled = now - this.lastTickAt > tickMs(timers) + STALL_MS;
+    const elapsedMs = now - this.lastTickAt;
+    const stalled = elapsedMs > tickMs(timers) + STALL_MS;
     this.lastTickAt = now;
     for (const node of this.nodes.all()) {
-      if (stalled) node.heardAt = now;
+      if (stalled) node.heardAt = Math.min(now, node.heardAt + elapsedMs);
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
       renewIfDue(node, now, timers);
       const audible = !stalled && this.nodes.audible(node, now);
+      // A node is found inaudible only after some silence, which its turns are let off too.
+      const deafMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
+      if (!audible) node.excusedAt = now;
       for (const computer of node.computers) {
         for (const turn of computer.turns.values()) {
-          if (!audible || computer.row.state !== ComputerState.RUNNING) turn.signal(now);
+          turn.excuse(deafMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
         }
         if (audible && now >= computer.choreAt && node.chores < CHORES_PER_NODE && this.choreOf(computer)) {

@@ -4,6 +4,8 @@ import { mem } from 'systeminformation/linux';
 import { SetupError } from '../shared/errors.js';
 import { GIB } from '../shared/sizes.js';
 import { CGROUP_ROOT } from './cgroups/linux.js';
+import type { Engine } from './engine/engine.js';
+import type { Identity, NodeStore } from './store.js';
 
 /** Says which cgroup version the host has. Throws unless the node agent can make memory cgroups in it. */
 export function checkCgroups(): 'v1' | 'v2' {
@@ -27,4 +29,22 @@ export function checkCgroups(): 'v1' | 'v2' {
 export async function defaultNodeMemory(): Promise<number> {
   const { total } = await mem();
   return Math.max(0, Math.floor(total - Math.max(GIB, total / 10)));
+}
+
+/** On the wrong engine every computer would look removed, and be given up for good. */
+export async function checkSameEngine(
+  store: NodeStore,
+  identity: Identity,
+  engine: Engine,
+  dockerHost: string,
+): Promise<void> {
+  const before = identity.dockerHost;
+  if (before === dockerHost) return;
+  if (before && store.computers().length > 0 && (await engine.list()).size === 0) {
+    throw new SetupError(
+      `This node's computers are on the engine at ${before}, not ${dockerHost}. Set DOCKER_HOST=${before}.`,
+    );
+  }
+  identity.dockerHost = dockerHost;
+  store.saveIdentity(identity);
 }

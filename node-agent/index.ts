@@ -11,7 +11,7 @@ import * as net from '../shared/rpc/listen.js';
 import { bearerGuard, serve } from '../shared/rpc/serve.js';
 import { Teardown } from '../shared/teardown.js';
 import { cgroupOf } from './cgroups/linux.js';
-import { checkCgroups, defaultNodeMemory } from './checks.js';
+import { checkCgroups, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
 import { Upkeep } from './computers/upkeep.js';
 import type { EngineConnection } from './engine/connect.js';
@@ -50,7 +50,7 @@ export interface NodeAgent {
 
 export function startNodeAgent(
   settings: NodeAgentSettings,
-  { docker }: EngineConnection,
+  { docker, dockerHost }: EngineConnection,
   log: Log,
 ): Promise<NodeAgent> {
   return Teardown.guard(async (teardown) => {
@@ -67,6 +67,7 @@ export function startNodeAgent(
     teardown.add(() => store.close());
     const identity = store.identity();
     const engine = new DockerEngine(docker, identity, installGuest(dataDir));
+    await checkSameEngine(store, identity, engine, dockerHost);
     const host: Host = { clock, log, engine, store, identity, unsent: new Unsent(), cgroupOf, linkToGuest };
     const computers = new Computers(host, settings.memoryBytes ?? (await defaultNodeMemory()));
     const upkeep = new Upkeep(host, computers);

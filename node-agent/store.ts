@@ -17,6 +17,8 @@ export interface Identity {
   installationId: string;
   /** The coordinator's, kept for when that is away. */
   idleTimeoutMs: number;
+  /** Where its computers were last seen. */
+  dockerHost?: string;
 }
 
 /** What the node agent must know again after a restart. Every write has landed when it returns. */

@@ -36,6 +36,18 @@ export async function atMost(clock: Clock, ms: number, work: Promise<unknown>, s
   }
 }
 
+/** The work's result, or an error once the time has passed. */
+export async function within<T>(clock: Clock, ms: number, work: Promise<T>): Promise<T> {
+  let result: [T] | undefined;
+  await atMost(
+    clock,
+    ms,
+    work.then((value) => (result = [value])),
+  );
+  if (!result) throw new Error(`no answer in ${ms / 1000} s`);
+  return result[0];
+}
+
 export function toDuration(ms: number): Duration {
   return { seconds: Math.trunc(ms / 1000), nanos: Math.trunc((ms % 1000) * 1e6) };
 }

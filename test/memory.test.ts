@@ -104,6 +104,7 @@ test('a kill is blamed on the command that suffered it, whatever its exit code, 
   expect(await verdict('exit 137')).toEqual([137, Cause.EXITED, undefined]);
   expect(await verdict('sleep 600', { timeoutMs: 200 })).toEqual([137, Cause.TIMED_OUT, undefined]);
   expect(await verdict(`${HOG}; sleep 600`, { timeoutMs: 4000 })).toEqual([137, Cause.TIMED_OUT, '1cpu-1gb']);
+  expect(await verdict(`${HOG}; sleep 1; kill -9 $$`)).toEqual([137, Cause.SIGNALED, '1cpu-1gb']);
   await bystander.closeInput();
   expect((await bystander.wait()).explanation).toMatchObject({ cause: Cause.EXITED, memoryKill: undefined });
 
@@ -115,7 +116,7 @@ test('a kill is blamed on the command that suffered it, whatever its exit code, 
       .slice(0, 3)
       .map(({ type }) => type),
   ).toEqual(climb);
-  expect(cluster.eventsOf(turn.computerId, 'memory.exhausted')).toHaveLength(5);
+  expect(cluster.eventsOf(turn.computerId, 'memory.exhausted')).toHaveLength(6);
 });
 
 test('a background process that is killed shows on the turn, and the command that crowded it out does not fail', async () => {

@@ -1,6 +1,10 @@
 import { createHash } from 'node:crypto';
-import { Cause, Start, TurnState } from 'casulo';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import Database from 'better-sqlite3';
+import { Casulo, Cause, Start, TurnState } from 'casulo';
 import { afterEach, describe, expect, test } from 'vitest';
+import { runCasulo } from './harness/programs.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, until } from './harness/wait.js';
 
@@ -147,6 +151,46 @@ test('what happened while the node agent was down is told truly when it is back'
   expect((await cluster.event('computer.stopped', crashed.computerId)).data.explanation.cause).toBe(Cause.CRASHED);
   expect((await lost.wait()).explanation.cause).toBe(Cause.CRASHED);
   expect((await orphan.wait()).explanation.cause).toBe(Cause.CANCELLED);
+});
+
+test('a quiet command outlasts a second outage, however long after the first', async () => {
+  const client = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 5000 });
+  const turn = await client.beginTurn(cluster.conversation());
+  const result = turn.exec('until [ -e go ]; do sleep 0.1; done');
+  for (const line of ['sleep 6', 'touch go']) {
+    await DAEMONS.coordinator.kill();
+    await DAEMONS.coordinator.start();
+    await turn.exec(line);
+  }
+  expect((await result).exitCode).toBe(0);
+  client.close();
+});
+
+test('a node whose records went back in time, as after a power cut, is still believed', async () => {
+  const turn = await casulo.beginTurn(cluster.conversation());
+  await turn.pause('approval');
+  await api.computers.hibernateComputer({ computerId: turn.computerId });
+  await turn.resume();
+  await DAEMONS['node agent'].kill();
+  const records = new Database(join(cluster.folder, 'node-0/node-agent.db'));
+  records.exec(`UPDATE computers SET body = json_set(body, '$.sequence', 0, '$.facts', json('[]'))`).close();
+  await (await cluster.container(turn.computerId)).kill();
+  await DAEMONS['node agent'].start();
+  expect((await turn.ended()).explanation.cause).toBe(Cause.CRASHED);
+});
+
+test('a node agent refuses an engine that is not the one with its computers', async () => {
+  const computerId = await casulo.turn(cluster.conversation(), (turn) => turn.computerId);
+  await DAEMONS['node agent'].kill();
+  const socket = join(cluster.folder, 'empty.sock');
+  const empty = createServer((_, response) => response.end('[]')).listen(socket);
+  const { code, stderr } = await runCasulo(['node-agent', ...cluster.nodeFlags(0)], {
+    env: { DOCKER_HOST: `unix://${socket}` },
+  });
+  empty.close();
+  await DAEMONS['node agent'].start();
+  expect([code, stderr]).toEqual([1, expect.stringContaining('Set DOCKER_HOST=')]);
+  expect((await casulo.computer(computerId).exec('true')).exitCode).toBe(0);
 });
 
 test('events that wait for NATS survive the death of the coordinator too', async () => {

@@ -176,6 +176,14 @@ test.each([
   expect((await cluster.turn(turn.id)).explanation).toMatchObject({ cause, message: expect.stringContaining(words) });
 });
 
+test('a driver that nobody reads runs to its end, and a resume leaves the turn to it', async () => {
+  const turn = await casulo.beginTurn(cluster.conversation());
+  await turn.drive('casulo-turn pause approval; head -c 30M /dev/zero; exit 3');
+  await cluster.event('turn.paused', turn.computerId);
+  await casulo.resume(turn.id, {}, () => {});
+  expect((await turn.ended()).explanation.message).toContain('code 3');
+});
+
 test('a turn has one driver, and casulo-turn says when it is misused', async () => {
   const turn = await casulo.beginTurn(cluster.conversation());
   expect(await turn.exec('casulo-turn pause')).toMatchObject({ exitCode: 2, stderr: expect.stringContaining('usage') });

@@ -1,4 +1,11 @@
-import { type BeginTurnResponse, Cause, type Turn, type TurnServiceDefinition, WaitReason } from '../../shared/api.js';
+import {
+  type BeginTurnResponse,
+  Cause,
+  Start,
+  type Turn,
+  type TurnServiceDefinition,
+  WaitReason,
+} from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { DEFAULT_AGENT } from '../agents/agents.js';
@@ -11,11 +18,11 @@ const CALLER_CAUSES = [Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED];
 
 export function turnService({ context, turns, registry }: Core): Handlers<TurnServiceDefinition> {
   const view = (row: TurnRow): Turn => turnView(row, context.timers.signalTimeoutMs);
-  const arrived = async (row: TurnRow, found: Arrival | undefined): Promise<Partial<BeginTurnResponse>> => ({
+  const arrived = async (row: TurnRow, found: Arrival): Promise<Partial<BeginTurnResponse>> => ({
     turn: view(row),
     computer: registry.view(await registry.row(row.computerId)),
-    start: found?.start,
-    explanation: found?.explanation,
+    start: found.start,
+    explanation: found.explanation,
   });
 
   return {
@@ -48,7 +55,8 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
         throw invalid(`payload has ${request.payload.length} bytes, and the limit is ${LIMITS.payloadBytes}.`);
       }
       const row = await turns.resume(request);
-      return arrived(row, row.resumed);
+      const hasDriver = registry.find(row.computerId)?.drivenTurnIds.includes(row.id);
+      return { ...(await arrived(row, row.resumed ?? { start: Start.CONTINUED })), hasDriver };
     },
 
     async endTurn({ turnId, cause: given }) {

@@ -27,6 +27,8 @@ export class Computer {
   /** No upkeep before this time, on the monotonic clock. */
   choreAt = 0;
   usage?: Usage;
+  /** The turns that had a driver when its node last reported. */
+  drivenTurnIds: string[] = [];
   /** These three change too often to commit each time, and are saved with the next change. */
   usedAt: number;
   runningSeconds: number;

@@ -24,6 +24,8 @@ export class Node {
   link?: NodeLink & { token: string };
   /** On the monotonic clock. */
   nextRoundAt = 0;
+  /** Up to when its turns have been let off its silence. */
+  excusedAt = 0;
   chores = 0;
   readonly computers = new Set<Computer>();
   /** Those with a busy turn or an open call. */

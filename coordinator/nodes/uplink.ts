@@ -53,7 +53,11 @@ export function uplinkService(
         const computer = own(report.computerId);
         if (computer) unreported.delete(computer);
         const applied = (computer ? reports.receive(computer, report) : reports.receiveStray(node, report))
-          .then(() => void (report.facts.length > 0 && session.acknowledge(report.computerId, report.sequence)))
+          .then(() => {
+            // A node that lost power may be behind the database, and must number its next facts above that.
+            const sequence = Math.max(report.sequence, computer?.row.factSequence ?? 0);
+            if (report.facts.length > 0 || sequence > report.sequence) session.acknowledge(report.computerId, sequence);
+          })
           .catch(fail);
         if (!session.synced) snapshot.push(applied);
       }

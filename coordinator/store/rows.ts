@@ -62,6 +62,8 @@ export interface TurnRow {
   lastMemoryKill?: Explanation;
   began: Arrival;
   resumed?: Arrival & { resumeId: string; pauseId?: string };
+  /** The resume whose payload was last sent to a pause. It may have arrived though the resume never committed. */
+  answered?: { resumeId: string; pauseId: string };
   beganAt: number;
   endedAt?: number;
 }

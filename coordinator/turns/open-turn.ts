@@ -26,12 +26,19 @@ export class OpenTurn {
     this.silentSince = now;
   }
 
+  /** Its signals could not arrive for this long. */
+  excuse(ms: number, now: number): void {
+    this.silentSince = Math.min(now, this.silentSince + ms);
+  }
+
   silentForMs(now: number): number {
     return this.busy && this.streams === 0 ? now - this.silentSince : 0;
   }
 
   update(row: TurnRow): void {
+    const shown = row.version !== this.row.version || row.lastMemoryKill !== this.row.lastMemoryKill;
     this.row = row;
+    if (!shown) return;
     for (const backlog of this.backlogs) if (backlog.push(row) > WATCHER_BACKLOG) backlog.shift();
     this.changed.ring();
   }

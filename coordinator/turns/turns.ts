@@ -92,7 +92,10 @@ export class Turns {
   }
 
   async resume({ turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest): Promise<TurnRow> {
-    const isRepeat = (row: TurnRow): boolean => resumeId !== '' && row.resumed?.resumeId === resumeId;
+    const isRepeat = ({ resumed, answered, pauseId }: TurnRow): boolean =>
+      resumeId !== '' &&
+      (resumed?.resumeId === resumeId ||
+        (answered?.resumeId === resumeId && !!pauseId && answered.pauseId !== pauseId));
     const current = await this.get(turnId);
     if (isRepeat(current)) return current;
     return this.whileOpen(turnId, async (computer, turn) => {
@@ -107,7 +110,12 @@ export class Turns {
         const { pauseId } = turn.row;
         // The payload is never stored, so it is delivered first: after a crash the caller repeats a resume that it saw fail.
         const { node } = await this.nodes.reach(computer.node);
-        if (pauseId) await node.answerPause({ computerId: computer.row.id, pauseId, payload });
+        if (pauseId) {
+          await this.registry.change(computer, (change) =>
+            change.updateTurn(turn.row, { answered: { resumeId, pauseId } }),
+          );
+          await node.answerPause({ computerId: computer.row.id, pauseId, payload });
+        }
         const found = arrival(computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
         return await this.registry.change(computer, (change) => change.resumeTurn(turn.row, { ...found, resumeId }));
       } finally {

@@ -33,6 +33,13 @@ test('a reattachment that overtakes the break stands in for as long as it reads'
   expect(pace.held).toBe(false);
 });
 
+test('a watcher that was there all along never stands in', () => {
+  pace.join({ offset: 5 }, false);
+  vi.advanceTimersByTime(5000);
+  pace.leave(owner);
+  expect(pace.offset).toBe(0);
+});
+
 test('nobody holds back a background command', () => {
   const background = new Pace(output, false, () => {});
   background.join({ offset: 0 }, true);

@@ -3,18 +3,21 @@ const LEAD_BYTES = 512 * 1024;
 /** How long it waits for a reader whose stream broke, or for a stand-in that has stalled. */
 export const PATIENCE_MS = 10_000;
 
+/** A caller's new stream can arrive this long before the news that its old one broke. */
+const OVERTAKE_MS = 1000;
+
 export interface Reader {
   offset: number;
 }
 
 /**
  * Which reader a command waits for. The one that started it, or took over, is waited for without limit.
- * When its stream breaks, the newest other reader stands in, since that may be the same caller come back.
+ * When its stream breaks, a reader that comes soon after, or came just before, stands in: it may be the same caller.
  */
 export class Pace {
   private pacer?: Reader;
   private role: 'owner' | 'stand-in' | 'away' = 'away';
-  private readonly others = new Set<Reader>();
+  private newcomer?: { reader: Reader; joinedAt: number };
   private lapse?: NodeJS.Timeout;
 
   constructor(
@@ -41,7 +44,7 @@ export class Pace {
   join(reader: Reader, takeOver: boolean): void {
     if (this.paced && takeOver) this.appoint(reader, 'owner');
     else if (this.pacer && this.role === 'away') this.appoint(reader, 'stand-in');
-    else this.others.add(reader);
+    else this.newcomer = { reader, joinedAt: performance.now() };
     this.onRoom();
   }
 
@@ -53,16 +56,17 @@ export class Pace {
 
   /** Its stream broke. */
   leave(reader: Reader): void {
-    this.others.delete(reader);
+    if (this.newcomer?.reader === reader) this.newcomer = undefined;
     if (reader !== this.pacer) return;
-    const newest = [...this.others].at(-1);
+    const { reader: last, joinedAt = -Infinity } = this.newcomer ?? {};
+    const newest = performance.now() - joinedAt <= OVERTAKE_MS ? last : undefined;
     this.appoint(newest ?? reader, newest ? 'stand-in' : 'away');
     this.onRoom();
   }
 
   /** It has read to the end. */
   finish(reader: Reader): void {
-    this.others.delete(reader);
+    if (this.newcomer?.reader === reader) this.newcomer = undefined;
     if (reader === this.pacer) this.appoint(undefined, 'owner');
   }
 

@@ -19,8 +19,10 @@ export interface Cgroup {
   /** How many of the slot's processes were killed for memory. */
   kills(slot: string): number;
   slots(): string[];
-  /** Moves a child of the guest, named as the guest sees it, into a new slot. False if it is not there. */
-  enter(slot: string, innerPid: number): Promise<boolean>;
+  /** Moves a child of the guest, named as the guest sees it, into a new slot. Returns the host's id for it, if it is there. */
+  enter(slot: string, innerPid: number): Promise<number | undefined>;
+  /** The process is in the slot, and neither killed nor exiting. */
+  thrives(slot: string, pid: number): boolean;
   /** Signals all of the slot's processes. Returns how many there were. */
   signal(slot: string, signal: number): number;
   /** Removes the slot if it is empty. True once it is gone. */

@@ -58,12 +58,19 @@ abstract class LinuxCgroup implements Cgroup {
     return names.filter((name) => name.startsWith(SLOT_PREFIX)).map((name) => name.slice(SLOT_PREFIX.length));
   }
 
-  async enter(slot: string, innerPid: number): Promise<boolean> {
+  async enter(slot: string, innerPid: number): Promise<number | undefined> {
     // Only the guest's own cgroup is searched, so a lying guest can name nothing outside its computer.
     const pid = pidsIn(this.guestFolder).findLast((candidate) => innerPidOf(candidate) === innerPid);
-    if (pid === undefined) return false;
+    if (pid === undefined) return undefined;
     unlessGone(() => mkdirSync(this.slotFolder(slot)));
-    return move(pid, this.slotFolder(slot));
+    return (await move(pid, this.slotFolder(slot))) ? pid : undefined;
+  }
+
+  thrives(slot: string, pid: number): boolean {
+    if (!pidsIn(this.slotFolder(slot)).includes(pid)) return false;
+    // A SIGKILL stays among the process's pending signals until it has been reaped.
+    const pending = /^ShdPnd:\t\w*(\w{4})$/m.exec(read(`/proc/${pid}/status`))?.[1];
+    return pending !== undefined && (parseInt(pending, 16) & (1 << (constants.signals.SIGKILL - 1))) === 0;
   }
 
   signal(slot: string, signal: number): number {

@@ -1,4 +1,4 @@
-import { atMost } from '../../shared/clock.js';
+import { within } from '../../shared/clock.js';
 import type { WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
@@ -41,7 +41,7 @@ export class Boot {
   ) {
     this.cgroup = host.cgroupOf(pid);
     this.memory = new MemoryMonitor(host.clock, this.cgroup, journal, processes);
-    this.supervisor = new Supervisor(host.clock, this.cgroup, journal, processes, this.memory);
+    this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory);
     processes.cgroupsFound(this.cgroup.slots());
   }
 
@@ -50,9 +50,7 @@ export class Boot {
     const link = this.host.linkToGuest(this.pid);
     if (!link) return false;
     try {
-      const answer = firstAndRest(link.guest.watch({}));
-      await atMost(this.host.clock, ANSWER_TIMEOUT_MS, answer);
-      const [snapshot, news] = await Promise.race([answer, Promise.resolve([undefined, undefined] as const)]);
+      const [snapshot, news] = await within(this.host.clock, ANSWER_TIMEOUT_MS, firstAndRest(link.guest.watch({})));
       if (!snapshot) throw new Error('the guest did not answer');
       await this.cgroup.prepare();
       this.supervisor.adopt(snapshot);

@@ -1,5 +1,5 @@
 import { Mutex } from 'async-mutex';
-import { Cause, ComputerState, type Explanation, type Size } from '../../shared/api.js';
+import { Cause, ComputerState, type Explanation, ProcessRole, type Size } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { atMost } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
@@ -41,7 +41,7 @@ export class Computer {
     this.journal = new Journal(host, record);
     this.processes = new ProcessTable(host.store, record.id);
     this.reservedBytes = this.alive ? record.size.memoryBytes : 0;
-    this.renew();
+    this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
   }
 
   get record(): Readonly<ComputerRecord> {
@@ -58,6 +58,7 @@ export class Computer {
 
   report(): Report {
     const { id, state, size, boot, sequence } = this.record;
+    const working = this.processes.boundToTurns();
     return {
       computerId: id,
       state,
@@ -68,13 +69,17 @@ export class Computer {
       hibernateInMs: state === RUNNING ? Math.max(0, this.deadline - this.host.clock.monotonic()) : 0,
       runningSeconds: this.journal.runningMs / 1000,
       cpuSeconds: this.journal.cpuSeconds,
-      workingTurnIds: [...new Set(this.processes.boundToTurns().map((process) => process.turnId))],
+      workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
+      drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
   }
 
   /** Nothing shortens a deadline. */
   renew(ms = this.host.identity.idleTimeoutMs): void {
-    this.deadline = Math.max(this.deadline, this.host.clock.monotonic() + ms);
+    const { clock, identity } = this.host;
+    this.deadline = Math.max(this.deadline, clock.monotonic() + ms);
+    // A deadline is one idle timeout after a use.
+    this.journal.record.usedAt = Math.max(this.record.usedAt, clock.now() + ms - identity.idleTimeoutMs);
   }
 
   tick(): void {

@@ -99,10 +99,11 @@ export class Journal {
 
   acknowledge(sequence: number): void {
     const facts = this.record.facts.filter((fact) => fact.sequence > sequence);
-    // After a power cut the record may be behind the coordinator, which would then take new facts for old ones.
-    if (facts.length < this.record.facts.length || sequence > this.record.sequence) {
-      this.update({ facts, sequence: Math.max(sequence, this.record.sequence) });
-    }
+    if (facts.length < this.record.facts.length) this.update({ facts });
+    if (sequence <= this.record.sequence) return;
+    // A power cut set this record back, so the coordinator has ignored its reports as old ones.
+    this.update({ sequence });
+    this.host.unsent.report(this.record.id);
   }
 
   delete(): void {

@@ -2,12 +2,14 @@ import { createInterface } from 'node:readline';
 import type Docker from 'dockerode';
 import { imageOf, listSizeImages } from '../../images/labels.js';
 import type { Size } from '../../shared/api.js';
+import { systemClock, within } from '../../shared/clock.js';
 import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
 import { GUEST_MOUNT, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
 import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
 
+const CALL_TIMEOUT_MS = 60_000;
 const CPU_PERIOD_US = 100_000;
 const NOT_MODIFIED = 304;
 const NOT_FOUND = 404;
@@ -134,21 +136,25 @@ async function* parseEvents(input: NodeJS.ReadableStream): AsyncGenerator<Engine
   }
 }
 
-function ask<T>(call: Promise<T>): Promise<T> {
-  return call.catch((error: unknown) => Promise.reject(explain(error)));
+async function ask<T>(call: Promise<T>): Promise<T> {
+  return (await askUnless([], call)) as T;
 }
 
-function askUnless<T>(harmless: number[], call: Promise<T>): Promise<T | undefined> {
-  return call.catch((error: unknown) =>
-    harmless.includes(statusOf(error) ?? 0) ? undefined : Promise.reject(explain(error)),
-  );
+/** A hung engine must not hold a computer's queue for ever. If the step lands later, an audit finds it. */
+async function askUnless<T>(harmless: number[], call: Promise<T>): Promise<T | undefined> {
+  try {
+    return await within(systemClock, CALL_TIMEOUT_MS, call);
+  } catch (error) {
+    if (harmless.includes(statusOf(error) ?? 0)) return undefined;
+    throw explain(error);
+  }
 }
 
 function explain(error: unknown): CasuloError {
   return statusOf(error) === undefined
     ? new CasuloError(
         'NODE_UNAVAILABLE',
-        `The node's Docker engine does not answer (${errnoOf(error)}). Try again soon.`,
+        `The node's Docker engine does not answer (${errnoOf(error) ?? messageOf(error)}). Try again soon.`,
       )
     : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
 }

@@ -5,17 +5,22 @@ import type { GuestLink } from './link.js';
 
 const SPARE_SHELLS = 2;
 
+export interface Shell {
+  slot: string;
+  /** On the host. */
+  pid: number;
+}
+
 /** Shells that already wait in cgroups of their own, since moving a process there takes longer than a short command. */
 export class Shells {
-  private readonly spare: Promise<string>[] = [];
+  private readonly spare: Promise<Shell>[] = [];
 
   constructor(
     private readonly link: GuestLink,
     private readonly cgroup: Cgroup,
   ) {}
 
-  /** Returns a waiting shell's slot. */
-  take(): Promise<string> {
+  take(): Promise<Shell> {
     return this.spare.shift()?.catch(() => this.prepare()) ?? this.prepare();
   }
 
@@ -28,10 +33,10 @@ export class Shells {
     }
   }
 
-  private async prepare(): Promise<string> {
+  private async prepare(): Promise<Shell> {
     const slot = randomBytes(6).toString('hex');
-    const { pid } = await this.link.guest.prepareShell({ slot });
-    if (await this.cgroup.enter(slot, pid)) return slot;
+    const pid = await this.cgroup.enter(slot, (await this.link.guest.prepareShell({ slot })).pid);
+    if (pid) return { slot, pid };
     this.cgroup.remove(slot);
     throw new CasuloError('UNAVAILABLE', 'A new shell in the computer died at once. Try again.');
   }

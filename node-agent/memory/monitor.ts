@@ -4,7 +4,7 @@ import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { Journal } from '../computers/journal.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
-import { computerVerdict, type DeathEvidence, describeKill } from './verdict.js';
+import { computerVerdict, type DeathEvidence, describeKill, SURVIVAL_MS } from './verdict.js';
 import { climb, nextSampleInMs } from './warnings.js';
 
 const CPU_WINDOW_MS = 500;
@@ -74,8 +74,13 @@ export class MemoryMonitor {
       this.evidence.commandKillAt = this.clock.monotonic();
       this.journal.atomically(() => {
         const memoryKill = this.exhausted(process);
-        this.processes.update(process, { kills, killAt: this.evidence.commandKillAt, memoryKill });
+        this.processes.update(process, { kills, killAt: this.journal.runningMs, outlivedKillMs: 0, memoryKill });
       });
+    }
+    // Judged by what is seen, since news of an exit can be late: a large victim is slow to die.
+    if (process.killAt !== undefined && !process.exit && this.cgroup.thrives(process.slot, process.pid)) {
+      process.outlivedKillMs = this.journal.runningMs - process.killAt;
+      if (process.outlivedKillMs < SURVIVAL_MS) this.hurry();
     }
     if (process.exit && this.cgroup.remove(process.slot)) this.processes.cgroupRemoved(process);
   }

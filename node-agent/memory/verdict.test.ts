@@ -5,12 +5,13 @@ import { SIZES } from '../../shared/sizes.js';
 import { commandVerdict, computerVerdict, describeKill } from './verdict.js';
 
 test.each([
-  [{ code: 137, signaled: true, msSinceMemoryKill: 5 }, Cause.OUT_OF_MEMORY],
-  [{ code: 2, msSinceMemoryKill: 60_000 }, Cause.OUT_OF_MEMORY],
-  [{ code: 134, signaled: true, msSinceMemoryKill: 50 }, Cause.OUT_OF_MEMORY],
-  [{ code: 137, signaled: true, msSinceMemoryKill: 60_000 }, Cause.SIGNALED],
-  [{ code: 0, msSinceMemoryKill: 5 }, Cause.EXITED],
-  [{ code: 137, signaled: true, msSinceMemoryKill: 5, signalsSent: { 9: Cause.TIMED_OUT } }, Cause.TIMED_OUT],
+  [{ code: 137, signaled: true, outlivedKillMs: 5 }, Cause.OUT_OF_MEMORY],
+  [{ code: 2, outlivedKillMs: 60_000 }, Cause.OUT_OF_MEMORY],
+  [{ code: 134, signaled: true, outlivedKillMs: 50 }, Cause.OUT_OF_MEMORY],
+  [{ code: 137, signaled: true, outlivedKillMs: 60_000 }, Cause.SIGNALED],
+  [{ code: 1, outlivedKillMs: 3_600_000 }, Cause.EXITED],
+  [{ code: 0, outlivedKillMs: 5 }, Cause.EXITED],
+  [{ code: 137, signaled: true, outlivedKillMs: 5, signalsSent: { 9: Cause.TIMED_OUT } }, Cause.TIMED_OUT],
   [{ code: 143, signalsSent: { 15: Cause.REQUESTED } }, Cause.REQUESTED],
   [{ code: 1, signalsSent: { 15: Cause.REQUESTED } }, Cause.EXITED],
 ])('the command %j ended as %s', (end, cause) => {

@@ -2,10 +2,14 @@
 import { Cause, type MemoryKill, type Size } from '../../shared/api.js';
 import { nextSizeAbove } from '../../shared/sizes.js';
 
-/** A death this soon after a kill for memory follows from it. */
+/** A build may fail long after it lost a compiler, but a failure later than this has some other cause. */
+const LATEST_FAILURE_MS = 10 * 60_000;
+/** A computer's death this soon after a kill for memory follows from it. */
 const CONSEQUENCE_MS = 2000;
 /** How far Docker's `oom` event may trail the kill that it tells of. */
 const EVENT_LAG_MS = 1000;
+/** A signal this long after the kill is neither that kill nor the crash of a parent that lost its child. */
+export const SURVIVAL_MS = 250;
 
 export interface CommandEnd {
   /** As a shell reports it. */
@@ -14,17 +18,18 @@ export interface CommandEnd {
   signaled: boolean;
   /** The signals that Casulo sent it, each with the reason. */
   signalsSent: Record<number, Cause>;
-  /** Set if the kernel killed for memory in this command's own cgroup. */
-  msSinceMemoryKill?: number;
+  /** Set if the kernel killed for memory in its cgroup: how long its first process was seen to live on after that. */
+  outlivedKillMs?: number;
 }
 
-export function commandVerdict({ code, signaled, signalsSent, msSinceMemoryKill }: CommandEnd): Cause {
+export function commandVerdict({ code, signaled, signalsSent, outlivedKillMs }: CommandEnd): Cause {
   const sent = signalsSent[code - 128];
   if (sent) return sent;
   if (code === 0) return Cause.EXITED;
-  if (msSinceMemoryKill === undefined) return signaled ? Cause.SIGNALED : Cause.EXITED;
-  // A build may fail long after it lost a compiler. But a command that ran on, and then met a signal, died of that.
-  return signaled && msSinceMemoryKill > CONSEQUENCE_MS ? Cause.SIGNALED : Cause.OUT_OF_MEMORY;
+  const otherwise = signaled ? Cause.SIGNALED : Cause.EXITED;
+  if (outlivedKillMs === undefined) return otherwise;
+  if (outlivedKillMs >= (signaled ? SURVIVAL_MS : LATEST_FAILURE_MS)) return otherwise;
+  return Cause.OUT_OF_MEMORY;
 }
 
 /** When each thing was last noticed, on the monotonic clock. */

@@ -7,6 +7,7 @@ import { LIMITS } from '../../shared/limits.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Boot, Connection } from '../computers/boot.js';
 import type { Admit, Computer } from '../computers/computer.js';
+import type { Shell } from '../guest/shells.js';
 import { SIGKILL } from './supervisor.js';
 import { type ProcessRecord, toProcess } from './table.js';
 
@@ -89,9 +90,9 @@ export class Commands {
     for (let attempt = 1; ; attempt++) {
       const { boot, connection } = await this.computer.use(this.admit);
       this.checkAllowed(request);
-      const slot = await connection.shells.take();
+      const shell = await connection.shells.take();
       try {
-        return await this.launchIn(slot, boot, connection, id, request, signal);
+        return await this.launchIn(shell, boot, connection, id, request, signal);
       } catch (error) {
         if (!hasReason(error, 'PROCESS_NOT_FOUND')) throw error;
         if (attempt === LAUNCH_ATTEMPTS) throw new CasuloError('UNAVAILABLE', 'New shells keep dying. Try again.');
@@ -100,7 +101,7 @@ export class Commands {
   }
 
   private async launchIn(
-    slot: string,
+    { slot, pid }: Shell,
     boot: Boot,
     connection: Connection,
     id: string,
@@ -112,6 +113,7 @@ export class Commands {
     const process: ProcessRecord = {
       id,
       slot,
+      pid,
       command: command.slice(0, LIMITS.listedCommandCharacters),
       role,
       turnId,
@@ -139,8 +141,12 @@ export class Commands {
       boot.memory.hurry();
       return { process, boot, output };
     } catch (error) {
-      // With the guest gone, the command may or may not have begun. The verdict on the computer settles it.
-      if (hasReason(error, 'UNAVAILABLE')) return { process, boot, output: nothing() };
+      // With the guest gone, the command may or may not have begun. Its record stays until that is known.
+      if (hasReason(error, 'UNAVAILABLE')) {
+        await this.awaitExits([process]);
+        if (!process.exit) throw error;
+        return { process, boot, output: nothing() };
+      }
       processes.forget(process);
       boot.dropSlot(slot);
       throw error;

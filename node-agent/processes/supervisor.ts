@@ -1,6 +1,5 @@
 import { constants } from 'node:os';
 import { Cause, ProcessRole } from '../../shared/api.js';
-import type { Clock } from '../../shared/clock.js';
 import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
@@ -14,7 +13,6 @@ export const { SIGKILL } = constants.signals;
 /** Ends one boot's commands, and records why each ended. */
 export class Supervisor {
   constructor(
-    private readonly clock: Clock,
     private readonly cgroup: Cgroup,
     private readonly journal: Journal,
     private readonly processes: ProcessTable,
@@ -45,9 +43,8 @@ export class Supervisor {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
     this.memory.check(process);
-    const { signalsSent, killAt, memoryKill } = process;
-    const msSinceMemoryKill = killAt === undefined ? undefined : this.clock.monotonic() - killAt;
-    const cause = commandVerdict({ code, signaled, signalsSent, msSinceMemoryKill });
+    const { signalsSent, outlivedKillMs, memoryKill } = process;
+    const cause = commandVerdict({ code, signaled, signalsSent, outlivedKillMs });
     const explanation = { cause, message: '', memoryKill };
     this.journal.atomically(() => {
       this.processes.update(process, { exit: { code, explanation }, outputBytes });

@@ -7,15 +7,18 @@ import type { NodeStore } from '../store.js';
 export interface ProcessRecord {
   id: string;
   slot: string;
+  /** The host's id for its first process. */
+  pid: number;
   command: string;
   role: ProcessRole;
   turnId: string;
   /** On the computer's own clock. */
   timeoutAt?: number;
   signalsSent: Record<number, Cause>;
-  /** Kills for memory in its cgroup that have been reported; when the last was noticed, and what it was. */
+  /** Kills for memory in its cgroup that have been reported; when the last was noticed, on the computer's clock; and what it was. */
   kills: number;
   killAt?: number;
+  outlivedKillMs?: number;
   memoryKill?: MemoryKill;
   exit?: Exit;
   outputBytes?: number;

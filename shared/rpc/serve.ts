@@ -1,6 +1,5 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { Readable, Writable } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type * as grpc from '@grpc/grpc-js';
 import { CasuloError, messageOf } from '../errors.js';
 import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
@@ -111,15 +110,10 @@ function decode(method: Method, bytes: Buffer): unknown {
   }
 }
 
-const CANCEL_LAG_MS = 5;
-
 async function* readAll(method: Method, call: Call): AsyncGenerator {
   try {
     for await (const bytes of call.iterator({ destroyOnReturn: false })) yield decode(method, bytes as Buffer);
   } catch (error) {
     throw error instanceof CasuloError ? error : cancelled();
   }
-  // Node ends a stream before it resets it, so a cancelled or dropped stream first looks complete.
-  await sleep(CANCEL_LAG_MS);
-  if (call.cancelled) throw cancelled();
 }
