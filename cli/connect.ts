@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { Casulo, type Computer, TurnState, type Workspace } from '../client/index.js';
+import { Casulo, Cause, type Computer, TurnState, type Workspace } from '../client/index.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import type { ConnectFlags } from './flags.js';
 
@@ -62,7 +62,8 @@ export async function inConversation<T>(
   try {
     return await casulo.turn(conversation, (turn) => {
       begun = true;
-      return work(turn, clean ? undefined : turn.explanation?.message);
+      // Whoever asked for a loss need not be told of it.
+      return work(turn, turn.explanation?.cause === Cause.REQUESTED ? undefined : turn.explanation?.message);
     });
   } catch (error) {
     if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw error;

@@ -74,6 +74,7 @@ function addUsing(program: Command): void {
   withFlags(program.command('exec'), agentFlag(), flags.connectFlags())
     .description("run a command in a conversation's computer, and pass on its output and exit code")
     .usage('[options] <conversation> -- <command...>')
+    .showHelpAfterError('Put -- before the command, as in: casulo exec hello -- ls -la')
     .argument('<conversation>', 'any text; a new one gets a new computer')
     .argument('<command...>', 'a program and its arguments, or one quoted line for bash')
     .option('--cwd <folder>', 'where it runs, if not in /workspace')

@@ -48,7 +48,10 @@ export class Casulo {
       unreachable: (details) =>
         this.link.closed
           ? new CasuloError('CANCELLED', 'The client was closed.')
-          : new CasuloError('UNAVAILABLE', `The coordinator at ${target.address} is not answering: ${details}`),
+          : new CasuloError(
+              'UNAVAILABLE',
+              `The coordinator at ${target.address} is not answering (${details}). Is it running?`,
+            ),
     });
     const retryForMs = options.retryForMs ?? RETRY_FOR_MS;
     this.api = createApi(this.channel, retryForMs);

@@ -12,7 +12,7 @@ import {
   WaitReason,
 } from '../shared/api.js';
 import { toMs } from '../shared/clock.js';
-import { hasReason } from '../shared/errors.js';
+import { CasuloError, hasReason } from '../shared/errors.js';
 import { type Link, present } from './api.js';
 import type { Command } from './command.js';
 import { Patience } from './retry.js';
@@ -79,6 +79,8 @@ export class Turn extends Workspace {
   /** The turn now waits for a person, and its computer may hibernate. Keep the id and the version to resume it. */
   async pause(reason: 'approval' | 'credential'): Promise<TurnInfo> {
     const reasons = { approval: WaitReason.APPROVAL, credential: WaitReason.CREDENTIAL };
+    if (!Object.hasOwn(reasons, reason))
+      throw new CasuloError('INVALID_ARGUMENT', "Pause for 'approval' or 'credential'.");
     return this.hear(await this.link.api.turns.pauseTurn({ turnId: this.id, reason: reasons[reason] }));
   }
 

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import * as api from '../shared/api.js';
 import { systemClock as clock } from '../shared/clock.js';
@@ -55,12 +56,15 @@ export interface Coordinator {
 
 /** Refuses settings that cannot work, before anything is made. */
 export async function checkCoordinatorSettings({
+  dataDir,
   listen,
   httpListen,
   security,
   timers,
 }: CoordinatorSettings): Promise<void> {
   checkTimers(timers);
+  // Its ports would be in use too, but this is the cause.
+  if (existsSync(dataDir)) lockFolder(dataDir, 'coordinator')();
   for (const [flag, endpoint] of [
     ['--listen', listen],
     ['--http-listen', httpListen],

@@ -5,8 +5,8 @@ USER root
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      bash ca-certificates curl g++ gcc git less libc6-dev libstdc++6 make procps \
-      python3 python3-pip python3-venv sudo tini unzip xz-utils \
+      bash ca-certificates curl file g++ gcc git jq less libc6-dev libstdc++6 make openssh-client procps \
+      python3 python3-pip python3-venv ripgrep sudo tini unzip vim wget xz-utils \
  && apt-get clean
 
 # The building host's Node, or nothing where that one is a distribution's and cannot run without its packages.

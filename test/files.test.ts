@@ -52,6 +52,11 @@ test('new files and folders belong to the user, and a replaced file keeps its mo
   expect(await turn.readFile('a/b/empty', 'utf8')).toBe('');
 });
 
+test('~ is the home folder', async () => {
+  await turn.writeFile('~/note', 'home');
+  expect((await turn.exec('cat note ~/note', { cwd: '~' })).stdout).toBe('homehome');
+});
+
 test('a write whose source fails changes nothing', async () => {
   await turn.writeFile('kept', 'old');
   const failure = new Error('the source broke');

@@ -173,6 +173,7 @@ describe('a computer on request', () => {
   test('has the promised tools, and carries its labels', async () => {
     await cluster.casulo.turn(cluster.conversation(), async (turn) => {
       const script = `set -e; echo 'int main(){return 0;}' > a.c; cc a.c; ./a.out; git init -q repo; curl -V; pip -V; npm -v
+        git -C repo commit -qm first --allow-empty; mkdir p; echo '{"name":"p","version":"1.0.0"}' > p/package.json; npm i -g --offline ./p
         node -e 0; python3 -m venv --without-pip env; sudo -n true; echo "$(whoami) $PWD"`;
       const { stdout, stderr, exitCode } = await turn.exec(script);
       expect([exitCode, stdout.trim().split('\n').at(-1)], stderr).toEqual([0, 'user /workspace']);

@@ -59,8 +59,10 @@ export async function rm(agentId: string, flags: Flags): Promise<void> {
 }
 
 function show(agent: Agent, { json }: Flags): void {
-  if (json) sayJson(Agent.toJSON(agent));
-  else table([agent]);
+  if (json) return sayJson(Agent.toJSON(agent));
+  table([agent]);
+  if (Object.keys(agent.env).length > 0) say();
+  for (const [name, value] of Object.entries(agent.env)) say(printable(`${name}=${value}`));
 }
 
 function table(agents: Agent[]): void {

@@ -26,7 +26,7 @@ export async function exec(conversationId: string, words: string[], flags: ExecF
   const conversation = { agentId: flags.agent, conversationId, clean: flags.clean };
   process.exitCode = await withClient(flags, (casulo) =>
     inConversation(casulo, conversation, (workspace, lost) => {
-      if (lost) note(lost);
+      if (lost) note(`since this conversation's last turn: ${lost}`);
       return run(workspace, commandLine(words), flags);
     }),
   );

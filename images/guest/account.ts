@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
 
-export const WORKSPACE = '/workspace';
+const WORKSPACE = '/workspace';
 const NAME = 'user';
 
 /** Who commands run as. The guest itself is root, so that their `kill -1` cannot reach it. */
@@ -12,7 +13,17 @@ export interface Account {
   home: string;
 }
 
-export function findAccount(): Account {
+export const account = findAccount();
+
+/** Relative paths start at the workspace. A folder really named `~` would be a trap for whoever removes it. */
+export function absolute(path: string): string {
+  return resolve(
+    WORKSPACE,
+    path.replace(/^~(?=\/|$)/, () => account.home),
+  );
+}
+
+function findAccount(): Account {
   const entries = (path: string): string[][] =>
     readFileSync(path, 'utf8')
       .split('\n')

@@ -3,8 +3,8 @@ import { CasuloError, errnoOf, messageOf, quoted } from '../../shared/errors.js'
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
+import { absolute } from './account.js';
 import { Command, type CommandListener } from './command.js';
-import { inWorkspace } from './files.js';
 import type { News } from './news.js';
 import type { Shell, Shells } from './shells.js';
 
@@ -44,7 +44,7 @@ export class Commands implements CommandListener {
   run(request: RunRequest): Command {
     const { slot } = request;
     const shell = this.waiting.get(slot);
-    const cwd = inWorkspace(request.cwd);
+    const cwd = absolute(request.cwd);
     try {
       requireFolder(cwd);
       if (!shell) throw new Error('no such shell');

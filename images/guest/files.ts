@@ -7,16 +7,12 @@ import type { FileServiceDefinition, WriteFileRequest } from '../../shared/gener
 import { CHUNK_BYTES } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
-import { type Account, WORKSPACE } from './account.js';
+import { absolute, account } from './account.js';
 
-export function inWorkspace(path: string): string {
-  return resolve(WORKSPACE, path);
-}
-
-export function fileService(account: Account): Handlers<FileServiceDefinition> {
+export function fileService(): Handlers<FileServiceDefinition> {
   return {
     async *readFile(request) {
-      const path = inWorkspace(request.path);
+      const path = absolute(request.path);
       let file: FileHandle | undefined;
       try {
         // Opening a FIFO would otherwise wait for a writer.
@@ -35,10 +31,10 @@ export function fileService(account: Account): Handlers<FileServiceDefinition> {
     async writeFile(messages) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw incomplete();
-      const path = inWorkspace(first.path);
+      const path = absolute(first.path);
       try {
         if (first.path.endsWith('/')) throw notAFile(path);
-        return { sizeBytes: await replaceFile(await followLinks(path), prepend(first, rest), account) };
+        return { sizeBytes: await replaceFile(await followLinks(path), prepend(first, rest)) };
       } catch (error) {
         throw explain(error, path);
       }
@@ -47,7 +43,7 @@ export function fileService(account: Account): Handlers<FileServiceDefinition> {
 }
 
 /** Writes beside the file and renames, so that it changes whole or not at all. It keeps its owner and mode. */
-async function replaceFile(path: string, messages: AsyncIterable<WriteFileRequest>, account: Account): Promise<number> {
+async function replaceFile(path: string, messages: AsyncIterable<WriteFileRequest>): Promise<number> {
   const existing = await stat(path).catch(unlessMissing);
   if (existing && !existing.isFile()) throw notAFile(path);
   const missingFolders = await missingFoldersOf(path);

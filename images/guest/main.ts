@@ -4,7 +4,7 @@ import { FileServiceDefinition } from '../../shared/generated/casulo/v1/file.js'
 import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { bind, createGrpcServer } from '../../shared/rpc/listen.js';
 import { type Handlers, serve } from '../../shared/rpc/serve.js';
-import { findAccount } from './account.js';
+import { account } from './account.js';
 import { Commands } from './commands.js';
 import { fileService } from './files.js';
 import { inputClosed } from './input.js';
@@ -12,7 +12,6 @@ import { News } from './news.js';
 import { Shells } from './shells.js';
 import { TurnSocket } from './turn-socket.js';
 
-const account = findAccount();
 const news = new News();
 const commands = new Commands(new Shells(account), news);
 const turnSocket = new TurnSocket(news);
@@ -46,6 +45,6 @@ const guestService: Handlers<GuestServiceDefinition> = {
 const options = { onFault: (error: unknown, method: string): void => console.error(method, error) };
 const server = createGrpcServer();
 serve(server, GuestServiceDefinition, guestService, options);
-serve(server, FileServiceDefinition, fileService(account), options);
+serve(server, FileServiceDefinition, fileService(), options);
 turnSocket.listen(`/${SOCKET_FOLDER}/turn.sock`);
 void bind(server, `unix:/${SOCKET_FOLDER}/${GUEST_SOCKET}`, ServerCredentials.createInsecure());

@@ -21,7 +21,7 @@ export function fromStatus(
   if (code === status.RESOURCE_EXHAUSTED) return new CasuloError('LIMIT_EXCEEDED', details);
   if (code === status.UNIMPLEMENTED) return new CasuloError('UNSUPPORTED', details);
   // A cut connection shows as UNAVAILABLE, CANCELLED or INTERNAL, depending on the moment.
-  return unreachable(details);
+  return unreachable(details.replace(/^.*Last error: (Error: )?|\.? Resolution note: $/g, ''));
 }
 
 export function cancelled(): CasuloError {
