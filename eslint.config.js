@@ -5,6 +5,7 @@ import ts from 'typescript-eslint';
 /** Imports point one way: each part, and the parts that it must not import. */
 const FORBIDDEN = {
   shared: ['cli', 'client', 'coordinator', 'node-agent', 'images'],
+  viewer: ['cli', 'client', 'coordinator', 'node-agent', 'images'],
   images: ['cli', 'client', 'coordinator', 'node-agent'],
   client: ['cli', 'coordinator', 'node-agent', 'images'],
   coordinator: ['cli', 'client', 'node-agent', 'images'],

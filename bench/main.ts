@@ -1,10 +1,14 @@
 import assert from 'node:assert';
 import { cpus } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { sayTable } from '../cli/output.js';
 import { Cluster, docker, removeContainers } from '../test/harness/cluster.js';
 import * as baseline from './baseline.js';
 import { quantile, sideBySide, timed } from './measure.js';
 
+/** Chromium goes on starting for a while after its first page is there. */
+const BROWSER_SETTLE_MS = 1000;
+const notes = [];
 const OUTPUT_MIB = 256;
 const OUTPUT = `head -c ${OUTPUT_MIB}M /dev/zero`;
 
@@ -89,6 +93,31 @@ async function measure(cluster) {
       }),
     () => timed(async () => assert((await baseline.exec(container, OUTPUT)) >= OUTPUT_MIB * 2 ** 20)),
   );
+  await turn.end();
+
+  const repeats = [];
+  await add(
+    'OpenBrowser',
+    { rounds: 8 },
+    () =>
+      casulo.turn(cluster.conversation(), async (fresh) => {
+        const ms = await timed(() => fresh.browser.open());
+        await sleep(BROWSER_SETTLE_MS);
+        for (let count = 0; count < 5; count++) repeats.push(await timed(() => fresh.browser.open()));
+        await api.computers.discardComputer({ computerId: fresh.computerId });
+        return ms;
+      }),
+    async () => {
+      const plain = await baseline.startContainer();
+      const ms = await toFirstOutput((onOutput) => baseline.exec(plain, baseline.START_BROWSER, onOutput));
+      await plain.remove({ force: true });
+      return ms;
+    },
+  );
+  const first = quantile(rows.at(-1).casulo, 0.5);
+  notes.push(
+    `A repeated OpenBrowser takes ${quantile(repeats, 0.5).toFixed(1)} ms, 1/${Math.round(first / quantile(repeats, 0.5))} of the first.`,
+  );
   return rows;
 }
 
@@ -115,3 +144,4 @@ sayTable(
     `${(quantile(plain, 0.5) / quantile(casulo, 0.5)).toFixed(2)}×`,
   ]),
 );
+console.log(`\n${notes.join('\n')}`);

@@ -49,6 +49,20 @@ export async function computerOf(casulo: Casulo, conversation: Conversation): Pr
   throw new CasuloError('COMPUTER_NOT_FOUND', message);
 }
 
+export type ConversationFlags = ConnectFlags & { agent: string };
+
+/** Works in a conversation's existing computer, outside any turn. */
+export function withComputer<T>(
+  conversationId: string,
+  flags: ConversationFlags,
+  work: (computer: Workspace, casulo: Casulo) => Promise<T>,
+): Promise<T> {
+  return withClient(flags, async (casulo) => {
+    const { id } = await computerOf(casulo, { agentId: flags.agent, conversationId });
+    return work(casulo.computer(id), casulo);
+  });
+}
+
 /** Works in a turn of its own. If the conversation has one open, it works beside that instead of superseding it. */
 export async function inConversation<T>(
   casulo: Casulo,

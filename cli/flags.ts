@@ -99,6 +99,9 @@ export const natsFlags = (help: string): Option[] => [
 export interface CoordinatorFlags extends DaemonFlags, NatsFlags {
   listen: Endpoint;
   httpListen: Endpoint;
+  publicUrl?: URL;
+  previewDomain: string;
+  linkLifetime: number;
   eventRetention: number;
   idleTimeout: number;
   stopAfter: number;
@@ -116,8 +119,11 @@ export const coordinatorFlags = (): Option[] => [
     values.endpoint,
     DEFAULT_ADDRESS,
   ),
-  setting('--http-listen <host:port>', 'where HTTP listens', values.endpoint, '127.0.0.1:7412'),
+  setting('--http-listen <host:port>', 'where screens and previews are served', values.endpoint, '127.0.0.1:7412'),
   setting('--tls-ca <file>', "trust this authority instead of the system's", values.readableFile),
+  setting('--public-url <url>', 'where people reach that listener, for links', values.httpUrl),
+  setting('--preview-domain <domain>', 'previews are served from its subdomains', values.domain, 'localhost'),
+  setting('--link-lifetime <duration>', 'how long a link can be opened', values.duration, '24h'),
   setting('--event-retention <duration>', 'how long JetStream keeps events', values.duration, '7d'),
   ...[
     ['--idle-timeout', 'until an idle computer hibernates', '10m'],

@@ -2,7 +2,7 @@
 import { CommanderError } from 'commander';
 import { CasuloError, errnoOf, messageOf, SetupError } from '../shared/errors.js';
 import { note } from './output.js';
-import { createProgram } from './program.js';
+import { createProgram } from './program/index.js';
 
 const FAILED = 1;
 const MISUSED = 2;

@@ -39,7 +39,7 @@ export function sayTable(head: string[], rows: string[][]): void {
 /** An enum's value as a word: COMPUTER_STATE_RUNNING is "running". */
 export function word(value: string): string {
   return value
-    .replace(/^(COMPUTER_STATE|TURN_STATE|CAUSE|START|AGENT_KIND|WAIT_REASON)_/, '')
+    .replace(/^(COMPUTER_STATE|TURN_STATE|CAUSE|START|AGENT_KIND|WAIT_REASON|PROCESS_ROLE|CHANGE_KIND)_/, '')
     .replaceAll('_', ' ')
     .toLowerCase();
 }

@@ -29,6 +29,23 @@ export function count(text: string): number {
   throw new InvalidArgumentError('Give a whole number from 1 to 999999.');
 }
 
+export function wholeNumber(text: string): number {
+  return text.trim() === '0' ? 0 : count(text);
+}
+
+export function httpUrl(text: string): URL {
+  const url = /^https?:\/\/[^?#@]+$/i.test(text.trim()) && URL.canParse(text) ? new URL(text) : undefined;
+  if (!url) throw new InvalidArgumentError('Give a URL such as https://casulo.example.com.');
+  if (!url.pathname.endsWith('/')) url.pathname += '/';
+  return url;
+}
+
+export function domain(text: string): string {
+  const name = text.trim().toLowerCase().replace(/^\*\./, '');
+  if (/^([a-z\d-]{1,63}\.)*[a-z][a-z\d-]{0,62}$/.test(name)) return name;
+  throw new InvalidArgumentError('Give a domain such as previews.example.net, with no scheme or port.');
+}
+
 export function endpoint(text: string): Endpoint {
   const parsed = parseEndpoint(text.trim());
   if (parsed) return parsed;

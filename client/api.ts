@@ -10,6 +10,7 @@ export interface Api {
   computers: Stub<api.ComputerServiceDefinition>;
   processes: Stub<api.ProcessServiceDefinition>;
   files: Stub<api.FileServiceDefinition>;
+  screens: Stub<api.ScreenServiceDefinition>;
 }
 
 /** What the client's classes share. */
@@ -24,6 +25,8 @@ export function createApi(channel: Channel, retryForMs: number): Api {
   const turns = channel.stub(api.TurnServiceDefinition);
   const computers = channel.stub(api.ComputerServiceDefinition);
   const processes = channel.stub(api.ProcessServiceDefinition);
+  const files = channel.stub(api.FileServiceDefinition);
+  const screens = channel.stub(api.ScreenServiceDefinition);
 
   function safe<Request, Response>(
     call: (request: Request, options?: CallOptions) => Promise<Response>,
@@ -63,9 +66,23 @@ export function createApi(channel: Channel, retryForMs: number): Api {
       ...processes,
       writeInput: safe(processes.writeInput, ({ offset }) => offset !== undefined),
       killProcess: safe(processes.killProcess, ({ signal }) => !signal || signal === 'SIGKILL'),
+      resizeTerminal: safe(processes.resizeTerminal),
       listProcesses: safe(processes.listProcesses),
     },
-    files: channel.stub(api.FileServiceDefinition),
+    files: {
+      ...files,
+      statFile: safe(files.statFile),
+      makeFolder: safe(files.makeFolder),
+      setFileMode: safe(files.setFileMode),
+    },
+    screens: {
+      ...screens,
+      openBrowser: safe(screens.openBrowser),
+      getScreen: safe(screens.getScreen),
+      takeScreenshot: safe(screens.takeScreenshot),
+      exposePort: safe(screens.exposePort),
+      revokeLinks: safe(screens.revokeLinks),
+    },
   };
 }
 

@@ -1,6 +1,13 @@
 import { StringDecoder } from 'node:string_decoder';
 import { Mutex } from 'async-mutex';
-import { type ExecRequest, type Exit, type Explanation, type ProcessEvent, ProcessRole } from '../shared/api.js';
+import {
+  type ExecRequest,
+  type Exit,
+  type Explanation,
+  type ProcessEvent,
+  ProcessRole,
+  type TerminalSize,
+} from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { type Link, present } from './api.js';
 import { chunksOf, type Data } from './data.js';
@@ -25,6 +32,13 @@ export interface Outcome {
   explanation: Explanation;
 }
 
+export interface AttachOptions {
+  /** Bytes of output that you already have. */
+  offset?: number;
+  /** Read only the output so far. `wait()` then needs a command that had ended. */
+  replayOnly?: boolean;
+}
+
 type Event = NonNullable<ProcessEvent['event']>;
 
 /**
@@ -36,6 +50,8 @@ export class Command implements AsyncIterable<OutputText> {
   skippedBytes = 0;
   private exit?: Exit;
   private events?: AsyncIterator<Event>;
+  private replayOnly = false;
+  private terminal = false;
   private inputOffset = 0;
   private readonly input = new Mutex();
   private readonly reading = new AbortController();
@@ -55,6 +71,7 @@ export class Command implements AsyncIterable<OutputText> {
     request: Partial<ExecRequest> & { computerId: string; processId: string },
   ): Promise<Command> {
     const command = new Command(link, request.computerId, request.processId, 0, true);
+    command.terminal = request.terminal !== undefined;
     const events = command.follow(request);
     await events.next();
     // Nobody may ever read a driver or a background command, and an unread stream would block it. Reading opens another.
@@ -64,8 +81,14 @@ export class Command implements AsyncIterable<OutputText> {
   }
 
   /** @internal */
-  static async attach(link: Link, computerId: string, processId: string, offset: number): Promise<Command> {
+  static async attach(
+    link: Link,
+    computerId: string,
+    processId: string,
+    { offset = 0, replayOnly = false }: AttachOptions,
+  ): Promise<Command> {
     const command = new Command(link, computerId, processId, offset, false);
+    command.replayOnly = replayOnly;
     command.events = command.follow();
     await command.events.next();
     return command;
@@ -116,6 +139,10 @@ export class Command implements AsyncIterable<OutputText> {
     return this.input.runExclusive(() => this.send(new Uint8Array(), true));
   }
 
+  async resize(size: TerminalSize): Promise<void> {
+    await this.link.api.processes.resizeTerminal({ computerId: this.computerId, processId: this.id, size });
+  }
+
   /** Signals it and its descendants. */
   async kill(signal = 'SIGKILL'): Promise<void> {
     await this.link.api.processes.killProcess({ computerId: this.computerId, processId: this.id, signal });
@@ -127,8 +154,8 @@ export class Command implements AsyncIterable<OutputText> {
   }
 
   private async send(data: Uint8Array, close: boolean): Promise<void> {
-    // Only the handle that started the command knows how much input came before.
-    const offset = this.own ? this.inputOffset : undefined;
+    // Only the handle that started a command knows how much input came before, and in a terminal others may type too.
+    const offset = this.own && !this.terminal ? this.inputOffset : undefined;
     await this.link.api.processes.writeInput({ computerId: this.computerId, processId: this.id, data, close, offset });
     this.inputOffset += data.length;
   }
@@ -138,7 +165,7 @@ export class Command implements AsyncIterable<OutputText> {
     const { processes } = this.link.api;
     const { signal } = this.reading;
     const patience = new Patience(this.link.retryForMs, signal);
-    const target = { computerId: this.computerId, processId: this.id, takeOver: this.own };
+    const target = { computerId: this.computerId, processId: this.id, takeOver: this.own, replayOnly: this.replayOnly };
     let started = false;
     let toStart = request;
     for (;;) {
@@ -155,7 +182,7 @@ export class Command implements AsyncIterable<OutputText> {
           // The exit is the last message, so the stream is read to its end rather than cancelled.
           if (event.$case !== 'exit') yield event;
         }
-        if (this.exit) return;
+        if (this.exit || this.replayOnly) return;
         throw new CasuloError('UNAVAILABLE', 'The stream ended before the command did.');
       } catch (error) {
         if (this.exit) return;

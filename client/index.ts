@@ -1,12 +1,28 @@
 // All that the package exports.
-export { AgentKind, Cause, ComputerState, ProcessRole, Start, TurnState, WaitReason } from '../shared/api.js';
+export {
+  AgentKind,
+  Cause,
+  ChangeKind,
+  ComputerState,
+  FileType,
+  MouseButton,
+  ProcessRole,
+  Start,
+  TurnState,
+  WaitReason,
+} from '../shared/api.js';
 export type {
   Agent,
   Computer,
   EventData,
   Exit,
   Explanation,
+  FileChange,
+  FileInfo,
   MemoryKill,
+  Point,
+  Screen,
+  TerminalSize,
   Process,
   Size,
   Turn as TurnInfo,
@@ -17,8 +33,10 @@ export type { CloudEvent, EventType } from '../shared/events.js';
 export type { CallOptions } from '../shared/rpc/channel.js';
 export type { Api } from './api.js';
 export { type BeginOptions, Casulo, type CasuloOptions } from './casulo.js';
-export type { Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
+export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
 export type { Data } from './data.js';
 export { type CasuloEvent, parseEvent, type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
+export type { Browser, ClickOptions, OpenedBrowser } from './browser.js';
+export type { Range, WatchOptions } from './files.js';

@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
-import { type Process, ProcessRole, type WriteFileRequest } from '../shared/api.js';
+import { type ExposePortResponse, type Process, ProcessRole, type TerminalSize } from '../shared/api.js';
 import { toDuration } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
-import type { Link } from './api.js';
-import { Command, type Outcome } from './command.js';
-import { chunksOf, type Data, isWhole } from './data.js';
-import { Patience, retrying } from './retry.js';
+import { Browser } from './browser.js';
+import { type AttachOptions, Command, type Outcome } from './command.js';
+import type { Data } from './data.js';
+import { Files } from './files.js';
 
 const KEPT_CHARACTERS = 8 * 1024 * 1024;
 
@@ -23,6 +23,8 @@ export interface SpawnOptions extends CommandOptions {
   stdin?: boolean;
   /** It outlives the turn, as a server does. */
   background?: boolean;
+  /** Run it in a terminal of this size. Its input is then open. */
+  terminal?: TerminalSize;
 }
 
 export interface ExecOptions extends CommandOptions {
@@ -42,14 +44,9 @@ export interface ExecResult extends Outcome {
   truncated: boolean;
 }
 
-/** A computer's commands and files. */
-export class Workspace {
-  /** @internal */
-  constructor(
-    protected readonly link: Link,
-    readonly computerId: string,
-    private readonly turnId = '',
-  ) {}
+/** A computer's commands, files and browser. */
+export class Workspace extends Files {
+  readonly browser = new Browser(this.link, this.computerId);
 
   /** Runs a command in bash, to its end. A command that fails is a result, not an error. */
   async exec(commandLine: string, options: ExecOptions = {}): Promise<ExecResult> {
@@ -97,63 +94,51 @@ export class Workspace {
     );
   }
 
-  /** Follows a command that is running or has ended, from an offset in its output. */
-  attach(processId: string, offset = 0): Promise<Command> {
-    return Command.attach(this.link, this.computerId, processId, offset);
+  /** Follows a command that is running or has ended, starting with the output that is still kept. */
+  attach(processId: string, options: AttachOptions = {}): Promise<Command> {
+    return Command.attach(this.link, this.computerId, processId, options);
   }
 
   async processes(): Promise<Process[]> {
     return (await this.link.api.processes.listProcesses({ computerId: this.computerId })).processes;
   }
 
-  readFile(path: string): Promise<Buffer>;
-  readFile(path: string, encoding: BufferEncoding): Promise<string>;
-  async readFile(path: string, encoding?: BufferEncoding): Promise<Buffer | string> {
-    const whole = await retrying(this.link.retryForMs, async () => {
-      const chunks: Uint8Array[] = [];
-      for await (const { data } of this.link.api.files.readFile({ computerId: this.computerId, path }))
-        chunks.push(data);
-      return Buffer.concat(chunks);
-    });
-    return encoding ? whole.toString(encoding) : whole;
+  /** Copies what a local folder holds into a folder of the computer, which is made if it is missing. */
+  async copyIn(localFolder: string, path: string): Promise<void> {
+    await (await import('./folders.js')).copyIn(this, localFolder, path);
   }
 
-  /** For files too large to hold. It is retried only until its first bytes have arrived. */
-  async *readFileStream(path: string): AsyncGenerator<Uint8Array> {
-    const patience = new Patience(this.link.retryForMs);
-    for (let begun = false; ;) {
-      try {
-        for await (const { data } of this.link.api.files.readFile({ computerId: this.computerId, path })) {
-          begun = true;
-          yield data;
-        }
-        return;
-      } catch (error) {
-        if (begun) throw error;
-        await patience.after(error);
-      }
-    }
+  /** The reverse. Returns what it left out: special files, and links that lead outside the folder. */
+  async copyOut(path: string, localFolder: string): Promise<string[]> {
+    return (await import('./folders.js')).copyOut(this, path, localFolder);
   }
 
-  /** Makes missing folders, and changes the file whole or not at all. A stream cannot be read twice, so is not retried. */
-  async writeFile(path: string, data: Data): Promise<number> {
-    const { computerId, turnId } = this;
-    async function* messages(): AsyncGenerator<Partial<WriteFileRequest>> {
-      yield { computerId, path, turnId, more: true };
-      for await (const chunk of chunksOf(data)) yield { data: chunk, more: true };
-      yield { more: false };
-    }
-    const written = await retrying(isWhole(data) ? this.link.retryForMs : 0, () =>
-      this.link.api.files.writeFile(messages()),
-    );
-    return written.sizeBytes;
+  /** A link to an HTTP server in the computer. Whoever has the link can use it, and a request wakes the computer. */
+  exposePort(port: number): Promise<ExposePortResponse> {
+    return this.link.api.screens.exposePort({ computerId: this.computerId, port });
+  }
+
+  /** Ends every link to the computer so far, and their connections. */
+  async revokeLinks(): Promise<void> {
+    await this.link.api.screens.revokeLinks({ computerId: this.computerId });
   }
 
   protected startCommand(command: string, role: ProcessRole, options: SpawnOptions): Promise<Command> {
-    const { cwd, env, stdin, timeoutMs, processId = randomUUID() } = options;
+    const { cwd, env, stdin, terminal, timeoutMs, processId = randomUUID() } = options;
     const timeout = timeoutMs === undefined || timeoutMs === Infinity ? undefined : toDuration(timeoutMs);
     const { computerId, turnId } = this;
-    return Command.start(this.link, { computerId, turnId, processId, command, role, cwd, env, stdin, timeout });
+    return Command.start(this.link, {
+      computerId,
+      turnId,
+      processId,
+      command,
+      role,
+      cwd,
+      env,
+      stdin,
+      terminal,
+      timeout,
+    });
   }
 }
 

@@ -32,6 +32,6 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const agents = new Agents(context.store, registry, lifecycle, state.agents);
   await agents.ensureDefault();
   const turns = new Turns(context, agents, nodes, registry, lifecycle);
-  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle);
+  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, agents);
   return { context, nodes, registry, reports, lifecycle, access, agents, turns, upkeep };
 }

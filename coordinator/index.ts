@@ -1,4 +1,6 @@
 import { existsSync } from 'node:fs';
+import { createServer as createHttpServer } from 'node:http';
+import { createServer as createHttpsServer } from 'node:https';
 import { join } from 'node:path';
 import * as api from '../shared/api.js';
 import { systemClock as clock } from '../shared/clock.js';
@@ -14,19 +16,19 @@ import { agentService } from './api/agent-service.js';
 import { computerService } from './api/computer-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
 import { fileService } from './api/file-service.js';
-import { createHttpServer } from './api/http.js';
 import { processService } from './api/process-service.js';
+import { screenService } from './api/screen-service.js';
 import { turnService } from './api/turn-service.js';
 import { startCore } from './core.js';
 import { connectJetStream } from './events/jetstream.js';
 import { Relay } from './events/relay.js';
+import { Links } from './links/links.js';
 import { grpcDial } from './nodes/dial.js';
 import { uplinkService } from './nodes/uplink.js';
 import { openSqlite } from './store/sqlite.js';
 import { Store } from './store/store.js';
 import { checkTimers, keepaliveMs, type Timers } from './timers.js';
-
-export type { Timers };
+import { Gateway } from './web/gateway.js';
 
 export interface CoordinatorSettings {
   dataDir: string;
@@ -38,12 +40,14 @@ export interface CoordinatorSettings {
   /** Unset: events wait in the database. */
   nats?: NatsAddress;
   eventRetentionMs: number;
+  /** Without a public URL, links name the HTTP listener itself. */
+  links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };
   timers: Timers;
 }
 
 export interface Coordinator {
   endpoint: net.Endpoint;
-  httpEndpoint: net.Endpoint;
+  httpUrl: string;
   token: string;
   nodeToken: string;
   /** Adds a plaintext listener on loopback, for a node agent in this process: a public certificate would not name it. */
@@ -88,6 +92,19 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     const core = await startCore(context, grpcDial(keepaliveMs(timers), settings.ca));
     teardown.add(() => core.upkeep.stop());
 
+    const http = security.tls ? createHttpsServer(security.tls) : createHttpServer();
+    teardown.add(() => http.close());
+    const httpEndpoint = await net.listenNet(http, '--http-listen', settings.httpListen);
+    const httpUrl = `${security.tls ? 'https' : 'http'}://${net.formatEndpoint(net.reachedLocally(httpEndpoint))}`;
+    const { publicUrl = new URL(httpUrl), ...linkSettings } = settings.links;
+    const links = new Links(
+      { ...linkSettings, publicUrl, key: ensureToken(dataDir, 'link-key') },
+      clock,
+      core.registry,
+    );
+    const gateway = new Gateway(http, core, links);
+    teardown.add(() => gateway.stop());
+
     const server = net.createGrpcServer(keepaliveMs(timers));
     teardown.add(() => server.forceShutdown());
     const onFault = (err: unknown, method: string): void => log.error({ err, method }, 'a call failed');
@@ -97,22 +114,19 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     serve(server, api.ComputerServiceDefinition, computerService(core), forCallers);
     serve(server, api.ProcessServiceDefinition, processService(core), forCallers);
     serve(server, api.FileServiceDefinition, fileService(core), forCallers);
+    serve(server, api.ScreenServiceDefinition, screenService(core, links), forCallers);
     const uplink = uplinkService(context, core.nodes, core.registry, core.reports);
     serve(server, UplinkServiceDefinition, uplink, { guard: bearerGuard(nodeToken), onFault });
     serveHealth(
       server,
-      ['Agent', 'Turn', 'Computer', 'Process', 'File'].map((name) => `casulo.v1.${name}Service`),
+      ['Agent', 'Turn', 'Computer', 'Process', 'File', 'Screen'].map((name) => `casulo.v1.${name}Service`),
     );
     serveReflection(server, forCallers.guard);
     const endpoint = await net.listenGrpc(server, settings.listen, security);
 
-    const http = createHttpServer(security);
-    teardown.add(() => http.close().closeAllConnections());
-    const httpEndpoint = await net.listenNet(http, '--http-listen', settings.httpListen);
-
     return {
       endpoint,
-      httpEndpoint,
+      httpUrl,
       token,
       nodeToken,
       listenForLocalNode: () => net.listenGrpc(server, { host: '127.0.0.1', port: 0 }, { insecure: false }),

@@ -1,4 +1,5 @@
 import { Cause, ComputerState } from '../shared/api.js';
+import type { Agents } from './agents/agents.js';
 import { type Chore, choreFor } from './computers/chores.js';
 import type { Computer } from './computers/computer.js';
 import type { Lifecycle } from './computers/lifecycle.js';
@@ -28,6 +29,7 @@ export class Upkeep {
     private readonly registry: Registry,
     private readonly reports: Reports,
     private readonly lifecycle: Lifecycle,
+    private readonly agents: Agents,
   ) {
     this.lastTickAt = context.clock.monotonic();
     this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
@@ -80,10 +82,11 @@ export class Upkeep {
     });
   }
 
-  private choreOf({ row, held, turns, unreleasedTurnIds, usedAt }: Computer): Chore | undefined {
+  private choreOf({ row, held, turns, unreleasedTurnIds, usedAt, appRevision }: Computer): Chore | undefined {
+    const appOutdated = row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== appRevision;
     const unusedMs = this.context.clock.now() - usedAt;
     const standing = { held, unusedMs, hasOpenTurn: turns.size > 0, hasUnreleasedTurn: unreleasedTurnIds.size > 0 };
-    return choreFor({ ...standing, state: row.state }, this.context.timers);
+    return choreFor({ ...standing, appOutdated, state: row.state }, this.context.timers);
   }
 
   private async doChore(computer: Computer): Promise<void> {
@@ -91,6 +94,7 @@ export class Upkeep {
     const steps: Record<Chore, () => Promise<void>> = {
       erase: () => lifecycle.erase(computer),
       'release turns': () => lifecycle.releaseTurns(computer),
+      'set app': () => lifecycle.setApp(computer, this.agents.appOf(computer.row)),
       wake: () => lifecycle.start(computer),
       expire: () => lifecycle.discard(computer, Cause.EXPIRED),
       stop: () => lifecycle.stopIdle(computer),

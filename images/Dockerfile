@@ -9,10 +9,14 @@ RUN apt-get update \
       python3 python3-pip python3-venv ripgrep sudo tini unzip vim wget xz-utils \
  && apt-get clean
 
+RUN DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      chromium fonts-liberation fonts-noto-color-emoji scrot tigervnc-standalone-server xdotool \
+ && apt-get clean
+
 # The building host's Node, or nothing where that one is a distribution's and cannot run without its packages.
 COPY node /opt/node
 COPY set-up /tmp/set-up
 RUN bash /tmp/set-up && rm /tmp/set-up
 
-ENV LANG=C.UTF-8
+ENV LANG=C.UTF-8 BROWSER=/usr/local/bin/xdg-open
 WORKDIR /workspace

@@ -5,11 +5,12 @@ import { systemClock as clock } from '../shared/clock.js';
 import { CasuloError, SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import type { Log } from '../shared/log.js';
-import { NodeServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import { InsideServiceDefinition, NodeServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
 import { Channel } from '../shared/rpc/channel.js';
 import * as net from '../shared/rpc/listen.js';
 import { bearerGuard, serve } from '../shared/rpc/serve.js';
 import { Teardown } from '../shared/teardown.js';
+import { createServices } from './api.js';
 import { cgroupOf } from './cgroups/linux.js';
 import { checkCgroups, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
@@ -19,7 +20,6 @@ import { DockerEngine } from './engine/docker.js';
 import { installGuest } from './guest/install.js';
 import { linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
-import { createServices } from './services.js';
 import { NodeStore } from './store.js';
 import { Unsent } from './unsent.js';
 import { Uplink } from './uplink.js';
@@ -77,7 +77,7 @@ export function startNodeAgent(
     const token = randomBytes(32).toString('base64url');
     const server = net.createGrpcServer(KEEPALIVE_MS);
     teardown.add(() => server.forceShutdown());
-    const services = createServices(clock, computers);
+    const services = createServices(computers);
     const options = {
       guard: bearerGuard(token),
       onFault: (err: unknown, method: string): void => log.error({ err, method }, 'a call failed'),
@@ -85,6 +85,7 @@ export function startNodeAgent(
     serve(server, NodeServiceDefinition, services.node, options);
     serve(server, ProcessServiceDefinition, services.processes, options);
     serve(server, FileServiceDefinition, services.files, options);
+    serve(server, InsideServiceDefinition, services.inside, options);
     const { port } = await net.listenGrpc(server, listen, security);
 
     const channel = new Channel({

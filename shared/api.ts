@@ -6,3 +6,4 @@ export * from './generated/casulo/v1/event.js';
 export * from './generated/casulo/v1/file.js';
 export * from './generated/casulo/v1/process.js';
 export * from './generated/casulo/v1/turn.js';
+export * from './generated/casulo/v1/screen.js';

@@ -15,6 +15,8 @@ export const EVENT_TYPES = [
   'turn.ended',
   'memory.warning',
   'memory.exhausted',
+  'screen.started',
+  'screen.stopped',
   'node.joined',
   'node.lost',
   'node.returned',

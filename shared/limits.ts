@@ -18,7 +18,18 @@ export const LIMITS = {
   listedCommandCharacters: 1000,
   pendingInputBytes: 8192 * KIB,
   tasksPerComputer: 4096,
+  terminalCells: 2000,
+  urlBytes: 64 * KIB,
+  actions: 100,
+  typedBytes: 10_000,
+  scrollNotches: 100,
+  watchesPerComputer: 32,
+  watchedPaths: 20_000,
+  unsentChanges: 10_000,
+  connectionsPerComputer: 512,
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */
 export const CHUNK_BYTES = 128 * KIB;
+
+export const SCREEN = { width: 1280, height: 800 } as const;

@@ -3,7 +3,7 @@ import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { SetupError } from './errors.js';
 
-export type TokenName = 'api-token' | 'node-token' | 'nats-token';
+export type TokenName = 'api-token' | 'node-token' | 'nats-token' | 'link-key';
 
 /** Writes a file that only its owner may read, whole or not at all. */
 export function writePrivateFile(path: string, text: string): void {

@@ -42,7 +42,7 @@ test('only the health check needs no token', async () => {
     collect(services.ServerReflection.serverReflectionInfo(headers).end({ listServices: '*' }));
   expect((await refusal(reflect(none))).code).toBe(status.UNAUTHENTICATED);
   expect((await reflect(metadata))[0].listServicesResponse.service.map(({ name }) => name).sort()).toEqual([
-    ...['Agent', 'Computer', 'File', 'Process', 'Turn'].map((name) => `casulo.v1.${name}Service`),
+    ...['Agent', 'Computer', 'File', 'Process', 'Screen', 'Turn'].map((name) => `casulo.v1.${name}Service`),
     'grpc.health.v1.Health',
   ]);
 
@@ -134,7 +134,15 @@ const BAD = [
   ['a file for a folder', () => exec({ cwd: '/etc/passwd' }), 'NOT_A_FOLDER', '/etc/passwd'],
   ['a negative timeout', () => exec({ timeout: { seconds: -1 } }), 'INVALID_ARGUMENT', 'timeout'],
   ['a driver with no turn', () => exec({ role: ProcessRole.DRIVER }), 'INVALID_ARGUMENT', 'turn_id'],
-  ['a terminal', () => exec({ terminal: { columns: 80, rows: 24 } }), 'UNSUPPORTED', 'terminal'],
+  ['a terminal of no size', () => exec({ terminal: { columns: 80 } }), 'INVALID_ARGUMENT', '80 by 0'],
+  ['a start command for a chat agent', () => put({ startCommand: 'npm start' }), 'INVALID_ARGUMENT', 'App'],
+  ['a page that is no URL', () => turn.browser.open('example.com'), 'INVALID_ARGUMENT', 'https://'],
+  ['a screenshot with no screen', () => turn.browser.screenshot(), 'SCREEN_NOT_RUNNING', 'OpenBrowser'],
+  ['a click off the screen', () => turn.browser.click(1280, 0), 'INVALID_ARGUMENT', '1280 by 800'],
+  ['a scroll in pixels', () => turn.browser.scroll({ down: 500 }), 'INVALID_ARGUMENT', 'notches'],
+  ['two keys for one', () => turn.browser.press('a exec id'), 'INVALID_ARGUMENT', 'ctrl+l'],
+  ['port 0', () => turn.exposePort(0), 'INVALID_ARGUMENT', '65535'],
+  ['a mode that is none', () => turn.setMode('.', 0o10000), 'INVALID_ARGUMENT', 'mode'],
   ['an unknown process', () => turn.attach('nothing'), 'PROCESS_NOT_FOUND', 'nothing'],
   [
     'an unknown signal',

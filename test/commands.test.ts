@@ -131,7 +131,7 @@ test('a stalled second reader slows nothing, and is told what it missed', async 
   const received = await count(watcher);
   expect(watcher.skippedBytes).toBeGreaterThan(0);
   expect(received + watcher.skippedBytes).toBe(64 * MIB);
-  expect(await count(await turn.attach(command.id, 64 * MIB - 5))).toBe(5);
+  expect(await count(await turn.attach(command.id, { offset: 64 * MIB - 5 }))).toBe(5);
 });
 
 test('a command whose stream broke waits for a reattachment, then runs on', async () => {

@@ -1,4 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
+import { mkdirSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { ChangeKind, FileType } from 'casulo';
 import { expect, test } from 'vitest';
 import { outsideClient } from './harness/outside-client.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
@@ -55,6 +58,99 @@ test('new files and folders belong to the user, and a replaced file keeps its mo
 test('~ is the home folder', async () => {
   await turn.writeFile('~/note', 'home');
   expect((await turn.exec('cat note ~/note', { cwd: '~' })).stdout).toBe('homehome');
+});
+
+test('files are listed, described, read in part, moved and removed', async () => {
+  await turn.makeFolder('ops/deep/er');
+  await turn.makeFolder('ops');
+  await turn.writeFile('ops/digits', '0123456789', { mode: 0o600 });
+  await turn.exec('ln -s digits ops/link; mkfifo ops/pipe; mkdir many; cd many; seq 1000 | xargs touch');
+  expect((await turn.list('ops')).map(({ name, type, mode, linkTarget }) => [name, type, mode, linkTarget])).toEqual([
+    ['deep', FileType.FOLDER, 0o755, ''],
+    ['digits', FileType.FILE, 0o600, ''],
+    ['link', FileType.LINK, 0o777, 'digits'],
+    ['pipe', FileType.SPECIAL, 0o644, ''],
+  ]);
+  expect(await turn.list('many')).toHaveLength(1000);
+  await turn.setMode('ops/digits', 0o755);
+  expect(await turn.stat('ops/link', { followLinks: true })).toMatchObject({
+    path: '/workspace/ops/link',
+    sizeBytes: 10,
+    mode: 0o755,
+    uid: 1000,
+  });
+  const ranges = [{ offset: 2, length: 3 }, { offset: 8 }, { length: 0 }, { offset: 99 }, { offset: 9, length: 5 }];
+  expect((await Promise.all(ranges.map((range) => turn.readFile('ops/digits', range)))).map(String)).toEqual([
+    '234',
+    '89',
+    '',
+    '',
+    '9',
+  ]);
+
+  expect((await refusal(turn.move('ops/digits', 'ops/link'))).reason).toBe('FILE_EXISTS');
+  expect((await refusal(turn.move('ops', 'ops/deep/inside'))).reason).toBe('INVALID_ARGUMENT');
+  expect((await refusal(turn.move('ops/none', 'ops/new/name'))).reason).toBe('FILE_NOT_FOUND');
+  expect((await refusal(turn.remove('ops/deep'))).reason).toBe('FOLDER_NOT_EMPTY');
+  expect((await refusal(turn.makeFolder('ops/digits'))).reason).toBe('NOT_A_FOLDER');
+  expect((await refusal(turn.list('ops/digits'))).reason).toBe('NOT_A_FOLDER');
+  await turn.remove('ops/link');
+  await turn.move('ops/digits', '/dev/shm/other/disk');
+  await turn.move('/dev/shm/other/disk', 'ops/pipe', { overwrite: true });
+  await turn.remove('ops/deep', { recursive: true });
+  expect((await turn.list('ops')).map(({ name, mode }) => [name, mode])).toEqual([['pipe', 0o755]]);
+  expect((await refusal(turn.remove('ops/deep', { recursive: true }))).reason).toBe('FILE_NOT_FOUND');
+});
+
+test('a watch tells of changes, in new folders too, and leaves out what it is told to', async () => {
+  await turn.makeFolder('watched');
+  const stop = new AbortController();
+  const messages = await turn.watchFolder('watched', {
+    recursive: true,
+    ignoreNames: ['node_modules'],
+    signal: stop.signal,
+  });
+  const seen = [];
+  const watching = (async () => {
+    for await (const { changes } of messages) seen.push(...changes);
+  })();
+  const sees = (kind, path) =>
+    until(`${kind} ${path}`, () => seen.some((change) => change.kind === kind && change.path === path));
+  await turn.exec('mkdir -p watched/node_modules/x watched/src');
+  await turn.writeFile('watched/src/a ç.txt', 'one');
+  await sees(ChangeKind.CREATED, 'src/a ç.txt');
+  await turn.exec('echo two >> watched/src/a*');
+  await sees(ChangeKind.MODIFIED, 'src/a ç.txt');
+  await turn.remove('watched/src', { recursive: true });
+  await sees(ChangeKind.REMOVED, 'src');
+  stop.abort();
+  await watching;
+  expect(new Set(seen.map(({ path }) => path))).toEqual(new Set(['src', 'src/a ç.txt']));
+});
+
+test('cp -r carries a folder in and out with its modes and links, and nothing leads outside it', async () => {
+  const local = (...parts) => join(cluster.folder, ...parts);
+  const cp = (...args) => cluster.cli(['cp', ...args], { cwd: cluster.folder });
+  const data = randomBytes(3 * MIB);
+  mkdirSync(local('site/empty'), { recursive: true });
+  mkdirSync(local('site/-a ç'));
+  writeFileSync(local('site/-a ç/run'), data, { mode: 0o750 });
+  symlinkSync('-a ç/run', local('site/link'));
+  const there = `${turn.info.conversationId}:`;
+  expect((await cp('site', there)).stderr).toContain('Give -r');
+  expect(await cp('-r', 'site', there)).toMatchObject({ code: 0, stderr: '' });
+  expect(await turn.stat('site/link', { followLinks: true })).toMatchObject({
+    mode: 0o750,
+    uid: 1000,
+    sizeBytes: data.length,
+  });
+
+  await turn.exec('cd site; mkfifo pipe; ln -s /etc out; ln -s ../.. up; cp link sly; chmod u+s sly');
+  const { code, stderr } = await cp('-r', `${there}site`, 'back');
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/left out.*pipe/)]);
+  expect(readFileSync(local('back/link')).equals(data)).toBe(true);
+  expect([readlinkSync(local('back/link')), statSync(local('back/sly')).mode & 0o7777]).toEqual(['-a ç/run', 0o750]);
+  expect(readdirSync(local('back')).sort()).toEqual(['-a ç', 'empty', 'link', 'sly']);
 });
 
 test('a write whose source fails changes nothing', async () => {

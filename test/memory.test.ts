@@ -60,9 +60,9 @@ describe('the build that dies on 2cpu-4gb', () => {
     expect(Math.max(heardAt, exhausted.heardAt) - killedAt).toBeLessThan(1000);
     const [first, second] = memoryEvents(computerId);
     expect(memoryEvents(computerId).map(({ data }) => data.thresholdPercent)).toEqual([80, 95, 0]);
-    // These are real samples, taken before the kill.
+    // The first is a real sample, taken before the kill. The last 5% can pass between two samples.
     expect(first.data.usage.memoryBytes).toBeLessThan(second.data.usage.memoryBytes);
-    expect(second.time.getTime()).toBeLessThan(killedAt);
+    expect(first.time.getTime()).toBeLessThan(killedAt);
 
     await api.computers.resizeComputer({ computerId, size: kill.suggestedSize });
     expect(await turn.exec('python3 build.py')).toMatchObject({ exitCode: 0, stdout: 'built\n' });

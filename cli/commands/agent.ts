@@ -12,6 +12,7 @@ export interface PutFlags extends Flags {
   kind?: 'chat' | 'app';
   shared?: boolean;
   locale?: string;
+  startCommand?: string;
   env?: Record<string, string>;
   secret?: Record<string, string>;
   clearEnv?: boolean;
@@ -24,6 +25,7 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
     kind: flags.kind && { chat: AgentKind.CHAT, app: AgentKind.APP }[flags.kind],
     sharedEnvironment: flags.shared,
     locale: flags.locale,
+    startCommand: flags.startCommand,
     env: flags.env ?? (flags.clearEnv ? {} : undefined),
     secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
   };
@@ -61,6 +63,7 @@ export async function rm(agentId: string, flags: Flags): Promise<void> {
 function show(agent: Agent, { json }: Flags): void {
   if (json) return sayJson(Agent.toJSON(agent));
   table([agent]);
+  if (agent.startCommand) say(`\nStart command: ${printable(agent.startCommand)}`);
   if (Object.keys(agent.env).length > 0) say();
   for (const [name, value] of Object.entries(agent.env)) say(printable(`${name}=${value}`));
 }

@@ -1,12 +1,12 @@
-import { createReadStream, createWriteStream, statSync } from 'node:fs';
-import { rename, rm } from 'node:fs/promises';
+import { createWriteStream, statSync } from 'node:fs';
+import { open, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import type { Workspace } from '../../client/index.js';
-import { errnoOf, hasReason, quoted, SetupError } from '../../shared/errors.js';
+import { FileType, type Workspace } from '../../client/index.js';
+import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
-import { computerOf, inConversation, withClient } from '../connect.js';
-import type { ConnectFlags } from '../flags.js';
+import { type ConversationFlags, inConversation, withClient, withComputer } from '../connect.js';
+import { note, printable } from '../output.js';
 
 export interface Copy {
   direction: 'in' | 'out';
@@ -30,52 +30,58 @@ export function parseCopy(source: string, target: string): Copy {
     : { ...where, direction: 'out', local: target };
 }
 
-export async function cp(source: string, target: string, flags: ConnectFlags & { agent: string }): Promise<void> {
+export async function cp(
+  source: string,
+  target: string,
+  flags: ConversationFlags & { recursive?: boolean },
+): Promise<void> {
   const { direction, local, conversationId, path } = parseCopy(source, target);
-  const conversation = { agentId: flags.agent, conversationId };
-  if (direction === 'out') {
-    const destination = local === '-' ? local : localTarget(local, posix.basename(path));
-    return withClient(flags, async (casulo) =>
-      download(casulo.computer((await computerOf(casulo, conversation)).id), path, destination),
-    );
-  }
-  if (local !== '-') {
-    const found = statSync(local, { throwIfNoEntry: false });
-    if (!found) throw new SetupError(`There is no file ${quoted(local)} on this machine.`);
-    if (found.isDirectory())
-      throw new SetupError(`${quoted(local)} is a folder. Pipe tar through "casulo exec" to copy one.`);
-  }
-  await withClient(flags, (casulo) =>
-    inConversation(casulo, conversation, (workspace) => upload(workspace, local, path)),
-  );
-}
-
-async function upload(workspace: Workspace, local: string, path: string): Promise<void> {
-  if (local === '-') return void (await workspace.writeFile(path, process.stdin));
-  const send = async (to: string): Promise<void> => {
-    await workspace.writeFile(
-      to,
-      (async function* () {
-        yield* createReadStream(local, { highWaterMark: CHUNK_BYTES });
-      })(),
-    );
+  const requireRecursive = (folder: string): void => {
+    if (!flags.recursive) throw new SetupError(`${quoted(folder)} is a folder. Give -r to copy it.`);
   };
-  const inFolder = posix.join(path, basename(local));
-  if (path === '' || path.endsWith('/')) return send(inFolder);
-  await send(path).catch((error: unknown) =>
-    hasReason(error, 'NOT_A_FILE') ? send(inFolder) : Promise.reject(error as Error),
+
+  if (direction === 'out') {
+    return withComputer(conversationId, flags, async (computer) => {
+      const { type, mode } = await computer.stat(path || '.', { followLinks: true });
+      if (type !== FileType.FOLDER)
+        return download(computer, path, local === '-' ? local : localTarget(local, path), mode & 0o777);
+      requireRecursive(path);
+      if (local === '-') throw new SetupError('A folder cannot go to standard output. Run tar with "casulo exec".');
+      for (const name of await computer.copyOut(path || '.', localTarget(local, path))) {
+        note(`left out ${printable(name)}: it is a special file, or leads outside the folder.`);
+      }
+    });
+  }
+
+  const found = local === '-' ? undefined : statSync(local, { throwIfNoEntry: false });
+  if (!found && local !== '-') throw new SetupError(`There is no file ${quoted(local)} on this machine.`);
+  if (found?.isDirectory()) requireRecursive(local);
+  await withClient(flags, (casulo) =>
+    inConversation(casulo, { agentId: flags.agent, conversationId }, async (workspace) => {
+      if (!found) return void (await workspace.writeFile(path, process.stdin));
+      const there = await workspace.stat(path || '.', { followLinks: true }).catch(() => undefined);
+      const to = there?.type === FileType.FOLDER || path.endsWith('/') ? posix.join(path, nameOf(local)) : path;
+      if (found.isDirectory()) return workspace.copyIn(local, to);
+      const data = (await open(local)).createReadStream({ highWaterMark: CHUNK_BYTES });
+      await workspace.writeFile(to, data, { mode: found.isFile() ? found.mode & 0o777 : undefined });
+    }),
   );
 }
 
-function localTarget(local: string, name: string): string {
+/** As with cp, a source goes into a target that is a folder under its own name, and `folder/.` is what it holds. */
+function nameOf(source: string): string {
+  return basename(source) === '..' ? '.' : basename(source);
+}
+
+function localTarget(local: string, source: string): string {
   const isFolder = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
-  const target = isFolder(local) || local.endsWith('/') ? join(local, name) : local;
+  const target = isFolder(local) || local.endsWith('/') ? join(local, nameOf(source)) : local;
   if (!isFolder(dirname(target)))
     throw new SetupError(`There is no folder ${quoted(dirname(target))} on this machine.`);
   return target;
 }
 
-async function download(workspace: Workspace, path: string, target: string): Promise<void> {
+async function download(workspace: Workspace, path: string, target: string, mode: number): Promise<void> {
   const data = workspace.readFileStream(path);
   if (target === '-') return pipeline(data, process.stdout, { end: false });
   const existing = statSync(target, { throwIfNoEntry: false });
@@ -83,7 +89,7 @@ async function download(workspace: Workspace, path: string, target: string): Pro
   if (existing && !existing.isFile()) return pipeline(data, createWriteStream(target));
   const draft = join(dirname(target), `.casulo-${process.pid}`);
   try {
-    await pipeline(data, createWriteStream(draft, { flags: 'wx', mode: existing?.mode }));
+    await pipeline(data, createWriteStream(draft, { flags: 'wx', mode: existing?.mode ?? mode }));
     await rename(draft, target);
   } catch (error) {
     await rm(draft, { force: true });

@@ -34,6 +34,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     ca: authorityOf(flags),
     nats: flags.natsUrl ? { url: flags.natsUrl, token: flags.natsToken || undefined } : undefined,
     eventRetentionMs: flags.eventRetention,
+    links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
     timers: {
       idleTimeoutMs: flags.idleTimeout,
       stopAfterMs: flags.stopAfter,
@@ -56,7 +57,7 @@ export function connectionOf(
     token: coordinator.token,
     natsUrl: nats?.url ?? '',
     natsToken: nats?.token ?? '',
-    httpUrl: `${security.tls ? 'https' : 'http'}://${formatEndpoint(reachedLocally(coordinator.httpEndpoint))}`,
+    httpUrl: coordinator.httpUrl,
     dockerHost: '',
     tls: security.tls && { caFile: tlsCa && resolve(tlsCa), serverName: nameIn(security.tls.cert) },
   };

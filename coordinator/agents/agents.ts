@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Agent, Cause } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import type { SetAppRequest } from '../../shared/node-protocol.js';
 import type { Lifecycle } from '../computers/lifecycle.js';
 import type { Registry } from '../computers/registry.js';
 import { Locks } from '../locks.js';
@@ -49,6 +50,14 @@ export class Agents {
   /** The settings that the computer last took. */
   of({ agentId, agentRevision }: ComputerRow): Agent {
     return (this.revisions.get(agentId)?.find((row) => row.revision === agentRevision) ?? this.get(agentId)).agent;
+  }
+
+  /** What the computer is to keep running. The revision is 0 if there is nothing. */
+  appOf(row: ComputerRow): Omit<SetAppRequest, 'computerId'> {
+    const { startCommand: command, env, secretEnv } = this.of(row);
+    return command
+      ? { revision: row.agentRevision, command, env: { ...env, ...secretEnv } }
+      : { revision: 0, command, env: {} };
   }
 
   /** The agent does not change while the step runs. */

@@ -1,7 +1,8 @@
 import { Agent, AgentKind } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
-import { checkEnv, invalid } from '../api/checks.js';
+import { checkEnv, checkOptionalText, invalid } from '../api/checks.js';
 import { knowsLocale } from '../explanations/explain.js';
 
 const FIELDS = {
@@ -12,6 +13,7 @@ const FIELDS = {
   locale: 'locale',
   max_size: 'maxSize',
   secret_env: 'secretEnv',
+  start_command: 'startCommand',
 } as const;
 
 type Field = (typeof FIELDS)[keyof typeof FIELDS];
@@ -41,6 +43,9 @@ function checkAgent(agent: Agent): void {
   if (agent.size) sizeNamed(agent.size);
   if (agent.kind === AgentKind.UNRECOGNIZED) throw invalid('kind must be AGENT_KIND_CHAT or AGENT_KIND_APP.');
   if (agent.kind === AgentKind.APP && agent.size) checkAppSize(agent.size);
+  if (agent.startCommand && agent.kind !== AgentKind.APP)
+    throw invalid('Only an App has a start_command. Set kind to APP.');
+  checkOptionalText('start_command', agent.startCommand, LIMITS.commandBytes);
   if (!knowsLocale(agent.locale)) throw invalid(`There is no locale ${quoted(agent.locale)}. Choose en or pt-BR.`);
   if (agent.maxSize) {
     sizeNamed(agent.maxSize);

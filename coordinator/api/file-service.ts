@@ -5,9 +5,16 @@ import type { Handlers } from '../../shared/rpc/serve.js';
 import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
+import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalText, checkText, invalid } from './checks.js';
 
 const CANCEL_LAG_MS = 20;
+
+interface Target {
+  computerId: string;
+  path: string;
+  mode?: number | undefined;
+}
 
 export function fileService({ context, turns, registry, access }: Core): Handlers<FileServiceDefinition> {
   /** Only a last message of the coordinator's own completes the write, so no broken stream can. */
@@ -16,9 +23,9 @@ export function fileService({ context, turns, registry, access }: Core): Handler
     rest: AsyncIterable<WriteFileRequest>,
     signal: AbortSignal,
   ): AsyncGenerator<Partial<WriteFileRequest>> {
-    const { computerId, path, turnId } = first;
+    const { computerId, path, turnId, mode } = first;
     let { more } = first;
-    yield { computerId, path, more: true };
+    yield { computerId, path, mode, more: true };
     yield { data: first.data, more: true };
     for await (const message of rest) {
       if (turnId) await turns.signalWork(turnId, computerId);
@@ -34,34 +41,70 @@ export function fileService({ context, turns, registry, access }: Core): Handler
     yield { more: false };
   }
 
-  return {
-    async *readFile(request, signal) {
-      checkFile(request);
-      const computer = await registry.usable(request.computerId);
-      const release = access.hold(computer);
-      try {
-        yield* (await access.wake(computer)).files.readFile(request, { signal });
-      } finally {
-        release();
+  /** A change may name a turn, which must then be busy. */
+  async function call<T>(
+    request: Target & { turnId?: string },
+    step: (files: NodeLink['files']) => Promise<T>,
+  ): Promise<T> {
+    const { computerId, turnId = '' } = checkFile(request);
+    checkOptionalText('turn_id', turnId);
+    const turn = turnId ? await turns.signalWork(turnId, computerId) : undefined;
+    return access.call(computerId, ({ files }) => step(files), turn);
+  }
+
+  /** A transfer keeps the computer awake while it lasts. A watch only wakes it. */
+  async function* stream<T>(
+    request: Target,
+    kind: 'transfer' | 'watch',
+    open: (files: NodeLink['files']) => AsyncIterable<T>,
+  ): AsyncGenerator<T> {
+    const computer = await registry.usable(checkFile(request).computerId);
+    const release = access.hold(computer);
+    try {
+      for await (const message of open((await access.wake(computer)).files)) {
+        if (kind === 'watch') release();
+        yield message;
       }
+    } finally {
+      release();
+    }
+  }
+
+  const orWorkspace = <T extends Target>(request: T): T => ({ ...request, path: request.path || '.' });
+
+  return {
+    readFile: (request, signal) => stream(request, 'transfer', (files) => files.readFile(request, { signal })),
+    listFolder: (request, signal) =>
+      stream(orWorkspace(request), 'transfer', (files) => files.listFolder(request, { signal })),
+
+    watchFolder(request, signal) {
+      checkOptionalText('ignore_names', request.ignoreNames.join('/'), LIMITS.pathBytes);
+      return stream(orWorkspace(request), 'watch', (files) => files.watchFolder(request, { signal }));
     },
 
     async writeFile(messages, signal) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw invalid('The stream had no message. Its first names the computer and the path.');
-      checkFile(first);
-      checkOptionalText('turn_id', first.turnId);
-      const turn = first.turnId ? await turns.signalWork(first.turnId, first.computerId) : undefined;
-      return access.call(
-        first.computerId,
-        ({ files }) => files.writeFile(sealed(first, rest, signal), { signal }),
-        turn,
-      );
+      return call(first, (files) => files.writeFile(sealed(first, rest, signal), { signal }));
+    },
+
+    statFile: (request, signal) => call(request, (files) => files.statFile(request, { signal })),
+    makeFolder: (request, signal) => call(request, (files) => files.makeFolder(request, { signal })),
+    setFileMode: (request, signal) => call(request, (files) => files.setFileMode(request, { signal })),
+
+    // These two last for as long as the folder takes.
+    removeFile: (request, signal) =>
+      call(request, (files) => files.removeFile(request, { signal, timeoutMs: Infinity })),
+    moveFile(request, signal) {
+      checkText('target', request.target, LIMITS.pathBytes);
+      return call(request, (files) => files.moveFile(request, { signal, timeoutMs: Infinity }));
     },
   };
 }
 
-function checkFile({ computerId, path }: { computerId: string; path: string }): void {
-  checkText('computer_id', computerId);
-  checkText('path', path, LIMITS.pathBytes);
+function checkFile<T extends Target>(request: T): T {
+  checkText('computer_id', request.computerId);
+  checkText('path', request.path, LIMITS.pathBytes);
+  if ((request.mode ?? 0) > 0o7777) throw invalid(`mode is ${request.mode}. Give permission bits, such as 0o644.`);
+  return request;
 }

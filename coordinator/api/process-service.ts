@@ -7,9 +7,10 @@ import {
   type Process,
   ProcessRole,
   type ProcessServiceDefinition,
+  type TerminalSize,
 } from '../../shared/api.js';
 import { toMs } from '../../shared/clock.js';
-import { CasuloError, quoted } from '../../shared/errors.js';
+import { quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import type { Computer } from '../computers/computer.js';
@@ -72,8 +73,9 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
       const computer = await registry.usable(request.computerId);
       const agent = agents.of(computer.row);
       const env = { ...agent.env, ...agent.secretEnv, ...request.env };
+      const stdin = request.stdin || request.terminal !== undefined;
       const role = request.role === ProcessRole.UNSPECIFIED ? ProcessRole.FOREGROUND : request.role;
-      yield* relay(computer, turn, ({ processes }) => processes.exec({ ...request, env, role }, { signal }));
+      yield* relay(computer, turn, ({ processes }) => processes.exec({ ...request, env, role, stdin }, { signal }));
     },
 
     async *attach(request, signal) {
@@ -88,6 +90,12 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
       return access.call(request.computerId, ({ processes }) =>
         processes.writeInput(request, { signal, timeoutMs: Infinity }),
       );
+    },
+
+    resizeTerminal(request, signal) {
+      checkProcess(request);
+      checkTerminal(request.size);
+      return access.call(request.computerId, ({ processes }) => processes.resizeTerminal(request, { signal }));
     },
 
     killProcess(request, signal) {
@@ -123,5 +131,10 @@ function checkExec({ computerId, turnId, processId, command, cwd, env, timeout, 
   if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
   if (role === ProcessRole.UNRECOGNIZED) throw invalid('role must be FOREGROUND, BACKGROUND or DRIVER.');
   if (role === ProcessRole.DRIVER && !turnId) throw invalid('A driver needs the turn_id of the turn that it drives.');
-  if (terminal) throw new CasuloError('UNSUPPORTED', 'This version has no terminals. Leave `terminal` unset.');
+  if (terminal) checkTerminal(terminal);
+}
+
+function checkTerminal({ columns, rows }: TerminalSize = { columns: 0, rows: 0 }): void {
+  if (Math.min(columns, rows) >= 1 && Math.max(columns, rows) <= LIMITS.terminalCells) return;
+  throw invalid(`A terminal has from 1 to ${LIMITS.terminalCells} columns and rows, not ${columns} by ${rows}.`);
 }

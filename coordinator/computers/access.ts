@@ -35,10 +35,22 @@ export class Access {
     }
     const release = computer.hold('openCalls');
     return once(() => {
-      computer.touchedAt = this.clock.monotonic();
-      computer.usedAt = this.clock.now();
+      this.noteUse(computer);
       release();
     });
+  }
+
+  /** A keystroke, or a message on a socket: a use that is over at once, and that nobody waits on. */
+  touch(computer: Computer): void {
+    this.noteUse(computer);
+    if (computer.row.state === ComputerState.RUNNING || computer.openCalls > 0) return;
+    // The next touch tries again.
+    this.call(computer.row.id, () => Promise.resolve()).catch(() => undefined);
+  }
+
+  private noteUse(computer: Computer): void {
+    computer.touchedAt = this.clock.monotonic();
+    computer.usedAt = this.clock.now();
   }
 
   /** Runs one call that has no stream to outlast it. */

@@ -4,7 +4,9 @@ import type { EventType } from '../../shared/events.js';
 import { explain, type Verdict } from '../explanations/explain.js';
 import type { Arrival, ComputerRow, TurnRow } from '../store/rows.js';
 
-export interface DraftEvent extends Partial<Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent'>> {
+export interface DraftEvent extends Partial<
+  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId'>
+> {
   type: EventType;
   at: number;
   computer: ComputerRow;
@@ -59,6 +61,7 @@ export class Change {
   /** Busy turns end with it. Waiting ones survive, though whatever waited inside is gone. */
   stopped(verdict: Verdict): void {
     const explanation = explain(this.computer.locale, 'stopped', verdict);
+    this.screenStopped(explanation);
     this.update({ state: ComputerState.STOPPED, explanation, stopExplanation: explanation });
     this.emit('computer.stopped', { explanation });
     for (const turn of this.openTurns) {
@@ -70,8 +73,21 @@ export class Change {
   discarded(cause: Cause): void {
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
     const explanation = explain(this.computer.locale, 'discarded', { cause });
+    this.screenStopped(explanation);
     this.update({ state: ComputerState.DISCARDED, explanation });
     if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
+  }
+
+  screenStarted(screenId: string): void {
+    this.update({ screenId });
+    this.emit('screen.started', { screenId });
+  }
+
+  screenStopped(explanation: Explanation): void {
+    const { screenId } = this.computer;
+    if (!screenId) return;
+    this.update({ screenId: undefined });
+    this.emit('screen.stopped', { screenId, explanation });
   }
 
   beginTurn(fresh: NewTurn): TurnRow {

@@ -27,6 +27,12 @@ export class Computer {
   /** No upkeep before this time, on the monotonic clock. */
   choreAt = 0;
   usage?: Usage;
+  /** When it last started with no processes, on the monotonic clock. */
+  bootedAt = -Infinity;
+  /** The revision of its agent whose start command its node keeps running, as last reported. */
+  appRevision = 0;
+  /** Open connections through its links. */
+  visitors = 0;
   /** The turns that had a driver when its node last reported. */
   drivenTurnIds: string[] = [];
   /** These three change too often to commit each time, and are saved with the next change. */

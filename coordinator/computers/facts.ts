@@ -62,11 +62,10 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       return change.emit('memory.warning', { usage, thresholdPercent, turn: other ? undefined : only });
     }
     case FactKind.MEMORY_EXHAUSTED: {
-      const explanation = explain(
-        change.computer.locale,
-        verdict.memoryKill?.processId ? 'command' : 'process',
-        verdict,
-      );
+      const isCommand = verdict.memoryKill?.processId && !fact.service;
+      const subject =
+        fact.service === 'browser' || fact.service === 'screen' ? 'browser' : isCommand ? 'command' : 'process';
+      const explanation = explain(change.computer.locale, subject, verdict);
       const [only, other] = change.openTurns.map((open) => change.updateTurn(open, { lastMemoryKill: explanation }));
       const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
       return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });
@@ -86,6 +85,10 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       else change.pauseTurn(turn, reason, fact.pauseId);
       return;
     }
+    case FactKind.SCREEN_STARTED:
+      return change.screenStarted(fact.screenId);
+    case FactKind.SCREEN_STOPPED:
+      return change.screenStopped(explain(change.computer.locale, 'browser', verdict, fact.exitCode));
     case FactKind.UNSPECIFIED:
     case FactKind.UNRECOGNIZED:
       return;

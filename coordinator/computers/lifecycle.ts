@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
+import type { SetAppRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { sizeOf } from '../agents/edit.js';
 import type { Context } from '../context.js';
@@ -65,6 +66,10 @@ export class Lifecycle {
 
   async stopIdle(computer: Computer): Promise<void> {
     await this.ask(computer, ({ node }, computerId) => node.stopIdle({ computerId }));
+  }
+
+  async setApp(computer: Computer, app: Omit<SetAppRequest, 'computerId'>): Promise<void> {
+    await this.ask(computer, ({ node }, computerId) => node.setApp({ ...app, computerId }));
   }
 
   async resize(computer: Computer, size: string): Promise<void> {

@@ -115,6 +115,7 @@ export class Registry {
   }
 
   private apply(computer: Computer, change: Change): void {
+    if (change.computer.boot !== computer.row.boot) computer.bootedAt = this.context.clock.monotonic();
     const row = (computer.row = change.computer);
     computer.usedAt = Math.max(computer.usedAt, row.usedAt);
     for (const turn of change.turnStates) this.applyTurn(computer, turn);

@@ -45,6 +45,7 @@ export class Reports {
 
   private note(computer: Computer, report: Report): void {
     computer.noteSample({ ...report, usage: undefined });
+    computer.appRevision = report.appRevision;
     computer.drivenTurnIds = report.drivenTurnIds;
     if (report.state !== ComputerState.RUNNING) return;
     computer.deadline = Math.max(computer.deadline, this.context.clock.monotonic() + report.hibernateInMs);

@@ -4,6 +4,7 @@ import type { MemoryWords, Occasion, Subject } from './wording.js';
 const LEAD: Record<Subject, string> = {
   command: 'The command was stopped',
   process: 'A process was stopped',
+  browser: 'The browser, or one of its pages, was stopped',
   turn: 'The turn ended',
   hibernated: 'The computer hibernated',
   stopped: 'The computer was stopped',

@@ -4,6 +4,7 @@ import type { MemoryWords, Occasion, Subject } from './wording.js';
 const LEAD: Record<Subject, string> = {
   command: 'O comando foi interrompido',
   process: 'Um processo foi interrompido',
+  browser: 'O navegador, ou uma de suas páginas, foi interrompido',
   turn: 'O turno foi encerrado',
   hibernated: 'O computador hibernou',
   stopped: 'O computador foi desligado',

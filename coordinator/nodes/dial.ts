@@ -1,5 +1,5 @@
 import { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
-import { NodeServiceDefinition } from '../../shared/node-protocol.js';
+import { InsideServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
 import type { Dial } from './node.js';
 import { nodeUnavailable } from './nodes.js';
@@ -15,6 +15,7 @@ export function grpcDial(keepaliveMs: number, ca: Buffer | undefined): Dial {
       node: channel.stub(NodeServiceDefinition),
       processes: channel.stub(ProcessServiceDefinition),
       files: channel.stub(FileServiceDefinition),
+      inside: channel.stub(InsideServiceDefinition),
       close: () => channel.close(),
     };
   };

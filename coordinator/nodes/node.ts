@@ -1,5 +1,5 @@
 import type { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
-import type { Capacity, Hello, NodeServiceDefinition } from '../../shared/node-protocol.js';
+import type { Capacity, Hello, InsideServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import type { Stub } from '../../shared/rpc/channel.js';
 import type { Computer } from '../computers/computer.js';
 import type { NodeRow } from '../store/rows.js';
@@ -10,6 +10,7 @@ export interface NodeLink {
   node: Stub<NodeServiceDefinition>;
   processes: Stub<ProcessServiceDefinition>;
   files: Stub<FileServiceDefinition>;
+  inside: Stub<InsideServiceDefinition>;
   close(): void;
 }
 

@@ -68,8 +68,9 @@ export class Nodes {
     });
   }
 
-  markSynced(session: Session): void {
+  markSynced(node: Node, session: Session): void {
     session.synced = true;
+    for (const computer of node.computers) computer.changed.ring();
     this.arrived.ring();
   }
 

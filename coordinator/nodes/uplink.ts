@@ -64,7 +64,7 @@ export function uplinkService(
       for (const sample of message.samples) own(sample.computerId)?.noteSample(sample);
       for (const { computerId, turnId } of message.signals) own(computerId)?.turns.get(turnId)?.signal(now);
       if (message.synced) {
-        nodes.markSynced(session);
+        nodes.markSynced(node, session);
         const missing = [...unreported].filter(({ row }) => row.state !== ComputerState.DISCARDED);
         const checks = missing.map((computer) => registry.locked(computer, () => reports.refresh(computer)));
         Promise.all([...snapshot.splice(0), ...checks]).then(() => session.announceReady(), fail);

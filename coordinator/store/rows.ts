@@ -31,6 +31,9 @@ export interface ComputerRow {
   sizeRevision: number;
   locale: string;
   hadTurn: boolean;
+  screenId?: string;
+  /** How many times its links were revoked. */
+  linkEpoch?: number;
   createdAt: number;
   usedAt: number;
   erasedAt?: number;

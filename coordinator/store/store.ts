@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import { type Kysely, type SelectQueryBuilder, sql } from 'kysely';
-import { ComputerState, TurnState } from '../../shared/api.js';
+import { Agent, ComputerState, TurnState } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import type { AgentRow, ComputerRow, NodeRow, OutboxRow, OutgoingEvent, TurnRow } from './rows.js';
 import { migrate, type Tables } from './schema.js';
@@ -66,7 +66,11 @@ export class Store {
     const { db } = this;
     const open = [TurnState.BUSY, TurnState.WAITING];
     return {
-      agents: await bodies(db.selectFrom('agents').select('body').orderBy('revision')),
+      // A field that is newer than the row reads as empty.
+      agents: (await bodies<AgentRow>(db.selectFrom('agents').select('body').orderBy('revision'))).map((row) => ({
+        ...row,
+        agent: Agent.fromPartial(row.agent),
+      })),
       nodes: await bodies(db.selectFrom('nodes').select('body')),
       computers: await bodies(db.selectFrom('computers').select('body').where('erased', '=', 0)),
       openTurns: await bodies(db.selectFrom('turns').select('body').where('state', 'in', open)),

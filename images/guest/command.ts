@@ -2,11 +2,11 @@ import { closeSync } from 'node:fs';
 import { Bell } from '../../shared/bell.js';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { ExitStatus, Output, RunRequest } from '../../shared/guest-protocol.js';
+import type { ExitStatus, FollowRequest, Output, RunRequest } from '../../shared/guest-protocol.js';
 import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
 import { OutputPipe } from './output-pipe.js';
-import { Pace } from './pace.js';
+import { Pace, SharedPace } from './pace.js';
 import type { Ending, Shell } from './shells.js';
 
 /** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
@@ -26,10 +26,10 @@ export class Command {
   exit?: ExitStatus;
   private readonly pipes: OutputPipe[];
   private readonly changed = new Bell();
-  private readonly pace: Pace;
+  private readonly pace: Pace | SharedPace;
 
   constructor(
-    shell: Shell,
+    readonly shell: Shell,
     request: RunRequest,
     private readonly listener: CommandListener,
   ) {
@@ -38,7 +38,8 @@ export class Command {
     this.drivenTurnId = request.drivenTurnId;
     if (request.stdin) this.input = new Input(shell.stdinFd);
     else closeSync(shell.stdinFd);
-    this.pace = new Pace(this.log, !request.background, () => this.flow());
+    const flow = (): void => this.flow();
+    this.pace = request.terminal ? new SharedPace(this.log, flow) : new Pace(this.log, !request.background, flow);
     this.pipes = [this.pipe('stdout', shell.stdoutFd), this.pipe('stderr', shell.stderrFd)];
     shell.onExit = (ending) => void this.finish(slot, ending);
   }
@@ -58,17 +59,21 @@ export class Command {
     return this.pace.caughtUp;
   }
 
-  async *follow(from: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<Output> {
+  async *follow(
+    { offset: from, takeOver, replayOnly }: Omit<FollowRequest, 'slot'>,
+    signal: AbortSignal,
+  ): AsyncGenerator<Output> {
     const { log } = this;
     if (from > log.end)
       throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
     const reader = { offset: from };
-    this.pace.join(reader, takeOver);
+    const until = replayOnly && !this.exit ? log.end : Infinity;
+    if (!replayOnly) this.pace.join(reader, takeOver);
     // The stream may be stuck in a write when it breaks, so this cannot wait for the generator to end.
     const onBreak = (): void => this.pace.leave(reader);
     signal.addEventListener('abort', onBreak);
     if (signal.aborted) onBreak();
-    while (!signal.aborted) {
+    while (!signal.aborted && reader.offset < until) {
       if (reader.offset < log.start) {
         const skipped = log.start - reader.offset;
         reader.offset = log.start;

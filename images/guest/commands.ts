@@ -1,10 +1,10 @@
-import { statSync } from 'node:fs';
-import { CasuloError, errnoOf, messageOf, quoted } from '../../shared/errors.js';
+import { CasuloError, messageOf } from '../../shared/errors.js';
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
 import { absolute } from './account.js';
 import { Command, type CommandListener } from './command.js';
+import { requireFolder } from './files/errors.js';
 import type { News } from './news.js';
 import type { Shell, Shells } from './shells.js';
 
@@ -48,7 +48,7 @@ export class Commands implements CommandListener {
     try {
       requireFolder(cwd);
       if (!shell) throw new Error('no such shell');
-      shell.run(request.command, cwd, request.env, request.stdin);
+      shell.run({ ...request, cwd });
     } catch (error) {
       this.dropShell(slot);
       throw error instanceof CasuloError ? error : new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
@@ -117,15 +117,4 @@ export class Commands implements CommandListener {
     const running = all.filter((command) => !command.exit && command.log.end > 0);
     for (const command of running) command.log.trim(KEPT_TOTAL_BYTES / running.length, command.unreadFrom);
   }
-}
-
-function requireFolder(path: string): void {
-  let folder: boolean;
-  try {
-    folder = statSync(path).isDirectory();
-  } catch (error) {
-    if (errnoOf(error) === 'ENOENT') throw new CasuloError('FILE_NOT_FOUND', `There is no folder ${quoted(path)}.`);
-    folder = false;
-  }
-  if (!folder) throw new CasuloError('NOT_A_FOLDER', `The working folder ${quoted(path)} is not a folder.`);
 }

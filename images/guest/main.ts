@@ -1,34 +1,45 @@
 // The guest: the supervisor that runs commands and moves files inside a computer.
 import { ServerCredentials } from '@grpc/grpc-js';
+import { InsideServiceDefinition } from '../../shared/generated/casulo/node/v1/inside.js';
 import { FileServiceDefinition } from '../../shared/generated/casulo/v1/file.js';
 import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { bind, createGrpcServer } from '../../shared/rpc/listen.js';
 import { type Handlers, serve } from '../../shared/rpc/serve.js';
 import { account } from './account.js';
 import { Commands } from './commands.js';
-import { fileService } from './files.js';
+import { capture, Hands } from './desktop/actions.js';
+import { Browser } from './desktop/browser.js';
+import { tunnel } from './desktop/tunnel.js';
+import { fileService } from './files/service.js';
 import { inputClosed } from './input.js';
+import { LocalSocket } from './local-socket.js';
 import { News } from './news.js';
 import { Shells } from './shells.js';
-import { TurnSocket } from './turn-socket.js';
 
 const news = new News();
 const commands = new Commands(new Shells(account), news);
-const turnSocket = new TurnSocket(news);
+const localSocket = new LocalSocket(news);
+const browser = new Browser();
+const hands = new Hands(browser);
 
 const guestService: Handlers<GuestServiceDefinition> = {
   async *watch(_, signal) {
     commands.dropShells();
-    yield* news.watch({ ...commands.snapshot(), pauses: turnSocket.pauses }, signal);
+    yield* news.watch(
+      { ...commands.snapshot(), pauses: localSocket.pauses, browserAsks: localSocket.browserAsks },
+      signal,
+    );
   },
   prepareShell: async ({ slot }) => ({ pid: await commands.prepareShell(slot) }),
   async *run(request, signal) {
     const command = commands.run(request);
     yield {};
-    if (!request.background) for await (const output of command.follow(0, true, signal)) yield { output };
+    if (!request.background)
+      for await (const output of command.follow({ offset: 0, takeOver: true, replayOnly: false }, signal))
+        yield { output };
   },
-  async *follow({ slot, offset, takeOver }, signal) {
-    for await (const output of commands.get(slot).follow(offset, takeOver, signal)) yield { output };
+  async *follow(request, signal) {
+    for await (const output of commands.get(request.slot).follow(request, signal)) yield { output };
   },
   async writeInput({ slot, data, close, offset }) {
     const { input } = commands.get(slot);
@@ -36,15 +47,35 @@ const guestService: Handlers<GuestServiceDefinition> = {
     await input?.write(data, close, offset);
     return {};
   },
-  answerPause(request) {
-    turnSocket.answer(request);
+  resizeTerminal({ slot, size }) {
+    if (size) commands.get(slot).shell.resize(size);
     return {};
   },
+  async readyBrowser({ url }, signal) {
+    const devTools = await browser.ready(signal);
+    if (url) await browser.show(devTools, url);
+    return { cdpPort: devTools.port, cdpPath: devTools.path };
+  },
+  answerBrowserAsk(request) {
+    localSocket.answerBrowserAsk(request);
+    return {};
+  },
+  answerPause(request) {
+    localSocket.answer(request);
+    return {};
+  },
+};
+
+const insideService: Handlers<InsideServiceDefinition> = {
+  tunnel,
+  capture: async () => ({ png: await capture() }),
+  act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({})),
 };
 
 const options = { onFault: (error: unknown, method: string): void => console.error(method, error) };
 const server = createGrpcServer();
 serve(server, GuestServiceDefinition, guestService, options);
-serve(server, FileServiceDefinition, fileService(), options);
-turnSocket.listen(`/${SOCKET_FOLDER}/turn.sock`);
+serve(server, FileServiceDefinition, fileService, options);
+serve(server, InsideServiceDefinition, insideService, options);
+localSocket.listen(`/${SOCKET_FOLDER}/local.sock`);
 void bind(server, `unix:/${SOCKET_FOLDER}/${GUEST_SOCKET}`, ServerCredentials.createInsecure());

@@ -1,5 +1,5 @@
 import { Bell } from '../../shared/bell.js';
-import type { ExitStatus, Pause, WatchResponse } from '../../shared/guest-protocol.js';
+import type { BrowserAsk, ExitStatus, Pause, WatchResponse } from '../../shared/guest-protocol.js';
 
 const FLUSH_MS = 100;
 const MAX_SIGNALLED_TURNS = 1000;
@@ -23,14 +23,19 @@ export class News {
     this.changed.ring();
   }
 
+  browserAsk(ask: BrowserAsk): void {
+    this.unsent?.browserAsks.push(ask);
+    this.changed.ring();
+  }
+
   signal(turnId: string): void {
     this.flushSoon();
     if (this.signalled.size < MAX_SIGNALLED_TURNS) this.signalled.add(turnId);
   }
 
   async *watch(snapshot: Partial<WatchResponse>, signal: AbortSignal): AsyncGenerator<Partial<WatchResponse>> {
-    const unsent: WatchResponse = { runningSlots: [], exits: [], pauses: [], signalledTurnIds: [] };
-    const any = (): boolean => unsent.exits.length + unsent.pauses.length + unsent.signalledTurnIds.length > 0;
+    const unsent: WatchResponse = { runningSlots: [], exits: [], pauses: [], browserAsks: [], signalledTurnIds: [] };
+    const any = (): boolean => Object.values(unsent).some((list: unknown[]) => list.length > 0);
     this.unsent = unsent;
     this.changed.ring();
     try {
@@ -38,6 +43,7 @@ export class News {
       while ((await this.changed.until(() => any() || this.unsent !== unsent, signal)) && any()) {
         yield {
           exits: unsent.exits.splice(0),
+          browserAsks: unsent.browserAsks.splice(0),
           pauses: unsent.pauses.splice(0),
           signalledTurnIds: unsent.signalledTurnIds.splice(0),
         };

@@ -83,3 +83,43 @@ export class Pace {
     this.onRoom();
   }
 }
+
+/** A terminal goes at the pace of its fastest reader, so that a stalled one holds up no other. With none, it runs on. */
+export class SharedPace {
+  private readonly readers = new Set<Reader>();
+
+  constructor(
+    private readonly output: { readonly end: number },
+    private readonly onRoom: () => void,
+  ) {}
+
+  get offset(): number {
+    return this.readers.size > 0 ? Math.max(...[...this.readers].map(({ offset }) => offset)) : this.output.end;
+  }
+
+  get held(): boolean {
+    return this.output.end - this.offset >= LEAD_BYTES;
+  }
+
+  get caughtUp(): boolean {
+    return this.readers.size > 0 && this.offset === this.output.end;
+  }
+
+  join(reader: Reader): void {
+    this.readers.add(reader);
+    this.onRoom();
+  }
+
+  advanced(): void {
+    this.onRoom();
+  }
+
+  leave(reader: Reader): void {
+    this.readers.delete(reader);
+    this.onRoom();
+  }
+
+  finish(reader: Reader): void {
+    this.readers.delete(reader);
+  }
+}

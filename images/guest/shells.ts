@@ -1,8 +1,10 @@
 import { spawn } from 'node:child_process';
 import { closeSync, constants, openSync, writeFileSync } from 'node:fs';
+import { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Writable } from 'node:stream';
-import { GUEST_MOUNT } from '../../shared/guest-protocol.js';
+import type { TerminalSize } from '../../shared/generated/casulo/v1/process.js';
+import { GUEST_MOUNT, type RunRequest } from '../../shared/guest-protocol.js';
 import type { Account } from './account.js';
 
 export interface Ending {
@@ -11,6 +13,8 @@ export interface Ending {
   signaled: boolean;
 }
 
+const sizeOf = ({ columns, rows }: TerminalSize): string => `${columns} ${rows}`;
+
 /** A process that waits to be told its command, and then becomes `bash -c` of it. */
 export class Shell {
   onExit: (ending: Ending) => void = () => undefined;
@@ -18,6 +22,7 @@ export class Shell {
   readonly stdoutFd: number;
   readonly stderrFd: number;
   private readonly orderFd: number;
+  private resizes?: Socket;
 
   /** `fds` are its own descriptors for the four pipes. */
   constructor(
@@ -37,11 +42,22 @@ export class Shell {
   }
 
   /** Throws if it has died. Otherwise the three pipes are now the caller's to close. */
-  run(command: string, cwd: string, env: Record<string, string>, stdin: boolean): void {
-    const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
-    const fields = `${[command, cwd, Number(stdin), `PWD=${cwd}`, ...variables].join('\0')}\0`;
-    writeFileSync(this.orderFd, `${Buffer.byteLength(fields)}\n${fields}`);
-    closeSync(this.orderFd);
+  run({ command, cwd, env, stdin, terminal }: RunRequest): void {
+    const variables = Object.entries({ PWD: cwd, ...env }).map(([name, value]) => `${name}=${value}`);
+    const fields = `${[command, cwd, Number(stdin), terminal ? sizeOf(terminal) : '', ...variables].join('\0')}\0`;
+    writeFileSync(this.orderFd, String(Buffer.byteLength(fields)).padStart(8, '0') + fields);
+    if (terminal) this.resizes = new Socket({ fd: this.orderFd, readable: false }).on('error', () => undefined);
+    else closeSync(this.orderFd);
+  }
+
+  resize(size: TerminalSize): void {
+    // A terminal that has stopped reading gets no more.
+    if (!this.resizes?.writableNeedDrain) this.resizes?.write(`${sizeOf(size)}\n`);
+  }
+
+  exited(ending: Ending): void {
+    this.resizes?.destroy();
+    this.onExit(ending);
   }
 
   /** For one that has run no command. */
@@ -56,7 +72,7 @@ export class Shell {
   }
 }
 
-/** Gets shells from shells.pl, which explains why, and the lines that it speaks. */
+/** Gets shells from bin/shells.pl, which explains why, and the lines that it speaks. */
 export class Shells {
   private readonly requests: Writable;
   private readonly wanted: { resolve(shell: Shell): void; reject(error: unknown): void }[] = [];
@@ -91,7 +107,7 @@ export class Shells {
     if (kind === 'exit') {
       const status = Number(rest[0]);
       const signal = status & 0x7f;
-      this.living.get(Number(pid))?.onExit({ code: signal ? 128 + signal : status >> 8, signaled: signal > 0 });
+      this.living.get(Number(pid))?.exited({ code: signal ? 128 + signal : status >> 8, signaled: signal > 0 });
       this.living.delete(Number(pid));
       return;
     }

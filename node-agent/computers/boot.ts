@@ -1,5 +1,5 @@
 import { within } from '../../shared/clock.js';
-import type { WatchResponse } from '../../shared/guest-protocol.js';
+import type { BrowserAsk, WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
@@ -20,6 +20,11 @@ export interface Connection {
   shells: Shells;
 }
 
+export interface BootListener {
+  onGuestLost(boot: Boot): void;
+  onBrowserAsk(ask: BrowserAsk, link: GuestLink): void;
+}
+
 /** All that belongs to one run of a computer's container, from its start to its stop. */
 export class Boot {
   readonly cgroup: Cgroup;
@@ -37,7 +42,7 @@ export class Boot {
     private readonly pid: number,
     private readonly journal: Journal,
     private readonly processes: ProcessTable,
-    private readonly onGuestLost: (boot: Boot) => void,
+    private readonly listener: BootListener,
   ) {
     this.cgroup = host.cgroupOf(pid);
     this.memory = new MemoryMonitor(host.clock, this.cgroup, journal, processes);
@@ -57,7 +62,7 @@ export class Boot {
       this.straySlots = this.cgroup.slots();
       this.connection = { link, shells: new Shells(link, this.cgroup) };
       this.connection.shells.refill(1);
-      this.hear(snapshot);
+      this.hear(snapshot, link);
       void this.listen(this.connection, news);
       return true;
     } catch (error) {
@@ -99,16 +104,16 @@ export class Boot {
 
   private async listen(connection: Connection, news: AsyncIterable<WatchResponse>): Promise<void> {
     try {
-      for await (const message of news) this.hear(message);
+      for await (const message of news) this.hear(message, connection.link);
     } catch (error) {
       this.host.log.debug({ computerId: this.journal.record.id, err: error }, 'guest stream broke');
     }
     if (this.connection !== connection) return;
     this.disconnect();
-    this.onGuestLost(this);
+    this.listener.onGuestLost(this);
   }
 
-  private hear({ exits, signalledTurnIds, pauses }: WatchResponse): void {
+  private hear({ exits, signalledTurnIds, pauses, browserAsks }: WatchResponse, link: GuestLink): void {
     const fits = (id: string): boolean => id.length <= LIMITS.idBytes;
     for (const turnId of signalledTurnIds.filter(fits)) this.host.unsent.signal(this.journal.record.id, turnId);
     for (const { id, turnId, reason } of pauses) {
@@ -117,5 +122,6 @@ export class Boot {
       this.journal.tell({ kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
     }
     for (const exit of exits) this.supervisor.settle(exit);
+    for (const ask of browserAsks) this.listener.onBrowserAsk(ask, link);
   }
 }

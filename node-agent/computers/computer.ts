@@ -5,8 +5,11 @@ import { atMost } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind, type Report } from '../../shared/node-protocol.js';
 import type { Host } from '../host.js';
+import { Commands } from '../processes/commands.js';
 import { SIGKILL } from '../processes/supervisor.js';
 import { ProcessTable } from '../processes/table.js';
+import { App } from '../services/app.js';
+import { Desktop } from '../services/desktop.js';
 import { Boot, type Connection } from './boot.js';
 import { type ComputerRecord, Journal } from './journal.js';
 
@@ -27,6 +30,9 @@ const because = (cause: Cause): Explanation => ({ cause, message: '', memoryKill
 export class Computer {
   readonly journal: Journal;
   readonly processes: ProcessTable;
+  readonly commands: Commands;
+  readonly desktop = new Desktop(this);
+  readonly app: App;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
   reservedBytes: number;
@@ -37,9 +43,13 @@ export class Computer {
   constructor(
     private readonly host: Host,
     record: ComputerRecord,
+    /** For a call that finds it stopped. */
+    private readonly admitForUse: Admit,
   ) {
     this.journal = new Journal(host, record);
     this.processes = new ProcessTable(host.store, record.id);
+    this.commands = new Commands(host.clock, this);
+    this.app = new App(host, this);
     this.reservedBytes = this.alive ? record.size.memoryBytes : 0;
     this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
   }
@@ -69,6 +79,7 @@ export class Computer {
       hibernateInMs: state === RUNNING ? Math.max(0, this.deadline - this.host.clock.monotonic()) : 0,
       runningSeconds: this.journal.runningMs / 1000,
       cpuSeconds: this.journal.cpuSeconds,
+      appRevision: this.app.revision,
       workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
@@ -86,7 +97,8 @@ export class Computer {
     if (this.record.state !== RUNNING) return;
     this.boot?.tick();
     const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
-    if (!due() || this.queue.isLocked()) return;
+    if (this.queue.isLocked()) return;
+    if (!due()) return this.app.tick();
     this.inBackground(async () => {
       if (due()) await this.freeze(Cause.IDLE);
     });
@@ -101,9 +113,9 @@ export class Computer {
   }
 
   /** Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. */
-  async use(admit: Admit): Promise<{ boot: Boot; connection: Connection }> {
+  async use(): Promise<{ boot: Boot; connection: Connection }> {
     if (this.record.state !== RUNNING || this.queue.isLocked() || !this.boot?.connection) {
-      await this.change(() => this.makeRun(admit));
+      await this.change(() => this.makeRun(this.admitForUse));
     }
     const { boot } = this;
     if (!boot?.connection) throw new CasuloError('UNAVAILABLE', 'The computer has just stopped. Try again.');
@@ -232,13 +244,17 @@ export class Computer {
       await clock.sleep(BOOT_POLL_MS);
     }
     this.boot = boot;
+    this.app.hurry();
     this.markRunning({ pid, boot: this.record.boot + 1, warnedPercent: 0 });
   }
 
   private newBoot(pid: number): Boot {
-    return new Boot(this.host, pid, this.journal, this.processes, (boot) => {
-      boot.memory.sample();
-      this.inBackground(() => this.reachGuest());
+    return new Boot(this.host, pid, this.journal, this.processes, {
+      onGuestLost: (boot) => {
+        boot.memory.sample();
+        this.inBackground(() => this.reachGuest());
+      },
+      onBrowserAsk: (ask, link) => void this.desktop.answer(ask, link),
     });
   }
 
@@ -317,7 +333,10 @@ export class Computer {
   private markStopped(explanation: Explanation): void {
     this.journal.atomically(() => {
       this.endBoot(explanation);
-      this.journal.tell({ kind: FactKind.STOPPED, explanation }, { state: STOPPED, leavingFor: undefined });
+      this.journal.tell(
+        { kind: FactKind.STOPPED, explanation },
+        { state: STOPPED, leavingFor: undefined, screenId: undefined },
+      );
     });
   }
 

@@ -19,7 +19,7 @@ export class Computers {
     private readonly host: Host,
     readonly memoryBytes: number,
   ) {
-    for (const record of host.store.computers()) this.byId.set(record.id, new Computer(host, record));
+    for (const record of host.store.computers()) this.byId.set(record.id, new Computer(host, record, this.admitIfFree));
   }
 
   all(): IterableIterator<Computer> {
@@ -37,7 +37,7 @@ export class Computers {
   }
 
   async create(id: string, sizeName: string, heldIds: string[]): Promise<Computer> {
-    const computer = this.byId.get(id) ?? new Computer(this.host, newRecord(id, this.size(sizeName)));
+    const computer = this.byId.get(id) ?? new Computer(this.host, newRecord(id, this.size(sizeName)), this.admitIfFree);
     this.byId.set(id, computer);
     try {
       await computer.start(this.admitSparing(heldIds));
@@ -71,7 +71,7 @@ export class Computers {
   }
 
   /** For a call that finds its computer stopped a moment ago. Only the coordinator knows whom it is safe to stop. */
-  readonly admitIfFree: Admit = (computer, totalBytes) => this.admit(computer, totalBytes, () => false);
+  private readonly admitIfFree: Admit = (computer, totalBytes) => this.admit(computer, totalBytes, () => false);
 
   private admit(newcomer: Computer, totalBytes: number, mayStop: (id: string) => boolean): Promise<void> {
     return this.admissions.runExclusive(async () => {

@@ -31,6 +31,8 @@ export interface ComputerRecord {
   usedAt: number;
   warnedPercent: number;
   guestKills: number;
+  /** The process that is its screen, once the coordinator has been told of it. */
+  screenId?: string;
 }
 
 export function newRecord(id: string, size: Size): ComputerRecord {

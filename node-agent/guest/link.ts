@@ -2,6 +2,7 @@ import { closeSync, constants, fstatSync, openSync } from 'node:fs';
 import { FileServiceDefinition } from '../../shared/api.js';
 import { CasuloError, errnoOf } from '../../shared/errors.js';
 import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
+import { InsideServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel, type Stub } from '../../shared/rpc/channel.js';
 
 const O_PATH = 0o10000000;
@@ -9,6 +10,7 @@ const O_PATH = 0o10000000;
 export interface GuestLink {
   guest: Stub<GuestServiceDefinition>;
   files: Stub<FileServiceDefinition>;
+  inside: Stub<InsideServiceDefinition>;
   close(): void;
 }
 
@@ -28,6 +30,7 @@ export function linkToGuest(pid: number): GuestLink | undefined {
   return {
     guest: channel.stub(GuestServiceDefinition),
     files: channel.stub(FileServiceDefinition),
+    inside: channel.stub(InsideServiceDefinition),
     close() {
       if (!open) return;
       open = false;

@@ -112,7 +112,13 @@ export class MemoryMonitor {
     // A climb that fell between two samples crossed the thresholds all the same.
     this.warn(usage);
     const explanation = { cause: Cause.OUT_OF_MEMORY, message: '', memoryKill };
-    this.journal.tell({ kind: FactKind.MEMORY_EXHAUSTED, explanation, usage, turnId: victim?.turnId });
+    this.journal.tell({
+      kind: FactKind.MEMORY_EXHAUSTED,
+      explanation,
+      usage,
+      turnId: victim?.turnId,
+      service: victim?.service,
+    });
     return memoryKill;
   }
 

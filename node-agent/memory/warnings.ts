@@ -17,7 +17,8 @@ export function climb(warnedPercent: number, usedBytes: number, limitBytes: numb
 }
 
 const FASTEST_BYTES_PER_MS = 4 * 1024 * 1024;
-const SAMPLE_MS = { soonest: 50, latest: 1000 };
+/** The soonest is a little under the node agent's tick, so that it means every tick. */
+const SAMPLE_MS = { soonest: 40, latest: 1000 };
 const RESTING_FACTOR = 4;
 
 /** A working computer is sampled again before it could reach the first threshold, and a resting one less often. */

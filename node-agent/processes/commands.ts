@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
-import { type Cause, type ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
+import { type AttachRequest, type Cause, ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
 import { atMost, type Clock, toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Boot, Connection } from '../computers/boot.js';
-import type { Admit, Computer } from '../computers/computer.js';
+import type { Computer } from '../computers/computer.js';
 import type { Shell } from '../guest/shells.js';
 import { SIGKILL } from './supervisor.js';
 import { type ProcessRecord, toProcess } from './table.js';
@@ -17,6 +17,10 @@ const LAUNCH_ATTEMPTS = 4;
 const VERDICT_MS = 5000;
 const REFILL_AFTER_MS = 3;
 const REMEMBERED_TURNS = 64;
+
+type Marks = Pick<ProcessRecord, 'service' | 'appRevision'>;
+type Order = ExecRequest & { marks?: Marks };
+type Reading = Omit<AttachRequest, 'computerId'>;
 
 interface Launched {
   process: ProcessRecord;
@@ -33,7 +37,6 @@ export class Commands {
   constructor(
     private readonly clock: Clock,
     private readonly computer: Computer,
-    private readonly admit: Admit,
   ) {}
 
   async *exec(request: ExecRequest, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
@@ -42,7 +45,9 @@ export class Commands {
     while (this.launching.has(id)) await this.launching.get(id);
     const known = this.computer.processes.find(id);
     if (known) {
-      yield* background ? [started(known)] : this.attach(id, 0, false, signal);
+      yield* background
+        ? [started(known)]
+        : this.attach({ processId: id, offset: 0, takeOver: false, replayOnly: false }, signal);
       return;
     }
 
@@ -62,13 +67,22 @@ export class Commands {
     }
   }
 
-  async *attach(id: string, offset: number, takeOver: boolean, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
+  async *attach({ processId: id, ...reading }: Reading, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     await this.launching.get(id);
-    const { boot, connection } = await this.computer.use(this.admit);
+    const { boot, connection } = await this.computer.use();
     const process = this.computer.processes.get(id);
     yield started(process);
-    const output = connection.link.guest.follow({ slot: process.slot, offset, takeOver }, { signal });
-    yield* this.relay(process, boot, output, offset, signal, false);
+    const output = connection.link.guest.follow({ ...reading, slot: process.slot }, { signal });
+    yield* this.relay(process, boot, output, reading.offset, signal, reading.replayOnly && !process.exit);
+  }
+
+  /** Starts a background command of Casulo's own. */
+  async startService(marks: Marks, command: string, env: Record<string, string>): Promise<ProcessRecord> {
+    const id = `${marks.service}-${randomBytes(4).toString('hex')}`;
+    const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
+    const { process, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
+    for await (const none of output) void none;
+    return process;
   }
 
   /** Kills what ends with the turn, and waits until it is dead. */
@@ -82,13 +96,13 @@ export class Commands {
     computer.boot?.refusePause(turnId);
     if (doomed.length === 0) return;
     // A frozen process dies only when it thaws, and its readers are waiting for that.
-    await computer.use(this.admit);
+    await computer.use();
     await this.awaitExits(doomed);
   }
 
-  private async launch(id: string, request: ExecRequest, signal: AbortSignal): Promise<Launched> {
+  private async launch(id: string, request: Order, signal: AbortSignal): Promise<Launched> {
     for (let attempt = 1; ; attempt++) {
-      const { boot, connection } = await this.computer.use(this.admit);
+      const { boot, connection } = await this.computer.use();
       this.checkAllowed(request);
       const shell = await connection.shells.take();
       try {
@@ -105,11 +119,11 @@ export class Commands {
     boot: Boot,
     connection: Connection,
     id: string,
-    request: ExecRequest,
+    request: Order,
     signal: AbortSignal,
   ): Promise<Launched> {
     const { processes, journal, record } = this.computer;
-    const { command, cwd, stdin, role, turnId, timeout } = request;
+    const { command, cwd, stdin, role, turnId, timeout, terminal, marks } = request;
     const process: ProcessRecord = {
       id,
       slot,
@@ -117,6 +131,8 @@ export class Commands {
       command: command.slice(0, LIMITS.listedCommandCharacters),
       role,
       turnId,
+      ...marks,
+      terminal: terminal !== undefined,
       timeoutAt: timeout && journal.runningMs + toMs(timeout),
       signalsSent: {},
       kills: 0,
@@ -124,6 +140,7 @@ export class Commands {
     const env = {
       // nproc ignores a CPU quota, but obeys this.
       OMP_THREAD_LIMIT: String(record.size.cpus),
+      ...(terminal && { TERM: 'xterm-256color' }),
       ...request.env,
       CASULO_COMPUTER_ID: record.id,
       ...(turnId && { CASULO_TURN_ID: turnId }),
@@ -136,7 +153,10 @@ export class Commands {
       processes.add(process);
       const background = role === ProcessRole.BACKGROUND;
       const drivenTurnId = role === ProcessRole.DRIVER ? turnId : '';
-      const run = connection.link.guest.run({ slot, command, cwd, env, stdin, background, drivenTurnId }, { signal });
+      const run = connection.link.guest.run(
+        { slot, command, cwd, env, stdin, background, drivenTurnId, terminal },
+        { signal },
+      );
       const [, output] = await firstAndRest(run);
       boot.memory.hurry();
       return { process, boot, output };
@@ -173,7 +193,8 @@ export class Commands {
     messages: AsyncIterable<RunResponse>,
     from: number,
     signal: AbortSignal,
-    background: boolean,
+    /** The stream is to end without the command's exit. */
+    endsEarly: boolean,
   ): AsyncGenerator<ProcessEvent> {
     let offset = from;
     try {
@@ -189,7 +210,7 @@ export class Commands {
     } catch (error) {
       if (!hasReason(error, 'UNAVAILABLE', 'PROCESS_NOT_FOUND')) throw error;
     }
-    if (background) return;
+    if (endsEarly) return;
     if (!process.exit) await this.awaitExits([process], signal);
     if (!process.exit) throw new CasuloError('UNAVAILABLE', 'The stream from the computer broke. Attach again.');
     const missing = (process.outputBytes ?? 0) - offset;

@@ -48,9 +48,14 @@ export class Supervisor {
     const explanation = { cause, message: '', memoryKill };
     this.journal.atomically(() => {
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
+      if (process.id === this.journal.record.screenId) {
+        this.journal.tell({ kind: FactKind.SCREEN_STOPPED, exitCode: code, explanation }, { screenId: undefined });
+      }
       if (process.role !== ProcessRole.DRIVER) return;
       this.journal.tell({ kind: FactKind.DRIVER_EXITED, turnId: process.turnId, exitCode: code, explanation });
     });
+    // What a service left behind would hold its port or its profile against the next one.
+    if (process.service) this.signal(process, SIGKILL, Cause.REQUESTED);
     if (this.cgroup.remove(slot)) this.processes.cgroupRemoved(process);
   }
 

@@ -12,6 +12,10 @@ export interface ProcessRecord {
   command: string;
   role: ProcessRole;
   turnId: string;
+  terminal?: boolean;
+  /** Set for one that Casulo started. */
+  service?: 'screen' | 'browser' | 'app';
+  appRevision?: number;
   /** On the computer's own clock. */
   timeoutAt?: number;
   signalsSent: Record<number, Cause>;
@@ -24,8 +28,8 @@ export interface ProcessRecord {
   outputBytes?: number;
 }
 
-export function toProcess({ id, command, role, turnId, exit }: ProcessRecord): Process {
-  return { id, command, role, turnId, exit };
+export function toProcess({ id, command, role, turnId, exit, terminal = false, service }: ProcessRecord): Process {
+  return { id, command, role, turnId, exit, terminal, service: service ?? '' };
 }
 
 /** One computer's commands: all that run or left something running, and the latest that ended. */
@@ -73,6 +77,10 @@ export class ProcessTable {
 
   running(): ProcessRecord[] {
     return this.withCgroups().filter((record) => !record.exit);
+  }
+
+  service(name: NonNullable<ProcessRecord['service']>): ProcessRecord | undefined {
+    return this.running().find((record) => record.service === name);
   }
 
   /** The running commands that end with their turn. */

@@ -48,6 +48,7 @@ export class Cluster {
     this.natsUrl = `nats://127.0.0.1:${this.natsPort}`;
     await this.startNats();
     this.address = `127.0.0.1:${await freePort()}`;
+    this.httpAddress = `127.0.0.1:${await freePort()}`;
     await this.startCoordinator();
     this.token = readFileSync(join(this.dataDir, 'api-token'), 'utf8').trim();
     this.nodeToken = readFileSync(join(this.dataDir, 'node-token'), 'utf8').trim();
@@ -69,7 +70,7 @@ export class Cluster {
 
   async startCoordinator() {
     const { dataDir, natsUrl, address } = this;
-    const flags = toFlags({ dataDir, natsUrl, listen: address, httpListen: '127.0.0.1:0', ...this.settings });
+    const flags = toFlags({ dataDir, natsUrl, listen: address, httpListen: this.httpAddress, ...this.settings });
     this.coordinator = startCasulo(['coordinator', ...flags]);
     await this.coordinator.says('is ready');
   }

@@ -6,7 +6,7 @@ const REFLECTION = '../node_modules/@grpc/reflection/build/proto/grpc/reflection
 
 /** A client made from the .proto files alone, as a user of another language would have. */
 export function outsideClient({ address, token }) {
-  const files = ['agent', 'turn', 'computer', 'process', 'file'].map((name) => `casulo/v1/${name}.proto`);
+  const files = ['agent', 'turn', 'computer', 'process', 'file', 'screen'].map((name) => `casulo/v1/${name}.proto`);
   const loaded = loadSync([...files, healthProto, REFLECTION], {
     includeDirs: ['proto'],
     enums: String,

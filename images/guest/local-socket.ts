@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { pathToFileURL } from 'node:url';
 import { WaitReason } from '../../shared/generated/casulo/v1/turn.js';
-import type { AnswerPauseRequest, Pause } from '../../shared/guest-protocol.js';
+import type { AnswerBrowserAskRequest, AnswerPauseRequest, BrowserAsk, Pause } from '../../shared/guest-protocol.js';
 import type { News } from './news.js';
 
 const WAIT_REASONS = new Map([
@@ -9,8 +10,9 @@ const WAIT_REASONS = new Map([
   ['/pause/credential', WaitReason.CREDENTIAL],
 ]);
 
-/** Serves `casulo-turn`, which is curl on a unix socket. */
-export class TurnSocket {
+/** Serves `casulo-turn` and `xdg-open`, which are curl on a unix socket. */
+export class LocalSocket {
+  private readonly opening = new Map<string, { ask: BrowserAsk; response: ServerResponse }>();
   private readonly waiting = new Map<string, { pause: Pause; response: ServerResponse }>();
 
   constructor(private readonly news: News) {}
@@ -31,11 +33,32 @@ export class TurnSocket {
     response?.writeHead(turnEnded ? 410 : 200).end(payload);
   }
 
+  get browserAsks(): BrowserAsk[] {
+    return [...this.opening.values()].map(({ ask }) => ask);
+  }
+
+  answerBrowserAsk({ id, failure }: AnswerBrowserAskRequest): void {
+    this.opening
+      .get(id)
+      ?.response.writeHead(failure ? 500 : 200)
+      .end(failure && `xdg-open: ${failure}\n`);
+    this.opening.delete(id);
+  }
+
+  private open(target: string, response: ServerResponse): void {
+    const ask = { id: randomUUID(), url: target.startsWith('/') ? pathToFileURL(target).href : target };
+    this.opening.set(ask.id, { ask, response });
+    response.once('close', () => this.opening.delete(ask.id));
+    this.news.browserAsk(ask);
+  }
+
   private handle(request: IncomingMessage, response: ServerResponse): void {
     const url = new URL(`http://guest/${request.url?.slice(1)}`);
     const turnId = url.searchParams.get('turn');
     const reason = WAIT_REASONS.get(url.pathname);
-    if (turnId && url.pathname === '/signal') {
+    if (url.pathname === '/open') {
+      this.open(url.searchParams.get('target') ?? '', response);
+    } else if (turnId && url.pathname === '/signal') {
       this.news.signal(turnId);
       response.end();
     } else if (!turnId || !reason) {

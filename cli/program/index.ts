@@ -1,23 +1,14 @@
 // Every command and its flags. A command's code loads only when it runs, so `casulo exec` loads no daemon.
 import { readFileSync } from 'node:fs';
 import { Command, Option } from 'commander';
-import { packagePath } from '../shared/package-root.js';
-import * as flags from './flags.js';
-import { duration, nonEmpty, variables } from './values.js';
+import { packagePath } from '../../shared/package-root.js';
+import * as flags from '../flags.js';
+import { duration, variables } from '../values.js';
+import { agentFlag, load } from './common.js';
+import { addCommands, addFiles, addScreen } from './inside.js';
 
 const { withFlags } = flags;
 
-/** An action that is the named export of a module. Commander passes it the arguments, then the flags. */
-function load<Name extends string>(
-  module: () => Promise<Record<NoInfer<Name>, (...parameters: never[]) => Promise<void>>>,
-  name: Name,
-): (...parameters: unknown[]) => Promise<void> {
-  return async (...parameters) => (await module())[name](...(parameters as never[]));
-}
-
-const agentFlag = (): Option[] => [
-  new Option('-a, --agent <id>', "the conversation's agent").env('CASULO_AGENT').argParser(nonEmpty).default('default'),
-];
 const reporting = (command: Command): Command => withFlags(command, flags.jsonFlag(), flags.connectFlags());
 
 export function createProgram(): Command {
@@ -28,7 +19,10 @@ export function createProgram(): Command {
     .exitOverride()
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'casulo:')) });
   addRunning(program.commandsGroup('Run Casulo:'));
-  addUsing(program.commandsGroup('Use it:'));
+  addCommands(program.commandsGroup("Work in a conversation's computer:"));
+  addFiles(program);
+  addScreen(program);
+  addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
   addHost(program.commandsGroup('Prepare a host:'));
   return program.helpCommand(false);
@@ -42,58 +36,39 @@ function addRunning(program: Command): void {
     flags.natsFlags('use this NATS server, with JetStream, instead of starting one'),
     flags.upFlags(),
     flags.capacityFlags(),
-  ).action(load(() => import('./commands/up.js'), 'up'));
+  ).action(load(() => import('../commands/up.js'), 'up'));
 
   reporting(program.command('down').description("discard all of an installation's computers, with their files")).action(
-    load(() => import('./commands/down.js'), 'down'),
+    load(() => import('../commands/down.js'), 'down'),
   );
 
   withFlags(
     program.command('demo').description('play the two failures that Casulo prevents, in about a minute'),
     flags.dataFlags().map((option) => option.hideHelp()),
-  ).action(load(() => import('./commands/demo.js'), 'demo'));
+  ).action(load(() => import('../commands/demo.js'), 'demo'));
 
   withFlags(
     program.command('coordinator').description('run the coordinator alone'),
     flags.daemonFlags('info'),
     flags.coordinatorFlags(),
     flags.natsFlags('a NATS server with JetStream'),
-  ).action(load(() => import('./commands/coordinator.js'), 'coordinator'));
+  ).action(load(() => import('../commands/coordinator.js'), 'coordinator'));
 
   withFlags(
     program.command('node-agent').description("run this host's computers for a coordinator"),
     flags.daemonFlags('info'),
     flags.nodeAgentFlags(),
     flags.capacityFlags(),
-  ).action(load(() => import('./commands/node-agent.js'), 'nodeAgent'));
+  ).action(load(() => import('../commands/node-agent.js'), 'nodeAgent'));
 }
 
-function addUsing(program: Command): void {
-  const computers = (): Promise<typeof import('./commands/computers.js')> => import('./commands/computers.js');
-
-  withFlags(program.command('exec'), agentFlag(), flags.connectFlags())
-    .description("run a command in a conversation's computer, and pass on its output and exit code")
-    .usage('[options] <conversation> -- <command...>')
-    .showHelpAfterError('Put -- before the command, as in: casulo exec hello -- ls -la')
-    .argument('<conversation>', 'any text; a new one gets a new computer')
-    .argument('<command...>', 'a program and its arguments, or one quoted line for bash')
-    .option('--cwd <folder>', 'where it runs, if not in /workspace')
-    .option('-e, --env <NAME=value>', 'set a variable; may be repeated', variables)
-    .option('--timeout <duration>', 'kill it after this long', duration)
-    .option('--background', 'start it, and leave it running')
-    .option('--clean', "discard the conversation's computer first")
-    .action(load(() => import('./commands/exec.js'), 'exec'));
+function addManaging(program: Command): void {
+  const computers = (): Promise<typeof import('../commands/computers.js')> => import('../commands/computers.js');
 
   reporting(program.command('ls').description('list the computers'))
     .option('-a, --agent <id>', "only this agent's")
     .option('--all', 'discarded ones too')
     .action(load(computers, 'ls'));
-
-  withFlags(program.command('cp'), agentFlag(), flags.connectFlags())
-    .description('copy a file into or out of a computer')
-    .argument('<source>', 'a local path, - for standard input, or CONVERSATION:PATH')
-    .argument('<target>', 'a local path, - for standard output, or CONVERSATION:PATH')
-    .action(load(() => import('./commands/cp.js'), 'cp'));
 
   reporting(withFlags(program.command('resize <conversation> <size>'), agentFlag()))
     .description("change the size of a conversation's computer")
@@ -115,16 +90,17 @@ function addUsing(program: Command): void {
     .option('--since <duration>', 'start this far in the past', duration)
     .option('--type <type>', 'only these, such as memory or turn.ended')
     .option('--conversation <id>', "only this conversation's")
-    .action(load(() => import('./commands/events.js'), 'events'));
+    .action(load(() => import('../commands/events.js'), 'events'));
 }
 
 function addAgents(agent: Command): void {
-  const module = (): Promise<typeof import('./commands/agent.js')> => import('./commands/agent.js');
+  const module = (): Promise<typeof import('../commands/agent.js')> => import('../commands/agent.js');
   reporting(agent.command('put <id>').description('make an agent, or change the settings that are given'))
     .option('--size <size>', 'see "casulo sizes"')
     .addOption(new Option('--kind <kind>', 'an app always has the largest size').choices(['chat', 'app']))
     .option('--shared', 'one computer for all its conversations')
     .option('--no-shared', 'one computer for each')
+    .option('--start-command <line>', 'for an app: what to keep running; "" removes it')
     .option('--locale <locale>', 'the language of explanations: en or pt-BR')
     .option('-e, --env <NAME=value>', 'replace its variables with these; may be repeated', variables)
     .option('--secret <NAME[=value]>', 'replace its secrets with these, which are never shown again', variables)
@@ -141,12 +117,12 @@ function addAgents(agent: Command): void {
 function addHost(program: Command): void {
   withFlags(program.command('doctor'), flags.jsonFlag(), flags.dataFlags())
     .description('say what is missing on this host, and how to fix it')
-    .action(load(() => import('./commands/doctor.js'), 'doctor'));
+    .action(load(() => import('../commands/doctor.js'), 'doctor'));
 
   withFlags(program.command('images').description("build the computers' images").command('build'), flags.dataFlags())
     .description('make the eight images, unless they are current')
     .option('--base <image>', 'your own Debian-based image, kept for later builds; "" returns to plain Debian')
     .option('--force', 'build them again, with the latest packages')
     .option('--verbose', 'print all that the tools say')
-    .action(load(() => import('./commands/images.js'), 'imagesBuild'));
+    .action(load(() => import('../commands/images.js'), 'imagesBuild'));
 }

@@ -10,6 +10,7 @@ use Fcntl qw(F_SETFL F_SETOWN O_ASYNC O_NONBLOCK);
 use POSIX qw(SIG_BLOCK SIG_SETMASK SIGCHLD SIGPOLL WNOHANG);
 
 my ($uid, $gid, @groups) = @ARGV;
+require $0 =~ s/shells\.pl$/terminal.pl/r;
 my $no_signals = POSIX::SigSet->new;
 $0 = 'casulo-shells';
 
@@ -24,20 +25,26 @@ sub become_command {
   POSIX::sigprocmask SIG_SETMASK, $no_signals;
   tell_guest 'shell', $$, map { fileno $_ } $order->[1], $in->[1], $out->[0], $err->[0];
 
-  # A line with its length, then fields that each end in NUL.
-  my $length = readline $order->[0];
-  read $order->[0], my $fields, $length;
-  my ($command, $cwd, $has_input, @env) = split /\0/, $fields;
+  # Its length in eight digits, then fields that each end in NUL.
+  sysread $order->[0], my $length, 8;
+  my $fields = '';
+  sysread $order->[0], $fields, $length - length $fields, length $fields or exit while length $fields < $length;
+  my ($command, $cwd, $has_input, $terminal, @env) = split /\0/, $fields;
   open $in->[0], '<', '/dev/null' unless $has_input;
   POSIX::dup2 fileno $in->[0], 0;
   POSIX::dup2 fileno $out->[1], 1;
   POSIX::dup2 fileno $err->[1], 2;
-  # The kernel then kills any command before it kills the guest.
-  if (open my $score, '>', '/proc/self/oom_score_adj') { syswrite $score, 1000 }
+  # The kernel then kills any command before the guest. Chromium gives its pages this score, so among all of
+  # those the largest goes first.
+  if (open my $score, '>', '/proc/self/oom_score_adj') { syswrite $score, 300 }
   $) = "$gid $gid @groups";
   POSIX::setgid $gid and POSIX::setuid $uid or give_up('cannot become the user');
   chdir $cwd or give_up("cannot enter $cwd");
   %ENV = (%ENV, map { split /=/, $_, 2 } @env);
+  if ($terminal) {
+    close $_ for $order->[1], @$in, @$out, @$err;
+    enter_terminal($order->[0], $terminal);
+  }
   exec {'/bin/bash'} 'bash', '-c', '--', $command or give_up('cannot run bash');
 }
 

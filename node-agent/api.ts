@@ -1,31 +1,24 @@
 import { constants } from 'node:os';
-import { Cause, type FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
-import type { Clock } from '../shared/clock.js';
+import { Cause, ComputerState, FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
-import type { NodeServiceDefinition } from '../shared/node-protocol.js';
+import { InsideServiceDefinition, type NodeServiceDefinition } from '../shared/node-protocol.js';
+import { forward } from '../shared/rpc/forward.js';
 import type { Handlers } from '../shared/rpc/serve.js';
-import { firstAndRest, prepend } from '../shared/rpc/streams.js';
 import type { Computer } from './computers/computer.js';
 import type { Computers } from './computers/computers.js';
-import { Commands } from './processes/commands.js';
 import { toProcess } from './processes/table.js';
 
 export interface Services {
   node: Handlers<NodeServiceDefinition>;
   processes: Handlers<ProcessServiceDefinition>;
   files: Handlers<FileServiceDefinition>;
+  inside: Handlers<InsideServiceDefinition>;
 }
 
 /** What the coordinator calls. It has checked the requests already. */
-export function createServices(clock: Clock, computers: Computers): Services {
-  const commandsByComputer = new WeakMap<Computer, Commands>();
-  const commandsOf = (computer: Computer): Commands => {
-    const commands = commandsByComputer.get(computer) ?? new Commands(clock, computer, computers.admitIfFree);
-    commandsByComputer.set(computer, commands);
-    return commands;
-  };
-  const use = (computerId: string): ReturnType<Computer['use']> => computers.get(computerId).use(computers.admitIfFree);
+export function createServices(computers: Computers): Services {
+  const use = (computerId: string): ReturnType<Computer['use']> => computers.get(computerId).use();
   const reportAfter = async (computerId: string, step: (computer: Computer) => Promise<void>): Promise<object> => {
     const computer = computers.get(computerId);
     await step(computer);
@@ -47,7 +40,12 @@ export function createServices(clock: Clock, computers: Computers): Services {
       return { report: computers.find(computerId)?.report() };
     },
     releaseTurn: ({ computerId, turnId, cause }) =>
-      reportAfter(computerId, (computer) => commandsOf(computer).releaseTurn(turnId, cause)),
+      reportAfter(computerId, (computer) => computer.commands.releaseTurn(turnId, cause)),
+    async openBrowser({ computerId, url }) {
+      const computer = computers.get(computerId);
+      return { ...(await computer.desktop.open(url)), report: computer.report() };
+    },
+    setApp: (request) => reportAfter(request.computerId, (computer) => Promise.resolve(computer.app.set(request))),
     async answerPause({ computerId, pauseId, payload }) {
       await (await use(computerId)).boot.answerPause(pauseId, payload);
       return {};
@@ -56,11 +54,16 @@ export function createServices(clock: Clock, computers: Computers): Services {
 
   const processes: Services['processes'] = {
     async *exec(request, signal) {
-      for await (const event of commandsOf(computers.get(request.computerId)).exec(request, signal)) yield { event };
+      for await (const event of computers.get(request.computerId).commands.exec(request, signal)) yield { event };
     },
-    async *attach({ computerId, processId, offset, takeOver }, signal) {
-      const commands = commandsOf(computers.get(computerId));
-      for await (const event of commands.attach(processId, offset, takeOver, signal)) yield { event };
+    async *attach(request, signal) {
+      for await (const event of computers.get(request.computerId).commands.attach(request, signal)) yield { event };
+    },
+    async resizeTerminal({ computerId, processId, size }, signal) {
+      const { connection } = await use(computerId);
+      const { slot, terminal, exit } = computers.get(computerId).processes.get(processId);
+      if (!terminal) throw new CasuloError('NOT_A_TERMINAL', 'The process was started without a terminal.');
+      return exit ? {} : connection.link.guest.resizeTerminal({ slot, size }, { signal });
     },
     async writeInput({ computerId, processId, data, close, offset }, signal) {
       const { connection } = await use(computerId);
@@ -83,16 +86,16 @@ export function createServices(clock: Clock, computers: Computers): Services {
     },
   };
 
-  const files: Services['files'] = {
-    async *readFile(request, signal) {
-      yield* (await use(request.computerId)).connection.link.files.readFile(request, { signal });
-    },
-    async writeFile(messages, signal) {
-      const [first, rest] = await firstAndRest(messages);
-      if (!first) throw new CasuloError('WRITE_INCOMPLETE', 'The stream had no message.');
-      return (await use(first.computerId)).connection.link.files.writeFile(prepend(first, rest), { signal });
-    },
-  };
+  const files = forward(FileServiceDefinition, async ({ computerId }) => (await use(computerId)).connection.link.files);
 
-  return { node, processes, files };
+  const inside = forward(InsideServiceDefinition, async ({ computerId, port }) => {
+    const computer = computers.get(computerId);
+    if (port !== 0) return (await computer.use()).connection.link.inside;
+    // Watching the screen wakes nothing, even if the computer froze a moment ago.
+    const link = computer.record.state === ComputerState.RUNNING && computer.boot?.connection?.link;
+    if (!link) throw new CasuloError('SCREEN_NOT_RUNNING', 'The computer is not running.');
+    return link.inside;
+  });
+
+  return { node, processes, files, inside };
 }

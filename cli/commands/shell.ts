@@ -1,0 +1,99 @@
+import { execFileSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { Cause, type Command, type Workspace } from '../../client/index.js';
+import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
+import { computerOf, inConversation, withClient } from '../connect.js';
+import { EscapeWatcher } from '../escape.js';
+import type { ConnectFlags } from '../flags.js';
+import { note } from '../output.js';
+import { shellQuote } from '../shell-quote.js';
+import { commandLine } from './exec.js';
+
+/** Undoes what a full-screen program leaves on when it is cut off: its screen, mouse reports, paste marks, hidden cursor. */
+const RESET_MODES = '\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b[?25h\x1b[m';
+
+export interface ShellFlags extends ConnectFlags {
+  agent: string;
+  attach?: string;
+}
+
+const size = (): { columns: number; rows: number } => ({
+  columns: process.stdout.columns || 80,
+  rows: process.stdout.rows || 24,
+});
+
+export async function shell(conversationId: string, words: string[], flags: ShellFlags): Promise<void> {
+  if (!process.stdin.isTTY) throw new SetupError('A shell needs a terminal. For scripts and pipes, use "casulo exec".');
+  if (flags.attach && words.length > 0) throw new SetupError('Give either --attach or a command.');
+  const conversation = { agentId: flags.agent, conversationId };
+  await withClient(flags, async (casulo) => {
+    // The shell belongs to no turn, so the conversation's agent can go on working beside it.
+    const { computerId } = flags.attach
+      ? { computerId: (await computerOf(casulo, conversation)).id }
+      : await inConversation(casulo, conversation, (workspace) => Promise.resolve(workspace));
+    const command = await open(casulo.computer(computerId), words, flags.attach);
+    if (await interact(command)) {
+      const { exitCode, explanation } = await command.wait();
+      if (explanation.cause !== Cause.EXITED || explanation.memoryKill) note(explanation.message);
+      process.exitCode = exitCode;
+    } else {
+      const agent = flags.agent === 'default' ? '' : ` --agent ${shellQuote(flags.agent)}`;
+      note(
+        `detached. To return: casulo shell${agent} ${shellQuote(conversationId)} --attach ${shellQuote(command.id)}`,
+      );
+    }
+  });
+}
+
+async function open(computer: Workspace, words: string[], attach: string | undefined): Promise<Command> {
+  if (!attach) {
+    const processId = `shell-${randomUUID().slice(0, 8)}`;
+    return computer.spawn(words.length > 0 ? commandLine(words) : 'bash', { terminal: size(), processId });
+  }
+  const command = await computer.attach(attach);
+  // Two sizes, so that a full-screen program draws itself again even if the size is the same.
+  await command.resize({ ...size(), rows: size().rows + 1 });
+  await command.resize(size());
+  return command;
+}
+
+/** True if the command ended, and false if the person left it running. */
+async function interact(command: Command): Promise<boolean> {
+  const { stdin, stdout } = process;
+  const escape = new EscapeWatcher();
+  let detached = false;
+  const type = async (): Promise<void> => {
+    // What is typed while a write is under way goes in the next one.
+    for await (const typed of stdin as AsyncIterable<Buffer>) {
+      const { data, leave } = escape.push(typed);
+      if (leave) break;
+      await Promise.race([command.write(data).catch(complain), new Promise((resolve) => setTimeout(resolve, 100))]);
+    }
+    detached = true;
+    command.detach();
+  };
+  const complain = (error: unknown): void => void (hasReason(error, 'INPUT_CLOSED') || note(`${messageOf(error)}\r`));
+  const restore = rawMode();
+  stdout.on('resize', () => void command.resize(size()).catch(() => undefined));
+  type().catch(complain);
+  try {
+    for await (const { data } of command.bytes()) if (!stdout.write(data)) await once(stdout, 'drain');
+    return true;
+  } catch (error) {
+    stdout.write(`${RESET_MODES}\r\n`);
+    if (detached) return false;
+    throw error;
+  } finally {
+    restore();
+  }
+}
+
+/** Node's raw mode still turns a newline into a carriage return too, which misplaces a full-screen program's cursor. */
+function rawMode(): () => void {
+  const stty = (...args: string[]): string =>
+    execFileSync('stty', args, { stdio: ['inherit', 'pipe', 'inherit'], encoding: 'utf8' });
+  const saved = stty('-g').trim();
+  stty('raw', '-echo');
+  return () => void stty(saved);
+}

@@ -1,0 +1,14 @@
+import { Option } from 'commander';
+import { nonEmpty } from '../values.js';
+
+/** An action that is the named export of a module. Commander passes it the arguments, then the flags. */
+export function load<Name extends string>(
+  module: () => Promise<Record<NoInfer<Name>, (...parameters: never[]) => Promise<void>>>,
+  name: Name,
+): (...parameters: unknown[]) => Promise<void> {
+  return async (...parameters) => (await module())[name](...(parameters as never[]));
+}
+
+export const agentFlag = (): Option[] => [
+  new Option('-a, --agent <id>', "the conversation's agent").env('CASULO_AGENT').argParser(nonEmpty).default('default'),
+];

@@ -1,0 +1,106 @@
+// The commands that work inside one conversation's computer.
+import { Argument, type Command, Option } from 'commander';
+import * as flags from '../flags.js';
+import { count, duration, variables, wholeNumber } from '../values.js';
+import { agentFlag, load } from './common.js';
+
+/** A command whose first argument is a conversation. */
+function about(parent: Command, name: string, description: string, json = false): Command {
+  const command = parent.command(name).description(description).argument('<conversation>', "the conversation's id");
+  return flags.withFlags(command, agentFlag(), json ? flags.jsonFlag() : [], flags.connectFlags());
+}
+
+export function addCommands(program: Command): void {
+  const processes = (): Promise<typeof import('../commands/processes.js')> => import('../commands/processes.js');
+
+  about(program, 'exec', 'run a command, and pass on its output and exit code; a new conversation gets a computer')
+    .usage('[options] <conversation> -- <command...>')
+    .showHelpAfterError('Put -- before the command, as in: casulo exec hello -- ls -la')
+    .argument('<command...>', 'a program and its arguments, or one quoted line for bash')
+    .option('--cwd <folder>', 'where it runs, if not in /workspace')
+    .option('-e, --env <NAME=value>', 'set a variable; may be repeated', variables)
+    .option('--timeout <duration>', 'kill it after this long', duration)
+    .option('--background', 'start it, and leave it running')
+    .option('--clean', "discard the conversation's computer first")
+    .action(load(() => import('../commands/exec.js'), 'exec'));
+
+  about(program, 'shell', 'open a terminal; Enter, then ~. leaves it running')
+    .usage('[options] <conversation> [-- <command...>]')
+    .argument('[command...]', 'what to run, if not bash')
+    .option('--attach <process>', 'return to a terminal, with its scrollback')
+    .action(load(() => import('../commands/shell.js'), 'shell'));
+
+  about(program, 'ps', 'list the running processes', true)
+    .option('--all', 'those that have ended too')
+    .action(load(processes, 'ps'));
+
+  about(program, 'logs', "print a process's output")
+    .argument('[process]', 'from "casulo ps"; by default the latest background process')
+    .option('-f, --follow', 'go on until it ends')
+    .action(load(processes, 'logs'));
+
+  about(program, 'kill', 'signal a process and its descendants')
+    .argument('<process>', 'from "casulo ps"')
+    .option('-s, --signal <name>', 'which signal', 'SIGTERM')
+    .action(load(processes, 'kill'));
+}
+
+export function addFiles(program: Command): void {
+  flags
+    .withFlags(program.command('cp'), agentFlag(), flags.connectFlags())
+    .description('copy a file or a folder into or out of a computer')
+    .argument('<source>', 'a local path, - for standard input, or CONVERSATION:PATH')
+    .argument('<target>', 'a local path, - for standard output, or CONVERSATION:PATH')
+    .option('-r, --recursive', 'copy a folder')
+    .action(load(() => import('../commands/cp.js'), 'cp'));
+
+  const module = (): Promise<typeof import('../commands/files.js')> => import('../commands/files.js');
+  const files = program.command('files').description("list, change and watch a computer's files");
+  about(files, 'ls', 'list a folder, or describe a file', true).argument('[path]').action(load(module, 'ls'));
+  about(files, 'mkdir', 'make a folder, with its parents').argument('<path>').action(load(module, 'mkdir'));
+  about(files, 'mv', 'move a file or a folder')
+    .arguments('<path> <target>')
+    .option('--overwrite', 'replace what is there')
+    .action(load(module, 'mv'));
+  about(files, 'rm', 'remove a file or a folder')
+    .argument('<path>')
+    .option('-r, --recursive', 'with all that it holds')
+    .action(load(module, 'rm'));
+  about(files, 'chmod', 'set the mode').arguments('<mode> <path>').action(load(module, 'chmod'));
+  about(files, 'watch', "print a folder's changes", true)
+    .argument('[path]')
+    .option('-r, --recursive', 'its folders too')
+    .option('--ignore <name>', 'leave out this name; may be repeated', (name, earlier: string[] = []) => [
+      ...earlier,
+      name,
+    ])
+    .action(load(module, 'watch'));
+}
+
+export function addScreen(program: Command): void {
+  const module = (): Promise<typeof import('../commands/screen.js')> => import('../commands/screen.js');
+  const browser = program.command('browser').description("open and drive a computer's browser");
+  about(browser, 'open', 'start it unless it runs, and print its links', true)
+    .argument('[url]')
+    .action(load(module, 'open'));
+  about(browser, 'screenshot', 'save the screen')
+    .argument('<file>', 'a PNG, or - for standard output')
+    .action(load(module, 'screenshot'));
+  about(browser, 'click', 'click at a point')
+    .argument('<x>', 'pixels from the left', wholeNumber)
+    .argument('<y>', 'pixels from the top', wholeNumber)
+    .addOption(new Option('--button <button>', 'if not the left one').choices(['left', 'middle', 'right']))
+    .option('--double', 'click twice')
+    .action(load(module, 'click'));
+  about(browser, 'scroll', 'turn the wheel where the pointer is')
+    .addArgument(new Argument('<direction>').choices(['up', 'down', 'left', 'right']))
+    .argument('[notches]', 'how far', count, 3)
+    .action(load(module, 'scroll'));
+  about(browser, 'type', 'type text').argument('<text>').action(load(module, 'type'));
+  about(browser, 'press', 'press a key').argument('<keys>', 'such as Enter or ctrl+l').action(load(module, 'press'));
+
+  about(program, 'expose', 'print a link to a server in the computer', true)
+    .argument('<port>', "the server's port", count)
+    .action(load(module, 'expose'));
+  about(program, 'revoke', 'end every link to the computer').action(load(module, 'revoke'));
+}

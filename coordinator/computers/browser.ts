@@ -1,0 +1,23 @@
+import { Cause } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import type { OpenBrowserResponse } from '../../shared/node-protocol.js';
+import type { Core } from '../core.js';
+import { explain } from '../explanations/explain.js';
+
+/** Wakes the computer, and starts its screen and browser unless they run. */
+export function openBrowser({ access, reports }: Core, computerId: string, url: string): Promise<OpenBrowserResponse> {
+  return access.call(computerId, async ({ node }, computer) => {
+    const answer = await node.openBrowser({ computerId, url });
+    if (answer.report) await reports.receive(computer, answer.report);
+    const { code, explanation } = answer.failure ?? {};
+    if (!explanation) return answer;
+    if (explanation.cause === Cause.OUT_OF_MEMORY) {
+      throw new CasuloError('OUT_OF_MEMORY', explain(computer.row.locale, 'browser', explanation).message);
+    }
+    const advice = 'The output of its process may say why: see ListProcesses, or "casulo ps".';
+    throw new CasuloError(
+      'BROWSER_FAILED',
+      `The screen or the browser ended with code ${code} as it started. ${advice}`,
+    );
+  });
+}

@@ -1,0 +1,50 @@
+import { createHmac, timingSafeEqual } from 'node:crypto';
+import { base32 } from 'rfc4648';
+
+const PURPOSES = ['view', 'control', 'cdp', 'preview'] as const;
+export type Purpose = (typeof PURPOSES)[number];
+
+/** What a link allows. */
+export interface Grant {
+  computerId: string;
+  purpose: Purpose;
+  /** For a preview. */
+  port: number;
+  /** In seconds since 1970. */
+  expiresAt: number;
+}
+
+// A token is base 32, and fits one label of a host name: id (8 bytes), purpose (1), port (2), expiry (5), signature.
+const BODY_BYTES = 16;
+const SIGNATURE_BYTES = 19;
+export const TOKEN_PATTERN = '[a-z2-7]{56}';
+
+/** `epoch` counts a computer's revocations. It is signed but not carried, so raising it voids every earlier token. */
+export function signGrant(key: string, { computerId, purpose, port, expiresAt }: Grant, epoch: number): string {
+  const body = Buffer.alloc(BODY_BYTES);
+  body.write(computerId.slice(1), 'hex');
+  body.writeUInt8(PURPOSES.indexOf(purpose), 8);
+  body.writeUInt16BE(port, 9);
+  body.writeUIntBE(expiresAt, 11, 5);
+  return base32.stringify(Buffer.concat([body, signature(key, body, epoch)])).toLowerCase();
+}
+
+/** Undefined unless this key signed the token for a computer that is still at that epoch. It may have expired. */
+export function readGrant(
+  key: string,
+  token: string,
+  epochOf: (computerId: string) => number | undefined,
+): Grant | undefined {
+  if (!new RegExp(`^${TOKEN_PATTERN}$`).test(token)) return undefined;
+  const bytes = Buffer.from(base32.parse(token.toUpperCase()));
+  const body = bytes.subarray(0, BODY_BYTES);
+  const computerId = `c${body.toString('hex', 0, 8)}`;
+  const [epoch, purpose] = [epochOf(computerId), PURPOSES[body.readUInt8(8)]];
+  if (epoch === undefined || !purpose || !timingSafeEqual(bytes.subarray(BODY_BYTES), signature(key, body, epoch)))
+    return undefined;
+  return { computerId, purpose, port: body.readUInt16BE(9), expiresAt: body.readUIntBE(11, 5) };
+}
+
+function signature(key: string, body: Buffer, epoch: number): Buffer {
+  return createHmac('sha256', key).update(body).update(String(epoch)).digest().subarray(0, SIGNATURE_BYTES);
+}

@@ -1,0 +1,80 @@
+import type { Clock } from '../../shared/clock.js';
+import type { Computer } from '../computers/computer.js';
+import type { Registry } from '../computers/registry.js';
+import { type Grant, type Purpose, readGrant, signGrant } from './grant.js';
+
+/** How long an open viewer may be cut off and still come back by itself. */
+const TICKET_MS = 24 * 3_600_000;
+
+export interface LinkSettings {
+  key: string;
+  /** Where people reach the HTTP listener. */
+  publicUrl: URL;
+  /** A preview's host is its token, a dot and this. */
+  previewDomain: string;
+  lifetimeMs: number;
+}
+
+/** A link that was accepted. */
+export interface Visit {
+  computer: Computer;
+  grant: Grant;
+  epoch: number;
+}
+
+/** Gives out links, and decides which still hold. */
+export class Links {
+  constructor(
+    readonly settings: LinkSettings,
+    private readonly clock: Clock,
+    private readonly registry: Registry,
+  ) {}
+
+  /**
+   * A preview's token is its origin, so the time is rounded up to a step of the lifetime: links given out close
+   * together are then the same, and share cookies and storage.
+   */
+  expiry(): Date {
+    const stepMs = 1000 * Math.ceil(this.settings.lifetimeMs / 4000);
+    return new Date(Math.ceil((this.clock.now() + this.settings.lifetimeMs) / stepMs) * stepMs);
+  }
+
+  url({ row }: Computer, purpose: Purpose, expiry: Date, port = 0): string {
+    const { key, publicUrl, previewDomain } = this.settings;
+    const token = signGrant(
+      key,
+      { computerId: row.id, purpose, port, expiresAt: expiry.getTime() / 1000 },
+      row.linkEpoch ?? 0,
+    );
+    const url = new URL(purpose === 'preview' ? '/' : `${purpose === 'cdp' ? 'cdp' : 'screen'}/${token}`, publicUrl);
+    if (purpose === 'preview') url.hostname = `${token}.${previewDomain}`;
+    return purpose === 'cdp' ? url.href.replace(/^http/, 'ws') : url.href;
+  }
+
+  /** A token with which an open viewer reconnects after its link has expired. */
+  ticket({ grant, epoch }: Visit): string {
+    return signGrant(
+      this.settings.key,
+      { ...grant, expiresAt: Math.ceil((this.clock.now() + TICKET_MS) / 1000) },
+      epoch,
+    );
+  }
+
+  admit(token: string, purposes: Purpose[]): Visit | 'expired' | 'invalid' {
+    const epochOf = (id: string): number | undefined => {
+      const computer = this.registry.find(id);
+      return computer && !computer.discarded ? (computer.row.linkEpoch ?? 0) : undefined;
+    };
+    const grant = readGrant(this.settings.key, token, epochOf);
+    const computer = grant && this.registry.find(grant.computerId);
+    if (!grant || !computer || !purposes.includes(grant.purpose)) return 'invalid';
+    return grant.expiresAt * 1000 <= this.clock.now()
+      ? 'expired'
+      : { computer, grant, epoch: computer.row.linkEpoch ?? 0 };
+  }
+
+  /** Resolves true once the link is revoked or its computer discarded, or false if the signal aborts first. */
+  ended({ computer, epoch }: Visit, signal: AbortSignal): Promise<boolean> {
+    return computer.changed.until(() => computer.discarded || (computer.row.linkEpoch ?? 0) !== epoch, signal);
+  }
+}

@@ -1,0 +1,116 @@
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Writable } from 'node:stream';
+import { LIMITS } from '../../shared/limits.js';
+import type { Core } from '../core.js';
+import type { Purpose } from '../links/grant.js';
+import type { Links, Visit } from '../links/links.js';
+import type { Origins } from './headers.js';
+import { CROWDED, EXPIRED, INVALID, NOT_FOUND, Notice, noticeFor, sendNotice, sendNoticeRaw } from './notice.js';
+import { Proxy, type Upgrade } from './proxy.js';
+import { type PageFile, Viewer } from './viewer.js';
+
+const SCREEN: Purpose[] = ['view', 'control'];
+const KEEPALIVE_MS = 30_000;
+
+/** Everything on the HTTP listener. A preview's host serves that preview and nothing else. */
+export class Gateway {
+  private readonly proxy: Proxy;
+  private readonly viewer: Viewer;
+  private readonly sockets = new Set<Socket>();
+
+  constructor(
+    private readonly server: Server,
+    private readonly core: Core,
+    private readonly links: Links,
+  ) {
+    this.proxy = new Proxy(core);
+    this.viewer = new Viewer(core, links);
+    // An upload to a preview may take any time.
+    server.requestTimeout = 0;
+    server.on('request', (request, response) => {
+      this.request(request, response).catch((error: unknown) => sendNotice(response, this.explain(error)));
+    });
+    server.on('upgrade', (request, socket: Socket, head) => {
+      this.sockets.add(socket);
+      socket
+        .setKeepAlive(true, KEEPALIVE_MS)
+        .on('error', () => undefined)
+        .once('close', () => this.sockets.delete(socket));
+      this.upgrade({ request, socket, head }).catch((error: unknown) => sendNoticeRaw(socket, this.explain(error)));
+    });
+  }
+
+  stop(): void {
+    this.server.closeAllConnections();
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const preview = this.previewOf(request);
+    if (preview)
+      return this.proxy.preview(
+        preview.visit,
+        preview.origins,
+        request,
+        response,
+        this.follow(preview.visit, response),
+      );
+    const [path = ''] = (request.url ?? '').split('?');
+    if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
+    const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
+    if (token) this.admit(token, SCREEN);
+    else if (!file) throw NOT_FOUND;
+    this.viewer.send(response, (file ?? 'index.html') as PageFile);
+  }
+
+  private async upgrade(upgrade: Upgrade): Promise<void> {
+    const { request, socket } = upgrade;
+    const preview = this.previewOf(request);
+    if (preview)
+      return this.proxy.previewSocket(preview.visit, preview.origins, upgrade, this.follow(preview.visit, socket));
+    const [, cdp, screen, part] =
+      /^\/(?:cdp\/([^/]+)|screen\/([^/]+)\/(status|picture))$/.exec(request.url ?? '') ?? [];
+    if (!cdp && !screen) throw NOT_FOUND;
+    const visit = cdp ? this.admit(cdp, ['cdp']) : this.admit(screen ?? '', SCREEN);
+    const signal = this.follow(visit, socket);
+    if (cdp) return this.proxy.cdpSocket(visit, upgrade, signal);
+    return part === 'status' ? this.viewer.status(visit, upgrade, signal) : this.viewer.picture(visit, upgrade, signal);
+  }
+
+  private previewOf({ headers }: IncomingMessage): { visit: Visit; origins: Origins } | undefined {
+    const { previewDomain, publicUrl } = this.links.settings;
+    const host = (headers.host ?? '').toLowerCase().replace(/\.?(:\d+)?$/, '');
+    if (!host.endsWith(`.${previewDomain}`) || host === publicUrl.hostname) return undefined;
+    const visit = this.admit(host.slice(0, -previewDomain.length - 1), ['preview']);
+    const outer = new URL(publicUrl);
+    outer.hostname = host;
+    return { visit, origins: { outer, port: visit.grant.port } };
+  }
+
+  private admit(token: string, purposes: Purpose[]): Visit {
+    const visit = this.links.admit(token, purposes);
+    if (typeof visit === 'string') throw visit === 'expired' ? EXPIRED : INVALID;
+    return visit;
+  }
+
+  /** Counts a connection, and cuts it when its link ends. The signal aborts once it has closed. */
+  private follow(visit: Visit, connection: Writable): AbortSignal {
+    const { computer } = visit;
+    if (computer.visitors >= LIMITS.connectionsPerComputer) throw CROWDED;
+    computer.visitors++;
+    const closed = new AbortController();
+    connection.once('close', () => {
+      computer.visitors--;
+      closed.abort();
+    });
+    void this.links.ended(visit, closed.signal).then((ended) => ended && connection.destroy());
+    return closed.signal;
+  }
+
+  private explain(error: unknown): Notice {
+    const notice = noticeFor(error);
+    if (!notice) this.core.context.log.error({ err: error }, 'an HTTP request failed');
+    return notice ?? new Notice(500, 'Something went wrong', "Casulo's log says more.");
+  }
+}

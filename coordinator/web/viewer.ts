@@ -1,0 +1,107 @@
+import { readFileSync } from 'node:fs';
+import type { ServerResponse } from 'node:http';
+import { type WebSocket, WebSocketServer } from 'ws';
+import { ComputerState } from '../../shared/api.js';
+import { atMost } from '../../shared/clock.js';
+import { packagePath } from '../../shared/package-root.js';
+import { STATUS_EVERY_MS, type ViewerStatus } from '../../shared/viewer-status.js';
+import type { Core } from '../core.js';
+import type { Links, Visit } from '../links/links.js';
+import { Notice } from './notice.js';
+import type { Upgrade } from './proxy.js';
+import { RfbGate } from './rfb-gate.js';
+import { openTunnel, SCREEN_PORT } from './tunnel.js';
+
+const MAX_UNSENT_BYTES = 1024 * 1024;
+const TYPES = { 'index.html': 'text/html', 'main.js': 'text/javascript', 'viewer.css': 'text/css' };
+export type PageFile = keyof typeof TYPES;
+
+/** The viewer page and its two sockets: one says how the computer is, and one carries the picture. */
+export class Viewer {
+  private readonly sockets = new WebSocketServer({
+    noServer: true,
+    maxPayload: MAX_UNSENT_BYTES,
+    clientTracking: false,
+  });
+  private readonly files = new Map(
+    Object.keys(TYPES).map((name) => [name, readFileSync(packagePath(`dist/pages/${name}`))]),
+  );
+
+  constructor(
+    private readonly core: Core,
+    private readonly links: Links,
+  ) {}
+
+  send(response: ServerResponse, file: PageFile): void {
+    response.writeHead(200, {
+      'content-type': `${TYPES[file]}; charset=utf-8`,
+      'cache-control': 'no-cache',
+      'content-security-policy': "default-src 'self'; img-src data: blob:",
+      'referrer-policy': 'no-referrer',
+      'x-content-type-options': 'nosniff',
+    });
+    response.end(this.files.get(file));
+  }
+
+  async status(visit: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
+    const { computer, grant } = visit;
+    const control = grant.purpose === 'control';
+    const socket = await this.accept(upgrade, signal);
+    // The page sends a message when a person acts and there is no picture to send that to.
+    socket?.on(
+      'message',
+      () => control && computer.row.state === ComputerState.HIBERNATED && this.core.access.touch(computer),
+    );
+    const now = (): Omit<ViewerStatus, 'ticket'> => {
+      const { state, screenId = '', locale } = computer.row;
+      const awake = state === ComputerState.RUNNING ? 'running' : 'stopped';
+      const own = state === ComputerState.HIBERNATED ? 'hibernated' : awake;
+      return { state: computer.node.ready ? own : 'unreachable', screenId, locale, control };
+    };
+    while (socket && !signal.aborted && socket.bufferedAmount < MAX_UNSENT_BYTES) {
+      const told = JSON.stringify(now());
+      socket.send(JSON.stringify({ ...now(), ticket: this.links.ticket(visit) }));
+      const waited = new AbortController();
+      const changed = computer.changed.until(() => JSON.stringify(now()) !== told, waited.signal);
+      await atMost(this.core.context.clock, STATUS_EVERY_MS, changed, signal);
+      waited.abort();
+    }
+    socket?.terminate();
+  }
+
+  /** The connection stays through a hibernation, during which nothing moves on it. */
+  async picture({ computer, grant }: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
+    const { access, nodes } = this.core;
+    if (computer.row.state !== ComputerState.RUNNING || !computer.row.screenId) {
+      throw new Notice(409, 'There is no picture now', 'The computer is asleep, or has no screen.');
+    }
+    const tunnel = await openTunnel(await nodes.reach(computer.node), computer.row.id, SCREEN_PORT, signal);
+    const socket = await this.accept(upgrade, signal);
+    const gate = new RfbGate(grant.purpose === 'control');
+    socket?.on('message', (message: Buffer) => {
+      try {
+        const { data, acted } = gate.push(message);
+        if (acted) access.touch(computer);
+        if (data.length > 0) tunnel.write(data);
+        if (tunnel.writableLength > MAX_UNSENT_BYTES) socket.terminate();
+      } catch {
+        socket.terminate();
+      }
+    });
+    try {
+      for await (const data of tunnel) await new Promise((sent) => socket?.send(data as Buffer, sent));
+    } catch {
+      // The page connects again.
+    }
+    socket?.terminate();
+  }
+
+  /** Undefined if the request was no WebSocket's. */
+  private accept({ request, socket, head }: Upgrade, signal: AbortSignal): Promise<WebSocket | undefined> {
+    return new Promise((resolve) => {
+      if (signal.aborted) resolve(undefined);
+      signal.addEventListener('abort', () => resolve(undefined));
+      this.sockets.handleUpgrade(request, socket, head, (accepted) => resolve(accepted.on('error', () => undefined)));
+    });
+  }
+}

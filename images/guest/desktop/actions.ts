@@ -1,0 +1,122 @@
+import { execFile } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Mutex } from 'async-mutex';
+import { CasuloError, messageOf, quoted } from '../../../shared/errors.js';
+import { type Action, MouseButton, type Point } from '../../../shared/generated/casulo/v1/screen.js';
+import { LIMITS } from '../../../shared/limits.js';
+import type { Browser } from './browser.js';
+
+/** Lets the browser take one action in before the next, or a screenshot. */
+const SETTLE_MS = 100;
+const TOOL_TIMEOUT_MS = 100_000;
+const BUTTONS: Partial<Record<MouseButton, string>> = { [MouseButton.MIDDLE]: '2', [MouseButton.RIGHT]: '3' };
+/** What people and models write, for what X calls otherwise. */
+const KEY_NAMES = new Map(
+  Object.entries({
+    ...{ enter: 'Return', return: 'Return', esc: 'Escape', escape: 'Escape', tab: 'Tab', space: 'space' },
+    ...{ backspace: 'BackSpace', delete: 'Delete', home: 'Home', end: 'End', pageup: 'Page_Up', pagedown: 'Page_Down' },
+    ...{ arrowup: 'Up', arrowdown: 'Down', arrowleft: 'Left', arrowright: 'Right', cmd: 'ctrl' },
+  }),
+);
+
+function run(program: string, args: string[], input = ''): Promise<{ stdout: Buffer; stderr: Buffer }> {
+  const options = { env: { DISPLAY: ':0', LANG: 'C.UTF-8' }, timeout: TOOL_TIMEOUT_MS, maxBuffer: LIMITS.messageBytes };
+  return new Promise((resolve, reject) => {
+    const child = execFile(`/usr/bin/${program}`, args, { ...options, encoding: 'buffer' }, (error, stdout, stderr) => {
+      if (error)
+        reject(new CasuloError('SCREEN_NOT_RUNNING', `The screen did not answer: ${quoted(stderr.toString())}`));
+      else resolve({ stdout, stderr });
+    });
+    child.stdin?.on('error', () => undefined).end(input);
+  });
+}
+
+export async function capture(): Promise<Buffer> {
+  // scrot opens /dev/stdout, which must then be a real pipe.
+  return (await run('env', ['/bin/bash', '-c', 'set -o pipefail; scrot --silent --pointer - | cat'])).stdout;
+}
+
+const moveTo = (point: Point | undefined): string[] => (point ? ['mousemove', String(point.x), String(point.y)] : []);
+const clicks = (button: string, count: number): string[] =>
+  count > 0 ? ['click', '--repeat', String(count), '--delay', '30', button] : [];
+
+/** The mouse and the keyboard. There is one of each, so callers take turns. */
+export class Hands {
+  private readonly queue = new Mutex();
+
+  constructor(private readonly browser: Browser) {}
+
+  perform(actions: Action[], signal: AbortSignal): Promise<void> {
+    return this.queue.runExclusive(async () => {
+      for (const { action } of actions) {
+        if (signal.aborted || !action) return;
+        await this.one(action);
+        await sleep(SETTLE_MS);
+      }
+    });
+  }
+
+  private one({ $case, value }: NonNullable<Action['action']>): Promise<unknown> {
+    switch ($case) {
+      case 'move':
+        return run('xdotool', moveTo(value));
+      case 'click':
+        return run('xdotool', [...moveTo(value.at), ...clicks(BUTTONS[value.button] ?? '1', value.count || 1)]);
+      case 'drag': {
+        // A page sees a drag only if the pointer moves while the button is down, and more than once.
+        const { from = { x: 0, y: 0 }, to = from } = value;
+        const halfway = { x: (from.x + to.x) >> 1, y: (from.y + to.y) >> 1 };
+        const path = [halfway, to, to].flatMap((point) => ['sleep', '0.05', ...moveTo(point)]);
+        return run('xdotool', [...moveTo(from), 'mousedown', '1', ...path, 'mouseup', '1']);
+      }
+      case 'scroll': {
+        const down = clicks(value.down > 0 ? '5' : '4', Math.abs(value.down));
+        return run('xdotool', [
+          ...moveTo(value.at),
+          ...down,
+          ...clicks(value.right > 0 ? '7' : '6', Math.abs(value.right)),
+        ]);
+      }
+      case 'type':
+        return this.type(value);
+      case 'press':
+        return this.press(value);
+    }
+  }
+
+  /** xdotool types a letter that no key has by remapping one for an instant, which a busy browser misses. */
+  private async type(text: string): Promise<void> {
+    const keys = (part: string, delayMs: number): Promise<unknown> =>
+      run('xdotool', ['type', '--delay', String(delayMs), '--file', '-'], part);
+    for (const [index, part] of text
+      .replace(/\r\n?/g, '\n')
+      .split(/([\n\t])/)
+      .entries()) {
+      if (index % 2 === 1) {
+        await this.press(part === '\n' ? 'Return' : 'Tab');
+        await sleep(SETTLE_MS);
+      } else if (/^[ -~]*$/.test(part)) {
+        if (part) await keys(part, 6);
+      } else {
+        const inserted = await this.browser
+          .insertText(part, () => this.press('Shift_L'))
+          .catch((error: unknown) => {
+            throw new CasuloError('BROWSER_FAILED', `The browser did not take the text: ${messageOf(error)}.`);
+          });
+        if (!inserted) await keys(part, 150);
+      }
+    }
+  }
+
+  private async press(chord: string): Promise<void> {
+    const keys = chord.split('+').map((key) => KEY_NAMES.get(key.toLowerCase()) ?? key);
+    // In a chord, "L" would mean shift as well.
+    const named = keys.map((key) => (keys.length > 1 && key.length === 1 ? key.toLowerCase() : key));
+    const { stderr } = await run('xdotool', ['key', '--', named.join('+')]);
+    if (!stderr.includes('No such key')) return;
+    throw new CasuloError(
+      'INVALID_ARGUMENT',
+      `${quoted(chord)} names a key that X lacks. Try names such as Return, Page_Down or F5.`,
+    );
+  }
+}

@@ -1,0 +1,69 @@
+import { constants } from 'node:fs';
+import { chmod, type FileHandle, open } from 'node:fs/promises';
+import type { FileServiceDefinition } from '../../../shared/generated/casulo/v1/file.js';
+import { CHUNK_BYTES } from '../../../shared/limits.js';
+import type { Handlers } from '../../../shared/rpc/serve.js';
+import { firstAndRest, prepend } from '../../../shared/rpc/streams.js';
+import { absolute } from '../account.js';
+import { describe, list, makeFolders, move, remove } from './entries.js';
+import { explain, incomplete, notAFile, requireFolder } from './errors.js';
+import { watchFolder } from './watch.js';
+import { followLinks, replaceFile } from './write.js';
+
+async function at<T>(given: string, step: (path: string) => Promise<T>): Promise<T> {
+  const path = absolute(given);
+  try {
+    return await step(path);
+  } catch (error) {
+    throw explain(error, path);
+  }
+}
+
+const done = (): object => ({});
+
+export const fileService: Handlers<FileServiceDefinition> = {
+  async *readFile({ path: given, offset: start, length = Infinity }) {
+    const path = absolute(given);
+    let file: FileHandle | undefined;
+    try {
+      // Opening a FIFO would otherwise wait for a writer.
+      file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+      if (!(await file.stat()).isFile()) throw notAFile(path);
+      if (length === 0) return;
+      const end = Math.min(start + length - 1, Number.MAX_SAFE_INTEGER);
+      for await (const data of file.createReadStream({ start, end, highWaterMark: CHUNK_BYTES, autoClose: false })) {
+        yield { data: data as Buffer };
+      }
+    } catch (error) {
+      throw explain(error, path);
+    } finally {
+      await file?.close();
+    }
+  },
+
+  async writeFile(messages) {
+    const [first, rest] = await firstAndRest(messages);
+    if (!first) throw incomplete();
+    return at(first.path, async (path) => {
+      if (first.path.endsWith('/')) throw notAFile(path);
+      return { sizeBytes: await replaceFile(await followLinks(path), prepend(first, rest), first.mode) };
+    });
+  },
+
+  async *listFolder(request) {
+    const path = absolute(request.path);
+    requireFolder(path);
+    try {
+      for await (const files of list(path)) yield { files };
+    } catch (error) {
+      throw explain(error, path);
+    }
+  },
+
+  statFile: (request) => at(request.path, async (path) => ({ file: await describe(path, request.followLinks) })),
+  makeFolder: (request) => at(request.path, makeFolders).then(done),
+  moveFile: (request) => at(request.path, (path) => move(path, absolute(request.target), request.overwrite)).then(done),
+  removeFile: (request) => at(request.path, (path) => remove(path, request.recursive)).then(done),
+  setFileMode: (request) => at(request.path, (path) => chmod(path, request.mode)).then(done),
+  watchFolder,
+};

@@ -1,0 +1,51 @@
+import { randomUUID } from 'node:crypto';
+import { open, readlink, realpath, rename, rm, stat } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
+import type { WriteFileRequest } from '../../../shared/generated/casulo/v1/file.js';
+import { account } from '../account.js';
+import { makeFolders, missingFolders } from './entries.js';
+import { incomplete, notAFile, unlessMissing } from './errors.js';
+
+/** Writes beside the file and renames, so that it changes whole or not at all. It keeps its owner and mode. */
+export async function replaceFile(
+  path: string,
+  messages: AsyncIterable<WriteFileRequest>,
+  mode?: number,
+): Promise<number> {
+  const existing = await stat(path).catch(unlessMissing);
+  if (existing && !existing.isFile()) throw notAFile(path);
+  // Missing folders are made only once the whole file has come.
+  const [outermost = path] = await missingFolders(dirname(path));
+  const draftPath = join(dirname(outermost), `.casulo-${randomUUID()}`);
+  const draft = await open(draftPath, 'wx', 0o600);
+  try {
+    let sizeBytes = 0;
+    let more = true;
+    for await (const message of messages) {
+      await draft.appendFile(message.data);
+      sizeBytes += message.data.length;
+      more = message.more;
+    }
+    if (more) throw incomplete();
+    const { uid, gid } = existing ?? account;
+    await draft.chown(uid, gid);
+    await draft.chmod(mode ?? existing?.mode ?? 0o644);
+    // An executable that is still open for writing cannot be run.
+    await draft.close();
+    await makeFolders(dirname(path));
+    await rename(draftPath, path);
+    return sizeBytes;
+  } catch (error) {
+    await draft.close();
+    await rm(draftPath, { force: true });
+    throw error;
+  }
+}
+
+/** A write goes through a link, as `>` does, whether or not its target exists. A loop of links fails in realpath. */
+export async function followLinks(path: string): Promise<string> {
+  const real = await realpath(path).catch(unlessMissing);
+  if (real) return real;
+  const target = await readlink(path).catch(unlessMissing);
+  return target ? followLinks(resolve(await realpath(dirname(path)), target)) : path;
+}

@@ -1,0 +1,237 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync, readFileSync } from 'node:fs';
+import { AgentKind, ComputerState } from 'casulo';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { MIB, useCluster } from './harness/use-cluster.js';
+import { readUntil, until } from './harness/wait.js';
+import { launchChromium, openSocket, visit } from './harness/web.js';
+
+const ECHO = `import { createServer } from 'node:http';
+import { WebSocketServer } from 'ws';
+const server = createServer((request, response) => {
+  if (request.url === '/echo') return request.pipe(response);
+  if (request.url === '/endless') return response.write('first');
+  if (request.url === '/broken') return request.socket.destroy();
+  if (request.url === '/away') return response.writeHead(302, { location: 'http://localhost:3000/there', 'set-cookie': 'a=1; Domain=localhost; Path=/' }).end();
+  response.end(JSON.stringify({ url: request.url, ...request.headers }));
+});
+new WebSocketServer({ server }).on('connection', (socket) => socket.on('message', (data) => socket.send(data)));
+server.listen(3000, 'localhost', () => console.log('listening'));`;
+
+/** Copies an installed package and all that it needs into the computer. */
+async function install(workspace, name, done = new Set()) {
+  const folder = `node_modules/${name}`;
+  if (done.has(name) || !existsSync(folder)) return;
+  done.add(name);
+  await workspace.copyIn(folder, folder);
+  const { dependencies, optionalDependencies } = JSON.parse(readFileSync(`${folder}/package.json`, 'utf8'));
+  for (const needed of Object.keys({ ...dependencies, ...optionalDependencies }))
+    await install(workspace, needed, done);
+}
+
+async function echoServer(cluster) {
+  return cluster.casulo.turn(cluster.conversation(), async (turn) => {
+    await install(turn, 'ws');
+    await turn.writeFile('echo.mjs', ECHO);
+    const server = await turn.spawn('node echo.mjs', { background: true });
+    await readUntil(server, 'listening');
+    server.detach();
+    return { computer: cluster.casulo.computer(turn.computerId), ...(await turn.exposePort(3000)) };
+  });
+}
+
+const tokenOf = (link) => /[a-z2-7]{56}/.exec(link)[0];
+
+describe('previews', () => {
+  let cluster, casulo, api, person;
+  useCluster(
+    { idleTimeout: '4s', renewalInterval: '250ms', stopAfter: '8s' },
+    (started) => ({ casulo, api } = cluster = started),
+  );
+  beforeAll(async () => {
+    person = await launchChromium();
+  });
+  afterAll(() => person?.close());
+  const reaches = (id, state) => until(state, async () => (await cluster.computer(id)).state === state);
+
+  test("a Vite dev server, with hot reload, works through an App's link, after hibernation and a stop too", async () => {
+    const startCommand = 'exec node node_modules/vite/bin/vite.js --port $PORT';
+    const conversation = await cluster.conversationOf({ kind: AgentKind.APP, startCommand, env: { PORT: '5173' } });
+    const write = (text) =>
+      casulo.turn(conversation, (turn) =>
+        turn.writeFile(
+          'src/main.js',
+          `document.body.textContent = '${text}';\nif (import.meta.hot) import.meta.hot.accept();`,
+        ),
+      );
+    await write('one');
+    const { url, computerId } = await casulo.turn(conversation, async (turn) => {
+      await turn.writeFile('index.html', '<!doctype html><body><script type="module" src="/src/main.js"></script>');
+      await install(turn, 'vite');
+      return { ...(await turn.exposePort(5173)), computerId: turn.computerId };
+    });
+
+    const page = await person.newPage();
+    const says = (text) => page.waitForFunction((wanted) => document.body?.textContent === wanted, text);
+    const open = async (text) => {
+      const connected = page.waitForEvent('console', (message) => message.text().includes('[vite] connected'));
+      await page.goto(url);
+      await Promise.all([says(text), connected]);
+      await page.evaluate('window.sameLoad = true');
+    };
+    const hotReload = async (text) => {
+      await write(text);
+      await says(text);
+      expect(await page.evaluate('window.sameLoad')).toBe(true);
+    };
+    await open('one');
+    await hotReload('two');
+
+    await reaches(computerId, ComputerState.HIBERNATED);
+    await hotReload('three');
+    await reaches(computerId, ComputerState.HIBERNATED);
+    await open('three');
+
+    await page.goto('about:blank');
+    await reaches(computerId, ComputerState.STOPPED);
+    await open('three');
+    await hotReload('four');
+    await page.close();
+  });
+
+  test("an App's start command is started again when it dies, is not doubled by a restart, and follows its agent", async () => {
+    const conversation = await cluster.conversationOf({
+      kind: AgentKind.APP,
+      startCommand: 'sleep 601 & exec sleep 602',
+    });
+    let turn = await casulo.beginTurn(conversation);
+    const runs = (wanted) =>
+      until(wanted, async () => (await turn.exec('ps -C sleep -o args= | sort | xargs')).stdout.trim() === wanted);
+    const apps = async () => (await turn.processes()).filter(({ service }) => service === 'app');
+    await runs('sleep 601 sleep 602');
+    await turn.exec('pkill -f "^sleep 602"');
+    await until('a second start', async () => (await apps()).length === 2);
+    await runs('sleep 601 sleep 602');
+
+    await cluster.nodes[0].stop('SIGKILL');
+    await cluster.startNode();
+    for (const [startCommand, running] of [
+      ['sleep 603', 'sleep 603'],
+      ['', ''],
+    ]) {
+      await turn.end();
+      await api.agents.putAgent({ agent: { id: conversation.agentId, startCommand }, updateMask: ['start_command'] });
+      turn = await casulo.beginTurn(conversation);
+      await runs(running);
+    }
+    expect(await apps()).toHaveLength(3);
+  });
+
+  test('a server sees localhost, its visitor sees the link, and bodies and sockets pass whole', async () => {
+    const { url, computer } = await echoServer(cluster);
+    const { origin } = new URL(url);
+    const seen = JSON.parse((await visit(`${url}healthz?a=%20`, { headers: { origin } })).text);
+    expect(seen).toMatchObject({ url: '/healthz?a=%20', host: 'localhost:3000', origin: 'http://localhost:3000' });
+    expect((await visit(`${url}away`)).headers).toMatchObject({
+      location: `${origin}/there`,
+      'set-cookie': ['a=1; Path=/'],
+    });
+    const body = randomBytes(20 * MIB);
+    expect((await visit(`${url}echo`, { method: 'POST', body })).data.equals(body)).toBe(true);
+    expect(await visit(`${url}broken`)).toMatchObject({ status: 502, text: expect.stringContaining('did not answer') });
+
+    const socket = await openSocket(`${url}live`);
+    await reaches(computer.computerId, ComputerState.HIBERNATED);
+    socket.send('wake up');
+    await until('the echo', () => socket.received.join() === 'wake up');
+    socket.close();
+  });
+
+  test("a preview's scripts can read neither another preview nor Casulo's pages", async () => {
+    const [mine, theirs] = [await echoServer(cluster), await echoServer(cluster)];
+    const page = await person.newPage();
+    await page.goto(mine.url);
+    const reads = (link) =>
+      page.evaluate(
+        (target) =>
+          fetch(target).then(
+            () => true,
+            () => false,
+          ),
+        link,
+      );
+    expect([
+      await reads(mine.url),
+      await reads(theirs.url),
+      await reads(`http://${cluster.httpAddress}/healthz`),
+    ]).toEqual([true, false, false]);
+    await page.close();
+  });
+
+  test('a port with no server gives a page that says so', async () => {
+    await cluster.cli(['exec', 'empty', '--', 'true']);
+    const link = (await cluster.cli(['expose', 'empty', '8080'])).stdout.trim();
+    expect(await visit(link)).toMatchObject({
+      status: 502,
+      text: expect.stringContaining('Nothing is listening on port 8080'),
+    });
+    expect(await openSocket(link)).toBe(502);
+  });
+
+  test('revoking or discarding ends links and their connections, and no other', async () => {
+    const [one, other] = [await echoServer(cluster), await echoServer(cluster)];
+    const socket = await openSocket(one.url);
+    const endless = visit(`${one.url}endless`).then(
+      () => 'whole',
+      () => 'cut',
+    );
+    await visit(one.url);
+    await one.computer.revokeLinks();
+    await until('the socket to close', () => socket.readyState === socket.CLOSED);
+    expect([await endless, (await visit(one.url)).status, (await visit(other.url)).status]).toEqual(['cut', 403, 200]);
+
+    const fresh = await one.computer.exposePort(3000);
+    await cluster.coordinator.stop('SIGKILL');
+    await cluster.startCoordinator();
+    expect([(await visit(one.url)).status, (await visit(fresh.url)).status]).toEqual([403, 200]);
+    await api.computers.discardComputer({ computerId: one.computer.computerId });
+    expect((await visit(fresh.url)).status).toBe(403);
+  });
+});
+
+describe('links', () => {
+  let cluster;
+  useCluster({ linkLifetime: '3s', previewDomain: 'previews.example' }, (started) => (cluster = started));
+
+  test('serve one computer and one purpose, unaltered, until they expire; an open viewer goes on', async () => {
+    const [one, other] = [await echoServer(cluster), await echoServer(cluster)];
+    await one.computer.browser.open();
+    const { screen, cdpUrl } = await one.computer.browser.open();
+    const [{ url }, elsewhere] = [await one.computer.exposePort(3000), await other.computer.exposePort(3000)];
+    const swapped = (link, token) => link.replace(tokenOf(link), token);
+    expect(new URL(url).hostname).toBe(`${tokenOf(url)}.previews.example`);
+    const viewer = await openSocket(`${screen.viewUrl}/status`);
+    expect([(await visit(url)).status, (await visit(screen.viewUrl)).status]).toEqual([200, 200]);
+
+    const refused = [
+      visit(swapped(url, tokenOf(url).slice(0, -1) + (tokenOf(url).endsWith('a') ? 'b' : 'a'))),
+      visit(swapped(url, tokenOf(elsewhere.url).slice(0, 13) + tokenOf(url).slice(13))),
+      visit(swapped(url, tokenOf(screen.controlUrl))),
+      visit(swapped(screen.viewUrl, tokenOf(url))),
+      visit(swapped(screen.viewUrl, tokenOf(cdpUrl))),
+    ];
+    for (const answer of refused)
+      expect(await answer).toMatchObject({ status: 403, text: expect.stringContaining('not valid') });
+    expect(await openSocket(swapped(cdpUrl, tokenOf(screen.controlUrl)))).toBe(403);
+
+    await until('the links to expire', async () => (await visit(url)).status === 403);
+    expect((await visit(screen.viewUrl)).text).toContain('expired');
+    expect([await openSocket(cdpUrl), await openSocket(`${screen.viewUrl}/picture`)]).toEqual([403, 403]);
+    const back = await openSocket(`${swapped(screen.viewUrl, JSON.parse(viewer.received[0]).ticket)}/status`);
+    expect([viewer.readyState, JSON.parse(await until('a status', () => back.received[0])).control]).toEqual([
+      viewer.OPEN,
+      false,
+    ]);
+    [viewer, back].forEach((socket) => socket.close());
+  });
+});

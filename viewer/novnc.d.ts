@@ -1,0 +1,13 @@
+/// <reference lib="dom" />
+
+// The part of noVNC that the viewer uses. The package ships no types.
+declare module '@novnc/novnc' {
+  export default class RFB extends EventTarget {
+    constructor(target: HTMLElement, url: string);
+    viewOnly: boolean;
+    scaleViewport: boolean;
+    showDotCursor: boolean;
+    background: string;
+    disconnect(): void;
+  }
+}
