@@ -13,6 +13,8 @@ export async function copyIn(workspace: Workspace, local: string, path: string):
   if (!(await stat(local)).isDirectory()) throw new CasuloError('NOT_A_FOLDER', `${quoted(local)} is not a folder.`);
   await workspace.makeFolder(path);
   const archive = tar.create({ cwd: local, strict: true }, ['.']);
+  // It starts reading at once, and tells a failure again to whoever reads it later.
+  archive.on('error', () => undefined);
   const line = 'tar --extract --preserve-permissions --no-overwrite-dir --warning=no-timestamp';
   const { exitCode, stderr, explanation } = await workspace.exec(line, { cwd: path, stdin: archive });
   if (exitCode !== 0) throw failed(stderr || explanation.message);

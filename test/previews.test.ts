@@ -1,4 +1,6 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { connect } from 'node:net';
 import { existsSync, readFileSync } from 'node:fs';
 import { AgentKind, ComputerState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -115,6 +117,10 @@ describe('previews', () => {
 
     await cluster.nodes[0].stop('SIGKILL');
     await cluster.startNode();
+    await api.agents.putAgent({ agent: { id: conversation.agentId, locale: 'pt-BR' } });
+    await turn.end();
+    turn = await casulo.beginTurn(conversation);
+    expect((await turn.exec('sleep 0.5; pgrep -fc "^sleep 602"')).stdout).toBe('1\n');
     for (const [startCommand, running] of [
       ['sleep 603', 'sleep 603'],
       ['', ''],
@@ -166,6 +172,16 @@ describe('previews', () => {
       await reads(`http://${cluster.httpAddress}/healthz`),
     ]).toEqual([true, false, false]);
     await page.close();
+  });
+
+  test('a visitor who leaves with requests still queued does not keep the computer awake', async () => {
+    const { url, computer } = await echoServer(cluster);
+    const { host, port } = new URL(url);
+    const socket = connect(Number(port), '127.0.0.1');
+    socket.write(`GET /endless HTTP/1.1\r\nhost: ${host}\r\n\r\n`.repeat(3));
+    await once(socket, 'data');
+    socket.destroy();
+    await reaches(computer.computerId, ComputerState.HIBERNATED);
   });
 
   test('a port with no server gives a page that says so', async () => {
@@ -227,7 +243,9 @@ describe('links', () => {
     await until('the links to expire', async () => (await visit(url)).status === 403);
     expect((await visit(screen.viewUrl)).text).toContain('expired');
     expect([await openSocket(cdpUrl), await openSocket(`${screen.viewUrl}/picture`)]).toEqual([403, 403]);
-    const back = await openSocket(`${swapped(screen.viewUrl, JSON.parse(viewer.received[0]).ticket)}/status`);
+    const withTicket = swapped(screen.viewUrl, JSON.parse(viewer.received[0]).ticket);
+    expect((await visit(withTicket)).status).toBe(403);
+    const back = await openSocket(`${withTicket}/status`);
     expect([viewer.readyState, JSON.parse(await until('a status', () => back.received[0])).control]).toEqual([
       viewer.OPEN,
       false,

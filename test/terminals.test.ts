@@ -73,8 +73,9 @@ test('ps, logs and kill show and end a background process', async () => {
 const tmux = (...args) =>
   execFileSync('tmux', ['-u', '-S', join(cluster.folder, 'tmux'), ...args], { encoding: 'utf8' });
 const keys = (...typed) => tmux('send-keys', ...typed);
+const screen = () => tmux('capture-pane', '-p', '-J').replace(/ +$/gm, '');
 const shows = (pattern) =>
-  until(`${pattern} on the terminal`, () => pattern.exec(tmux('capture-pane', '-p', '-J').replace(/ +$/gm, '')));
+  until('the terminal', () => pattern.exec(screen()), 15_000).catch(() => expect(screen()).toMatch(pattern));
 let tmuxStarted = false;
 afterAll(() => tmuxStarted && tmux('kill-server'));
 

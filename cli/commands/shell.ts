@@ -7,6 +7,7 @@ import { computerOf, inConversation, withClient } from '../connect.js';
 import { EscapeWatcher } from '../escape.js';
 import type { ConnectFlags } from '../flags.js';
 import { note } from '../output.js';
+import { withoutQueries } from '../scrollback.js';
 import { shellQuote } from '../shell-quote.js';
 import { commandLine } from './exec.js';
 
@@ -51,10 +52,15 @@ async function open(computer: Workspace, words: string[], attach: string | undef
     const processId = `shell-${randomUUID().slice(0, 8)}`;
     return computer.spawn(words.length > 0 ? commandLine(words) : 'bash', { terminal: size(), processId });
   }
-  const command = await computer.attach(attach);
+  const replay = await computer.attach(attach, { replayOnly: true });
+  const chunks: Uint8Array[] = [];
+  for await (const { data } of replay.bytes()) chunks.push(data);
+  const scrollback = Buffer.concat(chunks);
+  const command = await computer.attach(attach, { offset: scrollback.length + replay.skippedBytes });
   // Two sizes, so that a full-screen program draws itself again even if the size is the same.
   await command.resize({ ...size(), rows: size().rows + 1 });
   await command.resize(size());
+  process.stdout.write(withoutQueries(scrollback));
   return command;
 }
 

@@ -48,15 +48,20 @@ export class Agents {
   }
 
   /** The settings that the computer last took. */
-  of({ agentId, agentRevision }: ComputerRow): Agent {
-    return (this.revisions.get(agentId)?.find((row) => row.revision === agentRevision) ?? this.get(agentId)).agent;
+  of(row: ComputerRow): Agent {
+    return this.revisionOf(row).agent;
+  }
+
+  private revisionOf({ agentId, agentRevision }: ComputerRow): AgentRow {
+    return this.revisions.get(agentId)?.find((row) => row.revision === agentRevision) ?? this.get(agentId);
   }
 
   /** What the computer is to keep running. The revision is 0 if there is nothing. */
   appOf(row: ComputerRow): Omit<SetAppRequest, 'computerId'> {
-    const { startCommand: command, env, secretEnv } = this.of(row);
+    const { agent, revision, appRevision = revision } = this.revisionOf(row);
+    const { startCommand: command, env, secretEnv } = agent;
     return command
-      ? { revision: row.agentRevision, command, env: { ...env, ...secretEnv } }
+      ? { revision: appRevision, command, env: { ...env, ...secretEnv } }
       : { revision: 0, command, env: {} };
   }
 
@@ -82,7 +87,10 @@ export class Agents {
       }
       const revision = (current?.revision ?? 0) + 1;
       const sizeRevision = current && sizeOf(current.agent) === sizeOf(agent) ? current.sizeRevision : revision;
-      const row = { agent, revision, sizeRevision };
+      const sameApp = (['startCommand', 'env', 'secretEnv'] as const).every((field) =>
+        isDeepStrictEqual(agent[field], current?.agent[field]),
+      );
+      const row = { agent, revision, sizeRevision, appRevision: sameApp ? current?.appRevision : revision };
       const inUse = new Set(computers.map((computer) => computer.row.agentRevision));
       await this.store.saveAgent(row, [...inUse]);
       this.revisions.set(id, [...earlier.filter((old) => inUse.has(old.revision)), row]);

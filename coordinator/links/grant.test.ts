@@ -5,6 +5,7 @@ import { readGrant, signGrant } from './grant.js';
 const grants = fc.record({
   computerId: fc.uint8Array({ minLength: 8, maxLength: 8 }).map((bytes) => `c${Buffer.from(bytes).toString('hex')}`),
   purpose: fc.constantFrom('view', 'control', 'cdp', 'preview'),
+  ticket: fc.boolean(),
   port: fc.nat(65535),
   expiresAt: fc.integer({ min: 0, max: 2 ** 39 }),
 });

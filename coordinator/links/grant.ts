@@ -12,18 +12,20 @@ export interface Grant {
   port: number;
   /** In seconds since 1970. */
   expiresAt: number;
+  /** It is for a viewer that is already open to reconnect with. */
+  ticket: boolean;
 }
 
 // A token is base 32, and fits one label of a host name: id (8 bytes), purpose (1), port (2), expiry (5), signature.
 const BODY_BYTES = 16;
 const SIGNATURE_BYTES = 19;
-export const TOKEN_PATTERN = '[a-z2-7]{56}';
+const TICKET = 0x80;
 
 /** `epoch` counts a computer's revocations. It is signed but not carried, so raising it voids every earlier token. */
-export function signGrant(key: string, { computerId, purpose, port, expiresAt }: Grant, epoch: number): string {
+export function signGrant(key: string, { computerId, purpose, port, expiresAt, ticket }: Grant, epoch: number): string {
   const body = Buffer.alloc(BODY_BYTES);
   body.write(computerId.slice(1), 'hex');
-  body.writeUInt8(PURPOSES.indexOf(purpose), 8);
+  body.writeUInt8(PURPOSES.indexOf(purpose) + (ticket ? TICKET : 0), 8);
   body.writeUInt16BE(port, 9);
   body.writeUIntBE(expiresAt, 11, 5);
   return base32.stringify(Buffer.concat([body, signature(key, body, epoch)])).toLowerCase();
@@ -35,14 +37,20 @@ export function readGrant(
   token: string,
   epochOf: (computerId: string) => number | undefined,
 ): Grant | undefined {
-  if (!new RegExp(`^${TOKEN_PATTERN}$`).test(token)) return undefined;
+  if (!/^[a-z2-7]{56}$/.test(token)) return undefined;
   const bytes = Buffer.from(base32.parse(token.toUpperCase()));
   const body = bytes.subarray(0, BODY_BYTES);
   const computerId = `c${body.toString('hex', 0, 8)}`;
-  const [epoch, purpose] = [epochOf(computerId), PURPOSES[body.readUInt8(8)]];
+  const [epoch, purpose] = [epochOf(computerId), PURPOSES[body.readUInt8(8) % TICKET]];
   if (epoch === undefined || !purpose || !timingSafeEqual(bytes.subarray(BODY_BYTES), signature(key, body, epoch)))
     return undefined;
-  return { computerId, purpose, port: body.readUInt16BE(9), expiresAt: body.readUIntBE(11, 5) };
+  return {
+    computerId,
+    purpose,
+    port: body.readUInt16BE(9),
+    expiresAt: body.readUIntBE(11, 5),
+    ticket: body.readUInt8(8) >= TICKET,
+  };
 }
 
 function signature(key: string, body: Buffer, epoch: number): Buffer {

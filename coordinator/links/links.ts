@@ -43,7 +43,7 @@ export class Links {
     const { key, publicUrl, previewDomain } = this.settings;
     const token = signGrant(
       key,
-      { computerId: row.id, purpose, port, expiresAt: expiry.getTime() / 1000 },
+      { computerId: row.id, purpose, port, ticket: false, expiresAt: expiry.getTime() / 1000 },
       row.linkEpoch ?? 0,
     );
     const url = new URL(purpose === 'preview' ? '/' : `${purpose === 'cdp' ? 'cdp' : 'screen'}/${token}`, publicUrl);
@@ -55,7 +55,7 @@ export class Links {
   ticket({ grant, epoch }: Visit): string {
     return signGrant(
       this.settings.key,
-      { ...grant, expiresAt: Math.ceil((this.clock.now() + TICKET_MS) / 1000) },
+      { ...grant, ticket: true, expiresAt: Math.ceil((this.clock.now() + TICKET_MS) / 1000) },
       epoch,
     );
   }

@@ -6,6 +6,8 @@ export interface AgentRow {
   revision: number;
   /** The revision that last changed its size. */
   sizeRevision: number;
+  /** The revision that last changed its start command or what that is given. */
+  appRevision?: number;
   agent: Agent;
 }
 

@@ -54,13 +54,14 @@ export class Gateway {
         preview.origins,
         request,
         response,
-        this.follow(preview.visit, response),
+        this.follow(preview.visit, request.socket, response),
       );
     const [path = ''] = (request.url ?? '').split('?');
     if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
     const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
-    if (token) this.admit(token, SCREEN);
-    else if (!file) throw NOT_FOUND;
+    if (!token && !file) throw NOT_FOUND;
+    // A ticket opens no new page. An open one only asks whether its ticket still holds.
+    if (token && this.admit(token, SCREEN).grant.ticket && request.method !== 'HEAD') throw INVALID;
     this.viewer.send(response, (file ?? 'index.html') as PageFile);
   }
 
@@ -95,15 +96,20 @@ export class Gateway {
   }
 
   /** Counts a connection, and cuts it when its link ends. The signal aborts once it has closed. */
-  private follow(visit: Visit, connection: Writable): AbortSignal {
+  private follow(visit: Visit, connection: Writable, response?: Writable): AbortSignal {
     const { computer } = visit;
     if (computer.visitors >= LIMITS.connectionsPerComputer) throw CROWDED;
     computer.visitors++;
     const closed = new AbortController();
-    connection.once('close', () => {
+    // A response that waits behind another on its connection never closes by itself.
+    const ends = response ? [connection, response] : [connection];
+    const close = (): void => {
+      if (closed.signal.aborted) return;
+      for (const end of ends) end.off('close', close);
       computer.visitors--;
       closed.abort();
-    });
+    };
+    for (const end of ends) end.on('close', close);
     void this.links.ended(visit, closed.signal).then((ended) => ended && connection.destroy());
     return closed.signal;
   }

@@ -27,8 +27,10 @@ export function inward(headers: IncomingHttpHeaders, { outer, port }: Origins): 
 }
 
 export function outward(headers: IncomingHttpHeaders, { outer, port }: Origins): OutgoingHttpHeaders {
-  // The origin is the secret, so other sites must not be told it.
+  // The origin is the secret, so a link to another site must not tell it.
   const result: IncomingHttpHeaders = { ...endToEnd(headers), 'referrer-policy': 'same-origin' };
+  // Else two previews could both set document.domain to their parent, and so reach each other.
+  result['origin-agent-cluster'] = '?1';
   // The visitor's own connection decides how the body is framed.
   delete result['transfer-encoding'];
   const inner = new RegExp(`^http://(localhost|127\\.0\\.0\\.1|0\\.0\\.0\\.0|\\[::1\\]):${port}(?=[/?#]|$)`, 'i');

@@ -1,5 +1,4 @@
 import { type IncomingHttpHeaders, type IncomingMessage, request as httpRequest, type ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { hasReason } from '../../shared/errors.js';
@@ -40,14 +39,11 @@ export class Proxy {
       try {
         const answer = await new Promise<IncomingMessage>((resolve, reject) => {
           request.pipe(
-            httpRequest({ method, path, headers, createConnection: () => tunnel as Socket }, resolve).on(
-              'error',
-              reject,
-            ),
+            httpRequest({ method, path, headers, createConnection: () => tunnel }, resolve).on('error', reject),
           );
         });
         response.writeHead(answer.statusCode ?? 502, outward(answer.headers, origins)).flushHeaders();
-        await pipeline(answer, response);
+        await pipeline(answer, response, { signal });
       } catch {
         throw new Notice(
           502,
@@ -102,8 +98,18 @@ export class Proxy {
     const lines = all.flatMap(([name, values]) => [values ?? []].flat().map((value) => `${name}: ${value}\r\n`));
     tunnel.write(`${request.method} ${path} HTTP/1.1\r\n${lines.join('')}\r\n`, 'latin1');
     if (head.length > 0) tunnel.write(head);
-    socket.on('data', () => this.core.access.touch(computer));
+    // Vite's page only ever pings, and would keep the computer awake for as long as a tab is open.
+    if (request.headers['sec-websocket-protocol'] !== 'vite-hmr') {
+      socket.on('data', (data: Buffer) => isControlFrame(data) || this.core.access.touch(computer));
+    }
     socket.pipe(tunnel).pipe(socket);
     tunnel.once('close', () => socket.end(() => socket.destroy()));
   }
+}
+
+/** One whole WebSocket ping, pong or close from a browser, which no person sent. */
+function isControlFrame(data: Buffer): boolean {
+  const [first = 0, second = 0] = data;
+  const HEADER_AND_MASK_BYTES = 6;
+  return first >= 0x88 && first <= 0x8a && data.length === HEADER_AND_MASK_BYTES + (second & 0x7f);
 }

@@ -16,6 +16,7 @@ const LAUNCH_ATTEMPTS = 4;
 /** How long a broken stream or a killed command waits to learn how things ended. */
 const VERDICT_MS = 5000;
 const REFILL_AFTER_MS = 3;
+const REMEMBERED_SERVICE_RUNS = 3;
 const REMEMBERED_TURNS = 64;
 
 type Marks = Pick<ProcessRecord, 'service' | 'appRevision'>;
@@ -79,6 +80,8 @@ export class Commands {
   /** Starts a background command of Casulo's own. */
   async startService(marks: Marks, command: string, env: Record<string, string>): Promise<ProcessRecord> {
     const id = `${marks.service}-${randomBytes(4).toString('hex')}`;
+    // One that keeps failing must not push every other command out of the computer's memory.
+    this.computer.processes.forgetEnded((old) => old.service === marks.service, REMEMBERED_SERVICE_RUNS);
     const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
     const { process, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
     for await (const none of output) void none;

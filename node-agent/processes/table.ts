@@ -118,6 +118,10 @@ export class ProcessTable {
     }
   }
 
+  forgetEnded(which: (record: ProcessRecord) => boolean, keepLatest: number): void {
+    for (const record of [...this.finished].filter(which).slice(0, -keepLatest)) this.forget(record);
+  }
+
   forget(record: ProcessRecord): void {
     if (this.byId.get(record.id) !== record) return;
     this.byId.delete(record.id);
