@@ -3,7 +3,7 @@ const END = `(?:\x07|${ESC}\\\\)`;
 const QUERIES = new RegExp(
   [
     `${ESC}\\[(?:[?>=]?[\\d;]*(?:[nc]|\\$p)|>\\d*q|\\?u|\\?\\d+m|1[3-9]t|2[01]t)`, // cursor, device, modes, size
-    `${ESC}\\][\\w;]*\\?${END}`, // colours, clipboard
+    `${ESC}\\][\\w;]*;\\?${END}`, // colours, clipboard
     `${ESC}P[+$]q[^${ESC}]*${END}`, // capabilities
   ].join('|'),
   'g',

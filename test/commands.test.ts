@@ -180,7 +180,7 @@ test('hundreds of commands leave no descriptor or cgroup behind, and too many at
   expect(descriptors).toBeGreaterThan(10);
   expect(descriptors).toBeLessThan(120);
   expect(cgroups).toBeGreaterThan(0);
-  expect(cgroups).toBeLessThan(6);
+  expect(cgroups).toBeLessThan(11);
   expect((await turn.processes()).length).toBe(256);
 
   const results = await Promise.allSettled(Array.from({ length: 260 }, () => turn.spawn('sleep 600')));

@@ -157,12 +157,12 @@ test('scripts/up runs up with the flags that it was given, and without root prin
 });
 
 test('the demo plays both failures, and leaves nothing behind', { timeout: 240_000 }, async () => {
-  const before = await containersLabelled('casulo.computer');
   const { code, stdout, stderr } = await runCasulo(['demo'], { env: { TMPDIR: folder } });
   expect([code, stderr]).toEqual([0, '']);
   expect(stdout).toMatch(
     /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*build finished.*Explained/s,
   );
-  expect((await containersLabelled('casulo.computer')).length).toBe(before.length);
+  const mounts = (await containersLabelled('casulo.computer')).flatMap(({ Mounts }) => Mounts);
+  expect(mounts.filter(({ Source }) => Source?.startsWith(folder))).toEqual([]);
   expect(execFileSync('ls', ['-A', folder]).toString()).toBe('');
 });

@@ -3,7 +3,9 @@ import { CasuloError } from '../../shared/errors.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { GuestLink } from './link.js';
 
-const SPARE_SHELLS = 2;
+/** The kernel makes the first move wait for a grace period, and stalls forks meanwhile. Those just after it are free. */
+const BATCH = 8;
+const REFILL_AT = 1;
 
 export interface Shell {
   slot: string;
@@ -24,7 +26,8 @@ export class Shells {
     return this.spare.shift()?.catch(() => this.prepare()) ?? this.prepare();
   }
 
-  refill(count = SPARE_SHELLS): void {
+  refill(count = BATCH): void {
+    if (this.spare.length > REFILL_AT) return;
     while (this.spare.length < count) {
       const shell = this.prepare();
       // Whoever takes it tries again, and hears of the failure then.

@@ -84,6 +84,8 @@ async function navigate(devTools: DevTools, session: string, url: string, patien
   if (!(await devTools.evaluate('true', session, patienceMs))) return false;
   const begun = await devTools.call('Page.navigate', { url }, session, LOAD_MS).catch(() => undefined);
   if (begun) await devTools.evaluate(LOADED, session, LOAD_MS);
+  // Else the keyboard stays in the address bar.
+  await devTools.call('Page.bringToFront', {}, session, LOAD_MS).catch(() => undefined);
   return true;
 }
 
