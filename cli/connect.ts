@@ -3,7 +3,7 @@ import { Casulo, Cause, type Computer, TurnState, type Workspace } from '../clie
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import type { ConnectFlags } from './flags.js';
 
-export function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
+function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
   return new Casulo({ dataDir, address, token, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
 }
 
