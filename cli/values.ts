@@ -30,7 +30,8 @@ export function count(text: string): number {
 }
 
 export function wholeNumber(text: string): number {
-  return text.trim() === '0' ? 0 : count(text);
+  if (/^\d{1,6}$/.test(text.trim())) return Number(text);
+  throw new InvalidArgumentError('Give a whole number, such as 0 or 640.');
 }
 
 export function httpUrl(text: string): URL {

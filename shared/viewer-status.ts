@@ -10,3 +10,6 @@ export interface ViewerStatus {
   /** The token to connect with from now on. */
   ticket: string;
 }
+
+/** With control, the page sends text to type, which gets this answer. An empty message only wakes the computer. */
+export const TYPED = 'typed';

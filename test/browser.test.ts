@@ -203,9 +203,26 @@ test('the control link wakes the computer and types, and the view link cannot, w
   expect(cluster.eventsOf(computerId, 'computer.hibernated')).toHaveLength(1);
   expect(controller.pictures).toBe(1);
 
+  // Accents as keys, as a Portuguese keyboard sends them, then as composed text, then a paste.
+  const { keyboard } = controller.page;
+  const session = await controller.page.context().newCDPSession(controller.page);
+  for (const key of 'aêbõ') {
+    await session.send('Input.dispatchKeyEvent', { type: 'keyDown', key, text: key, code: 'KeyA' });
+    await session.send('Input.dispatchKeyEvent', { type: 'keyUp', key, code: 'KeyA' });
+  }
+  await keyboard.type('Çãox');
+  await keyboard.press('Backspace');
+  await controller.page.context().grantPermissions(['clipboard-write', 'clipboard-read']);
+  await controller.page.evaluate(`navigator.clipboard.writeText('Pasted 1')`);
+  await keyboard.press('Control+v');
+  await keyboard.type('.');
+  (await openSocket(`${screen.viewUrl}/status`)).send('watcher');
+
   await turn.resume();
   const remote = await chromium.connectOverCDP(cdpUrl);
-  expect(await remote.contexts()[0].pages()[0].inputValue('#name')).toBe('chunter2!');
+  const typed = () => remote.contexts()[0].pages()[0].inputValue('#name');
+  await until('the last key', async () => (await typed()).endsWith('.'));
+  expect(await typed()).toBe('chunter2!aêbõÇãoPasted 1.');
   await remote.close();
 });
 

@@ -66,7 +66,7 @@ test('ps, logs and kill show and end a background process', async () => {
   const follower = await startCasulo(['logs', 'server', id, '-f', '--data-dir', cluster.dataDir]).says('listening');
   await cluster.cli(['kill', 'server', id]);
   expect([await follower.closed, follower.stderr]).toEqual([0, expect.stringContaining('on request')]);
-  expect((await cluster.cli(['ps', 'server', '--all'])).stdout).toMatch(/background +requested/);
+  expect((await cluster.cli(['ps', 'server', '--all'])).stdout).toMatch(/background +ended \(requested\)/);
 });
 
 // tmux stands in for the person's terminal.

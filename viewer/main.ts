@@ -1,5 +1,6 @@
 // The viewer page. The coordinator decides what a link may do; this only shows it.
-import { STATUS_EVERY_MS, type ViewerStatus } from '../shared/viewer-status.js';
+import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../shared/viewer-status.js';
+import { forwardKeyboard } from './keyboard.js';
 import { Picture } from './picture.js';
 import { type Phrase, say } from './words.js';
 
@@ -13,6 +14,8 @@ let status: ViewerStatus | undefined;
 /** Set while the coordinator is answering. */
 let socket: WebSocket | undefined;
 let ended = false;
+let onTyped = (): void => undefined;
+const keys = element<HTMLTextAreaElement>('keys');
 
 const socketUrl = (part: string): string => new URL(`${token}/${part}`, location.href).href.replace(/^http/, 'ws');
 
@@ -55,6 +58,7 @@ function followStatus(): Promise<void> {
       opened.onmessage = opened.onclose = null;
       opened.close();
       socket = undefined;
+      onTyped();
       resolve();
     };
     let silence = setTimeout(close, 3 * STATUS_EVERY_MS);
@@ -62,7 +66,9 @@ function followStatus(): Promise<void> {
     opened.onmessage = ({ data }) => {
       clearTimeout(silence);
       silence = setTimeout(close, 3 * STATUS_EVERY_MS);
+      if (data === TYPED) return onTyped();
       status = JSON.parse(data as string) as ViewerStatus;
+      keys.disabled = !status.control;
       token = status.ticket;
       socket = opened;
       connectPicture();
@@ -72,8 +78,18 @@ function followStatus(): Promise<void> {
 }
 
 for (const type of ['pointerdown', 'keydown']) {
-  addEventListener(type, () => status?.state === 'hibernated' && socket?.send('wake'), { capture: true });
+  addEventListener(type, () => status?.state === 'hibernated' && socket?.send(''), { capture: true });
 }
+addEventListener('pointerup', () => keys.focus({ preventScroll: true }), { capture: true });
+forwardKeyboard(keys, {
+  key: (type, init) => picture.key(type, init),
+  text: (text) =>
+    new Promise((resolve) => {
+      onTyped = resolve;
+      if (socket) socket.send(text);
+      else resolve();
+    }),
+});
 setInterval(connectPicture, RETRY_MS);
 show();
 

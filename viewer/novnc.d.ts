@@ -5,6 +5,7 @@ declare module '@novnc/novnc' {
   export default class RFB extends EventTarget {
     constructor(target: HTMLElement, url: string);
     viewOnly: boolean;
+    focusOnClick: boolean;
     scaleViewport: boolean;
     showDotCursor: boolean;
     background: string;

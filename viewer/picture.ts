@@ -19,7 +19,13 @@ export class Picture {
   connect(url: string, control: boolean): void {
     const frame = this.stage.appendChild(document.createElement('div'));
     const rfb = new RFB(frame, url);
-    Object.assign(rfb, { viewOnly: !control, scaleViewport: true, showDotCursor: control, background: 'transparent' });
+    Object.assign(rfb, {
+      viewOnly: !control,
+      focusOnClick: false,
+      scaleViewport: true,
+      showDotCursor: control,
+      background: 'transparent',
+    });
     // noVNC takes its canvas out of the page before it says that it has disconnected.
     const canvas = frame.querySelector('canvas') as HTMLCanvasElement;
     const connection = (this.connection = { rfb, frame });
@@ -37,6 +43,10 @@ export class Picture {
       this.connection = undefined;
       this.onChange();
     });
+  }
+
+  key(type: string, init: KeyboardEventInit): void {
+    this.connection?.frame.querySelector('canvas')?.dispatchEvent(new KeyboardEvent(type, init));
   }
 
   disconnect(): void {

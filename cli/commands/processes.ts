@@ -26,7 +26,7 @@ function kindOf({ service, terminal, role }: Process): string {
 
 function stateOf({ exit }: Process): string {
   if (!exit?.explanation) return 'running';
-  return exit.explanation.cause === Cause.EXITED ? `exited ${exit.code}` : word(exit.explanation.cause);
+  return exit.explanation.cause === Cause.EXITED ? `exited ${exit.code}` : `ended (${word(exit.explanation.cause)})`;
 }
 
 export function logs(
@@ -61,9 +61,12 @@ function latestOf(processes: Process[]): string {
 export function kill(
   conversationId: string,
   processId: string,
-  flags: ConversationFlags & { signal: string },
+  flags: ConversationFlags & { signal?: string },
 ): Promise<void> {
-  return withComputer(conversationId, flags, async ({ computerId }, casulo) => {
-    await casulo.api.processes.killProcess({ computerId, processId, signal: flags.signal });
+  return withComputer(conversationId, flags, async (computer, casulo) => {
+    // An interactive shell ignores SIGTERM.
+    const inTerminal = (await computer.processes()).some(({ id, terminal }) => id === processId && terminal);
+    const signal = flags.signal ?? (inTerminal ? 'SIGHUP' : 'SIGTERM');
+    await casulo.api.processes.killProcess({ computerId: computer.computerId, processId, signal });
   });
 }

@@ -1,5 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { ExposePortResponse, OpenBrowserResponse } from '../../shared/api.js';
+import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
 import { type ConversationFlags, inConversation, withClient, withComputer } from '../connect.js';
 import { say, sayJson } from '../output.js';
 
@@ -25,7 +26,10 @@ export function screenshot(conversationId: string, file: string, flags: Flags): 
   return withComputer(conversationId, flags, async ({ browser }) => {
     const png = await browser.screenshot();
     if (file === '-') process.stdout.write(png);
-    else await writeFile(file, png);
+    else
+      await writeFile(file, png).catch((error: unknown) =>
+        Promise.reject(new SetupError(`Cannot write ${quoted(file)} (${errnoOf(error)}).`)),
+      );
   });
 }
 

@@ -12,7 +12,8 @@ import { shellQuote } from '../shell-quote.js';
 import { commandLine } from './exec.js';
 
 /** Undoes what a full-screen program leaves on when it is cut off: its screen, mouse reports, paste marks, hidden cursor. */
-const RESET_MODES = '\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b[?25h\x1b[m';
+const RESET_MODES =
+  '\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b[?25h\x1b[m\x1b[r\x1b[999;1H';
 
 export interface ShellFlags extends ConnectFlags {
   agent: string;

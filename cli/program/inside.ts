@@ -41,7 +41,7 @@ export function addCommands(program: Command): void {
 
   about(program, 'kill', 'signal a process and its descendants')
     .argument('<process>', 'from "casulo ps"')
-    .option('-s, --signal <name>', 'which signal', 'SIGTERM')
+    .option('-s, --signal <name>', 'which signal, if not SIGTERM, or SIGHUP for a terminal')
     .action(load(processes, 'kill'));
 }
 
@@ -96,7 +96,10 @@ export function addScreen(program: Command): void {
     .addArgument(new Argument('<direction>').choices(['up', 'down', 'left', 'right']))
     .argument('[notches]', 'how far', count, 3)
     .action(load(module, 'scroll'));
-  about(browser, 'type', 'type text').argument('<text>').action(load(module, 'type'));
+  about(browser, 'type', 'type text')
+    .showHelpAfterError('Put -- before text that begins with a dash.')
+    .argument('<text>')
+    .action(load(module, 'type'));
   about(browser, 'press', 'press a key').argument('<keys>', 'such as Enter or ctrl+l').action(load(module, 'press'));
 
   about(program, 'expose', 'print a link to a server in the computer', true)

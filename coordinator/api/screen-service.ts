@@ -22,14 +22,17 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
 
   async function onScreen<T>(id: string, step: (link: NodeLink) => Promise<T>): Promise<T> {
     if ((await usable(id)).row.screenId) return access.call(id, step);
-    throw new CasuloError('SCREEN_NOT_RUNNING', 'The computer has no screen. Call OpenBrowser to start one.');
+    throw new CasuloError(
+      'SCREEN_NOT_RUNNING',
+      'The computer has no screen. Start one with OpenBrowser or "casulo browser open".',
+    );
   }
 
   return {
     async openBrowser({ computerId, url }) {
       checkOptionalText('url', url, LIMITS.urlBytes);
       if (url && (!URL.canParse(url) || /^localhost:\d/i.test(url))) {
-        throw invalid(`${quoted(url)} is no URL. Begin it with its scheme, such as https://.`);
+        throw invalid(`${quoted(url)} is no URL. Begin it with its scheme, http:// or https://.`);
       }
       const computer = await usable(computerId);
       const { reused } = await openBrowser(core, computerId, url);

@@ -3,8 +3,10 @@ import type { ServerResponse } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { ComputerState } from '../../shared/api.js';
 import { atMost } from '../../shared/clock.js';
+import { LIMITS } from '../../shared/limits.js';
 import { packagePath } from '../../shared/package-root.js';
-import { STATUS_EVERY_MS, type ViewerStatus } from '../../shared/viewer-status.js';
+import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../../shared/viewer-status.js';
+import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Links, Visit } from '../links/links.js';
 import { Notice } from './notice.js';
@@ -47,11 +49,7 @@ export class Viewer {
     const { computer, grant } = visit;
     const control = grant.purpose === 'control';
     const socket = await this.accept(upgrade, signal);
-    // The page sends a message when a person acts and there is no picture to send that to.
-    socket?.on(
-      'message',
-      () => control && computer.row.state === ComputerState.HIBERNATED && this.core.access.touch(computer),
-    );
+    if (socket && control) this.takeInput(computer, socket, signal);
     const now = (): Omit<ViewerStatus, 'ticket'> => {
       const { state, screenId = '', locale } = computer.row;
       const awake = state === ComputerState.RUNNING ? 'running' : 'stopped';
@@ -94,6 +92,23 @@ export class Viewer {
       // The page connects again.
     }
     socket?.terminate();
+  }
+
+  private takeInput(computer: Computer, socket: WebSocket, signal: AbortSignal): void {
+    const { access } = this.core;
+    let typing = false;
+    socket.on('message', (message: Buffer) => {
+      const { id: computerId, state, screenId } = computer.row;
+      if (message.length === 0) return void (state === ComputerState.HIBERNATED && access.touch(computer));
+      if (typing || !screenId || message.length > LIMITS.typedBytes) return socket.send(TYPED);
+      typing = true;
+      const actions = [{ action: { $case: 'type' as const, value: message.toString() } }];
+      const done = (): void => {
+        typing = false;
+        socket.send(TYPED);
+      };
+      access.call(computerId, ({ inside }) => inside.act({ computerId, actions }, { signal })).then(done, done);
+    });
   }
 
   /** Undefined if the request was no WebSocket's. */

@@ -28,7 +28,10 @@ export function explain(error: unknown, path: string): unknown {
     case 'ENOTDIR':
       return new CasuloError('NOT_A_FOLDER', `Part of the path ${name} is a file, not a folder.`);
     case 'ENOTEMPTY':
-      return new CasuloError('FOLDER_NOT_EMPTY', `The folder ${name} is not empty.`);
+      return new CasuloError(
+        'FOLDER_NOT_EMPTY',
+        `The folder ${name} is not empty. Empty it, or remove it recursively.`,
+      );
     case 'EEXIST':
       return new CasuloError('FILE_EXISTS', `Something is in the way of ${name}.`);
     case 'EACCES':
