@@ -36,6 +36,7 @@ test.each([
   ['nohup sleep 600 >/dev/null 2>&1 & setsid sleep 600 & exit 0', 0, Cause.EXITED],
   ['setsid yes & exit 0', 0, Cause.EXITED],
   [`python3 -c "b'x' * (3 << 30)"`, 137, Cause.OUT_OF_MEMORY],
+  [`python3 -c "b'x' * (3 << 30)"; sleep 1; kill -9 $$`, 137, Cause.SIGNALED],
 ])('in a terminal, %j ends with its true cause', async (line, exitCode, cause) => {
   expect(await (await computer.spawn(line, { terminal })).wait()).toMatchObject({ exitCode, explanation: { cause } });
 });

@@ -43,7 +43,7 @@ export function forwardKeyboard(field: HTMLTextAreaElement, target: KeyTarget): 
   });
   field.addEventListener('keyup', ({ code }) => release(code));
   field.addEventListener('blur', releaseAll);
-  field.addEventListener('input', (event) => (event as InputEvent).isComposing || flush());
+  field.addEventListener('input', (event) => event.isComposing || flush());
   field.addEventListener('compositionend', flush);
 }
 

@@ -21,8 +21,8 @@ export interface Cgroup {
   slots(): string[];
   /** Moves a child of the guest, named as the guest sees it, into a new slot. Returns the host's id for it, if it is there. */
   enter(slot: string, innerPid: number): Promise<number | undefined>;
-  /** The process is in the slot, and neither killed nor exiting. */
-  thrives(slot: string, pid: number): boolean;
+  /** The process, or with `child` its child, is in the slot, and neither killed nor exiting. */
+  thrives(slot: string, pid: number, child: boolean): boolean;
   /** Signals all of the slot's processes. Returns how many there were. */
   signal(slot: string, signal: number): number;
   /** Removes the slot if it is empty. True once it is gone. */

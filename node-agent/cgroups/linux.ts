@@ -66,8 +66,10 @@ abstract class LinuxCgroup implements Cgroup {
     return (await move(pid, this.slotFolder(slot))) ? pid : undefined;
   }
 
-  thrives(slot: string, pid: number): boolean {
-    if (!pidsIn(this.slotFolder(slot)).includes(pid)) return false;
+  thrives(slot: string, first: number, child: boolean): boolean {
+    const isChild = (each: number): boolean => read(`/proc/${each}/status`).includes(`\nPPid:\t${first}\n`);
+    const pid = pidsIn(this.slotFolder(slot)).find((each) => (child ? isChild(each) : each === first));
+    if (pid === undefined) return false;
     // A SIGKILL stays among the process's pending signals until it has been reaped.
     const pending = /^ShdPnd:\t\w*(\w{4})$/m.exec(read(`/proc/${pid}/status`))?.[1];
     return pending !== undefined && (parseInt(pending, 16) & (1 << (constants.signals.SIGKILL - 1))) === 0;

@@ -78,7 +78,12 @@ export class MemoryMonitor {
       });
     }
     // Judged by what is seen, since news of an exit can be late: a large victim is slow to die.
-    if (process.killAt !== undefined && !process.exit && this.cgroup.thrives(process.slot, process.pid)) {
+    // In a terminal the first process only relays, and the command is its child.
+    if (
+      process.killAt !== undefined &&
+      !process.exit &&
+      this.cgroup.thrives(process.slot, process.pid, !!process.terminal)
+    ) {
       process.outlivedKillMs = this.journal.runningMs - process.killAt;
       if (process.outlivedKillMs < SURVIVAL_MS) this.hurry();
     }
