@@ -1,0 +1,86 @@
+import assert from 'node:assert/strict';
+import { Cause, ComputerState } from 'casulo';
+import { readUntil } from '../harness/wait.js';
+import { HOG, MIB, startCounter, subject, until } from './harness/subject.js';
+
+async function verdict(turn, line) {
+  const { exitCode, explanation } = await turn.exec(line);
+  return [exitCode, explanation.cause, explanation.memoryKill?.suggestedSize];
+}
+
+subject('memory', {}, (check) => {
+  check('a greedy command is told its peak, its limit and a size, and the guest survives', async (up) => {
+    const turn = await up.smallTurn();
+    const count = await startCounter(turn);
+    const { exitCode, explanation } = await turn.exec(HOG, { processId: 'hog' });
+    assert.deepEqual([exitCode, explanation.cause], [137, Cause.OUT_OF_MEMORY]);
+    const { peakBytes, ...kill } = explanation.memoryKill;
+    assert.deepEqual(kill, { size: '1cpu-512mb', limitBytes: 512 * MIB, suggestedSize: '1cpu-1gb', processId: 'hog' });
+    assert.ok(peakBytes > 500 * MIB, `the peak is ${peakBytes}`);
+    assert.match(explanation.message, /512 MB of size 1cpu-512mb.*Choose size 1cpu-1gb/);
+    assert.deepEqual((await up.event('memory.exhausted', turn.computerId)).data.explanation, explanation);
+    assert.equal(up.eventsOf(turn.computerId, 'memory.warning').length, 2);
+    assert.equal(await count(turn), 1);
+  });
+
+  check('a kill hidden in a pipeline exits 0 and is told, and a bystander is told of none', async (up) => {
+    const turn = await up.smallTurn();
+    const bystander = await turn.spawn('read -r; exit 1', { stdin: true });
+    assert.deepEqual(await verdict(turn, `${HOG} | cat`), [0, Cause.EXITED, '1cpu-1gb']);
+    await bystander.closeInput();
+    const { exitCode, explanation } = await bystander.wait();
+    assert.deepEqual([exitCode, explanation.cause, explanation.memoryKill], [1, Cause.EXITED, undefined]);
+  });
+
+  check('kill -9 and exit 137 after a real kill are not memory', async (up) => {
+    const turn = await up.smallTurn();
+    assert.deepEqual(await verdict(turn, HOG), [137, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+    assert.deepEqual(await verdict(turn, 'kill -9 $$'), [137, Cause.SIGNALED, undefined]);
+    assert.deepEqual(await verdict(turn, 'exit 137'), [137, Cause.EXITED, undefined]);
+  });
+
+  check('file cache that fills the computer gives no warning', async (up) => {
+    const turn = await up.smallTurn();
+    const { stdout } = await turn.exec('dd if=/dev/zero of=big bs=1M count=600 status=none; cat big | wc -c');
+    assert.equal(Number(stdout), 600 * MIB);
+    const cgroup = await up.cgroup(turn.computerId);
+    assert.ok(Number(cgroup('memory.current')) > 0.8 * 512 * MIB, 'the cache is not past the first threshold');
+    const since = new Date();
+    for await (const { usage } of up.api.computers.watchUsage({ computerId: turn.computerId })) {
+      assert.ok(usage.memoryBytes > MIB && usage.memoryBytes < 200 * MIB, `${usage.memoryBytes} bytes are in use`);
+      if (usage.time > since) break;
+    }
+    // A computer's events are in order, so a warning would come before this one.
+    await turn.end();
+    await up.turnEnded(turn);
+    assert.deepEqual(up.eventsOf(turn.computerId, 'memory.warning'), []);
+  });
+
+  check('a kill takes the whole tree, setsid children too, and nothing else', async (up) => {
+    const turn = await up.smallTurn();
+    const sleepers = async () => Number((await turn.exec('pgrep -xc sleep')).stdout);
+    await turn.spawn('sleep 600');
+    const tree = await turn.spawn('(setsid sleep 600 &); sudo setsid -f sleep 600; echo started; sleep 600; true');
+    await readUntil(tree, 'started');
+    await until('four sleepers', async () => (await sleepers()) === 4);
+    await tree.kill();
+    const { explanation } = await tree.wait();
+    assert.deepEqual([explanation.cause, explanation.memoryKill], [Cause.REQUESTED, undefined]);
+    await until('only the bystander to be left', async () => (await sleepers()) === 1);
+  });
+
+  check('docker kill, even just after a real kill, is CRASHED', async (up) => {
+    const turn = await up.smallTurn();
+    const container = await up.container(turn.computerId);
+    const running = await turn.spawn('sleep 600');
+    assert.equal((await turn.exec(HOG)).explanation.cause, Cause.OUT_OF_MEMORY);
+    await container.kill();
+    for (const { explanation } of [await running.wait(), await turn.ended()]) {
+      assert.deepEqual([explanation.cause, explanation.memoryKill], [Cause.CRASHED, undefined]);
+    }
+    assert.equal((await up.computer(turn.computerId)).state, ComputerState.STOPPED);
+    // The cgroups went with the container, and must have been made again.
+    const next = await up.casulo.beginTurn(turn.conversation);
+    assert.deepEqual(await verdict(next, HOG), [137, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+  });
+});
