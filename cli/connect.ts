@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Casulo, Cause, type Computer, TurnState, type Workspace } from '../client/index.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
+import { LIMITS } from '../shared/limits.js';
 import type { ConnectFlags } from './flags.js';
 
 function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
@@ -19,18 +20,22 @@ export async function withClient<T>(flags: ConnectFlags, work: (casulo: Casulo) 
   }
 }
 
+/** Every page of a list. */
+export async function allPages<Page extends { nextPageToken: string }>(
+  list: (request: { pageSize: number; pageToken: string }) => Promise<Page>,
+): Promise<Page[]> {
+  const pages: Page[] = [];
+  do pages.push(await list({ pageSize: LIMITS.pageSize, pageToken: pages.at(-1)?.nextPageToken ?? '' }));
+  while (pages.at(-1)?.nextPageToken);
+  return pages;
+}
+
 export async function listComputers(
   casulo: Casulo,
   filter: { agentId?: string; conversationId?: string; excludeDiscarded: boolean },
 ): Promise<Computer[]> {
-  const all: Computer[] = [];
-  let pageToken = '';
-  do {
-    const page = await casulo.api.computers.listComputers({ ...filter, pageSize: 1000, pageToken });
-    all.push(...page.computers);
-    pageToken = page.nextPageToken;
-  } while (pageToken);
-  return all;
+  const pages = await allPages((page) => casulo.api.computers.listComputers({ ...filter, ...page }));
+  return pages.flatMap(({ computers }) => computers);
 }
 
 export interface Conversation {

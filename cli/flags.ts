@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { z } from 'zod';
-import { DEFAULT_ADDRESS, defaultDataDir } from '../shared/connection.js';
+import { DEFAULT_ADDRESS, DEFAULT_NODE_ADDRESS, defaultDataDir } from '../shared/connection.js';
 import { SetupError } from '../shared/errors.js';
 import type { Endpoint } from '../shared/rpc/listen.js';
 import * as values from './values.js';
@@ -43,40 +43,33 @@ export const dataFlags = (): Option[] => [
 ];
 
 export interface ConnectFlags extends DataFlags {
-  address?: string;
+  address?: string[];
   token?: string;
   tls?: boolean;
   tlsCa?: string;
 }
 
-const trustFlags = (): Option[] => [
-  toggle('--tls', 'reach the coordinator over TLS'),
-  setting('--tls-ca <file>', "trust this authority instead of the system's; implies --tls", values.readableFile),
-];
-
 export const connectFlags = (): Option[] =>
   [
     ...dataFlags(),
-    setting('--address <host:port>', 'the coordinator, if not the one in connection.json', values.address),
+    setting(
+      '--address <host:port,...>',
+      'the coordinator and any standbys, if not the one in connection.json',
+      values.addresses,
+    ),
     setting('--token <token>', 'its API token', values.nonEmpty),
-    ...trustFlags(),
+    toggle('--tls', 'reach the coordinator over TLS'),
+    setting('--tls-ca <file>', "trust this authority instead of the system's; implies --tls", values.readableFile),
   ].map((option) => option.helpGroup('Connection:'));
 
 export const jsonFlag = (): Option[] => [new Option('--json', 'print JSON, for programs')];
 
 export interface DaemonFlags extends DataFlags {
-  tlsCert?: string;
-  tlsKey?: string;
-  tlsCa?: string;
-  insecure?: boolean;
   logLevel: string;
 }
 
 export const daemonFlags = (logLevel: string): Option[] => [
   ...dataFlags(),
-  setting('--tls-cert <file>', 'serve TLS with this certificate', values.readableFile),
-  setting('--tls-key <file>', "the certificate's key", values.readableFile),
-  toggle('--insecure', 'allow plaintext off loopback'),
   setting('--log-level <level>', 'how much to log', String, logLevel).choices([
     'debug',
     'info',
@@ -96,7 +89,23 @@ export const natsFlags = (help: string): Option[] => [
   setting('--nats-token <token>', "that server's token", String),
 ];
 
-export interface CoordinatorFlags extends DaemonFlags, NatsFlags {
+export interface DatabaseFlags extends DataFlags {
+  databaseUrl?: string;
+}
+
+export const databaseFlags = (): Option[] => [
+  setting('--database-url <url>', 'PostgreSQL, in place of SQLite in the data folder', values.databaseUrl),
+];
+
+export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags {
+  tlsCert?: string;
+  tlsKey?: string;
+  tlsCa?: string;
+  insecure?: boolean;
+  nodeListen: Endpoint;
+  nodeAddress?: string[];
+  takeoverAfter: number;
+  historyRetention: number;
   listen: Endpoint;
   httpListen: Endpoint;
   publicUrl?: URL;
@@ -112,7 +121,7 @@ export interface CoordinatorFlags extends DaemonFlags, NatsFlags {
   nodeTimeout: number;
 }
 
-export const coordinatorFlags = (): Option[] => [
+export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
   setting(
     '--listen <host:port>',
     'where the gRPC API listens; port 0 picks a free one',
@@ -120,11 +129,27 @@ export const coordinatorFlags = (): Option[] => [
     DEFAULT_ADDRESS,
   ),
   setting('--http-listen <host:port>', 'where screens and previews are served', values.endpoint, '127.0.0.1:7412'),
-  setting('--tls-ca <file>', "trust this authority instead of the system's", values.readableFile),
-  setting('--public-url <url>', 'where people reach that listener, for links', values.httpUrl),
+  setting('--tls-cert <file>', 'serve TLS on those two, with this certificate', values.readableFile),
+  setting('--tls-key <file>', "the certificate's key", values.readableFile),
+  setting('--tls-ca <file>', 'its authority, if private, for commands on this machine', values.readableFile),
+  toggle('--insecure', 'allow plaintext on those two off loopback'),
+  setting('--node-listen <host:port>', 'where node agents connect, always by mutual TLS', values.endpoint, nodeListen),
+  setting(
+    '--node-address <host:port,...>',
+    'how they reach that port here and on standbys, for join-command',
+    values.addresses,
+  ),
+  ...databaseFlags(),
+  setting('--public-url <url>', 'where people reach the HTTP listener, for links', values.httpUrl),
   setting('--preview-domain <domain>', 'previews are served from its subdomains', values.domain, 'localhost'),
   setting('--link-lifetime <duration>', 'how long a link can be opened', values.duration, '24h'),
   setting('--event-retention <duration>', 'how long JetStream keeps events', values.duration, '7d'),
+  setting(
+    '--history-retention <duration>',
+    'how long ended turns and erased computers are kept',
+    values.duration,
+    '30d',
+  ),
   ...[
     ['--idle-timeout', 'until an idle computer hibernates', '10m'],
     ['--stop-after', 'from its last use until it is stopped, files kept', '1h'],
@@ -133,6 +158,7 @@ export const coordinatorFlags = (): Option[] => [
     ['--renewal-interval', 'between rounds of renewal', '30s'],
     ['--wait-timeout', 'how long a turn may wait for a person', '30d'],
     ['--node-timeout', 'until a silent node is lost', '60s'],
+    ['--takeover-after', 'until a standby replaces a silent coordinator', '5s'],
   ].map(([flag, help = '', fallback]) =>
     setting(`${flag} <duration>`, help, values.duration, fallback).helpGroup('Timers:'),
   ),
@@ -153,23 +179,27 @@ export const capacityFlags = (): Option[] => [
 ];
 
 export interface NodeAgentFlags extends DaemonFlags, CapacityFlags {
-  coordinator?: string;
-  nodeToken?: string;
-  tls?: boolean;
-  listen: Endpoint;
+  coordinator?: string[];
+  joinToken?: string;
+  caFingerprint?: string;
+  listen?: Endpoint;
   advertise?: string;
 }
 
 export const nodeAgentFlags = (): Option[] => [
   setting(
-    '--coordinator <host:port>',
-    `the coordinator; by default the one in connection.json, or ${DEFAULT_ADDRESS}`,
-    values.address,
+    '--coordinator <host:port,...>',
+    `where the coordinator and any standbys take nodes; by default ${DEFAULT_NODE_ADDRESS}`,
+    values.addresses,
   ),
-  setting('--node-token <token>', "the text of node-token in the coordinator's data folder", values.nonEmpty),
-  ...trustFlags(),
-  setting('--listen <host:port>', 'where the coordinator calls this node agent', values.endpoint, '127.0.0.1:0'),
-  setting('--advertise <host>', 'the name by which it reaches this host, if not that of --listen', values.nonEmpty),
+  setting('--join-token <token>', 'from "casulo node join-command"; needed once', values.nonEmpty),
+  setting('--ca-fingerprint <sha256:hex>', 'from the same line', values.fingerprint),
+  setting(
+    '--listen <host:port>',
+    'where coordinators call this node agent; by default port 7414 of the address that faces them',
+    values.endpoint,
+  ),
+  setting('--advertise <host>', 'the name by which they reach this host, if not that of --listen', values.nonEmpty),
 ];
 
 export interface UpFlags extends CoordinatorFlags, CapacityFlags {

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { InvalidArgumentError } from 'commander';
 import ms, { type StringValue } from 'ms';
-import { errnoOf } from '../shared/errors.js';
+import { errnoOf, SetupError } from '../shared/errors.js';
 import { type Endpoint, parseEndpoint } from '../shared/rpc/listen.js';
 import { MIB } from '../shared/sizes.js';
 
@@ -53,15 +53,35 @@ export function endpoint(text: string): Endpoint {
   throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:7411 or [::1]:7411.');
 }
 
-export function address(text: string): string {
-  endpoint(text);
-  return text.trim();
+export function addresses(text: string): string[] {
+  const each = text.split(',').map((part) => part.trim());
+  if (each.every(parseEndpoint)) return [...new Set(each)];
+  throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:7411 or [::1]:7411, or several between commas.');
 }
 
 export function natsUrl(text: string): string {
-  const url = text.includes('://') ? text.trim() : `nats://${text.trim()}`;
-  if (URL.canParse(url) && /^(nats|tls):\/\/./.test(url)) return url;
-  throw new InvalidArgumentError('Give a URL such as nats://127.0.0.1:4222, or tls://… for TLS.');
+  const urls = text.split(',').map((part) => (part.includes('://') ? part.trim() : `nats://${part.trim()}`));
+  if (urls.every((url) => URL.canParse(url) && /^(nats|tls):\/\/./.test(url))) return urls.join(',');
+  // Commander would repeat the value, which may hold a password.
+  throw new SetupError('--nats-url takes a URL such as nats://127.0.0.1:4222, or tls://… for TLS.');
+}
+
+export function databaseUrl(text: string): string {
+  if (/^postgres(ql)?:\/\//.test(text.trim())) return text.trim();
+  throw new SetupError(
+    '--database-url takes a URL such as postgres://casulo:PASSWORD@db.example.com/casulo. Leave it out for SQLite.',
+  );
+}
+
+/** As Casulo prints it, or as `openssl x509 -fingerprint -sha256` does. */
+export function fingerprint(text: string): string {
+  const digits = text
+    .trim()
+    .toLowerCase()
+    .replace(/^sha256:/, '')
+    .replaceAll(':', '');
+  if (/^[\da-f]{64}$/.test(digits)) return `sha256:${digits}`;
+  throw new InvalidArgumentError('Give "sha256:" and 64 hex digits, as "casulo node join-command" prints them.');
 }
 
 export function readableFile(path: string): string {

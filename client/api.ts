@@ -1,6 +1,7 @@
 import * as api from '../shared/api.js';
 import { CasuloError } from '../shared/errors.js';
-import type { CallOptions, Channel, Stub } from '../shared/rpc/channel.js';
+import type { CallOptions, Stub } from '../shared/rpc/channel.js';
+import type { Coordinators } from './coordinators.js';
 import { retrying } from './retry.js';
 
 /** Every RPC, with the contract's own messages. A unary call is retried when repeating it cannot do anything twice. */
@@ -11,6 +12,8 @@ export interface Api {
   processes: Stub<api.ProcessServiceDefinition>;
   files: Stub<api.FileServiceDefinition>;
   screens: Stub<api.ScreenServiceDefinition>;
+  fleet: Stub<api.FleetServiceDefinition>;
+  tokens: Stub<api.TokenServiceDefinition>;
 }
 
 /** What the client's classes share. */
@@ -20,13 +23,15 @@ export interface Link {
   closed: boolean;
 }
 
-export function createApi(channel: Channel, retryForMs: number): Api {
-  const agents = channel.stub(api.AgentServiceDefinition);
-  const turns = channel.stub(api.TurnServiceDefinition);
-  const computers = channel.stub(api.ComputerServiceDefinition);
-  const processes = channel.stub(api.ProcessServiceDefinition);
-  const files = channel.stub(api.FileServiceDefinition);
-  const screens = channel.stub(api.ScreenServiceDefinition);
+export function createApi(coordinators: Coordinators, retryForMs: number): Api {
+  const agents = coordinators.stub(api.AgentServiceDefinition);
+  const turns = coordinators.stub(api.TurnServiceDefinition);
+  const computers = coordinators.stub(api.ComputerServiceDefinition);
+  const processes = coordinators.stub(api.ProcessServiceDefinition);
+  const files = coordinators.stub(api.FileServiceDefinition);
+  const screens = coordinators.stub(api.ScreenServiceDefinition);
+  const fleet = coordinators.stub(api.FleetServiceDefinition);
+  const tokens = coordinators.stub(api.TokenServiceDefinition);
 
   function safe<Request, Response>(
     call: (request: Request, options?: CallOptions) => Promise<Response>,
@@ -83,6 +88,17 @@ export function createApi(channel: Channel, retryForMs: number): Api {
       exposePort: safe(screens.exposePort),
       revokeLinks: safe(screens.revokeLinks),
     },
+    fleet: {
+      ...fleet,
+      listNodes: safe(fleet.listNodes),
+      getNode: safe(fleet.getNode),
+      cordonNode: safe(fleet.cordonNode),
+      uncordonNode: safe(fleet.uncordonNode),
+      drainNode: safe(fleet.drainNode),
+      revokeNode: safe(fleet.revokeNode),
+      removeNode: safe(fleet.removeNode),
+    },
+    tokens: { ...tokens, listTokens: safe(tokens.listTokens), revokeToken: safe(tokens.revokeToken) },
   };
 }
 

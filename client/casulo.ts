@@ -2,18 +2,20 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { Cause, type Turn as TurnInfo } from '../shared/api.js';
 import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
-import { CasuloError, SetupError } from '../shared/errors.js';
-import { Channel, type ChannelOptions } from '../shared/rpc/channel.js';
+import { quoted, SetupError } from '../shared/errors.js';
 import { type Api, createApi, type Link } from './api.js';
+import { Coordinators, type Target } from './coordinators.js';
 import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
 import { Workspace } from './workspace.js';
 
-const KEEPALIVE_MS = 10_000;
 const RETRY_FOR_MS = 60_000;
 
 export interface CasuloOptions {
-  /** `host:port`. Default: CASULO_ADDRESS, else what connection.json says. */
-  address?: string;
+  /**
+   * `host:port`, or those of a coordinator and its standbys, as a list or between commas.
+   * Default: CASULO_ADDRESS, else what connection.json says.
+   */
+  address?: string | string[];
   /** Default: CASULO_TOKEN, else what connection.json says. */
   token?: string;
   /** Where connection.json is. Default: CASULO_DATA_DIR, else the folder that `casulo up` uses. */
@@ -38,23 +40,12 @@ export interface BeginOptions {
 export class Casulo {
   readonly api: Api;
   private readonly link: Link;
-  private readonly channel: Channel;
+  private readonly coordinators: Coordinators;
 
   constructor(options: CasuloOptions = {}) {
-    const target = findTarget(options);
-    this.channel = new Channel({
-      ...target,
-      keepaliveMs: KEEPALIVE_MS,
-      unreachable: (details) =>
-        this.link.closed
-          ? new CasuloError('CANCELLED', 'The client was closed.')
-          : new CasuloError(
-              'UNAVAILABLE',
-              `The coordinator at ${target.address} is not answering (${details}). Is it running?`,
-            ),
-    });
+    this.coordinators = new Coordinators(findTarget(options));
     const retryForMs = options.retryForMs ?? RETRY_FOR_MS;
-    this.api = createApi(this.channel, retryForMs);
+    this.api = createApi(this.coordinators, retryForMs);
     this.link = { api: this.api, retryForMs, closed: false };
   }
 
@@ -94,7 +85,7 @@ export class Casulo {
   /** Ends its calls. Turns that are still busy end by themselves after the signal timeout. */
   close(): void {
     this.link.closed = true;
-    this.channel.close();
+    this.coordinators.close();
   }
 }
 
@@ -110,19 +101,24 @@ async function runTurn<T>(turn: Turn, work: (turn: Turn) => T | Promise<T>): Pro
   return result;
 }
 
-function findTarget(options: CasuloOptions): Pick<ChannelOptions, 'address' | 'token' | 'tls'> {
+function findTarget(options: CasuloOptions): Target {
   const { env } = process;
   const dataDir = options.dataDir ?? (env.CASULO_DATA_DIR || defaultDataDir());
-  const address = options.address ?? (env.CASULO_ADDRESS || undefined);
+  const address = options.address?.toString() ?? (env.CASULO_ADDRESS || undefined);
+  const addresses = address?.split(',').map((each) => each.trim());
+  if (addresses?.includes(''))
+    throw new SetupError(
+      `An address is missing in ${quoted(address ?? '')}. Give host:port, or several between commas.`,
+    );
   const token = options.token ?? (env.CASULO_TOKEN || undefined);
   const found = address && token ? undefined : readConnection(dataDir);
   // The local token is never sent to another address.
   const local = !address || address === found?.address ? found : undefined;
-  const target = { address: address ?? local?.address ?? DEFAULT_ADDRESS, token: token ?? local?.token };
+  const target = { addresses: addresses ?? [local?.address ?? DEFAULT_ADDRESS], token: token ?? local?.token };
   if (target.token === undefined) {
     throw new SetupError(
       address
-        ? `There is no token for ${address}. Set CASULO_TOKEN to the text of api-token in that coordinator's data folder.`
+        ? `There is no token for ${address}. Set CASULO_TOKEN to one from "casulo token create", or to the text of api-token in that coordinator's data folder.`
         : `Casulo is not running here: there is no ${connectionPath(dataDir)}. Start it with "casulo up", ` +
             'or set CASULO_DATA_DIR, or CASULO_ADDRESS and CASULO_TOKEN.',
     );

@@ -38,7 +38,7 @@ export async function subscribeToEvents(options: SubscribeOptions): Promise<Asyn
   const fail = (error: unknown): never => {
     throw new CasuloError(
       'UNAVAILABLE',
-      `Cannot read Casulo's events from NATS at ${new URL(url).host}: ${messageOf(error)}.`,
+      `Cannot read Casulo's events from NATS at ${String(nats.natsOptions({ url }).servers)}: ${messageOf(error)}.`,
     );
   };
   const reconnect = { maxReconnectAttempts: -1, reconnectTimeWait: 250 };

@@ -1,13 +1,16 @@
 // All that the package exports.
 export {
+  Admission,
   AgentKind,
   Cause,
   ChangeKind,
   ComputerState,
   FileType,
   MouseButton,
+  NodeState,
   ProcessRole,
   Start,
+  TokenRole,
   TurnState,
   WaitReason,
 } from '../shared/api.js';
@@ -20,11 +23,13 @@ export type {
   FileChange,
   FileInfo,
   MemoryKill,
+  Node,
   Point,
   Screen,
   TerminalSize,
   Process,
   Size,
+  Token,
   Turn as TurnInfo,
   Usage,
 } from '../shared/api.js';

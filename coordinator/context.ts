@@ -1,4 +1,6 @@
+import type { Cause } from '../shared/api.js';
 import type { Clock } from '../shared/clock.js';
+import type { EventType } from '../shared/events.js';
 import type { Log } from '../shared/log.js';
 import type { Store } from './store/store.js';
 import type { Timers } from './timers.js';
@@ -9,4 +11,6 @@ export interface Context {
   log: Log;
   store: Store;
   timers: Timers;
+  /** Told of each event once it is committed, for the metrics. */
+  tally?(type: EventType, details: { cause?: Cause; underBusyTurn?: boolean }): void;
 }

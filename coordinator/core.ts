@@ -1,11 +1,14 @@
 import { Agents } from './agents/agents.js';
 import { Access } from './computers/access.js';
 import { Lifecycle } from './computers/lifecycle.js';
+import { Mover } from './computers/mover.js';
 import { Registry } from './computers/registry.js';
 import { Reports } from './computers/reports.js';
 import type { Context } from './context.js';
+import { Tokens } from './credentials/tokens.js';
 import type { Dial } from './nodes/node.js';
 import { Nodes } from './nodes/nodes.js';
+import { Placer } from './placement/placer.js';
 import { Turns } from './turns/turns.js';
 import { Upkeep } from './upkeep.js';
 
@@ -19,6 +22,7 @@ export interface Core {
   access: Access;
   agents: Agents;
   turns: Turns;
+  tokens: Tokens;
   upkeep: Upkeep;
 }
 
@@ -27,11 +31,14 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const nodes = new Nodes(context, dial, state.nodes);
   const registry = new Registry(context, nodes, state);
   const reports = new Reports(context, nodes, registry);
-  const lifecycle = new Lifecycle(context, nodes, registry, reports);
+  const placer = new Placer(nodes, context.timers);
+  const mover = new Mover(context, nodes, registry, reports);
+  const lifecycle = new Lifecycle(context, nodes, registry, reports, placer, mover);
   const access = new Access(context.clock, nodes, registry, lifecycle);
   const agents = new Agents(context.store, registry, lifecycle, state.agents);
   await agents.ensureDefault();
-  const turns = new Turns(context, agents, nodes, registry, lifecycle);
-  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, agents);
-  return { context, nodes, registry, reports, lifecycle, access, agents, turns, upkeep };
+  const turns = new Turns(context, agents, nodes, registry, lifecycle, placer);
+  const tokens = new Tokens(context, state.tokens);
+  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, mover, agents);
+  return { context, nodes, registry, reports, lifecycle, access, agents, turns, tokens, upkeep };
 }

@@ -24,6 +24,11 @@ export function heartbeatMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs / 4, timers.signalTimeoutMs / 6), 50, 1000);
 }
 
+/** After this long with no word, a node gets no more calls, and looks for a coordinator again. */
+export function silenceMs(timers: Timers): number {
+  return clamp(timers.nodeTimeoutMs / 2, 1000, 5000);
+}
+
 /** A peer is pinged this often, and has as long again to answer. */
 export function keepaliveMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs, timers.signalTimeoutMs) / 3, 2000, 10_000);

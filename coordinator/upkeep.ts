@@ -1,23 +1,26 @@
-import { Cause, ComputerState } from '../shared/api.js';
+import { Admission, Cause, ComputerState } from '../shared/api.js';
+import { hasReason } from '../shared/errors.js';
 import type { Agents } from './agents/agents.js';
 import { type Chore, choreFor } from './computers/chores.js';
 import type { Computer } from './computers/computer.js';
 import type { Lifecycle } from './computers/lifecycle.js';
+import type { Mover } from './computers/mover.js';
 import type { Registry } from './computers/registry.js';
 import type { Reports } from './computers/reports.js';
 import type { Context } from './context.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
 import { renewIfDue } from './renewal/round.js';
-import { tickMs } from './timers.js';
+import { heartbeatMs, tickMs } from './timers.js';
 import type { OpenTurn } from './turns/open-turn.js';
 
 const CHORES_PER_NODE = 8;
+const MOVES_PER_NODE = 2;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
 
-/** The coordinator's one timer: renewals, lost nodes, dead turns, and stopping and discarding. */
+/** The coordinator's one timer: renewals, lost nodes, dead turns, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
   private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<void>>();
@@ -29,6 +32,7 @@ export class Upkeep {
     private readonly registry: Registry,
     private readonly reports: Reports,
     private readonly lifecycle: Lifecycle,
+    private readonly mover: Mover,
     private readonly agents: Agents,
   ) {
     this.lastTickAt = context.clock.monotonic();
@@ -51,7 +55,13 @@ export class Upkeep {
     for (const node of this.nodes.all()) {
       if (stalled) node.heardAt = Math.min(now, node.heardAt + elapsedMs);
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
+      if (this.drained(node))
+        this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, Admission.DRAINING));
       renewIfDue(node, now, timers);
+      if (now >= node.beatAt) {
+        node.beatAt = now + heartbeatMs(timers);
+        node.session?.beat();
+      }
       const audible = !stalled && this.nodes.audible(node, now);
       // A node is found inaudible only after some silence, which its turns are let off too.
       const deafMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
@@ -61,11 +71,20 @@ export class Upkeep {
           turn.excuse(deafMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
         }
+        // A crash cut its node's removal short.
+        if (node.row.removed)
+          this.run(computer, () => this.registry.locked(computer, () => this.lifecycle.abandon(computer)));
         if (audible && now >= computer.choreAt && node.chores < CHORES_PER_NODE && this.choreOf(computer)) {
           this.run(computer, () => this.doChore(computer));
         }
       }
     }
+  }
+
+  private drained(node: Node): boolean {
+    if (node.admission !== Admission.DRAINING || !node.listed || node.computers.size + node.arrivals > 0) return false;
+    for (const { row } of this.registry.all()) if (row.spares?.some(({ nodeId }) => nodeId === node.id)) return false;
+    return true;
   }
 
   private deathOf(computer: Computer, turn: OpenTurn): Cause | undefined {
@@ -82,25 +101,34 @@ export class Upkeep {
     });
   }
 
-  private choreOf({ row, held, turns, unreleasedTurnIds, usedAt, appRevision }: Computer): Chore | undefined {
+  private choreOf(computer: Computer): Chore | undefined {
+    const { row, node, held, turns, unreleasedTurnIds, usedAt, appRevision, moveAt } = computer;
+    const hasSpare = !!row.spares?.length && this.mover.droppable(computer).length > 0;
+    const mustLeave =
+      node.admission === Admission.DRAINING &&
+      node.departures < MOVES_PER_NODE &&
+      this.context.clock.monotonic() >= moveAt;
     const appOutdated = row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== appRevision;
     const unusedMs = this.context.clock.now() - usedAt;
     const standing = { held, unusedMs, hasOpenTurn: turns.size > 0, hasUnreleasedTurn: unreleasedTurnIds.size > 0 };
-    return choreFor({ ...standing, appOutdated, state: row.state }, this.context.timers);
+    return choreFor({ ...standing, appOutdated, hasSpare, mustLeave, state: row.state }, this.context.timers);
   }
 
   private async doChore(computer: Computer): Promise<void> {
     const { lifecycle } = this;
+    const { node } = computer;
     const steps: Record<Chore, () => Promise<void>> = {
       erase: () => lifecycle.erase(computer),
       'release turns': () => lifecycle.releaseTurns(computer),
       'set app': () => lifecycle.setApp(computer, this.agents.appOf(computer.row)),
+      'drop spares': () => this.mover.dropSpares(computer),
+      move: () => this.drain(computer),
       wake: () => lifecycle.start(computer),
       expire: () => lifecycle.discard(computer, Cause.EXPIRED),
       stop: () => lifecycle.stopIdle(computer),
       inspect: () => this.reports.refresh(computer),
     };
-    computer.node.chores++;
+    node.chores++;
     try {
       await this.registry.locked(computer, async () => {
         // Things may have changed during the wait for the lock.
@@ -111,7 +139,18 @@ export class Upkeep {
       computer.choreAt = this.context.clock.monotonic() + RETRY_MS;
       throw error;
     } finally {
-      computer.node.chores--;
+      node.chores--;
+    }
+  }
+
+  private async drain(computer: Computer): Promise<void> {
+    try {
+      await this.lifecycle.evacuate(computer, false);
+    } catch (error) {
+      if (!hasReason(error, 'NO_CAPACITY')) throw error;
+      // It goes on serving where it is.
+      computer.node.problem = error.message;
+      computer.moveAt = Math.max(computer.moveAt, this.context.clock.monotonic() + RETRY_MS);
     }
   }
 

@@ -48,7 +48,7 @@ export async function debianBase(
   return bootstrapped;
 }
 
-async function pull(docker: Docker, name: string, progress: Progress): Promise<void> {
+export async function pull(docker: Docker, name: string, progress: Progress): Promise<void> {
   progress.step(`Pulling ${name}`);
   // Without a tag the engine would pull every tag there is.
   await followEngine(await docker.pull(/[:@][^/]*$/.test(name) ? name : `${name}:latest`), progress);

@@ -2,7 +2,7 @@ import type Docker from 'dockerode';
 import type { Size } from '../shared/api.js';
 import { SIZES } from '../shared/sizes.js';
 
-const IMAGE_REPOSITORY = 'casulo/computer';
+export const IMAGE_REPOSITORY = 'casulo/computer';
 
 export function imageOf(size: string): string {
   return `${IMAGE_REPOSITORY}:${size}`;

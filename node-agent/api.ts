@@ -2,22 +2,29 @@ import { constants } from 'node:os';
 import { Cause, ComputerState, FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
-import { InsideServiceDefinition, type NodeServiceDefinition } from '../shared/node-protocol.js';
+import {
+  InsideServiceDefinition,
+  type MoveServiceDefinition,
+  type NodeServiceDefinition,
+} from '../shared/node-protocol.js';
 import { forward } from '../shared/rpc/forward.js';
 import type { Handlers } from '../shared/rpc/serve.js';
 import type { Computer } from './computers/computer.js';
 import type { Computers } from './computers/computers.js';
+import { moveService } from './computers/moves.js';
+import type { Host } from './host.js';
 import { toProcess } from './processes/table.js';
 
 export interface Services {
   node: Handlers<NodeServiceDefinition>;
+  moves: Handlers<MoveServiceDefinition>;
   processes: Handlers<ProcessServiceDefinition>;
   files: Handlers<FileServiceDefinition>;
   inside: Handlers<InsideServiceDefinition>;
 }
 
 /** What the coordinator calls. It has checked the requests already. */
-export function createServices(computers: Computers): Services {
+export function createServices(host: Host, computers: Computers): Services {
   const use = (computerId: string): ReturnType<Computer['use']> => computers.get(computerId).use();
   const reportAfter = async (computerId: string, step: (computer: Computer) => Promise<void>): Promise<object> => {
     const computer = computers.get(computerId);
@@ -26,6 +33,7 @@ export function createServices(computers: Computers): Services {
   };
 
   const node: Services['node'] = {
+    ping: () => ({}),
     async start({ computerId, createSize, heldComputerIds }) {
       if (createSize) return { report: (await computers.create(computerId, createSize, heldComputerIds)).report() };
       return reportAfter(computerId, (computer) => computer.start(computers.admitSparing(heldComputerIds)));
@@ -97,5 +105,5 @@ export function createServices(computers: Computers): Services {
     return link.inside;
   });
 
-  return { node, processes, files, inside };
+  return { node, moves: moveService(host, computers), processes, files, inside };
 }

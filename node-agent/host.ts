@@ -1,6 +1,7 @@
 import type { Clock } from '../shared/clock.js';
 import type { Log } from '../shared/log.js';
 import type { Cgroup } from './cgroups/cgroup.js';
+import type { Cargo } from './engine/cargo.js';
 import type { Engine } from './engine/engine.js';
 import type { GuestLink } from './guest/link.js';
 import type { Identity, NodeStore } from './store.js';
@@ -11,6 +12,7 @@ export interface Host {
   clock: Clock;
   log: Log;
   engine: Engine;
+  cargo: Cargo;
   store: NodeStore;
   identity: Identity;
   unsent: Unsent;

@@ -1,14 +1,15 @@
-import { randomBytes } from 'node:crypto';
-import { join } from 'node:path';
-import { FileServiceDefinition, ProcessServiceDefinition } from '../shared/api.js';
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { COORDINATOR_NAME } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
 import { CasuloError, SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import type { Log } from '../shared/log.js';
-import { InsideServiceDefinition, NodeServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import { PROTOCOL, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import { packageVersion } from '../shared/package-root.js';
 import { Channel } from '../shared/rpc/channel.js';
+import { Door } from '../shared/rpc/door.js';
 import * as net from '../shared/rpc/listen.js';
-import { bearerGuard, serve } from '../shared/rpc/serve.js';
 import { Teardown } from '../shared/teardown.js';
 import { createServices } from './api.js';
 import { cgroupOf } from './cgroups/linux.js';
@@ -16,23 +17,24 @@ import { checkCgroups, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
 import { Upkeep } from './computers/upkeep.js';
 import type { EngineConnection } from './engine/connect.js';
+import { DockerCargo } from './engine/docker-cargo.js';
 import { DockerEngine } from './engine/docker.js';
 import { installGuest } from './guest/install.js';
 import { linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
-import { NodeStore } from './store.js';
+import { type Enrolment, ensureJoined } from './join.js';
+import { facing, serveCoordinator } from './listener.js';
+import { NodeStore, nodeStorePath } from './store.js';
 import { Unsent } from './unsent.js';
 import { Uplink } from './uplink.js';
 
-const KEEPALIVE_MS = 10_000;
-
 export interface NodeAgentSettings {
   dataDir: string;
-  coordinator: { address: string; token: string; tls?: { ca?: Buffer } };
-  listen: net.Endpoint;
-  /** The host name or address by which the coordinator reaches this listener. */
+  coordinators: Enrolment;
+  /** Unset: the address from which this host reaches them. */
+  listen?: net.Endpoint;
+  /** The host name or address by which they reach that listener. */
   advertiseHost?: string;
-  security: net.ListenerSecurity;
   renewalCapacity: number;
   /** Unset: the host's, less a reserve. */
   memoryBytes?: number;
@@ -48,59 +50,66 @@ export interface NodeAgent {
   stop(): Promise<void>;
 }
 
+/** Gets the node its certificate, and starts nothing. Returns its id. */
+export async function enrolNode(dataDir: string, coordinators: Enrolment): Promise<string> {
+  const unlock = lockFolder(dataDir, 'node-agent');
+  const store = new NodeStore(nodeStorePath(dataDir));
+  try {
+    const identity = store.identity();
+    await ensureJoined(store, identity, coordinators);
+    return identity.nodeId;
+  } finally {
+    store.close();
+    unlock();
+  }
+}
+
 export function startNodeAgent(
   settings: NodeAgentSettings,
   { docker, dockerHost }: EngineConnection,
   log: Log,
 ): Promise<NodeAgent> {
   return Teardown.guard(async (teardown) => {
-    const { dataDir, listen, security } = settings;
-    net.requireSecurity('--listen', listen, security);
-    if (!settings.advertiseHost && net.reachedLocally(listen).host !== listen.host) {
+    const { dataDir, coordinators, renewalCapacity } = settings;
+    const listen = settings.listen ?? (await facing(coordinators.addresses));
+    if (!settings.advertiseHost && net.isWildcard(listen.host)) {
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
     }
     checkCgroups();
-    await net.probePort('--listen', listen);
-
     teardown.add(lockFolder(dataDir, 'node-agent'));
-    const store = new NodeStore(join(dataDir, 'node-agent.db'));
+    const door = await Door.open('--listen', listen);
+    teardown.add(() => door.close());
+
+    const store = new NodeStore(nodeStorePath(dataDir));
     teardown.add(() => store.close());
     const identity = store.identity();
+    const credentials = await ensureJoined(store, identity, coordinators);
     const engine = new DockerEngine(docker, identity, installGuest(dataDir));
     await checkSameEngine(store, identity, engine, dockerHost);
-    const host: Host = { clock, log, engine, store, identity, unsent: new Unsent(), cgroupOf, linkToGuest };
+    const cargo = new DockerCargo(docker);
+    const host: Host = { clock, log, engine, cargo, store, identity, unsent: new Unsent(), cgroupOf, linkToGuest };
     const computers = new Computers(host, settings.memoryBytes ?? (await defaultNodeMemory()));
     const upkeep = new Upkeep(host, computers);
     teardown.add(() => upkeep.stop());
     await upkeep.start();
 
-    const token = randomBytes(32).toString('base64url');
-    const server = net.createGrpcServer(KEEPALIVE_MS);
-    teardown.add(() => server.forceShutdown());
-    const services = createServices(computers);
-    const options = {
-      guard: bearerGuard(token),
-      onFault: (err: unknown, method: string): void => log.error({ err, method }, 'a call failed'),
-    };
-    serve(server, NodeServiceDefinition, services.node, options);
-    serve(server, ProcessServiceDefinition, services.processes, options);
-    serve(server, FileServiceDefinition, services.files, options);
-    serve(server, InsideServiceDefinition, services.inside, options);
-    const { port } = await net.listenGrpc(server, listen, security);
-
-    const channel = new Channel({
-      ...settings.coordinator,
-      keepaliveMs: KEEPALIVE_MS,
-      unreachable: (details) => new CasuloError('UNAVAILABLE', `${settings.coordinator.address}: ${details}`),
-    });
-    teardown.add(() => channel.close());
-    const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port });
+    const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: door.endpoint.port });
     const uplink = new Uplink(host, computers, {
-      coordinator: channel.stub(UplinkServiceDefinition),
-      listener: { address, token, tls: security.tls !== undefined },
-      renewalCapacity: settings.renewalCapacity,
+      addresses: coordinators.addresses,
+      dial(coordinator) {
+        const channel = new Channel({
+          address: coordinator,
+          tls: { ...credentials, serverName: COORDINATOR_NAME },
+          unreachable: (details) =>
+            new CasuloError('UNAVAILABLE', `No active coordinator of this node's installation answers (${details}).`),
+        });
+        return { uplink: channel.stub(UplinkServiceDefinition), close: () => channel.close() };
+      },
+      hello: { protocol: PROTOCOL, version: packageVersion(), hostname: hostname(), address, runId: randomUUID() },
+      renewalCapacity,
     });
     teardown.add(() => uplink.stop());
+    teardown.add(serveCoordinator(door, credentials, createServices(host, computers), () => uplink.term, log));
 
     return {
       nodeId: identity.nodeId,

@@ -1,5 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import { closeSync, openSync } from 'node:fs';
+import { join } from 'node:path';
 import Database from 'better-sqlite3';
+import type { Credentials } from '../shared/certificates.js';
 import { SetupError } from '../shared/errors.js';
 import type { ComputerRecord } from './computers/journal.js';
 import type { ProcessRecord } from './processes/table.js';
@@ -13,12 +16,21 @@ const MIGRATIONS = [
 
 export interface Identity {
   nodeId: string;
-  /** Empty until it first reaches a coordinator. */
+  /** Empty until it has joined. */
   installationId: string;
+  credentials?: Credentials;
+  /** The key that it has asked, or is about to ask, a certificate for. */
+  newKey?: string;
+  /** A hash of the join token that it last used. */
+  joinedWith?: string;
   /** The coordinator's, kept for when that is away. */
   idleTimeoutMs: number;
   /** Where its computers were last seen. */
   dockerHost?: string;
+}
+
+export function nodeStorePath(dataDir: string): string {
+  return join(dataDir, 'node-agent.db');
 }
 
 /** What the node agent must know again after a restart. Every write has landed when it returns. */
@@ -28,6 +40,8 @@ export class NodeStore {
   private readonly transaction: (step: () => void) => void;
 
   constructor(path: string) {
+    // It holds the node's private key. SQLite gives its side files the same mode.
+    if (path !== ':memory:') closeSync(openSync(path, 'a', 0o600));
     this.db = new Database(path);
     // NORMAL survives the death of the process. A host that loses power loses the running commands too.
     this.db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL');

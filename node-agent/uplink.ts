@@ -1,5 +1,5 @@
 import { ComputerState } from '../shared/api.js';
-import { atMost } from '../shared/clock.js';
+import { Bell } from '../shared/bell.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
 import type {
   ConnectRequest,
@@ -7,6 +7,7 @@ import type {
   Hello,
   Sample,
   UplinkServiceDefinition,
+  Welcome,
 } from '../shared/node-protocol.js';
 import type { Stub } from '../shared/rpc/channel.js';
 import type { Computers } from './computers/computers.js';
@@ -14,21 +15,37 @@ import type { Host } from './host.js';
 
 const RECONNECT_MS = 250;
 const REFUSED_RECONNECT_MS = 5000;
+/** The coordinator calls back before it says welcome. */
+const WELCOME_MS = 4000;
+const WATCH_MS = 250;
 /** With every report at its most facts, a message still stays under the size limit. */
 const REPORTS_PER_MESSAGE = 16;
 
 export interface UplinkOptions {
-  coordinator: Stub<UplinkServiceDefinition>;
-  listener: Pick<Hello, 'address' | 'token' | 'tls'>;
+  /** Every coordinator. Only the active one says welcome. */
+  addresses: string[];
+  /** Makes a new connection each time. */
+  dial: (address: string) => { uplink: Stub<UplinkServiceDefinition>; close: () => void };
+  hello: Hello;
   renewalCapacity: number;
+}
+
+/** One stream. */
+interface Session {
+  over: AbortController;
+  welcome?: Welcome;
 }
 
 /** The node's stream to the coordinator. Each new one starts by reporting everything, so none has to arrive. */
 export class Uplink {
   /** Resolves when the coordinator first takes the node in. Rejects if it refuses the node before that. */
   readonly joined: Promise<void>;
+  /** Of the coordinator that last said welcome, which alone is obeyed. */
+  term?: string;
   private settleJoined!: (refusal?: Error) => void;
-  private heartbeatMs = 1000;
+  private current?: Session;
+  private readonly changed = new Bell();
+  private readonly complaints = new Map<string, string>();
   private readonly stopping = new AbortController();
 
   constructor(
@@ -39,49 +56,82 @@ export class Uplink {
     this.joined = new Promise((resolve, reject) => {
       this.settleJoined = (refusal) => (refusal ? reject(refusal) : resolve());
     });
-    void this.keepConnected();
+    // Side by side, so that a frozen coordinator delays nobody.
+    for (const address of options.addresses) void this.keepTrying(address);
   }
 
   stop(): void {
     this.stopping.abort();
   }
 
-  private async keepConnected(): Promise<void> {
-    const { clock, log } = this.host;
+  private async keepTrying(address: string): Promise<void> {
     const { signal } = this.stopping;
-    let complained = false;
-    while (!signal.aborted) {
-      const session = new AbortController();
+    while ((await this.changed.until(() => !this.current, signal)) && !signal.aborted) {
       let delayMs = RECONNECT_MS;
       try {
-        for await (const message of this.options.coordinator.connect(this.speak(session.signal), { signal })) {
-          complained = false;
-          this.hear(message);
-        }
+        await this.converse(address);
       } catch (error) {
         if (signal.aborted) return;
-        if (!complained) log.warn({ reason: messageOf(error) }, 'no coordinator; trying again until there is one');
-        complained = true;
-        if (error instanceof CasuloError && !error.retryable) {
-          this.settleJoined(error);
-          delayMs = REFUSED_RECONNECT_MS;
-        }
-      } finally {
-        session.abort();
+        const refused = error instanceof CasuloError && !error.retryable;
+        if (refused) this.settleJoined(error);
+        if (refused) delayMs = REFUSED_RECONNECT_MS;
+        if (!this.current) this.complain(address, messageOf(error));
       }
-      await clock.sleep(delayMs, signal);
+      await this.host.clock.sleep(delayMs, signal);
     }
   }
 
-  private hear({ welcome, renewals, acknowledgements, ready }: ConnectResponse): void {
-    const { identity, store, unsent, log } = this.host;
-    if (welcome) {
-      identity.installationId = welcome.installationId;
-      identity.idleTimeoutMs = welcome.idleTimeoutMs;
-      store.saveIdentity(identity);
-      this.heartbeatMs = welcome.heartbeatMs;
-      unsent.changed.ring();
+  private complain(address: string, reason: string): void {
+    const gist = reason.replace(/\(.*\)/, '');
+    if (this.complaints.get(address) === gist) return;
+    this.complaints.set(address, gist);
+    this.host.log.warn({ address, reason }, 'no coordinator; trying again until there is one');
+  }
+
+  private async converse(address: string): Promise<void> {
+    const session: Session = { over: new AbortController() };
+    const { signal } = session.over;
+    const end = (): void => session.over.abort();
+    const { uplink, close } = this.options.dial(address);
+    // Counted in ticks, so that this process's own stall is not taken for the coordinator's silence.
+    let silentMs = 0;
+    const stopWatching = this.host.clock.every(WATCH_MS, () => {
+      if ((silentMs += WATCH_MS) > (session.welcome?.silenceMs ?? WELCOME_MS)) end();
+    });
+    this.stopping.signal.addEventListener('abort', end);
+    try {
+      for await (const message of uplink.connect(this.speak(session), { signal })) {
+        silentMs = 0;
+        if (signal.aborted) break;
+        if (message.welcome) this.welcomed(session, message.welcome);
+        this.hear(message, address);
+      }
+    } catch (error) {
+      throw signal.aborted ? new CasuloError('UNAVAILABLE', 'The coordinator is silent.') : error;
+    } finally {
+      this.stopping.signal.removeEventListener('abort', end);
+      stopWatching();
+      end();
+      close();
+      if (this.current === session) this.current = undefined;
+      this.changed.ring();
     }
+  }
+
+  private welcomed(session: Session, welcome: Welcome): void {
+    const { identity, store } = this.host;
+    this.current?.over.abort();
+    this.current = session;
+    session.welcome = welcome;
+    this.term = welcome.term;
+    identity.idleTimeoutMs = welcome.idleTimeoutMs;
+    store.saveIdentity(identity);
+    this.complaints.clear();
+    this.changed.ring();
+  }
+
+  private hear({ renewals, acknowledgements, ready }: ConnectResponse, address: string): void {
+    const { identity, unsent, log } = this.host;
     for (const { computerId, hibernateInMs } of renewals) {
       this.computers.find(computerId)?.renew(hibernateInMs);
       unsent.report(computerId);
@@ -90,20 +140,24 @@ export class Uplink {
       this.computers.find(computerId)?.journal.acknowledge(sequence);
     }
     if (ready) {
-      log.info({ nodeId: identity.nodeId }, 'connected to the coordinator');
+      log.info({ nodeId: identity.nodeId, address }, 'connected to the coordinator');
       this.settleJoined();
     }
   }
 
-  private async *speak(signal: AbortSignal): AsyncGenerator<Partial<ConnectRequest>> {
-    const { clock, identity, unsent } = this.host;
-    yield { hello: { ...this.options.listener, nodeId: identity.nodeId, installationId: identity.installationId } };
+  private async *speak(session: Session): AsyncGenerator<Partial<ConnectRequest>> {
+    const { clock, unsent } = this.host;
+    const { signal } = session.over;
+    yield { hello: this.options.hello };
+    await this.changed.until(() => !!session.welcome, signal);
+    if (!session.welcome || signal.aborted) return;
+    const { heartbeatMs } = session.welcome;
     for (const computer of this.computers.all()) unsent.computerIds.add(computer.record.id);
     while (unsent.computerIds.size > 0 && !signal.aborted) yield { reports: this.takeReports() };
 
     let beatAt = -Infinity;
     for (let synced = true; !signal.aborted; synced = false) {
-      const beat = clock.monotonic() - beatAt >= this.heartbeatMs;
+      const beat = clock.monotonic() - beatAt >= heartbeatMs;
       if (beat) beatAt = clock.monotonic();
       const signals = [...unsent.signals.values()];
       unsent.signals.clear();
@@ -113,11 +167,13 @@ export class Uplink {
         sizes: this.computers.sizes.map((size) => size.name),
       };
       yield { synced, capacity, signals, reports: this.takeReports(), samples: beat ? this.samples() : [] };
-      if (unsent.computerIds.size + unsent.signals.size > 0) continue;
-      const waiting = new AbortController();
-      const untilBeatMs = Math.ceil(beatAt + this.heartbeatMs - clock.monotonic());
-      await atMost(clock, Math.max(1, untilBeatMs), unsent.changed.next(waiting.signal), signal);
-      waiting.abort();
+      const untilBeatMs = Math.max(1, Math.ceil(beatAt + heartbeatMs - clock.monotonic()));
+      await unsent.changed.untilAtMost(
+        clock,
+        untilBeatMs,
+        () => unsent.computerIds.size + unsent.signals.size > 0,
+        signal,
+      );
     }
   }
 

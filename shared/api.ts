@@ -7,3 +7,5 @@ export * from './generated/casulo/v1/file.js';
 export * from './generated/casulo/v1/process.js';
 export * from './generated/casulo/v1/turn.js';
 export * from './generated/casulo/v1/screen.js';
+export * from './generated/casulo/v1/fleet.js';
+export * from './generated/casulo/v1/token.js';

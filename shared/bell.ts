@@ -1,3 +1,5 @@
+import { atMost, type Clock } from './clock.js';
+
 /** Wakes whoever waits for a change. It holds no values, so a slow waiter costs nothing and delays nobody. */
 export class Bell {
   private waiters = new Set<() => void>();
@@ -30,5 +32,14 @@ export class Bell {
       await this.next(signal);
     }
     return true;
+  }
+
+  /** Like `until`, but for no longer than the time. */
+  async untilAtMost(clock: Clock, ms: number, condition: () => boolean, signal?: AbortSignal): Promise<boolean> {
+    if (condition()) return true;
+    const done = new AbortController();
+    await atMost(clock, ms, this.until(condition, done.signal), signal);
+    done.abort();
+    return condition();
   }
 }

@@ -6,6 +6,10 @@ export const REASONS = {
   UNKNOWN_SIZE: status.INVALID_ARGUMENT,
   UNSUPPORTED: status.UNIMPLEMENTED,
   UNAUTHENTICATED: status.UNAUTHENTICATED,
+  TLS_REQUIRED: status.UNAUTHENTICATED,
+  NODE_REVOKED: status.UNAUTHENTICATED,
+  NODE_NOT_FOUND: status.NOT_FOUND,
+  TOKEN_NOT_FOUND: status.NOT_FOUND,
   AGENT_NOT_FOUND: status.NOT_FOUND,
   TURN_NOT_FOUND: status.NOT_FOUND,
   COMPUTER_NOT_FOUND: status.NOT_FOUND,
@@ -32,7 +36,8 @@ export const REASONS = {
   BROWSER_FAILED: status.FAILED_PRECONDITION,
   PORT_CLOSED: status.FAILED_PRECONDITION,
   OUT_OF_MEMORY: status.RESOURCE_EXHAUSTED,
-  WRONG_INSTALLATION: status.FAILED_PRECONDITION,
+  NODE_IN_USE: status.FAILED_PRECONDITION,
+  MOVE_FAILED: status.FAILED_PRECONDITION,
   PERMISSION_DENIED: status.PERMISSION_DENIED,
   BAD_OFFSET: status.OUT_OF_RANGE,
   WRITE_INCOMPLETE: status.ABORTED,
@@ -40,6 +45,7 @@ export const REASONS = {
   LIMIT_EXCEEDED: status.RESOURCE_EXHAUSTED,
   DISK_FULL: status.RESOURCE_EXHAUSTED,
   NODE_UNAVAILABLE: status.UNAVAILABLE,
+  STANDBY: status.UNAVAILABLE,
   UNAVAILABLE: status.UNAVAILABLE,
   CANCELLED: status.CANCELLED,
   DEADLINE_EXCEEDED: status.DEADLINE_EXCEEDED,
@@ -57,13 +63,10 @@ export class CasuloError extends Error {
     message: string,
     /** The gRPC status code. */
     readonly code: number = REASONS[reason],
+    /** The same call may succeed in a moment. */
+    readonly retryable: boolean = code === REASONS.UNAVAILABLE.valueOf(),
   ) {
     super(message);
-  }
-
-  /** The same call may succeed in a moment. */
-  get retryable(): boolean {
-    return this.code === REASONS.UNAVAILABLE.valueOf();
   }
 }
 

@@ -8,6 +8,7 @@ export const EVENT_TYPES = [
   'computer.hibernated',
   'computer.stopped',
   'computer.resized',
+  'computer.moved',
   'computer.discarded',
   'turn.began',
   'turn.paused',
@@ -20,6 +21,9 @@ export const EVENT_TYPES = [
   'node.joined',
   'node.lost',
   'node.returned',
+  'node.drained',
+  'node.revoked',
+  'node.removed',
 ] as const;
 
 export type EventType = (typeof EVENT_TYPES)[number];

@@ -27,6 +27,8 @@ export const LIMITS = {
   watchedPaths: 20_000,
   unsentChanges: 10_000,
   connectionsPerComputer: 512,
+  tokens: 10_000,
+  nodes: 10_000,
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */

@@ -3,3 +3,8 @@ export * from './generated/casulo/node/v1/node.js';
 export * from './generated/casulo/node/v1/report.js';
 export * from './generated/casulo/node/v1/uplink.js';
 export * from './generated/casulo/node/v1/inside.js';
+export * from './generated/casulo/node/v1/join.js';
+export * from './generated/casulo/node/v1/move.js';
+
+/** A coordinator serves node agents of its own protocol and older ones, so coordinators are upgraded first. */
+export const PROTOCOL = 1;

@@ -1,9 +1,17 @@
-import { randomBytes } from 'node:crypto';
+import { createHash, randomBytes } from 'node:crypto';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { SetupError } from './errors.js';
 
-export type TokenName = 'api-token' | 'node-token' | 'nats-token' | 'link-key';
+export type TokenName = 'api-token' | 'nats-token';
+
+export function newSecret(): string {
+  return randomBytes(24).toString('hex');
+}
+
+export function sha256(data: string | Uint8Array): string {
+  return createHash('sha256').update(data).digest('hex');
+}
 
 /** Writes a file that only its owner may read, whole or not at all. */
 export function writePrivateFile(path: string, text: string): void {
@@ -11,7 +19,7 @@ export function writePrivateFile(path: string, text: string): void {
   renameSync(`${path}.new`, path);
 }
 
-export function readToken(dataDir: string, name: TokenName): string | undefined {
+function readToken(dataDir: string, name: TokenName): string | undefined {
   const path = join(dataDir, name);
   if (!existsSync(path)) return undefined;
   // trim() also takes off a byte order mark.
@@ -23,7 +31,7 @@ export function readToken(dataDir: string, name: TokenName): string | undefined 
 /** Makes the token at first start. */
 export function ensureToken(dataDir: string, name: TokenName): string {
   const stored = readToken(dataDir, name);
-  const token = stored ?? randomBytes(24).toString('hex');
+  const token = stored ?? newSecret();
   if (!stored) writePrivateFile(join(dataDir, name), `${token}\n`);
   return token;
 }

@@ -46,7 +46,7 @@ test('only the health check needs no token', async () => {
     'grpc.health.v1.Health',
   ]);
 
-  for (const token of ['wrong', cluster.nodeToken]) {
+  for (const token of ['wrong', cluster.token.slice(1)]) {
     const stranger = new Casulo({ address: cluster.address, token });
     const computer = stranger.computer(turn.computerId);
     for (const call of [

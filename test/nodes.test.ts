@@ -1,7 +1,7 @@
-import { Casulo, Cause, ComputerState, Start, TurnState } from 'casulo';
+import { Cause, ComputerState, NodeState, Start, TurnState } from 'casulo';
 import { describe, expect, test } from 'vitest';
 import { Cluster } from './harness/cluster.js';
-import { runCasulo } from './harness/programs.js';
+import { runCasulo, toFlags } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
 
@@ -33,17 +33,18 @@ describe('two nodes', () => {
     await cluster.event('node.lost', nodeId);
     expect((await turn.ended()).explanation.cause).toBe(Cause.NODE_LOST);
     expect((await cluster.computer(turn.computerId)).state).toBe(ComputerState.UNREACHABLE);
-    const impatient = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 0 });
-    expect(await refusal(impatient.beginTurn(conversation))).toMatchObject({
+    expect(await refusal(cluster.casulo.beginTurn(conversation))).toMatchObject({
       reason: 'NODE_UNAVAILABLE',
-      retryable: true,
+      message: expect.stringContaining('They are kept for when it is back'),
+      retryable: false,
     });
-    expect(await impatient.turn(cluster.conversation(), (other) => other.computer.nodeId)).not.toBe(nodeId);
-    impatient.close();
+    expect((await refusal(command.wait())).reason).toBe('NODE_UNAVAILABLE');
+    expect(await cluster.casulo.turn(cluster.conversation(), (other) => other.computer.nodeId)).not.toBe(nodeId);
     expect((await cluster.api.computers.discardComputer({ computerId: doomed.id })).computer.eraseTime).toBeUndefined();
 
     node.child.kill('SIGCONT');
     await cluster.event('node.returned', nodeId);
+    await until('the node', async () => (await cluster.api.fleet.getNode({ nodeId })).node.state === NodeState.READY);
     expect((await command.wait()).explanation.cause).toBe(Cause.NODE_LOST);
     await cluster.casulo.turn(conversation, (next) =>
       expect([next.computerId, next.start]).toEqual([turn.computerId, Start.CONTINUED]),
@@ -59,13 +60,11 @@ describe('two nodes', () => {
       await other.casulo.turn('hello', (turn) => turn.exec('true'));
       expect((await other.cli(['down'])).stdout).toBe('Discarded 1 computer.\n');
       await other.nodes[0].stop();
+      const { joinToken, caFingerprint } = cluster.ticket;
       const stranger = await runCasulo([
         'node-agent',
         ...other.nodeFlags(0),
-        '--coordinator',
-        cluster.address,
-        '--node-token',
-        cluster.nodeToken,
+        ...toFlags({ coordinator: cluster.nodeAddress, joinToken, caFingerprint }),
       ]);
       expect([stranger.code, stranger.stderr]).toEqual([1, expect.stringContaining('belongs to installation')]);
     } finally {

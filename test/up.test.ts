@@ -83,12 +83,13 @@ test('with certificates, both daemons speak TLS, and plaintext is refused', asyn
     execFileSync('openssl', [...request, `subjectAltName=${names}`, '-keyout', key, '-out', cert], { stdio: 'ignore' });
   certify('IP:127.0.0.1');
   const common = ['--data-dir', folder, '--tls-cert', cert, '--tls-key', key, '--tls-ca', cert];
-  await started(startCasulo(['coordinator', ...common, ...ANY_PORTS, '--nats-url', `127.0.0.1:${await freePort()}`]));
-  await started(startCasulo(['node-agent', ...common]));
+  const [nats, nodes] = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];
+  await started(startCasulo(['coordinator', ...common, ...ANY_PORTS, '--nats-url', nats, '--node-listen', nodes]));
+  await started(startCasulo(['node-agent', '--data-dir', folder, '--coordinator', nodes]));
   expect((await hello(folder, 'echo private')).output).toBe('private\n');
   const { address, token } = connectionOf(folder);
   const plain = new Casulo({ address, token, retryForMs: 0 });
-  expect((await refusal(plain.api.agents.listSizes({}))).reason).toBe('UNAVAILABLE');
+  expect((await refusal(plain.api.agents.listSizes({}))).reason).toBe('TLS_REQUIRED');
   plain.close();
 
   // This certificate names no address of this machine, as a public one would not.

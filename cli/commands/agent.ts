@@ -1,7 +1,7 @@
 import { present } from '../../client/api.js';
 import { Agent, AgentKind } from '../../shared/api.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
-import { withClient } from '../connect.js';
+import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { printable, say, sayJson, sayTable } from '../output.js';
 
@@ -41,15 +41,7 @@ export async function get(agentId: string, flags: Flags): Promise<void> {
 }
 
 export async function ls(flags: Flags): Promise<void> {
-  const agents: Agent[] = [];
-  await withClient(flags, async (casulo) => {
-    let pageToken = '';
-    do {
-      const page = await casulo.api.agents.listAgents({ pageSize: 1000, pageToken });
-      agents.push(...page.agents);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
-  });
+  const agents = (await withClient(flags, ({ api }) => allPages(api.agents.listAgents))).flatMap((page) => page.agents);
   if (flags.json) sayJson(agents.map((agent) => Agent.toJSON(agent)));
   else table(agents);
 }

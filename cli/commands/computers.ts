@@ -15,7 +15,7 @@ export async function ls(flags: Flags & { agent?: string; all?: boolean }): Prom
   if (flags.json) return sayJson(computers.map((computer) => Computer.toJSON(computer)));
   if (computers.length === 0) return say('No computers. Make one with: casulo exec hello -- uname -a');
   sayTable(
-    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER'],
+    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER', 'NODE'],
     computers.map((computer) => [
       computer.conversationId || '(shared)',
       computer.agentId,
@@ -23,6 +23,7 @@ export async function ls(flags: Flags & { agent?: string; all?: boolean }): Prom
       describeState(computer),
       roughly(Date.now() - (computer.createTime?.getTime() ?? 0)),
       computer.id,
+      computer.nodeId,
     ]),
   );
 }
@@ -41,7 +42,7 @@ export async function resize(conversationId: string, size: string, flags: Flags 
     if (flags.json) return sayJson(Computer.toJSON(after));
     const stopped = after.state === ComputerState.STOPPED && before.state !== after.state;
     say(
-      `${printable(conversationId)} is now ${after.size}.${stopped ? ' Shrinking stopped its programs; its files are kept.' : ''}`,
+      `${printable(conversationId)} is now ${after.size}.${stopped ? ` ${after.nodeId === before.nodeId ? 'Shrinking' : 'Moving to a node with room'} stopped its programs; its files are kept.` : ''}`,
     );
   });
 }

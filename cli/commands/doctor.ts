@@ -7,7 +7,7 @@ import { imagesAreCurrent } from '../../images/build.js';
 import { listSizeImages } from '../../images/labels.js';
 import { checkCgroups, defaultNodeMemory } from '../../node-agent/checks.js';
 import { readConnection } from '../../shared/connection.js';
-import { messageOf, SetupError } from '../../shared/errors.js';
+import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { formatMemory, GIB, SIZES } from '../../shared/sizes.js';
 import { withClient } from '../connect.js';
 import { NATS_ENV, NO_NATS_SERVER } from '../daemons/nats-server.js';
@@ -19,14 +19,39 @@ const LEAST_DISK_BYTES = 5 * GIB;
 
 type Verdict = [status: 'ok' | 'warn' | 'fail', detail: string];
 
+interface Finding {
+  check: string;
+  status: Verdict[0];
+  detail: string;
+}
+
+async function examine(name: string, look: () => Verdict | Promise<Verdict>): Promise<Finding> {
+  const [status, detail] = await Promise.resolve()
+    .then(look)
+    .catch((error: unknown): Verdict => ['fail', messageOf(error)]);
+  return { check: name, status, detail };
+}
+
 export async function doctor(flags: DataFlags & { json?: boolean }): Promise<void> {
-  const findings: { check: string; status: Verdict[0]; detail: string }[] = [];
-  const check = async (name: string, look: () => Verdict | Promise<Verdict>): Promise<void> => {
-    const [status, detail] = await Promise.resolve()
-      .then(look)
-      .catch((error: unknown): Verdict => ['fail', messageOf(error)]);
-    findings.push({ check: name, status, detail });
-  };
+  const findings = [
+    ...(await checkHost(flags)),
+    await examine('nats-server', checkNats),
+    await examine('installation', () => checkInstallation(flags)),
+  ];
+  if (!showFindings(findings, flags.json)) process.exitCode = 1;
+}
+
+/** Returns false if any failed. */
+export function showFindings(findings: Finding[], json = false): boolean {
+  if (json) sayJson(findings);
+  else for (const { check, status, detail } of findings) say(`${status.padEnd(4)}  ${check.padEnd(12)}  ${detail}`);
+  return findings.every(({ status }) => status !== 'fail');
+}
+
+/** What a node agent needs. */
+export async function checkHost(flags: DataFlags): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  const check = async (...what: Parameters<typeof examine>): Promise<unknown> => findings.push(await examine(...what));
 
   await check('system', () =>
     process.platform === 'linux'
@@ -44,23 +69,43 @@ export async function doctor(flags: DataFlags & { json?: boolean }): Promise<voi
   const { docker } = found;
   if (docker) {
     await check('limits', () => checkLimits(docker));
+    await check('restarts', () => checkLiveRestore(docker));
+    await check('storage', () => checkStorage(docker));
     await check('disk', () => checkDisk(docker));
     await check('images', () => checkImages(docker));
   }
-  await check('nats-server', checkNats);
   await check('data folder', () => checkDataFolder(flags.dataDir));
-  await check('installation', async () => {
-    const connection = readConnection(flags.dataDir);
-    if (!connection) return ['ok', 'not running; "casulo up" starts it'];
-    return withClient(flags, () => Promise.resolve<Verdict>(['ok', `answers at ${connection.address}`])).catch(
-      (error: unknown): Verdict => ['warn', `${messageOf(error)} Start it again with "casulo up".`],
-    );
-  });
+  return findings;
+}
 
-  if (flags.json) sayJson(findings);
-  else
-    for (const { check: name, status, detail } of findings) say(`${status.padEnd(4)}  ${name.padEnd(12)}  ${detail}`);
-  if (findings.some(({ status }) => status === 'fail')) process.exitCode = 1;
+async function checkInstallation(flags: DataFlags): Promise<Verdict> {
+  const connection = readConnection(flags.dataDir);
+  if (!connection) return ['ok', 'not running; "casulo up" starts it'];
+  return withClient(flags, () => Promise.resolve<Verdict>(['ok', `answers at ${connection.address}`])).catch(
+    (error: unknown): Verdict =>
+      hasReason(error, 'STANDBY')
+        ? ['ok', `stands by at ${connection.address}`]
+        : ['warn', `${messageOf(error)} Start it again with "casulo up".`],
+  );
+}
+
+async function checkLiveRestore(docker: Docker): Promise<Verdict> {
+  return ((await docker.info()) as { LiveRestoreEnabled?: boolean }).LiveRestoreEnabled
+    ? ['ok', 'computers run on through a restart of the engine']
+    : [
+        'warn',
+        'A restart of the engine stops every computer. Set "live-restore": true in its daemon.json, and reload it.',
+      ];
+}
+
+async function checkStorage(docker: Docker): Promise<Verdict> {
+  const { Driver: driver } = (await docker.info()) as { Driver: string };
+  return /^overlay(2|fs)$/.test(driver)
+    ? ['ok', driver]
+    : [
+        'warn',
+        `The engine stores containers with ${driver}, so computers cannot move to or from this host. Use overlay2.`,
+      ];
 }
 
 async function checkMemory(): Promise<Verdict> {

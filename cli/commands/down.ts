@@ -6,7 +6,7 @@ import { withClient } from '../connect.js';
 import { startInstallation } from '../daemons/installation.js';
 import { discardAll, privateFlags } from '../daemons/temporary.js';
 import type { ConnectFlags } from '../flags.js';
-import { say, sayJson } from '../output.js';
+import { counted, say, sayJson } from '../output.js';
 import { engineFor } from './images.js';
 
 type Result = Awaited<ReturnType<typeof discardAll>>;
@@ -15,7 +15,7 @@ export async function down(flags: ConnectFlags & { json?: boolean }): Promise<vo
   const result = (await whileRunning(flags)) ?? (await whileStopped(flags));
   if (flags.json) return sayJson(result);
   const { discarded, unerased } = result;
-  say(discarded === 0 ? 'There were no computers.' : `Discarded ${discarded} computer${discarded === 1 ? '' : 's'}.`);
+  say(discarded === 0 ? 'There were no computers.' : `Discarded ${counted(discarded, 'computer')}.`);
   if (unerased > 0) say(`The files of ${unerased} are on a node that is away, which deletes them when it is back.`);
 }
 
@@ -41,7 +41,7 @@ async function whileStopped({ dataDir }: ConnectFlags): Promise<Result> {
   try {
     rmSync(connectionPath(dataDir), { force: true });
     return await withClient(
-      { dataDir, address: installation.connection.address, token: installation.connection.token },
+      { dataDir, address: [installation.connection.address], token: installation.connection.token },
       discardAll,
     );
   } finally {

@@ -1,6 +1,8 @@
 import { stripVTControlCharacters } from 'node:util';
 import type Docker from 'dockerode';
 import { buildImages, type BuildOptions } from '../../images/build.js';
+import type { Progress } from '../../images/progress.js';
+import { pullImages } from '../../images/pull.js';
 import { connectEngine, type EngineConnection } from '../../node-agent/engine/connect.js';
 import { readConnection } from '../../shared/connection.js';
 import type { DataFlags } from '../flags.js';
@@ -17,14 +19,29 @@ export async function imagesBuild(flags: DataFlags & BuildOptions & { verbose?: 
   if (!(await buildWithProgress((await engineFor(flags)).docker, flags))) say('The images are current.');
 }
 
-/** Prints each stage, and below it what the tools are doing: in place on a terminal, and now and then elsewhere. */
+export async function imagesPull(repository: string, flags: DataFlags): Promise<void> {
+  await pullWithProgress((await engineFor(flags)).docker, repository);
+}
+
+export async function pullWithProgress(docker: Docker, repository: string): Promise<void> {
+  await withProgress({}, (progress) => pullImages(docker, repository, progress));
+  say('Pulled the eight images.');
+}
+
 export async function buildWithProgress(
   docker: Docker,
   options: BuildOptions & { verbose?: boolean },
 ): Promise<boolean> {
-  const { stdout } = process;
   const startedAt = Date.now();
-  let shownAt = startedAt;
+  const built = await withProgress(options, (progress) => buildImages(docker, options, progress));
+  if (built) say(`Built the eight images in ${roughly(Date.now() - startedAt)}.`);
+  return built;
+}
+
+/** Prints each stage, and below it what the tools are doing: in place on a terminal, and now and then elsewhere. */
+function withProgress<T>(options: { verbose?: boolean }, work: (progress: Progress) => Promise<T>): Promise<T> {
+  const { stdout } = process;
+  let shownAt = Date.now();
   const clear = (): unknown => stdout.isTTY && stdout.write('\r\x1b[K');
   const step = (text: string): void => {
     clear();
@@ -40,7 +57,5 @@ export async function buildWithProgress(
       shownAt = Date.now();
     }
   };
-  const built = await buildImages(docker, options, { step, detail }).finally(clear);
-  if (built) say(`Built the eight images in ${roughly(Date.now() - startedAt)}.`);
-  return built;
+  return work({ step, detail }).finally(clear);
 }

@@ -1,12 +1,14 @@
 import { resolve } from 'node:path';
-import { checkCoordinatorSettings, startCoordinator } from '../../coordinator/index.js';
+import { startCoordinator } from '../../coordinator/index.js';
+import { checkCoordinatorSettings } from '../../coordinator/settings.js';
 import { checkCgroups } from '../../node-agent/checks.js';
 import type { EngineConnection } from '../../node-agent/engine/connect.js';
 import { type NodeAgent, startNodeAgent } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
+import { SetupError } from '../../shared/errors.js';
 import { lockFolder } from '../../shared/folder-lock.js';
 import { createLog } from '../../shared/log.js';
-import { formatEndpoint, requireSecurity } from '../../shared/rpc/listen.js';
+import { formatEndpoint, reachedLocally, requireSecurity } from '../../shared/rpc/listen.js';
 import { Teardown } from '../../shared/teardown.js';
 import type { UpFlags } from '../flags.js';
 import { startNatsServer } from './nats-server.js';
@@ -44,12 +46,15 @@ export function startInstallation(flags: UpFlags, engine: EngineConnection, ownN
 
     const coordinator = await startCoordinator(settings, log.child({ part: 'coordinator' }));
     teardown.add(() => coordinator.stop());
+    if (!coordinator.active)
+      throw new SetupError('Another coordinator is active on this database. "casulo coordinator" can stand by for it.');
     const connection = { ...connectionOf(coordinator, settings, flags), dockerHost: engine.dockerHost };
     const nodeSettings = {
       dataDir,
-      coordinator: { address: formatEndpoint(await coordinator.listenForLocalNode()), token: coordinator.nodeToken },
-      listen: { host: '127.0.0.1', port: 0 },
-      security: { insecure: false },
+      coordinators: {
+        addresses: [formatEndpoint(reachedLocally(coordinator.nodeEndpoint))],
+        askForTicket: () => coordinator.joinTicket(),
+      },
       renewalCapacity: flags.renewalCapacity,
       memoryBytes: flags.nodeMemory,
     };

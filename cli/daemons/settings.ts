@@ -3,13 +3,14 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
-import type { Coordinator, CoordinatorSettings } from '../../coordinator/index.js';
+import type { Coordinator } from '../../coordinator/index.js';
+import type { CoordinatorSettings } from '../../coordinator/settings.js';
 import type { Connection } from '../../shared/connection.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
 import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
-import type { CoordinatorFlags, DaemonFlags } from '../flags.js';
+import type { CoordinatorFlags } from '../flags.js';
 
-export function securityOf({ tlsCert, tlsKey, insecure = false }: DaemonFlags): ListenerSecurity {
+function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): ListenerSecurity {
   if (!tlsCert && !tlsKey) return { insecure };
   if (!tlsCert || !tlsKey) throw new SetupError('--tls-cert and --tls-key go together. Give both.');
   const tls = { cert: readFileSync(tlsCert), key: readFileSync(tlsKey) };
@@ -21,19 +22,17 @@ export function securityOf({ tlsCert, tlsKey, insecure = false }: DaemonFlags): 
   return { insecure, tls };
 }
 
-export function authorityOf({ tlsCa }: DaemonFlags): Buffer | undefined {
-  return tlsCa ? readFileSync(tlsCa) : undefined;
-}
-
 export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSettings {
   return {
     dataDir: flags.dataDir,
     listen: flags.listen,
     httpListen: flags.httpListen,
     security: securityOf(flags),
-    ca: authorityOf(flags),
+    nodeListen: flags.nodeListen,
+    advertise: flags.nodeAddress,
+    postgres: flags.databaseUrl ? { url: flags.databaseUrl, takeoverMs: flags.takeoverAfter } : undefined,
     nats: flags.natsUrl ? { url: flags.natsUrl, token: flags.natsToken || undefined } : undefined,
-    eventRetentionMs: flags.eventRetention,
+    retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },
     links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
     timers: {
       idleTimeoutMs: flags.idleTimeout,
@@ -50,7 +49,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
 export function connectionOf(
   coordinator: Coordinator,
   { nats, security }: CoordinatorSettings,
-  { tlsCa }: DaemonFlags,
+  { tlsCa }: CoordinatorFlags,
 ): Connection {
   return {
     address: formatEndpoint(reachedLocally(coordinator.endpoint)),

@@ -1,4 +1,5 @@
-import { Option } from 'commander';
+import { type Command, Option } from 'commander';
+import { connectFlags, jsonFlag, withFlags } from '../flags.js';
 import { nonEmpty } from '../values.js';
 
 /** An action that is the named export of a module. Commander passes it the arguments, then the flags. */
@@ -12,3 +13,6 @@ export function load<Name extends string>(
 export const agentFlag = (): Option[] => [
   new Option('-a, --agent <id>', "the conversation's agent").env('CASULO_AGENT').argParser(nonEmpty).default('default'),
 ];
+
+/** A command that calls the coordinator, and can answer in JSON. */
+export const reporting = (command: Command): Command => withFlags(command, jsonFlag(), connectFlags());

@@ -1,21 +1,20 @@
 // Every command and its flags. A command's code loads only when it runs, so `casulo exec` loads no daemon.
-import { readFileSync } from 'node:fs';
 import { Command, Option } from 'commander';
-import { packagePath } from '../../shared/package-root.js';
+import { DEFAULT_NODE_ADDRESS } from '../../shared/connection.js';
+import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
 import { duration, variables } from '../values.js';
-import { agentFlag, load } from './common.js';
+import { agentFlag, load, reporting } from './common.js';
+import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
 
 const { withFlags } = flags;
 
-const reporting = (command: Command): Command => withFlags(command, flags.jsonFlag(), flags.connectFlags());
-
 export function createProgram(): Command {
-  const { version } = JSON.parse(readFileSync(packagePath('package.json'), 'utf8')) as { version: string };
   const program = new Command('casulo')
     .description('A computer for each conversation with an AI agent.')
-    .version(version)
+    .version(packageVersion())
+    .enablePositionalOptions()
     .exitOverride()
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'casulo:')) });
   addRunning(program.commandsGroup('Run Casulo:'));
@@ -24,6 +23,7 @@ export function createProgram(): Command {
   addScreen(program);
   addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
+  addFleet(program.commandsGroup('Operate a fleet:'));
   addHost(program.commandsGroup('Prepare a host:'));
   return program.helpCommand(false);
 }
@@ -50,16 +50,22 @@ function addRunning(program: Command): void {
   withFlags(
     program.command('coordinator').description('run the coordinator alone'),
     flags.daemonFlags('info'),
-    flags.coordinatorFlags(),
+    flags.coordinatorFlags(DEFAULT_NODE_ADDRESS),
     flags.natsFlags('a NATS server with JetStream'),
   ).action(load(() => import('../commands/coordinator.js'), 'coordinator'));
 
-  withFlags(
-    program.command('node-agent').description("run this host's computers for a coordinator"),
-    flags.daemonFlags('info'),
-    flags.nodeAgentFlags(),
-    flags.capacityFlags(),
-  ).action(load(() => import('../commands/node-agent.js'), 'nodeAgent'));
+  const ofNode = (command: Command): Command =>
+    withFlags(command, flags.daemonFlags('info'), flags.nodeAgentFlags(), flags.capacityFlags());
+  const nodeAgent = ofNode(program.command('node-agent').description("run this host's computers for a coordinator"))
+    .enablePositionalOptions()
+    .action(load(() => import('../commands/node-agent.js'), 'nodeAgent'));
+  ofNode(nodeAgent.command('install').description('join, make the images, check the host, and start a systemd unit'))
+    .addOption(
+      new Option('--pull <repository>', 'pull the images from here instead of building them').conflicts('base'),
+    )
+    .option('--base <image>', 'build them on your own Debian-based image')
+    .option('--unit-dir <folder>', 'only write the unit, in this folder')
+    .action(load(() => import('../commands/install.js'), 'install'));
 }
 
 function addManaging(program: Command): void {
@@ -119,7 +125,11 @@ function addHost(program: Command): void {
     .description('say what is missing on this host, and how to fix it')
     .action(load(() => import('../commands/doctor.js'), 'doctor'));
 
-  withFlags(program.command('images').description("build the computers' images").command('build'), flags.dataFlags())
+  const images = program.command('images').description("build or pull the computers' images");
+  withFlags(images.command('pull <repository>'), flags.dataFlags())
+    .description('take the eight images from a repository whose tags are the sizes')
+    .action(load(() => import('../commands/images.js'), 'imagesPull'));
+  withFlags(images.command('build'), flags.dataFlags())
     .description('make the eight images, unless they are current')
     .option('--base <image>', 'your own Debian-based image, kept for later builds; "" returns to plain Debian')
     .option('--force', 'build them again, with the latest packages')

@@ -1,9 +1,12 @@
 // What a request may hold. No message here repeats an environment value.
+import { toMs } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import type { Duration } from '../../shared/generated/google/protobuf/duration.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Page } from '../store/store.js';
 
 const DEFAULT_PAGE_SIZE = 100;
+const LONGEST_LIFETIME_MS = 100 * 366 * 86_400_000;
 
 export function invalid(message: string): CasuloError {
   return new CasuloError('INVALID_ARGUMENT', message);
@@ -42,12 +45,34 @@ export function checkEnv(field: string, ...maps: Record<string, string>[]): void
     throw invalid(`There are ${bytes} bytes in ${field}, and the limit is ${LIMITS.envBytes}.`);
 }
 
-export function pageSizeOf(asked: number): number {
+function pageSizeOf(asked: number): number {
   return Math.min(asked || DEFAULT_PAGE_SIZE, LIMITS.pageSize);
 }
 
-export function badPageToken(): CasuloError {
+function badPageToken(): CasuloError {
   return invalid('page_token is not one that this call gave out. Leave it empty to start again.');
+}
+
+/** One page of a list that is in memory, ordered by id. */
+export function pageById<Item>(
+  ids: string[],
+  { pageSize, pageToken }: Pick<ListRequest, 'pageSize' | 'pageToken'>,
+  view: (id: string) => Item,
+): { items: Item[]; nextPageToken: string } {
+  const toToken = (id: string): string => Buffer.from(`>${id}`).toString('base64url');
+  const after = Buffer.from(pageToken, 'base64url').toString().slice(1);
+  if (pageToken && toToken(after) !== pageToken) throw badPageToken();
+  const rest = ids.filter((id) => id > after).sort();
+  const items = rest.slice(0, pageSizeOf(pageSize)).map(view);
+  items.length = fitting(items);
+  return { items, nextPageToken: items.length < rest.length ? toToken(rest[items.length - 1] ?? '') : '' };
+}
+
+/** In milliseconds. */
+export function checkLifetime(lifetime: Duration | undefined): number | undefined {
+  const ms = lifetime && toMs(lifetime);
+  if (ms === undefined || (ms > 0 && ms <= LONGEST_LIFETIME_MS)) return ms;
+  throw invalid('lifetime must be above zero, and at most 100 years.');
 }
 
 interface ListRequest {
@@ -79,7 +104,7 @@ export async function readPage<Row extends { position: number }>(
 }
 
 /** How many of the items fit in one message. Their JSON is never shorter than their protobuf. */
-export function fitting(items: unknown[]): number {
+function fitting(items: unknown[]): number {
   let bytes = 0;
   const over = items.findIndex((item) => (bytes += Buffer.byteLength(JSON.stringify(item))) > LIMITS.messageBytes / 2);
   return over < 0 ? items.length : Math.max(1, over);

@@ -25,7 +25,7 @@ export function serveReflection(server: grpc.Server, guard: Guard): void {
         name,
         (call: grpc.ServerDuplexStream<unknown, unknown>): void => {
           try {
-            guard(call.metadata);
+            guard(call, name);
           } catch (error) {
             return void call.emit('error', toStatus(error as CasuloError));
           }

@@ -18,7 +18,8 @@ export class Access {
 
   async wake(computer: Computer): Promise<NodeLink> {
     const asleep = (): boolean => computer.row.state !== ComputerState.RUNNING;
-    if (asleep()) await this.registry.locked(computer, async () => asleep() && this.lifecycle.start(computer));
+    if (asleep() || computer.moving)
+      await this.registry.locked(computer, async () => asleep() && this.lifecycle.start(computer));
     const link = await this.nodes.reach(computer.node);
     if (computer.discarded) throw discardedError(computer.row);
     return link;

@@ -2,10 +2,10 @@
 import { Cause, ComputerState, type EventData, type Explanation, TurnState, WaitReason } from '../../shared/api.js';
 import type { EventType } from '../../shared/events.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import type { Arrival, ComputerRow, TurnRow } from '../store/rows.js';
+import type { Arrival, ComputerRow, Copy, TurnRow } from '../store/rows.js';
 
 export interface DraftEvent extends Partial<
-  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId'>
+  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId'>
 > {
   type: EventType;
   at: number;
@@ -68,6 +68,14 @@ export class Change {
       if (turn.state === TurnState.BUSY) this.endTurn(turn, verdict);
       else if (turn.pauseId) this.updateTurn(turn, { pauseId: undefined });
     }
+  }
+
+  /** The copy becomes the computer, and what was the computer a spare. */
+  moved(copy: Copy): void {
+    const { nodeId, copyId = '', spares = [] } = this.computer;
+    const others = spares.filter((spare) => spare.copyId !== copy.copyId);
+    this.update({ ...copy, spares: [...others, { nodeId, copyId }] });
+    this.emit('computer.moved', { fromNodeId: nodeId });
   }
 
   discarded(cause: Cause): void {

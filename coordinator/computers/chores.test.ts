@@ -13,6 +13,10 @@ test.each([
   [{ state: STOPPED, unusedMs: 1000, held: true }, undefined],
   [{ state: STOPPED, unusedMs: 100 }, 'expire'],
   [{ state: RUNNING, unusedMs: 1000 }, undefined],
+  [{ state: RUNNING, mustLeave: true }, 'move'],
+  [{ state: RUNNING, mustLeave: true, held: true }, undefined],
+  [{ state: STOPPED, mustLeave: true, hasSpare: true }, 'drop spares'],
+  [{ state: STOPPED, mustLeave: true, unusedMs: 100 }, 'expire'],
   [{ state: DISCARDED, held: true }, 'erase'],
 ])('%j needs %s', (standing, chore) => {
   expect(choreFor(standing, { stopAfterMs: 10, discardAfterMs: 100 })).toBe(chore);

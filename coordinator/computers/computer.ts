@@ -26,6 +26,11 @@ export class Computer {
   readonly unreleasedTurnIds = new Set<string>();
   /** No upkeep before this time, on the monotonic clock. */
   choreAt = 0;
+  /** It is on its way to another node, and calls must wait. */
+  moving = false;
+  /** A drain leaves it alone until this time, on the monotonic clock, after so many failed moves. */
+  moveAt = 0;
+  failedMoves = 0;
   usage?: Usage;
   /** When it last started with no processes, on the monotonic clock. */
   bootedAt = -Infinity;
@@ -44,13 +49,17 @@ export class Computer {
 
   constructor(
     public row: ComputerRow,
-    readonly node: Node,
+    public node: Node,
   ) {
     ({ usedAt: this.usedAt, runningSeconds: this.runningSeconds, cpuSeconds: this.cpuSeconds } = row);
   }
 
   get discarded(): boolean {
     return this.row.state === ComputerState.DISCARDED;
+  }
+
+  get copyId(): string {
+    return this.row.copyId ?? '';
   }
 
   get busy(): boolean {
@@ -81,21 +90,34 @@ export class Computer {
     };
   }
 
+  moveTo(node: Node): void {
+    this.count({ runningBytes: 0, evictableBytes: 0, busy: 0 });
+    this.node.held.delete(this);
+    this.node.computers.delete(this);
+    this.node = node;
+    node.computers.add(this);
+    this.recount();
+  }
+
   /** Keeps its node's totals true. Call it after any change to its state, size, turns or holds. */
   recount(): void {
-    const { load, held } = this.node;
+    const { held } = this.node;
     const { state, size } = this.row;
     const inUse = this.held && !this.discarded;
     const bytes = sizeNamed(size).memoryBytes;
     const running = inUse || state === ComputerState.RUNNING || state === ComputerState.STARTING;
-    const next = {
+    this.count({
       runningBytes: running ? bytes : 0,
       evictableBytes: !running && state === ComputerState.HIBERNATED ? bytes : 0,
       busy: Number(inUse && (this.claims > 0 || this.busy)),
-    };
-    for (const key of ['runningBytes', 'evictableBytes', 'busy'] as const) load[key] += next[key] - this.counted[key];
-    this.counted = next;
+    });
     if (inUse) held.add(this);
     else held.delete(this);
+  }
+
+  private count(next: Node['load']): void {
+    for (const key of ['runningBytes', 'evictableBytes', 'busy'] as const)
+      this.node.load[key] += next[key] - this.counted[key];
+    this.counted = next;
   }
 }

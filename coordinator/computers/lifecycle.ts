@@ -7,8 +7,11 @@ import { sizeOf } from '../agents/edit.js';
 import type { Context } from '../context.js';
 import type { Node, NodeLink } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
-import type { AgentRow, ComputerRow } from '../store/rows.js';
+import { place, placeStopped } from '../placement/place.js';
+import type { Placer } from '../placement/placer.js';
+import { type AgentRow, type ComputerRow, goneAt } from '../store/rows.js';
 import type { Computer } from './computer.js';
+import type { Mover } from './mover.js';
 import { discardedError, type Registry } from './registry.js';
 import type { Reports } from './reports.js';
 
@@ -21,21 +24,23 @@ export class Lifecycle {
     private readonly nodes: Nodes,
     private readonly registry: Registry,
     private readonly reports: Reports,
+    private readonly placer: Placer,
+    private readonly mover: Mover,
   ) {}
 
   /** Places and starts a new computer. It counts as busy until `unclaim` is called. */
   async create(agent: AgentRow, conversationId: string): Promise<{ computer: Computer; unclaim: () => void }> {
-    await this.nodes.awaitAny();
     const createSize = sizeOf(agent.agent);
+    await this.placer.awaitRoom(createSize);
     const tried: Node[] = [];
-    let node = this.nodes.choose(createSize, tried);
+    let node = this.placer.choose(createSize, tried);
     for (;;) {
       const computer = this.registry.add(this.newRow(agent, conversationId, node));
       const unclaim = computer.hold('claims');
       try {
         // Stored first, so that a crash from here on leaves no container that the database does not know.
         await this.registry.change(computer, (change) => change.update({}));
-        await this.start(computer, createSize);
+        await this.startHere(computer, createSize);
         return { computer, unclaim };
       } catch (error) {
         unclaim();
@@ -44,7 +49,7 @@ export class Lifecycle {
         if (!hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') || tried.push(node) === PLACEMENT_ATTEMPTS)
           throw error;
         try {
-          node = this.nodes.choose(createSize, tried);
+          node = this.placer.choose(createSize, tried);
         } catch {
           throw error;
         }
@@ -52,11 +57,34 @@ export class Lifecycle {
     }
   }
 
-  /** Makes it run, with a full idle timeout ahead. */
-  async start(computer: Computer, createSize = ''): Promise<void> {
-    await this.ask(computer, ({ node }, computerId) =>
-      node.start({ computerId, createSize, heldComputerIds: computer.node.heldIds }),
-    );
+  /** Makes it run, with a full idle timeout ahead. A stopped one moves if only another node has room. */
+  async start(computer: Computer): Promise<void> {
+    try {
+      await this.startHere(computer);
+    } catch (error) {
+      if (computer.row.state !== ComputerState.STOPPED) throw error;
+      await this.moveForRoom(computer, error);
+      await this.startHere(computer);
+    }
+  }
+
+  /** Throws the refusal again, unless it was for lack of room and another node has some. */
+  async moveForRoom(computer: Computer, refusal: unknown, size = computer.row.size, rule = place): Promise<void> {
+    if (!hasReason(refusal, 'NO_CAPACITY')) throw refusal;
+    let target: Node;
+    try {
+      target = this.placer.choose(size, [computer.node], rule);
+    } catch {
+      throw refusal;
+    }
+    await this.mover.move(computer, target, size);
+  }
+
+  /** Takes it off a draining node. `toRun`: a turn is about to begin on it. */
+  async evacuate(computer: Computer, toRun: boolean): Promise<void> {
+    const { size } = computer.row;
+    const target = this.placer.choose(size, [computer.node], toRun ? place : placeStopped);
+    await this.mover.move(computer, target, toRun ? size : undefined);
   }
 
   async hibernate(computer: Computer): Promise<void> {
@@ -75,23 +103,45 @@ export class Lifecycle {
   async resize(computer: Computer, size: string): Promise<void> {
     const [from, to] = [sizeNamed(computer.row.size), sizeNamed(size)];
     if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) requireNotBusy(computer, 'shrink');
-    await this.ask(computer, ({ node }, computerId) =>
-      node.resize({ computerId, size, heldComputerIds: computer.node.heldIds }),
-    );
+    const resizeHere = (): Promise<void> =>
+      this.ask(computer, ({ node }, computerId) =>
+        node.resize({ computerId, size, heldComputerIds: computer.node.heldIds }),
+      );
+    try {
+      await resizeHere();
+    } catch (error) {
+      // A move would cut off the work that is under way.
+      if (computer.busy || computer.openCalls > 0) throw error;
+      const toRun = computer.claims > 0 || computer.row.state !== ComputerState.STOPPED;
+      await this.moveForRoom(computer, error, size, toRun ? place : placeStopped);
+      await resizeHere();
+    }
   }
 
   /** Holds even if the node is away, which then deletes the files on its return. */
   async discard(computer: Computer, cause: Cause): Promise<void> {
     if (!computer.discarded) await this.registry.change(computer, (change) => change.discarded(cause));
-    if (computer.node.ready) await this.orLater(computer, this.erase(computer));
+    if (this.nodes.answering(computer.node)) await this.orLater(computer, this.erase(computer));
   }
 
   async erase(computer: Computer): Promise<void> {
-    const { id: computerId, explanation, erasedAt } = computer.row;
-    if (erasedAt !== undefined) return;
+    const { id: computerId, explanation } = computer.row;
+    if (goneAt(computer.row) !== undefined) return;
     const { node } = await this.nodes.reach(computer.node);
     await this.reports.apply(computer, await node.erase({ computerId, cause: explanation?.cause }));
+    // A spare on a node that is away is deleted when that reports it.
+    await this.mover.dropSpares(computer);
     await this.registry.change(computer, (change) => change.update({ erasedAt: change.at }));
+  }
+
+  /** For a computer whose node was removed. */
+  async abandon(computer: Computer): Promise<void> {
+    if (goneAt(computer.row) !== undefined) return;
+    await this.orLater(computer, this.mover.dropSpares(computer));
+    await this.registry.change(computer, (change) => {
+      if (!computer.discarded) change.discarded(Cause.NODE_LOST);
+      change.update({ abandonedAt: change.at });
+    });
   }
 
   /** Has the node kill what is left of the turns that have ended. */
@@ -113,6 +163,12 @@ export class Lifecycle {
         'a step on a node failed, and will be repeated',
       );
     });
+  }
+
+  private async startHere(computer: Computer, createSize = ''): Promise<void> {
+    await this.ask(computer, ({ node }, computerId) =>
+      node.start({ computerId, createSize, heldComputerIds: computer.node.heldIds }),
+    );
   }
 
   private async ask(

@@ -4,7 +4,7 @@ import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
 import type { Nodes } from '../nodes/nodes.js';
-import type { ComputerRow, OutgoingEvent, TurnRow } from '../store/rows.js';
+import { type ComputerRow, goneAt, type OutgoingEvent, type TurnRow } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
 import { OpenTurn } from '../turns/open-turn.js';
 import { Change, type DraftEvent } from './change.js';
@@ -118,9 +118,13 @@ export class Registry {
     if (change.computer.boot !== computer.row.boot) computer.bootedAt = this.context.clock.monotonic();
     const row = (computer.row = change.computer);
     computer.usedAt = Math.max(computer.usedAt, row.usedAt);
+    if (row.nodeId !== computer.node.id) computer.moveTo(this.nodes.get(row.nodeId));
     for (const turn of change.turnStates) this.applyTurn(computer, turn);
+    for (const { type, explanation } of change.events) {
+      this.context.tally?.(type, { cause: explanation?.cause, underBusyTurn: computer.busy });
+    }
     if (computer.discarded && this.byHome.get(homeOf(row)) === computer) this.byHome.delete(homeOf(row));
-    if (row.erasedAt !== undefined) {
+    if (goneAt(row) !== undefined) {
       this.byId.delete(row.id);
       computer.node.computers.delete(computer);
     }

@@ -36,11 +36,21 @@ export class Reports {
     else await this.registry.change(computer, (change) => change.discarded(Cause.CRASHED));
   }
 
-  /** Of a computer that is not live here. Its files are deleted only if the database says that they should be. */
-  async receiveStray(node: Node, { computerId }: Report): Promise<void> {
-    const row = await this.context.store.computer(computerId);
-    if (row?.state === ComputerState.DISCARDED) await node.link?.node.erase({ computerId, cause: Cause.REQUESTED });
-    else this.context.log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');
+  /** Of a copy that does not serve. It is deleted only if the database says that it should be, or it holds nothing. */
+  async receiveStray(node: Node, { computerId, copyId, state }: Report): Promise<void> {
+    const { store, log } = this.context;
+    const live = this.registry.find(computerId)?.row;
+    const row = live ?? (await store.computer(computerId));
+    const isHere = (copy: { nodeId: string; copyId?: string }): boolean =>
+      copy.nodeId === node.id && (copy.copyId ?? '') === copyId;
+    const known = row && [row, ...(row.spares ?? [])].some(isHere);
+    // A move is making it, or a chore will delete it.
+    if (known && live) return;
+    if (known || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+      await node.link?.moves.dropCopy({ computerId, copyId });
+    } else {
+      log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');
+    }
   }
 
   private note(computer: Computer, report: Report): void {
@@ -52,7 +62,8 @@ export class Reports {
   }
 
   private async commit(computer: Computer, report: Report): Promise<void> {
-    if (computer.discarded) return;
+    // The computer may have moved while the report waited for the lock.
+    if (computer.discarded || report.copyId !== computer.copyId) return;
     await this.registry.change(computer, (change) => applyReport(change, report, this.context.timers.idleTimeoutMs));
     const pausing = report.facts.filter((fact) => fact.kind === FactKind.PAUSE_ASKED).map((fact) => fact.turnId);
     for (const turnId of [...report.workingTurnIds, ...pausing]) {

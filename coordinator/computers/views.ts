@@ -3,7 +3,7 @@ import { type Computer as ComputerView, ComputerState, type Turn } from '../../s
 import { toDuration } from '../../shared/clock.js';
 import type { ComputerRow, TurnRow } from '../store/rows.js';
 
-const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
+export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
 
 export function computerView(row: ComputerRow, nodeLost: boolean, hibernatesAt?: number): ComputerView {
   const { id, agentId, conversationId, nodeId, size, explanation, runningSeconds, cpuSeconds } = row;

@@ -22,5 +22,5 @@ export function envelope(
     datacontenttype: 'application/json',
     data: eventDataToJson(data),
   };
-  return { id: event.id, subjectId, type, body: JSON.stringify(event) };
+  return { id: event.id, subjectId, type, madeAt: at, body: JSON.stringify(event) };
 }

@@ -66,9 +66,10 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
         return `The computer stopped unexpectedly. ${SAFE} It starts again when it is next used.`;
       return `${lead} because the computer stopped unexpectedly. Try again.`;
     case Cause.NODE_LOST:
+      if (subject === 'discarded') return "The computer's host was taken out of service, and its files are gone.";
       return `${lead} because the computer's host stopped answering. Try again when it is back.`;
     case Cause.EVICTED:
-      return `${lead} to make room for other work on its host, which ended its running programs. ${SAFE}`;
+      return `${lead} to make room on its host or to move to another, which ended its running programs. ${SAFE}`;
     case Cause.COMPLETED:
       return 'The turn finished its work.';
     case Cause.CANCELLED:

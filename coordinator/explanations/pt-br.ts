@@ -66,9 +66,10 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
       if (subject === 'stopped') return `O computador parou inesperadamente. ${SAFE} Ele liga de novo no próximo uso.`;
       return `${lead} porque o computador parou inesperadamente. Tente de novo.`;
     case Cause.NODE_LOST:
+      if (subject === 'discarded') return 'O servidor do computador foi desativado, e seus arquivos se perderam.';
       return `${lead} porque o servidor do computador parou de responder. Tente de novo quando ele voltar.`;
     case Cause.EVICTED:
-      return `${lead} para liberar espaço no servidor, o que encerrou os programas em execução. ${SAFE}`;
+      return `${lead} para liberar espaço no servidor ou mudar para outro, o que encerrou os programas em execução. ${SAFE}`;
     case Cause.COMPLETED:
       return 'O turno concluiu seu trabalho.';
     case Cause.CANCELLED:

@@ -1,21 +1,32 @@
 import { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
-import { InsideServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
+import type { Credentials } from '../../shared/certificates.js';
+import { InsideServiceDefinition, MoveServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
+import { serverNameOf } from '../credentials/node-keys.js';
 import type { Dial } from './node.js';
-import { nodeUnavailable } from './nodes.js';
+import { nodeUnavailable } from './refusals.js';
 
 /** Longer than a node's own patience with its engine and a guest. */
 const CALL_TIMEOUT_MS = 120_000;
+/** A call to a node that has just gone silent fails within twice this. */
+const LONGEST_KEEPALIVE_MS = 4000;
 
-export function grpcDial(keepaliveMs: number, ca: Buffer | undefined): Dial {
-  return ({ nodeId, address, token, tls }) => {
-    const options = { address, token, keepaliveMs, timeoutMs: CALL_TIMEOUT_MS, tls: tls ? { ca } : undefined };
-    const channel = new Channel({ ...options, unreachable: (details) => nodeUnavailable(nodeId, details) });
+export function grpcDial(keepaliveMs: number, credentials: Credentials): Dial {
+  return ({ nodeId, keyId, address, term }) => {
+    const channel = new Channel({
+      address,
+      token: term,
+      tls: { ...credentials, serverName: serverNameOf(keyId) },
+      keepaliveMs: Math.min(keepaliveMs, LONGEST_KEEPALIVE_MS),
+      timeoutMs: CALL_TIMEOUT_MS,
+      unreachable: (details) => nodeUnavailable(nodeId, details),
+    });
     return {
       node: channel.stub(NodeServiceDefinition),
       processes: channel.stub(ProcessServiceDefinition),
       files: channel.stub(FileServiceDefinition),
       inside: channel.stub(InsideServiceDefinition),
+      moves: channel.stub(MoveServiceDefinition),
       close: () => channel.close(),
     };
   };

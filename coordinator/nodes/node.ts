@@ -1,5 +1,10 @@
-import type { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
-import type { Capacity, Hello, InsideServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
+import { Admission, type FileServiceDefinition, type ProcessServiceDefinition } from '../../shared/api.js';
+import type {
+  Capacity,
+  InsideServiceDefinition,
+  MoveServiceDefinition,
+  NodeServiceDefinition,
+} from '../../shared/node-protocol.js';
 import type { Stub } from '../../shared/rpc/channel.js';
 import type { Computer } from '../computers/computer.js';
 import type { NodeRow } from '../store/rows.js';
@@ -11,10 +16,11 @@ export interface NodeLink {
   processes: Stub<ProcessServiceDefinition>;
   files: Stub<FileServiceDefinition>;
   inside: Stub<InsideServiceDefinition>;
+  moves: Stub<MoveServiceDefinition>;
   close(): void;
 }
 
-export type Dial = (hello: Hello) => NodeLink;
+export type Dial = (target: { nodeId: string; keyId: string; address: string; term: string }) => NodeLink;
 
 /** A host, as the coordinator sees it. */
 export class Node {
@@ -22,12 +28,19 @@ export class Node {
   /** Its stream, while it has one. */
   session?: Session;
   /** Outlives a stream, so that commands are not cut off when only that broke. */
-  link?: NodeLink & { token: string };
+  link?: NodeLink & { runId: string };
   /** On the monotonic clock. */
   nextRoundAt = 0;
   /** Up to when its turns have been let off its silence. */
   excusedAt = 0;
+  /** When its stream is next due a heartbeat. */
+  beatAt = 0;
   chores = 0;
+  /** Computers that are on their way from it, and to it. */
+  departures = 0;
+  arrivals = 0;
+  /** What keeps it from connecting or draining. */
+  problem = '';
   readonly computers = new Set<Computer>();
   /** Those with a busy turn or an open call. */
   readonly held = new Set<Computer>();
@@ -46,6 +59,15 @@ export class Node {
 
   get ready(): boolean {
     return this.session?.synced === true;
+  }
+
+  get admission(): Admission {
+    return this.row.admission ?? Admission.OPEN;
+  }
+
+  /** It has connected at some time, and has not been removed. */
+  get listed(): boolean {
+    return this.row.eventSequence > 0 && !this.row.removed;
   }
 
   get heldIds(): string[] {

@@ -1,32 +1,32 @@
+import { randomUUID } from 'node:crypto';
+import { Admission } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
-import { atMost } from '../../shared/clock.js';
-import { CasuloError } from '../../shared/errors.js';
+import { CasuloError, messageOf, quoted } from '../../shared/errors.js';
+import type { EventType } from '../../shared/events.js';
+import { LIMITS } from '../../shared/limits.js';
 import type { Hello } from '../../shared/node-protocol.js';
-import { sizeNamed } from '../../shared/sizes.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
-import { place, renewalShortage } from '../placement/place.js';
-import { busyLimit } from '../renewal/plan.js';
 import type { NodeRow } from '../store/rows.js';
-import { heartbeatMs } from '../timers.js';
+import { heartbeatMs, silenceMs } from '../timers.js';
 import { type Dial, Node, type NodeLink } from './node.js';
+import { nodeLost, nodeRevoked, nodeUnavailable } from './refusals.js';
 import { Session } from './session.js';
 
 /** After a restart of either daemon, a node is back within about this long. */
 const RECONNECT_MS = 2000;
+const PING_MS = 3000;
 const MISSED_HEARTBEATS = 3;
 
-export function nodeUnavailable(nodeId: string, details?: string): CasuloError {
-  const why = details ? ` (${details.slice(0, 200)})` : '';
-  return new CasuloError('NODE_UNAVAILABLE', `The node ${nodeId} is not answering${why}. Try again when it is back.`);
-}
-
-/** The fleet: who is connected, who is lost, and where a new computer goes. */
+/** The fleet: who belongs to it, who is connected, and who is lost. */
 export class Nodes {
+  /** What this coordinator's calls carry, for as long as it is active. */
+  readonly term = randomUUID();
+  /** Rings when a node speaks or its row changes. */
+  readonly changed = new Bell();
   private readonly byId = new Map<string, Node>();
   private readonly locks = new Locks();
-  private readonly arrived = new Bell();
 
   constructor(
     private readonly context: Context,
@@ -36,12 +36,9 @@ export class Nodes {
     for (const row of rows) this.byId.set(row.id, new Node(row, context.clock.monotonic()));
   }
 
+  /** Removed ones too. */
   all(): Node[] {
     return [...this.byId.values()];
-  }
-
-  find(id: string): Node | undefined {
-    return this.byId.get(id);
   }
 
   get(id: string): Node {
@@ -50,28 +47,61 @@ export class Nodes {
     return node;
   }
 
-  /** Takes a node's new stream, in place of any that it had. */
-  open(hello: Hello): Promise<{ node: Node; session: Session }> {
-    return this.locks.exclusive(hello.nodeId, async () => {
-      const node = this.get(hello.nodeId);
-      node.heardAt = this.context.clock.monotonic();
-      if (node.row.eventSequence === 0) await this.record(node, 'node.joined');
-      else if (node.row.lost) await this.record(node, 'node.returned');
-      node.session?.fail(new CasuloError('UNAVAILABLE', 'Another stream took over for this node.'));
-      // A node agent makes a new token each time it starts.
-      if (node.link?.token !== hello.token) {
-        node.link?.close();
-        node.link = { ...this.dial(hello), token: hello.token };
+  /** For an id that an operator gave. */
+  named(id: string, evenIfRemoved = false): Node {
+    const node = this.byId.get(id);
+    if (node?.row.keyId && (evenIfRemoved || !node.row.removed)) return node;
+    throw new CasuloError('NODE_NOT_FOUND', `There is no node ${quoted(id)}. "casulo node ls" lists their ids.`);
+  }
+
+  /** Ties an id to a key. A revoked node gets back in only with a new key, and a token made since. */
+  enrol(id: string, keyId: string, tokenMadeAt: number): Promise<void> {
+    return this.locks.exclusive(id, async () => {
+      if (!this.byId.has(id) && this.all().filter(({ row }) => !row.removed).length >= LIMITS.nodes) {
+        throw new CasuloError('LIMIT_EXCEEDED', `The installation has ${LIMITS.nodes} nodes already. Remove some.`);
       }
+      const node = this.get(id);
+      const { keyId: known = keyId, revokedAt, removed } = node.row;
+      if (revokedAt === undefined && known !== keyId) {
+        throw new CasuloError('PERMISSION_DENIED', `Another key has joined as node ${id}. Revoke that node first.`);
+      }
+      if (revokedAt !== undefined && (known === keyId || tokenMadeAt < revokedAt)) throw nodeRevoked(id);
+      const fresh = removed ? { removed: undefined, admission: undefined } : {};
+      await this.record(node, { ...fresh, keyId, revokedAt: undefined });
+    });
+  }
+
+  /** Takes a node's new stream, in place of any that it had. */
+  open(id: string, keyId: string, hello: Hello): Promise<{ node: Node; session: Session }> {
+    return this.locks.exclusive(id, async () => {
+      // One that the database lacks joined after the backup that it was restored from.
+      const node = this.get(id);
+      const { row } = node;
+      if (row.revokedAt !== undefined || (row.keyId ?? keyId) !== keyId) throw nodeRevoked(id);
+      const { hostname, address, version } = hello;
+      const told = { keyId, hostname, address, version };
+      if (Object.entries(told).some(([field, value]) => row[field as keyof typeof told] !== value))
+        await this.record(node, told);
+      await this.linkBack(node, keyId, hello);
+      node.heardAt = this.context.clock.monotonic();
+      if (row.eventSequence === 0) await this.record(node, { lost: false }, 'node.joined');
+      else if (row.lost) await this.record(node, { lost: false }, 'node.returned');
+      node.session?.fail(new CasuloError('UNAVAILABLE', 'Another stream took over for this node.'));
       node.session = new Session();
       return { node, session: node.session };
     });
   }
 
+  heard(node: Node): number {
+    node.heardAt = this.context.clock.monotonic();
+    this.changed.ring();
+    return node.heardAt;
+  }
+
   markSynced(node: Node, session: Session): void {
     session.synced = true;
     for (const computer of node.computers) computer.changed.ring();
-    this.arrived.ring();
+    this.changed.ring();
   }
 
   /** It is connected and has spoken lately, so what its computers say can arrive. */
@@ -79,72 +109,91 @@ export class Nodes {
     return node.ready && now - node.heardAt <= MISSED_HEARTBEATS * heartbeatMs(this.context.timers);
   }
 
+  /** It is worth calling. This allows a longer silence than `audible`, since a refusal costs more than an excuse. */
+  answering(node: Node): boolean {
+    return node.ready && this.context.clock.monotonic() - node.heardAt <= silenceMs(this.context.timers);
+  }
+
   overdue(node: Node): boolean {
-    return !node.row.lost && this.context.clock.monotonic() - node.heardAt > this.context.timers.nodeTimeoutMs;
+    const silentMs = this.context.clock.monotonic() - node.heardAt;
+    return node.listed && !node.row.lost && silentMs > this.context.timers.nodeTimeoutMs;
   }
 
   loseIfOverdue(node: Node): Promise<void> {
     return this.locks.exclusive(node.id, async () => {
       if (!this.overdue(node)) return;
-      await this.record(node, 'node.lost');
+      await this.record(node, { lost: true }, 'node.lost');
       this.disconnect(node);
     });
   }
 
-  disconnect(node: Node): void {
-    node.session?.fail(nodeUnavailable(node.id));
+  /** `from`: only if it is in that state still. */
+  setAdmission(node: Node, admission: Admission, from?: Admission): Promise<void> {
+    return this.locks.exclusive(node.id, async () => {
+      if (node.admission === admission || (from && node.admission !== from)) return;
+      node.problem = '';
+      await this.record(node, { admission }, admission === Admission.DRAINED ? 'node.drained' : undefined);
+    });
+  }
+
+  shutOut(node: Node, type: 'node.revoked' | 'node.removed'): Promise<void> {
+    return this.locks.exclusive(node.id, async () => {
+      const { removed, revokedAt } = node.row;
+      if (type === 'node.removed' ? removed : revokedAt !== undefined) return;
+      const changes = { lost: true, revokedAt: this.context.clock.now(), removed: type === 'node.removed' };
+      await this.record(node, changes, type);
+      this.disconnect(node, nodeRevoked(node.id));
+    });
+  }
+
+  disconnect(node: Node, why = nodeUnavailable(node.id)): void {
+    node.session?.fail(why);
     node.link?.close();
     node.session = node.link = undefined;
   }
 
   /** Waits a moment for a node that may be reconnecting. */
   async reach(node: Node): Promise<NodeLink> {
-    if (!node.ready && !node.row.lost) await this.awaitArrival(() => node.ready);
-    if (!node.ready || !node.link) throw nodeUnavailable(node.id);
+    await this.awaitBriefly(() => this.answering(node) || node.row.lost);
+    if (node.row.lost) throw nodeLost(node.id);
+    if (!this.answering(node) || !node.link) throw nodeUnavailable(node.id);
     return node.link;
   }
 
-  /** Waits a moment if every node that could serve is reconnecting. */
-  async awaitAny(): Promise<void> {
-    const anyReady = (): boolean => this.all().some((node) => node.ready);
-    const expected = anyReady() ? undefined : this.all().find((node) => !node.row.lost);
-    if (!expected) return;
-    await this.awaitArrival(anyReady);
-    if (!anyReady()) throw nodeUnavailable(expected.id);
+  awaitBriefly(condition: () => boolean): Promise<boolean> {
+    return this.changed.untilAtMost(this.context.clock, RECONNECT_MS, condition);
   }
 
-  /** The caller must add the computer before it next waits, so that the following choice counts it. */
-  choose(size: string, except: Node[]): Node {
-    const offers = this.all()
-      .filter((node) => node.ready && !except.includes(node))
-      .map(({ id, capacity, load }) => ({
-        nodeId: id,
-        ...capacity,
-        ...load,
-        busyLimit: busyLimit(capacity.renewalCapacity, this.context.timers),
-      }));
-    const placement = place(sizeNamed(size), offers);
-    if ('shortage' in placement) throw new CasuloError('NO_CAPACITY', placement.shortage);
-    return this.get(placement.nodeId);
+  /** A node that can call but cannot be called is of no use, so it is not taken in, and is lost in time. */
+  private async linkBack(node: Node, keyId: string, { address, runId }: Hello): Promise<void> {
+    if (node.link?.runId !== runId) {
+      node.link?.close();
+      node.link = { ...this.dial({ nodeId: node.id, keyId, address, term: this.term }), runId };
+    }
+    try {
+      await node.link.node.ping({}, { timeoutMs: PING_MS });
+      node.problem = '';
+    } catch (error) {
+      const why = /\((.*)\)/.exec(messageOf(error))?.[1] ?? 'no answer in time';
+      node.problem =
+        `The coordinator cannot reach the node agent at ${address} (${why}). ` +
+        'Open that port to it, or give the node agent --listen or --advertise.';
+      throw new CasuloError('UNAVAILABLE', node.problem);
+    }
   }
 
-  requireRenewalRoom(node: Node): void {
-    if (node.load.busy < busyLimit(node.capacity.renewalCapacity, this.context.timers)) return;
-    throw new CasuloError('NO_CAPACITY', renewalShortage("the node with this conversation's files"));
-  }
-
-  private async awaitArrival(condition: () => boolean): Promise<void> {
-    const done = new AbortController();
-    await atMost(this.context.clock, RECONNECT_MS, this.arrived.until(condition, done.signal));
-    done.abort();
-  }
-
-  private async record(node: Node, type: 'node.joined' | 'node.lost' | 'node.returned'): Promise<void> {
+  private async record(node: Node, changes: Partial<NodeRow>, type?: EventType): Promise<void> {
     const { store, clock, log } = this.context;
-    const row = { ...node.row, lost: type === 'node.lost', eventSequence: node.row.eventSequence + 1 };
+    const row = { ...node.row, ...changes, eventSequence: node.row.eventSequence + Number(type !== undefined) };
     const data = { nodeId: row.id, sequence: row.eventSequence };
-    await store.commit({ node: row, events: [envelope(store.installationId, type, row.id, clock.now(), data)] });
+    await store.commit({
+      node: row,
+      events: type ? [envelope(store.installationId, type, row.id, clock.now(), data)] : [],
+    });
     node.row = row;
+    this.changed.ring();
+    if (!type) return;
+    this.context.tally?.(type, {});
     log.info({ nodeId: row.id }, type);
   }
 }

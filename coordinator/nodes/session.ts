@@ -8,6 +8,7 @@ export class Session {
   private readonly renewals = new Map<string, Renewal>();
   private readonly acknowledged = new Map<string, number>();
   private ready = false;
+  private beatDue = false;
   private failure?: Error;
   private readonly changed = new Bell();
 
@@ -18,6 +19,12 @@ export class Session {
 
   acknowledge(computerId: string, sequence: number): void {
     this.acknowledged.set(computerId, Math.max(sequence, this.acknowledged.get(computerId) ?? 0));
+    this.changed.ring();
+  }
+
+  /** Sends a message even if there is nothing to say. */
+  beat(): void {
+    this.beatDue = true;
     this.changed.ring();
   }
 
@@ -33,7 +40,8 @@ export class Session {
   }
 
   async *outgoing(signal: AbortSignal): AsyncGenerator<Partial<ConnectResponse>> {
-    const any = (): boolean => this.ready || !!this.failure || this.renewals.size + this.acknowledged.size > 0;
+    const any = (): boolean =>
+      this.ready || this.beatDue || !!this.failure || this.renewals.size + this.acknowledged.size > 0;
     while (await this.changed.until(any, signal)) {
       if (this.failure) throw this.failure;
       const message = {
@@ -41,7 +49,7 @@ export class Session {
         renewals: [...this.renewals.values()],
         acknowledgements: [...this.acknowledged].map(([computerId, sequence]) => ({ computerId, sequence })),
       };
-      this.ready = false;
+      this.ready = this.beatDue = false;
       this.renewals.clear();
       this.acknowledged.clear();
       yield message;

@@ -1,38 +1,29 @@
 import { ComputerState } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { ConnectRequest, Hello, UplinkServiceDefinition } from '../../shared/node-protocol.js';
+import { type ConnectRequest, type Hello, PROTOCOL, type UplinkServiceDefinition } from '../../shared/node-protocol.js';
+import { parseEndpoint } from '../../shared/rpc/listen.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Computer } from '../computers/computer.js';
 import type { Registry } from '../computers/registry.js';
 import type { Reports } from '../computers/reports.js';
 import type { Context } from '../context.js';
-import { heartbeatMs } from '../timers.js';
+import { heartbeatMs, silenceMs } from '../timers.js';
 import type { Node } from './node.js';
 import type { Nodes } from './nodes.js';
 import type { Session } from './session.js';
 
-/** Serves each node's stream. */
+const HELLO_CHARACTERS = 300;
+
+/** Serves each node's stream. The caller is named "<node id> <key id>". */
 export function uplinkService(
-  { clock, log, store, timers }: Context,
+  { log, timers }: Context,
   nodes: Nodes,
   registry: Registry,
   reports: Reports,
 ): Handlers<UplinkServiceDefinition> {
-  function checkHello(hello: Hello | undefined): asserts hello is Hello {
-    if (!hello || !/^[\w-]{1,64}$/.test(hello.nodeId)) {
-      throw new CasuloError('INVALID_ARGUMENT', 'The stream must begin with a hello that names the node.');
-    }
-    if (hello.installationId && hello.installationId !== store.installationId) {
-      throw new CasuloError(
-        'WRONG_INSTALLATION',
-        `The node agent's data folder belongs to installation ${hello.installationId}, and this coordinator is ` +
-          `${store.installationId}. Point it at its own coordinator, or give it a new --data-dir.`,
-      );
-    }
-  }
-
   async function listen(node: Node, session: Session, messages: AsyncIterable<ConnectRequest>): Promise<void> {
+    // A node speaks only for its own computers.
     const own = (id: string): Computer | undefined => {
       const computer = registry.find(id);
       return computer?.node === node ? computer : undefined;
@@ -46,11 +37,12 @@ export function uplinkService(
 
     for await (const message of messages) {
       if (node.session !== session) return;
-      const now = (node.heardAt = clock.monotonic());
+      const now = nodes.heard(node);
       node.capacity = message.capacity ?? node.capacity;
       // Reports are applied off this loop, so that one slow computer holds up no other's.
       for (const report of message.reports) {
-        const computer = own(report.computerId);
+        const found = own(report.computerId);
+        const computer = found?.copyId === report.copyId ? found : undefined;
         if (computer) unreported.delete(computer);
         const applied = (computer ? reports.receive(computer, report) : reports.receiveStray(node, report))
           .then(() => {
@@ -73,20 +65,44 @@ export function uplinkService(
   }
 
   return {
-    async *connect(messages, signal) {
+    async *connect(messages, signal, caller) {
+      const [nodeId = '', keyId = ''] = caller.split(' ');
       const [first, rest] = await firstAndRest(messages);
       const hello = first?.hello;
       checkHello(hello);
-      const { node, session } = await nodes.open(hello);
+      const { node, session } = await nodes.open(nodeId, keyId, hello);
       void listen(node, session, rest)
         .catch((error: unknown) => log.debug({ nodeId: node.id, err: error }, "a node's stream broke"))
         .finally(() => {
           session.fail(new CasuloError('UNAVAILABLE', 'The stream has ended.'));
           if (node.session === session) node.session = undefined;
         });
-      const { installationId } = store;
-      yield { welcome: { installationId, idleTimeoutMs: timers.idleTimeoutMs, heartbeatMs: heartbeatMs(timers) } };
+      yield {
+        welcome: {
+          term: nodes.term,
+          idleTimeoutMs: timers.idleTimeoutMs,
+          heartbeatMs: heartbeatMs(timers),
+          silenceMs: silenceMs(timers),
+        },
+      };
       yield* session.outgoing(signal);
     },
   };
+}
+
+function checkHello(hello: Hello | undefined): asserts hello is Hello {
+  const { address = '', hostname = '', version = '', runId = '' } = hello ?? {};
+  if (
+    !hello ||
+    !parseEndpoint(address) ||
+    [address, hostname, version, runId].some((text) => text.length > HELLO_CHARACTERS)
+  ) {
+    throw new CasuloError('INVALID_ARGUMENT', "The stream must begin with a hello that has the node's host:port.");
+  }
+  if (hello.protocol > PROTOCOL) {
+    throw new CasuloError(
+      'UNSUPPORTED',
+      `The node agent, version ${version}, is newer than its coordinator. Upgrade the coordinators first.`,
+    );
+  }
 }

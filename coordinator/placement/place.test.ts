@@ -1,11 +1,13 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { GIB, SIZES, sizeNamed } from '../../shared/sizes.js';
-import { place } from './place.js';
+import { place, placeStopped } from './place.js';
 
 const names = SIZES.map(({ name }) => name);
 const offer = (nodeId, rest) => ({
   nodeId,
+  open: true,
+  computers: 0,
   sizes: names,
   memoryBytes: 8 * GIB,
   runningBytes: 0,
@@ -23,7 +25,8 @@ test('a node with free memory is preferred to one that would have to stop a comp
 });
 
 test.each([
-  [[], 'No node is connected'],
+  [[], 'No node is there'],
+  [[offer('a', { open: false })], 'cordoned'],
   [[offer('a', { sizes: [] })], 'image'],
   [[offer('a', { runningBytes: 5 * GIB })], 'no node has more than 3 GB'],
   [[offer('a', { busy: 1 })], 'Renewal capacity'],
@@ -43,4 +46,19 @@ test('a computer is placed exactly when some node can take it, and on such a nod
       expect(able.length > 0 ? able.map(({ nodeId }) => nodeId) : [undefined]).toContain(place(wanted, offers).nodeId);
     }),
   );
+});
+
+test('stopped computers spread over the nodes that could ever run them, in proportion to their memory', () => {
+  const offers = [
+    offer('large', { memoryBytes: 24 * GIB, runningBytes: 24 * GIB }),
+    offer('usual'),
+    offer('small', { memoryBytes: 2 * GIB }),
+    offer('cordoned', { open: false }),
+  ];
+  for (let count = 0; count < 40; count++) {
+    const { nodeId } = placeStopped(size, offers);
+    offers.find((each) => each.nodeId === nodeId).computers++;
+  }
+  expect(offers.map(({ computers }) => computers)).toEqual([30, 10, 0, 0]);
+  expect(placeStopped(size, offers.slice(2)).shortage).toContain('large enough');
 });

@@ -4,6 +4,9 @@ import { formatMemory } from '../../shared/sizes.js';
 /** A ready node. Starts in flight count as running and busy. */
 export interface Offer {
   nodeId: string;
+  /** It is not cordoned. */
+  open: boolean;
+  computers: number;
   sizes: readonly string[];
   memoryBytes: number;
   runningBytes: number;
@@ -17,12 +20,8 @@ export type Placement = { nodeId: string } | { shortage: string };
 
 /** The node with the most free memory, so that hibernated computers are stopped only when no node has room. */
 export function place(size: Size, offers: Offer[]): Placement {
-  if (offers.length === 0) return { shortage: 'No node is connected. Start one with "casulo node-agent".' };
-
-  const withImage = offers.filter((offer) => offer.sizes.includes(size.name));
-  if (withImage.length === 0) {
-    return { shortage: `No node has the image for size ${size.name}. Run "casulo images build" on one.` };
-  }
+  const withImage = candidates(size, offers);
+  if ('shortage' in withImage) return withImage;
 
   const reachable = (offer: Offer): number => offer.memoryBytes - offer.runningBytes;
   const withMemory = withImage.filter((offer) => reachable(offer) >= size.memoryBytes);
@@ -38,6 +37,28 @@ export function place(size: Size, offers: Offer[]): Placement {
   const free = (offer: Offer): number => reachable(offer) - offer.evictableBytes;
   const [best] = withMemory.filter((offer) => offer.busy < offer.busyLimit).sort((a, b) => free(b) - free(a));
   return best ? { nodeId: best.nodeId } : { shortage: renewalShortage('every node with room') };
+}
+
+/** For a computer that arrives stopped, and needs no room yet: the node with the fewest computers for its memory. */
+export function placeStopped(size: Size, offers: Offer[]): Placement {
+  const withImage = candidates(size, offers);
+  if ('shortage' in withImage) return withImage;
+  const crowding = (offer: Offer): number => (offer.computers + 1) / offer.memoryBytes;
+  const [best] = withImage
+    .filter((offer) => offer.memoryBytes >= size.memoryBytes)
+    .sort((a, b) => crowding(a) - crowding(b));
+  return best ? { nodeId: best.nodeId } : { shortage: `No node is large enough for size ${size.name}. Add one.` };
+}
+
+function candidates(size: Size, offers: Offer[]): Offer[] | { shortage: string } {
+  if (offers.length === 0)
+    return { shortage: 'No node is there to take the computer. Add one with "casulo node join-command".' };
+  const open = offers.filter((offer) => offer.open);
+  if (open.length === 0)
+    return { shortage: 'Every node that could take the computer is cordoned. See "casulo node ls".' };
+  const withImage = open.filter((offer) => offer.sizes.includes(size.name));
+  if (withImage.length > 0) return withImage;
+  return { shortage: `No node has the image for size ${size.name}. Run "casulo images build" on one.` };
 }
 
 export function renewalShortage(where: string): string {

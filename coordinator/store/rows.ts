@@ -1,5 +1,14 @@
 // What is stored. Times are milliseconds since 1970. A row is JSON beside the few columns that queries need.
-import type { Agent, ComputerState, Explanation, Start, TurnState, WaitReason } from '../../shared/api.js';
+import type {
+  Admission,
+  Agent,
+  ComputerState,
+  Explanation,
+  Start,
+  TokenRole,
+  TurnState,
+  WaitReason,
+} from '../../shared/api.js';
 
 /** An agent's settings at one revision. A computer keeps the revision that it had when a turn began. */
 export interface AgentRow {
@@ -11,6 +20,11 @@ export interface AgentRow {
   agent: Agent;
 }
 
+export interface Copy {
+  nodeId: string;
+  copyId: string;
+}
+
 export interface ComputerRow {
   id: string;
   /** Rises with each new computer or turn, and orders the lists. */
@@ -18,6 +32,10 @@ export interface ComputerRow {
   agentId: string;
   conversationId: string;
   nodeId: string;
+  /** Which copy on that node is the computer. Unset until it first moves. */
+  copyId?: string;
+  /** Copies that a move made or left, which never serve and are to be deleted. */
+  spares?: Copy[];
   size: string;
   /** Never UNREACHABLE, which follows from the node. */
   state: ComputerState;
@@ -39,6 +57,8 @@ export interface ComputerRow {
   createdAt: number;
   usedAt: number;
   erasedAt?: number;
+  /** When its node was removed, which will therefore never confirm that the files are gone. */
+  abandonedAt?: number;
   runningSeconds: number;
   cpuSeconds: number;
 }
@@ -76,7 +96,31 @@ export interface TurnRow {
 export interface NodeRow {
   id: string;
   lost: boolean;
+  /** 0 until it first connects. */
   eventSequence: number;
+  /** A hash of the key in its certificate. */
+  keyId?: string;
+  /** Unset: OPEN. */
+  admission?: Admission;
+  revokedAt?: number;
+  /** Its row stays, so that its certificate stays refused. */
+  removed?: boolean;
+  hostname?: string;
+  address?: string;
+  version?: string;
+}
+
+export interface TokenRow {
+  id: string;
+  name: string;
+  role: TokenRole;
+  /** Of the secret. */
+  hash: string;
+  createdAt: number;
+  expiresAt?: number;
+  revokedAt?: number;
+  /** It is the api-token in a coordinator's data folder. */
+  inFolder?: boolean;
 }
 
 export interface OutgoingEvent {
@@ -85,6 +129,12 @@ export interface OutgoingEvent {
   subjectId: string;
   type: string;
   body: string;
+  madeAt: number;
+}
+
+/** When it was last on any node, if it no longer is. */
+export function goneAt({ erasedAt, abandonedAt }: ComputerRow): number | undefined {
+  return erasedAt ?? abandonedAt;
 }
 
 export interface OutboxRow extends OutgoingEvent {

@@ -14,11 +14,22 @@ export interface Tables {
     state: string;
     announced: number;
     erased: number;
+    ended_at: number | null;
     body: string;
   };
-  turns: { id: string; position: number; agent_id: string; conversation_id: string; state: string; body: string };
+  turns: {
+    id: string;
+    position: number;
+    agent_id: string;
+    conversation_id: string;
+    state: string;
+    ended_at: number | null;
+    body: string;
+  };
   nodes: { id: string; body: string };
-  outbox: { position: number; id: string; subject_id: string; type: string; body: string };
+  tokens: { id: string; body: string };
+  secrets: { id: string; body: string };
+  outbox: { position: number; id: string; subject_id: string; type: string; made_at: number; body: string };
 }
 
 /** Numbered by position. A released one never changes. */
@@ -71,10 +82,33 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
       .addColumn('body', 'text', (column) => column.notNull())
       .execute();
   },
+
+  async function credentialsAndRetention(db) {
+    for (const table of ['tokens', 'secrets']) {
+      await db.schema
+        .createTable(table)
+        .addColumn('id', 'text', (column) => column.primaryKey())
+        .addColumn('body', 'text', (column) => column.notNull())
+        .execute();
+    }
+    for (const [table, column] of [
+      ['computers', 'ended_at'],
+      ['turns', 'ended_at'],
+      ['outbox', 'made_at'],
+    ] as const) {
+      await db.schema.alterTable(table).addColumn(column, 'bigint').execute();
+      await db.schema.createIndex(`${table}_by_age`).on(table).column(column).execute();
+    }
+    // What is there already is kept for a full term from now.
+    const now = Date.now();
+    await db.updateTable('computers').set({ ended_at: now }).where('erased', '=', 1).execute();
+    await db.updateTable('turns').set({ ended_at: now }).where('state', '=', 'TURN_STATE_ENDED').execute();
+    await db.updateTable('outbox').set({ made_at: now }).execute();
+  },
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */
-export async function migrate(db: Kysely<Tables>): Promise<void> {
+export async function migrate(db: Kysely<Tables>, upTo = MIGRATIONS.length): Promise<void> {
   await db.transaction().execute(async (transaction) => {
     await transaction.schema
       .createTable('migrations')
@@ -82,8 +116,9 @@ export async function migrate(db: Kysely<Tables>): Promise<void> {
       .addColumn('number', 'integer', (column) => column.primaryKey())
       .execute();
     const { length: done } = await transaction.selectFrom('migrations').select('number').execute();
-    if (done > MIGRATIONS.length) throw new SetupError('A newer Casulo wrote this database. Run that version.');
-    for (const [index, migration] of MIGRATIONS.slice(done).entries()) {
+    if (Math.max(done, upTo) > MIGRATIONS.length)
+      throw new SetupError('A newer Casulo wrote this database. Run that version.');
+    for (const [index, migration] of MIGRATIONS.slice(done, upTo).entries()) {
       await migration(transaction);
       await transaction
         .insertInto('migrations')

@@ -5,7 +5,7 @@ import { Store } from './store.js';
 
 const inMemory = () => new Kysely({ dialect: new SqliteDialect({ database: new Database(':memory:') }) });
 const turn = (id, position) => ({ id, position, agentId: 'a', conversationId: 'c', state: 'TURN_STATE_BUSY' });
-const event = (id) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}' });
+const event = (id) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}', madeAt: 0 });
 
 test('a change and its event commit together or not at all', async () => {
   const store = await Store.open(inMemory());

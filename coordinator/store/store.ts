@@ -3,7 +3,16 @@ import { setImmediate } from 'node:timers/promises';
 import { type Kysely, type SelectQueryBuilder, sql } from 'kysely';
 import { Agent, ComputerState, TurnState } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
-import type { AgentRow, ComputerRow, NodeRow, OutboxRow, OutgoingEvent, TurnRow } from './rows.js';
+import {
+  type AgentRow,
+  type ComputerRow,
+  goneAt,
+  type NodeRow,
+  type OutboxRow,
+  type OutgoingEvent,
+  type TokenRow,
+  type TurnRow,
+} from './rows.js';
 import { migrate, type Tables } from './schema.js';
 
 /** Keeps a statement under either database's limit on parameters. */
@@ -28,6 +37,7 @@ export interface Page {
 export interface LiveState {
   agents: AgentRow[];
   nodes: NodeRow[];
+  tokens: TokenRow[];
   /** Those whose files may still exist. */
   computers: ComputerRow[];
   openTurns: TurnRow[];
@@ -72,6 +82,7 @@ export class Store {
         agent: Agent.fromPartial(row.agent),
       })),
       nodes: await bodies(db.selectFrom('nodes').select('body')),
+      tokens: await bodies(db.selectFrom('tokens').select('body')),
       computers: await bodies(db.selectFrom('computers').select('body').where('erased', '=', 0)),
       openTurns: await bodies(db.selectFrom('turns').select('body').where('state', 'in', open)),
     };
@@ -113,6 +124,33 @@ export class Store {
     });
   }
 
+  async saveToken(row: TokenRow): Promise<void> {
+    await upsert(this.db, 'tokens', [{ id: row.id, body: JSON.stringify(row) }], ['body']);
+  }
+
+  async deleteToken(id: string): Promise<void> {
+    await this.db.deleteFrom('tokens').where('id', '=', id).execute();
+  }
+
+  /** A secret that all the installation's coordinators share. It is made the first time that it is asked for. */
+  async secret<T>(id: string, make: () => T | Promise<T>): Promise<T> {
+    const [stored] = await bodies<T>(this.db.selectFrom('secrets').select('body').where('id', '=', id));
+    if (stored !== undefined) return stored;
+    const made = await make();
+    await this.db
+      .insertInto('secrets')
+      .values({ id, body: JSON.stringify(made) })
+      .execute();
+    return made;
+  }
+
+  /** Deletes up to `limit` rows that ended, or events that were made, before the time. Returns how many. */
+  async prune(table: 'computers' | 'turns' | 'outbox', before: number, limit: number): Promise<number> {
+    const age = table === 'outbox' ? 'made_at' : 'ended_at';
+    const old = this.db.selectFrom(table).select('position').where(age, '<', before).orderBy(age).limit(limit);
+    return Number((await this.db.deleteFrom(table).where('position', 'in', old).executeTakeFirst()).numDeletedRows);
+  }
+
   async computer(id: string): Promise<ComputerRow | undefined> {
     return (await bodies<ComputerRow>(this.db.selectFrom('computers').select('body').where('id', '=', id)))[0];
   }
@@ -136,16 +174,32 @@ export class Store {
 
   async outbox(limit: number): Promise<OutboxRow[]> {
     const rows = await this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit).execute();
-    return rows.map(({ subject_id, ...row }) => ({ ...row, subjectId: subject_id, position: Number(row.position) }));
+    return rows.map(({ subject_id, made_at, position, ...row }) => ({
+      ...row,
+      subjectId: subject_id,
+      madeAt: Number(made_at),
+      position: Number(position),
+    }));
+  }
+
+  async outboxLength(): Promise<number> {
+    return Number(
+      (
+        await this.db
+          .selectFrom('outbox')
+          .select((row) => row.fn.countAll().as('count'))
+          .execute()
+      )[0]?.count,
+    );
   }
 
   async removeFromOutbox(positions: number[]): Promise<void> {
     if (positions.length > 0) await this.db.deleteFrom('outbox').where('position', 'in', positions).execute();
   }
 
-  async close(): Promise<void> {
+  /** Resolves once the commits so far have landed or failed. */
+  async settled(): Promise<void> {
     await this.lastCommit;
-    await this.db.destroy();
   }
 
   private paged(
@@ -162,19 +216,24 @@ export class Store {
     const computers = batch
       .flatMap(({ computer }) => computer ?? [])
       .map((row) => ({
-        ...columnsOf(row),
+        ...columnsOf(row, goneAt(row)),
         announced: Number(row.eventSequence > 0),
-        erased: Number(row.erasedAt !== undefined),
+        erased: Number(goneAt(row) !== undefined),
       }));
-    const turns = batch.flatMap((writes) => writes.turns ?? []).map(columnsOf);
+    const turns = batch.flatMap((writes) => writes.turns ?? []).map((row) => columnsOf(row, row.endedAt));
     const nodes = batch.flatMap(({ node }) => node ?? []).map((row) => ({ id: row.id, body: JSON.stringify(row) }));
     const events = batch
       .flatMap((writes) => writes.events)
-      .map(({ subjectId, ...event }) => ({ ...event, subject_id: subjectId, position: this.nextPosition() }));
+      .map(({ subjectId, madeAt, ...event }) => ({
+        ...event,
+        subject_id: subjectId,
+        made_at: madeAt,
+        position: this.nextPosition(),
+      }));
 
     await this.db.transaction().execute(async (db) => {
-      await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'body']);
-      await upsert(db, 'turns', turns, ['state', 'body']);
+      await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'ended_at', 'body']);
+      await upsert(db, 'turns', turns, ['state', 'ended_at', 'body']);
       await upsert(db, 'nodes', nodes, ['body']);
       for (const rows of chunks(events)) await db.insertInto('outbox').values(rows).execute();
     });
@@ -182,12 +241,20 @@ export class Store {
   }
 }
 
-function columnsOf(row: ComputerRow | TurnRow): Tables['turns'] {
+function columnsOf(row: ComputerRow | TurnRow, endedAt: number | undefined): Tables['turns'] {
   const { id, position, agentId, conversationId, state } = row;
-  return { id, position, agent_id: agentId, conversation_id: conversationId, state, body: JSON.stringify(row) };
+  return {
+    id,
+    position,
+    agent_id: agentId,
+    conversation_id: conversationId,
+    state,
+    ended_at: endedAt ?? null,
+    body: JSON.stringify(row),
+  };
 }
 
-async function upsert<Table extends 'computers' | 'turns' | 'nodes'>(
+async function upsert<Table extends 'computers' | 'turns' | 'nodes' | 'tokens'>(
   db: Kysely<Tables>,
   table: Table,
   all: Tables[Table][],

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import {
+  Admission,
   type BeginTurnRequest,
   Cause,
   ComputerState,
@@ -17,6 +18,7 @@ import type { Registry } from '../computers/registry.js';
 import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
 import type { Nodes } from '../nodes/nodes.js';
+import type { Placer } from '../placement/placer.js';
 import type { AgentRow, TurnRow } from '../store/rows.js';
 import { arrival } from './arrival.js';
 import type { OpenTurn } from './open-turn.js';
@@ -37,6 +39,7 @@ export class Turns {
     private readonly nodes: Nodes,
     private readonly registry: Registry,
     private readonly lifecycle: Lifecycle,
+    private readonly placer: Placer,
   ) {}
 
   async get(id: string): Promise<TurnRow> {
@@ -131,7 +134,7 @@ export class Turns {
     return this.registry.locked(computer, async () => {
       if (turn.row.state === TurnState.ENDED) return turn.row;
       await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
-      if (computer.node.ready)
+      if (this.nodes.answering(computer.node))
         await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer, { id, cause }));
       return turn.row;
     });
@@ -186,6 +189,7 @@ export class Turns {
 
   /** Readies the computer for a turn, at the agent's size if that has changed. Undefined if it turns out to be gone. */
   private async wake(computer: Computer, agent: AgentRow | undefined): Promise<Claimed | undefined> {
+    await this.leaveIfDraining(computer);
     if (computer.discarded) return undefined;
     const unclaim = await this.claim(computer);
     try {
@@ -201,10 +205,23 @@ export class Turns {
     }
   }
 
+  /** Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is. */
+  private async leaveIfDraining(computer: Computer): Promise<void> {
+    const due = computer.node.admission === Admission.DRAINING && this.context.clock.monotonic() >= computer.moveAt;
+    if (!due || computer.held || computer.discarded || !this.nodes.answering(computer.node)) return;
+    await this.lifecycle.orLater(computer, this.lifecycle.evacuate(computer, true));
+  }
+
   /** Takes a place among the node's busy computers, unless the computer has one already. */
   private async claim(computer: Computer): Promise<() => void> {
     await this.nodes.reach(computer.node);
-    if (!computer.busy) this.nodes.requireRenewalRoom(computer.node);
+    try {
+      if (!computer.busy) this.placer.requireRenewalRoom(computer.node);
+    } catch (error) {
+      if (computer.row.state !== ComputerState.STOPPED) throw error;
+      await this.lifecycle.moveForRoom(computer, error);
+      this.placer.requireRenewalRoom(computer.node);
+    }
     return computer.hold('claims');
   }
 }

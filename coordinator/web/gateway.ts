@@ -1,49 +1,39 @@
-import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Writable } from 'node:stream';
+import { TokenRole } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Core } from '../core.js';
 import type { Purpose } from '../links/grant.js';
 import type { Links, Visit } from '../links/links.js';
+import type { Metrics } from '../metrics.js';
 import type { Origins } from './headers.js';
 import { CROWDED, EXPIRED, INVALID, NOT_FOUND, Notice, noticeFor, sendNotice, sendNoticeRaw } from './notice.js';
 import { Proxy, type Upgrade } from './proxy.js';
 import { type PageFile, Viewer } from './viewer.js';
 
 const SCREEN: Purpose[] = ['view', 'control'];
-const KEEPALIVE_MS = 30_000;
 
-/** Everything on the HTTP listener. A preview's host serves that preview and nothing else. */
+/** What an active coordinator serves over HTTP. A preview's host serves that preview and nothing else. */
 export class Gateway {
   private readonly proxy: Proxy;
   private readonly viewer: Viewer;
-  private readonly sockets = new Set<Socket>();
 
   constructor(
-    private readonly server: Server,
     private readonly core: Core,
     private readonly links: Links,
+    private readonly metrics: Metrics,
   ) {
     this.proxy = new Proxy(core);
     this.viewer = new Viewer(core, links);
-    // An upload to a preview may take any time.
-    server.requestTimeout = 0;
-    server.on('request', (request, response) => {
-      this.request(request, response).catch((error: unknown) => sendNotice(response, this.explain(error)));
-    });
-    server.on('upgrade', (request, socket: Socket, head) => {
-      this.sockets.add(socket);
-      socket
-        .setKeepAlive(true, KEEPALIVE_MS)
-        .on('error', () => undefined)
-        .once('close', () => this.sockets.delete(socket));
-      this.upgrade({ request, socket, head }).catch((error: unknown) => sendNoticeRaw(socket, this.explain(error)));
-    });
   }
 
-  stop(): void {
-    this.server.closeAllConnections();
-    for (const socket of this.sockets) socket.destroy();
+  onRequest(request: IncomingMessage, response: ServerResponse): void {
+    this.request(request, response).catch((error: unknown) => sendNotice(response, this.explain(error)));
+  }
+
+  onUpgrade(upgrade: Upgrade): void {
+    this.upgrade(upgrade).catch((error: unknown) => sendNoticeRaw(upgrade.socket, this.explain(error)));
   }
 
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -58,11 +48,26 @@ export class Gateway {
       );
     const [path = ''] = (request.url ?? '').split('?');
     if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
+    if (path === '/metrics') return this.sendMetrics(request, response);
     const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
     if (!token && !file) throw NOT_FOUND;
     // A ticket opens no new page. An open one only asks whether its ticket still holds.
     if (token && this.admit(token, SCREEN).grant.ticket && request.method !== 'HEAD') throw INVALID;
     this.viewer.send(response, (file ?? 'index.html') as PageFile);
+  }
+
+  private async sendMetrics({ headers }: IncomingMessage, response: ServerResponse): Promise<void> {
+    try {
+      this.core.tokens.check(headers.authorization, TokenRole.METRICS);
+    } catch (error) {
+      if (!(error instanceof CasuloError)) throw error;
+      const status = error.reason === 'PERMISSION_DENIED' ? 403 : 401;
+      return void response
+        .writeHead(status, { 'content-type': 'text/plain', 'www-authenticate': 'Bearer' })
+        .end(`${error.message}\n`);
+    }
+    const text = await this.metrics.ofActive(this.core);
+    response.writeHead(200, { 'content-type': this.metrics.contentType }).end(text);
   }
 
   private async upgrade(upgrade: Upgrade): Promise<void> {

@@ -28,6 +28,8 @@ export const CROWDED = new Notice(
   'Close some of its pages, and try again.',
 );
 
+export const STANDBY = new Notice(503, 'This coordinator is standing by', 'This page tries again by itself.', true);
+
 export function noServer(port: number): Notice {
   const advice = `The computer is running, but no server in it listens on port ${port}. This page tries again by itself.`;
   return new Notice(502, `Nothing is listening on port ${port}`, advice, true);

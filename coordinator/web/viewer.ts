@@ -2,7 +2,6 @@ import { readFileSync } from 'node:fs';
 import type { ServerResponse } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { ComputerState } from '../../shared/api.js';
-import { atMost } from '../../shared/clock.js';
 import { LIMITS } from '../../shared/limits.js';
 import { packagePath } from '../../shared/package-root.js';
 import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../../shared/viewer-status.js';
@@ -59,10 +58,8 @@ export class Viewer {
     while (socket && !signal.aborted && socket.bufferedAmount < MAX_UNSENT_BYTES) {
       const told = JSON.stringify(now());
       socket.send(JSON.stringify({ ...now(), ticket: this.links.ticket(visit) }));
-      const waited = new AbortController();
-      const changed = computer.changed.until(() => JSON.stringify(now()) !== told, waited.signal);
-      await atMost(this.core.context.clock, STATUS_EVERY_MS, changed, signal);
-      waited.abort();
+      const changed = (): boolean => JSON.stringify(now()) !== told;
+      await computer.changed.untilAtMost(this.core.context.clock, STATUS_EVERY_MS, changed, signal);
     }
     socket?.terminate();
   }

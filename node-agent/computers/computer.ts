@@ -62,6 +62,10 @@ export class Computer {
     return this.record.state === HIBERNATED && !this.queue.isLocked();
   }
 
+  get arriving(): boolean {
+    return this.record.state === STARTING && this.record.copyId !== undefined;
+  }
+
   private get alive(): boolean {
     return this.record.state === RUNNING || this.record.state === HIBERNATED;
   }
@@ -80,6 +84,7 @@ export class Computer {
       runningSeconds: this.journal.runningMs / 1000,
       cpuSeconds: this.journal.cpuSeconds,
       appRevision: this.app.revision,
+      copyId: this.record.copyId ?? '',
       workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
@@ -107,6 +112,7 @@ export class Computer {
   /** Makes it run, with a full idle timeout ahead. */
   start(admit: Admit): Promise<void> {
     return this.change(async () => {
+      if (this.record.sealed && !this.arriving) this.journal.update({ sealed: undefined });
       await this.makeRun(admit);
       this.renew();
     });
@@ -133,6 +139,38 @@ export class Computer {
     });
   }
 
+  /** Stops it, and keeps it stopped while its files are copied. */
+  seal(): Promise<void> {
+    return this.change(async () => {
+      await this.reconcile();
+      if (this.record.state === DISCARDED) return;
+      await this.findLayer();
+      if (this.alive) await this.stop(because(Cause.EVICTED));
+      this.journal.update({ sealed: true });
+    });
+  }
+
+  /** Runs a step of a move in its queue. */
+  whileSealed(step: () => Promise<void>): Promise<void> {
+    return this.queue.runExclusive(() => {
+      if (!this.record.sealed || this.record.state === DISCARDED)
+        throw new CasuloError('UNAVAILABLE', 'The move was given up.');
+      return step();
+    });
+  }
+
+  /** The caller holds the queue. */
+  async findLayer(): Promise<string> {
+    const layer = this.record.layer ?? (await this.host.engine.layerOf(this.record.id));
+    if (!layer)
+      throw new CasuloError(
+        'MOVE_FAILED',
+        "The node's Docker engine does not keep containers on the overlay file system.",
+      );
+    this.journal.update({ layer });
+    return layer;
+  }
+
   resize(size: Size, admit: Admit): Promise<void> {
     return this.change(async () => {
       const from = this.record.size;
@@ -149,10 +187,12 @@ export class Computer {
 
   erase(cause: Cause): Promise<void> {
     return this.change(async () => {
+      if (this.journal.deleted) return;
       this.boot?.memory.sample();
       await this.host.engine.remove(this.record.id);
       this.endBoot(because(cause));
       this.journal.update({ state: DISCARDED });
+      if (this.record.imageKey) await this.host.cargo.releaseImage(this.record.imageKey);
     });
   }
 
@@ -210,6 +250,7 @@ export class Computer {
   }
 
   private async makeRun(admit: Admit): Promise<void> {
+    if (this.record.sealed) throw new CasuloError('UNAVAILABLE', 'The computer is moving to another node. Try again.');
     if (this.alive && !this.boot) await this.reconcile();
     if (this.record.state === HIBERNATED) {
       await this.host.engine.unpause(this.record.id);
@@ -291,7 +332,7 @@ export class Computer {
   private async reconcile(): Promise<void> {
     const { engine } = this.host;
     const { id, state, pid, leavingFor } = this.record;
-    if (state === DISCARDED) return;
+    if (state === DISCARDED || this.arriving) return;
     if (state === STARTING) return engine.remove(id);
     const container = await engine.inspect(id);
     const up = container?.state === 'running' || container?.state === 'paused';

@@ -5,7 +5,7 @@ import type { Report } from '../../shared/node-protocol.js';
 import { formatMemory } from '../../shared/sizes.js';
 import type { Host } from '../host.js';
 import { type Admit, Computer } from './computer.js';
-import { newRecord } from './journal.js';
+import { type ComputerRecord, newRecord } from './journal.js';
 import { planRoom } from './room.js';
 
 /** The node's computers, and the ledger of the memory that it has promised them. */
@@ -19,7 +19,7 @@ export class Computers {
     private readonly host: Host,
     readonly memoryBytes: number,
   ) {
-    for (const record of host.store.computers()) this.byId.set(record.id, new Computer(host, record, this.admitIfFree));
+    for (const record of host.store.computers()) this.add(record);
   }
 
   all(): IterableIterator<Computer> {
@@ -36,9 +36,14 @@ export class Computers {
     return computer;
   }
 
+  add(record: ComputerRecord): Computer {
+    const computer = new Computer(this.host, record, this.admitIfFree);
+    this.byId.set(record.id, computer);
+    return computer;
+  }
+
   async create(id: string, sizeName: string, heldIds: string[]): Promise<Computer> {
-    const computer = this.byId.get(id) ?? new Computer(this.host, newRecord(id, this.size(sizeName)), this.admitIfFree);
-    this.byId.set(id, computer);
+    const computer = this.byId.get(id) ?? this.add(newRecord(id, this.size(sizeName)));
     try {
       await computer.start(this.admitSparing(heldIds));
       return computer;
@@ -54,8 +59,11 @@ export class Computers {
     const computer = this.byId.get(id);
     if (!computer) return undefined;
     await computer.erase(cause);
-    computer.journal.delete();
-    this.byId.delete(id);
+    // An earlier call may have finished first, and a move brought another copy since.
+    if (this.byId.get(id) === computer) {
+      computer.journal.delete();
+      this.byId.delete(id);
+    }
     return computer.report();
   }
 

@@ -8,7 +8,7 @@ const DROPPABLE = new Set([FactKind.MEMORY_WARNING, FactKind.MEMORY_EXHAUSTED, F
 
 export interface ComputerRecord {
   id: string;
-  /** STARTING only until its first boot. DISCARDED: its container is gone. */
+  /** STARTING only until its first boot, or until the files that a move brings are checked. DISCARDED: its container is gone. */
   state: ComputerState;
   /** A container's labels cannot change, so this is the only record of its present size. */
   size: Size;
@@ -33,6 +33,13 @@ export interface ComputerRecord {
   guestKills: number;
   /** The process that is its screen, once the coordinator has been told of it. */
   screenId?: string;
+  /** The host's folder with its changes to its image, once that has been asked for. */
+  layer?: string;
+  /** These two are set if a move brought it. */
+  copyId?: string;
+  imageKey?: string;
+  /** Its files are being copied, so only the coordinator's word starts it. */
+  sealed?: boolean;
 }
 
 export function newRecord(id: string, size: Size): ComputerRecord {
@@ -55,7 +62,7 @@ export function newRecord(id: string, size: Size): ComputerRecord {
 
 /** One computer's record on disk, and the facts in it that the coordinator has yet to acknowledge. */
 export class Journal {
-  private deleted = false;
+  deleted = false;
 
   constructor(
     private readonly host: Host,

@@ -93,15 +93,17 @@ export class Upkeep {
   }
 }
 
-function agrees({ record, boot }: Computer, container: ContainerState | undefined): boolean {
-  if (record.resizingTo) return false;
+function agrees({ record, boot, arriving }: Computer, container: ContainerState | undefined): boolean {
+  if (arriving) return true;
+  // The engine was away when it was asked for one of these.
+  if (record.resizingTo || record.leavingFor) return false;
   switch (record.state) {
     case ComputerState.RUNNING:
       return container === 'running' && boot?.connection !== undefined;
     case ComputerState.HIBERNATED:
       return container === 'paused' && boot !== undefined;
     case ComputerState.STOPPED:
-      return container === 'exited';
+      return container === 'exited' || container === 'created';
     default:
       return container === undefined;
   }

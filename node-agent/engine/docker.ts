@@ -1,19 +1,16 @@
+import { readFile } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
 import type Docker from 'dockerode';
 import { imageOf, listSizeImages } from '../../images/labels.js';
 import type { Size } from '../../shared/api.js';
-import { systemClock, within } from '../../shared/clock.js';
-import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
 import { GUEST_MOUNT, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/sizes.js';
+import { ask, askUnless, CONFLICT, NOT_FOUND, NOT_MODIFIED } from './calls.js';
 import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
+import { upperFolderIn } from './layer.js';
 
-const CALL_TIMEOUT_MS = 60_000;
 const CPU_PERIOD_US = 100_000;
-const NOT_MODIFIED = 304;
-const NOT_FOUND = 404;
-const CONFLICT = 409;
 
 // The container outlives a dead guest, because its cgroup, which says whether memory was the cause, would go with it.
 const RUN_GUEST = `/usr/local/lib/casulo-guest --max-semi-space-size=2 ${GUEST_MOUNT}/guest.cjs; exec sleep infinity`;
@@ -44,10 +41,10 @@ export class DockerEngine implements Engine {
     return found && { state: toState(found.State.Status), pid: found.State.Pid };
   }
 
-  async create(computerId: string, size: Size): Promise<void> {
+  async create(computerId: string, size: Size, image = imageOf(size.name)): Promise<void> {
     const created = this.docker.createContainer({
       name: nameOf(computerId),
-      Image: imageOf(size.name),
+      Image: image,
       Hostname: 'casulo',
       User: 'root',
       Entrypoint: ['/usr/bin/tini', '--'],
@@ -96,6 +93,20 @@ export class DockerEngine implements Engine {
     await askUnless([NOT_FOUND], this.container(computerId).remove({ force: true, v: true }));
   }
 
+  async layerOf(computerId: string): Promise<string | undefined> {
+    const { GraphDriver, Driver, State } = await ask(this.container(computerId).inspect());
+    if (Driver === 'overlay2') return (GraphDriver.Data as { UpperDir?: string }).UpperDir;
+    if (Driver !== 'overlayfs') return undefined;
+    // With containerd's image store only the kernel says, and only while the container runs.
+    if (State.Pid) return upperFolderIn(await readFile(`/proc/${State.Pid}/mountinfo`, 'utf8'));
+    await this.start(computerId);
+    try {
+      return upperFolderIn(await readFile(`/proc/${(await this.inspect(computerId))?.pid}/mountinfo`, 'utf8'));
+    } finally {
+      await this.kill(computerId);
+    }
+  }
+
   async events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>> {
     const filters = { type: ['container' as const], label: [this.ownLabel] };
     return parseEvents(await ask(this.docker.getEvents({ filters, abortSignal: signal })));
@@ -110,7 +121,7 @@ export class DockerEngine implements Engine {
   }
 }
 
-function nameOf(computerId: string): string {
+export function nameOf(computerId: string): string {
   return `casulo-${computerId}`;
 }
 
@@ -134,31 +145,4 @@ async function* parseEvents(input: NodeJS.ReadableStream): AsyncGenerator<Engine
     const event = JSON.parse(line) as { Action: string; Actor: { Attributes: Record<string, string> } };
     yield { computerId: event.Actor.Attributes['casulo.computer'] ?? '', action: event.Action };
   }
-}
-
-async function ask<T>(call: Promise<T>): Promise<T> {
-  return (await askUnless([], call)) as T;
-}
-
-/** A hung engine must not hold a computer's queue for ever. If the step lands later, an audit finds it. */
-async function askUnless<T>(harmless: number[], call: Promise<T>): Promise<T | undefined> {
-  try {
-    return await within(systemClock, CALL_TIMEOUT_MS, call);
-  } catch (error) {
-    if (harmless.includes(statusOf(error) ?? 0)) return undefined;
-    throw explain(error);
-  }
-}
-
-function explain(error: unknown): CasuloError {
-  return statusOf(error) === undefined
-    ? new CasuloError(
-        'NODE_UNAVAILABLE',
-        `The node's Docker engine does not answer (${errnoOf(error) ?? messageOf(error)}). Try again soon.`,
-      )
-    : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
-}
-
-function statusOf(error: unknown): number | undefined {
-  return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
 }

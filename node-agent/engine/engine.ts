@@ -20,7 +20,8 @@ export interface Engine {
   sizes(): Promise<Size[]>;
   list(): Promise<Map<string, ContainerState>>;
   inspect(computerId: string): Promise<Container | undefined>;
-  create(computerId: string, size: Size): Promise<void>;
+  /** From the size's own image, unless another is named. */
+  create(computerId: string, size: Size, image?: string): Promise<void>;
   start(computerId: string): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;
@@ -29,6 +30,8 @@ export interface Engine {
   setLimits(computerId: string, size: Size): Promise<void>;
   /** Deletes it and its files, if it exists. */
   remove(computerId: string): Promise<void>;
+  /** The host's folder with its changes to its image, if the engine keeps one. It may run the container for a moment. */
+  layerOf(computerId: string): Promise<string | undefined>;
   /** Resolves once it listens. */
   events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
 }

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { type AttachRequest, type Cause, ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
-import { atMost, type Clock, toMs } from '../../shared/clock.js';
+import { type Clock, toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -224,9 +224,7 @@ export class Commands {
   private async awaitExits(awaited: ProcessRecord[], signal?: AbortSignal): Promise<void> {
     const { processes } = this.computer;
     const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
-    const done = new AbortController();
-    await atMost(this.clock, VERDICT_MS, processes.changed.until(over, done.signal), signal);
-    done.abort();
+    await processes.changed.untilAtMost(this.clock, VERDICT_MS, over, signal);
   }
 }
 

@@ -25,9 +25,12 @@ export type Stub<S extends Service> = { [Name in keyof S['methods']]: Caller<S['
 
 export interface Trust {
   /** Unset: the system's authorities. */
-  ca?: Buffer;
+  ca?: Buffer | string;
   /** The name that the certificate must have, if not the address's. */
   serverName?: string;
+  /** This side's own certificate and key, for mutual TLS. */
+  cert?: string;
+  key?: string;
 }
 
 export interface ChannelOptions {
@@ -35,7 +38,7 @@ export interface ChannelOptions {
   token?: string;
   /** Unset: plaintext. */
   tls?: Trust;
-  /** Unset: no pings, as for a peer that may be frozen. */
+  /** How long the peer has to answer a ping or a new connection. Unset: for ever, as for a peer that may be frozen. */
   keepaliveMs?: number;
   /** For unary calls that set none. */
   timeoutMs?: number;
@@ -47,39 +50,19 @@ type Messages = AsyncIterable<unknown> | Iterable<unknown>;
 
 /** One connection, which comes back by itself. */
 export class Channel {
-  private readonly client: grpc.Client;
+  private client: grpc.Client;
   private readonly metadata = new grpc.Metadata();
   private readonly open = new Set<grpc.Call>();
+  private connecting = false;
   private closed = false;
 
   constructor(private readonly options: ChannelOptions) {
-    const { address, token, tls, keepaliveMs } = options;
+    const { token } = options;
     if (token !== undefined) {
-      if (!/^[!-~]+$/.test(token)) {
-        throw new CasuloError('UNAUTHENTICATED', 'The token is empty, or holds a space or a character beyond ASCII.');
-      }
+      checkToken(token);
       this.metadata.set('authorization', `Bearer ${token}`);
     }
-    const name = tls?.serverName ?? parseEndpoint(address)?.host ?? address;
-    const credentials = tls
-      ? grpc.credentials.createSsl(tls.ca, null, null, {
-          checkServerIdentity: (_, peer) => checkServerIdentity(name, peer),
-        })
-      : grpc.credentials.createInsecure();
-    this.client = new grpc.Client(address, credentials, {
-      // TLS allows no IP address as the name that a client asks for. The certificate is still checked against it.
-      ...(tls && { 'grpc.ssl_target_name_override': isIP(name) ? 'casulo' : name }),
-      'grpc.enable_http_proxy': 0,
-      'grpc.enable_channelz': 0,
-      'grpc.enable_retries': 0,
-      'grpc.service_config_disable_resolution': 1,
-      'grpc.use_local_subchannel_pool': 1,
-      'grpc.initial_reconnect_backoff_ms': 100,
-      'grpc.max_reconnect_backoff_ms': 1000,
-      'grpc.max_send_message_length': LIMITS.messageBytes,
-      'grpc-node.flow_control_window': 1024 * 1024,
-      ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
-    });
+    this.client = createClient(options);
   }
 
   stub<S extends Service>(service: S): Stub<S> {
@@ -95,8 +78,26 @@ export class Channel {
   /** Ends the open calls too, which grpc-js would leave running. */
   close(): void {
     this.closed = true;
+    this.hangUp();
+  }
+
+  private hangUp(): void {
     for (const call of this.open) call.cancel();
     this.client.close();
+  }
+
+  /** grpc-js waits for ever on a frozen peer's greeting, and for minutes on a cut network, with calls queued behind. */
+  private limitConnecting(): void {
+    const { keepaliveMs } = this.options;
+    if (!keepaliveMs || this.connecting) return;
+    if (this.client.getChannel().getConnectivityState(false) === grpc.connectivityState.READY) return;
+    this.connecting = true;
+    this.client.waitForReady(Date.now() + keepaliveMs, (error) => {
+      this.connecting = false;
+      if (!error || this.closed) return;
+      this.hangUp();
+      this.client = createClient(this.options);
+    });
   }
 
   private async ask(path: string, method: Method, request: unknown, options: CallOptions): Promise<unknown> {
@@ -154,6 +155,7 @@ export class Channel {
   ): [string, (message: unknown) => Buffer, (bytes: Buffer) => unknown] {
     if (signal?.aborted) throw cancelled();
     if (this.closed) throw this.options.unreachable('the connection was closed');
+    this.limitConnecting();
     return [path, (message) => encode(method.requestType, message), (bytes) => method.responseType.decode(bytes)];
   }
 
@@ -170,6 +172,35 @@ export class Channel {
   private convert(error: grpc.ServiceError, signal?: AbortSignal): CasuloError {
     return signal?.aborted ? cancelled() : fromStatus(error, this.options.unreachable);
   }
+}
+
+export function checkToken(token: string): void {
+  if (/^[!-~]+$/.test(token)) return;
+  throw new CasuloError('UNAUTHENTICATED', 'The token is empty, or holds a space or a character beyond ASCII.');
+}
+
+function createClient({ address, tls, keepaliveMs }: ChannelOptions): grpc.Client {
+  const name = tls?.serverName ?? parseEndpoint(address)?.host ?? address;
+  const bytes = (pem?: Buffer | string): Buffer | null => (pem ? Buffer.from(pem) : null);
+  const credentials = tls
+    ? grpc.credentials.createSsl(bytes(tls.ca), bytes(tls.key), bytes(tls.cert), {
+        checkServerIdentity: (_, peer) => checkServerIdentity(name, peer),
+      })
+    : grpc.credentials.createInsecure();
+  return new grpc.Client(address, credentials, {
+    // TLS allows no IP address as the name that a client asks for. The certificate is still checked against it.
+    ...(tls && { 'grpc.ssl_target_name_override': isIP(name) ? 'casulo' : name }),
+    'grpc.enable_http_proxy': 0,
+    'grpc.enable_channelz': 0,
+    'grpc.enable_retries': 0,
+    'grpc.service_config_disable_resolution': 1,
+    'grpc.use_local_subchannel_pool': 1,
+    'grpc.initial_reconnect_backoff_ms': 100,
+    'grpc.max_reconnect_backoff_ms': 1000,
+    'grpc.max_send_message_length': LIMITS.messageBytes,
+    'grpc-node.flow_control_window': 1024 * 1024,
+    ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
+  });
 }
 
 function deadline(timeoutMs: number | undefined): grpc.CallOptions {

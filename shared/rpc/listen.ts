@@ -18,7 +18,7 @@ const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
 loopback.addAddress('::1', 'ipv6');
 
-function isLoopback(host: string): boolean {
+export function isLoopback(host: string): boolean {
   return host === 'localhost' || loopback.check(host, isIP(host) === 6 ? 'ipv6' : 'ipv4');
 }
 
@@ -32,21 +32,20 @@ export function parseEndpoint(text: string): Endpoint | undefined {
   return { host: match[1] ?? match[2] ?? '', port: Number(match[3]) };
 }
 
-/** Where this machine reaches a listener, which may have bound every address. */
-export function reachedLocally({ host, port }: Endpoint): Endpoint {
-  return { host: host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host, port };
+export function isWildcard(host: string): boolean {
+  return host === '0.0.0.0' || host === '::';
 }
 
-export function requireSecurity(
-  flag: string,
-  endpoint: Endpoint,
-  security: ListenerSecurity,
-  tlsFlags = '--tls-cert and --tls-key',
-): void {
+/** Where this machine reaches a listener, which may have bound every address. */
+export function reachedLocally({ host, port }: Endpoint): Endpoint {
+  return { host: isWildcard(host) ? '127.0.0.1' : host, port };
+}
+
+export function requireSecurity(flag: string, endpoint: Endpoint, security: ListenerSecurity): void {
   if (isLoopback(endpoint.host) || security.tls || security.insecure) return;
   throw new SetupError(
     `${flag} ${formatEndpoint(endpoint)} is not loopback, so tokens would cross the network in the clear. ` +
-      `Give ${tlsFlags}, or --insecure.`,
+      'Give --tls-cert and --tls-key, or --insecure.',
   );
 }
 
@@ -76,17 +75,6 @@ export async function probePort(flag: string, endpoint: Endpoint): Promise<Endpo
   const bound = await listenNet(probe, flag, endpoint);
   await new Promise((resolve) => probe.close(resolve));
   return bound;
-}
-
-export async function listenGrpc(
-  server: grpc.Server,
-  endpoint: Endpoint,
-  security: ListenerSecurity,
-): Promise<Endpoint> {
-  const credentials = security.tls
-    ? grpc.ServerCredentials.createSsl(null, [{ cert_chain: security.tls.cert, private_key: security.tls.key }])
-    : grpc.ServerCredentials.createInsecure();
-  return { ...endpoint, port: await bind(server, formatEndpoint(endpoint), credentials) };
 }
 
 export function bind(server: grpc.Server, address: string, credentials: grpc.ServerCredentials): Promise<number> {

@@ -1,7 +1,6 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import type { Readable, Writable } from 'node:stream';
 import type * as grpc from '@grpc/grpc-js';
-import { CasuloError, messageOf } from '../errors.js';
+import { CasuloError, messageOf, type Reason } from '../errors.js';
 import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { cancelled, toStatus } from './status.js';
 import { writeAll } from './streams.js';
@@ -10,6 +9,8 @@ type Handler<M extends Method> = (
   request: M['requestStream'] extends true ? AsyncIterable<Whole<M['requestType']>> : Whole<M['requestType']>,
   /** Aborts when the caller has gone. */
   signal: AbortSignal,
+  /** Who the guard says that it is. */
+  caller: string,
 ) => M['responseStream'] extends true
   ? AsyncIterable<Given<M['responseType']>>
   : Promise<Given<M['responseType']>> | Given<M['responseType']>;
@@ -17,30 +18,33 @@ type Handler<M extends Method> = (
 /** A service as plain functions, which throw a CasuloError to refuse. */
 export type Handlers<S extends Service> = { [Name in keyof S['methods']]: Handler<S['methods'][Name]> };
 
+export type Incoming = Pick<grpc.ServerUnaryCall<unknown, unknown>, 'metadata' | 'getAuthContext'>;
+
+export interface Pass {
+  caller: string;
+  /** Aborts, with the error to end the call with, once the caller is no longer welcome. */
+  withdrawn?: AbortSignal;
+}
+
 /** Throws unless the call may go on. */
-export type Guard = (metadata: grpc.Metadata) => void;
+export type Guard = (call: Incoming, method: string) => Pass;
 
 export interface ServeOptions {
   guard?: Guard;
+  /** Told of a call that the guard let in. Returns what to tell of its end, with the reason if it failed. */
+  onCall?(method: Method, caller: string): (reason?: Reason) => void;
   /** Told of an error that is no CasuloError. The caller hears only that there was one. */
   onFault(error: unknown, method: string): void;
 }
 
 type Call = grpc.ServerUnaryCall<Buffer, Buffer> & Readable & Writable;
-type AnyHandler = (request: unknown, signal: AbortSignal) => unknown;
+type AnyHandler = (request: unknown, signal: AbortSignal, caller: string) => unknown;
 
-export function bearerGuard(token: string): Guard {
-  const digest = (text: string): Buffer => createHash('sha256').update(text).digest();
-  const expected = digest(token);
-  return (metadata) => {
-    const given = /^bearer +(.*)$/i.exec(String(metadata.get('authorization')[0]))?.[1];
-    if (given === undefined) {
-      throw new CasuloError('UNAUTHENTICATED', 'The call has no token. Send "authorization: Bearer <token>".');
-    }
-    if (!timingSafeEqual(digest(given), expected)) {
-      throw new CasuloError('UNAUTHENTICATED', "The token is wrong. Take it from the coordinator's data folder.");
-    }
-  };
+/** The token in the value of an `authorization` header. */
+export function bearerOf(header: unknown): string {
+  const token = /^bearer +(.*)$/i.exec(String(header))?.[1];
+  if (token !== undefined) return token;
+  throw new CasuloError('UNAUTHENTICATED', 'The call has no token. Send "authorization: Bearer <token>".');
 }
 
 export function serve<S extends Service>(
@@ -78,27 +82,43 @@ async function answer(
 ): Promise<void> {
   const gone = new AbortController();
   const abort = (): void => gone.abort();
+  let pass: Pass | undefined;
+  let ended: ((reason?: Reason) => void) | undefined;
+  let failure: CasuloError | undefined;
+  const refuse = (error: CasuloError): void => {
+    failure = error;
+    if (reply) reply(toStatus(error));
+    else call.emit('error', toStatus(error));
+  };
+  const withdraw = (): void => {
+    refuse(pass?.withdrawn?.reason as CasuloError);
+    abort();
+  };
   call.once('cancelled', abort);
   try {
-    options.guard?.(call.metadata);
+    pass = options.guard?.(call, method.name);
+    const caller = pass?.caller ?? '';
+    ended = options.onCall?.(method, caller);
+    if (method.requestStream || method.responseStream) pass?.withdrawn?.addEventListener('abort', withdraw);
     const request = method.requestStream ? readAll(method, call) : decode(method, call.request);
-    const response = handler(request, gone.signal);
+    const response = handler(request, gone.signal, caller);
     if (reply) {
-      reply(null, await response);
+      const message = await response;
+      if (!failure) reply(null, message);
     } else {
       await writeAll(response as AsyncIterable<unknown>, call, gone.signal);
-      call.end();
+      if (!failure) call.end();
     }
   } catch (error) {
     if (gone.signal.aborted) return;
     if (!(error instanceof CasuloError)) options.onFault(error, method.name);
-    const status = toStatus(
+    refuse(
       error instanceof CasuloError ? error : new CasuloError('INTERNAL', `${method.name} failed. The log says why.`),
     );
-    if (reply) reply(status);
-    else call.emit('error', status);
   } finally {
     call.off('cancelled', abort);
+    pass?.withdrawn?.removeEventListener('abort', withdraw);
+    ended?.(failure?.reason ?? (gone.signal.aborted ? 'CANCELLED' : undefined));
   }
 }
 

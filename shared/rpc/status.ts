@@ -2,10 +2,13 @@ import { Metadata, status, type StatusObject } from '@grpc/grpc-js';
 import { CasuloError, type Reason } from '../errors.js';
 
 const REASON_TRAILER = 'casulo-reason';
+/** gRPC's own way for a server to say "do not retry" is a negative value here. */
+const PUSHBACK_TRAILER = 'grpc-retry-pushback-ms';
 
 export function toStatus(error: CasuloError): StatusObject {
   const metadata = new Metadata();
   metadata.set(REASON_TRAILER, error.reason);
+  if (error.code === status.UNAVAILABLE.valueOf() && !error.retryable) metadata.set(PUSHBACK_TRAILER, '-1');
   // grpc-js percent-encodes the text, which throws on half a surrogate pair. A trip through UTF-8 mends those.
   return { code: error.code, details: Buffer.from(error.message).toString(), metadata };
 }
@@ -16,11 +19,13 @@ export function fromStatus(
   unreachable: (details: string) => CasuloError,
 ): CasuloError {
   const [reason] = metadata.get(REASON_TRAILER);
-  if (typeof reason === 'string') return new CasuloError(reason as Reason, details, code);
+  const retryable = code === status.UNAVAILABLE && metadata.get(PUSHBACK_TRAILER)[0] !== '-1';
+  if (typeof reason === 'string') return new CasuloError(reason as Reason, details, code, retryable);
   if (code === status.DEADLINE_EXCEEDED) return new CasuloError('DEADLINE_EXCEEDED', 'The call ran out of time.');
   if (code === status.RESOURCE_EXHAUSTED) return new CasuloError('LIMIT_EXCEEDED', details);
   if (code === status.UNIMPLEMENTED) return new CasuloError('UNSUPPORTED', details);
   // A cut connection shows as UNAVAILABLE, CANCELLED or INTERNAL, depending on the moment.
+  if (details === 'Cancelled on client') return unreachable('no answer in time');
   return unreachable(details.replace(/^.*Last error: (Error: )?|\.? Resolution note: $/g, ''));
 }
 

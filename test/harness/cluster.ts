@@ -49,12 +49,13 @@ export class Cluster {
     await this.startNats();
     this.address = `127.0.0.1:${await freePort()}`;
     this.httpAddress = `127.0.0.1:${await freePort()}`;
+    this.nodeAddress = `127.0.0.1:${await freePort()}`;
     await this.startCoordinator();
     this.token = readFileSync(join(this.dataDir, 'api-token'), 'utf8').trim();
-    this.nodeToken = readFileSync(join(this.dataDir, 'node-token'), 'utf8').trim();
-    for (const index of this.nodeSettings.keys()) await this.startNode(index);
     this.casulo = new Casulo({ address: this.address, token: this.token });
     this.api = this.casulo.api;
+    this.ticket = await this.api.fleet.createJoinToken({});
+    for (const index of this.nodeSettings.keys()) await this.startNode(index);
     const options = { natsUrl: this.natsUrl, since: new Date(0), signal: this.#listening.signal };
     const stream = await until('the event stream', () => subscribeToEvents(options).catch(() => undefined));
     this.heard = (async () => {
@@ -69,14 +70,27 @@ export class Cluster {
   }
 
   async startCoordinator() {
-    const { dataDir, natsUrl, address } = this;
-    const flags = toFlags({ dataDir, natsUrl, listen: address, httpListen: this.httpAddress, ...this.settings });
+    const { dataDir, natsUrl, address, nodeAddress: nodeListen } = this;
+    const flags = toFlags({
+      dataDir,
+      natsUrl,
+      listen: address,
+      nodeListen,
+      httpListen: this.httpAddress,
+      ...this.settings,
+    });
     this.coordinator = startCasulo(['coordinator', ...flags]);
     await this.coordinator.says('is ready');
   }
 
   nodeFlags(index) {
-    const own = { dataDir: join(this.folder, `node-${index}`), coordinator: this.address, nodeToken: this.nodeToken };
+    const { joinToken, caFingerprint } = this.ticket;
+    const own = {
+      dataDir: join(this.folder, `node-${index}`),
+      coordinator: this.nodeAddress,
+      joinToken,
+      caFingerprint,
+    };
     // Most computers here hold almost nothing, so a node may promise more than a small test machine has.
     return toFlags({ ...own, nodeMemory: '256gb', ...this.nodeSettings[index] });
   }

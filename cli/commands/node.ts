@@ -1,0 +1,126 @@
+import { present } from '../../client/api.js';
+import type { Casulo } from '../../client/index.js';
+import { Admission, CreateJoinTokenResponse, Node, NodeState } from '../../shared/api.js';
+import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
+import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
+import { isLoopback, parseEndpoint } from '../../shared/rpc/listen.js';
+import { formatMemory } from '../../shared/sizes.js';
+import { allPages, withClient } from '../connect.js';
+import type { ConnectFlags } from '../flags.js';
+import { counted, note, printable, roughly, say, sayJson, sayTable, word } from '../output.js';
+import { shellQuote } from '../shell-quote.js';
+
+const POLL_MS = 250;
+
+type Flags = ConnectFlags & { json?: boolean };
+
+export async function joinCommand(flags: Flags & { lifetime: number }): Promise<void> {
+  const ticket = await withClient(flags, ({ api }) =>
+    api.fleet.createJoinToken({ lifetime: toDuration(flags.lifetime) }),
+  );
+  if (flags.json) return sayJson(CreateJoinTokenResponse.toJSON(ticket));
+  const { addresses, joinToken, caFingerprint } = ticket;
+  note(`run this as root on each new host, within ${roughly(flags.lifetime)}:`);
+  say(
+    `casulo node-agent install --coordinator ${shellQuote(addresses.join(','))} --join-token ${joinToken} --ca-fingerprint ${caFingerprint}`,
+  );
+  if (addresses.every((address) => isLoopback(parseEndpoint(address)?.host ?? ''))) {
+    note(
+      'only this machine can reach that address. For other hosts, start the coordinator with --node-listen 0.0.0.0:7413.',
+    );
+  }
+}
+
+export async function ls(flags: Flags): Promise<void> {
+  const nodes = await withClient(flags, listNodes);
+  if (flags.json) return sayJson(nodes.map((node) => Node.toJSON(node)));
+  if (nodes.length === 0) return say('No nodes. Add one with: casulo node join-command');
+  sayTable(
+    ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'VERSION'],
+    nodes.map((node) => [
+      node.id,
+      node.hostname,
+      [node.state, ...(node.admission === Admission.OPEN ? [] : [node.admission])].map(word).join(', '),
+      `${node.computers} (${node.runningComputers} running)`,
+      node.memoryBytes
+        ? `${formatMemory(node.runningBytes + node.hibernatedBytes)} of ${formatMemory(node.memoryBytes)}`
+        : '',
+      node.memoryBytes ? formatMemory(node.usedBytes) : '',
+      node.memoryBytes ? `${node.busyComputers} of ${node.busyLimit}` : '',
+      node.nearestBusyDeadline ? roughly(toMs(node.nearestBusyDeadline)) : '',
+      node.version,
+    ]),
+  );
+  for (const { id, problem } of nodes) if (problem) say(`\n${id}: ${printable(problem)}`);
+}
+
+export const cordon = changing('cordonNode', 'takes no new computers.');
+export const uncordon = changing('uncordonNode', 'takes new computers.');
+export const revoke = changing(
+  'revokeNode',
+  'is revoked. Its computers wait until it joins again with a new token, or is removed.',
+);
+
+export async function drain(name: string, flags: Flags & { wait: boolean }): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    const nodeId = await idOf(casulo, name);
+    let node = present((await casulo.api.fleet.drainNode({ nodeId })).node);
+    for (let told = ''; flags.wait && node.admission === Admission.DRAINING; await clock.sleep(POLL_MS)) {
+      if (node.computers > 0 && progressOf(node) !== told) note((told = progressOf(node)));
+      node = present((await casulo.api.fleet.getNode({ nodeId })).node);
+    }
+    if (node.admission === Admission.OPEN) throw new SetupError(`The drain is off: someone uncordoned ${nodeId}.`);
+    if (flags.json) sayJson(Node.toJSON(node));
+    else
+      say(
+        node.admission === Admission.DRAINED
+          ? `${nodeId} is drained: it has no computer's files.`
+          : `${nodeId} is draining. "casulo node ls" shows how far it is.`,
+      );
+  });
+}
+
+export async function rm(name: string, flags: Flags & { discardComputers?: boolean }): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    const nodeId = await idOf(casulo, name);
+    const answer = await casulo.api.fleet.removeNode({ nodeId, discardComputers: flags.discardComputers });
+    if (flags.json) return sayJson(answer);
+    const { discardedComputers: count } = answer;
+    say(`Removed ${nodeId}${count > 0 ? `, and gave up the files of ${counted(count, 'computer')}` : ''}.`);
+  });
+}
+
+function progressOf({ state, computers, busyComputers, problem }: Node): string {
+  const obstacle =
+    state === NodeState.READY ? printable(problem) : `The node is ${word(state)}, and the drain waits for it.`;
+  return `${counted(computers, 'computer')} left, ${busyComputers} with a busy turn. ${obstacle}`.trim();
+}
+
+function changing(
+  call: 'cordonNode' | 'uncordonNode' | 'revokeNode',
+  outcome: string,
+): (name: string, flags: Flags) => Promise<void> {
+  return (name, flags) =>
+    withClient(flags, async (casulo) => {
+      const node = present((await casulo.api.fleet[call]({ nodeId: await idOf(casulo, name) })).node);
+      if (flags.json) sayJson(Node.toJSON(node));
+      else say(`${node.id} ${outcome}`);
+    });
+}
+
+async function listNodes({ api }: Casulo): Promise<Node[]> {
+  return (await allPages(api.fleet.listNodes)).flatMap((page) => page.nodes);
+}
+
+/** An id as it is, or the id of the one node with this host name. */
+async function idOf(casulo: Casulo, name: string): Promise<string> {
+  const nodes = await listNodes(casulo);
+  const named = nodes.some(({ id }) => id === name) ? [] : nodes.filter(({ hostname }) => hostname === name);
+  if (named.length > 1) {
+    throw new CasuloError(
+      'INVALID_ARGUMENT',
+      `${named.length} nodes have the host name ${quoted(name)}. Give one's id.`,
+    );
+  }
+  return named[0]?.id ?? name;
+}

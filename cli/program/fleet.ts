@@ -1,0 +1,51 @@
+// The commands of someone who runs hosts.
+import { type Command, Option } from 'commander';
+import * as flags from '../flags.js';
+import { duration } from '../values.js';
+import { load, reporting } from './common.js';
+
+const { withFlags } = flags;
+
+export function addFleet(program: Command): void {
+  addNodes(program.command('node').description('add, list, drain and remove hosts'));
+  addTokens(program.command('token').description('make, list and revoke API tokens'));
+  const module = (): Promise<typeof import('../commands/backup.js')> => import('../commands/backup.js');
+  withFlags(program.command('backup <file>'), flags.dataFlags(), flags.databaseFlags())
+    .description("copy the coordinator's database to a file, while it runs or not")
+    .action(load(module, 'backup'));
+  withFlags(program.command('restore <file>'), flags.dataFlags(), flags.databaseFlags())
+    .description('fill a new data folder or an empty PostgreSQL database from a backup')
+    .action(load(module, 'restore'));
+}
+
+function addNodes(node: Command): void {
+  const module = (): Promise<typeof import('../commands/node.js')> => import('../commands/node.js');
+  const add = (usage: string, description: string): Command => reporting(node.command(usage).description(description));
+  add('join-command', 'print the line that installs a node agent on a host')
+    .addOption(
+      new Option('--lifetime <duration>', 'how long the line works').argParser(duration).default(duration('1h'), '1h'),
+    )
+    .action(load(module, 'joinCommand'));
+  add('ls', 'list the nodes, with their memory and renewal headroom').action(load(module, 'ls'));
+  add('cordon <node>', 'give it no new computers; a node is named by id or host name').action(load(module, 'cordon'));
+  add('uncordon <node>', 'give it new computers again, and end a drain').action(load(module, 'uncordon'));
+  add('drain <node>', 'move its computers to other nodes, each once its turn has ended')
+    .option('--no-wait', 'return at once; the drain goes on either way')
+    .action(load(module, 'drain'));
+  add('revoke <node>', 'refuse its certificate, and keep its computers for its return').action(load(module, 'revoke'));
+  add('rm <node>', 'revoke it and take it off the list')
+    .option('--discard-computers', 'give up the files of the computers that it still has')
+    .action(load(module, 'rm'));
+}
+
+function addTokens(token: Command): void {
+  const module = (): Promise<typeof import('../commands/token.js')> => import('../commands/token.js');
+  reporting(token.command('create <name>').description('make a token, and print its secret'))
+    .addOption(new Option('--role <role>', 'what it may do').choices(['caller', 'admin', 'metrics']).default('caller'))
+    .option('--lifetime <duration>', 'how long it works; by default until it is revoked', duration)
+    .action(load(module, 'create'));
+  reporting(token.command('ls').description('list the tokens, without their secrets')).action(load(module, 'ls'));
+  reporting(token.command('revoke <id>').description('refuse a token, and end its open calls')).action(
+    load(module, 'revoke'),
+  );
+}

@@ -1,0 +1,86 @@
+import { Admission, Cause, type FleetServiceDefinition, type Node as NodeView, TokenRole } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
+import type { Computer } from '../computers/computer.js';
+import { toDate } from '../computers/views.js';
+import type { Core } from '../core.js';
+import type { Node } from '../nodes/node.js';
+import { nodeView } from '../nodes/view.js';
+import { checkLifetime, checkText, pageById } from './checks.js';
+
+const JOIN_LIFETIME_MS = 3_600_000;
+const DISCARDS_AT_ONCE = 8;
+
+/** What a node agent needs to know of the installation, beside a join token. */
+export interface Whereabouts {
+  addresses: string[];
+  caFingerprint: string;
+}
+
+export function fleetService(core: Core, whereabouts: Whereabouts): Handlers<FleetServiceDefinition> {
+  const { nodes, tokens, registry, lifecycle } = core;
+
+  async function change(nodeId: string, step: (node: Node) => Promise<unknown>): Promise<{ node: NodeView }> {
+    const node = nodes.named(checkText('node_id', nodeId));
+    await step(node);
+    return { node: nodeView(core, node) };
+  }
+
+  async function forEachOn(node: Node, step: (computer: Computer) => Promise<void>): Promise<void> {
+    const computers = [...node.computers];
+    while (computers.length > 0) {
+      const some = computers.splice(0, DISCARDS_AT_ONCE);
+      // One may have moved away during the wait for its lock.
+      await Promise.all(some.map((each) => registry.locked(each, async () => each.node === node && step(each))));
+    }
+  }
+
+  return {
+    async createJoinToken({ lifetime }) {
+      const { row, secret } = await tokens.create(
+        'join-command',
+        TokenRole.JOIN,
+        checkLifetime(lifetime) ?? JOIN_LIFETIME_MS,
+      );
+      return { ...whereabouts, joinToken: secret, expireTime: toDate(row.expiresAt) };
+    },
+
+    listNodes(request) {
+      const ids = nodes.all().flatMap(({ row }) => (row.keyId && !row.removed ? row.id : []));
+      const { items, nextPageToken } = pageById(ids, request, (id) => nodeView(core, nodes.get(id)));
+      return { nodes: items, nextPageToken };
+    },
+
+    getNode: ({ nodeId }) => change(nodeId, () => Promise.resolve()),
+    cordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN)),
+    uncordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN)),
+    drainNode: ({ nodeId }) =>
+      change(nodeId, async (node) => {
+        for (const computer of node.computers) computer.moveAt = computer.failedMoves = 0;
+        if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING);
+      }),
+    revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),
+
+    async removeNode({ nodeId, discardComputers }) {
+      const node = nodes.named(checkText('node_id', nodeId), true);
+      const countLive = (): number => [...node.computers].filter((computer) => !computer.discarded).length;
+      const requireEmpty = (): void => {
+        if (discardComputers || node.row.removed || countLive() + node.arrivals === 0) return;
+        const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
+        throw new CasuloError(
+          'NODE_IN_USE',
+          `The node ${nodeId} has the files of ${countLive() + node.arrivals} computers. ${advice}`,
+        );
+      };
+      requireEmpty();
+      await nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN);
+      requireEmpty();
+      const discardedComputers = countLive();
+      // One that can still be reached deletes the files.
+      await forEachOn(node, (computer) => lifecycle.discard(computer, Cause.NODE_LOST));
+      await nodes.shutOut(node, 'node.removed');
+      await forEachOn(node, (computer) => lifecycle.abandon(computer));
+      return { discardedComputers };
+    },
+  };
+}

@@ -1,0 +1,126 @@
+import { randomBytes } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import { TokenRole } from '../../shared/api.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import { bearerOf, type Guard } from '../../shared/rpc/serve.js';
+import { newSecret, sha256 } from '../../shared/tokens.js';
+import type { Context } from '../context.js';
+import type { TokenRow } from '../store/rows.js';
+
+const { ADMIN, JOIN } = TokenRole;
+
+interface Known {
+  row: TokenRow;
+  revoked: AbortController;
+}
+
+/** The installation's API and join tokens, of which only hashes are kept. */
+export class Tokens {
+  private readonly byHash = new Map<string, Known>();
+
+  constructor(
+    private readonly context: Pick<Context, 'clock' | 'store' | 'log'>,
+    rows: TokenRow[],
+  ) {
+    for (const row of rows) this.remember(row);
+  }
+
+  all(): TokenRow[] {
+    return [...this.byHash.values()].map(({ row }) => row);
+  }
+
+  find(id: string): TokenRow | undefined {
+    return this.all().find((row) => row.id === id);
+  }
+
+  async create(name: string, role: TokenRole, lifetimeMs?: number): Promise<{ row: TokenRow; secret: string }> {
+    if (this.byHash.size >= LIMITS.tokens) {
+      const advice = 'Revoked and expired ones count until --history-retention has passed.';
+      throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.tokens} tokens already. ${advice}`);
+    }
+    const [secret, createdAt] = [newSecret(), this.context.clock.now()];
+    const expiresAt = lifetimeMs === undefined ? undefined : createdAt + lifetimeMs;
+    const row = { id: `k${randomBytes(6).toString('hex')}`, name, role, hash: sha256(secret), createdAt, expiresAt };
+    await this.save(row);
+    this.context.log.info({ tokenId: row.id, role }, 'token created');
+    return { row, secret };
+  }
+
+  /** Takes in the token of a coordinator's data folder, in place of any that the same folder had before. */
+  async adopt(secret: string, hostname: string, dataDir: string): Promise<void> {
+    const hash = sha256(secret);
+    if (this.byHash.has(hash)) return;
+    const id = `k${sha256(`${hostname}:${dataDir}`).slice(0, 12)}`;
+    this.byHash.delete(this.find(id)?.hash ?? '');
+    const createdAt = this.context.clock.now();
+    await this.save({ id, name: `api-token on ${hostname}`, role: ADMIN, hash, createdAt, inFolder: true });
+  }
+
+  async revoke(id: string): Promise<TokenRow> {
+    const found = this.find(id);
+    if (!found)
+      throw new CasuloError('TOKEN_NOT_FOUND', `There is no token ${quoted(id)}. "casulo token ls" lists their ids.`);
+    const row = { ...found, revokedAt: found.revokedAt ?? this.context.clock.now() };
+    await this.save(row);
+    this.byHash.get(row.hash)?.revoked.abort(revokedError(row));
+    this.context.log.info({ tokenId: id }, 'token revoked');
+    return row;
+  }
+
+  /** Forgets those that died before the time. A folder's own stays, or the next start would take it in again. */
+  async prune(before: number): Promise<void> {
+    for (const { id, hash, expiresAt = Infinity, revokedAt = Infinity, inFolder } of this.all()) {
+      if (inFolder || Math.min(expiresAt, revokedAt) >= before) continue;
+      await this.context.store.deleteToken(id);
+      this.byHash.delete(hash);
+    }
+  }
+
+  /** Throws unless the `authorization` header holds a live token that may act in the role. */
+  check(header: unknown, role: TokenRole): Known {
+    const known = this.byHash.get(sha256(bearerOf(header)));
+    const noun = role === JOIN ? 'join token' : 'token';
+    const advice =
+      role === JOIN ? 'Get a new line from "casulo node join-command".' : 'Make one with "casulo token create".';
+    if (!known)
+      throw new CasuloError('UNAUTHENTICATED', `The ${noun} is wrong: this installation has none like it. ${advice}`);
+    const { row } = known;
+    if (row.revokedAt !== undefined) throw revokedError(row);
+    if (row.expiresAt !== undefined && row.expiresAt <= this.context.clock.now()) {
+      throw new CasuloError(
+        'UNAUTHENTICATED',
+        `The ${noun} expired at ${new Date(row.expiresAt).toISOString()}. ${advice}`,
+      );
+    }
+    if (row.role === role || (row.role === ADMIN && role !== JOIN)) return known;
+    const [has, needs] = [row.role, role].map((each) => each.replace('TOKEN_ROLE_', '').toLowerCase());
+    throw new CasuloError('PERMISSION_DENIED', `The token has the role ${has}, and this needs ${needs}. ${advice}`);
+  }
+
+  guard(role: TokenRole): Guard {
+    return ({ metadata }) => {
+      const { row, revoked } = this.check(metadata.get('authorization')[0], role);
+      return { caller: row.id, withdrawn: revoked.signal };
+    };
+  }
+
+  private async save(row: TokenRow): Promise<void> {
+    await this.context.store.saveToken(row);
+    this.remember(row);
+  }
+
+  private remember(row: TokenRow): void {
+    const revoked = this.byHash.get(row.hash)?.revoked ?? new AbortController();
+    setMaxListeners(0, revoked.signal);
+    this.byHash.set(row.hash, { row, revoked });
+  }
+}
+
+function revokedError({ id, role, inFolder }: TokenRow): CasuloError {
+  const maker = role === JOIN ? 'casulo node join-command' : 'casulo token create';
+  const advice = inFolder
+    ? "Delete api-token in the coordinator's data folder and restart it, for a new one."
+    : `Make a new one with "${maker}".`;
+  return new CasuloError('UNAUTHENTICATED', `The token ${id} was revoked. ${advice}`);
+}

@@ -1,0 +1,107 @@
+import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { ComputerState, type Node as NodeView, NodeState } from '../shared/api.js';
+import { toMs } from '../shared/clock.js';
+import type { Reason } from '../shared/errors.js';
+import type { Method } from '../shared/rpc/definition.js';
+import type { Context } from './context.js';
+import type { Core } from './core.js';
+import { nodeView } from './nodes/view.js';
+
+/** Each has the labels `node` and `hostname`. Undefined leaves the node out. */
+const NODE_GAUGES: Record<string, [help: string, read: (node: NodeView) => number | undefined]> = {
+  up: ['1 if the node answers.', ({ state }) => Number(state === NodeState.READY)],
+  memory_bytes: ['What it may promise to computers.', (node) => node.memoryBytes],
+  running_bytes: ['The sizes of its running computers.', (node) => node.runningBytes],
+  hibernated_bytes: ['The sizes of its hibernated computers.', (node) => node.hibernatedBytes],
+  used_bytes: ['What its computers really hold.', (node) => node.usedBytes],
+  computers: ['Computers whose files it has.', (node) => node.computers],
+  busy_computers: ['Its computers with a busy turn.', (node) => node.busyComputers],
+  busy_limit: ['The most busy computers that it can keep awake.', (node) => node.busyLimit],
+  busy_deadline_seconds: [
+    'The least time that one of its busy computers has until it hibernates.',
+    ({ nearestBusyDeadline }) => nearestBusyDeadline && toMs(nearestBusyDeadline) / 1000,
+  ],
+};
+
+const label = (value: string): string => value.replace(/^(CAUSE|COMPUTER_STATE|TURN_STATE)_/, '').toLowerCase();
+
+/** What /metrics says. Counters last as long as the process; the rest is read from the core when asked for. */
+export class Metrics {
+  private readonly registry = new Registry();
+  private readonly registers = [this.registry];
+  private readonly events = this.counter('events_total', 'Events committed.', ['type', 'cause']);
+  private readonly frozen = this.counter('busy_hibernations_total', 'Computers that hibernated under a busy turn.', []);
+  private readonly calls = this.counter('calls_total', 'API calls that ended, by their reason or OK.', [
+    'method',
+    'reason',
+  ]);
+  private readonly durations = new Histogram({
+    name: 'casulo_call_seconds',
+    help: 'How long API calls with one request and one answer took.',
+    labelNames: ['method'],
+    buckets: [0.005, 0.025, 0.1, 0.5, 2.5, 10, 60],
+    registers: this.registers,
+  });
+  private readonly active = this.gauge('coordinator_active', '1 on the active coordinator, 0 on a standby.');
+  private readonly idleTimeout = this.gauge('idle_timeout_seconds', 'The setting, for alerts to compare with.');
+  private readonly outbox = this.gauge('outbox_events', 'Events that wait for NATS.');
+  private readonly computers = this.gauge('computers', 'Computers whose files may exist.', ['state']);
+  private readonly turns = this.gauge('open_turns', 'Turns that have not ended.', ['state']);
+  private readonly nodes = Object.entries(NODE_GAUGES).map(([name, [help, read]]) => ({
+    gauge: this.gauge(`node_${name}`, help, ['node', 'hostname']),
+    read,
+  }));
+
+  readonly contentType = this.registry.contentType;
+
+  constructor() {
+    collectDefaultMetrics({ register: this.registry });
+  }
+
+  readonly tally: NonNullable<Context['tally']> = (type, { cause = '', underBusyTurn }) => {
+    this.events.inc({ type, cause: label(cause) });
+    if (type === 'computer.hibernated' && underBusyTurn) this.frozen.inc();
+  };
+
+  /** Returns the function to call at the call's end. */
+  call({ name: method, requestStream, responseStream }: Method): (reason?: Reason) => void {
+    const stopTimer = requestStream || responseStream ? undefined : this.durations.startTimer({ method });
+    return (reason) => {
+      stopTimer?.();
+      this.calls.inc({ method, reason: reason ?? 'OK' });
+    };
+  }
+
+  /** All that a standby says. It knows no tokens, so anyone may read this. */
+  ofStandby(): Promise<string> {
+    this.active.set(0);
+    return this.registry.getSingleMetricAsString('casulo_coordinator_active').then((text) => `${text}\n`);
+  }
+
+  async ofActive(core: Core): Promise<string> {
+    this.outbox.set(await core.context.store.outboxLength());
+    this.active.set(1);
+    this.idleTimeout.set(core.context.timers.idleTimeoutMs / 1000);
+    for (const gauge of [this.computers, this.turns, ...this.nodes.map((each) => each.gauge)]) gauge.reset();
+    for (const { row, node, turns, discarded } of core.registry.all()) {
+      this.computers.inc({ state: label(node.row.lost && !discarded ? ComputerState.UNREACHABLE : row.state) });
+      for (const turn of turns.values()) this.turns.inc({ state: label(turn.row.state) });
+    }
+    for (const node of core.nodes.all().filter(({ listed }) => listed)) {
+      const view = nodeView(core, node);
+      for (const { gauge, read } of this.nodes) {
+        const value = read(view);
+        if (value !== undefined) gauge.set({ node: view.id, hostname: view.hostname }, value);
+      }
+    }
+    return this.registry.metrics();
+  }
+
+  private gauge(name: string, help: string, labelNames: string[] = []): Gauge {
+    return new Gauge({ name: `casulo_${name}`, help, labelNames, registers: this.registers });
+  }
+
+  private counter(name: string, help: string, labelNames: string[]): Counter {
+    return new Counter({ name: `casulo_${name}`, help, labelNames, registers: this.registers });
+  }
+}

@@ -1,0 +1,19 @@
+import { CasuloError, REASONS } from '../../shared/errors.js';
+
+export function nodeUnavailable(nodeId: string, details?: string): CasuloError {
+  const why = details ? ` (${details.slice(0, 200)})` : '';
+  return new CasuloError('NODE_UNAVAILABLE', `The node ${nodeId} is not answering${why}. Try again when it is back.`);
+}
+
+/** The node has had its timeout, so a caller gains nothing by trying again at once. */
+export function nodeLost(nodeId: string): CasuloError {
+  const message =
+    `The node ${nodeId}, which has this computer's files, is away. They are kept for when it is back. ` +
+    'Try again later, or begin a turn with "clean" to go on without them.';
+  return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
+}
+
+export function nodeRevoked(nodeId: string): CasuloError {
+  const advice = 'To let it back in, install it again with a new line from "casulo node join-command".';
+  return new CasuloError('NODE_REVOKED', `The certificate of node ${nodeId} was revoked. ${advice}`);
+}

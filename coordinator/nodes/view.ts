@@ -1,0 +1,33 @@
+import { ComputerState, type Node as NodeView, NodeState } from '../../shared/api.js';
+import { toDuration } from '../../shared/clock.js';
+import type { Core } from '../core.js';
+import { busyLimit } from '../renewal/plan.js';
+import type { Node } from './node.js';
+
+/** A node as the API and the metrics show it. */
+export function nodeView({ context, nodes }: Pick<Core, 'context' | 'nodes'>, node: Node): NodeView {
+  const { id, hostname = '', address = '', version = '', revokedAt, lost } = node.row;
+  const { admission, problem, capacity, load } = node;
+  const now = context.clock.monotonic();
+  let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
+  for (const { row, discarded, usage, busy, deadline } of node.computers) {
+    const running = row.state === ComputerState.RUNNING;
+    computers += Number(!discarded);
+    runningComputers += Number(running);
+    if (running || row.state === ComputerState.HIBERNATED) usedBytes += usage?.memoryBytes ?? 0;
+    // A deadline is unknown until the node has reported to this coordinator.
+    if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);
+  }
+  const connected = nodes.answering(node) ? NodeState.READY : NodeState.SILENT;
+  return {
+    ...{ id, hostname, address, version, admission, problem, computers, runningComputers, usedBytes },
+    state: revokedAt !== undefined ? NodeState.REVOKED : lost ? NodeState.LOST : connected,
+    memoryBytes: capacity.memoryBytes,
+    runningBytes: load.runningBytes,
+    hibernatedBytes: load.evictableBytes,
+    busyComputers: load.busy,
+    busyLimit: busyLimit(capacity.renewalCapacity, context.timers),
+    nearestBusyDeadline: nearestMs === Infinity ? undefined : toDuration(Math.round(nearestMs)),
+    sizes: capacity.sizes,
+  };
+}

@@ -1,0 +1,54 @@
+import { Admission } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import { sizeNamed } from '../../shared/sizes.js';
+import type { Node } from '../nodes/node.js';
+import type { Nodes } from '../nodes/nodes.js';
+import { nodeUnavailable } from '../nodes/refusals.js';
+import { busyLimit, type RenewalTimers } from '../renewal/plan.js';
+import { type Offer, place, renewalShortage } from './place.js';
+
+/** Puts the fleet as it stands before the rules of placement. */
+export class Placer {
+  constructor(
+    private readonly nodes: Nodes,
+    private readonly timers: RenewalTimers,
+  ) {}
+
+  /** If no node has room, gives those that may be reconnecting a moment. Throws if one is still away. */
+  async awaitRoom(size: string): Promise<void> {
+    const expected = (): Node | undefined =>
+      this.nodes
+        .all()
+        .find(
+          (node) => node.listed && !node.row.lost && node.admission === Admission.OPEN && !this.nodes.answering(node),
+        );
+    const settled = (): boolean => !expected() || 'nodeId' in place(sizeNamed(size), this.offers([]));
+    if (!(await this.nodes.awaitBriefly(settled))) throw nodeUnavailable(expected()?.id ?? '');
+  }
+
+  /** The caller must count the computer on the node before it next waits, so that the following choice sees it. */
+  choose(size: string, except: Node[], rule = place): Node {
+    const placement = rule(sizeNamed(size), this.offers(except));
+    if ('shortage' in placement) throw new CasuloError('NO_CAPACITY', placement.shortage);
+    return this.nodes.get(placement.nodeId);
+  }
+
+  requireRenewalRoom(node: Node): void {
+    if (node.load.busy < busyLimit(node.capacity.renewalCapacity, this.timers)) return;
+    throw new CasuloError('NO_CAPACITY', renewalShortage("the node with this conversation's files"));
+  }
+
+  private offers(except: Node[]): Offer[] {
+    return this.nodes
+      .all()
+      .filter((node) => this.nodes.answering(node) && !except.includes(node))
+      .map(({ id, capacity, load, admission, computers, arrivals }) => ({
+        nodeId: id,
+        ...capacity,
+        ...load,
+        open: admission === Admission.OPEN,
+        computers: computers.size + arrivals,
+        busyLimit: busyLimit(capacity.renewalCapacity, this.timers),
+      }));
+  }
+}

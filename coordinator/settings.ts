@@ -1,0 +1,41 @@
+import { existsSync } from 'node:fs';
+import { lockFolder } from '../shared/folder-lock.js';
+import type { NatsAddress } from '../shared/nats.js';
+import * as net from '../shared/rpc/listen.js';
+import type { Retention } from './store/retention.js';
+import { checkTimers, type Timers } from './timers.js';
+
+export interface CoordinatorSettings {
+  dataDir: string;
+  /** Unset: SQLite in the data folder. */
+  postgres?: { url: string; takeoverMs: number };
+  listen: net.Endpoint;
+  httpListen: net.Endpoint;
+  /** Of those two. */
+  security: net.ListenerSecurity;
+  nodeListen: net.Endpoint;
+  /** Where node agents reach this coordinator and its standbys. Unset: at `nodeListen`. */
+  advertise?: string[];
+  /** Unset: events wait in the database. */
+  nats?: NatsAddress;
+  retention: Retention;
+  /** Without a public URL, links name the HTTP listener itself. */
+  links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };
+  timers: Timers;
+}
+
+/** Refuses settings that cannot work, before anything is made. */
+export async function checkCoordinatorSettings(settings: CoordinatorSettings): Promise<void> {
+  const { dataDir, listen, httpListen, nodeListen, security, timers } = settings;
+  checkTimers(timers);
+  // Its ports would be in use too, but this is the cause.
+  if (existsSync(dataDir)) lockFolder(dataDir, 'coordinator')();
+  for (const [flag, endpoint] of [
+    ['--listen', listen],
+    ['--http-listen', httpListen],
+  ] as const) {
+    net.requireSecurity(flag, endpoint, security);
+    await net.probePort(flag, endpoint);
+  }
+  await net.probePort('--node-listen', nodeListen);
+}

@@ -1,0 +1,148 @@
+// All that runs while this coordinator is the active one. It starts from the database each time, as after a restart.
+import { hostname } from 'node:os';
+import * as api from '../shared/api.js';
+import { fingerprintOf } from '../shared/certificates.js';
+import { systemClock as clock } from '../shared/clock.js';
+import { CasuloError } from '../shared/errors.js';
+import type { Log } from '../shared/log.js';
+import { JoinServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import { type Entrance, entranceOf, refusing, secured } from '../shared/rpc/door.js';
+import { InFlight } from '../shared/rpc/in-flight.js';
+import { createGrpcServer } from '../shared/rpc/listen.js';
+import { serve, type ServeOptions } from '../shared/rpc/serve.js';
+import { Teardown } from '../shared/teardown.js';
+import { newSecret } from '../shared/tokens.js';
+import { agentService } from './api/agent-service.js';
+import { computerService } from './api/computer-service.js';
+import { serveHealth, serveReflection } from './api/discovery.js';
+import { fileService } from './api/file-service.js';
+import { fleetService } from './api/fleet-service.js';
+import { processService } from './api/process-service.js';
+import { screenService } from './api/screen-service.js';
+import { tokenService } from './api/token-service.js';
+import { turnService } from './api/turn-service.js';
+import { type Core, startCore } from './core.js';
+import { Authority } from './credentials/authority.js';
+import { certificateGuard, joinService } from './credentials/node-keys.js';
+import { connectJetStream } from './events/jetstream.js';
+import { Relay } from './events/relay.js';
+import { Links } from './links/links.js';
+import type { Metrics } from './metrics.js';
+import { grpcDial } from './nodes/dial.js';
+import { uplinkService } from './nodes/uplink.js';
+import type { CoordinatorSettings } from './settings.js';
+import type { Lease } from './store/lease.js';
+import { keepPruning } from './store/retention.js';
+import { Store } from './store/store.js';
+import { keepaliveMs } from './timers.js';
+import { Gateway } from './web/gateway.js';
+
+const PUBLIC_SERVICES = ['Agent', 'Turn', 'Computer', 'Process', 'File', 'Screen', 'Fleet', 'Token'];
+
+/** What the process has, whether or not it is active. */
+export interface Seat {
+  settings: CoordinatorSettings;
+  log: Log;
+  metrics: Metrics;
+  /** From its data folder. */
+  token: string;
+  httpUrl: string;
+  nodeAddresses: string[];
+}
+
+export interface Term {
+  core: Core;
+  caFingerprint: string;
+  forCallers: Entrance;
+  forNodes: Entrance;
+  gateway: Gateway;
+  /** Resolves once the events so far are on NATS, or soon if that is away. */
+  flushEvents(): Promise<void>;
+  /** Resolves once the calls under way are answered, or after a few seconds. */
+  finishCalls(): Promise<void>;
+  /** Gives up the lease. */
+  stop(): Promise<void>;
+}
+
+export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Lease): Promise<Term> {
+  return Teardown.guard(async (teardown) => {
+    const { timers, nats, retention } = settings;
+    teardown.add(() => lease.db.destroy());
+    const store = await Store.open(lease.db);
+    teardown.add(() => store.settled());
+    const authority = await Authority.open(store);
+    const credentials = await authority.coordinatorCredentials();
+    const { publicUrl = new URL(seat.httpUrl), ...linkSettings } = settings.links;
+    const key = await store.secret('link-key', newSecret);
+    const relay = nats && new Relay(store, () => connectJetStream(nats, retention.eventsMs), clock, log);
+    teardown.add(() => relay?.stop());
+
+    const context = { clock, log, store, timers, tally: metrics.tally };
+    const core = await startCore(context, grpcDial(keepaliveMs(timers), credentials));
+    teardown.add(() => core.upkeep.stop());
+    const { tokens } = core;
+    await tokens.adopt(seat.token, hostname(), settings.dataDir);
+    const over = new AbortController();
+    const pruning = keepPruning(context, tokens, retention, over.signal);
+    teardown.add(() => (over.abort(), pruning));
+    const links = new Links({ ...linkSettings, publicUrl, key }, clock, core.registry);
+    const caFingerprint = fingerprintOf(authority.certificate);
+
+    const [callers, nodes] = [createGrpcServer(keepaliveMs(timers)), createGrpcServer(keepaliveMs(timers))];
+    teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));
+    const inFlight = new InFlight();
+    const onFault = (err: unknown, method: string): void => log.error({ err, method }, 'a call failed');
+    const onCall: ServeOptions['onCall'] = (method) => {
+      const [finished, counted] = [inFlight.begin(method), metrics.call(method)];
+      return (reason) => (finished(), counted(reason));
+    };
+    const forCaller = { guard: tokens.guard(api.TokenRole.CALLER), onCall, onFault };
+    const forAdmin = { ...forCaller, guard: tokens.guard(api.TokenRole.ADMIN) };
+    serve(callers, api.AgentServiceDefinition, agentService(core.agents), forCaller);
+    serve(callers, api.TurnServiceDefinition, turnService(core), forCaller);
+    serve(callers, api.ComputerServiceDefinition, computerService(core), forCaller);
+    serve(callers, api.ProcessServiceDefinition, processService(core), forCaller);
+    serve(callers, api.FileServiceDefinition, fileService(core), forCaller);
+    serve(callers, api.ScreenServiceDefinition, screenService(core, links), forCaller);
+    serve(
+      callers,
+      api.FleetServiceDefinition,
+      fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }),
+      forAdmin,
+    );
+    serve(callers, api.TokenServiceDefinition, tokenService(tokens), forAdmin);
+    serveHealth(
+      callers,
+      PUBLIC_SERVICES.map((name) => `casulo.v1.${name}Service`),
+    );
+    serveReflection(callers, forCaller.guard);
+
+    serve(nodes, JoinServiceDefinition, joinService(core, authority), {
+      guard: tokens.guard(api.TokenRole.JOIN),
+      onFault,
+    });
+    const uplink = uplinkService(context, core.nodes, core.registry, core.reports);
+    serve(nodes, UplinkServiceDefinition, uplink, { guard: certificateGuard, onFault });
+    const known = entranceOf(nodes);
+    const foreign = refusing(
+      new CasuloError('UNAUTHENTICATED', "The certificate is not from this installation's authority."),
+    );
+    // A node that is joining has no certificate yet, so the guards decide what a peer without one may call.
+    const tls = { ...credentials, requestCert: true, rejectUnauthorized: false };
+    const forNodes = secured(tls, 'It is for node agents. Callers use the address of --listen.', (socket) =>
+      (socket.authorized || !socket.getPeerX509Certificate() ? known : foreign)(socket),
+    );
+
+    return {
+      core,
+      caFingerprint,
+      forCallers: entranceOf(callers),
+      forNodes,
+      gateway: new Gateway(core, links, metrics),
+      flushEvents: async () => relay?.flush(),
+      finishCalls: () =>
+        inFlight.finish(clock, new CasuloError('UNAVAILABLE', 'The coordinator is stopping. Try again.')),
+      stop: () => teardown.run(),
+    };
+  });
+}

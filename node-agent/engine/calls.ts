@@ -1,0 +1,39 @@
+// Calls to Docker, with its failures as Casulo's errors.
+import { systemClock, within } from '../../shared/clock.js';
+import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
+
+const CALL_TIMEOUT_MS = 60_000;
+export const NOT_MODIFIED = 304;
+export const NOT_FOUND = 404;
+export const CONFLICT = 409;
+
+export async function ask<T>(call: Promise<T>, timeoutMs?: number): Promise<T> {
+  return (await askUnless([], call, timeoutMs)) as T;
+}
+
+/** A hung engine must not hold a computer's queue for ever. If the step lands later, an audit finds it. */
+export async function askUnless<T>(
+  harmless: number[],
+  call: Promise<T>,
+  timeoutMs = CALL_TIMEOUT_MS,
+): Promise<T | undefined> {
+  try {
+    return await within(systemClock, timeoutMs, call);
+  } catch (error) {
+    if (harmless.includes(statusOf(error) ?? 0)) return undefined;
+    throw explain(error);
+  }
+}
+
+function explain(error: unknown): CasuloError {
+  return statusOf(error) === undefined
+    ? new CasuloError(
+        'NODE_UNAVAILABLE',
+        `The node's Docker engine does not answer (${errnoOf(error) ?? messageOf(error)}). Try again soon.`,
+      )
+    : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
+}
+
+function statusOf(error: unknown): number | undefined {
+  return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
+}

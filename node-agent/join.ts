@@ -1,0 +1,115 @@
+// How a node gets its certificate. It trusts a coordinator by the fingerprint that its operator gave it, before it
+// shows the join token.
+import { createPublicKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
+import { once } from 'node:events';
+import { connect, type DetailedPeerCertificate } from 'node:tls';
+import { COORDINATOR_NAME, type Credentials, fingerprintOf, type JoinTicket } from '../shared/certificates.js';
+import { CasuloError, errnoOf, hasReason, messageOf, SetupError } from '../shared/errors.js';
+import { JoinServiceDefinition, type JoinResponse } from '../shared/node-protocol.js';
+import { Channel } from '../shared/rpc/channel.js';
+import { parseEndpoint } from '../shared/rpc/listen.js';
+import { sha256 } from '../shared/tokens.js';
+import type { Identity, NodeStore } from './store.js';
+
+const TIMEOUT_MS = 10_000;
+
+export interface Enrolment {
+  addresses: string[];
+  /** As the operator gave it. One that was used before is not used again, so it may expire. */
+  ticket?: JoinTicket;
+  /** For a node that has never joined, and has a coordinator beside it. */
+  askForTicket?: () => Promise<JoinTicket>;
+}
+
+/** Joins unless it has, and returns the node's credentials. */
+export async function ensureJoined(store: NodeStore, identity: Identity, enrolment: Enrolment): Promise<Credentials> {
+  const { credentials, joinedWith } = identity;
+  const ticket = enrolment.ticket ?? (credentials ? undefined : await enrolment.askForTicket?.());
+  if (credentials && (!ticket || sha256(ticket.joinToken) === joinedWith)) return credentials;
+  if (!ticket)
+    throw new SetupError(
+      'This host has not joined an installation. Run the line that "casulo node join-command" prints.',
+    );
+  if (credentials && fingerprintOf(credentials.ca) !== ticket.caFingerprint) {
+    throw new SetupError(
+      `This data folder belongs to installation ${identity.installationId}, whose authority is not the one in ` +
+        '--ca-fingerprint. Use a line from its own coordinator, or give a new --data-dir.',
+    );
+  }
+  const { address, ca } = await findCoordinator(enrolment.addresses, ticket.caFingerprint);
+  const ask = (key: string): Promise<JoinResponse> =>
+    requestCertificate(address, ca, ticket.joinToken, identity.nodeId, key);
+  const makeKey = (): string => {
+    // On disk first: the coordinator may tie the node to it, and its answer be lost.
+    identity.newKey = generateKeyPairSync('ec', { namedCurve: 'P-256' })
+      .privateKey.export({ type: 'pkcs8', format: 'pem' })
+      .toString();
+    store.saveIdentity(identity);
+    return identity.newKey;
+  };
+  let key = identity.newKey ?? credentials?.key ?? makeKey();
+  const { certificate: cert, installationId } = await ask(key).catch((error: unknown) => {
+    if (!hasReason(error, 'NODE_REVOKED')) throw error;
+    return ask((key = makeKey()));
+  });
+  const joined = { ca, cert, key };
+  Object.assign(identity, {
+    installationId,
+    credentials: joined,
+    newKey: undefined,
+    joinedWith: sha256(ticket.joinToken),
+  });
+  store.saveIdentity(identity);
+  return joined;
+}
+
+/** Only the active coordinator answers on this port. */
+async function findCoordinator(addresses: string[], fingerprint: string): Promise<{ address: string; ca: string }> {
+  const attempts = addresses.map(async (address) => ({ address, ca: await fetchAuthority(address, fingerprint) }));
+  return Promise.any(attempts).catch(({ errors }: AggregateError) => {
+    throw new SetupError(errors.map(messageOf).join(' '));
+  });
+}
+
+async function fetchAuthority(address: string, fingerprint: string): Promise<string> {
+  // Nothing is sent on this connection. The next is checked against the authority that it finds.
+  const socket = connect({ ...parseEndpoint(address), ALPNProtocols: ['h2'], rejectUnauthorized: false });
+  try {
+    await once(socket, 'secureConnect', { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const { raw } = (socket.getPeerCertificate(true).issuerCertificate ?? {}) as Partial<DetailedPeerCertificate>;
+    if (raw && fingerprintOf(raw) === fingerprint) return new X509Certificate(raw).toString();
+  } catch (error) {
+    const why = errnoOf(error) === 'ABORT_ERR' ? 'no answer in time' : (errnoOf(error) ?? messageOf(error));
+    throw new SetupError(
+      `No active coordinator takes nodes at ${address} (${why}). That must be the address of its --node-listen.`,
+    );
+  } finally {
+    socket.destroy();
+  }
+  throw new SetupError(
+    `The server at ${address} does not have the authority in --ca-fingerprint, so the join token was not sent. ` +
+      'Check both against "casulo node join-command".',
+  );
+}
+
+async function requestCertificate(
+  address: string,
+  ca: string,
+  token: string,
+  nodeId: string,
+  key: string,
+): Promise<JoinResponse> {
+  const channel = new Channel({
+    address,
+    token,
+    tls: { ca, serverName: COORDINATOR_NAME },
+    timeoutMs: TIMEOUT_MS,
+    unreachable: (details) =>
+      new CasuloError('UNAVAILABLE', `The coordinator at ${address} is not answering (${details}).`),
+  });
+  const publicKey = createPublicKey(key).export({ type: 'spki', format: 'der' });
+  return channel
+    .stub(JoinServiceDefinition)
+    .join({ nodeId, publicKey })
+    .finally(() => channel.close());
+}

@@ -1,0 +1,85 @@
+import { createServer as createHttp2Server } from 'node:http2';
+import { createServer, type Socket } from 'node:net';
+import { createServer as createTlsServer, type TLSSocket, type TlsOptions } from 'node:tls';
+import * as grpc from '@grpc/grpc-js';
+import { CasuloError } from '../errors.js';
+import { type Endpoint, listenNet } from './listen.js';
+import { toStatus } from './status.js';
+
+const TLS_HANDSHAKE_RECORD = 0x16;
+const GREETING_TIMEOUT_MS = 10_000;
+
+/** Takes a connection. */
+export type Entrance<S = Socket> = (socket: S) => void;
+
+/** A listening port that outlasts the servers behind it, so that a standby keeps its address. */
+export class Door {
+  endpoint!: Endpoint;
+  private entrance: Entrance = hangUp;
+  private readonly sockets = new Set<Socket>();
+  private readonly server = createServer({ noDelay: true }, (socket) => {
+    this.sockets.add(socket);
+    socket.on('error', () => undefined).once('close', () => this.sockets.delete(socket));
+    this.entrance(socket);
+  });
+
+  static async open(flag: string, endpoint: Endpoint): Promise<Door> {
+    const door = new Door();
+    door.endpoint = await listenNet(door.server, flag, endpoint);
+    return door;
+  }
+
+  /** Cuts the connections so far. */
+  leadTo(entrance: Entrance): void {
+    this.entrance = entrance;
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  close(): void {
+    this.leadTo(hangUp);
+    this.server.close();
+  }
+}
+
+export function hangUp(socket: Socket): void {
+  socket.destroy();
+}
+
+export function entranceOf(server: grpc.Server): Entrance {
+  const injector = server.createConnectionInjector(grpc.ServerCredentials.createInsecure());
+  return (socket) => injector.injectConnection(socket);
+}
+
+/** Answers every call with this error. */
+export function refusing(error: CasuloError): Entrance {
+  const { code, details, metadata } = toStatus(error);
+  const status = { 'grpc-status': code, 'grpc-message': encodeURI(details), ...metadata.toHttp2Headers() };
+  const server = createHttp2Server().setTimeout(GREETING_TIMEOUT_MS);
+  server.on('stream', (stream) => {
+    stream.on('error', () => undefined).resume();
+    if (!stream.closed)
+      stream.respond({ ':status': 200, 'content-type': 'application/grpc', ...status }, { endStream: true });
+  });
+  return (socket) => void server.emit('connection', socket);
+}
+
+/** TLS in front of an entrance. A plaintext peer would see only a reset, so it is told why instead. */
+export function secured(options: TlsOptions, advice: string, entrance: Entrance<TLSSocket>): Entrance {
+  const server = createTlsServer(
+    { ...options, ALPNProtocols: ['h2'], handshakeTimeout: GREETING_TIMEOUT_MS },
+    (socket) => entrance(socket.on('error', () => undefined)),
+  );
+  server.on('tlsClientError', (_, socket) => socket.destroy());
+  const plaintext = refusing(new CasuloError('TLS_REQUIRED', `This port takes only TLS. ${advice}`));
+  return (socket) => {
+    socket.setTimeout(GREETING_TIMEOUT_MS, () => socket.destroy());
+    socket.once('readable', () => {
+      socket.setTimeout(0);
+      const first = socket.read() as Buffer | null;
+      if (!first) return hangUp(socket);
+      socket.unshift(first);
+      if (first[0] === TLS_HANDSHAKE_RECORD) server.emit('connection', socket);
+      else plaintext(socket);
+    });
+  };
+}

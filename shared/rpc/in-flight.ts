@@ -1,0 +1,32 @@
+import { Bell } from '../bell.js';
+import type { Clock } from '../clock.js';
+import type { CasuloError } from '../errors.js';
+import type { Method } from './definition.js';
+
+const GRACE_MS = 5000;
+/** For the last answer to leave the process. */
+const FLUSH_MS = 20;
+
+/** The calls that a stopping daemon lets finish: those with one answer. A stream can be taken up again elsewhere. */
+export class InFlight {
+  private count = 0;
+  private refusal?: CasuloError;
+  private readonly changed = new Bell();
+
+  /** Returns the function to call at its end. Throws once the daemon is stopping. */
+  begin(method: Method): () => void {
+    if (this.refusal) throw this.refusal;
+    if (method.responseStream) return () => undefined;
+    this.count++;
+    return () => {
+      this.count--;
+      this.changed.ring();
+    };
+  }
+
+  async finish(clock: Clock, refusal: CasuloError): Promise<void> {
+    this.refusal = refusal;
+    await this.changed.untilAtMost(clock, GRACE_MS, () => this.count === 0);
+    await clock.sleep(FLUSH_MS);
+  }
+}
