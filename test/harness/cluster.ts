@@ -24,16 +24,18 @@ export class Cluster {
   /** Every event, in the order of the stream. */
   events = [];
   nodes = [];
+  /** All that were ever started. */
+  daemons = [];
   #conversations = 0;
   #listening = new AbortController();
 
   /** `nodes` holds each node agent's settings. The rest are the coordinator's. */
   static async start({ nodes = [{}], ...settings } = {}) {
-    const cluster = new Cluster();
+    const cluster = new this();
     cluster.settings = settings;
     cluster.nodeSettings = nodes;
     try {
-      await cluster.#start();
+      await cluster.setUp();
     } catch (error) {
       await cluster.stop();
       throw error;
@@ -41,11 +43,9 @@ export class Cluster {
     return cluster;
   }
 
-  async #start() {
+  async setUp() {
     this.folder = scratchFolder();
     this.dataDir = join(this.folder, 'coordinator');
-    this.natsPort = await freePort();
-    this.natsUrl = `nats://127.0.0.1:${this.natsPort}`;
     await this.startNats();
     this.address = `127.0.0.1:${await freePort()}`;
     this.httpAddress = `127.0.0.1:${await freePort()}`;
@@ -56,6 +56,10 @@ export class Cluster {
     this.api = this.casulo.api;
     this.ticket = await this.api.fleet.createJoinToken({});
     for (const index of this.nodeSettings.keys()) await this.startNode(index);
+    await this.subscribe();
+  }
+
+  async subscribe() {
     const options = { natsUrl: this.natsUrl, since: new Date(0), signal: this.#listening.signal };
     const stream = await until('the event stream', () => subscribeToEvents(options).catch(() => undefined));
     this.heard = (async () => {
@@ -65,6 +69,8 @@ export class Cluster {
   }
 
   async startNats() {
+    this.natsPort ??= await freePort();
+    this.natsUrl = `nats://127.0.0.1:${this.natsPort}`;
     this.nats = new Program('nats-server', ['-a', '127.0.0.1', '-p', `${this.natsPort}`, '-js', '-sd', this.folder]);
     await this.nats.says('Server is ready');
   }
@@ -79,7 +85,7 @@ export class Cluster {
       httpListen: this.httpAddress,
       ...this.settings,
     });
-    this.coordinator = startCasulo(['coordinator', ...flags]);
+    this.daemons.push((this.coordinator = startCasulo(['coordinator', ...flags])));
     await this.coordinator.says('is ready');
   }
 
@@ -96,7 +102,7 @@ export class Cluster {
   }
 
   async startNode(index = 0) {
-    this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)]);
+    this.daemons.push((this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)])));
     await this.nodes[index].says('is ready');
     this.nodes[index].id = /node (\w+) has joined/.exec(this.nodes[index].stdout)[1];
   }
@@ -139,6 +145,10 @@ export class Cluster {
     return (await this.api.turns.getTurn({ turnId })).turn;
   }
 
+  async node(nodeId) {
+    return (await this.api.fleet.getNode({ nodeId })).node;
+  }
+
   containers() {
     return containersLabelled(`casulo.installation=${this.installationId}`);
   }
@@ -150,7 +160,7 @@ export class Cluster {
 
   /** What the daemons logged at the level of errors, which no test should cause. */
   get faults() {
-    const lines = [this.coordinator, ...this.nodes].flatMap((daemon) => daemon?.stderr.split('\n') ?? []);
+    const lines = this.daemons.flatMap((daemon) => daemon.stderr.split('\n'));
     return lines.filter((line) => line && !/^\{"level":[234]0/.test(line));
   }
 
@@ -158,10 +168,9 @@ export class Cluster {
     this.casulo?.close();
     this.#listening.abort();
     await this.heard;
-    const daemons = [this.coordinator, ...this.nodes];
-    await Promise.all(daemons.map((daemon) => daemon?.stop()));
+    await Promise.all(this.daemons.map((daemon) => daemon.stop()));
     await this.nats?.stop();
-    if (process.env.SHOW_LOGS) for (const daemon of daemons) console.error(daemon?.stderr);
+    if (process.env.SHOW_LOGS) for (const daemon of this.daemons) console.error(daemon.stderr);
     if (this.installationId) await removeContainers(`casulo.installation=${this.installationId}`);
     rmSync(this.folder, { recursive: true, force: true });
   }

@@ -77,3 +77,10 @@ export async function freePort() {
     if (free) return new Promise((done) => server.close(() => done(port)));
   }
 }
+
+/** Runs a tool to its end, and returns its output. Throws if it fails. */
+export async function run(file, args, input) {
+  const { code, stdout, stderr } = await new Program(file, args).finish(input);
+  if (code !== 0) throw new Error(`${file} ${args.join(' ')} failed: ${stderr}`);
+  return stdout;
+}

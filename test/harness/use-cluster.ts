@@ -2,11 +2,11 @@ import { afterAll, beforeAll, expect } from 'vitest';
 import { Cluster } from './cluster.js';
 
 /** One cluster for the tests of this file or block. */
-export function useCluster(settings, onStart) {
+export function useCluster(settings, onStart, Kind = Cluster) {
   let cluster;
   beforeAll(async () => {
-    await onStart((cluster = await Cluster.start(settings)));
-  });
+    await onStart((cluster = await Kind.start(settings)));
+  }, 300_000);
   afterAll(async () => {
     await cluster?.stop();
     expect(cluster?.faults).toEqual([]);

@@ -1,0 +1,110 @@
+import { readFileSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { Casulo, NodeState } from 'casulo';
+import { Cluster, scratchFolder } from './cluster.js';
+import { Network } from './hosts.js';
+import { Postgres } from './postgres.js';
+import { CASULO, freePort, runCasulo, startCasulo, toFlags } from './programs.js';
+import { until } from './wait.js';
+
+/** Two coordinators on PostgreSQL, and test hosts that joined with the printed line. */
+export class Fleet extends Cluster {
+  coordinators = [];
+  hosts = [];
+
+  async setUp() {
+    this.folder = scratchFolder();
+    symlinkSync(CASULO, join(this.folder, 'casulo'));
+    this.network = await Network.start();
+    await this.startNats();
+    this.postgres = await Postgres.start();
+    this.databaseUrl = await this.postgres.newDatabase();
+    for (const name of ['first', 'second']) {
+      const [listen, httpListen] = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];
+      const nodeListen = `${this.network.address}:${await freePort()}`;
+      this.coordinators.push({ flags: { dataDir: join(this.folder, name), listen, httpListen, nodeListen } });
+    }
+    for (const coordinator of this.coordinators) await this.startCoordinator(coordinator);
+    this.address = this.coordinators.map(({ flags }) => flags.listen).join(',');
+    this.token = readFileSync(join(this.folder, 'first/api-token'), 'utf8').trim();
+    this.casulo = new Casulo({ address: this.address, token: this.token });
+    this.api = this.casulo.api;
+
+    this.joinLine = (await this.cli(['node', 'join-command'])).stdout.trim();
+    for (const index of this.nodeSettings.keys()) this.hosts.push(await this.network.addHost(`host-${index}`));
+    await Promise.all(this.hosts.map((host) => this.install(host, this.joinLine).then(() => this.startNode(host))));
+    await this.subscribe();
+  }
+
+  async startCoordinator(coordinator) {
+    const nodeAddress = this.coordinators.map(({ flags }) => flags.nodeListen).join(',');
+    const flags = toFlags({ ...coordinator.flags, nodeAddress, natsUrl: this.natsUrl, ...this.settings });
+    coordinator.program = startCasulo(['coordinator', ...flags], { env: { CASULO_DATABASE_URL: this.databaseUrl } });
+    this.daemons.push(coordinator.program);
+    await coordinator.program.says('is ready');
+  }
+
+  /** The one whose health check passes. */
+  active() {
+    const healthy = async (coordinator) => {
+      const { ok } = await fetch(`http://${coordinator.flags.httpListen}/healthz`, { signal: AbortSignal.timeout(1000) });
+      if (!ok) throw new Error('standing by');
+      return coordinator;
+    };
+    return until('an active coordinator', () => Promise.any(this.coordinators.map(healthy)).catch(() => undefined));
+  }
+
+  /** Runs the line as a shell on the host would, with the host's own folders in place of the machine's. */
+  async install(host, line) {
+    const own = { dataDir: join(host.folder, 'data'), unitDir: host.folder, ...this.nodeSettings[this.hosts.indexOf(host)] };
+    const shell = host.start(['sh', '-c', `${line} "$@"`, 'sh', ...toFlags(own)], { PATH: `${this.folder}:${process.env.PATH}` });
+    host.installation = await shell.finish();
+    if (host.installation.code !== 0) throw new Error(host.installation.stderr);
+    host.id = /is node (\w+)/.exec(host.installation.stdout)[1];
+    host.unit = join(host.folder, 'casulo-node-agent.service');
+  }
+
+  /** Runs what its unit says. */
+  async startNode(host) {
+    host.agent = host.start(['sh', '-c', `exec ${/^ExecStart=(.*)$/m.exec(readFileSync(host.unit, 'utf8'))[1]}`]);
+    this.daemons.push(host.agent);
+    await host.agent.says('is ready', 60_000);
+  }
+
+  cli(args, options) {
+    return runCasulo(args, { ...options, env: { CASULO_ADDRESS: this.address, CASULO_TOKEN: this.token } });
+  }
+
+  hostOf({ nodeId }) {
+    return this.hosts.find(({ id }) => id === nodeId);
+  }
+
+  allReady() {
+    const ready = async () => (await this.api.fleet.listNodes({})).nodes.every(({ state }) => state === NodeState.READY);
+    return until('every node', ready);
+  }
+
+  /** Begins a new conversation's turn on this host. */
+  async beginOn(host, conversation = this.conversation()) {
+    const others = this.hosts.filter((each) => each !== host).map(({ id }) => ({ nodeId: id }));
+    for (const other of others) await this.api.fleet.cordonNode(other);
+    const turn = await this.casulo.beginTurn(conversation);
+    for (const other of others) await this.api.fleet.uncordonNode(other);
+    return Object.assign(turn, { conversation });
+  }
+
+  /** The live computers' ids, and those of every host's containers, each with its node. */
+  async census() {
+    const { computers } = await this.api.computers.listComputers({ excludeDiscarded: true, pageSize: 1000 });
+    const found = await Promise.all(this.hosts.map(async (host) => (await host.computerIds()).map((id) => `${id} on ${host.id}`)));
+    return { listed: computers.map(({ id, nodeId }) => `${id} on ${nodeId}`).sort(), found: found.flat().sort() };
+  }
+
+  async stop() {
+    try {
+      await super.stop();
+    } finally {
+      await Promise.all([this.postgres?.stop(), this.network?.stop()]);
+    }
+  }
+}

@@ -1,0 +1,143 @@
+// Test hosts: network namespaces on one bridge, each with a Docker engine of its own.
+import { randomInt } from 'node:crypto';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import Docker from 'dockerode';
+import { docker as mainEngine } from './cluster.js';
+import { Program, run } from './programs.js';
+import { until } from './wait.js';
+
+const CACHE = '/var/cache/casulo';
+const IMAGE_FOLDERS = ['image', 'overlay2'];
+
+export const ip = (line) => run('ip', line.split(' '));
+
+export class Host {
+  constructor(name, namespace, folder, address) {
+    Object.assign(this, { name, namespace, folder, address, dockerHost: `unix://${folder}/docker.sock` });
+    this.docker = new Docker({ socketPath: `${folder}/docker.sock` });
+    mkdirSync(join(folder, 'engine'), { recursive: true });
+  }
+
+  /** nsenter, because `ip netns exec` would mount a fresh /sys, and so hide the cgroups. */
+  start(words, env = {}) {
+    const named = ['unshare', '--uts', 'sh', '-c', 'hostname "$0" && exec "$@"', this.name];
+    return new Program('nsenter', [`--net=/run/netns/${this.namespace}`, ...named, ...words], {
+      env: { DOCKER_HOST: this.dockerHost, ...env },
+    });
+  }
+
+  async startEngine() {
+    const settings = {
+      'data-root': `${this.folder}/engine`,
+      'exec-root': `${this.folder}/run`,
+      pidfile: `${this.folder}/dockerd.pid`,
+      hosts: [this.dockerHost],
+      'live-restore': true,
+      'storage-driver': 'overlay2',
+    };
+    writeFileSync(`${this.folder}/daemon.json`, JSON.stringify(settings));
+    // The names matter where the machine runs a containerd, which every engine then shares.
+    const apart = ['--containerd-namespace', this.namespace, '--containerd-plugins-namespace', `plugins.${this.namespace}`];
+    this.engine = new Program('nsenter', [`--net=/run/netns/${this.namespace}`, 'dockerd', '--config-file', `${this.folder}/daemon.json`, ...apart]);
+    await this.engine.says('API listen on', 60_000);
+  }
+
+  async stopEngine() {
+    this.engine?.child.kill();
+    await until('the engine to stop', () => !this.engine?.running);
+  }
+
+  containers() {
+    return this.docker.listContainers({ all: true });
+  }
+
+  async computerIds() {
+    return (await this.containers()).map(({ Labels }) => Labels['casulo.computer']);
+  }
+
+  container(computerId) {
+    return this.docker.getContainer(`casulo-${computerId}`);
+  }
+
+  /** Drops every packet to and from it, in silence. */
+  cut() {
+    const chain = (hook, port) => `chain ${hook} { type filter hook ${hook} priority 0; ${port} "uplink" drop; }`;
+    return this.#nft(`table inet cut {\n${chain('input', 'iifname')}\n${chain('output', 'oifname')}\n}`);
+  }
+
+  heal() {
+    return this.#nft('table inet cut\ndelete table inet cut');
+  }
+
+  #nft(rules) {
+    return run('nsenter', [`--net=/run/netns/${this.namespace}`, 'nft', '-f', '-'], `${rules}\n`);
+  }
+
+  async remove() {
+    if (this.engine) {
+      if (!this.engine.running) await this.startEngine();
+      await Promise.all((await this.containers()).map(({ Id }) => this.docker.getContainer(Id).remove({ force: true })));
+      await this.stopEngine();
+    }
+    const mounts = readFileSync('/proc/mounts', 'utf8').split('\n').map((line) => line.split(' ')[1] ?? '');
+    for (const mount of mounts.filter((each) => each.startsWith(`${this.folder}/`)).reverse()) await run('umount', [mount]);
+    await ip(`netns delete ${this.namespace}`);
+  }
+}
+
+export class Network {
+  hosts = [];
+
+  /** This machine is at `address`, in the range that is set aside for benchmarks. */
+  static async start() {
+    const number = randomInt(256);
+    mkdirSync(CACHE, { recursive: true });
+    const network = Object.assign(new Network(), { bridge: `casulo${number}`, prefix: `198.18.${number}` });
+    network.address = `${network.prefix}.1`;
+    await ip(`link add ${network.bridge} type bridge`);
+    network.folder = mkdtempSync(join(CACHE, 'hosts-'));
+    await ip(`address add ${network.address}/24 dev ${network.bridge}`);
+    await ip(`link set ${network.bridge} up`);
+    return network;
+  }
+
+  /** A namespace on the bridge, with no engine. */
+  async addNamespace(name) {
+    const number = this.hosts.length + 2;
+    const host = new Host(name, `${this.bridge}-${number}`, join(this.folder, name), `${this.prefix}.${number}`);
+    const { namespace } = host;
+    await ip(`netns add ${namespace}`);
+    this.hosts.push(host);
+    await ip(`link add ${namespace} master ${this.bridge} up type veth peer name uplink netns ${namespace}`);
+    await ip(`-n ${namespace} address add ${host.address}/24 dev uplink`);
+    for (const link of ['lo', 'uplink']) await ip(`-n ${namespace} link set ${link} up`);
+    return host;
+  }
+
+  /** Its engine has the images. Loading them takes half a minute, so that is done once, and the files are linked. */
+  async addHost(name) {
+    const host = await this.addNamespace(name);
+    const images = await mainEngine.listImages({ filters: { reference: ['casulo/computer'] } });
+    const template = join(CACHE, `engine-${images.map(({ Id }) => Id.slice(7, 19)).sort()[0]}`);
+    const link = (from, to) => run('cp', ['-al', ...IMAGE_FOLDERS.map((each) => join(from, each)), to]);
+    if (existsSync(template)) await link(template, join(host.folder, 'engine'));
+    await host.startEngine();
+    if (existsSync(template)) return host;
+
+    const archive = await mainEngine.getImage('casulo/computer').get();
+    await (await host.docker.loadImage(archive)).toArray();
+    for (const old of readdirSync(CACHE).filter((each) => each.startsWith('engine-'))) rmSync(join(CACHE, old), { recursive: true });
+    const draft = mkdtempSync(join(this.folder, 'template-'));
+    await link(join(host.folder, 'engine'), draft);
+    renameSync(draft, template);
+    return host;
+  }
+
+  async stop() {
+    const results = await Promise.allSettled(this.hosts.map((host) => host.remove()));
+    await ip(`link delete ${this.bridge}`);
+    await run('rm', ['-rf', '--one-file-system', this.folder]);
+    for (const { reason } of results) if (reason) throw reason;
+  }
+}
