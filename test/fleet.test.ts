@@ -10,7 +10,12 @@ import { MIB, ms, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
 
 const NODE_TIMEOUT_MS = 8000;
-const timers = { idleTimeout: '16s', renewalInterval: '500ms', signalTimeout: '12s', nodeTimeout: `${NODE_TIMEOUT_MS}ms` };
+const timers = {
+  idleTimeout: '16s',
+  renewalInterval: '500ms',
+  signalTimeout: '12s',
+  nodeTimeout: `${NODE_TIMEOUT_MS}ms`,
+};
 let fleet, casulo, api, hosts;
 useCluster(
   { ...timers, takeoverAfter: '2s', nodes: [1, 2, 3].map(() => ({ nodeMemory: '16gb' })) },
@@ -43,7 +48,10 @@ async function countingTurn() {
 afterEach(async () => {
   await fleet.allReady();
   for (const { id } of hosts) await api.fleet.uncordonNode({ nodeId: id });
-  const agree = async () => Object.values(await fleet.census()).map(String).reduce((a, b) => a === b);
+  const agree = async () =>
+    Object.values(await fleet.census())
+      .map(String)
+      .reduce((a, b) => a === b);
   await until('stray containers to go', agree).catch(() => {});
   const { listed, found } = await fleet.census();
   expect(found).toEqual(listed);
@@ -56,19 +64,26 @@ afterEach(async () => {
 });
 
 test('three hosts join with the printed line, and conversations spread over them and return to their own', async () => {
-  expect(fleet.joinLine).toMatch(/^casulo node-agent install --coordinator \S+,\S+ --join-token \w+ --ca-fingerprint sha256:\w{64}$/);
+  expect(fleet.joinLine).toMatch(
+    /^casulo node-agent install --coordinator \S+,\S+ --join-token \w+ --ca-fingerprint sha256:\w{64}$/,
+  );
   expect(hosts[0].installation.stdout).toMatch(/^ok +images/m);
   expect(readFileSync(hosts[0].unit, 'utf8')).not.toContain('join-token');
   expect(await run('sh', ['-c', 'systemd-analyze verify "$0" 2>&1', hosts[0].unit])).toBe('');
 
   const conversations = [1, 2, 3, 4, 5, 6].map(() => fleet.conversation());
   const homes = () =>
-    Promise.all(conversations.map((each) => casulo.turn(each, async (turn) => [turn.computer.nodeId, (await turn.exec('echo >>n; wc -l <n')).stdout])));
+    Promise.all(
+      conversations.map((each) =>
+        casulo.turn(each, async (turn) => [turn.computer.nodeId, (await turn.exec('echo >>n; wc -l <n')).stdout]),
+      ),
+    );
   const first = await homes();
   for (const { id } of hosts) expect(first.filter(([nodeId]) => nodeId === id)).toHaveLength(2);
   expect(await homes()).toEqual(first.map(([nodeId]) => [nodeId, '2\n']));
   const { stdout } = await fleet.cli(['node', 'ls']);
-  for (const { id, name } of hosts) expect(stdout).toMatch(new RegExp(`${id} +${name} +ready +2 \\(2 running\\) +4 GB of 16 GB .* 0 of 480`));
+  for (const { id, name } of hosts)
+    expect(stdout).toMatch(new RegExp(`${id} +${name} +ready +2 \\(2 running\\) +4 GB of 16 GB .* 0 of 480`));
 });
 
 test('restarting every daemon in turn, under 20 busy turns, fails no turn and loses no output', async () => {
@@ -102,7 +117,8 @@ describe('with a standby', () => {
 
   test('killing the active one, freezing it, and restarting PostgreSQL leave busy computers renewed', async () => {
     const turns = await many(6, countingTurn);
-    const deadlines = () => Promise.all(turns.map(async ({ computerId }) => (await fleet.computer(computerId)).hibernateTime));
+    const deadlines = () =>
+      Promise.all(turns.map(async ({ computerId }) => (await fleet.computer(computerId)).hibernateTime));
     const renewed = async () => {
       await fleet.allReady();
       const before = await deadlines();
@@ -150,7 +166,12 @@ test('frozen busy turns finish after a long coordinator outage, and a durable co
   await Promise.all(turns.map((turn) => turn.finish()));
 
   const heard = [];
-  const consumer = await until('the consumer', () => subscriber.jetstream().consumers.get('CASULO', 'backend').catch(() => {}));
+  const consumer = await until('the consumer', () =>
+    subscriber
+      .jetstream()
+      .consumers.get('CASULO', 'backend')
+      .catch(() => {}),
+  );
   for await (const message of await consumer.consume()) {
     heard.push(parseEvent(message.data));
     message.ack();
@@ -175,7 +196,12 @@ test('a silent partition is noticed on both sides, gives up no files, and heals 
   expect((await refusal(impatient.computer(kept.computerId).stat('note'))).reason).toBe('NODE_UNAVAILABLE');
   impatient.close();
   const lost = await fleet.event('node.lost', host.id, ({ time }) => time > cutAt);
-  const noticed = JSON.parse(host.agent.stderr.slice(logged).split('\n').find((line) => line.includes('is silent')));
+  const noticed = JSON.parse(
+    host.agent.stderr
+      .slice(logged)
+      .split('\n')
+      .find((line) => line.includes('is silent')),
+  );
   expect(ms(new Date(noticed.time), lost.time)).toBeGreaterThan(0);
   expect((await kept.ended()).explanation.cause).toBe(Cause.NODE_LOST);
   expect((await refusal(casulo.beginTurn(kept.conversation))).message).toContain('They are kept for when it is back');
@@ -203,7 +229,10 @@ test('a short Docker outage is not a death', async () => {
   await host.agent.says('lost the Docker engine');
   expect((await busy.exec('echo works')).stdout).toBe('works\n');
   expect(await casulo.turn(fleet.conversation(), (turn) => turn.computer.nodeId)).not.toBe(host.id);
-  const waking = casulo.turn(asleep.conversation, async (turn) => [turn.start, (await turn.exec('pgrep -xc sleep')).stdout]);
+  const waking = casulo.turn(asleep.conversation, async (turn) => [
+    turn.start,
+    (await turn.exec('pgrep -xc sleep')).stdout,
+  ]);
   await host.startEngine();
   expect(await waking).toEqual([Start.CONTINUED, '1\n']);
   await busy.writeFile('stop', '');
@@ -268,17 +297,25 @@ describe('moving', () => {
     let [source, target] = hosts;
     const turn = await fleet.beginOn(source);
     const { computerId } = turn;
-    const { stdout: hash } = await turn.exec('head -c 8M /dev/urandom >part; for _ in {1..25}; do cat part; done | tee big | md5sum');
+    const { stdout: hash } = await turn.exec(
+      'head -c 8M /dev/urandom >part; for _ in {1..25}; do cat part; done | tee big | md5sum',
+    );
     await turn.end();
     await api.fleet.cordonNode({ nodeId: hosts[2].id });
     const restartNode = (host) => host.agent.stop('SIGKILL').then(() => fleet.startNode(host));
-    const restartActive = () => fleet.active().then((active) => active.program.stop('SIGKILL').then(() => fleet.startCoordinator(active)));
+    const restartActive = () =>
+      fleet.active().then((active) => active.program.stop('SIGKILL').then(() => fleet.startCoordinator(active)));
 
     for (const [moves, strike] of [() => restartNode(source), () => restartNode(target), restartActive].entries()) {
       await api.fleet.uncordonNode({ nodeId: target.id });
       await api.fleet.drainNode({ nodeId: source.id });
       await until('part of the file to arrive', async () => {
-        const layer = (await target.container(computerId).inspect().catch(() => {}))?.GraphDriver.Data.UpperDir;
+        const layer = (
+          await target
+            .container(computerId)
+            .inspect()
+            .catch(() => {})
+        )?.GraphDriver.Data.UpperDir;
         return layer && Number(await run('stat', ['-c', '%s', join(layer, 'workspace/big')]).catch(() => 0)) > MIB;
       });
       expect((await fleet.computer(computerId)).nodeId).toBe(source.id);
@@ -301,7 +338,11 @@ describe('moving', () => {
     for (const { id } of hosts.slice(1)) await api.fleet.cordonNode({ nodeId: id });
     expect((await refusal(casulo.beginTurn(stopped.conversation))).reason).toBe('NO_CAPACITY');
     for (const { id } of hosts.slice(1)) await api.fleet.uncordonNode({ nodeId: id });
-    const look = async (turn) => [turn.computer.nodeId === host.id, turn.computer.size, await turn.readFile('note', 'utf8')];
+    const look = async (turn) => [
+      turn.computer.nodeId === host.id,
+      turn.computer.size,
+      await turn.readFile('note', 'utf8'),
+    ];
     expect(await casulo.turn(stopped.conversation, look)).toEqual([false, '1cpu-1gb', stopped.id]);
     const resized = await fleet.cli(['resize', growing.conversation.conversationId, '2cpu-4gb']);
     expect(resized.stdout).toContain('Moving to a node with room');
@@ -312,7 +353,11 @@ describe('moving', () => {
     const [source, target, third] = hosts;
     const image = 'casulo/computer:1cpu-512mb';
     const { Id: usual } = await source.docker.getImage(image).inspect();
-    const builder = await source.docker.createContainer({ Image: image, Cmd: ['touch', '/only-in-this-image'], User: 'root' });
+    const builder = await source.docker.createContainer({
+      Image: image,
+      Cmd: ['touch', '/only-in-this-image'],
+      User: 'root',
+    });
     await builder.start().then(() => builder.wait());
     await builder.commit({ repo: 'casulo/computer', tag: '1cpu-512mb' });
     await builder.remove();
@@ -348,10 +393,15 @@ test('a revoked node is refused and keeps its files, rejoins with a new line, an
   expect(await casulo.turn(turn.conversation, (next) => next.readFile('note', 'utf8'))).toBe('kept');
 
   await host.agent.stop();
-  expect(await fleet.cli(['node', 'rm', host.id])).toMatchObject({ code: 1, stderr: expect.stringContaining('--discard-computers') });
+  expect(await fleet.cli(['node', 'rm', host.id])).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('--discard-computers'),
+  });
   expect((await fleet.cli(['node', 'rm', host.id, '--discard-computers'])).stdout).toContain('the files of 1 computer');
   await fleet.event('node.removed', host.id);
-  await casulo.turn(turn.conversation, (next) => expect([next.start, next.explanation.cause]).toEqual([Start.CLEAN, Cause.NODE_LOST]));
+  await casulo.turn(turn.conversation, (next) =>
+    expect([next.start, next.explanation.cause]).toEqual([Start.CLEAN, Cause.NODE_LOST]),
+  );
   expect((await api.fleet.listNodes({})).nodes).toHaveLength(2);
 
   // Should it ever be let back in, what was given up is deleted.
@@ -364,5 +414,10 @@ test('no log holds a secret, and every line is JSON', () => {
   const log = fleet.daemons.map(({ stderr }) => stderr).join('');
   const joinToken = /--join-token (\w+)/.exec(fleet.joinLine)[1];
   for (const secret of [fleet.token, joinToken, PASSWORD, 'PRIVATE KEY']) expect(log).not.toContain(secret);
-  expect(log.trim().split('\n').map((line) => JSON.parse(line).msg)).toContain('computer moved');
+  expect(
+    log
+      .trim()
+      .split('\n')
+      .map((line) => JSON.parse(line).msg),
+  ).toContain('computer moved');
 });

@@ -77,16 +77,23 @@ function hold(client: pg.Client, takeoverMs: number): Lease {
 
 function overOneSession(client: pg.Client, onBroken: (cause: unknown) => void): Kysely<Tables> {
   const turns = new Mutex();
+  let broken: CasuloError | undefined;
   const query = (text: string, values: unknown[]): Promise<unknown> =>
     client.query(text, values).catch((error: unknown) => {
       // Classes 22, 23 and 42 are faults of the statement. After any other, a commit's outcome is not known.
       if (error instanceof pg.DatabaseError && /^(22|23|42)/.test(error.code ?? '')) throw error;
+      broken = new CasuloError('UNAVAILABLE', 'The coordinator has lost its database. Try again.');
       onBroken(error);
-      throw new CasuloError('UNAVAILABLE', 'The coordinator has lost its database. Try again.');
+      throw broken;
     });
   const session = { query, release: () => turns.release() } as unknown as PostgresPoolClient;
   const pool = {
-    connect: () => turns.acquire().then(() => session),
+    async connect(): Promise<PostgresPoolClient> {
+      await turns.acquire();
+      if (!broken) return session;
+      turns.release();
+      throw broken;
+    },
     end: () => atMost(clock, GOODBYE_MS, client.end()),
   };
   return new Kysely({ dialect: new PostgresDialect({ pool }) });

@@ -1,34 +1,182 @@
-import { expect, test } from 'vitest';
-import Database from 'better-sqlite3';
-import { Kysely, SqliteDialect } from 'kysely';
+import { existsSync, mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { PASSWORD, Postgres } from '../../test/harness/postgres.js';
+import { refusal, until } from '../../test/harness/wait.js';
+import { backUp, restore } from './backup.js';
+import { leasePostgres } from './postgres.js';
+import { migrate } from './schema.js';
+import { openSqlite } from './sqlite.js';
 import { Store } from './store.js';
 
-const inMemory = () => new Kysely({ dialect: new SqliteDialect({ database: new Database(':memory:') }) });
-const turn = (id, position) => ({ id, position, agentId: 'a', conversationId: 'c', state: 'TURN_STATE_BUSY' });
-const event = (id) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}', madeAt: 0 });
+const [BUSY, ENDED] = ['TURN_STATE_BUSY', 'TURN_STATE_ENDED'];
+const turn = (id, position, rest) => ({ id, position, agentId: 'a', conversationId: 'c', state: BUSY, ...rest });
+const computer = (id, position, rest) => ({
+  ...turn(id, position),
+  state: 'COMPUTER_STATE_RUNNING',
+  eventSequence: 1,
+  ...rest,
+});
+const event = (id, madeAt = 0) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}', madeAt });
+const ids = (rows) => rows.map(({ id }) => id);
 
-test('a change and its event commit together or not at all', async () => {
-  const store = await Store.open(inMemory());
-  await store.commit({ turns: [turn('first', 1)], events: [event('kept')] });
-  await expect(store.commit({ turns: [turn('clash', 1)], events: [event('lost')] })).rejects.toThrow('UNIQUE');
-  await store.commit({ turns: [turn('second', 5)], events: [event('later')] });
-  expect((await store.outbox(10)).map(({ id }) => id)).toEqual(['kept', 'later']);
-  expect((await store.load()).openTurns.map(({ id }) => id)).toEqual(['first', 'second']);
+let postgres, folder;
+let files = 0;
+const opened = [];
+const newPath = () => join(folder, `${++files}.db`);
+const kept = (db) => (opened.push(db), db);
+const lease = async (url, takeoverMs = 5000) => {
+  const won = await leasePostgres(url, takeoverMs);
+  if (won) kept(won.db);
+  return won;
+};
+const DATABASES = {
+  SQLite: async () => kept(openSqlite(newPath())),
+  PostgreSQL: async () => (await lease(await postgres.newDatabase())).db,
+};
+beforeAll(async () => {
+  folder = mkdtempSync(join(tmpdir(), 'casulo-test-'));
+  postgres = await Postgres.start();
+});
+afterEach(() => Promise.all(opened.splice(0).map((db) => db.destroy())));
+afterAll(async () => {
+  await postgres?.stop();
+  rmSync(folder, { recursive: true });
 });
 
-test('thousands of changes at once keep their order', async () => {
-  const store = await Store.open(inMemory());
-  const ids = Array.from({ length: 7000 }, (_, at) => `t${at}`);
-  await Promise.all(ids.map((id) => store.commit({ turns: [turn(id, store.nextPosition())], events: [event(id)] })));
-  expect((await store.outbox(7000)).map(({ id }) => id)).toEqual(ids);
+describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
+  test('a change and its event commit together or not at all', async () => {
+    const store = await Store.open(await fresh());
+    await store.commit({ turns: [turn('first', 1)], events: [event('kept')] });
+    await expect(store.commit({ turns: [turn('clash', 1)], events: [event('lost')] })).rejects.toThrow(/unique/i);
+    await store.commit({ turns: [turn('second', 5)], events: [event('later')] });
+    expect(ids(await store.outbox(10))).toEqual(['kept', 'later']);
+    expect(ids((await store.load()).openTurns).sort()).toEqual(['first', 'second']);
+  });
+
+  test('thousands of changes at once keep their order', async () => {
+    const store = await Store.open(await fresh());
+    const names = Array.from({ length: 7000 }, (_, at) => `t${at}`);
+    await Promise.all(
+      names.map((id) => store.commit({ turns: [turn(id, store.nextPosition())], events: [event(id)] })),
+    );
+    expect([ids(await store.outbox(7000)), await store.outboxLength()]).toEqual([names, 7000]);
+  });
+
+  test('the longest and strangest ids are kept, and found again', async () => {
+    const store = await Store.open(await fresh());
+    const noise = () =>
+      Array.from({ length: 250 }, () => String.fromCodePoint(0x20000 + Math.floor(Math.random() * 40_000))).join('');
+    const names = { agentId: `'; --${noise()}`, conversationId: `%_\\$1?${noise()}` };
+    const row = turn(noise(), 2 ** 40, { ...names, note: '\0' });
+    await store.commit({ turns: [row, turn('other', 1)], events: [] });
+    expect([await store.turn(row.id), await store.turns({ ...names, limit: 5 })]).toEqual([row, [row]]);
+    expect(ids(await store.turns({ before: 2 ** 40, limit: 5 }))).toEqual(['other']);
+  });
+
+  test('only what has ended is pruned, oldest first', async () => {
+    const store = await Store.open(await fresh());
+    const turns = [
+      turn('open', 1),
+      ...[30, 10, 20].map((endedAt) => turn(`t${endedAt}`, endedAt, { state: ENDED, endedAt })),
+    ];
+    await store.commit({ turns, computer: computer('live', 2), events: [event('old', 10), event('new', 30)] });
+    await store.commit({ computer: computer('erased', 3, { erasedAt: 10 }), events: [] });
+    expect([await store.prune('turns', 25, 1), await store.turn('t10')]).toEqual([1, undefined]);
+    for (const table of ['turns', 'computers', 'outbox']) expect(await store.prune(table, 25, 100)).toBe(1);
+    expect(
+      [await store.turns({ limit: 9 }), await store.computers({ limit: 9 }, false), await store.outbox(9)].map(ids),
+    ).toEqual([['t30', 'open'], ['live'], ['new']]);
+  });
+
+  test('a database opens again as the same installation, unless a newer version wrote it', async () => {
+    const db = await fresh();
+    const first = await Store.open(db);
+    await first.commit({ turns: [turn('t', 41)], events: [] });
+    await first.secret('key', () => 'first');
+    const again = await Store.open(db);
+    expect([again.installationId, again.nextPosition(), await again.secret('key', () => 'second')]).toEqual([
+      first.installationId,
+      42,
+      'first',
+    ]);
+    await db.insertInto('migrations').values({ number: 999 }).execute();
+    await expect(Store.open(db)).rejects.toThrow('A newer Casulo');
+  });
+
+  test('the first version of the tables opens whole, and its history is pruned in time', async () => {
+    const db = await fresh();
+    await migrate(db, 1);
+    const row = turn('t', 1, { state: ENDED });
+    const columns = { id: 't', position: 1, agent_id: 'a', conversation_id: 'c', state: ENDED };
+    await db
+      .insertInto('turns')
+      .values({ ...columns, body: JSON.stringify(row) })
+      .execute();
+    const store = await Store.open(db);
+    expect([await store.prune('turns', Date.now() - 60_000, 9), await store.turn('t')]).toEqual([0, row]);
+    expect(await store.prune('turns', Date.now() + 1, 9)).toBe(1);
+  });
+
+  test.each(Object.keys(DATABASES))('a backup restores whole on %s, and over nothing', async (target) => {
+    const db = await fresh();
+    const store = await Store.open(db);
+    const turns = Array.from({ length: 1200 }, (_, at) => turn(`t${at}`, store.nextPosition()));
+    await store.commit({ turns, computer: computer('c', 5000), node: { id: 'n' }, events: [event('e', 7)] });
+    for (const revision of [1, 2]) await store.saveAgent({ revision, agent: { id: 'a' } }, [1]);
+    await store.saveToken({ id: 'k' });
+    await store.secret('key', () => 'shared');
+    const [path, other] = [newPath(), await DATABASES[target]()];
+    await backUp(db, name === 'PostgreSQL', path);
+    expect(statSync(path).mode & 0o777).toBe(0o600);
+    expect(await restore(path, other)).toBe(store.installationId);
+
+    const restored = await Store.open(other);
+    const all = async (each) => [await each.load(), await each.outbox(9), await each.secret('key', () => 'new')];
+    expect(await all(restored)).toEqual(await all(store));
+    await expect(restore(path, other)).rejects.toThrow('holds an installation already');
+    await expect(backUp(db, false, path)).rejects.toThrow('exists already');
+  });
 });
 
-test('a database opens again as the same installation, unless a newer version wrote it', async () => {
-  const db = inMemory();
-  const first = await Store.open(db);
-  await first.commit({ turns: [turn('t', 41)], events: [] });
-  const again = await Store.open(db);
-  expect([again.installationId, again.nextPosition()]).toEqual([first.installationId, 42]);
-  await db.insertInto('migrations').values({ number: 999 }).execute();
-  await expect(Store.open(db)).rejects.toThrow('A newer Casulo');
+test('a file that is no backup is refused', async () => {
+  const [text, missing] = [newPath(), newPath()];
+  writeFileSync(text, 'these are my notes, and they are long enough for a header');
+  await expect(restore(text, await DATABASES.SQLite())).rejects.toThrow('not a database');
+  await expect(restore(missing, await DATABASES.SQLite())).rejects.toThrow('no such file');
+  expect(existsSync(missing)).toBe(false);
+});
+
+describe("PostgreSQL's lease", () => {
+  test('has one holder for each database, and passes on when given up', async () => {
+    const url = await postgres.newDatabase();
+    const won = (await Promise.all([1, 2, 3, 4].map(() => lease(url)))).filter(Boolean);
+    expect(won).toHaveLength(1);
+    expect(await lease(await postgres.newDatabase())).toBeDefined();
+    await Store.open(won[0].db);
+    await won[0].db.destroy();
+    await until('the next holder', () => lease(url));
+  });
+
+  test('is taken from a silent holder, which can then write nothing, not even the rest of its transaction', async () => {
+    const url = await postgres.newDatabase();
+    // With this takeover time it beats too rarely for the other, as if frozen.
+    const first = await lease(url, 600_000);
+    const store = await Store.open(first.db);
+    let second;
+    const cutShort = first.db.transaction().execute(async (db) => {
+      await db.insertInto('nodes').values({ id: 'half', body: '{}' }).execute();
+      second = await until('the takeover', () => lease(url, 1000));
+    });
+    expect((await refusal(cutShort)).reason).toBe('UNAVAILABLE');
+    expect((await refusal(store.commit({ turns: [turn('late', 1)], events: [] }))).reason).toBe('UNAVAILABLE');
+    expect(first.lost.aborted).toBe(true);
+    expect(await (await Store.open(second.db)).load()).toMatchObject({ nodes: [], openTurns: [] });
+  });
+
+  test('names a wrong password without repeating it', async () => {
+    const { message } = await refusal(leasePostgres((await postgres.newDatabase()).replace(PASSWORD, 'hunter2'), 5000));
+    expect([message.includes('password authentication failed'), message.includes('hunter2')]).toEqual([true, false]);
+  });
 });

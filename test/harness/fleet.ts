@@ -47,7 +47,9 @@ export class Fleet extends Cluster {
   /** The one whose health check passes. */
   active() {
     const healthy = async (coordinator) => {
-      const { ok } = await fetch(`http://${coordinator.flags.httpListen}/healthz`, { signal: AbortSignal.timeout(1000) });
+      const { ok } = await fetch(`http://${coordinator.flags.httpListen}/healthz`, {
+        signal: AbortSignal.timeout(1000),
+      });
       if (!ok) throw new Error('standing by');
       return coordinator;
     };
@@ -56,8 +58,14 @@ export class Fleet extends Cluster {
 
   /** Runs the line as a shell on the host would, with the host's own folders in place of the machine's. */
   async install(host, line) {
-    const own = { dataDir: join(host.folder, 'data'), unitDir: host.folder, ...this.nodeSettings[this.hosts.indexOf(host)] };
-    const shell = host.start(['sh', '-c', `${line} "$@"`, 'sh', ...toFlags(own)], { PATH: `${this.folder}:${process.env.PATH}` });
+    const own = {
+      dataDir: join(host.folder, 'data'),
+      unitDir: host.folder,
+      ...this.nodeSettings[this.hosts.indexOf(host)],
+    };
+    const shell = host.start(['sh', '-c', `${line} "$@"`, 'sh', ...toFlags(own)], {
+      PATH: `${this.folder}:${process.env.PATH}`,
+    });
     host.installation = await shell.finish();
     if (host.installation.code !== 0) throw new Error(host.installation.stderr);
     host.id = /is node (\w+)/.exec(host.installation.stdout)[1];
@@ -80,7 +88,8 @@ export class Fleet extends Cluster {
   }
 
   allReady() {
-    const ready = async () => (await this.api.fleet.listNodes({})).nodes.every(({ state }) => state === NodeState.READY);
+    const ready = async () =>
+      (await this.api.fleet.listNodes({})).nodes.every(({ state }) => state === NodeState.READY);
     return until('every node', ready);
   }
 
@@ -96,7 +105,9 @@ export class Fleet extends Cluster {
   /** The live computers' ids, and those of every host's containers, each with its node. */
   async census() {
     const { computers } = await this.api.computers.listComputers({ excludeDiscarded: true, pageSize: 1000 });
-    const found = await Promise.all(this.hosts.map(async (host) => (await host.computerIds()).map((id) => `${id} on ${host.id}`)));
+    const found = await Promise.all(
+      this.hosts.map(async (host) => (await host.computerIds()).map((id) => `${id} on ${host.id}`)),
+    );
     return { listed: computers.map(({ id, nodeId }) => `${id} on ${nodeId}`).sort(), found: found.flat().sort() };
   }
 

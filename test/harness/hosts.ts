@@ -1,6 +1,15 @@
 // Test hosts: network namespaces on one bridge, each with a Docker engine of its own.
 import { randomInt } from 'node:crypto';
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import Docker from 'dockerode';
 import { docker as mainEngine } from './cluster.js';
@@ -38,8 +47,19 @@ export class Host {
     };
     writeFileSync(`${this.folder}/daemon.json`, JSON.stringify(settings));
     // The names matter where the machine runs a containerd, which every engine then shares.
-    const apart = ['--containerd-namespace', this.namespace, '--containerd-plugins-namespace', `plugins.${this.namespace}`];
-    this.engine = new Program('nsenter', [`--net=/run/netns/${this.namespace}`, 'dockerd', '--config-file', `${this.folder}/daemon.json`, ...apart]);
+    const apart = [
+      '--containerd-namespace',
+      this.namespace,
+      '--containerd-plugins-namespace',
+      `plugins.${this.namespace}`,
+    ];
+    this.engine = new Program('nsenter', [
+      `--net=/run/netns/${this.namespace}`,
+      'dockerd',
+      '--config-file',
+      `${this.folder}/daemon.json`,
+      ...apart,
+    ]);
     await this.engine.says('API listen on', 60_000);
   }
 
@@ -77,11 +97,16 @@ export class Host {
   async remove() {
     if (this.engine) {
       if (!this.engine.running) await this.startEngine();
-      await Promise.all((await this.containers()).map(({ Id }) => this.docker.getContainer(Id).remove({ force: true })));
+      await Promise.all(
+        (await this.containers()).map(({ Id }) => this.docker.getContainer(Id).remove({ force: true })),
+      );
       await this.stopEngine();
     }
-    const mounts = readFileSync('/proc/mounts', 'utf8').split('\n').map((line) => line.split(' ')[1] ?? '');
-    for (const mount of mounts.filter((each) => each.startsWith(`${this.folder}/`)).reverse()) await run('umount', [mount]);
+    const mounts = readFileSync('/proc/mounts', 'utf8')
+      .split('\n')
+      .map((line) => line.split(' ')[1] ?? '');
+    for (const mount of mounts.filter((each) => each.startsWith(`${this.folder}/`)).reverse())
+      await run('umount', [mount]);
     await ip(`netns delete ${this.namespace}`);
   }
 }
@@ -127,10 +152,14 @@ export class Network {
 
     const archive = await mainEngine.getImage('casulo/computer').get();
     await (await host.docker.loadImage(archive)).toArray();
-    for (const old of readdirSync(CACHE).filter((each) => each.startsWith('engine-'))) rmSync(join(CACHE, old), { recursive: true });
+    for (const old of readdirSync(CACHE).filter((each) => each.startsWith('engine-')))
+      rmSync(join(CACHE, old), { recursive: true });
     const draft = mkdtempSync(join(this.folder, 'template-'));
+    // A running engine has its folder mounted, and links cannot cross mounts.
+    await host.stopEngine();
     await link(join(host.folder, 'engine'), draft);
     renameSync(draft, template);
+    await host.startEngine();
     return host;
   }
 

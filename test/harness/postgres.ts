@@ -13,7 +13,10 @@ export class Postgres {
   #databases = 0;
 
   static async start() {
-    const server = Object.assign(new Postgres(), { folder: mkdtempSync(join(tmpdir(), 'casulo-test-')), port: await freePort() });
+    const server = Object.assign(new Postgres(), {
+      folder: mkdtempSync(join(tmpdir(), 'casulo-test-')),
+      port: await freePort(),
+    });
     await run('chown', ['postgres', server.folder]);
     const options = ['--no-sync', '--encoding=UTF8', '--auth-local=trust', '--auth-host=scram-sha-256'];
     await run('setpriv', [...AS_POSTGRES, `${BIN}/initdb`, ...options, server.folder]);
@@ -24,7 +27,10 @@ export class Postgres {
 
   async resume() {
     const options = ['-D', this.folder, '-k', this.folder, '-h', '127.0.0.1', '-p', `${this.port}`];
-    this.program = new Program('setpriv', [...AS_POSTGRES, `${BIN}/postgres`, ...options], { env: { LC_ALL: 'C' }, cwd: '/' });
+    this.program = new Program('setpriv', [...AS_POSTGRES, `${BIN}/postgres`, ...options], {
+      env: { LC_ALL: 'C' },
+      cwd: '/',
+    });
     await this.program.says('ready to accept connections');
   }
 

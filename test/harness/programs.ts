@@ -81,6 +81,6 @@ export async function freePort() {
 /** Runs a tool to its end, and returns its output. Throws if it fails. */
 export async function run(file, args, input) {
   const { code, stdout, stderr } = await new Program(file, args).finish(input);
-  if (code !== 0) throw new Error(`${file} ${args.join(' ')} failed: ${stderr}`);
+  if (code !== 0) throw new Error(`${file} ${args.join(' ')} failed: ${stderr.slice(0, 1000)}`);
   return stdout;
 }

@@ -1,0 +1,219 @@
+import { generateKeyPairSync } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import Database from 'better-sqlite3';
+import { Casulo, ComputerState, TokenRole, TurnState } from 'casulo';
+import { afterEach, describe, expect, test } from 'vitest';
+import { COORDINATOR_NAME } from '../shared/certificates.js';
+import { CasuloError } from '../shared/errors.js';
+import {
+  JoinServiceDefinition,
+  NodeServiceDefinition,
+  PROTOCOL,
+  UplinkServiceDefinition,
+} from '../shared/node-protocol.js';
+import { Channel } from '../shared/rpc/channel.js';
+import { Door, entranceOf, secured } from '../shared/rpc/door.js';
+import { createGrpcServer } from '../shared/rpc/listen.js';
+import { serve } from '../shared/rpc/serve.js';
+import { freePort, run, runCasulo, toFlags } from './harness/programs.js';
+import { useCluster } from './harness/use-cluster.js';
+import { readUntil, refusal, until } from './harness/wait.js';
+
+let cluster, api;
+useCluster({}, (started) => ({ api } = cluster = started));
+const open = [];
+const closing = (thing) => (open.push(thing), thing);
+afterEach(() => open.splice(0).forEach((thing) => thing.close()));
+
+const clientWith = (token) => closing(new Casulo({ address: cluster.address, token }));
+const dial = (address, service, options) =>
+  closing(new Channel({ address, ...options, unreachable: (details) => new CasuloError('UNAVAILABLE', details) })).stub(
+    service,
+  );
+
+function realNode() {
+  const records = new Database(join(cluster.folder, 'node-0/node-agent.db'), { readonly: true });
+  return JSON.parse(closing(records).prepare('SELECT body FROM identity').get().body);
+}
+
+/** Joins as a node agent would, with a key of the test's own. */
+async function joinAs(nodeId) {
+  const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
+  const tls = { ca: realNode().credentials.ca, serverName: COORDINATOR_NAME };
+  const { certificate } = await dial(cluster.nodeAddress, JoinServiceDefinition, {
+    tls,
+    token: cluster.ticket.joinToken,
+  }).join({
+    nodeId,
+    publicKey: publicKey.export({ type: 'spki', format: 'der' }),
+  });
+  return { ...tls, cert: certificate, key: privateKey.export({ type: 'pkcs8', format: 'pem' }) };
+}
+
+const hello = (rest) => [{ hello: { protocol: PROTOCOL, address: '127.0.0.1:1', ...rest } }];
+
+describe('API tokens', () => {
+  test('are made, listed without their secrets, and revoked along with their open streams', async () => {
+    const { stdout, stderr } = await cluster.cli(['token', 'create', 'chat backend']);
+    const [secret, [id]] = [stdout.trim(), /k[\da-f]{12}/.exec(stderr)];
+    const listing = (await cluster.cli(['token', 'ls'])).stdout;
+    expect(listing).toMatch(new RegExp(`${id} +chat backend +caller +\\w+ +valid`));
+    expect(listing + readFileSync(join(cluster.dataDir, 'coordinator.db-wal'), 'latin1')).not.toContain(secret);
+    const turn = await clientWith(secret).beginTurn(cluster.conversation());
+    const command = await turn.spawn('echo up; sleep 600');
+    await readUntil(command, 'up');
+
+    expect((await cluster.cli(['token', 'revoke', id])).code).toBe(0);
+    const revoked = { reason: 'UNAUTHENTICATED', message: expect.stringContaining('was revoked') };
+    expect(await refusal(command.wait())).toMatchObject(revoked);
+    expect(await refusal(turn.end())).toMatchObject(revoked);
+    expect((await cluster.cli(['token', 'revoke', 'chat backend'])).stderr).toContain('There is no token');
+  });
+
+  test('expire', async () => {
+    const { secret } = await api.tokens.createToken({ name: 'brief', lifetime: { nanos: 1e8 } });
+    const error = await until('the refusal', () =>
+      clientWith(secret)
+        .api.agents.listSizes({})
+        .then(
+          () => {},
+          (refused) => refused,
+        ),
+    );
+    expect([error.reason, error.message]).toEqual(['UNAUTHENTICATED', expect.stringContaining('The token expired at')]);
+  });
+
+  test('do only what their role allows', async () => {
+    const make = async (role) => (await api.tokens.createToken({ name: 'x', role })).secret;
+    const secrets = [
+      ...(await Promise.all([TokenRole.CALLER, TokenRole.ADMIN, TokenRole.METRICS].map(make))),
+      cluster.ticket.joinToken,
+    ];
+    const tls = { ca: realNode().credentials.ca, serverName: COORDINATOR_NAME };
+    const allowed = (call) =>
+      call.then(
+        () => true,
+        ({ reason }) => reason !== 'PERMISSION_DENIED',
+      );
+    const rights = async (token) => [
+      await allowed(clientWith(token).api.agents.listSizes({})),
+      await allowed(clientWith(token).api.fleet.listNodes({})),
+      await allowed(clientWith(token).api.tokens.listTokens({})),
+      (await fetch(`http://${cluster.httpAddress}/metrics`, { headers: { authorization: `Bearer ${token}` } })).ok,
+      await allowed(dial(cluster.nodeAddress, JoinServiceDefinition, { tls, token }).join({})),
+    ];
+    expect((await Promise.all(secrets.map(rights))).map((row) => row.map(Number).join(''))).toEqual([
+      '10000',
+      '11110',
+      '00010',
+      '00001',
+    ]);
+    expect((await fetch(`http://${cluster.httpAddress}/metrics`)).status).toBe(401);
+  });
+});
+
+describe('joining', () => {
+  let folders = 0;
+  async function attempt(changes) {
+    const { joinToken, caFingerprint } = cluster.ticket;
+    const flags = {
+      dataDir: join(cluster.folder, `new-${++folders}`),
+      coordinator: cluster.nodeAddress,
+      joinToken,
+      caFingerprint,
+    };
+    const { code, stderr } = await runCasulo([
+      'node-agent',
+      'install',
+      ...toFlags({ ...flags, unitDir: cluster.folder, ...changes }),
+    ]);
+    expect([code, stderr]).toEqual([1, expect.stringMatching(/^casulo: .*\n$/)]);
+    return stderr;
+  }
+
+  test('with a wrong, expired or revoked token, a wrong fingerprint or a wrong port is refused in one clear line', async () => {
+    const expired = await api.fleet.createJoinToken({ lifetime: { nanos: 1e6 } });
+    const revoked = await api.fleet.createJoinToken({});
+    const { tokens } = await api.tokens.listTokens({});
+    await api.tokens.revokeToken({ tokenId: tokens.find(({ expireTime }) => +expireTime === +revoked.expireTime).id });
+    expect(await attempt({ joinToken: 'guess' })).toContain('The join token is wrong');
+    expect(await attempt({ joinToken: expired.joinToken })).toContain('The join token expired');
+    expect(await attempt({ joinToken: revoked.joinToken })).toContain('was revoked');
+    expect(await attempt({ caFingerprint: 'ab'.repeat(32) })).toContain('so the join token was not sent');
+    expect(await attempt({ coordinator: cluster.address })).toContain('must be the address of its --node-listen');
+    expect((await api.fleet.listNodes({})).nodes).toHaveLength(1);
+  });
+
+  test("cannot take another node's id", async () => {
+    expect((await refusal(joinAs(cluster.nodes[0].id))).message).toContain('Another key has joined');
+  });
+});
+
+describe('between the daemons', () => {
+  test('a plaintext peer is told to use TLS, on either side', async () => {
+    const { address } = await cluster.node(cluster.nodes[0].id);
+    expect((await refusal(dial(cluster.nodeAddress, UplinkServiceDefinition).connect(hello()))).reason).toBe(
+      'TLS_REQUIRED',
+    );
+    expect((await refusal(dial(address, NodeServiceDefinition).ping({}))).reason).toBe('TLS_REQUIRED');
+  });
+
+  test("no certificate, a stranger's, a revoked one and a newer protocol are refused with their reasons", async () => {
+    const connect = (tls, said) =>
+      refusal(dial(cluster.nodeAddress, UplinkServiceDefinition, { tls }).connect(hello(said)));
+    const own = await joinAs('n00000000000a');
+    const pem = await run('sh', [
+      '-c',
+      `openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -subj /CN=${cluster.nodes[0].id}`,
+    ]);
+    expect((await connect({ ...own, cert: undefined, key: undefined })).message).toContain('has no certificate');
+    expect((await connect({ ...own, cert: pem, key: pem })).message).toContain(
+      "not from this installation's authority",
+    );
+    expect((await connect(own, { protocol: PROTOCOL + 1 })).message).toContain('Upgrade the coordinators first');
+    expect((await connect(own, { address: `127.0.0.1:${await freePort()}` })).message).toContain(
+      'cannot reach the node agent',
+    );
+    expect((await cluster.cli(['node', 'ls'])).stdout).toContain('n00000000000a: The coordinator cannot reach');
+    await api.fleet.revokeNode({ nodeId: 'n00000000000a' });
+    expect((await connect(own)).reason).toBe('NODE_REVOKED');
+    expect((await refusal(joinAs('n00000000000a'))).reason).toBe('NODE_REVOKED');
+  });
+
+  test('a node can neither call another, nor speak for its computers', async () => {
+    const turn = await cluster.casulo.beginTurn(cluster.conversation());
+    const tls = await joinAs('n00000000000b');
+    const { address } = await cluster.node(cluster.nodes[0].id);
+    const serverName = /DNS:(.*)/.exec(
+      await run('openssl', ['x509', '-noout', '-text'], realNode().credentials.cert),
+    )[1];
+    const direct = dial(address, NodeServiceDefinition, { tls: { ...tls, serverName } }).erase({
+      computerId: turn.computerId,
+    });
+    expect((await refusal(direct)).message).toContain('no certificate of a coordinator');
+
+    const [server, door] = [createGrpcServer(), closing(await Door.open('', { host: '127.0.0.1', port: 0 }))];
+    serve(server, NodeServiceDefinition, { ping: () => ({}) }, { onFault() {} });
+    door.leadTo(secured(tls, '', entranceOf(server)));
+    const done = new AbortController();
+    async function* lies() {
+      yield* hello({ address: `127.0.0.1:${door.endpoint.port}` });
+      yield {
+        synced: true,
+        reports: [{ computerId: turn.computerId, state: ComputerState.DISCARDED, size: '2cpu-2gb', sequence: 99 }],
+      };
+      await new Promise((resolve) => done.signal.addEventListener('abort', resolve));
+    }
+    const heard = dial(cluster.nodeAddress, UplinkServiceDefinition, { tls }).connect(lies());
+    await (async () => {
+      for await (const { ready } of heard) if (ready) return;
+    })().catch(() => {});
+    done.abort();
+    await cluster.event('node.joined', 'n00000000000b');
+    expect([(await cluster.computer(turn.computerId)).state, (await cluster.turn(turn.id)).state]).toEqual([
+      ComputerState.RUNNING,
+      TurnState.BUSY,
+    ]);
+  });
+});
