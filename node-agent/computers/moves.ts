@@ -12,14 +12,18 @@ const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was 
 
 /** This node's side of a move, as source or as target. */
 export function moveService({ cargo, engine, store }: Host, computers: Computers): Handlers<MoveServiceDefinition> {
-  async function receiveFiles({ part, computerId, copyId }: ReceiveRequest, archive: Bytes): Promise<void> {
+  async function receiveFiles(
+    { part, computerId, copyId }: ReceiveRequest,
+    archive: Bytes,
+    signal: AbortSignal,
+  ): Promise<void> {
     const computer = computers.find(computerId);
     if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
     await computer.whileSealed(async () => {
       if (!computer.arriving) throw givenUp();
       const layer = await computer.findLayer();
-      if (part === Part.FILES) return cargo.receiveFiles(layer, archive);
-      await cargo.compareFiles(layer, archive);
+      if (part === Part.FILES) return cargo.receiveFiles(layer, archive, signal);
+      await cargo.compareFiles(layer, archive, signal);
       computer.journal.update({ state: ComputerState.STOPPED });
       store.flush();
     });
@@ -39,7 +43,9 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
       const { record } = computers.get(computerId);
       const layer = record.sealed ? record.layer : undefined;
       const archive =
-        part === Part.IMAGE ? cargo.sendImage(computerId, signal) : layer && cargo.sendFiles(layer, signal);
+        part === Part.IMAGE
+          ? cargo.sendImage(computerId, signal)
+          : layer && cargo[part === Part.FILES ? 'sendFiles' : 'sendCheck'](layer, signal);
       if (!archive) throw givenUp();
       for await (const data of archive) yield { data };
     },
@@ -63,12 +69,12 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
       return {};
     },
 
-    async receive(messages) {
+    async receive(messages, signal) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw givenUp();
       await (first.part === Part.IMAGE
         ? cargo.receiveImage(first.imageKey, whole(rest))
-        : receiveFiles(first, whole(rest)));
+        : receiveFiles(first, whole(rest), signal));
       return {};
     },
 

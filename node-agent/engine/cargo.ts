@@ -13,7 +13,8 @@ export interface Cargo {
   /** The rest take the layer of a container in which nothing runs. */
   sendFiles(layer: string, signal: AbortSignal): Bytes;
   /** They are on disk when it returns. */
-  receiveFiles(layer: string, archive: Bytes): Promise<void>;
-  /** Throws unless its files are as in the archive. */
-  compareFiles(layer: string, archive: Bytes): Promise<void>;
+  receiveFiles(layer: string, archive: Bytes, signal: AbortSignal): Promise<void>;
+  sendCheck(layer: string, signal: AbortSignal): Bytes;
+  /** Throws unless its files are as another node's `sendCheck` says. */
+  compareFiles(layer: string, check: Bytes, signal: AbortSignal): Promise<void>;
 }

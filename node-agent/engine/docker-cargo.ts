@@ -8,7 +8,7 @@ import { sha256 } from '../../shared/tokens.js';
 import { ask, askUnless, CONFLICT, NOT_FOUND } from './calls.js';
 import type { Bytes, Cargo } from './cargo.js';
 import { nameOf } from './docker.js';
-import { compare, pack, unpack } from './layer.js';
+import { compare, pack, packForCheck, unpack } from './layer.js';
 
 /** Where an image that came with a computer is kept, tagged with its key. */
 const INHERITED = 'casulo/inherited';
@@ -77,6 +77,7 @@ export class DockerCargo implements Cargo {
 
   readonly sendFiles = pack;
   readonly receiveFiles = unpack;
+  readonly sendCheck = packForCheck;
   readonly compareFiles = compare;
 
   private inspect(computerId: string): Promise<Docker.ContainerInspectInfo> {

@@ -6,6 +6,7 @@ import {
   rmSync,
   statSync,
   symlinkSync,
+  truncateSync,
   utimesSync,
   writeFileSync,
 } from 'node:fs';
@@ -13,23 +14,28 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { collect } from '../../test/harness/wait.js';
-import { compare, pack, unpack, upperFolderIn } from './layer.js';
+import { compare, pack, packForCheck, unpack, upperFolderIn } from './layer.js';
 
 let folder, from, to;
-const archive = () => pack(from, new AbortController().signal);
+const { signal } = new AbortController();
+const archive = () => pack(from, signal);
+const check = () => compare(to, packForCheck(from, signal), signal);
 beforeEach(async () => {
   folder = mkdtempSync(join(tmpdir(), 'casulo-test-'));
   [from, to] = [join(folder, 'from'), join(folder, 'to')];
   for (const each of [from, to]) mkdirSync(each);
   writeFileSync(join(from, 'file'), 'a'.repeat(500_000));
   utimesSync(join(from, 'file'), 1, 1);
+  writeFileSync(join(from, 'sparse'), 'a');
+  truncateSync(join(from, 'sparse'), 2 ** 40);
+  utimesSync(join(from, 'sparse'), 1, 1);
   symlinkSync('/etc', join(from, 'link'));
-  await unpack(to, archive());
+  await unpack(to, archive(), signal);
 });
 afterEach(() => rmSync(folder, { recursive: true }));
 
 test('a copy agrees with its source', async () => {
-  await compare(to, archive());
+  await check();
   expect(statSync(join(to, 'file')).size).toBe(500_000);
 });
 
@@ -40,12 +46,18 @@ test.each([
   ['No such file', (path) => rmSync(path)],
 ])('the check says "%s"', async (words, spoil) => {
   spoil(join(to, 'file'));
-  await expect(compare(to, archive())).rejects.toThrow(words);
+  await expect(check()).rejects.toThrow(words);
+});
+
+test('the check finds a changed byte in a terabyte of holes', async () => {
+  writeFileSync(join(to, 'sparse'), 'b', { flag: 'r+' });
+  utimesSync(join(to, 'sparse'), 1, 1);
+  await expect(check()).rejects.toThrow('a sparse file differs');
 });
 
 test('half an archive is refused', async () => {
   const whole = Buffer.concat(await collect(archive()));
-  await expect(unpack(to, [whole.subarray(0, 262_144)])).rejects.toThrow('could not be copied');
+  await expect(unpack(to, [whole.subarray(0, 262_144)], signal)).rejects.toThrow('could not be copied');
 });
 
 test("the layer is that of the container's root, not of a mount inside it", () => {
