@@ -1,12 +1,23 @@
 import { defineConfig } from 'vitest/config';
 
+/** These check timers against the clock, and would be starved by the others. */
+const PUNCTUAL = ['turns', 'renewal', 'lifecycle', 'memory'].map((name) => `test/${name}.test.ts`);
+const common = { setupFiles: ['test/harness/seed.ts'], testTimeout: 180_000, hookTimeout: 120_000 };
+
 export default defineConfig({
   test: {
-    include: ['{cli,client,coordinator,images,node-agent,shared,test}/**/*.test.ts'],
-    setupFiles: ['test/harness/seed.ts'],
-    // The timers in the end-to-end tests are short, and files side by side would starve each other.
-    fileParallelism: false,
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
+    projects: [
+      {
+        test: {
+          ...common,
+          name: 'main',
+          include: ['{cli,client,coordinator,images,node-agent,shared,test}/**/*.test.ts'],
+          exclude: PUNCTUAL,
+          maxWorkers: 3,
+          sequence: { groupOrder: 1 },
+        },
+      },
+      { test: { ...common, name: 'punctual', include: PUNCTUAL, maxWorkers: 2, sequence: { groupOrder: 2 } } },
+    ],
   },
 });

@@ -4,6 +4,7 @@ import type { NatsAddress } from '../shared/nats.js';
 import * as net from '../shared/rpc/listen.js';
 import type { Retention } from './store/retention.js';
 import { checkTimers, type Timers } from './timers.js';
+import { SetupError } from '../shared/errors.js';
 
 export interface CoordinatorSettings {
   dataDir: string;
@@ -28,6 +29,12 @@ export interface CoordinatorSettings {
 export async function checkCoordinatorSettings(settings: CoordinatorSettings): Promise<void> {
   const { dataDir, listen, httpListen, nodeListen, security, timers } = settings;
   checkTimers(timers);
+  if (timers.nodeTimeoutMs < 3 * (settings.postgres?.takeoverMs ?? 0)) {
+    throw new SetupError(
+      '--node-timeout must be at least 3 times --takeover-after, or a takeover could lose every node. ' +
+        'Raise the first or lower the second.',
+    );
+  }
   // Its ports would be in use too, but this is the cause.
   if (existsSync(dataDir)) lockFolder(dataDir, 'coordinator')();
   for (const [flag, endpoint] of [

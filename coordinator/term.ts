@@ -80,6 +80,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     const context = { clock, log, store, timers, tally: metrics.tally };
     const core = await startCore(context, grpcDial(keepaliveMs(timers), credentials));
     teardown.add(() => core.upkeep.stop());
+    lease.tighten?.();
     const { tokens } = core;
     await tokens.adopt(seat.token, hostname(), settings.dataDir);
     const over = new AbortController();

@@ -4,7 +4,7 @@ import type { Agents } from './agents/agents.js';
 import { type Chore, choreFor } from './computers/chores.js';
 import type { Computer } from './computers/computer.js';
 import type { Lifecycle } from './computers/lifecycle.js';
-import type { Mover } from './computers/mover.js';
+import { type Mover, MOVES_PER_NODE } from './computers/mover.js';
 import type { Registry } from './computers/registry.js';
 import type { Reports } from './computers/reports.js';
 import type { Context } from './context.js';
@@ -15,7 +15,6 @@ import { heartbeatMs, tickMs } from './timers.js';
 import type { OpenTurn } from './turns/open-turn.js';
 
 const CHORES_PER_NODE = 8;
-const MOVES_PER_NODE = 2;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;

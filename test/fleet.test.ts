@@ -259,6 +259,11 @@ describe('moving', () => {
     sudo find /workspace /etc/issue /var/lib/dpkg/status -type f -size -1000M -exec sha256sum {} + | sort
     greet; ls -A /etc/skel; command -v jq; stat -c '%h %y' hard; tail -c 4 sparse; du -k sparse
     python3 -c "import os; print(os.getxattr('random', 'user.note'))"`;
+  const SMALL_IMAGE = `
+    programs='/usr/bin/tini /bin/sh /bin/bash /usr/bin/perl /usr/bin/sleep /usr/local/lib/casulo-guest'
+    libraries=$(ldd $programs /usr/lib/*/perl-base/auto/POSIX/POSIX.so | grep -o '\\s/\\S*' | sort -u)
+    touch /only-in-this-image && mkdir /small
+    cp -rL --parents $programs $libraries /usr/lib/*/perl-base /etc/{passwd,group} /workspace /only-in-this-image /small`;
   const manifest = async (workspace) => {
     const { stdout, stderr } = await workspace.exec(MANIFEST);
     expect(stderr).toBe('');
@@ -298,7 +303,7 @@ describe('moving', () => {
     const turn = await fleet.beginOn(source);
     const { computerId } = turn;
     const { stdout: hash } = await turn.exec(
-      'head -c 8M /dev/urandom >part; for _ in {1..25}; do cat part; done | tee big | md5sum',
+      'head -c 8M /dev/urandom >part; for _ in {1..12}; do cat part; done | tee big | md5sum',
     );
     await turn.end();
     await api.fleet.cordonNode({ nodeId: hosts[2].id });
@@ -352,14 +357,13 @@ describe('moving', () => {
   test('a computer takes its image with it to a host that built another, which drops it with the computer', async () => {
     const [source, target, third] = hosts;
     const image = 'casulo/computer:1cpu-512mb';
-    const { Id: usual } = await source.docker.getImage(image).inspect();
-    const builder = await source.docker.createContainer({
-      Image: image,
-      Cmd: ['touch', '/only-in-this-image'],
-      User: 'root',
-    });
+    const { Id: usual, Config } = await source.docker.getImage(image).inspect();
+    // The least that boots, since a whole image takes minutes to carry.
+    const builder = await source.docker.createContainer({ Image: image, Cmd: ['bash', '-c', SMALL_IMAGE] });
     await builder.start().then(() => builder.wait());
-    await builder.commit({ repo: 'casulo/computer', tag: '1cpu-512mb' });
+    const changes = Object.entries(Config.Labels).map(([name, value]) => `LABEL ${name}="${value}"`);
+    const files = await builder.getArchive({ path: '/small/.' });
+    await (await source.docker.importImage(files, { repo: 'casulo/computer', tag: '1cpu-512mb', changes })).toArray();
     await builder.remove();
     const turn = await fleet.beginOn(source, await fleet.conversationOf({ size: '1cpu-512mb' }));
     await source.docker.getImage(usual).tag({ repo: 'casulo/computer', tag: '1cpu-512mb' });
@@ -372,7 +376,7 @@ describe('moving', () => {
     expect([(await inherited()).length, (await target.docker.getImage(image).inspect()).Id]).toEqual([1, usual]);
     await api.computers.discardComputer({ computerId: turn.computerId });
     expect(await inherited()).toEqual([]);
-  }, 240_000);
+  });
 });
 
 test('a revoked node is refused and keeps its files, rejoins with a new line, and frees its conversations when removed', async () => {

@@ -31,6 +31,8 @@ export class Computer {
   /** A drain leaves it alone until this time, on the monotonic clock, after so many failed moves. */
   moveAt = 0;
   failedMoves = 0;
+  /** The nodes that those moves were to, the latest last. */
+  failedTargets: Node[] = [];
   usage?: Usage;
   /** When it last started with no processes, on the monotonic clock. */
   bootedAt = -Infinity;

@@ -73,7 +73,7 @@ export class Lifecycle {
     if (!hasReason(refusal, 'NO_CAPACITY')) throw refusal;
     let target: Node;
     try {
-      target = this.placer.choose(size, [computer.node], rule);
+      target = this.placer.chooseTarget(computer, size, rule);
     } catch {
       throw refusal;
     }
@@ -83,7 +83,7 @@ export class Lifecycle {
   /** Takes it off a draining node. `toRun`: a turn is about to begin on it. */
   async evacuate(computer: Computer, toRun: boolean): Promise<void> {
     const { size } = computer.row;
-    const target = this.placer.choose(size, [computer.node], toRun ? place : placeStopped);
+    const target = this.placer.chooseTarget(computer, size, toRun ? place : placeStopped);
     await this.mover.move(computer, target, toRun ? size : undefined);
   }
 

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { ComputerState } from '../../shared/api.js';
+import { Admission, Cause, ComputerState } from '../../shared/api.js';
+import type { Clock } from '../../shared/clock.js';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import { Part, type ReceiveRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
@@ -12,6 +13,9 @@ import type { Computer } from './computer.js';
 import { discardedError, type Registry } from './registry.js';
 import type { Reports } from './reports.js';
 
+export const MOVES_PER_NODE = 2;
+/** An engine writes a whole image to disk before it sends a byte, and again after the last. */
+const STALL_MS = 15 * 60_000;
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 5 * 60_000;
 
@@ -47,10 +51,12 @@ export class Mover {
     try {
       await this.carry(computer, target);
       computer.failedMoves = 0;
+      computer.failedTargets = [];
       source.problem = '';
       log.info({ computerId: computer.row.id, from: source.id, to: target.id }, 'computer moved');
     } catch (error) {
       computer.moveAt = clock.monotonic() + Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** computer.failedMoves++);
+      computer.failedTargets = [...computer.failedTargets.filter((node) => node !== target), target];
       source.problem = `The computer ${computer.row.id} did not move to ${target.id}: ${messageOf(error)}`;
       throw error;
     } finally {
@@ -67,9 +73,13 @@ export class Mover {
   }
 
   async dropSpares(computer: Computer): Promise<void> {
+    if (this.droppable(computer).length === 0) return;
+    // In a database that went back in time, the spare may be the only copy that is left.
+    await this.reports.refresh(computer);
+    const vanished = computer.discarded && computer.row.explanation?.cause === Cause.CRASHED;
     for (const spare of this.droppable(computer)) {
       const node = this.nodes.get(spare.nodeId);
-      if (!node.row.removed)
+      if (!node.row.removed && !vanished)
         await (await this.nodes.reach(node)).moves.dropCopy({ computerId: computer.row.id, copyId: spare.copyId });
       const spares = computer.row.spares?.filter(({ copyId }) => copyId !== spare.copyId);
       await this.registry.change(computer, (change) => change.update({ spares }));
@@ -84,7 +94,7 @@ export class Mover {
     const { imageKey } = await from.moves.nameImage({ computerId });
     await this.imageLocks.exclusive(`${target.id} ${imageKey}`, async () => {
       if (!(await to.moves.findImage({ imageKey })).found)
-        await relay(from, to, { part: Part.IMAGE, computerId, imageKey });
+        await relay(this.context.clock, from, to, { part: Part.IMAGE, computerId, imageKey });
     });
 
     await this.reports.apply(computer, await from.moves.seal({ computerId }));
@@ -96,24 +106,40 @@ export class Mover {
     );
     const { size, boot, factSequence: sequence, runningSeconds, cpuSeconds } = computer.row;
     await to.moves.expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds });
-    await relay(from, to, { part: Part.FILES, computerId, copyId });
-    await relay(from, to, { part: Part.CHECK, computerId, copyId });
+    await relay(this.context.clock, from, to, { part: Part.FILES, computerId, copyId });
+    await relay(this.context.clock, from, to, { part: Part.CHECK, computerId, copyId });
 
     // A Start that was given up on earlier may have landed since, and changed the files.
     await this.reports.refresh(computer);
-    if (computer.row.state !== ComputerState.STOPPED || computer.row.factSequence !== sequence || target.row.lost) {
+    const welcome = !target.row.lost && target.admission === Admission.OPEN;
+    if (computer.row.state !== ComputerState.STOPPED || computer.row.factSequence !== sequence || !welcome) {
       throw new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
     }
     await this.registry.change(computer, (change) => change.moved(copy));
   }
 }
 
-async function relay(from: NodeLink, to: NodeLink, first: Partial<ReceiveRequest>): Promise<void> {
+async function relay(clock: Clock, from: NodeLink, to: NodeLink, first: Partial<ReceiveRequest>): Promise<void> {
   const over = new AbortController();
+  const { signal } = over;
+  let progressAt = clock.monotonic();
+  const stopWatching = clock.every(STALL_MS / 10, () => clock.monotonic() - progressAt > STALL_MS && over.abort());
   async function* messages(): AsyncGenerator<Partial<ReceiveRequest>> {
     yield first;
-    yield* from.moves.send({ computerId: first.computerId, part: first.part }, { signal: over.signal });
+    for await (const message of from.moves.send({ computerId: first.computerId, part: first.part }, { signal })) {
+      progressAt = clock.monotonic();
+      yield message;
+    }
     yield { last: true };
   }
-  await to.moves.receive(messages()).finally(() => over.abort());
+  try {
+    await to.moves.receive(messages(), { signal });
+  } catch (error) {
+    throw signal.aborted
+      ? new CasuloError('MOVE_FAILED', `The copy stood still for ${STALL_MS / 60_000} minutes.`)
+      : error;
+  } finally {
+    stopWatching();
+    over.abort();
+  }
 }

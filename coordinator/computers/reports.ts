@@ -46,7 +46,9 @@ export class Reports {
     const known = row && [row, ...(row.spares ?? [])].some(isHere);
     // A move is making it, or a chore will delete it.
     if (known && live) return;
-    if (known || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+    // The recorded home had lost it, so a spare may be all that is left.
+    const last = row?.explanation?.cause === Cause.CRASHED && !isHere(row);
+    if ((known && !last) || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
       await node.link?.moves.dropCopy({ computerId, copyId });
     } else {
       log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');

@@ -1,6 +1,7 @@
 import { Admission } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { sizeNamed } from '../../shared/sizes.js';
+import type { Computer } from '../computers/computer.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import { nodeUnavailable } from '../nodes/refusals.js';
@@ -31,6 +32,15 @@ export class Placer {
     const placement = rule(sizeNamed(size), this.offers(except));
     if ('shortage' in placement) throw new CasuloError('NO_CAPACITY', placement.shortage);
     return this.nodes.get(placement.nodeId);
+  }
+
+  /** For a move. A node that it failed to reach is tried again only after the others. */
+  chooseTarget({ node, failedTargets }: Computer, size: string, rule: typeof place): Node {
+    for (const forgiven of failedTargets.keys()) {
+      const placement = rule(sizeNamed(size), this.offers([node, ...failedTargets.slice(forgiven)]));
+      if ('nodeId' in placement) return this.nodes.get(placement.nodeId);
+    }
+    return this.choose(size, [node], rule);
   }
 
   requireRenewalRoom(node: Node): void {

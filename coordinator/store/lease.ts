@@ -7,6 +7,8 @@ export interface Lease {
   db: Kysely<Tables>;
   /** Aborts once nothing more can be written. */
   lost: AbortSignal;
+  /** The slow work of starting is over. From now on a silent database loses the lease about when a standby takes it. */
+  tighten?(): void;
 }
 
 /** Tries once. Undefined while another coordinator is active. */

@@ -59,8 +59,10 @@ async function connect(url: string, takeoverMs: number): Promise<pg.Client> {
 function hold(client: pg.Client, takeoverMs: number): Lease {
   const lost = new AbortController();
   const db = overOneSession(client, lose);
-  let beating = false;
+  let [beating, tight, missed] = [false, false, 0];
   const stopBeating = clock.every(takeoverMs / BEATS_PER_TAKEOVER, () => {
+    missed = beating && tight ? missed + 1 : 0;
+    if (missed > BEATS_PER_TAKEOVER) lose(new Error('PostgreSQL is silent'));
     if (beating) return;
     beating = true;
     sql`SELECT 1`.execute(db).then(() => (beating = false), lose);
@@ -72,7 +74,7 @@ function hold(client: pg.Client, takeoverMs: number): Lease {
     void client.end();
   }
   client.on('error', lose).on('end', lose);
-  return { db, lost: lost.signal };
+  return { db, lost: lost.signal, tighten: () => (tight = true) };
 }
 
 function overOneSession(client: pg.Client, onBroken: (cause: unknown) => void): Kysely<Tables> {

@@ -1,6 +1,7 @@
 import { existsSync, mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { sql } from 'kysely';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { PASSWORD, Postgres } from '../../test/harness/postgres.js';
 import { refusal, until } from '../../test/harness/wait.js';
@@ -173,6 +174,15 @@ describe("PostgreSQL's lease", () => {
     expect((await refusal(store.commit({ turns: [turn('late', 1)], events: [] }))).reason).toBe('UNAVAILABLE');
     expect(first.lost.aborted).toBe(true);
     expect(await (await Store.open(second.db)).load()).toMatchObject({ nodes: [], openTurns: [] });
+  });
+
+  test('is given up when the database falls silent, long before a statement would time out', async () => {
+    const held = await lease(await postgres.newDatabase(), 500);
+    held.tighten();
+    const [{ pid }] = (await sql`SELECT pg_backend_pid() AS pid`.execute(held.db)).rows;
+    process.kill(pid, 'SIGSTOP');
+    await until('the loss', () => held.lost.aborted).finally(() => process.kill(pid, 'SIGCONT'));
+    expect(held.lost.reason.message).toBe('PostgreSQL is silent');
   });
 
   test('names a wrong password without repeating it', async () => {

@@ -14,6 +14,7 @@ import type { Agents } from '../agents/agents.js';
 import { sizeOf } from '../agents/edit.js';
 import { type Computer, homeOf } from '../computers/computer.js';
 import type { Lifecycle } from '../computers/lifecycle.js';
+import { MOVES_PER_NODE } from '../computers/mover.js';
 import type { Registry } from '../computers/registry.js';
 import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
@@ -208,7 +209,14 @@ export class Turns {
   /** Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is. */
   private async leaveIfDraining(computer: Computer): Promise<void> {
     const due = computer.node.admission === Admission.DRAINING && this.context.clock.monotonic() >= computer.moveAt;
-    if (!due || computer.held || computer.discarded || !this.nodes.answering(computer.node)) return;
+    if (
+      !due ||
+      computer.node.departures >= MOVES_PER_NODE ||
+      computer.held ||
+      computer.discarded ||
+      !this.nodes.answering(computer.node)
+    )
+      return;
     await this.lifecycle.orLater(computer, this.lifecycle.evacuate(computer, true));
   }
 

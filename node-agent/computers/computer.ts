@@ -274,6 +274,8 @@ export class Computer {
     await engine.start(id);
     this.journal.update({ earlierCpuSeconds: this.journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 });
     const pid = (await engine.inspect(id))?.pid ?? 0;
+    // Some engines say this only of a container that runs, and the computer may never boot again.
+    if (pid) this.journal.update({ layer: this.record.layer ?? (await engine.layerOf(id)) });
     const boot = this.newBoot(pid);
     const giveUpAt = clock.monotonic() + BOOT_TIMEOUT_MS;
     while (!(await boot.connect())) {

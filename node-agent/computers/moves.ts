@@ -73,7 +73,7 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw givenUp();
       await (first.part === Part.IMAGE
-        ? cargo.receiveImage(first.imageKey, whole(rest))
+        ? cargo.receiveImage(first.imageKey, whole(rest), signal)
         : receiveFiles(first, whole(rest), signal));
       return {};
     },

@@ -7,7 +7,7 @@ export interface Cargo {
   /** The engine's name for an image with this key, if it has one. */
   findImage(key: string): Promise<string | undefined>;
   sendImage(computerId: string, signal: AbortSignal): Bytes;
-  receiveImage(key: string, archive: Bytes): Promise<void>;
+  receiveImage(key: string, archive: Bytes, signal: AbortSignal): Promise<void>;
   /** Deletes an image that a move brought, unless a container uses it. */
   releaseImage(key: string): Promise<void>;
   /** The rest take the layer of a container in which nothing runs. */

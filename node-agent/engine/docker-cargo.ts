@@ -9,6 +9,7 @@ import { ask, askUnless, CONFLICT, NOT_FOUND } from './calls.js';
 import type { Bytes, Cargo } from './cargo.js';
 import { nameOf } from './docker.js';
 import { compare, pack, packForCheck, unpack } from './layer.js';
+import { untagged } from './untagged.js';
 
 /** Where an image that came with a computer is kept, tagged with its key. */
 const INHERITED = 'casulo/inherited';
@@ -47,15 +48,16 @@ export class DockerCargo implements Cargo {
     }
   }
 
-  async receiveImage(key: string, archive: Bytes): Promise<void> {
+  async receiveImage(key: string, archive: Bytes, signal: AbortSignal): Promise<void> {
     let id = '';
     const progress = {
       step: () => undefined,
       detail: (line: string) => (id = /sha256:[\da-f]{64}/.exec(line)?.[0] ?? id),
     };
-    const input = Readable.from(archive, { objectMode: false });
+    const input = Readable.from(untagged(archive), { objectMode: false });
     // The engine's client would wait for ever on a stream that broke.
     const broke = new AbortController();
+    signal.addEventListener('abort', () => broke.abort());
     input.on('error', (error) => broke.abort(error));
     try {
       await followEngine(await this.docker.loadImage(input, { quiet: true, abortSignal: broke.signal }), progress);

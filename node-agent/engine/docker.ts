@@ -33,7 +33,13 @@ export class DockerEngine implements Engine {
 
   async list(): Promise<Map<string, ContainerState>> {
     const containers = await ask(this.docker.listContainers({ all: true, filters: { label: [this.ownLabel] } }));
-    return new Map(containers.map((each) => [each.Labels['casulo.computer'] ?? '', toState(each.State)]));
+    return new Map(
+      containers.map(({ Labels, State }) => [
+        Labels['casulo.computer'] ?? '',
+        // One that a move brought holds files though it never ran.
+        Labels['casulo.moved'] && State === 'created' ? 'exited' : toState(State),
+      ]),
+    );
   }
 
   async inspect(computerId: string): Promise<Container | undefined> {
@@ -41,10 +47,10 @@ export class DockerEngine implements Engine {
     return found && { state: toState(found.State.Status), pid: found.State.Pid };
   }
 
-  async create(computerId: string, size: Size, image = imageOf(size.name)): Promise<void> {
+  async create(computerId: string, size: Size, image?: string): Promise<void> {
     const created = this.docker.createContainer({
       name: nameOf(computerId),
-      Image: image,
+      Image: image ?? imageOf(size.name),
       Hostname: 'casulo',
       User: 'root',
       Entrypoint: ['/usr/bin/tini', '--'],
@@ -54,6 +60,7 @@ export class DockerEngine implements Engine {
         'casulo.computer': computerId,
         'casulo.installation': this.owner.installationId,
         'casulo.node': this.owner.nodeId,
+        ...(image && { 'casulo.moved': 'true' }),
       },
       HostConfig: {
         ...limitsOf(size),

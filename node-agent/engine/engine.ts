@@ -20,7 +20,7 @@ export interface Engine {
   sizes(): Promise<Size[]>;
   list(): Promise<Map<string, ContainerState>>;
   inspect(computerId: string): Promise<Container | undefined>;
-  /** From the size's own image, unless another is named. */
+  /** From the size's own image, unless a move names another. */
   create(computerId: string, size: Size, image?: string): Promise<void>;
   start(computerId: string): Promise<void>;
   pause(computerId: string): Promise<void>;

@@ -13,6 +13,7 @@ import {
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
+import { run } from '../../test/harness/programs.js';
 import { collect } from '../../test/harness/wait.js';
 import { compare, pack, packForCheck, unpack, upperFolderIn } from './layer.js';
 
@@ -53,6 +54,12 @@ test('the check finds a changed byte in a terabyte of holes', async () => {
   writeFileSync(join(to, 'sparse'), 'b', { flag: 'r+' });
   utimesSync(join(to, 'sparse'), 1, 1);
   await expect(check()).rejects.toThrow('a sparse file differs');
+});
+
+test('a file that is half preallocated, and so arrives as holes, agrees', async () => {
+  await run('sh', ['-c', 'fallocate -l 50M "$0" && truncate -s 100M "$0"', join(from, 'half')]);
+  await unpack(to, archive(), signal);
+  await expect(check()).resolves.toBeUndefined();
 });
 
 test('half an archive is refused', async () => {

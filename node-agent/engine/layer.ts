@@ -23,6 +23,7 @@ const OPTIONS = [
 const POSIX = ['--create', '--format=posix', '--sparse'];
 const LISTED = ['--no-recursion', '--null', '--files-from=-'];
 const HOLLOW_BELOW = 0.1;
+const MOST_HOLLOW = 10_000;
 
 /** The overlay's own folder, from the mount table of a process in the container. */
 export function upperFolderIn(mountInfo: string): string | undefined {
@@ -45,24 +46,36 @@ export async function unpack(folder: string, archive: Bytes, signal: AbortSignal
 
 /**
  * What `compare` reads. tar compares a hole byte by byte, and a file may have terabytes of them. So the files that are
- * mostly holes come first, as one hash, and then an archive of the rest.
+ * mostly holes come first: a message for each name, an empty one, and one hash of them all. An archive of the rest follows.
  */
 export async function* packForCheck(folder: string, signal: AbortSignal): Bytes {
-  yield await hashHollowFiles(folder, signal);
+  const hollow: Buffer[] = [];
+  for await (const name of names(folder, 'hollow', signal)) {
+    addHollow(hollow, name);
+    yield name;
+  }
+  yield Buffer.alloc(0);
+  yield await hashFiles(folder, hollow, signal);
   yield* output(tar(folder, [...POSIX, ...LISTED], signal), names(folder, 'solid', signal));
 }
 
 /** Compares each entry's type, contents, mode, owner, time and link. */
 export async function compare(folder: string, check: Bytes, signal: AbortSignal): Promise<void> {
-  const [hash, archive] = await firstAndRest(check);
-  if (!hash || !(await hashHollowFiles(folder, signal)).equals(hash)) throw failed('a sparse file differs');
+  const hollow: Buffer[] = [];
+  let [name, rest] = await firstAndRest(check);
+  for (; name?.length; [name, rest] = await firstAndRest(rest)) addHollow(hollow, Buffer.from(name));
+  const [hash, archive] = await firstAndRest(rest);
+  if (!hash || !(await hashFiles(folder, hollow, signal)).equals(hash)) throw failed('a sparse file differs');
   await feed(tar(folder, ['--compare', '--ignore-zeros'], signal), archive, true);
 }
 
-async function hashHollowFiles(folder: string, signal: AbortSignal): Promise<Buffer> {
-  const hollow: Buffer[] = [];
-  for await (const name of names(folder, 'hollow', signal)) hollow.push(name);
-  hollow.sort((a, b) => a.compare(b));
+function addHollow(hollow: Buffer[], name: Buffer): void {
+  if (hollow.push(name) > MOST_HOLLOW) throw failed(`there are over ${MOST_HOLLOW} large sparse files`);
+  if (!/^\.\/(?!(.*\/)?\.\.\/)[^\0]{1,4095}\0$/s.test(name.toString('latin1')))
+    throw failed('a name is not in the layer');
+}
+
+async function hashFiles(folder: string, hollow: Buffer[], signal: AbortSignal): Promise<Buffer> {
   // Unlike POSIX's, this format holds no access time and no process id.
   const action = ['--create', '--format=gnu', '--no-xattrs', '--sparse', ...LISTED];
   const hash = createHash('sha256');
