@@ -13,7 +13,7 @@ export function duration(text: string): number {
   // The library would read a bare number as milliseconds, which is rarely what was meant.
   const value = /[a-z]$/i.test(text.trim()) ? ms(text.trim() as StringValue) : NaN;
   if (value >= 1 && value <= LONGEST_MS) return Math.round(value);
-  throw new InvalidArgumentError('Give a duration with its unit, such as 500ms, 90s, 10m or 7d.');
+  throw new InvalidArgumentError('Give a duration with its unit, such as 500ms, 90s, 10m or 7d, of at most 100 years.');
 }
 
 /** Binary units, however they are spelled, as the sizes have them. */

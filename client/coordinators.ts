@@ -27,6 +27,11 @@ export class Coordinators {
         unreachable: (details) => {
           if (this.closed) return new CasuloError('CANCELLED', 'The client was closed.');
           if (this.active === channel) this.active = undefined;
+          if (details.includes('wrong version number'))
+            return new CasuloError(
+              'UNAVAILABLE',
+              `The coordinator at ${address} does not serve TLS. Leave out the tls option, or --tls.`,
+            );
           return new CasuloError(
             'UNAVAILABLE',
             `The coordinator at ${address} is not answering (${details}). Is it running?`,

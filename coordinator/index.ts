@@ -21,7 +21,7 @@ import { HttpListener } from './web/listener.js';
 const LOCAL_JOIN_MS = 60_000;
 const STANDBY = new CasuloError(
   'STANDBY',
-  "This coordinator is standing by. Give the client every coordinator's address, and it finds the active one.",
+  "This coordinator is standing by. Give the client, or --address, every coordinator's address, and it finds the active one.",
 );
 
 export interface Coordinator {
@@ -73,6 +73,7 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     const succession = new Succession(clock, log, campaign, (lease) => startTerm(seat, lease), show);
     teardown.add(() => succession.stop());
     await succession.start();
+    teardown.add(() => log.info('stopping; computers run on'));
 
     return {
       endpoint: callers.endpoint,

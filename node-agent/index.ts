@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
-import { COORDINATOR_NAME } from '../shared/certificates.js';
+import { COORDINATOR_NAME, type Credentials } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
-import { CasuloError, SetupError } from '../shared/errors.js';
+import { CasuloError, hasReason, SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import type { Log } from '../shared/log.js';
 import { PROTOCOL, UplinkServiceDefinition } from '../shared/node-protocol.js';
@@ -26,7 +26,9 @@ import { type Enrolment, ensureJoined } from './join.js';
 import { facing, serveCoordinator } from './listener.js';
 import { NodeStore, nodeStorePath } from './store.js';
 import { Unsent } from './unsent.js';
-import { Uplink } from './uplink.js';
+import { Uplink, type UplinkOptions } from './uplink.js';
+
+const VERIFY_MS = 3000;
 
 export interface NodeAgentSettings {
   dataDir: string;
@@ -56,7 +58,17 @@ export async function enrolNode(dataDir: string, coordinators: Enrolment): Promi
   const store = new NodeStore(nodeStorePath(dataDir));
   try {
     const identity = store.identity();
-    await ensureJoined(store, identity, coordinators);
+    const credentials = await ensureJoined(store, identity, coordinators);
+    for (const address of coordinators.addresses) {
+      const { uplink, close } = dial(address, credentials);
+      // An upgrade goes ahead while the coordinators are away.
+      await uplink
+        .verify({}, { timeoutMs: VERIFY_MS })
+        .catch((error: unknown) => {
+          if (hasReason(error, 'NODE_REVOKED', 'PERMISSION_DENIED')) throw error;
+        })
+        .finally(close);
+    }
     return identity.nodeId;
   } finally {
     store.close();
@@ -96,20 +108,13 @@ export function startNodeAgent(
     const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: door.endpoint.port });
     const uplink = new Uplink(host, computers, {
       addresses: coordinators.addresses,
-      dial(coordinator) {
-        const channel = new Channel({
-          address: coordinator,
-          tls: { ...credentials, serverName: COORDINATOR_NAME },
-          unreachable: (details) =>
-            new CasuloError('UNAVAILABLE', `No active coordinator of this node's installation answers (${details}).`),
-        });
-        return { uplink: channel.stub(UplinkServiceDefinition), close: () => channel.close() };
-      },
+      dial: (coordinator) => dial(coordinator, credentials),
       hello: { protocol: PROTOCOL, version: packageVersion(), hostname: hostname(), address, runId: randomUUID() },
       renewalCapacity,
     });
     teardown.add(() => uplink.stop());
     teardown.add(serveCoordinator(door, credentials, createServices(host, computers), () => uplink.term, log));
+    teardown.add(() => log.info('stopping; computers run on'));
 
     return {
       nodeId: identity.nodeId,
@@ -119,4 +124,14 @@ export function startNodeAgent(
       stop: () => teardown.run(),
     };
   });
+}
+
+function dial(address: string, credentials: Credentials): ReturnType<UplinkOptions['dial']> {
+  const channel = new Channel({
+    address,
+    tls: { ...credentials, serverName: COORDINATOR_NAME },
+    unreachable: (details) =>
+      new CasuloError('UNAVAILABLE', `No active coordinator of this node's installation answers (${details}).`),
+  });
+  return { uplink: channel.stub(UplinkServiceDefinition), close: () => channel.close() };
 }

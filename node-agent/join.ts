@@ -81,7 +81,7 @@ async function fetchAuthority(address: string, fingerprint: string): Promise<str
   } catch (error) {
     const why = errnoOf(error) === 'ABORT_ERR' ? 'no answer in time' : (errnoOf(error) ?? messageOf(error));
     throw new SetupError(
-      `No active coordinator takes nodes at ${address} (${why}). That must be the address of its --node-listen.`,
+      `No active coordinator takes nodes at ${address} (${why}). Give the --node-listen of every coordinator, since a standby takes none.`,
     );
   } finally {
     socket.destroy();

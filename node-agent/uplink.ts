@@ -75,17 +75,20 @@ export class Uplink {
         const refused = error instanceof CasuloError && !error.retryable;
         if (refused) this.settleJoined(error);
         if (refused) delayMs = REFUSED_RECONNECT_MS;
-        if (!this.current) this.complain(address, messageOf(error));
+        if (!this.current) this.complain(address, messageOf(error), refused);
       }
       await this.host.clock.sleep(delayMs, signal);
     }
   }
 
-  private complain(address: string, reason: string): void {
+  private complain(address: string, reason: string, refused: boolean): void {
     const gist = reason.replace(/\(.*\)/, '');
     if (this.complaints.get(address) === gist) return;
     this.complaints.set(address, gist);
-    this.host.log.warn({ address, reason }, 'no coordinator; trying again until there is one');
+    this.host.log.warn(
+      { address, reason },
+      refused ? 'the coordinator refuses this node' : 'no active coordinator here; trying again',
+    );
   }
 
   private async converse(address: string): Promise<void> {

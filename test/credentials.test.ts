@@ -146,7 +146,7 @@ describe('joining', () => {
   });
 
   test("cannot take another node's id", async () => {
-    expect((await refusal(joinAs(cluster.nodes[0].id))).message).toContain('Another key has joined');
+    expect((await refusal(joinAs(cluster.nodes[0].id))).message).toContain('by another key');
   });
 });
 

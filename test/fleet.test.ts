@@ -391,6 +391,7 @@ test('a revoked node is refused and keeps its files, rejoins with a new line, an
   expect((await fleet.node(host.id)).state).toBe(NodeState.REVOKED);
   expect((await fleet.computer(turn.computerId)).state).toBe(ComputerState.UNREACHABLE);
   await host.agent.stop();
+  await expect(fleet.install(host, fleet.joinLine)).rejects.toThrow('was revoked');
 
   await fleet.install(host, (await fleet.cli(['node', 'join-command'])).stdout.trim());
   await fleet.startNode(host);

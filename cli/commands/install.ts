@@ -64,6 +64,7 @@ export async function install(flags: InstallFlags): Promise<void> {
   writeFileSync(unitPath, nodeAgentUnit({ command, env: { DOCKER_HOST: dockerHost } }));
   if (managed) {
     for (const step of [['daemon-reload'], ['enable', UNIT], ['restart', UNIT]]) await systemctl(...step);
+    say(`It runs with: ${command.slice(3).map(shellQuote).join(' ')}`);
     say(`Started ${UNIT}. "casulo node ls" shows it from the coordinator, and "journalctl -u ${UNIT}" has its log.`);
   } else {
     say(`Wrote ${unitPath}, which no running systemd reads. To run the node agent yourself:\n`);

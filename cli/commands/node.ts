@@ -104,7 +104,8 @@ function changing(
     withClient(flags, async (casulo) => {
       const node = present((await casulo.api.fleet[call]({ nodeId: await idOf(casulo, name) })).node);
       if (flags.json) sayJson(Node.toJSON(node));
-      else say(`${node.id} ${outcome}`);
+      else if (call !== 'uncordonNode' || node.state === NodeState.READY) say(`${node.id} ${outcome}`);
+      else say(`${node.id} is ${word(node.state)}. Once it is back, it ${outcome}`);
     });
 }
 

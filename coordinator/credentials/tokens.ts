@@ -9,6 +9,7 @@ import type { Context } from '../context.js';
 import type { TokenRow } from '../store/rows.js';
 
 const { ADMIN, JOIN } = TokenRole;
+const wordFor = (role: TokenRole): string => role.replace('TOKEN_ROLE_', '').toLowerCase();
 
 interface Known {
   row: TokenRow;
@@ -54,7 +55,7 @@ export class Tokens {
     const id = `k${sha256(`${hostname}:${dataDir}`).slice(0, 12)}`;
     this.byHash.delete(this.find(id)?.hash ?? '');
     const createdAt = this.context.clock.now();
-    await this.save({ id, name: `api-token on ${hostname}`, role: ADMIN, hash, createdAt, inFolder: true });
+    await this.save({ id, name: `api-token in ${hostname}:${dataDir}`, role: ADMIN, hash, createdAt, inFolder: true });
   }
 
   async revoke(id: string): Promise<TokenRow> {
@@ -82,7 +83,9 @@ export class Tokens {
     const known = this.byHash.get(sha256(bearerOf(header)));
     const noun = role === JOIN ? 'join token' : 'token';
     const advice =
-      role === JOIN ? 'Get a new line from "casulo node join-command".' : 'Make one with "casulo token create".';
+      role === JOIN
+        ? 'Get a new line from "casulo node join-command".'
+        : `Make one with "casulo token create NAME${role === TokenRole.CALLER ? '' : ` --role ${wordFor(role)}`}".`;
     if (!known)
       throw new CasuloError('UNAUTHENTICATED', `The ${noun} is wrong: this installation has none like it. ${advice}`);
     const { row } = known;
@@ -94,8 +97,10 @@ export class Tokens {
       );
     }
     if (row.role === role || (row.role === ADMIN && role !== JOIN)) return known;
-    const [has, needs] = [row.role, role].map((each) => each.replace('TOKEN_ROLE_', '').toLowerCase());
-    throw new CasuloError('PERMISSION_DENIED', `The token has the role ${has}, and this needs ${needs}. ${advice}`);
+    throw new CasuloError(
+      'PERMISSION_DENIED',
+      `The token has the role ${wordFor(row.role)}, and this needs ${wordFor(role)}. ${advice}`,
+    );
   }
 
   guard(role: TokenRole): Guard {

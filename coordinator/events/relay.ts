@@ -52,12 +52,16 @@ export class Relay {
     while (!signal.aborted) {
       try {
         this.publisher = await this.connect();
+        await this.store.outbox(1);
         if (this.down) this.log.info('NATS is back');
         this.down = false;
         await this.forward(this.publisher, signal);
       } catch (error) {
         if (!this.down && !signal.aborted) {
-          this.log.warn({ reason: messageOf(error) }, 'cannot publish to NATS JetStream; events wait in the database');
+          this.log.warn(
+            { reason: messageOf(error) },
+            'cannot move events from the database to NATS JetStream; they wait',
+          );
         }
         this.down = true;
       }

@@ -11,7 +11,7 @@ import { Locks } from '../locks.js';
 import type { NodeRow } from '../store/rows.js';
 import { heartbeatMs, silenceMs } from '../timers.js';
 import { type Dial, Node, type NodeLink } from './node.js';
-import { nodeLost, nodeRevoked, nodeUnavailable } from './refusals.js';
+import { nodeLost, nodeRevoked, nodeUnavailable, otherKey } from './refusals.js';
 import { Session } from './session.js';
 
 /** After a restart of either daemon, a node is back within about this long. */
@@ -62,13 +62,20 @@ export class Nodes {
       }
       const node = this.get(id);
       const { keyId: known = keyId, revokedAt, removed } = node.row;
-      if (revokedAt === undefined && known !== keyId) {
-        throw new CasuloError('PERMISSION_DENIED', `Another key has joined as node ${id}. Revoke that node first.`);
-      }
+      if (revokedAt === undefined && known !== keyId) throw otherKey(id);
       if (revokedAt !== undefined && (known === keyId || tokenMadeAt < revokedAt)) throw nodeRevoked(id);
       const fresh = removed ? { removed: undefined, admission: undefined } : {};
       await this.record(node, { ...fresh, keyId, revokedAt: undefined });
     });
+  }
+
+  requireWelcome(id: string, keyId: string): void {
+    const node = this.byId.get(id);
+    if (node?.row.revokedAt !== undefined) throw nodeRevoked(id);
+    if (!node || (node.row.keyId ?? keyId) === keyId) return;
+    const error = otherKey(id);
+    node.problem = error.message;
+    throw error;
   }
 
   /** Takes a node's new stream, in place of any that it had. */
@@ -77,7 +84,7 @@ export class Nodes {
       // One that the database lacks joined after the backup that it was restored from.
       const node = this.get(id);
       const { row } = node;
-      if (row.revokedAt !== undefined || (row.keyId ?? keyId) !== keyId) throw nodeRevoked(id);
+      this.requireWelcome(id, keyId);
       const { hostname, address, version } = hello;
       const told = { keyId, hostname, address, version };
       if (Object.entries(told).some(([field, value]) => row[field as keyof typeof told] !== value))
@@ -155,7 +162,7 @@ export class Nodes {
   /** Waits a moment for a node that may be reconnecting. */
   async reach(node: Node): Promise<NodeLink> {
     await this.awaitBriefly(() => this.answering(node) || node.row.lost);
-    if (node.row.lost) throw nodeLost(node.id);
+    if (node.row.lost) throw nodeLost(node.id, node.row.revokedAt !== undefined);
     if (!this.answering(node) || !node.link) throw nodeUnavailable(node.id);
     return node.link;
   }

@@ -6,14 +6,22 @@ export function nodeUnavailable(nodeId: string, details?: string): CasuloError {
 }
 
 /** The node has had its timeout, so a caller gains nothing by trying again at once. */
-export function nodeLost(nodeId: string): CasuloError {
+export function nodeLost(nodeId: string, revoked: boolean): CasuloError {
   const message =
-    `The node ${nodeId}, which has this computer's files, is away. They are kept for when it is back. ` +
-    'Try again later, or begin a turn with "clean" to go on without them.';
+    `The node ${nodeId}, which has this computer's files, ${revoked ? 'was revoked' : 'is away'}. They are kept for when it is back. ` +
+    `${revoked ? 'Have it join again' : 'Try again later'}, or begin a turn with "clean" (--clean) to give them up for good.`;
   return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
 }
 
 export function nodeRevoked(nodeId: string): CasuloError {
   const advice = 'To let it back in, install it again with a new line from "casulo node join-command".';
   return new CasuloError('NODE_REVOKED', `The certificate of node ${nodeId} was revoked. ${advice}`);
+}
+
+export function otherKey(nodeId: string): CasuloError {
+  const advice = `Run "casulo node revoke ${nodeId}", and install it again with a new line from "casulo node join-command".`;
+  return new CasuloError(
+    'PERMISSION_DENIED',
+    `The coordinator knows node ${nodeId} by another key, as it may after a restore. ${advice}`,
+  );
 }

@@ -65,6 +65,12 @@ export function uplinkService(
   }
 
   return {
+    verify(_, __, caller) {
+      const [nodeId = '', keyId = ''] = caller.split(' ');
+      nodes.requireWelcome(nodeId, keyId);
+      return {};
+    },
+
     async *connect(messages, signal, caller) {
       const [nodeId = '', keyId = ''] = caller.split(' ');
       const [first, rest] = await firstAndRest(messages);

@@ -3,6 +3,9 @@ import { systemClock, within } from '../../shared/clock.js';
 import { CasuloError, errnoOf, messageOf } from '../../shared/errors.js';
 
 const CALL_TIMEOUT_MS = 60_000;
+/** An engine that is stopping or starting may lack its containerd, and says so only in the words of a status 500. */
+const RUNTIME_AWAY =
+  /transport|connection (error|is closing)|error reading from server|context canceled|: unavailable|code = Unavailable/;
 export const NOT_MODIFIED = 304;
 export const NOT_FOUND = 404;
 export const CONFLICT = 409;
@@ -26,10 +29,10 @@ export async function askUnless<T>(
 }
 
 function explain(error: unknown): CasuloError {
-  return statusOf(error) === undefined
+  return statusOf(error) === undefined || RUNTIME_AWAY.test(messageOf(error))
     ? new CasuloError(
         'NODE_UNAVAILABLE',
-        `The node's Docker engine does not answer (${errnoOf(error) ?? messageOf(error)}). Try again soon.`,
+        `The node's Docker engine does not answer (${errnoOf(error) ?? messageOf(error).slice(0, 200)}). Try again soon.`,
       )
     : new CasuloError('COMPUTER_FAILED', `The node's Docker engine refused: ${messageOf(error).slice(0, 500).trim()}`);
 }
