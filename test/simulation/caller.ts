@@ -1,0 +1,54 @@
+import * as api from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import { Machine, Process } from './scheduler.js';
+
+const TIMEOUT_MS = 5000;
+const ATTEMPTS = 4;
+const SERVICES = {
+  agents: api.AgentServiceDefinition,
+  turns: api.TurnServiceDefinition,
+  computers: api.ComputerServiceDefinition,
+  processes: api.ProcessServiceDefinition,
+  files: api.FileServiceDefinition,
+  fleet: api.FleetServiceDefinition,
+};
+
+/** The chat backend's and the operator's way to whichever coordinator is active. */
+export class Caller {
+  private readonly stubs;
+  private preferred = 0;
+
+  constructor(private readonly world) {
+    const process = new Process(world.scheduler, new Machine('caller'));
+    const unreachable = (details) => new CasuloError('UNAVAILABLE', `No coordinator answers (${details}).`);
+    this.stubs = world.coordinators.map(({ name }) => {
+      const { stub } = world.network.channel(process, name, { unreachable });
+      return Object.fromEntries(Object.entries(SERVICES).map(([key, service]) => [key, stub(service)]));
+    });
+  }
+
+  /** Returns the answer, a stream's last message, or `{ refusal }`. */
+  async ask(service, method, request, timeoutMs = TIMEOUT_MS) {
+    const { world } = this;
+    const about = Array.isArray(request) ? request[0] : request;
+    if (method !== 'signalTurn') world.note('caller', `${method} ${JSON.stringify(about)}`);
+    for (let attempt = 1; ; attempt++) {
+      const index = this.preferred;
+      try {
+        const answer = this.stubs[index][service][method](request, { timeoutMs });
+        if (answer instanceof Promise) return await answer;
+        let last = {};
+        for await (const message of answer) last = message;
+        return last;
+      } catch (error) {
+        const elsewhere = ['STANDBY', 'UNAVAILABLE', 'DEADLINE_EXCEEDED'].includes(error.reason);
+        if (elsewhere) this.preferred = (index + 1) % this.stubs.length;
+        if (attempt === ATTEMPTS || !error.retryable) {
+          world.note('caller', `${method} ${about.turnId || about.computerId || ''} refused: ${error.reason}`);
+          return { refusal: error.reason };
+        }
+      }
+      await world.scheduler.sleep(attempt * 200);
+    }
+  }
+}

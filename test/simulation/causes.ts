@@ -1,0 +1,56 @@
+// Is the cause that was given for an end the true one?
+import { Cause, TurnState } from '../../shared/api.js';
+
+/** Long waits outlast restarts, so they are timed by the wall clock, and may be short by as much as that has jumped. */
+function hasPassed({ scheduler, truth }, since, ms) {
+  return scheduler.now - since + truth.jumpedMs >= ms;
+}
+
+export function isTrueOfTurn(world, turn, before) {
+  const { truth, timers, database, active } = world;
+  const { causes, driverSignals, waitingSince, firstRun } = truth.turn(turn.id);
+  const computer = database.computers.get(turn.computerId);
+  const { runs, discardAsked } = truth.computer(computer.id);
+  const { cause } = turn.explanation;
+  switch (cause) {
+    case Cause.COMPLETED:
+    case Cause.CANCELLED:
+    case Cause.FAILED:
+      return causes.has(cause);
+    case Cause.CRASHED:
+    case Cause.OUT_OF_MEMORY:
+      return causes.has(cause) || runs.slice(firstRun).some(({ fates }) => fates.has(cause));
+    case Cause.NO_SIGNAL:
+      // Whatever kept a working driver from being heard is an excuse, or a cause of its own.
+      return !driverSignals && active.hearing.silenceOf(turn.id) >= timers.signalTimeoutMs;
+    case Cause.NODE_LOST:
+      return truth.removed.has(computer.nodeId) || truth.turn(turn.id).nodeWasLost === true;
+    case Cause.EXPIRED:
+      return before.state === TurnState.WAITING && hasPassed(world, waitingSince, timers.waitTimeoutMs);
+    case Cause.SUPERSEDED: {
+      const isRival = ({ turnId, conversationId }) => turnId !== turn.id && conversationId === turn.conversationId;
+      return before.state === TurnState.WAITING && truth.begins(turn).some(isRival);
+    }
+    case Cause.REQUESTED:
+      return discardAsked;
+    default:
+      // A busy turn's computer is never stopped for being idle or for room.
+      return false;
+  }
+}
+
+/** Files go only at a caller's wish, on expiry, or with a node that an operator removed. */
+export function mayLoseFiles(world, computer) {
+  const { truth, timers, database } = world;
+  const { discardAsked, usedAt } = truth.computer(computer.id);
+  switch (computer.explanation.cause) {
+    case Cause.REQUESTED:
+      return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && !database.turns.has(turnId));
+    case Cause.EXPIRED:
+      return hasPassed(world, usedAt, timers.discardAfterMs);
+    case Cause.NODE_LOST:
+      return truth.removed.has(computer.nodeId);
+    default:
+      return false;
+  }
+}

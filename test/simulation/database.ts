@@ -1,0 +1,106 @@
+// The coordinators' shared database and its lease, on SQLite in memory.
+import Sqlite from 'better-sqlite3';
+import { Kysely, SqliteDialect } from 'kysely';
+import { migrate } from '../../coordinator/store/schema.js';
+
+/** A holder that has been frozen for this long loses the lease to whoever asks. */
+const TAKEOVER_MS = 1500;
+const WATCHED = ['computers', 'turns', 'nodes', 'outbox'];
+
+export class Database {
+  /** What is committed, by id. */
+  readonly computers = new Map();
+  readonly turns = new Map();
+  readonly nodes = new Map();
+  holder;
+  /** The next commit lands, and then its connection is cut before the answer. */
+  losesNextAnswer = false;
+  private readonly sqlite = new Sqlite(':memory:');
+  private readonly statements = new Map();
+  private readonly written = [];
+
+  constructor(private readonly world) {}
+
+  async setUp() {
+    await migrate(new Kysely({ dialect: new SqliteDialect({ database: this.sqlite }) }));
+    this.sqlite.function('written', (table, body) => this.written.push([table, JSON.parse(body)]));
+    for (const table of WATCHED) {
+      for (const verb of ['INSERT', 'UPDATE']) {
+        const action = `BEGIN SELECT written('${table}', NEW.body); END`;
+        this.sqlite.exec(`CREATE TEMP TRIGGER ${table}_${verb} AFTER ${verb} ON ${table} ${action}`);
+      }
+    }
+  }
+
+  get outboxLength() {
+    return this.prepare('SELECT count(*) AS length FROM outbox').get().length;
+  }
+
+  close() {
+    this.sqlite.close();
+  }
+
+  /** The `Campaign` of one process. */
+  async campaign(process) {
+    const { holder, world } = this;
+    if (holder?.process.alive) {
+      if (holder.process.frozenForMs < TAKEOVER_MS) return undefined;
+      world.reach('takeover from a frozen coordinator');
+      this.depose(holder);
+    } else if (holder && holder.process.machine !== process.machine) world.reach('takeover from a dead coordinator');
+    const lease = (this.holder = { process, lost: new AbortController() });
+    return { db: this.connect(lease), lost: lease.lost.signal };
+  }
+
+  /** Its writes fail at once, but it learns why only a little later. */
+  private depose(lease) {
+    this.holder = undefined;
+    const learn = () =>
+      lease.process.after(this.world.chance.between(0, 500), () => lease.lost.abort(new Error('cut')));
+    lease.process.after(0, learn);
+  }
+
+  private connect(lease) {
+    const wait = () => lease.process.clock.sleep(this.world.chance.between(1, 8));
+    const database = {
+      prepare: (sql) => {
+        if (this.holder !== lease) throw new Error('the connection to the database is gone');
+        return this.prepare(sql);
+      },
+      close: () => this.holder === lease && (this.holder = undefined),
+    };
+    const dialect = new SqliteDialect({ database });
+    const driver = dialect.createDriver();
+    const [begin, commit] = [driver.beginTransaction.bind(driver), driver.commitTransaction.bind(driver)];
+    // Time passes before and after a transaction, never within one, since all share one SQLite connection.
+    driver.beginTransaction = (connection) => wait().then(() => begin(connection));
+    driver.commitTransaction = async (connection) => {
+      await commit(connection);
+      const changed = this.announce();
+      if (changed && this.losesNextAnswer) {
+        this.losesNextAnswer = false;
+        this.world.reach('commit unanswered');
+        this.depose(lease);
+      }
+      await wait();
+      database.prepare('SELECT 1');
+    };
+    dialect.createDriver = () => driver;
+    return new Kysely({ dialect });
+  }
+
+  private announce() {
+    const changes = this.written.splice(0).map(([table, row]) => {
+      const before = this[table]?.get(row.id);
+      this[table]?.set(row.id, row);
+      return { table, row, before };
+    });
+    for (const change of changes) this.world.invariants.committed(change);
+    return changes.length > 0;
+  }
+
+  private prepare(sql) {
+    if (!this.statements.has(sql)) this.statements.set(sql, this.sqlite.prepare(sql));
+    return this.statements.get(sql);
+  }
+}

@@ -1,0 +1,188 @@
+// What goes wrong. Each fault that lasts mends itself.
+import { Admission } from '../../shared/api.js';
+
+/** Each takes the world and a host, and resolves once it is over. */
+export const FAULTS = {
+  async 'coordinator crash'(world) {
+    const coordinator = leader(world);
+    coordinator.process.kill();
+    await during(world, world.hosts, 100, 9000);
+    coordinator.start();
+  },
+
+  async 'coordinator freeze'(world) {
+    const { process } = leader(world);
+    process.freeze();
+    await during(world, world.hosts, 1000, 9000);
+    process.thaw();
+  },
+
+  'database cut'({ database }) {
+    database.losesNextAnswer = true;
+  },
+
+  async 'node agent crash'(world, host) {
+    host.process.kill();
+    await during(world, [host], 50, 7000);
+    host.start();
+  },
+
+  async 'host reboot'(world, host) {
+    host.reboot();
+    await during(world, [host], 500, 7000);
+    host.start();
+  },
+
+  async 'Docker outage'(world, { docker }) {
+    docker.goDown();
+    await during(world, [], 50, 1500);
+    docker.down = false;
+  },
+
+  async 'Docker events dropped'(world, { docker }) {
+    docker.dropsEvents = true;
+    await during(world, [], 2000, 10_000);
+    docker.dropsEvents = false;
+  },
+
+  partition: (world, host) => cut(world, host, ['up', 'down']),
+  'one-way partition': (world, host) => cut(world, host, [world.chance.pick(['up', 'down'])]),
+
+  async 'bad network'(world) {
+    world.network.mishapOdds = 0.25;
+    await during(world, [], 2000, 10_000);
+    world.network.mishapOdds = world.shape.mishapOdds ?? 0;
+  },
+
+  async 'NATS outage'(world) {
+    world.broker.down = true;
+    await during(world, [], 100, 10_000);
+    world.broker.down = false;
+  },
+
+  "coordinator's clock jump": (world) => jump(world, leader(world).machine),
+  "node's clock jump": (world, host) => jump(world, host.machine),
+
+  'docker kill'({ chance }, { docker }) {
+    const victim = chance.pick([...docker.containers.values()].filter(({ guest }) => guest));
+    if (victim) docker.stop(victim, true);
+  },
+
+  'memory kill'({ chance }, { docker }) {
+    const victim = chance.pick([...docker.containers.values()].filter(({ guest }) => guest?.process.awake));
+    if (!victim) return;
+    victim.guest.killForMemory();
+    docker.emit(victim, 'oom');
+  },
+
+  async cordon(world, { id: nodeId }) {
+    await world.caller.ask('fleet', 'cordonNode', { nodeId });
+    await during(world, [], 1000, 8000);
+    await world.caller.ask('fleet', 'uncordonNode', { nodeId });
+  },
+
+  async drain(world, host) {
+    if (host === world.hosts[0]) return;
+    await world.caller.ask('fleet', 'drainNode', { nodeId: host.id });
+    if (world.chance.odds(0.5)) return;
+    await during(world, [], 100, 6000);
+    await world.caller.ask('fleet', 'uncordonNode', { nodeId: host.id });
+  },
+
+  async revoke(world, { id: nodeId }) {
+    world.truth.revoked.add(nodeId);
+    await world.caller.ask('fleet', 'revokeNode', { nodeId });
+  },
+
+  async remove(world, host) {
+    if (host === world.hosts[0]) return;
+    world.truth.removed.add(host.id);
+    await world.caller.ask('fleet', 'removeNode', { nodeId: host.id, discardComputers: true });
+  },
+};
+
+/** The rest have a weight of 2. A node that is shut out leaves less to test. */
+const WEIGHTS = { revoke: 1, remove: 1, drain: 4, 'bad network': 4 };
+
+export class Faults {
+  readonly underWay = new Set();
+  readonly disturbedUntil = new Map();
+
+  constructor(private readonly world) {}
+
+  /** Each seed has only some kinds, so that those meet each other often. */
+  async run(meanGapMs) {
+    const { world } = this;
+    const { chance, scheduler } = world;
+    const kinds = Object.keys(FAULTS).filter(() => chance.odds(0.5));
+    const weights = Object.fromEntries(kinds.map((kind) => [kind, WEIGHTS[kind] ?? 2]));
+    while (kinds.length > 0) {
+      await scheduler.sleep(chance.between(0, 2 * meanGapMs));
+      const [kind, host] = [chance.weighted(weights), chance.pick(world.hosts)];
+      // A step of the engine is over in a moment, and a fault at a random time would seldom fall within one.
+      if (chance.odds(0.5)) {
+        await Promise.race([host.docker.changed.next(), scheduler.sleep(meanGapMs)]);
+        await scheduler.sleep(chance.between(0, 80));
+      }
+      if (world.calm) return;
+      if (!this.underWay.has(kind)) void this.inject(kind, host);
+    }
+  }
+
+  /** Since when nothing has stood between the host and an active coordinator. */
+  undisturbedSince(host) {
+    return this.disturbedUntil.get(host) ?? 0;
+  }
+
+  /** What an operator does afterwards: lets revoked nodes join again, and keeps the first node open for the drains. */
+  async tidy() {
+    const { active, database, hosts, caller, truth } = this.world;
+    for (const host of hosts) {
+      const { id: nodeId } = host;
+      const { revokedAt, removed, admission } = database.nodes.get(nodeId);
+      if (removed) continue;
+      if (truth.removed.has(nodeId)) await caller.ask('fleet', 'removeNode', { nodeId, discardComputers: true });
+      else if (admission === Admission.CORDONED) await caller.ask('fleet', 'uncordonNode', { nodeId });
+      else if (revokedAt !== undefined && active) {
+        host.keyId += '+';
+        await active.core.nodes.enrol(nodeId, host.keyId, Infinity).catch(() => undefined);
+        host.process.kill();
+        host.start();
+      }
+    }
+  }
+
+  private async inject(kind, host) {
+    this.underWay.add(kind);
+    this.world.reach(kind, `begins (${host.id})`);
+    await FAULTS[kind](this.world, host);
+    this.world.note('world', `${kind} is over`);
+    this.underWay.delete(kind);
+  }
+}
+
+function leader({ coordinators, database }) {
+  return coordinators.find(({ process }) => process === database.holder?.process) ?? coordinators[0];
+}
+
+function during({ chance, scheduler, faults }, cutOff, leastMs, mostMs) {
+  const ms = chance.between(leastMs, mostMs);
+  for (const host of cutOff)
+    faults.disturbedUntil.set(host, Math.max(faults.undisturbedSince(host), scheduler.now + ms));
+  return scheduler.sleep(ms);
+}
+
+async function cut(world, host, directions) {
+  const cuts = world.coordinators.flatMap(({ machine }) =>
+    directions.map((way) => (way === 'up' ? { from: host.machine, to: machine } : { from: machine, to: host.machine })),
+  );
+  for (const each of cuts) world.network.cuts.add(each);
+  await during(world, [host], 200, 10_000);
+  for (const each of cuts) world.network.cuts.delete(each);
+}
+
+function jump({ chance, truth }, machine) {
+  const ms = chance.pick([-1, 1]) * chance.pick([2000, 20_000, 3_600_000]);
+  machine.skewMs += ms;
+  truth.jumpedMs += Math.abs(ms);
+}

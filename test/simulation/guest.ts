@@ -1,0 +1,146 @@
+// One run of a container: its guest, its commands and its cgroup. A command is a script in JSON.
+import { Cause, FileServiceDefinition, WaitReason } from '../../shared/api.js';
+import { Bell } from '../../shared/bell.js';
+import { CasuloError } from '../../shared/errors.js';
+import { MIB } from '../../shared/sizes.js';
+import { Inbox } from './network.js';
+import { Process } from './scheduler.js';
+
+export const SIGNAL_EVERY_MS = 1000;
+
+export class Guest {
+  readonly process;
+  /** What the world did to it, each of which would be a true cause of its death. */
+  readonly fates = new Set();
+  /** The container outlives a guest that was killed for memory. */
+  containerUp = true;
+  private guestKills = 0;
+  private readonly slots = new Map();
+  private readonly pauses = new Map();
+  private readonly changed = new Bell();
+  private watcher;
+
+  constructor(
+    private readonly world,
+    private readonly host,
+    private readonly container,
+    readonly pid,
+  ) {
+    this.process = new Process(world.scheduler, host.machine);
+    const handlers = (service) => (service === FileServiceDefinition ? this.files() : this.commands());
+    world.network.listeners.set(`${host.id}/${pid}`, { process: this.process, handlers });
+  }
+
+  killForMemory() {
+    this.fates.add(Cause.OUT_OF_MEMORY);
+    this.guestKills++;
+    this.process.kill();
+  }
+
+  readonly cgroup = {
+    prepare: async () => undefined,
+    sample: () => (this.containerUp ? { memoryBytes: 50 * MIB, cpuSeconds: 0 } : undefined),
+    peakBytes: () => undefined,
+    guestKills: () => (this.containerUp ? this.guestKills : 0),
+    kills: (slot) => this.slots.get(slot)?.kills ?? 0,
+    slots: () => [...this.slots.keys()].filter((slot) => this.cgroup.thrives(slot)),
+    enter: async (slot, pid) => (this.containerUp ? pid : undefined),
+    thrives: (slot) => this.containerUp && this.slots.has(slot) && !this.slots.get(slot).exit,
+    signal: (slot, signal) => {
+      this.process.after(1, () => this.exit(slot, 128 + signal, true));
+      return Number(this.cgroup.thrives(slot));
+    },
+    remove: (slot) => !this.cgroup.thrives(slot),
+  };
+
+  private commands() {
+    return {
+      watch: () => {
+        for (const [slot, { running }] of this.slots) if (!running) this.slots.delete(slot);
+        const all = [...this.slots];
+        this.watcher?.end();
+        this.watcher = new Inbox();
+        this.watcher.push({
+          runningSlots: all.filter(([, { exit }]) => !exit).map(([slot]) => slot),
+          exits: all.flatMap(([, { exit }]) => exit ?? []),
+          pauses: [...this.pauses.values()],
+        });
+        return this.watcher;
+      },
+      prepareShell: ({ slot }) => ({ pid: this.slots.set(slot, { kills: 0 }).size }),
+      run: ({ slot, command, drivenTurnId }, signal) => {
+        const shell = this.slots.get(slot);
+        if (!shell || shell.exit) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
+        shell.running = true;
+        this.world.invariants.served(this.host, this.container.id);
+        void this.play(slot, JSON.parse(command), drivenTurnId);
+        return this.output(slot, signal);
+      },
+      follow: ({ slot }, signal) => this.output(slot, signal),
+      answerPause: ({ pauseId }) => (this.pauses.delete(pauseId), this.changed.ring(), {}),
+    };
+  }
+
+  private files() {
+    const { world, host, container } = this;
+    return {
+      async writeFile(messages) {
+        let path;
+        for await (const message of messages) {
+          path ??= message.path;
+          if (message.more) continue;
+          world.invariants.served(host, container.id);
+          container.files.add(path);
+          return {};
+        }
+        throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message.');
+      },
+      statFile({ path }) {
+        if (!container.files.has(path)) throw new CasuloError('FILE_NOT_FOUND', `There is no ${path}.`);
+        return {};
+      },
+    };
+  }
+
+  private async *output(slot, signal) {
+    const command = this.slots.get(slot);
+    if (!command) throw new CasuloError('PROCESS_NOT_FOUND', 'The computer no longer knows this command.');
+    yield {};
+    if (await this.changed.until(() => !!command.exit, signal))
+      yield { output: { output: { $case: 'exit', value: command.exit } } };
+  }
+
+  private async play(slot, { ms, ending, pauses }, turnId) {
+    const command = this.slots.get(slot);
+    const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
+    truth.driverSignals = !pauses;
+    for (let leftMs = ms; leftMs > 0 && !command.exit; leftMs -= SIGNAL_EVERY_MS) {
+      if (turnId) this.watcher?.push({ signalledTurnIds: [turnId] });
+      await this.process.clock.sleep(Math.min(leftMs, SIGNAL_EVERY_MS));
+    }
+    if (pauses && !command.exit) {
+      truth.waitingSince ??= this.world.scheduler.now;
+      this.pauses.set(slot, { id: slot, turnId, reason: WaitReason.APPROVAL });
+      this.watcher?.push({ pauses: [this.pauses.get(slot)] });
+      await this.changed.until(() => !this.pauses.has(slot));
+      await this.process.clock.sleep(100);
+    }
+    if (command.exit) return;
+    if (ending === 'hang') return void (truth.driverSignals = false);
+    const [cause, code] = ENDINGS[ending];
+    truth.causes.add(cause);
+    if (ending === 'memory') command.kills++;
+    this.exit(slot, code, ending === 'memory');
+  }
+
+  private exit(slot, code, signaled) {
+    const command = this.slots.get(slot);
+    if (!command || command.exit) return;
+    command.exit = { slot, code, signaled };
+    this.pauses.delete(slot);
+    if (command.running) this.watcher?.push({ exits: [command.exit] });
+    this.changed.ring();
+  }
+}
+
+const ENDINGS = { succeed: [Cause.COMPLETED, 0], fail: [Cause.FAILED, 1], memory: [Cause.OUT_OF_MEMORY, 137] };

@@ -1,0 +1,131 @@
+// What must hold at every moment. The fakes call these as things happen.
+import { homeOf } from '../../coordinator/computers/computer.js';
+import { silenceMs } from '../../coordinator/timers.js';
+import { ComputerState, TurnState } from '../../shared/api.js';
+import { isTrueOfTurn, mayLoseFiles } from './causes.js';
+
+const isLive = ({ state }) => state !== ComputerState.DISCARDED;
+const isOpen = ({ state }) => state !== TurnState.ENDED;
+const isBusy = ({ state }) => state === TurnState.BUSY;
+
+export class Invariants {
+  private readonly rounds = new Map();
+
+  constructor(private readonly world) {}
+
+  /**
+   * Renewal is owed once a node has been in touch for half an idle timeout, since after an outage all may be due at
+   * once and the rounds need that long. To that comes the longest silence that a stream survives: a report that was
+   * held up for so long makes its deadline look as much later.
+   */
+  hibernated(host, computerId) {
+    const { scheduler, timers, active, database, faults } = this.world;
+    const turn = this.turnsOn(computerId).find(isBusy);
+    if (!turn || database.computers.get(computerId).nodeId !== host.id) return;
+    const inTouchSince = Math.max(active?.hearing.syncedAt.get(host.id) ?? Infinity, faults.undisturbedSince(host));
+    const owed = scheduler.now - inTouchSince > timers.idleTimeoutMs / 2 + silenceMs(timers);
+    this.world.check(!owed, 'awake', `${computerId} hibernated under the busy turn ${turn.id}`);
+    this.world.reach('frozen under a busy turn in an outage');
+  }
+
+  /** A late round does not delay the next, so two may come close together, but three never within one interval. */
+  renewed(hearing, nodeId, renewals) {
+    const { scheduler, timers } = this.world;
+    const earlier = this.rounds.get(nodeId);
+    const times = [...(earlier?.hearing === hearing ? earlier.times : []), scheduler.now].slice(-3);
+    this.rounds.set(nodeId, { hearing, times });
+    const inTime = times.length < 3 || times[2] - times[0] >= timers.renewalIntervalMs;
+    const fits = renewals.length <= this.world.host(nodeId).renewalCapacity;
+    this.world.check(inTime && fits, 'capacity', `${nodeId} was sent more renewals than it can take`);
+  }
+
+  memoryTaken({ id, docker, memoryBytes }) {
+    const bytes = [...docker.containers.values()].reduce(
+      (sum, { guest, size }) => sum + (guest ? size.memoryBytes : 0),
+      0,
+    );
+    this.world.check(bytes <= memoryBytes, 'capacity', `${id} runs containers of ${bytes} bytes in ${memoryBytes}`);
+  }
+
+  /** A command or a write took effect. One that was on its way to a computer since discarded harms nothing. */
+  served(host, computerId) {
+    const row = this.world.database.computers.get(computerId);
+    this.world.check(!isLive(row) || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
+  }
+
+  committed({ table, row, before }) {
+    if (table === 'computers') this.computerChanged(row, before);
+    if (table === 'turns') this.turnChanged(row, before);
+    if (table === 'nodes') this.nodeChanged(row, before);
+    if (table !== 'outbox') return;
+    const { turn, explanation, sequence } = row.data;
+    this.world.reach(
+      row.type.replace('casulo.', ''),
+      `${row.subject} #${sequence} ${turn?.id ?? ''} ${explanation?.cause ?? ''}`,
+    );
+  }
+
+  filesKept({ id, nodeId }) {
+    const kept = this.world.host(nodeId).docker.containers.get(id)?.files;
+    const lost = this.world.truth.computer(id).files.filter((path) => !kept?.has(path));
+    this.world.check(lost.length === 0, 'files', `${id} on ${nodeId} lacks ${lost}`);
+  }
+
+  private computerChanged(row, before) {
+    const { world } = this;
+    const rivals = [...world.database.computers.values()].filter(
+      (each) => isLive(each) && homeOf(each) === homeOf(row),
+    );
+    world.check(rivals.length <= 1, 'one computer', `${rivals.map(({ id }) => id)} serve one conversation`);
+    if (!before) return;
+    if (!isLive(before)) return world.check(!isLive(row), 'one computer', `${row.id} came back from being discarded`);
+    if (isLive(row)) this.filesKept(row);
+    else if (row.hadTurn) {
+      world.check(mayLoseFiles(world, row), 'files', `${row.id} was discarded as ${row.explanation.cause}`);
+      world.reach(`discarded as ${row.explanation.cause}`);
+    }
+    if (row.nodeId !== before.nodeId) {
+      const drained = world.database.nodes.get(before.nodeId).admission === 'ADMISSION_DRAINING';
+      world.reach(drained ? 'move for a drain' : 'move for room');
+    }
+  }
+
+  private turnChanged(row, before) {
+    const { world } = this;
+    const { database, truth } = world;
+    const known = truth.turn(row.id);
+    if (before && !isOpen(before)) return world.check(false, 'ends', `${row.id} changed after its end`);
+    known.firstRun ??= truth.computer(row.computerId).runs.length - 1;
+    if (!isOpen(row)) {
+      const { cause } = row.explanation;
+      world.check(isTrueOfTurn(world, row, before), 'ends', `${row.id} ended as ${cause}, which is not what happened`);
+      return world.reach(`turn ended as ${cause}`);
+    }
+    const open = [...database.turns.values()].filter(isOpen);
+    const own = open.filter(({ conversationId }) => conversationId === row.conversationId);
+    world.check(own.length === 1, 'one computer', `${row.conversationId} has ${own.length} open turns`);
+
+    const { nodeId } = database.computers.get(row.computerId);
+    known.nodeWasLost ||= database.nodes.get(nodeId).lost;
+    const busyIds = new Set(open.filter(isBusy).map(({ computerId }) => computerId));
+    const busy = [...busyIds].filter((id) => database.computers.get(id).nodeId === nodeId).length;
+    const { idleTimeoutMs, renewalIntervalMs } = world.timers;
+    const limit = world.host(nodeId).renewalCapacity * (Math.floor(idleTimeoutMs / 2 / renewalIntervalMs) - 1);
+    world.check(busy <= limit, 'capacity', `${nodeId} has ${busy} busy computers, and can renew ${limit}`);
+    if (busy === limit) world.reach('node at its busy limit');
+  }
+
+  private nodeChanged(row, before) {
+    const { truth, database, timers, active } = this.world;
+    if (!row.lost || before.lost) return;
+    const shutOut = truth.revoked.has(row.id) || truth.removed.has(row.id);
+    const silent = active.hearing.silenceOf(row.id) >= timers.nodeTimeoutMs;
+    this.world.check(shutOut || silent, 'ends', `${row.id} was called lost, though it spoke`);
+    for (const turn of database.turns.values())
+      if (database.computers.get(turn.computerId).nodeId === row.id) truth.turn(turn.id).nodeWasLost = true;
+  }
+
+  private turnsOn(computerId) {
+    return [...this.world.database.turns.values()].filter((turn) => turn.computerId === computerId);
+  }
+}

@@ -1,0 +1,89 @@
+// What must hold once the faults have stopped.
+import { isDeepStrictEqual } from 'node:util';
+import { Admission, ComputerState, TurnState } from '../../shared/api.js';
+
+const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
+const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, exited: STOPPED, created: STOPPED };
+
+/** Each thing that has yet to come to rest. */
+export function* unsettled({ active, database, hosts }) {
+  if (!active) return yield 'no coordinator is active';
+  if (database.outboxLength > 0) yield 'the outbox is not empty';
+  for (const { id, state } of database.turns.values()) if (state !== TurnState.ENDED) yield `${id} is ${state}`;
+  const kept = [...database.computers.values()].filter((row) => (row.erasedAt ?? row.abandonedAt) === undefined);
+  for (const { id, nodeId, state, spares } of kept) {
+    if (state === DISCARDED || database.nodes.get(nodeId).removed) yield `${id} is not erased`;
+    if (spares?.length) yield `${id} has a spare copy`;
+  }
+  for (const { id, docker, computers } of hosts) {
+    const { removed, lost, admission } = database.nodes.get(id);
+    if (removed) continue;
+    const node = active.core.nodes.get(id);
+    if (lost || !node.ready) yield `${id} is not connected`;
+    if (admission === Admission.DRAINING) yield `${id} is still draining`;
+    if (node.load.busy !== 0) yield `${id} is counted as having ${node.load.busy} busy computers`;
+    const own = kept.filter(({ nodeId }) => nodeId === id);
+    if (admission === Admission.DRAINED && own.length > 0) yield `${id} is drained, but has computers`;
+    for (const { id: computerId, state, size } of own) {
+      const container = docker.containers.get(computerId);
+      if (STATE_OF_CONTAINER[container?.state] !== state) yield `${computerId} is ${state}, but ${container?.state}`;
+      else if (container.size.name !== size) yield `${computerId} is ${size}, but ${container.size.name}`;
+    }
+    for (const held of [...docker.containers.keys(), ...[...computers.all()].map(({ record }) => record.id)])
+      if (!own.some((row) => row.id === held)) yield `${id} has the stray ${held}`;
+  }
+}
+
+const STATE_AFTER = {
+  'computer.created': RUNNING,
+  'computer.woke': RUNNING,
+  'computer.hibernated': HIBERNATED,
+  'computer.stopped': STOPPED,
+  'computer.discarded': DISCARDED,
+  'turn.began': TurnState.BUSY,
+  'turn.resumed': TurnState.BUSY,
+  'turn.paused': TurnState.WAITING,
+  'turn.ended': TurnState.ENDED,
+};
+const LOST_AFTER = { joined: false, returned: false, lost: true, revoked: true, removed: true };
+
+/** A subscriber that drops repeats and folds the rest must arrive at what is stored. */
+export function checkStory(world) {
+  const { broker, database } = world;
+  const told = new Map();
+  const of = (id) => told.get(id) ?? told.set(id, {}).get(id);
+  for (const { type: fullType, subject, data } of new Map(broker.deliveries.map((each) => [each.id, each])).values()) {
+    const type = fullType.replace('casulo.', '');
+    const [family, verb] = type.split('.');
+    const story = of(subject);
+    story.eventSequence = (story.eventSequence ?? 0) + 1;
+    world.check(Number(data.sequence) === story.eventSequence, 'events', `${subject} skips to #${data.sequence}`);
+    if (family === 'node' && verb in LOST_AFTER) story.lost = LOST_AFTER[verb];
+    if (family === 'computer') {
+      world.check(
+        story.state !== DISCARDED && !story.state === (verb === 'created'),
+        'events',
+        `${subject}: ${type} out of place`,
+      );
+      story.state = STATE_AFTER[type] ?? story.state;
+      if (verb === 'created' || verb === 'moved') story.nodeId = data.nodeId;
+      if (verb === 'created' || verb === 'resized') story.size = data.computer.size;
+    }
+    if (family === 'turn') {
+      const turn = of(data.turn.id);
+      const inPlace = turn.state !== TurnState.ENDED && !turn.state === (verb === 'began');
+      world.check(inPlace, 'events', `${data.turn.id}: ${type} out of place`);
+      Object.assign(turn, { state: STATE_AFTER[type], cause: data.explanation?.cause });
+    }
+  }
+  const agree = (id, stored) =>
+    world.check(
+      isDeepStrictEqual(of(id), stored),
+      'events',
+      `${id} is ${JSON.stringify(stored)}, but told as ${JSON.stringify(of(id))}`,
+    );
+  for (const { id, eventSequence, state, nodeId, size } of database.computers.values())
+    agree(id, eventSequence > 0 ? { eventSequence, state, nodeId, size } : {});
+  for (const { id, state, explanation } of database.turns.values()) agree(id, { state, cause: explanation?.cause });
+  for (const { id, eventSequence, lost } of database.nodes.values()) agree(id, { eventSequence, lost });
+}

@@ -1,0 +1,94 @@
+// What really happened, kept apart from what the product believes.
+
+function entry(map, key, make) {
+  if (!map.has(key)) map.set(key, make());
+  return map.get(key);
+}
+
+export class Truth {
+  /** Nodes that an operator asked to revoke, and to remove. */
+  readonly revoked = new Set();
+  readonly removed = new Set();
+  /** How far all wall clocks together have jumped. */
+  jumpedMs = 0;
+  private readonly turns = new Map();
+  private readonly computers = new Map();
+  private readonly homes = new Map();
+
+  /** `causes`: the ends that its caller asked for, or that its driver met. */
+  turn(id) {
+    return entry(this.turns, id, () => ({ causes: new Set(), driverSignals: false }));
+  }
+
+  /** `files`: the writes that were acknowledged. */
+  computer(id) {
+    return entry(this.computers, id, () => ({ runs: [], files: [], usedAt: 0, discardAsked: false }));
+  }
+
+  /** The turns that were asked for on a conversation's computer, or a shared one. */
+  begins({ agentId, conversationId }) {
+    return entry(this.homes, agentId === 'shared' ? agentId : conversationId, () => []);
+  }
+}
+
+/** What one term of a coordinator was told, timed by how long its process had been awake. */
+export class Hearing {
+  /** By node: when its present stream had reported everything, in the world's time. */
+  readonly syncedAt = new Map();
+  private readonly heard = new Map();
+  private readonly began;
+
+  constructor(
+    private readonly world,
+    private readonly process,
+  ) {
+    this.began = process.awakeMs;
+  }
+
+  /** A verdict takes a moment to commit, so a silence that was broken within that moment still counts. */
+  silenceOf(id) {
+    const now = this.process.awakeMs;
+    const times = [this.began, ...(this.heard.get(id) ?? []), now];
+    return Math.max(...times.slice(1).map((at, index) => (now - at <= COMMIT_MS ? at - times[index] : 0)));
+  }
+
+  turns(handlers) {
+    return { ...handlers, signalTurn: (request) => (this.hear(request.turnId), handlers.signalTurn(request)) };
+  }
+
+  uplink(handlers) {
+    return { connect: (messages, signal, caller) => this.connect(handlers, messages, signal, caller) };
+  }
+
+  private async *connect(handlers, messages, signal, caller) {
+    const [nodeId] = caller.split(' ');
+    const stream = { nodeId };
+    try {
+      for await (const message of handlers.connect(this.listen(stream, messages), signal, caller)) {
+        if (message.renewals?.length) this.world.invariants.renewed(this, nodeId, message.renewals);
+        yield message;
+      }
+    } finally {
+      stream.over = true;
+      if (this.syncedAt.get(nodeId) === stream.syncedAt) this.syncedAt.delete(nodeId);
+    }
+  }
+
+  private async *listen(stream, messages) {
+    for await (const message of messages) {
+      if (!message.hello && !stream.over) {
+        this.hear(stream.nodeId);
+        for (const { turnId } of message.signals) this.hear(turnId);
+        if (message.synced) this.syncedAt.set(stream.nodeId, (stream.syncedAt = this.world.scheduler.now));
+      }
+      yield message;
+    }
+  }
+
+  private hear(id) {
+    entry(this.heard, id, () => []).push(this.process.awakeMs);
+  }
+}
+
+/** Two transactions, its own and the one before it, with room to spare. */
+const COMMIT_MS = 50;

@@ -1,0 +1,149 @@
+// What a chat backend does with one conversation.
+import { Cause, ProcessRole, TurnState, WaitReason } from '../../shared/api.js';
+import { SIGNAL_EVERY_MS } from './guest.js';
+
+export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
+
+export class Conversation {
+  private computerId;
+  private count = 0;
+
+  constructor(
+    private readonly world,
+    private readonly agentId,
+    private readonly conversationId,
+    /** The odds of each thing that it may do next. */
+    private readonly habits,
+  ) {}
+
+  async run() {
+    const { world } = this;
+    await this.rest(0, 3000);
+    while (!world.calm) {
+      await this[this.computerId ? world.chance.weighted(this.habits) : 'turn']();
+      await this.rest(100, 1500);
+    }
+  }
+
+  async turn() {
+    const { chance, truth } = this.world;
+    const { agentId, conversationId } = this;
+    const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06) };
+    truth.begins(request).push(request);
+    const askedAt = this.world.scheduler.now;
+    const { turn } = await this.ask('turns', 'beginTurn', request);
+    if (!turn) return this.rest(500, 3000);
+    this.computerId = turn.computerId;
+    const known = truth.computer(turn.computerId);
+    known.usedAt = Math.max(known.usedAt, askedAt);
+    await this.readBack();
+    await this.write(turn.id);
+    await (chance.odds(0.3) ? this.driveInside(turn.id) : this.driveOutside(turn.id));
+  }
+
+  async write(turnId = '') {
+    const { computerId } = this;
+    const path = this.name('file');
+    const messages = [{ computerId, turnId, path, more: true }, { data: Buffer.from(path) }];
+    if (!(await this.ask('files', 'writeFile', messages)).refusal)
+      this.world.truth.computer(computerId).files.push(path);
+  }
+
+  /** A long command outside any turn, which competes with the busy for renewal. */
+  async touch() {
+    const command = JSON.stringify({ ms: this.world.chance.between(3000, 20_000), ending: 'succeed' });
+    const request = { computerId: this.computerId, processId: this.name('command'), command };
+    const { refusal } = await this.ask('processes', 'exec', request, 25_000);
+    if (refusal === 'COMPUTER_DISCARDED') this.computerId = undefined;
+  }
+
+  leave() {
+    return this.rest(5000, 30_000);
+  }
+
+  hibernate() {
+    return this.ask('computers', 'hibernateComputer', { computerId: this.computerId });
+  }
+
+  resize() {
+    const size = this.world.chance.pick(SIZE_NAMES);
+    return this.ask('computers', 'resizeComputer', { computerId: this.computerId, size });
+  }
+
+  discard() {
+    this.world.truth.computer(this.computerId).discardAsked = true;
+    return this.ask('computers', 'discardComputer', { computerId: this.computerId });
+  }
+
+  private async driveOutside(turnId) {
+    const { chance, scheduler, truth } = this.world;
+    if (!(await this.signal(turnId))) return;
+    const next = chance.weighted({ end: 6, pause: 3, vanish: 1 });
+    if (next === 'vanish') return this.rest(3000, 9000);
+    if (next === 'pause') {
+      truth.turn(turnId).waitingSince ??= scheduler.now;
+      await this.ask('turns', 'pauseTurn', { turnId, reason: WaitReason.APPROVAL });
+      if (!(await this.decide(turnId)) || !(await this.signal(turnId))) return;
+    }
+    await this.write(turnId);
+    await endTurn(this.world, turnId, chance.pick([Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED]));
+  }
+
+  private async driveInside(turnId) {
+    const { chance } = this.world;
+    const ending = chance.weighted({ succeed: 4, fail: 1, memory: 1, hang: 1 });
+    const script = { ms: this.workMs(), ending, pauses: chance.odds(0.25) };
+    const request = { computerId: this.computerId, turnId, processId: this.name('driver'), role: ProcessRole.DRIVER };
+    void this.ask('processes', 'exec', { ...request, command: JSON.stringify(script) });
+    await this.rest(script.ms, script.ms + 1000);
+    if (script.pauses) await this.decide(turnId);
+  }
+
+  /** False once the turn has ended. */
+  private async signal(turnId) {
+    const { scheduler } = this.world;
+    for (const until = scheduler.now + this.workMs(); scheduler.now < until && !this.world.calm;) {
+      if ((await this.ask('turns', 'signalTurn', { turnId }, SIGNAL_EVERY_MS)).refusal === 'TURN_ENDED') return false;
+      await scheduler.sleep(2 * SIGNAL_EVERY_MS);
+    }
+    return true;
+  }
+
+  /** The person answers, or does not. True if the turn goes on. */
+  private async decide(turnId) {
+    const { chance } = this.world;
+    await this.rest(200, chance.pick([2000, 16_000]));
+    if (chance.odds(0.3)) return false;
+    const { turn } = await this.ask('turns', 'resumeTurn', { turnId, resumeId: this.name('resume') });
+    return turn?.state === TurnState.BUSY;
+  }
+
+  private async readBack() {
+    const { computerId, world } = this;
+    const path = world.truth.computer(computerId).files.at(-1);
+    const { refusal } = path ? await this.ask('files', 'statFile', { computerId, path }) : {};
+    world.check(refusal !== 'FILE_NOT_FOUND', 'files', `${computerId} no longer has ${path}`);
+  }
+
+  /** Some turns outlast the idle timeout. */
+  private workMs() {
+    return this.world.chance.between(100, this.world.chance.pick([3000, 18_000]));
+  }
+
+  private ask(...call) {
+    return this.world.caller.ask(...call);
+  }
+
+  private rest(leastMs, mostMs) {
+    return this.world.scheduler.sleep(this.world.chance.between(leastMs, mostMs));
+  }
+
+  private name(kind) {
+    return `${this.conversationId}-${kind}${++this.count}`;
+  }
+}
+
+export function endTurn({ truth, caller }, turnId, cause) {
+  truth.turn(turnId).causes.add(cause);
+  return caller.ask('turns', 'endTurn', { turnId, cause });
+}

@@ -1,0 +1,166 @@
+// One seed's run: set up a fleet, work it under faults, let it come to rest, and judge it.
+import { Cause, ComputerState, TurnState } from '../../shared/api.js';
+import { GIB } from '../../shared/sizes.js';
+import { Broker } from './broker.js';
+import { Caller } from './caller.js';
+import { Chance, seedIds } from './chance.js';
+import { Coordinator } from './coordinator.js';
+import { Database } from './database.js';
+import { Faults } from './faults.js';
+import { Invariants } from './invariants.js';
+import { LATEST_DELIVERY_MS, Network } from './network.js';
+import { Host } from './node.js';
+import { Scheduler } from './scheduler.js';
+import { checkStory, unsettled } from './settled.js';
+import { Truth } from './truth.js';
+import { Conversation, endTurn, SIZE_NAMES } from './workload.js';
+
+const TIMERS = {
+  idleTimeoutMs: 8000,
+  renewalIntervalMs: 1000,
+  signalTimeoutMs: 6000,
+  nodeTimeoutMs: 4000,
+  stopAfterMs: 12_000,
+  waitTimeoutMs: 12_000,
+  discardAfterMs: 24_000,
+};
+const FAULTS_FOR_MS = 30_000;
+/** The longest command, the longest wait before a failed move is tried again, and an audit. */
+const SETTLE_WITHIN_MS = 90_000;
+
+const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1 };
+const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1 };
+const SHAPES = [
+  // Peak hour: more computers want renewal than one node can give it to.
+  { hosts: 1, memoryGib: 16, conversations: 8, faultGapMs: 9000, habits: { turn: 4, touch: 6 } },
+  // Memory is short, so computers are evicted and moved.
+  { hosts: 3, memoryGib: 2, conversations: 6, faultGapMs: 2000 },
+  { hosts: 2, memoryGib: 3, conversations: 5, faultGapMs: 1200 },
+  // The network is never good, and callers change their minds quickly, so that late calls meet newer ones.
+  { hosts: 2, memoryGib: 2, conversations: 4, faultGapMs: 4000, mishapOdds: 0.15, habits: RESTLESS },
+];
+
+class World {
+  readonly timers = TIMERS;
+  readonly scheduler = new Scheduler();
+  readonly truth = new Truth();
+  readonly network = new Network(this);
+  readonly database = new Database(this);
+  readonly broker = new Broker(this);
+  readonly invariants = new Invariants(this);
+  readonly faults = new Faults(this);
+  readonly trace = [];
+  readonly reached = new Set();
+  /** The first invariant that broke. */
+  violation;
+  /** No more faults begin, and no more work. */
+  calm = false;
+
+  constructor(seed) {
+    seedIds(seed);
+    this.chance = new Chance(seed);
+    this.shape = this.chance.pick(SHAPES);
+    const { hosts, memoryGib } = this.shape;
+    const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
+    this.coordinators = names.map((name) => new Coordinator(this, name));
+    this.hosts = Array.from({ length: hosts }, (_, index) => new Host(this, `node${index + 1}`, memoryGib * GIB, 1));
+    this.caller = new Caller(this);
+  }
+
+  /** The term that holds the lease. */
+  get active() {
+    const { holder } = this.database;
+    return holder?.process.alive ? this.coordinators.find(({ term }) => term?.holder === holder)?.term : undefined;
+  }
+
+  host(id) {
+    return this.hosts.find((host) => host.id === id);
+  }
+
+  note(who, text) {
+    this.trace.push(`${(this.scheduler.now / 1000).toFixed(3).padStart(8)} ${who.padEnd(12)} ${text}`);
+  }
+
+  /** Notes something that some seed must bring about. */
+  reach(what, details = '') {
+    this.reached.add(what);
+    this.note('world', `${what} ${details}`);
+  }
+
+  check(holds, invariant, text) {
+    if (holds || this.violation) return;
+    this.violation = `${invariant}: ${text}`;
+    this.note('VIOLATION', this.violation);
+  }
+
+  /** The product catches and logs much, which would hide a slip of its own or of a fake. */
+  noteError(error) {
+    const slip = error instanceof TypeError || error instanceof ReferenceError || error?.name === 'SqliteError';
+    if (slip) this.check(false, 'no slips', error.stack);
+  }
+
+  logFor(who) {
+    const write = (fields, message) => {
+      const { err, ...rest } = message ? fields : {};
+      this.noteError(err);
+      this.note(who, `${message ?? fields} ${Object.values(rest).join(' ')} ${err?.message ?? ''}`);
+    };
+    return { debug: ({ err }) => this.noteError(err), info: write, warn: write, error: write };
+  }
+
+  async play() {
+    const { chance, scheduler, shape, caller } = this;
+    await this.database.setUp();
+    for (const each of [...this.coordinators, ...this.hosts]) each.start();
+    await scheduler.sleep(1000);
+    await caller.ask('agents', 'putAgent', { agent: { id: 'own', size: SIZE_NAMES[1] } });
+    await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
+    const sharing = chance.odds(0.3) ? 2 : 0;
+    for (let index = 0; index < shape.conversations; index++)
+      this.watch(
+        new Conversation(this, index < sharing ? 'shared' : 'own', `chat${index + 1}`, shape.habits ?? HABITS).run(),
+      );
+    this.network.mishapOdds = shape.mishapOdds ?? 0;
+    this.watch(this.faults.run(shape.faultGapMs));
+    await scheduler.sleep(FAULTS_FOR_MS);
+
+    this.calm = true;
+    while (this.faults.underWay.size > 0) await scheduler.sleep(500);
+    this.database.losesNextAnswer = false;
+    this.network.mishapOdds = 0;
+    this.note('world', 'the faults have stopped');
+    await scheduler.sleep(LATEST_DELIVERY_MS);
+    await this.settle();
+    checkStory(this);
+    for (const row of this.database.computers.values())
+      if (row.state !== ComputerState.DISCARDED) this.invariants.filesKept(row);
+  }
+
+  watch(work) {
+    return work.catch((error) => this.check(false, 'no slips', error.stack));
+  }
+
+  private async settle() {
+    const { scheduler, database } = this;
+    for (const giveUpAt = scheduler.now + SETTLE_WITHIN_MS; ; await scheduler.sleep(1000)) {
+      await this.faults.tidy();
+      // After a jump of the clock, a wait may be an hour from expiring.
+      for (const { id, state } of database.turns.values())
+        if (state === TurnState.WAITING) await endTurn(this, id, Cause.CANCELLED);
+      const left = [...unsettled(this)];
+      if (left.length === 0 || scheduler.now > giveUpAt)
+        return this.check(left.length === 0, 'settles', left.join('; '));
+    }
+  }
+}
+
+export async function simulate(seed) {
+  const world = new World(seed);
+  let over = false;
+  void world.watch(world.play()).then(() => (over = true));
+  await world.scheduler.runUntil(() => over || world.violation);
+  world.database.close();
+  for (const { store } of world.hosts) store.close();
+  const { violation, trace, reached } = world;
+  return { seed, violation, trace, reached };
+}
