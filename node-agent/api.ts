@@ -34,14 +34,19 @@ export function createServices(host: Host, computers: Computers): Services {
 
   const node: Services['node'] = {
     ping: () => ({}),
-    async start({ computerId, createSize, heldComputerIds }) {
+    async start({ computerId, createSize, heldComputerIds, order }) {
       if (createSize) return { report: (await computers.create(computerId, createSize, heldComputerIds)).report() };
-      return reportAfter(computerId, (computer) => computer.start(computers.admitSparing(heldComputerIds)));
+      return reportAfter(computerId, (computer) =>
+        computer.inOrder(order).start(computers.admitSparing(heldComputerIds)),
+      );
     },
-    hibernate: ({ computerId }) => reportAfter(computerId, (computer) => computer.hibernate()),
-    stopIdle: ({ computerId }) => reportAfter(computerId, (computer) => computer.stopIfHibernated(Cause.IDLE)),
-    resize: ({ computerId, size, heldComputerIds }) =>
-      reportAfter(computerId, (each) => each.resize(computers.size(size), computers.admitSparing(heldComputerIds))),
+    hibernate: ({ computerId, order }) => reportAfter(computerId, (computer) => computer.inOrder(order).hibernate()),
+    stopIdle: ({ computerId, order }) =>
+      reportAfter(computerId, (computer) => computer.inOrder(order).stopIfHibernated(Cause.IDLE)),
+    resize: ({ computerId, size, heldComputerIds, order }) =>
+      reportAfter(computerId, (each) =>
+        each.inOrder(order).resize(computers.size(size), computers.admitSparing(heldComputerIds)),
+      ),
     erase: async ({ computerId, cause }) => ({ report: await computers.erase(computerId, cause) }),
     async inspect({ computerId }) {
       await computers.find(computerId)?.settled();

@@ -123,6 +123,7 @@ export class Uplink {
     this.current?.over.abort();
     this.current = session;
     session.welcome = welcome;
+    if (this.term !== welcome.term) for (const computer of this.computers.all()) computer.lastOrder = 0;
     this.term = welcome.term;
     identity.idleTimeoutMs = welcome.idleTimeoutMs;
     store.saveIdentity(identity);

@@ -89,11 +89,11 @@ export class Lifecycle {
 
   async hibernate(computer: Computer): Promise<void> {
     requireNotBusy(computer, 'hibernate');
-    await this.ask(computer, ({ node }, computerId) => node.hibernate({ computerId }));
+    await this.ask(computer, ({ node }, computerId) => node.hibernate({ computerId, order: this.nodes.nextOrder() }));
   }
 
   async stopIdle(computer: Computer): Promise<void> {
-    await this.ask(computer, ({ node }, computerId) => node.stopIdle({ computerId }));
+    await this.ask(computer, ({ node }, computerId) => node.stopIdle({ computerId, order: this.nodes.nextOrder() }));
   }
 
   async setApp(computer: Computer, app: Omit<SetAppRequest, 'computerId'>): Promise<void> {
@@ -105,7 +105,7 @@ export class Lifecycle {
     if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) requireNotBusy(computer, 'shrink');
     const resizeHere = (): Promise<void> =>
       this.ask(computer, ({ node }, computerId) =>
-        node.resize({ computerId, size, heldComputerIds: computer.node.heldIds }),
+        node.resize({ computerId, size, heldComputerIds: computer.node.heldIds, order: this.nodes.nextOrder() }),
       );
     try {
       await resizeHere();
@@ -167,7 +167,7 @@ export class Lifecycle {
 
   private async startHere(computer: Computer, createSize = ''): Promise<void> {
     await this.ask(computer, ({ node }, computerId) =>
-      node.start({ computerId, createSize, heldComputerIds: computer.node.heldIds }),
+      node.start({ computerId, createSize, heldComputerIds: computer.node.heldIds, order: this.nodes.nextOrder() }),
     );
   }
 

@@ -87,7 +87,7 @@ export class Mover {
         await relay(from, to, { part: Part.IMAGE, computerId, imageKey });
     });
 
-    await this.reports.apply(computer, await from.moves.seal({ computerId }));
+    await this.reports.apply(computer, await from.moves.seal({ computerId, order: this.nodes.nextOrder() }));
     if (computer.discarded) throw discardedError(computer.row);
     const copy = { nodeId: target.id, copyId: randomBytes(6).toString('hex') };
     const { copyId } = copy;

@@ -27,6 +27,7 @@ export class Nodes {
   readonly changed = new Bell();
   private readonly byId = new Map<string, Node>();
   private readonly locks = new Locks();
+  private lastOrder = 0;
 
   constructor(
     private readonly context: Context,
@@ -34,6 +35,11 @@ export class Nodes {
     rows: NodeRow[],
   ) {
     for (const row of rows) this.byId.set(row.id, new Node(row, context.clock.monotonic()));
+  }
+
+  /** For a call that changes a computer's state, so that its node can tell one that comes late. */
+  nextOrder(): number {
+    return ++this.lastOrder;
   }
 
   /** Removed ones too. */

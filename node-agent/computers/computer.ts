@@ -36,6 +36,8 @@ export class Computer {
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
   reservedBytes: number;
+  /** The highest `order` that the present coordinator has given it. */
+  lastOrder = 0;
   private deadline = 0;
   private readonly queue = new Mutex();
   private readonly died = new Bell();
@@ -88,6 +90,13 @@ export class Computer {
       workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
+  }
+
+  /** A call that its coordinator gave up on must not undo a later one. */
+  inOrder(order: number): this {
+    if (order < this.lastOrder) throw new CasuloError('UNAVAILABLE', 'A later call has overtaken this one.');
+    this.lastOrder = order;
+    return this;
   }
 
   /** Nothing shortens a deadline. */

@@ -29,9 +29,9 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
     nameImage: async ({ computerId }) => ({ imageKey: await cargo.imageKeyOf(computers.get(computerId).record.id) }),
     findImage: async ({ imageKey }) => ({ found: (await cargo.findImage(imageKey)) !== undefined }),
 
-    async seal({ computerId }) {
+    async seal({ computerId, order }) {
       const computer = computers.get(computerId);
-      await computer.seal();
+      await computer.inOrder(order).seal();
       return { report: computer.report() };
     },
 
