@@ -39,12 +39,15 @@ export class Reports {
   /** Of a copy that does not serve. It is deleted only if the database says that it should be, or it holds nothing. */
   async receiveStray(node: Node, { computerId, copyId, state }: Report): Promise<void> {
     const { store, log } = this.context;
+    // A deletion that is under way may have come before the copy did, so its outcome is awaited.
+    const computer = this.registry.find(computerId);
+    if (computer) await this.registry.locked(computer, () => Promise.resolve());
     const live = this.registry.find(computerId)?.row;
     const row = live ?? (await store.computer(computerId));
     const isHere = (copy: { nodeId: string; copyId?: string }): boolean =>
       copy.nodeId === node.id && (copy.copyId ?? '') === copyId;
     const known = row && [row, ...(row.spares ?? [])].some(isHere);
-    // A move is making it, or a chore will delete it.
+    // A move has made it the computer, or a chore will delete it.
     if (known && live) return;
     if (known || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
       await node.link?.moves.dropCopy({ computerId, copyId });

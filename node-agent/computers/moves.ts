@@ -11,7 +11,10 @@ import { newRecord } from './journal.js';
 const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
 
 /** This node's side of a move, as source or as target. */
-export function moveService({ cargo, engine, store }: Host, computers: Computers): Handlers<MoveServiceDefinition> {
+export function moveService(
+  { cargo, engine, store, unsent }: Host,
+  computers: Computers,
+): Handlers<MoveServiceDefinition> {
   async function receiveFiles({ part, computerId, copyId }: ReceiveRequest, archive: Bytes): Promise<void> {
     const computer = computers.find(computerId);
     if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
@@ -55,6 +58,8 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
         imageKey,
         sealed: true,
       });
+      // If this call came late, its move is over, and only a report gets the copy deleted.
+      unsent.report(computerId);
       await computer.whileSealed(() => {
         computer.journal.update();
         store.flush();
