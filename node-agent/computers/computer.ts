@@ -35,7 +35,9 @@ export class Computer {
   readonly app: App;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
-  reservedBytes: number;
+  reservedBytes = 0;
+  /** A start was cut short, so its container may run though the record says otherwise. */
+  halfStarted = false;
   /** The highest `order` that the present coordinator has given it. */
   lastOrder = 0;
   private deadline = 0;
@@ -52,7 +54,7 @@ export class Computer {
     this.processes = new ProcessTable(host.store, record.id);
     this.commands = new Commands(host.clock, this);
     this.app = new App(host, this);
-    this.reservedBytes = this.alive ? record.size.memoryBytes : 0;
+    this.settleReservation();
     this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
   }
 
@@ -70,6 +72,11 @@ export class Computer {
 
   private get alive(): boolean {
     return this.record.state === RUNNING || this.record.state === HIBERNATED;
+  }
+
+  /** The engine may have applied a resize whose answer was lost. */
+  private get limitBytes(): number {
+    return Math.max(this.record.size.memoryBytes, this.record.resizingTo?.memoryBytes ?? 0);
   }
 
   report(): Report {
@@ -182,6 +189,7 @@ export class Computer {
 
   resize(size: Size, admit: Admit): Promise<void> {
     return this.change(async () => {
+      if (this.halfStarted || this.record.resizingTo) await this.reconcile();
       const from = this.record.size;
       if (size.name === from.name) return;
       if (size.memoryBytes < from.memoryBytes || size.cpus < from.cpus) {
@@ -207,7 +215,7 @@ export class Computer {
 
   /** Brings the record in line with what the engine has. */
   audit(): Promise<void> {
-    return this.queue.runExclusive(() => this.reconcile());
+    return this.queue.runExclusive(() => this.reconcile().finally(() => this.settleReservation()));
   }
 
   /** Resolves once the changes asked for so far are done. */
@@ -246,9 +254,14 @@ export class Computer {
         if (this.record.sequence === before) throw error;
         await step();
       } finally {
-        this.reservedBytes = this.alive ? this.record.size.memoryBytes : 0;
+        this.settleReservation();
       }
     });
+  }
+
+  /** Memory stays reserved for as long as the container may be using it. */
+  private settleReservation(): void {
+    this.reservedBytes = this.alive || this.halfStarted ? this.limitBytes : 0;
   }
 
   private inBackground(step: () => Promise<void>): void {
@@ -274,12 +287,13 @@ export class Computer {
   private async bootUp(admit: Admit): Promise<void> {
     const { engine, clock, store } = this.host;
     const { id, size, state } = this.record;
-    await admit(this, size.memoryBytes);
+    await admit(this, this.limitBytes);
     if (state === STARTING) {
       this.journal.update();
       store.flush();
       await engine.create(id, size);
     }
+    this.halfStarted = true;
     await engine.start(id);
     this.journal.update({ earlierCpuSeconds: this.journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 });
     const pid = (await engine.inspect(id))?.pid ?? 0;
@@ -288,12 +302,14 @@ export class Computer {
     while (!(await boot.connect())) {
       if (clock.monotonic() > giveUpAt || !boot.cgroup.sample()) {
         await engine.kill(id);
+        this.halfStarted = false;
         const advice = `On its host, "docker logs casulo-${id}" may say why.`;
         throw new CasuloError('COMPUTER_FAILED', `The computer's guest did not start. ${advice}`);
       }
       await clock.sleep(BOOT_POLL_MS);
     }
     this.boot = boot;
+    this.halfStarted = false;
     this.app.hurry();
     this.markRunning({ pid, boot: this.record.boot + 1, warnedPercent: 0 });
   }
@@ -342,7 +358,10 @@ export class Computer {
     const { engine } = this.host;
     const { id, state, pid, leavingFor } = this.record;
     if (state === DISCARDED || this.arriving) return;
-    if (state === STARTING) return engine.remove(id);
+    if (state === STARTING) {
+      await engine.remove(id);
+      return this.endBoot(because(Cause.CRASHED));
+    }
     const container = await engine.inspect(id);
     const up = container?.state === 'running' || container?.state === 'paused';
     const sameBoot = this.alive && up && container.pid === pid;
@@ -364,6 +383,7 @@ export class Computer {
       const death = this.alive && (leavingFor ? because(leavingFor) : this.boot?.memory.explainDeath());
       // Someone else started it, or a start was cut short.
       if (up) await engine.kill(id);
+      this.halfStarted = false;
       if (this.alive) this.markStopped(death || because(Cause.CRASHED));
     }
     if (this.record.resizingTo) await this.applySize(this.record.resizingTo);
@@ -393,6 +413,7 @@ export class Computer {
   private endBoot(explanation: Explanation): void {
     this.boot?.disconnect();
     this.boot = undefined;
+    this.halfStarted = false;
     this.reservedBytes = 0;
     for (const process of this.processes.withCgroups()) {
       if (!process.exit) this.processes.update(process, { exit: { code: 128 + SIGKILL, explanation } });

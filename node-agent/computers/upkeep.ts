@@ -93,10 +93,10 @@ export class Upkeep {
   }
 }
 
-function agrees({ record, boot, arriving }: Computer, container: ContainerState | undefined): boolean {
+function agrees({ record, boot, arriving, halfStarted }: Computer, container: ContainerState | undefined): boolean {
   if (arriving) return true;
   // The engine was away when it was asked for one of these.
-  if (record.resizingTo || record.leavingFor) return false;
+  if (record.resizingTo || record.leavingFor || halfStarted) return false;
   switch (record.state) {
     case ComputerState.RUNNING:
       return container === 'running' && boot?.connection !== undefined;
