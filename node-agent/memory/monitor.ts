@@ -4,7 +4,7 @@ import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { Journal } from '../computers/journal.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
-import { computerVerdict, type DeathEvidence, describeKill, SURVIVAL_MS } from './verdict.js';
+import { computerVerdict, CONSEQUENCE_MS, type DeathEvidence, describeKill, SURVIVAL_MS } from './verdict.js';
 import { climb, nextSampleInMs } from './warnings.js';
 
 const CPU_WINDOW_MS = 500;
@@ -20,6 +20,7 @@ export class MemoryMonitor {
   private dueAt = 0;
   private workedAt = 0;
   private highestBytes = 0;
+  private guestKills = 0;
   private last?: { at: number; cpuSeconds: number };
   private window?: { at: number; cpuSeconds: number };
 
@@ -99,8 +100,11 @@ export class MemoryMonitor {
   private checkGuest(): void {
     const kills = this.cgroup.guestKills();
     if (kills <= this.journal.record.guestKills) return;
-    this.evidence.guestKillAt = this.clock.monotonic();
-    this.journal.update({ guestKills: kills });
+    const now = this.clock.monotonic();
+    if (kills > this.guestKills) this.evidence.guestKillAt = now;
+    this.guestKills = kills;
+    // Recorded as dealt with only once the computer has outlived it, so that a restart before the verdict finds it anew.
+    if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.update({ guestKills: kills });
   }
 
   private exhausted(victim?: ProcessRecord): MemoryKill {

@@ -5,7 +5,7 @@ import { nextSizeAbove } from '../../shared/sizes.js';
 /** A build may fail long after it lost a compiler, but a failure later than this has some other cause. */
 const LATEST_FAILURE_MS = 10 * 60_000;
 /** A computer's death this soon after a kill for memory follows from it. */
-const CONSEQUENCE_MS = 2000;
+export const CONSEQUENCE_MS = 2000;
 /** How far Docker's `oom` event may trail the kill that it tells of. */
 const EVENT_LAG_MS = 1000;
 /** A signal this long after the kill is neither that kill nor the crash of a parent that lost its child. */
