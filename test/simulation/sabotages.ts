@@ -1,0 +1,34 @@
+// Faults put into the product on purpose, to show that the invariants can fail.
+import { vi } from 'vitest';
+import { Reports } from '../../coordinator/computers/reports.js';
+import * as plan from '../../coordinator/renewal/plan.js';
+import { Uplink } from '../../node-agent/uplink.js';
+
+/** Each has a name, the violation that it must lead to, and the function that puts it in. */
+export const SABOTAGES = [
+  ['touched computers renewed before busy ones', /^awake/, () => renewBy((a, b) => a.busy - b.busy)],
+  ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline)],
+  ['a node that does not report everything on a new stream', /^(settles|ends|awake)/, reportNothingOnNewStreams],
+  ['a coordinator that never asks about a computer', /^settles/, neverAsk],
+];
+
+/** Renews those that are due in another order. */
+function renewBy(order) {
+  const { planRenewals } = plan;
+  vi.spyOn(plan, 'planRenewals').mockImplementation((candidates, capacity, ...rest) => {
+    const candidate = ({ computerId }) => candidates.find((each) => each.computerId === computerId);
+    const due = planRenewals(candidates, Infinity, ...rest);
+    return due.sort((a, b) => order(candidate(a), candidate(b))).slice(0, capacity);
+  });
+}
+
+function reportNothingOnNewStreams() {
+  const { speak } = Uplink.prototype;
+  vi.spyOn(Uplink.prototype, 'speak').mockImplementation(async function* (session) {
+    for await (const message of speak.call(this, session)) if (message.hello || message.capacity) yield message;
+  });
+}
+
+function neverAsk() {
+  vi.spyOn(Reports.prototype, 'refresh').mockResolvedValue();
+}
