@@ -16,6 +16,8 @@ export class Computer {
   readonly turns = new Map<string, OpenTurn>();
   /** On the monotonic clock, as its node last reported. */
   deadline = 0;
+  /** The newest that its node has said, which may still be waiting for the lock. */
+  reported = { sequence: 0, state: ComputerState.STARTING };
   /** When it was last used outside any turn, on the monotonic clock. */
   touchedAt = -Infinity;
   /** Commands and transfers that are open outside any turn. */
@@ -56,6 +58,10 @@ export class Computer {
 
   get discarded(): boolean {
     return this.row.state === ComputerState.DISCARDED;
+  }
+
+  get latestState(): ComputerState {
+    return this.reported.sequence > this.row.factSequence ? this.reported.state : this.row.state;
   }
 
   get copyId(): string {

@@ -60,7 +60,9 @@ export class Reports {
     computer.noteSample({ ...report, usage: undefined });
     computer.appRevision = report.appRevision;
     computer.drivenTurnIds = report.drivenTurnIds;
-    if (report.state !== ComputerState.RUNNING) return;
+    const { sequence, state } = report;
+    if (sequence > computer.reported.sequence) computer.reported = { sequence, state };
+    if (state !== ComputerState.RUNNING) return;
     computer.deadline = Math.max(computer.deadline, this.context.clock.monotonic() + report.hibernateInMs);
   }
 

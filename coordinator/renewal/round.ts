@@ -9,7 +9,7 @@ export function renewIfDue(node: Node, now: number, timers: RenewalTimers): void
   const onSchedule = node.nextRoundAt + timers.renewalIntervalMs;
   node.nextRoundAt = onSchedule > now ? onSchedule : now + timers.renewalIntervalMs;
   const candidates = [...node.computers]
-    .filter((computer) => computer.row.state === ComputerState.RUNNING)
+    .filter((computer) => computer.latestState === ComputerState.RUNNING)
     .map(({ row, deadline, busy, openCalls, touchedAt }) => ({
       computerId: row.id,
       deadline,
