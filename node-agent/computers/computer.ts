@@ -136,7 +136,8 @@ export class Computer {
 
   /** Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. */
   async use(): Promise<{ boot: Boot; connection: Connection }> {
-    if (this.record.state !== RUNNING || this.queue.isLocked() || !this.boot?.connection) {
+    const { state, leavingFor } = this.record;
+    if (state !== RUNNING || leavingFor || this.queue.isLocked() || !this.boot?.connection) {
       await this.change(() => this.makeRun(this.admitForUse));
     }
     const { boot } = this;
@@ -273,7 +274,8 @@ export class Computer {
 
   private async makeRun(admit: Admit): Promise<void> {
     if (this.record.sealed) throw new CasuloError('UNAVAILABLE', 'The computer is moving to another node. Try again.');
-    if (this.alive && !this.boot) await this.reconcile();
+    // A pause or kill whose answer was lost may have happened.
+    if (this.alive && (!this.boot || this.record.leavingFor)) await this.reconcile();
     if (this.record.state === HIBERNATED) {
       await this.host.engine.unpause(this.record.id);
       this.markRunning();
