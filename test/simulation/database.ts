@@ -13,8 +13,8 @@ export class Database {
   readonly turns = new Map();
   readonly nodes = new Map();
   holder;
-  /** The next commit lands, and then its connection is cut before the answer. */
-  losesNextAnswer = false;
+  /** The next commit with a change that this accepts lands, and then its connection is cut before the answer. */
+  losesAnswerTo;
   private readonly sqlite = new Sqlite(':memory:');
   private readonly statements = new Map();
   private readonly written = [];
@@ -76,9 +76,8 @@ export class Database {
     driver.beginTransaction = (connection) => wait().then(() => begin(connection));
     driver.commitTransaction = async (connection) => {
       await commit(connection);
-      const changed = this.announce();
-      if (changed && this.losesNextAnswer) {
-        this.losesNextAnswer = false;
+      if (this.announce().some((change) => this.losesAnswerTo?.(change))) {
+        this.losesAnswerTo = undefined;
         this.world.reach('commit unanswered');
         this.depose(lease);
       }
@@ -96,7 +95,7 @@ export class Database {
       return { table, row, before };
     });
     for (const change of changes) this.world.invariants.committed(change);
-    return changes.length > 0;
+    return changes;
   }
 
   private prepare(sql) {

@@ -18,7 +18,11 @@ export const FAULTS = {
   },
 
   'database cut'({ database }) {
-    database.losesNextAnswer = true;
+    database.losesAnswerTo = () => true;
+  },
+
+  'database cut as a move ends'({ database }) {
+    database.losesAnswerTo = ({ row }) => row.type === 'casulo.computer.moved';
   },
 
   async 'node agent crash'(world, host) {

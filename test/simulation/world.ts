@@ -126,7 +126,7 @@ class World {
 
     this.calm = true;
     while (this.faults.underWay.size > 0) await scheduler.sleep(500);
-    this.database.losesNextAnswer = false;
+    this.database.losesAnswerTo = undefined;
     this.network.mishapOdds = 0;
     this.note('world', 'the faults have stopped');
     await scheduler.sleep(LATEST_DELIVERY_MS);
