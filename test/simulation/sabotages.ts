@@ -8,8 +8,7 @@ import { Uplink } from '../../node-agent/uplink.js';
 export const SABOTAGES = [
   ['touched computers renewed before busy ones', /^awake/, () => renewBy((a, b) => a.busy - b.busy)],
   ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline)],
-  ['a node that does not report everything on a new stream', /^(settles|ends|awake)/, reportNothingOnNewStreams],
-  ['a coordinator that never asks about a computer', /^settles/, neverAsk],
+  ['a new stream that reconciles nothing', /^settles: \w+ is COMPUTER_STATE/, dropReconciliation],
 ];
 
 /** Renews those that are due in another order. */
@@ -22,13 +21,11 @@ function renewBy(order) {
   });
 }
 
-function reportNothingOnNewStreams() {
+/** Either half makes up for the other: the node reports everything, and the coordinator asks about what it left out. */
+function dropReconciliation() {
   const { speak } = Uplink.prototype;
   vi.spyOn(Uplink.prototype, 'speak').mockImplementation(async function* (session) {
     for await (const message of speak.call(this, session)) if (message.hello || message.capacity) yield message;
   });
-}
-
-function neverAsk() {
   vi.spyOn(Reports.prototype, 'refresh').mockResolvedValue();
 }
