@@ -70,6 +70,11 @@ export class Computer {
     return this.record.state === STARTING && this.record.copyId !== undefined;
   }
 
+  /** Its first start failed, and the engine was away when it was to be cleaned up. */
+  get abandoned(): boolean {
+    return this.record.state === STARTING && !this.arriving && !this.queue.isLocked();
+  }
+
   private get alive(): boolean {
     return this.record.state === RUNNING || this.record.state === HIBERNATED;
   }

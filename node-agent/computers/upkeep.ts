@@ -81,7 +81,8 @@ export class Upkeep {
     const checks = [...this.computers.all()].map(async (computer) => {
       // Saves the billing totals.
       if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
-      if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
+      if (computer.abandoned) await this.computers.erase(computer.record.id, Cause.CRASHED);
+      else if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
     });
     for (const result of await Promise.allSettled(checks)) {
       if (result.status === 'rejected') this.host.log.warn({ err: result.reason }, 'a computer could not be audited');
