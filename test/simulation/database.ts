@@ -56,7 +56,7 @@ export class Database {
   private depose(lease) {
     this.holder = undefined;
     const learn = () =>
-      lease.process.after(this.world.chance.between(0, 500), () => lease.lost.abort(new Error('cut')));
+      lease.process.after(this.world.chance.between(0, 2000), () => lease.lost.abort(new Error('cut')));
     lease.process.after(0, learn);
   }
 
