@@ -161,6 +161,7 @@ export class Nodes {
   /** Waits a moment for a node that may be reconnecting. */
   async reach(node: Node): Promise<NodeLink> {
     await this.awaitBriefly(() => this.answering(node) || node.row.lost);
+    if (this.context.store.inDoubt) await this.context.store.confirm();
     if (node.row.lost) throw nodeLost(node.id);
     if (!this.answering(node) || !node.link) throw nodeUnavailable(node.id);
     return node.link;

@@ -45,6 +45,8 @@ export interface LiveState {
 
 export class Store {
   readonly outboxGrew = new Bell();
+  /** A commit has failed. If that is because the connection broke, it may have landed, and memory is behind. */
+  inDoubt = false;
   private batch?: { writes: Writes[]; committed: Promise<void> };
   private lastCommit: Promise<unknown> = Promise.resolve();
 
@@ -99,10 +101,16 @@ export class Store {
           return this.write(batch);
         });
       this.batch = { writes: batch, committed };
-      this.lastCommit = committed.catch(() => undefined);
+      this.lastCommit = committed.catch(() => (this.inDoubt = true));
     }
     this.batch.writes.push(writes);
     return this.batch.committed;
+  }
+
+  /** Throws unless this coordinator still has the database, in which case its memory agrees with it. */
+  async confirm(): Promise<void> {
+    await this.db.selectFrom('installation').select('id').execute();
+    this.inDoubt = false;
   }
 
   async saveAgent(row: AgentRow, keepRevisions: number[]): Promise<void> {
