@@ -50,6 +50,8 @@ export class Reports {
     // A move has made it the computer, or a chore will delete it.
     if (known && live) return;
     if (known || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+      // To a coordinator that was replaced, its successor's moves look like strays.
+      await store.confirm();
       await node.link?.moves.dropCopy({ computerId, copyId });
     } else {
       log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');

@@ -89,6 +89,8 @@ export class Nodes {
       if (Object.entries(told).some(([field, value]) => row[field as keyof typeof told] !== value))
         await this.record(node, told);
       await this.linkBack(node, keyId, hello);
+      // A node obeys whoever last welcomed it, and a coordinator that was replaced may not know that yet.
+      await this.context.store.confirm();
       node.heardAt = this.context.clock.monotonic();
       if (row.eventSequence === 0) await this.record(node, { lost: false }, 'node.joined');
       else if (row.lost) await this.record(node, { lost: false }, 'node.returned');
