@@ -49,7 +49,9 @@ export class Reports {
     const known = row && [row, ...(row.spares ?? [])].some(isHere);
     // A move has made it the computer, or a chore will delete it.
     if (known && live) return;
-    if (known || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+    // The recorded home had lost it, so a spare may be all that is left.
+    const last = row?.explanation?.cause === Cause.CRASHED && !isHere(row);
+    if ((known && !last) || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
       // To a coordinator that was replaced, its successor's moves look like strays.
       await store.confirm();
       await node.link?.moves.dropCopy({ computerId, copyId });

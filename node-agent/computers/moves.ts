@@ -15,14 +15,18 @@ export function moveService(
   { cargo, engine, store, unsent }: Host,
   computers: Computers,
 ): Handlers<MoveServiceDefinition> {
-  async function receiveFiles({ part, computerId, copyId }: ReceiveRequest, archive: Bytes): Promise<void> {
+  async function receiveFiles(
+    { part, computerId, copyId }: ReceiveRequest,
+    archive: Bytes,
+    signal: AbortSignal,
+  ): Promise<void> {
     const computer = computers.find(computerId);
     if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
     await computer.whileSealed(async () => {
       if (!computer.arriving) throw givenUp();
       const layer = await computer.findLayer();
-      if (part === Part.FILES) return cargo.receiveFiles(layer, archive);
-      await cargo.compareFiles(layer, archive);
+      if (part === Part.FILES) return cargo.receiveFiles(layer, archive, signal);
+      await cargo.compareFiles(layer, archive, signal);
       computer.journal.update({ state: ComputerState.STOPPED });
       store.flush();
     });
@@ -42,7 +46,9 @@ export function moveService(
       const { record } = computers.get(computerId);
       const layer = record.sealed ? record.layer : undefined;
       const archive =
-        part === Part.IMAGE ? cargo.sendImage(computerId, signal) : layer && cargo.sendFiles(layer, signal);
+        part === Part.IMAGE
+          ? cargo.sendImage(computerId, signal)
+          : layer && cargo[part === Part.FILES ? 'sendFiles' : 'sendCheck'](layer, signal);
       if (!archive) throw givenUp();
       for await (const data of archive) yield { data };
     },
@@ -68,12 +74,12 @@ export function moveService(
       return {};
     },
 
-    async receive(messages) {
+    async receive(messages, signal) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw givenUp();
       await (first.part === Part.IMAGE
-        ? cargo.receiveImage(first.imageKey, whole(rest))
-        : receiveFiles(first, whole(rest)));
+        ? cargo.receiveImage(first.imageKey, whole(rest), signal)
+        : receiveFiles(first, whole(rest), signal));
       return {};
     },
 

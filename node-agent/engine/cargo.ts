@@ -7,13 +7,14 @@ export interface Cargo {
   /** The engine's name for an image with this key, if it has one. */
   findImage(key: string): Promise<string | undefined>;
   sendImage(computerId: string, signal: AbortSignal): Bytes;
-  receiveImage(key: string, archive: Bytes): Promise<void>;
+  receiveImage(key: string, archive: Bytes, signal: AbortSignal): Promise<void>;
   /** Deletes an image that a move brought, unless a container uses it. */
   releaseImage(key: string): Promise<void>;
   /** The rest take the layer of a container in which nothing runs. */
   sendFiles(layer: string, signal: AbortSignal): Bytes;
   /** They are on disk when it returns. */
-  receiveFiles(layer: string, archive: Bytes): Promise<void>;
-  /** Throws unless its files are as in the archive. */
-  compareFiles(layer: string, archive: Bytes): Promise<void>;
+  receiveFiles(layer: string, archive: Bytes, signal: AbortSignal): Promise<void>;
+  sendCheck(layer: string, signal: AbortSignal): Bytes;
+  /** Throws unless its files are as another node's `sendCheck` says. */
+  compareFiles(layer: string, check: Bytes, signal: AbortSignal): Promise<void>;
 }
