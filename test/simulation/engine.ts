@@ -130,6 +130,7 @@ export class Docker {
       sendImage: () => pack(() => ['image']),
       receiveImage: async (_, archive) => void (this.hasImage = (await unpack(archive, new Set())).has('image')),
       sendFiles: (layer) => pack(() => [...filesOf(layer)]),
+      sendCheck: (layer) => pack(() => [...filesOf(layer)]),
       receiveFiles: async (layer, archive) => void (await unpack(archive, filesOf(layer))),
       async compareFiles(layer, archive) {
         const sent = await unpack(archive, new Set());
