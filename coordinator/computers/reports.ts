@@ -39,16 +39,21 @@ export class Reports {
   /** Of a copy that does not serve. It is deleted only if the database says that it should be, or it holds nothing. */
   async receiveStray(node: Node, { computerId, copyId, state }: Report): Promise<void> {
     const { store, log } = this.context;
+    // A deletion that is under way may have come before the copy did, so its outcome is awaited.
+    const computer = this.registry.find(computerId);
+    if (computer) await this.registry.locked(computer, () => Promise.resolve());
     const live = this.registry.find(computerId)?.row;
     const row = live ?? (await store.computer(computerId));
     const isHere = (copy: { nodeId: string; copyId?: string }): boolean =>
       copy.nodeId === node.id && (copy.copyId ?? '') === copyId;
     const known = row && [row, ...(row.spares ?? [])].some(isHere);
-    // A move is making it, or a chore will delete it.
+    // A move has made it the computer, or a chore will delete it.
     if (known && live) return;
     // The recorded home had lost it, so a spare may be all that is left.
     const last = row?.explanation?.cause === Cause.CRASHED && !isHere(row);
     if ((known && !last) || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+      // To a coordinator that was replaced, its successor's moves look like strays.
+      await store.confirm();
       await node.link?.moves.dropCopy({ computerId, copyId });
     } else {
       log.warn({ nodeId: node.id, computerId }, 'the node has a computer that the database lacks');
@@ -59,7 +64,9 @@ export class Reports {
     computer.noteSample({ ...report, usage: undefined });
     computer.appRevision = report.appRevision;
     computer.drivenTurnIds = report.drivenTurnIds;
-    if (report.state !== ComputerState.RUNNING) return;
+    const { sequence, state } = report;
+    if (sequence > computer.reported.sequence) computer.reported = { sequence, state };
+    if (state !== ComputerState.RUNNING) return;
     computer.deadline = Math.max(computer.deadline, this.context.clock.monotonic() + report.hibernateInMs);
   }
 

@@ -27,6 +27,7 @@ export class Nodes {
   readonly changed = new Bell();
   private readonly byId = new Map<string, Node>();
   private readonly locks = new Locks();
+  private lastOrder = 0;
 
   constructor(
     private readonly context: Context,
@@ -34,6 +35,11 @@ export class Nodes {
     rows: NodeRow[],
   ) {
     for (const row of rows) this.byId.set(row.id, new Node(row, context.clock.monotonic()));
+  }
+
+  /** For a call that changes a computer's state, so that its node can tell one that comes late. */
+  nextOrder(): number {
+    return ++this.lastOrder;
   }
 
   /** Removed ones too. */
@@ -90,6 +96,8 @@ export class Nodes {
       if (Object.entries(told).some(([field, value]) => row[field as keyof typeof told] !== value))
         await this.record(node, told);
       await this.linkBack(node, keyId, hello);
+      // A node obeys whoever last welcomed it, and a coordinator that was replaced may not know that yet.
+      await this.context.store.confirm();
       node.heardAt = this.context.clock.monotonic();
       if (row.eventSequence === 0) await this.record(node, { lost: false }, 'node.joined');
       else if (row.lost) await this.record(node, { lost: false }, 'node.returned');
@@ -162,6 +170,7 @@ export class Nodes {
   /** Waits a moment for a node that may be reconnecting. */
   async reach(node: Node): Promise<NodeLink> {
     await this.awaitBriefly(() => this.answering(node) || node.row.lost);
+    if (this.context.store.inDoubt) await this.context.store.confirm();
     if (node.row.lost) throw nodeLost(node.id, node.row.revokedAt !== undefined);
     if (!this.answering(node) || !node.link) throw nodeUnavailable(node.id);
     return node.link;

@@ -11,7 +11,10 @@ import { newRecord } from './journal.js';
 const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
 
 /** This node's side of a move, as source or as target. */
-export function moveService({ cargo, engine, store }: Host, computers: Computers): Handlers<MoveServiceDefinition> {
+export function moveService(
+  { cargo, engine, store, unsent }: Host,
+  computers: Computers,
+): Handlers<MoveServiceDefinition> {
   async function receiveFiles(
     { part, computerId, copyId }: ReceiveRequest,
     archive: Bytes,
@@ -33,9 +36,9 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
     nameImage: async ({ computerId }) => ({ imageKey: await cargo.imageKeyOf(computers.get(computerId).record.id) }),
     findImage: async ({ imageKey }) => ({ found: (await cargo.findImage(imageKey)) !== undefined }),
 
-    async seal({ computerId }) {
+    async seal({ computerId, order }) {
       const computer = computers.get(computerId);
-      await computer.seal();
+      await computer.inOrder(order).seal();
       return { report: computer.report() };
     },
 
@@ -61,6 +64,8 @@ export function moveService({ cargo, engine, store }: Host, computers: Computers
         imageKey,
         sealed: true,
       });
+      // If this call came late, its move is over, and only a report gets the copy deleted.
+      unsent.report(computerId);
       await computer.whileSealed(() => {
         computer.journal.update();
         store.flush();

@@ -81,7 +81,8 @@ export class Upkeep {
     const checks = [...this.computers.all()].map(async (computer) => {
       // Saves the billing totals.
       if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
-      if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
+      if (computer.abandoned) await this.computers.erase(computer.record.id, Cause.CRASHED);
+      else if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
     });
     for (const result of await Promise.allSettled(checks)) {
       if (result.status === 'rejected') this.host.log.warn({ err: result.reason }, 'a computer could not be audited');
@@ -93,10 +94,10 @@ export class Upkeep {
   }
 }
 
-function agrees({ record, boot, arriving }: Computer, container: ContainerState | undefined): boolean {
+function agrees({ record, boot, arriving, halfStarted }: Computer, container: ContainerState | undefined): boolean {
   if (arriving) return true;
   // The engine was away when it was asked for one of these.
-  if (record.resizingTo || record.leavingFor) return false;
+  if (record.resizingTo || record.leavingFor || halfStarted) return false;
   switch (record.state) {
     case ComputerState.RUNNING:
       return container === 'running' && boot?.connection !== undefined;
