@@ -141,7 +141,7 @@ describe('joining', () => {
     expect(await attempt({ joinToken: expired.joinToken })).toContain('The join token expired');
     expect(await attempt({ joinToken: revoked.joinToken })).toContain('was revoked');
     expect(await attempt({ caFingerprint: 'ab'.repeat(32) })).toContain('so the join token was not sent');
-    expect(await attempt({ coordinator: cluster.address })).toContain('must be the address of its --node-listen');
+    expect(await attempt({ coordinator: cluster.address })).toContain('Give the --node-listen of every coordinator');
     expect((await api.fleet.listNodes({})).nodes).toHaveLength(1);
   });
 
