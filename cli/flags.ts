@@ -119,6 +119,8 @@ export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags 
   renewalInterval: number;
   waitTimeout: number;
   nodeTimeout: number;
+  rateLimit: number;
+  openCallLimit: number;
 }
 
 export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
@@ -140,6 +142,8 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
     values.addresses,
   ),
   ...databaseFlags(),
+  setting('--rate-limit <count>', 'calls a second for each token', values.count, '10000'),
+  setting('--open-call-limit <count>', 'streams and calls that each token may have open', values.count, '50000'),
   setting('--public-url <url>', 'where people reach the HTTP listener, for links', values.httpUrl),
   setting('--preview-domain <domain>', 'previews are served from its subdomains', values.domain, 'localhost'),
   setting('--link-lifetime <duration>', 'how long a link can be opened', values.duration, '24h'),
@@ -167,6 +171,9 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
 export interface CapacityFlags {
   renewalCapacity: number;
   nodeMemory?: number;
+  diskReserve: number;
+  guestTimeout: number;
+  cgroupParent?: string;
 }
 
 export const capacityFlags = (): Option[] => [
@@ -176,6 +183,9 @@ export const capacityFlags = (): Option[] => [
     "memory to promise to computers; by default the host's, less a reserve",
     values.memory,
   ),
+  setting('--disk-reserve <size>', 'take no new computers with less disk free than this', values.bytes, '2gb'),
+  setting('--guest-timeout <duration>', 'until a computer that does not answer is stopped', values.duration, '30s'),
+  setting('--cgroup-parent <name>', "the cgroup, or systemd's slice, to put new computers under", values.nonEmpty),
 ];
 
 export interface NodeAgentFlags extends DaemonFlags, CapacityFlags {

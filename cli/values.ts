@@ -17,11 +17,25 @@ export function duration(text: string): number {
 }
 
 /** Binary units, however they are spelled, as the sizes have them. */
-export function memory(text: string): number {
+function amountOf(text: string): number {
   const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?$/.exec(text.trim().toLowerCase()) ?? [];
-  const bytes = Math.floor(Number(amount) * 1024 ** (unit ? 'kmgt'.indexOf(unit) + 1 : 0));
-  if (bytes >= LEAST_NODE_MEMORY && Number.isSafeInteger(bytes)) return bytes;
+  const value = Math.floor(Number(amount) * 1024 ** (unit ? 'kmgt'.indexOf(unit) + 1 : 0));
+  return Number.isSafeInteger(value) ? value : NaN;
+}
+
+export function memory(text: string): number {
+  if (amountOf(text) >= LEAST_NODE_MEMORY) return amountOf(text);
   throw new InvalidArgumentError('Give at least 512mb, with its unit, such as 768mb or 16gb.');
+}
+
+export function bytes(text: string): number {
+  if (amountOf(text) === 0 || amountOf(text) >= MIB) return amountOf(text);
+  throw new InvalidArgumentError('Give an amount with its unit, such as 500mb or 20gb.');
+}
+
+/** Gathers words that come between commas, or from repeating the flag. */
+export function list(text: string, earlier: string[] = []): string[] {
+  return [...earlier, ...text.split(',').map((part) => part.trim())];
 }
 
 export function count(text: string): number {

@@ -33,9 +33,9 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const reports = new Reports(context, nodes, registry);
   const placer = new Placer(nodes, context.timers);
   const mover = new Mover(context, nodes, registry, reports);
-  const lifecycle = new Lifecycle(context, nodes, registry, reports, placer, mover);
+  const lifecycle = new Lifecycle(context, nodes, registry, reports, placer, mover, (row) => agents.of(row));
   const access = new Access(context.clock, nodes, registry, lifecycle);
-  const agents = new Agents(context.store, registry, lifecycle, state.agents);
+  const agents: Agents = new Agents(context.store, registry, lifecycle, state.agents);
   await agents.ensureDefault();
   const turns = new Turns(context, agents, nodes, registry, lifecycle, placer);
   const tokens = new Tokens(context, state.tokens);

@@ -14,6 +14,7 @@ const NODE_GAUGES: Record<string, [help: string, read: (node: NodeView) => numbe
   running_bytes: ['The sizes of its running computers.', (node) => node.runningBytes],
   hibernated_bytes: ['The sizes of its hibernated computers.', (node) => node.hibernatedBytes],
   used_bytes: ['What its computers really hold.', (node) => node.usedBytes],
+  disk_free_bytes: ['Free on the file system that holds its computers.', (node) => node.diskFreeBytes],
   computers: ['Computers whose files it has.', (node) => node.computers],
   busy_computers: ['Its computers with a busy turn.', (node) => node.busyComputers],
   busy_limit: ['The most busy computers that it can keep awake.', (node) => node.busyLimit],

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { lockFolder } from '../shared/folder-lock.js';
 import type { NatsAddress } from '../shared/nats.js';
 import * as net from '../shared/rpc/listen.js';
+import type { RationSettings } from './api/rations.js';
 import type { Retention } from './store/retention.js';
 import { checkTimers, type Timers } from './timers.js';
 import { SetupError } from '../shared/errors.js';
@@ -23,6 +24,7 @@ export interface CoordinatorSettings {
   /** Without a public URL, links name the HTTP listener itself. */
   links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };
   timers: Timers;
+  rations: RationSettings;
 }
 
 /** Refuses settings that cannot work, before anything is made. */

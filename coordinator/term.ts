@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import * as api from '../shared/api.js';
 import { fingerprintOf } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
-import { CasuloError } from '../shared/errors.js';
+import { CasuloError, type Reason } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
 import { JoinServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
 import { type Entrance, entranceOf, refusing, secured } from '../shared/rpc/door.js';
@@ -18,6 +18,7 @@ import { serveHealth, serveReflection } from './api/discovery.js';
 import { fileService } from './api/file-service.js';
 import { fleetService } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
+import { Rations } from './api/rations.js';
 import { screenService } from './api/screen-service.js';
 import { tokenService } from './api/token-service.js';
 import { turnService } from './api/turn-service.js';
@@ -93,9 +94,18 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));
     const inFlight = new InFlight();
     const onFault = (err: unknown, method: string): void => log.error({ err, method }, 'a call failed');
-    const onCall: ServeOptions['onCall'] = (method) => {
-      const [finished, counted] = [inFlight.begin(method), metrics.call(method)];
-      return (reason) => (finished(), counted(reason));
+    const rations = new Rations(settings.rations);
+    const onCall: ServeOptions['onCall'] = (method, caller) => {
+      const ends: ((reason?: Reason) => void)[] = [metrics.call(method)];
+      const end = (reason?: Reason): void => ends.forEach((each) => each(reason));
+      try {
+        ends.push(rations.take(method, caller));
+        ends.push(inFlight.begin(method));
+      } catch (error) {
+        end((error as CasuloError).reason);
+        throw error;
+      }
+      return end;
     };
     const forCaller = { guard: tokens.guard(api.TokenRole.CALLER), onCall, onFault };
     const forAdmin = { ...forCaller, guard: tokens.guard(api.TokenRole.ADMIN) };

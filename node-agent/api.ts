@@ -1,5 +1,11 @@
 import { constants } from 'node:os';
-import { Cause, ComputerState, FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
+import {
+  Cause,
+  ComputerState,
+  FileServiceDefinition,
+  type ProcessServiceDefinition,
+  type WriteFileRequest,
+} from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import {
@@ -34,10 +40,11 @@ export function createServices(host: Host, computers: Computers): Services {
 
   const node: Services['node'] = {
     ping: () => ({}),
-    async start({ computerId, createSize, heldComputerIds, order }) {
-      if (createSize) return { report: (await computers.create(computerId, createSize, heldComputerIds)).report() };
+    async start({ computerId, createSize, heldComputerIds, order, terms }) {
+      if (createSize)
+        return { report: (await computers.create(computerId, createSize, heldComputerIds, terms)).report() };
       return reportAfter(computerId, (computer) =>
-        computer.inOrder(order).start(computers.admitSparing(heldComputerIds)),
+        computer.inOrder(order).start(computers.admitSparing(heldComputerIds), terms),
       );
     },
     hibernate: ({ computerId, order }) => reportAfter(computerId, (computer) => computer.inOrder(order).hibernate()),
@@ -99,7 +106,22 @@ export function createServices(host: Host, computers: Computers): Services {
     },
   };
 
-  const files = forward(FileServiceDefinition, async ({ computerId }) => (await use(computerId)).connection.link.files);
+  async function* withinAllowance(messages: AsyncIterable<WriteFileRequest>): AsyncGenerator<WriteFileRequest> {
+    let computer: Computer | undefined;
+    for await (const message of messages) {
+      await computer?.allowance.admitWrite(message.data.length);
+      computer ??= computers.get(message.computerId);
+      yield message;
+    }
+  }
+  const guestFiles = forward(
+    FileServiceDefinition,
+    async ({ computerId }) => (await use(computerId)).connection.link.files,
+  );
+  const files: Services['files'] = {
+    ...guestFiles,
+    writeFile: (messages, ...rest) => guestFiles.writeFile(withinAllowance(messages), ...rest),
+  };
 
   const inside = forward(InsideServiceDefinition, async ({ computerId, port }) => {
     const computer = computers.get(computerId);

@@ -1,10 +1,13 @@
 import { accessSync, constants, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { mem } from 'systeminformation/linux';
-import { SetupError } from '../shared/errors.js';
+import { messageOf, SetupError } from '../shared/errors.js';
+import { allowedRanges, INTERNET } from '../shared/network.js';
 import { GIB } from '../shared/sizes.js';
 import { CGROUP_ROOT } from './cgroups/linux.js';
 import type { Engine } from './engine/engine.js';
+import { tryRules } from './network/nft.js';
+import { rulesFor } from './network/rules.js';
 import type { Identity, NodeStore } from './store.js';
 
 /** Says which cgroup version the host has. Throws unless the node agent can make memory cgroups in it. */
@@ -47,4 +50,13 @@ export async function checkSameEngine(
   }
   identity.dockerHost = dockerHost;
   store.saveIdentity(identity);
+}
+
+/** Throws unless the host can set a computer's network rules. */
+export async function checkFirewall(): Promise<void> {
+  await tryRules(rulesFor(allowedRanges([INTERNET]), { local: [], resolvers: [] })).catch((error: unknown) => {
+    throw new SetupError(
+      `No computer can start without network rules (${messageOf(error)}). Install the package nftables, and run as root.`,
+    );
+  });
 }

@@ -16,11 +16,12 @@ import { cgroupOf } from './cgroups/linux.js';
 import { checkCgroups, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
 import { Upkeep } from './computers/upkeep.js';
+import { LinuxDisk } from './disk/linux.js';
 import type { EngineConnection } from './engine/connect.js';
 import { DockerCargo } from './engine/docker-cargo.js';
 import { DockerEngine } from './engine/docker.js';
 import { installGuest } from './guest/install.js';
-import { linkToGuest } from './guest/link.js';
+import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
 import { facing, serveCoordinator } from './listener.js';
@@ -30,7 +31,7 @@ import { Uplink, type UplinkOptions } from './uplink.js';
 
 const VERIFY_MS = 3000;
 
-export interface NodeAgentSettings {
+export interface NodeAgentSettings extends Pick<Host, 'diskReserveBytes' | 'guestTimeoutMs'> {
   dataDir: string;
   coordinators: Enrolment;
   /** Unset: the address from which this host reaches them. */
@@ -40,6 +41,7 @@ export interface NodeAgentSettings {
   renewalCapacity: number;
   /** Unset: the host's, less a reserve. */
   memoryBytes?: number;
+  cgroupParent?: string;
 }
 
 export interface NodeAgent {
@@ -82,7 +84,7 @@ export function startNodeAgent(
   log: Log,
 ): Promise<NodeAgent> {
   return Teardown.guard(async (teardown) => {
-    const { dataDir, coordinators, renewalCapacity } = settings;
+    const { dataDir, coordinators, renewalCapacity, cgroupParent, diskReserveBytes, guestTimeoutMs } = settings;
     const listen = settings.listen ?? (await facing(coordinators.addresses));
     if (!settings.advertiseHost && net.isWildcard(listen.host)) {
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
@@ -96,10 +98,25 @@ export function startNodeAgent(
     teardown.add(() => store.close());
     const identity = store.identity();
     const credentials = await ensureJoined(store, identity, coordinators);
-    const engine = new DockerEngine(docker, identity, installGuest(dataDir));
+    const engine = new DockerEngine(docker, identity, { guestFolder: installGuest(dataDir), cgroupParent });
     await checkSameEngine(store, identity, engine, dockerHost);
-    const cargo = new DockerCargo(docker);
-    const host: Host = { clock, log, engine, cargo, store, identity, unsent: new Unsent(), cgroupOf, linkToGuest };
+    const host: Host = {
+      ...{
+        clock,
+        log,
+        engine,
+        store,
+        identity,
+        diskReserveBytes,
+        guestTimeoutMs,
+        cgroupOf,
+        linkToGuest,
+        guestHasEnded,
+      },
+      cargo: new DockerCargo(docker),
+      disk: await LinuxDisk.of(docker),
+      unsent: new Unsent(),
+    };
     const computers = new Computers(host, settings.memoryBytes ?? (await defaultNodeMemory()));
     const upkeep = new Upkeep(host, computers);
     teardown.add(() => upkeep.stop());

@@ -1,13 +1,20 @@
 import { Bell } from '../shared/bell.js';
+import { LIMITS } from '../shared/limits.js';
 import type { Signal } from '../shared/node-protocol.js';
 
-const MAX_SIGNALS = 10_000;
+/** With the longest ids, a message stays under the size limit. */
+const SIGNALS_PER_MESSAGE = 1000;
 
 /** What the coordinator should hear next. It holds names rather than messages, so an outage does not make it grow. */
 export class Unsent {
   readonly computerIds = new Set<string>();
-  readonly signals = new Map<string, Signal>();
   readonly changed = new Bell();
+  /** By computer, so that one which makes up turns crowds out no other's. */
+  private readonly signals = new Map<string, Set<string>>();
+
+  get any(): boolean {
+    return this.computerIds.size + this.signals.size > 0;
+  }
 
   report(computerId: string): void {
     this.computerIds.add(computerId);
@@ -15,7 +22,18 @@ export class Unsent {
   }
 
   signal(computerId: string, turnId: string): void {
-    if (this.signals.size < MAX_SIGNALS) this.signals.set(`${computerId} ${turnId}`, { computerId, turnId });
+    const turnIds = this.signals.get(computerId) ?? new Set();
+    if (turnIds.size < LIMITS.openTurnsPerComputer) this.signals.set(computerId, turnIds.add(turnId));
     this.changed.ring();
+  }
+
+  takeSignals(): Signal[] {
+    const taken: Signal[] = [];
+    for (const [computerId, turnIds] of this.signals) {
+      if (taken.length > 0 && taken.length + turnIds.size > SIGNALS_PER_MESSAGE) break;
+      this.signals.delete(computerId);
+      for (const turnId of turnIds) taken.push({ computerId, turnId });
+    }
+    return taken;
   }
 }

@@ -18,8 +18,8 @@ const REFUSED_RECONNECT_MS = 5000;
 /** The coordinator calls back before it says welcome. */
 const WELCOME_MS = 4000;
 const WATCH_MS = 250;
-/** With every report at its most facts, a message still stays under the size limit. */
-const REPORTS_PER_MESSAGE = 16;
+/** With one more report at its largest, and the signals, a message still stays under the size limit. */
+const REPORT_BYTES_PER_MESSAGE = 256 * 1024;
 
 export interface UplinkOptions {
   /** Every coordinator. Only the active one says welcome. */
@@ -163,32 +163,25 @@ export class Uplink {
     for (let synced = true; !signal.aborted; synced = false) {
       const beat = clock.monotonic() - beatAt >= heartbeatMs;
       if (beat) beatAt = clock.monotonic();
-      const signals = [...unsent.signals.values()];
-      unsent.signals.clear();
-      const capacity = {
-        memoryBytes: this.computers.memoryBytes,
-        renewalCapacity: this.options.renewalCapacity,
-        sizes: this.computers.sizes.map((size) => size.name),
-      };
+      const signals = unsent.takeSignals();
+      const capacity = { ...this.computers.capacity(), renewalCapacity: this.options.renewalCapacity };
       yield { synced, capacity, signals, reports: this.takeReports(), samples: beat ? this.samples() : [] };
       const untilBeatMs = Math.max(1, Math.ceil(beatAt + heartbeatMs - clock.monotonic()));
-      await unsent.changed.untilAtMost(
-        clock,
-        untilBeatMs,
-        () => unsent.computerIds.size + unsent.signals.size > 0,
-        signal,
-      );
+      await unsent.changed.untilAtMost(clock, untilBeatMs, () => unsent.any, signal);
     }
   }
 
   private takeReports(): ConnectRequest['reports'] {
     const { computerIds } = this.host.unsent;
     const reports: ConnectRequest['reports'] = [];
+    let bytes = 0;
     for (const id of computerIds) {
-      if (reports.length === REPORTS_PER_MESSAGE) break;
+      if (bytes > REPORT_BYTES_PER_MESSAGE) break;
       computerIds.delete(id);
-      const computer = this.computers.find(id);
-      if (computer) reports.push(computer.report());
+      const report = this.computers.find(id)?.report();
+      if (!report) continue;
+      reports.push(report);
+      bytes += Buffer.byteLength(JSON.stringify(report));
     }
     return reports;
   }

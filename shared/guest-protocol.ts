@@ -6,3 +6,7 @@ export const SOCKET_FOLDER = '.casulo';
 export const GUEST_SOCKET = 'guest.sock';
 /** Where the node agent mounts the guest's code, read-only. */
 export const GUEST_MOUNT = '/opt/casulo';
+/** Appears beside the socket once the guest's process has ended. */
+export const GUEST_ENDED = 'ended';
+/** The image's link to the Node that runs the guest. */
+export const GUEST_RUNTIME = '/usr/local/lib/casulo-guest';

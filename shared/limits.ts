@@ -18,8 +18,12 @@ export const LIMITS = {
   listedCommandCharacters: 1000,
   pendingInputBytes: 8192 * KIB,
   tasksPerComputer: 4096,
+  openFiles: 16_384,
+  networkRanges: 256,
+  agents: 100_000,
   terminalCells: 2000,
   urlBytes: 64 * KIB,
+  browserAsks: 16,
   actions: 100,
   typedBytes: 10_000,
   scrollNotches: 100,
@@ -35,3 +39,6 @@ export const LIMITS = {
 export const CHUNK_BYTES = 128 * KIB;
 
 export const SCREEN = { width: 1280, height: 800 } as const;
+
+/** A computer's disk allowance. */
+export const DISK_BYTES = { least: 64 * KIB ** 2, usual: 20 * KIB ** 3, most: 1024 * KIB ** 4 } as const;

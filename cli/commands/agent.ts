@@ -1,6 +1,8 @@
 import { present } from '../../client/api.js';
 import { Agent, AgentKind } from '../../shared/api.js';
-import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
+import { DISK_BYTES } from '../../shared/limits.js';
+import { INTERNET } from '../../shared/network.js';
+import { DEFAULT_SIZE, formatMemory, LARGEST_SIZE } from '../../shared/sizes.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { printable, say, sayJson, sayTable } from '../output.js';
@@ -13,6 +15,9 @@ export interface PutFlags extends Flags {
   shared?: boolean;
   locale?: string;
   startCommand?: string;
+  network?: string[];
+  disk?: number;
+  maxComputers?: number;
   env?: Record<string, string>;
   secret?: Record<string, string>;
   clearEnv?: boolean;
@@ -26,6 +31,9 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
     sharedEnvironment: flags.shared,
     locale: flags.locale,
     startCommand: flags.startCommand,
+    network: flags.network,
+    diskBytes: flags.disk,
+    maxComputers: flags.maxComputers,
     env: flags.env ?? (flags.clearEnv ? {} : undefined),
     secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
   };
@@ -62,12 +70,14 @@ function show(agent: Agent, { json }: Flags): void {
 
 function table(agents: Agent[]): void {
   sayTable(
-    ['AGENT', 'KIND', 'SIZE', 'COMPUTERS', 'LOCALE', 'ENV'],
-    agents.map(({ id, kind, size, sharedEnvironment, locale, env }) => [
+    ['AGENT', 'KIND', 'SIZE', 'DISK', 'NETWORK', 'COMPUTERS', 'LOCALE', 'ENV'],
+    agents.map(({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers }) => [
       id,
       kind === AgentKind.APP ? 'app' : 'chat',
       size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE),
-      sharedEnvironment ? 'one shared' : 'one each',
+      formatMemory(diskBytes || DISK_BYTES.usual),
+      network.join(',') || INTERNET,
+      sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,
       locale || 'en',
       Object.keys(env).join(' '),
     ]),

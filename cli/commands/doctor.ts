@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import type Docker from 'dockerode';
 import { imagesAreCurrent } from '../../images/build.js';
 import { listSizeImages } from '../../images/labels.js';
-import { checkCgroups, defaultNodeMemory } from '../../node-agent/checks.js';
+import { checkCgroups, checkFirewall, defaultNodeMemory } from '../../node-agent/checks.js';
 import { readConnection } from '../../shared/connection.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { formatMemory, GIB, SIZES } from '../../shared/sizes.js';
@@ -59,6 +59,7 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
       : ['fail', 'The daemons run only on Linux.'],
   );
   await check('cgroups', () => ['ok', `${checkCgroups()}, with the memory controller`]);
+  await check('firewall', () => checkFirewall().then((): Verdict => ['ok', "nftables sets each computer's rules"]));
   await check('memory', checkMemory);
   const found: { docker?: Docker } = {};
   await check('engine', async () => {
@@ -69,6 +70,7 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
   const { docker } = found;
   if (docker) {
     await check('limits', () => checkLimits(docker));
+    await check('seccomp', () => checkSeccomp(docker));
     await check('restarts', () => checkLiveRestore(docker));
     await check('storage', () => checkStorage(docker));
     await check('disk', () => checkDisk(docker));
@@ -87,6 +89,13 @@ async function checkInstallation(flags: DataFlags): Promise<Verdict> {
         ? ['ok', `stands by at ${connection.address}`]
         : ['warn', `${messageOf(error)} Start it again with "casulo up".`],
   );
+}
+
+async function checkSeccomp(docker: Docker): Promise<Verdict> {
+  const { SecurityOptions: options } = (await docker.info()) as { SecurityOptions?: string[] };
+  return options?.some((option) => /^name=seccomp,profile=(?!unconfined)/.test(option))
+    ? ['ok', "the engine filters computers' system calls"]
+    : ['warn', 'The engine has no seccomp profile, so computers reach more of the kernel. Use its default one.'];
 }
 
 async function checkLiveRestore(docker: Docker): Promise<Verdict> {

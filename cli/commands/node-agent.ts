@@ -3,6 +3,7 @@ import { startNodeAgent } from '../../node-agent/index.js';
 import { createLog } from '../../shared/log.js';
 import { formatMemory } from '../../shared/sizes.js';
 import { enrolmentOf } from '../daemons/enrolment.js';
+import { capacitySettings } from '../daemons/settings.js';
 import type { NodeAgentFlags } from '../flags.js';
 import { note, say } from '../output.js';
 import { aborted, untilStopped } from '../signals.js';
@@ -16,8 +17,7 @@ export async function nodeAgent(flags: NodeAgentFlags): Promise<void> {
     coordinators,
     listen: flags.listen,
     advertiseHost: flags.advertise,
-    renewalCapacity: flags.renewalCapacity,
-    memoryBytes: flags.nodeMemory,
+    ...capacitySettings(flags),
   };
   const daemon = await startNodeAgent(settings, engine, createLog(flags.logLevel));
   try {

@@ -36,7 +36,7 @@ export async function ls(flags: Flags): Promise<void> {
   if (flags.json) return sayJson(nodes.map((node) => Node.toJSON(node)));
   if (nodes.length === 0) return say('No nodes. Add one with: casulo node join-command');
   sayTable(
-    ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'VERSION'],
+    ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'DISK', 'VERSION'],
     nodes.map((node) => [
       node.id,
       node.hostname,
@@ -48,6 +48,7 @@ export async function ls(flags: Flags): Promise<void> {
       node.memoryBytes ? formatMemory(node.usedBytes) : '',
       node.memoryBytes ? `${node.busyComputers} of ${node.busyLimit}` : '',
       node.nearestBusyDeadline ? roughly(toMs(node.nearestBusyDeadline)) : '',
+      node.memoryBytes ? `${formatMemory(node.diskFreeBytes)} free${node.lowOnDisk ? ', low' : ''}` : '',
       node.version,
     ]),
   );

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { startCoordinator } from '../../coordinator/index.js';
 import { checkCoordinatorSettings } from '../../coordinator/settings.js';
-import { checkCgroups } from '../../node-agent/checks.js';
+import { checkCgroups, checkFirewall } from '../../node-agent/checks.js';
 import type { EngineConnection } from '../../node-agent/engine/connect.js';
 import { type NodeAgent, startNodeAgent } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
@@ -12,7 +12,7 @@ import { formatEndpoint, reachedLocally, requireSecurity } from '../../shared/rp
 import { Teardown } from '../../shared/teardown.js';
 import type { UpFlags } from '../flags.js';
 import { startNatsServer } from './nats-server.js';
-import { connectionOf, coordinatorSettings } from './settings.js';
+import { capacitySettings, connectionOf, coordinatorSettings } from './settings.js';
 
 export interface Installation {
   connection: Connection;
@@ -27,6 +27,7 @@ export async function checkInstallation(flags: UpFlags): Promise<void> {
   if (flags.natsListen) requireSecurity('--nats-listen', flags.natsListen, settings.security);
   await checkCoordinatorSettings(settings);
   checkCgroups();
+  await checkFirewall();
 }
 
 /** Both daemons in this process. Without `ownNats` or a NATS URL, events wait in the database. */
@@ -55,8 +56,7 @@ export function startInstallation(flags: UpFlags, engine: EngineConnection, ownN
         addresses: [formatEndpoint(reachedLocally(coordinator.nodeEndpoint))],
         askForTicket: () => coordinator.joinTicket(),
       },
-      renewalCapacity: flags.renewalCapacity,
-      memoryBytes: flags.nodeMemory,
+      ...capacitySettings(flags),
     };
     const node = await startNodeAgent(nodeSettings, engine, log.child({ part: 'node-agent' }));
     teardown.add(() => node.stop());

@@ -5,10 +5,11 @@ import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import type { Coordinator } from '../../coordinator/index.js';
 import type { CoordinatorSettings } from '../../coordinator/settings.js';
+import type { NodeAgentSettings } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
 import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
-import type { CoordinatorFlags } from '../flags.js';
+import type { CapacityFlags, CoordinatorFlags } from '../flags.js';
 
 function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): ListenerSecurity {
   if (!tlsCert && !tlsKey) return { insecure };
@@ -34,6 +35,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     nats: flags.natsUrl ? { url: flags.natsUrl, token: flags.natsToken || undefined } : undefined,
     retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },
     links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
+    rations: { callsPerSecond: flags.rateLimit, openCalls: flags.openCallLimit },
     timers: {
       idleTimeoutMs: flags.idleTimeout,
       stopAfterMs: flags.stopAfter,
@@ -43,6 +45,16 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
       waitTimeoutMs: flags.waitTimeout,
       nodeTimeoutMs: flags.nodeTimeout,
     },
+  };
+}
+
+export function capacitySettings(flags: CapacityFlags): Omit<NodeAgentSettings, 'dataDir' | 'coordinators'> {
+  return {
+    renewalCapacity: flags.renewalCapacity,
+    memoryBytes: flags.nodeMemory,
+    diskReserveBytes: flags.diskReserve,
+    guestTimeoutMs: flags.guestTimeout,
+    cgroupParent: flags.cgroupParent,
   };
 }
 

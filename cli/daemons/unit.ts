@@ -27,6 +27,7 @@ ${variables.join('')}Restart=always
 RestartSec=1
 # When the host runs short of memory, the one process that can say so should not be the victim.
 OOMScoreAdjust=-900
+CPUWeight=1000
 LimitNOFILE=1048576
 
 [Install]

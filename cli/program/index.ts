@@ -3,7 +3,7 @@ import { Command, Option } from 'commander';
 import { DEFAULT_NODE_ADDRESS } from '../../shared/connection.js';
 import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
-import { duration, variables } from '../values.js';
+import { bytes, duration, list, variables, wholeNumber } from '../values.js';
 import { agentFlag, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
@@ -107,6 +107,9 @@ function addAgents(agent: Command): void {
     .option('--shared', 'one computer for all its conversations')
     .option('--no-shared', 'one computer for each')
     .option('--start-command <line>', 'for an app: what to keep running; "" removes it')
+    .option('--network <rule,...>', 'what it may reach: none, or any of internet and ranges such as 10.1.0.0/16', list)
+    .option('--disk <size>', "each computer's disk allowance, such as 5gb; 0 for the default", bytes)
+    .option('--max-computers <count>', 'the most computers that it may have; 0 for no limit', wholeNumber)
     .option('--locale <locale>', 'the language of explanations: en or pt-BR')
     .option('-e, --env <NAME=value>', 'replace its variables with these; may be repeated', variables)
     .option('--secret <NAME[=value]>', 'replace its secrets with these, which are never shown again', variables)

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Agent, Cause } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
 import type { Lifecycle } from '../computers/lifecycle.js';
 import type { Registry } from '../computers/registry.js';
@@ -80,6 +81,8 @@ export class Agents {
       const earlier = this.revisions.get(id) ?? [];
       const current = earlier.at(-1);
       const agent = editAgent(current?.agent, given, mask);
+      if (!current && this.revisions.size >= LIMITS.agents)
+        throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.agents} agents already. Delete some.`);
       const computers = this.registry.ofAgent(id);
       if (agent.sharedEnvironment !== current?.agent.sharedEnvironment && computers.length > 0) {
         const message = `shared_environment cannot change while the agent has computers. Discard its ${computers.length} first.`;

@@ -1,9 +1,13 @@
 import { Agent, AgentKind } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
-import { LIMITS } from '../../shared/limits.js';
+import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
+import { allowedRanges, INTERNET } from '../../shared/network.js';
+import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../api/checks.js';
 import { knowsLocale } from '../explanations/explain.js';
+
+const NETWORK_ENTRY_BYTES = 64;
 
 const FIELDS = {
   size: 'size',
@@ -14,12 +18,19 @@ const FIELDS = {
   max_size: 'maxSize',
   secret_env: 'secretEnv',
   start_command: 'startCommand',
+  network: 'network',
+  disk_bytes: 'diskBytes',
+  max_computers: 'maxComputers',
 } as const;
 
 type Field = (typeof FIELDS)[keyof typeof FIELDS];
 
 export function sizeOf({ kind, size }: Agent): string {
   return kind === AgentKind.APP ? LARGEST_SIZE : size || DEFAULT_SIZE;
+}
+
+export function termsOf({ network, diskBytes }: Agent): Terms {
+  return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual };
 }
 
 /** The agent after a PutAgent. Throws if that would not be a valid one. */
@@ -51,6 +62,10 @@ function checkAgent(agent: Agent): void {
     sizeNamed(agent.maxSize);
     throw new CasuloError('UNSUPPORTED', 'This version cannot grow a computer by itself. Leave max_size empty.');
   }
+  allowedRanges(agent.network);
+  for (const entry of agent.network) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
+  if (agent.diskBytes && (agent.diskBytes < DISK_BYTES.least || agent.diskBytes > DISK_BYTES.most))
+    throw invalid(`disk_bytes is ${agent.diskBytes}. Give from 64 MiB to 1 PiB, in bytes, or 0 for 20 GiB.`);
   checkEnv('env and secret_env', agent.env, agent.secretEnv);
 }
 

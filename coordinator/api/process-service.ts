@@ -51,7 +51,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
         } else if (event?.$case === 'exit') {
           const { cause, memoryKill } = event.value.explanation ?? {};
           // Whoever hears this exit must find the turn and the computer already changed by it.
-          if (driver || memoryKill || cause === Cause.CRASHED) {
+          if (driver || memoryKill || cause === Cause.CRASHED || cause === Cause.DISK_FULL) {
             await lifecycle.orLater(
               computer,
               registry.locked(computer, () => reports.refresh(computer)),

@@ -11,7 +11,7 @@ export function openBrowser({ access, reports }: Core, computerId: string, url: 
     if (answer.report) await reports.receive(computer, answer.report);
     const { code, explanation } = answer.failure ?? {};
     if (!explanation) return answer;
-    if (explanation.cause === Cause.OUT_OF_MEMORY) {
+    if (explanation.cause === Cause.OUT_OF_MEMORY || explanation.cause === Cause.HOST_OUT_OF_MEMORY) {
       throw new CasuloError('OUT_OF_MEMORY', explain(computer.row.locale, 'browser', explanation).message);
     }
     const advice = 'The output of its process may say why: see ListProcesses, or "casulo ps".';

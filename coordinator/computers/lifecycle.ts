@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import { Cause, ComputerState } from '../../shared/api.js';
+import { type Agent, Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
-import { sizeOf } from '../agents/edit.js';
+import { sizeOf, termsOf } from '../agents/edit.js';
 import type { Context } from '../context.js';
 import type { Node, NodeLink } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
@@ -26,6 +26,8 @@ export class Lifecycle {
     private readonly reports: Reports,
     private readonly placer: Placer,
     private readonly mover: Mover,
+    /** The settings that a computer last took. */
+    private readonly agentOf: (row: ComputerRow) => Agent,
   ) {}
 
   /** Places and starts a new computer. It counts as busy until `unclaim` is called. */
@@ -35,12 +37,13 @@ export class Lifecycle {
     const tried: Node[] = [];
     let node = this.placer.choose(createSize, tried);
     for (;;) {
+      this.requireBelowCap(agent.agent);
       const computer = this.registry.add(this.newRow(agent, conversationId, node));
       const unclaim = computer.hold('claims');
       try {
         // Stored first, so that a crash from here on leaves no container that the database does not know.
         await this.registry.change(computer, (change) => change.update({}));
-        await this.startHere(computer, createSize);
+        await this.startHere(computer, agent.agent, createSize);
         return { computer, unclaim };
       } catch (error) {
         unclaim();
@@ -58,13 +61,13 @@ export class Lifecycle {
   }
 
   /** Makes it run, with a full idle timeout ahead. A stopped one moves if only another node has room. */
-  async start(computer: Computer): Promise<void> {
+  async start(computer: Computer, agent?: Agent): Promise<void> {
     try {
-      await this.startHere(computer);
+      await this.startHere(computer, agent);
     } catch (error) {
       if (computer.row.state !== ComputerState.STOPPED) throw error;
       await this.moveForRoom(computer, error);
-      await this.startHere(computer);
+      await this.startHere(computer, agent);
     }
   }
 
@@ -165,9 +168,25 @@ export class Lifecycle {
     });
   }
 
-  private async startHere(computer: Computer, createSize = ''): Promise<void> {
+  private requireBelowCap({ id, maxComputers }: Agent): void {
+    if (!maxComputers || this.registry.countOf(id) < maxComputers) return;
+    throw new CasuloError(
+      'LIMIT_EXCEEDED',
+      `The agent has reached its max_computers of ${maxComputers}. Discard a computer, or raise that.`,
+    );
+  }
+
+  private async startHere(computer: Computer, agent?: Agent, createSize = ''): Promise<void> {
+    if (computer.discarded) throw discardedError(computer.row);
+    const terms = termsOf(agent ?? this.agentOf(computer.row));
     await this.ask(computer, ({ node }, computerId) =>
-      node.start({ computerId, createSize, heldComputerIds: computer.node.heldIds, order: this.nodes.nextOrder() }),
+      node.start({
+        computerId,
+        createSize,
+        terms,
+        heldComputerIds: computer.node.heldIds,
+        order: this.nodes.nextOrder(),
+      }),
     );
   }
 

@@ -18,6 +18,7 @@ import { computerView, turnView } from './views.js';
 export class Registry {
   private readonly byId = new Map<string, Computer>();
   private readonly byHome = new Map<string, Computer>();
+  private readonly byAgent = new Map<string, Set<Computer>>();
   private readonly byTurnId = new Map<string, Computer>();
   private readonly locks = new Locks();
 
@@ -47,7 +48,11 @@ export class Registry {
   }
 
   ofAgent(agentId: string): Computer[] {
-    return [...this.byHome.values()].filter((computer) => computer.row.agentId === agentId);
+    return [...(this.byAgent.get(agentId) ?? [])];
+  }
+
+  countOf(agentId: string): number {
+    return this.byAgent.get(agentId)?.size ?? 0;
   }
 
   openTurn(id: string): { computer: Computer; turn: OpenTurn } | undefined {
@@ -91,7 +96,10 @@ export class Registry {
     const computer = new Computer(row, this.nodes.get(row.nodeId));
     this.byId.set(row.id, computer);
     computer.node.computers.add(computer);
-    if (!computer.discarded) this.byHome.set(homeOf(row), computer);
+    if (!computer.discarded) {
+      this.byHome.set(homeOf(row), computer);
+      this.byAgent.set(row.agentId, (this.byAgent.get(row.agentId) ?? new Set()).add(computer));
+    }
     computer.recount();
     return computer;
   }
@@ -124,6 +132,8 @@ export class Registry {
       this.context.tally?.(type, { cause: explanation?.cause, underBusyTurn: computer.busy });
     }
     if (computer.discarded && this.byHome.get(homeOf(row)) === computer) this.byHome.delete(homeOf(row));
+    if (computer.discarded && this.byAgent.get(row.agentId)?.delete(computer) && this.countOf(row.agentId) === 0)
+      this.byAgent.delete(row.agentId);
     if (goneAt(row) !== undefined) {
       this.byId.delete(row.id);
       computer.node.computers.delete(computer);

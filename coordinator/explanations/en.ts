@@ -1,4 +1,5 @@
 import { Cause } from '../../shared/api.js';
+import { LIMITS } from '../../shared/limits.js';
 import type { MemoryWords, Occasion, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
@@ -14,11 +15,13 @@ const LEAD: Record<Subject, string> = {
 
 const SAFE = 'Your files are safe.';
 
-function ranOut({ limit, size }: MemoryWords, who = 'the computer'): string {
+function ranOut({ limit, size, byHost }: MemoryWords, who = 'the computer'): string {
+  if (byHost) return `the computer's host ran out of memory, though the computer was within its ${limit}.`;
   return `${who} ran out of memory: it reached the ${limit} of size ${size}.`;
 }
 
-function advice({ suggestedSize }: MemoryWords): string {
+function advice({ suggestedSize, byHost }: MemoryWords): string {
+  if (byHost) return 'A larger size would not help. Try again in a moment.';
   return suggestedSize
     ? `Choose size ${suggestedSize} or larger in the agent's settings and try again.`
     : 'This is the largest size, so split the work or have it use less memory, and try again.';
@@ -26,7 +29,7 @@ function advice({ suggestedSize }: MemoryWords): string {
 
 export function english(occasion: Occasion): string {
   const { subject, cause, memory } = occasion;
-  if (memory && cause === Cause.OUT_OF_MEMORY) {
+  if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
     const who = subject === 'stopped' ? 'it' : undefined;
     return `${LEAD[subject]} because ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
@@ -34,7 +37,7 @@ export function english(occasion: Occasion): string {
   return sentence(occasion) + aside;
 }
 
-function sentence({ subject, cause, exitCode, signal }: Occasion): string {
+function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string {
   const lead = LEAD[subject];
   const ofTurn = subject === 'turn';
   switch (cause) {
@@ -78,9 +81,12 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
       return exitCode === undefined ? 'The turn failed.' : `The turn failed: its driver exited with code ${exitCode}.`;
     case Cause.SUPERSEDED:
       return `${lead} because the conversation went on while it was waiting for an answer.`;
+    case Cause.DISK_FULL:
+      return `${lead} because ${subject === 'stopped' ? 'its' : "the computer's"} files passed ${disk ? `the ${disk} of disk` : 'the disk space'} that it may use. ${SAFE} Delete some of them, or raise the agent's disk allowance.`;
+    case Cause.PROCESS_LIMIT:
+      return `${lead} because the computer reached its limit of ${LIMITS.tasksPerComputer} processes and threads. Run fewer at once and try again.`;
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
-    case Cause.DISK_FULL:
     case Cause.UNSPECIFIED:
     case Cause.UNRECOGNIZED:
       return `${lead}.`;

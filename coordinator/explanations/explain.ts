@@ -18,19 +18,31 @@ export function knowsLocale(locale: string): boolean {
 export interface Verdict {
   cause: Cause;
   memoryKill?: MemoryKill | undefined;
+  diskBytes?: number | undefined;
 }
 
 /** Puts a verdict into words. */
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill }: Verdict,
+  { cause, memoryKill, diskBytes }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
-  const memory = memoryKill && { ...memoryKill, limit: formatMemory(memoryKill.limitBytes) };
+  const memory = memoryKill && {
+    ...memoryKill,
+    limit: formatMemory(memoryKill.limitBytes),
+    byHost: byHost(memoryKill),
+  };
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
-  return { cause, memoryKill, message: wording({ subject, cause, exitCode, signal, memory }) };
+  const disk = diskBytes ? formatMemory(diskBytes) : undefined;
+  const message = wording({ subject, cause, exitCode, signal, memory, disk });
+  return { cause, memoryKill, message, ...(diskBytes && { diskBytes }) };
+}
+
+/** At its own limit a computer's peak is that limit. */
+function byHost({ peakBytes, limitBytes, suggestedSize }: MemoryKill): boolean {
+  return peakBytes < limitBytes && !suggestedSize;
 }
 
 function signalName(signal: number): string {

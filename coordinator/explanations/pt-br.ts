@@ -1,4 +1,5 @@
 import { Cause } from '../../shared/api.js';
+import { LIMITS } from '../../shared/limits.js';
 import type { MemoryWords, Occasion, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
@@ -14,11 +15,13 @@ const LEAD: Record<Subject, string> = {
 
 const SAFE = 'Seus arquivos estão a salvo.';
 
-function ranOut({ limit, size }: MemoryWords, who = 'o computador '): string {
+function ranOut({ limit, size, byHost }: MemoryWords, who = 'o computador '): string {
+  if (byHost) return `o servidor ficou sem memória, embora o computador estivesse dentro do limite de ${limit}.`;
   return `${who}ficou sem memória: atingiu o limite de ${limit} do tamanho ${size}.`;
 }
 
-function advice({ suggestedSize }: MemoryWords): string {
+function advice({ suggestedSize, byHost }: MemoryWords): string {
+  if (byHost) return 'Um tamanho maior não ajudaria. Tente de novo em instantes.';
   return suggestedSize
     ? `Escolha o tamanho ${suggestedSize} ou maior nas configurações do agente e tente de novo.`
     : 'Este é o maior tamanho, então divida o trabalho ou reduza o uso de memória e tente de novo.';
@@ -26,7 +29,7 @@ function advice({ suggestedSize }: MemoryWords): string {
 
 export function brazilianPortuguese(occasion: Occasion): string {
   const { subject, cause, memory } = occasion;
-  if (memory && cause === Cause.OUT_OF_MEMORY) {
+  if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
     const who = subject === 'stopped' ? '' : undefined;
     return `${LEAD[subject]} porque ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
@@ -34,7 +37,7 @@ export function brazilianPortuguese(occasion: Occasion): string {
   return sentence(occasion) + aside;
 }
 
-function sentence({ subject, cause, exitCode, signal }: Occasion): string {
+function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string {
   const lead = LEAD[subject];
   const ofTurn = subject === 'turn';
   const driver = 'seu processo principal';
@@ -80,9 +83,12 @@ function sentence({ subject, cause, exitCode, signal }: Occasion): string {
         : `O turno falhou: ${driver} terminou com o código ${exitCode}.`;
     case Cause.SUPERSEDED:
       return `${lead} porque a conversa seguiu adiante enquanto ele esperava uma resposta.`;
+    case Cause.DISK_FULL:
+      return `${lead} porque os arquivos passaram do limite de ${disk ? `${disk} de ` : ''}disco. ${SAFE} Apague alguns deles ou aumente o limite de disco do agente.`;
+    case Cause.PROCESS_LIMIT:
+      return `${lead} porque o computador atingiu o limite de ${LIMITS.tasksPerComputer} processos e threads. Execute menos de cada vez e tente de novo.`;
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
-    case Cause.DISK_FULL:
     case Cause.UNSPECIFIED:
     case Cause.UNRECOGNIZED:
       return `${lead}.`;

@@ -9,6 +9,8 @@ export interface MemoryWords {
   limit: string;
   /** Empty at the largest size. */
   suggestedSize: string;
+  /** The computer was within its limit. */
+  byHost: boolean;
 }
 
 export interface Occasion {
@@ -19,6 +21,8 @@ export interface Occasion {
   /** Such as "SIGKILL". */
   signal?: string;
   memory?: MemoryWords;
+  /** The allowance, such as "20 GB". */
+  disk?: string;
 }
 
 /** One language. */

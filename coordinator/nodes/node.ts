@@ -24,7 +24,7 @@ export type Dial = (target: { nodeId: string; keyId: string; address: string; te
 
 /** A host, as the coordinator sees it. */
 export class Node {
-  capacity: Capacity = { memoryBytes: 0, renewalCapacity: 0, sizes: [] };
+  capacity: Capacity = { memoryBytes: 0, renewalCapacity: 0, sizes: [], diskFreeBytes: 0, lowOnDisk: false };
   /** Its stream, while it has one. */
   session?: Session;
   /** Outlives a stream, so that commands are not cut off when only that broke. */

@@ -6,6 +6,7 @@ export interface Offer {
   nodeId: string;
   /** It is not cordoned. */
   open: boolean;
+  lowOnDisk: boolean;
   computers: number;
   sizes: readonly string[];
   memoryBytes: number;
@@ -56,7 +57,13 @@ function candidates(size: Size, offers: Offer[]): Offer[] | { shortage: string }
   const open = offers.filter((offer) => offer.open);
   if (open.length === 0)
     return { shortage: 'Every node that could take the computer is cordoned. See "casulo node ls".' };
-  const withImage = open.filter((offer) => offer.sizes.includes(size.name));
+  const withDisk = open.filter((offer) => !offer.lowOnDisk);
+  if (withDisk.length === 0)
+    return {
+      shortage:
+        'Disk is short: every node that could take the computer is under its --disk-reserve. Discard computers, or add a node.',
+    };
+  const withImage = withDisk.filter((offer) => offer.sizes.includes(size.name));
   if (withImage.length > 0) return withImage;
   return { shortage: `No node has the image for size ${size.name}. Run "casulo images build" on one.` };
 }

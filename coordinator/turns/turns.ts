@@ -197,7 +197,7 @@ export class Turns {
       if (agent && agent.sizeRevision !== computer.row.sizeRevision) {
         await this.lifecycle.resize(computer, sizeOf(agent.agent));
       }
-      await this.lifecycle.start(computer);
+      await this.lifecycle.start(computer, agent?.agent);
       return { computer, unclaim };
     } catch (error) {
       unclaim();

@@ -30,7 +30,7 @@ export class Commands implements CommandListener {
 
   async prepareShell(slot: string): Promise<number> {
     const shell = await this.shells.start().catch((error: unknown) => {
-      throw new CasuloError('COMPUTER_FAILED', `The computer cannot start a shell: ${messageOf(error)}.`);
+      throw new CasuloError('LIMIT_EXCEEDED', `The computer cannot start a shell: ${messageOf(error)}.`);
     });
     this.waiting.set(slot, shell);
     shell.onExit = () => this.dropShell(slot);

@@ -3,6 +3,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import { pathToFileURL } from 'node:url';
 import { WaitReason } from '../../shared/generated/casulo/v1/turn.js';
 import type { AnswerBrowserAskRequest, AnswerPauseRequest, BrowserAsk, Pause } from '../../shared/guest-protocol.js';
+import { LIMITS } from '../../shared/limits.js';
 import type { News } from './news.js';
 
 const WAIT_REASONS = new Map([
@@ -56,12 +57,14 @@ export class LocalSocket {
     const url = new URL(`http://guest/${request.url?.slice(1)}`);
     const turnId = url.searchParams.get('turn');
     const reason = WAIT_REASONS.get(url.pathname);
-    if (url.pathname === '/open') {
+    if (url.pathname === '/open' && this.opening.size >= LIMITS.browserAsks) {
+      response.writeHead(429).end('xdg-open: too many pages are being opened at once.\n');
+    } else if (url.pathname === '/open') {
       this.open(url.searchParams.get('target') ?? '', response);
-    } else if (turnId && url.pathname === '/signal') {
+    } else if (turnId && url.pathname === '/signal' && Buffer.byteLength(turnId) <= LIMITS.idBytes) {
       this.news.signal(turnId);
       response.end();
-    } else if (!turnId || !reason) {
+    } else if (!turnId || !reason || Buffer.byteLength(turnId) > LIMITS.idBytes) {
       response.writeHead(404).end();
     } else if (this.pauses.some((pause) => pause.turnId === turnId)) {
       response.writeHead(409).end();

@@ -1,4 +1,5 @@
 // The guest: the supervisor that runs commands and moves files inside a computer.
+import { stat } from 'node:fs/promises';
 import { ServerCredentials } from '@grpc/grpc-js';
 import { InsideServiceDefinition } from '../../shared/generated/casulo/node/v1/inside.js';
 import { FileServiceDefinition } from '../../shared/generated/casulo/v1/file.js';
@@ -16,6 +17,8 @@ import { LocalSocket } from './local-socket.js';
 import { News } from './news.js';
 import { Shells } from './shells.js';
 
+// Node makes its threads for files at first use, and aborts if the computer has no process left by then.
+void stat('/');
 const news = new News();
 const commands = new Commands(new Shells(account), news);
 const localSocket = new LocalSocket(news);
@@ -30,6 +33,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
       signal,
     );
   },
+  ping: () => ({}),
   prepareShell: async ({ slot }) => ({ pid: await commands.prepareShell(slot) }),
   async *run(request, signal) {
     const command = commands.run(request);

@@ -9,11 +9,19 @@ export interface CgroupSample {
  * It vanishes with the container at any moment, after which reads find nothing and writes do nothing.
  */
 export interface Cgroup {
-  /** Readies it for children. Call it once the guest runs. */
+  /** Readies it for children, and puts the guest ahead of them for the CPU. Call it once the guest runs. */
   prepare(): Promise<void>;
   sample(): CgroupSample | undefined;
   /** The most memory that it ever held, where the kernel keeps count. */
   peakBytes(): number | undefined;
+  /** Whether it has been at this limit, its own, since this was last asked. If not, a kill came from the host. */
+  reached(limitBytes: number): boolean;
+  /** How many forks the limit on processes has refused. */
+  refusedForks(): number;
+  /** How many processes and threads the slot has. */
+  tasks(slot: string): number;
+  /** All its processes. */
+  pids(): number[];
   /** How many of the processes outside every slot, the guest among them, were killed for memory. */
   guestKills(): number;
   /** How many of the slot's processes were killed for memory. */

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { constants } from 'node:os';
+import { constants, setPriority } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { CasuloError, errnoOf } from '../../shared/errors.js';
 import type { Cgroup, CgroupSample } from './cgroup.js';
@@ -9,12 +9,16 @@ export const CGROUP_ROOT = '/sys/fs/cgroup';
 const SLOT_PREFIX = 'command-';
 /** On v2 a cgroup with children can hold no process, so the guest moves into this child. */
 const GUEST_CHILD = 'guest';
+const V1_PEAK = 'memory.max_usage_in_bytes';
+const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
+/** A process may fork between being listed and being killed. */
+const KILL_ROUNDS = 10;
 
 /** The cgroup of the container whose first process this is. Its path depends on Docker's driver, so the kernel is asked. */
 export function cgroupOf(pid: number): Cgroup {
   const paths = parseMembership(read(`/proc/${pid}/cgroup`));
-  const [memory, cpu, unified] = [paths.get('memory'), paths.get('cpuacct'), paths.get('')];
-  if (memory) return new CgroupV1(join(CGROUP_ROOT, 'memory', memory), join(CGROUP_ROOT, 'cpuacct', cpu ?? memory));
+  const [memory, unified] = [paths.get('memory'), paths.get('')];
+  if (memory) return new CgroupV1((controller) => join(CGROUP_ROOT, controller, paths.get(controller) ?? memory));
   if (unified) return new CgroupV2(join(CGROUP_ROOT, basename(unified) === GUEST_CHILD ? dirname(unified) : unified));
   throw new CasuloError('COMPUTER_FAILED', "The node agent cannot see the computer's processes on its host.");
 }
@@ -35,11 +39,34 @@ abstract class LinuxCgroup implements Cgroup {
   constructor(
     protected readonly folder: string,
     private readonly guestFolder: string,
-    private readonly files: { kills: string; peak: string },
+    private readonly files: { kills: string; peak: string; tasks: string; pidEvents: string },
   ) {}
 
-  abstract prepare(): Promise<void>;
+  abstract reached(limitBytes: number): boolean;
   abstract sample(): CgroupSample | undefined;
+
+  prepare(): Promise<void> {
+    for (const pid of pidsIn(this.guestFolder)) {
+      try {
+        setPriority(pid, constants.priority.PRIORITY_HIGHEST);
+      } catch {
+        // It has ended, or the node agent may not do this. The guest then only answers later under load.
+      }
+    }
+    return Promise.resolve();
+  }
+
+  refusedForks(): number {
+    return field(read(this.files.pidEvents), 'max');
+  }
+
+  tasks(slot: string): number {
+    return pidsIn(this.slotFolder(slot), this.files.tasks).length;
+  }
+
+  pids(): number[] {
+    return [this.guestFolder, ...this.slots().map((slot) => this.slotFolder(slot))].flatMap((each) => pidsIn(each));
+  }
 
   peakBytes(): number | undefined {
     return Number(read(join(this.folder, this.files.peak))) || undefined;
@@ -76,9 +103,13 @@ abstract class LinuxCgroup implements Cgroup {
   }
 
   signal(slot: string, signal: number): number {
-    const pids = pidsIn(this.slotFolder(slot));
-    for (const pid of pids) unlessGone(() => process.kill(pid, signal));
-    return pids.length;
+    const signalled = new Set<number>();
+    for (let round = 0; round < (signal === constants.signals.SIGKILL ? KILL_ROUNDS : 1); round++) {
+      const fresh = pidsIn(this.slotFolder(slot)).filter((pid) => !signalled.has(pid));
+      if (fresh.length === 0) break;
+      for (const pid of fresh) unlessGone(() => signalled.add(pid) && process.kill(pid, signal));
+    }
+    return signalled.size;
   }
 
   remove(slot: string): boolean {
@@ -97,16 +128,24 @@ abstract class LinuxCgroup implements Cgroup {
 }
 
 class CgroupV1 extends LinuxCgroup {
-  constructor(
-    folder: string,
-    private readonly cpuFolder: string,
-  ) {
+  private readonly cpuFolder: string;
+
+  constructor(folderOf: (controller: string) => string) {
     // On v1 only a victim's own cgroup counts the kill, so the container's count is the guest's.
-    super(folder, folder, { kills: 'memory.oom_control', peak: 'memory.max_usage_in_bytes' });
+    super(folderOf('memory'), folderOf('memory'), {
+      kills: 'memory.oom_control',
+      peak: V1_PEAK,
+      tasks: 'tasks',
+      pidEvents: join(folderOf('pids'), 'pids.events'),
+    });
+    this.cpuFolder = folderOf('cpuacct');
   }
 
-  prepare(): Promise<void> {
-    return Promise.resolve();
+  /** v1 counts kills alike whoever's limit it was. So its high-water mark is read, and set back once it is high. */
+  reached(limitBytes: number): boolean {
+    const high = (this.peakBytes() ?? 0) >= limitBytes - NEAR_LIMIT_BYTES;
+    if (high) unlessGone(() => writeFileSync(join(this.folder, V1_PEAK), '0', { flag: 'r+' }));
+    return high;
   }
 
   sample(): CgroupSample | undefined {
@@ -120,15 +159,25 @@ class CgroupV1 extends LinuxCgroup {
 }
 
 class CgroupV2 extends LinuxCgroup {
+  private shortages = 0;
+
   constructor(folder: string) {
-    super(folder, join(folder, GUEST_CHILD), { kills: 'memory.events', peak: 'memory.peak' });
+    const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads' };
+    super(folder, join(folder, GUEST_CHILD), { ...files, pidEvents: join(folder, 'pids.events') });
   }
 
-  async prepare(): Promise<void> {
+  reached(): boolean {
+    const before = this.shortages;
+    this.shortages = field(read(join(this.folder, 'memory.events')), 'oom');
+    return this.shortages > before;
+  }
+
+  override async prepare(): Promise<void> {
     const guestFolder = join(this.folder, GUEST_CHILD);
     if (!existsSync(guestFolder)) unlessGone(() => mkdirSync(guestFolder));
     for (const pid of pidsIn(this.folder)) await move(pid, guestFolder);
     unlessGone(() => writeFileSync(join(this.folder, 'cgroup.subtree_control'), '+memory'));
+    await super.prepare();
   }
 
   sample(): CgroupSample | undefined {
@@ -165,9 +214,9 @@ function read(path: string): string {
   return unlessGone(() => readFileSync(path, 'utf8')) ?? '';
 }
 
-function pidsIn(folder: string): number[] {
+function pidsIn(folder: string, file = 'cgroup.procs'): number[] {
   // A process from another pid namespace is listed as 0, which to kill(2) means the caller's own group.
-  return read(join(folder, 'cgroup.procs'))
+  return read(join(folder, file))
     .split('\n')
     .map(Number)
     .filter((pid) => pid > 0);

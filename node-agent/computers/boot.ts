@@ -2,22 +2,27 @@ import { within } from '../../shared/clock.js';
 import type { BrowserAsk, WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
-import { firstAndRest } from '../../shared/rpc/streams.js';
+import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { GuestLink } from '../guest/link.js';
 import { Shells } from '../guest/shells.js';
+import { checkNews } from '../guest/wary.js';
+import { Watchdog } from '../guest/watchdog.js';
 import type { Host } from '../host.js';
 import { MemoryMonitor } from '../memory/monitor.js';
 import { SIGKILL, Supervisor } from '../processes/supervisor.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { Journal } from './journal.js';
 
-/** A guest shares its computer's CPUs with whatever runs there. */
-const ANSWER_TIMEOUT_MS = 30_000;
+/** The pause after each piece of a guest's news, which is all that a flood can then cost. */
+const PACE_MS = 20;
+/** A sound guest's stream breaks only when the node agent restarts. */
+const CONNECTIONS = 3;
 
 export interface Connection {
   link: GuestLink;
   shells: Shells;
+  watchdog: Watchdog;
 }
 
 export interface BootListener {
@@ -36,6 +41,7 @@ export class Boot {
   private readonly pauses = new Map<string, string>();
   /** Cgroups that may belong to no command, to be removed once they are empty. */
   private straySlots: string[] = [];
+  private connections = 0;
 
   constructor(
     private readonly host: Host,
@@ -52,18 +58,21 @@ export class Boot {
 
   /** Tries once to reach the guest. */
   async connect(): Promise<boolean> {
-    const link = this.host.linkToGuest(this.pid);
+    const { clock, guestTimeoutMs } = this.host;
+    const link = this.connections < CONNECTIONS && this.host.linkToGuest(this.pid);
     if (!link) return false;
     try {
-      const [snapshot, news] = await within(this.host.clock, ANSWER_TIMEOUT_MS, firstAndRest(link.guest.watch({})));
-      if (!snapshot) throw new Error('the guest did not answer');
+      const [first, news] = await within(clock, guestTimeoutMs, firstAndRest(link.guest.watch({})));
+      if (!first) throw new Error('the guest did not answer');
+      const snapshot = checkNews(first);
       await this.cgroup.prepare();
       this.supervisor.adopt(snapshot);
       this.straySlots = this.cgroup.slots();
-      this.connection = { link, shells: new Shells(link, this.cgroup) };
+      const watchdog = new Watchdog(guestTimeoutMs, () => link.guest.ping({}));
+      this.connections++;
+      this.connection = { link, watchdog, shells: new Shells(link, this.cgroup, watchdog) };
       this.connection.shells.refill(1);
-      this.hear(snapshot, link);
-      void this.listen(this.connection, news);
+      void this.listen(this.connection, prepend(snapshot, news));
       return true;
     } catch (error) {
       this.host.log.debug({ computerId: this.journal.record.id, err: error }, 'guest not reached');
@@ -75,7 +84,18 @@ export class Boot {
   tick(): void {
     this.memory.tick();
     this.supervisor.tick();
+    this.connection?.watchdog.tick(this.host.clock.monotonic());
+    if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
+  }
+
+  /** Its guest hangs, or talks nonsense, so the computer is to be stopped. */
+  giveUp(): void {
+    if (!this.connection) return;
+    this.host.log.warn({ computerId: this.journal.record.id }, 'gave up on a guest');
+    this.connections = CONNECTIONS;
+    this.disconnect();
+    this.listener.onGuestLost(this);
   }
 
   /** Gives up a shell that ran no command. */
@@ -85,7 +105,7 @@ export class Boot {
   }
 
   async answerPause(pauseId: string, payload: Uint8Array): Promise<void> {
-    await this.connection?.link.guest.answerPause({ pauseId, payload }, { timeoutMs: ANSWER_TIMEOUT_MS });
+    await this.connection?.watchdog.expect(this.connection.link.guest.answerPause({ pauseId, payload }));
     for (const [turnId, id] of this.pauses) if (id === pauseId) this.pauses.delete(turnId);
   }
 
@@ -104,7 +124,7 @@ export class Boot {
 
   private async listen(connection: Connection, news: AsyncIterable<WatchResponse>): Promise<void> {
     try {
-      for await (const message of news) this.hear(message, connection.link);
+      for await (const message of news) await this.hear(checkNews(message), connection);
     } catch (error) {
       this.host.log.debug({ computerId: this.journal.record.id, err: error }, 'guest stream broke');
     }
@@ -113,15 +133,24 @@ export class Boot {
     this.listener.onGuestLost(this);
   }
 
-  private hear({ exits, signalledTurnIds, pauses, browserAsks }: WatchResponse, link: GuestLink): void {
-    const fits = (id: string): boolean => id.length <= LIMITS.idBytes;
-    for (const turnId of signalledTurnIds.filter(fits)) this.host.unsent.signal(this.journal.record.id, turnId);
+  private async hear(
+    { exits, signalledTurnIds, pauses, browserAsks }: WatchResponse,
+    connection: Connection,
+  ): Promise<void> {
+    const { clock, unsent } = this.host;
+    const pace = async (): Promise<void> => {
+      await clock.sleep(PACE_MS);
+      if (this.connection !== connection) throw new Error('the guest is no longer heard');
+    };
+    for (const turnId of signalledTurnIds) unsent.signal(this.journal.record.id, turnId);
     for (const { id, turnId, reason } of pauses) {
-      if (!fits(id) || !fits(turnId) || this.pauses.size >= LIMITS.openTurnsPerComputer) continue;
+      if (this.pauses.size >= LIMITS.openTurnsPerComputer || this.pauses.get(turnId) === id) continue;
       this.pauses.set(turnId, id);
       this.journal.tell({ kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
+      await pace();
     }
     for (const exit of exits) this.supervisor.settle(exit);
-    for (const ask of browserAsks) this.listener.onBrowserAsk(ask, link);
+    for (const ask of browserAsks) this.listener.onBrowserAsk(ask, connection.link);
+    await pace();
   }
 }

@@ -1,9 +1,11 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Mutex } from 'async-mutex';
 import { Cause, ComputerState, type Explanation, ProcessRole, type Size } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { atMost } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind, type Report } from '../../shared/node-protocol.js';
+import { Allowance } from '../disk/allowance.js';
 import type { Host } from '../host.js';
 import { Commands } from '../processes/commands.js';
 import { SIGKILL } from '../processes/supervisor.js';
@@ -12,11 +14,10 @@ import { App } from '../services/app.js';
 import { Desktop } from '../services/desktop.js';
 import { Boot, type Connection } from './boot.js';
 import { type ComputerRecord, Journal } from './journal.js';
+import { startContainer } from './start.js';
 
 const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 
-const BOOT_TIMEOUT_MS = 30_000;
-const BOOT_POLL_MS = 5;
 /** How long Docker may take to say that a container died, and what was done to it before. */
 const DIE_EVENT_MS = 400;
 const RETRY_MS = 1000;
@@ -33,6 +34,7 @@ export class Computer {
   readonly commands: Commands;
   readonly desktop = new Desktop(this);
   readonly app: App;
+  readonly allowance: Allowance;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
   reservedBytes = 0;
@@ -54,6 +56,7 @@ export class Computer {
     this.processes = new ProcessTable(host.store, record.id);
     this.commands = new Commands(host.clock, this);
     this.app = new App(host, this);
+    this.allowance = new Allowance(host, this, () => this.inBackground(() => this.stopForDisk()));
     this.settleReservation();
     this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
   }
@@ -124,6 +127,7 @@ export class Computer {
     this.boot?.tick();
     const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
     if (this.queue.isLocked()) return;
+    this.allowance.tick();
     if (!due()) return this.app.tick();
     this.inBackground(async () => {
       if (due()) await this.freeze(Cause.IDLE);
@@ -131,8 +135,9 @@ export class Computer {
   }
 
   /** Makes it run, with a full idle timeout ahead. */
-  start(admit: Admit): Promise<void> {
+  start(admit: Admit, terms = this.record.terms): Promise<void> {
     return this.change(async () => {
+      if (!isDeepStrictEqual(terms, this.record.terms)) this.journal.update({ terms });
       if (this.record.sealed && !this.arriving) this.journal.update({ sealed: undefined });
       await this.makeRun(admit);
       this.renew();
@@ -281,6 +286,7 @@ export class Computer {
     if (this.record.sealed) throw new CasuloError('UNAVAILABLE', 'The computer is moving to another node. Try again.');
     // A pause or kill whose answer was lost may have happened.
     if (this.alive && (!this.boot || this.record.leavingFor)) await this.reconcile();
+    await this.refence();
     if (this.record.state === HIBERNATED) {
       await this.host.engine.unpause(this.record.id);
       this.markRunning();
@@ -292,7 +298,7 @@ export class Computer {
   }
 
   private async bootUp(admit: Admit): Promise<void> {
-    const { engine, clock, store } = this.host;
+    const { engine, store } = this.host;
     const { id, size, state } = this.record;
     await admit(this, this.limitBytes);
     if (state === STARTING) {
@@ -301,26 +307,33 @@ export class Computer {
       await engine.create(id, size);
     }
     this.halfStarted = true;
-    await engine.start(id);
-    this.journal.update({ earlierCpuSeconds: this.journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 });
-    const pid = (await engine.inspect(id))?.pid ?? 0;
-    // Some engines say this only of a container that runs, and the computer may never boot again.
-    if (pid) this.journal.update({ layer: this.record.layer ?? (await engine.layerOf(id)) });
-    const boot = this.newBoot(pid);
-    const giveUpAt = clock.monotonic() + BOOT_TIMEOUT_MS;
-    while (!(await boot.connect())) {
-      if (clock.monotonic() > giveUpAt || !boot.cgroup.sample()) {
-        await engine.kill(id);
-        this.halfStarted = false;
-        const advice = `On its host, "docker logs casulo-${id}" may say why.`;
-        throw new CasuloError('COMPUTER_FAILED', `The computer's guest did not start. ${advice}`);
-      }
-      await clock.sleep(BOOT_POLL_MS);
-    }
-    this.boot = boot;
+    this.boot = await startContainer(this.host, this.journal, (pid) => this.newBoot(pid)).catch((error: unknown) => {
+      this.halfStarted = hasReason(error, 'NODE_UNAVAILABLE');
+      throw error;
+    });
     this.halfStarted = false;
     this.app.hurry();
-    this.markRunning({ pid, boot: this.record.boot + 1, warnedPercent: 0 });
+    this.markRunning({ boot: this.record.boot + 1, warnedPercent: 0, crashed: undefined });
+  }
+
+  /** A change of its agent's network, for one that has its processes. */
+  private async refence(): Promise<void> {
+    const { id, terms, fenced } = this.record;
+    if (!this.alive || fenced === String(terms.network)) return;
+    this.journal.update({ fenced: undefined });
+    try {
+      await this.host.engine.fence(id, terms.network, false);
+    } catch (error) {
+      if (hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
+      throw error;
+    }
+    this.journal.update({ fenced: String(terms.network) });
+  }
+
+  private async stopForDisk(): Promise<void> {
+    if (!this.alive || !this.allowance.passed) return;
+    await this.stop({ ...because(Cause.DISK_FULL), diskBytes: this.record.terms.diskBytes });
+    await this.allowance.strike();
   }
 
   private newBoot(pid: number): Boot {
@@ -414,7 +427,7 @@ export class Computer {
       this.endBoot(explanation);
       this.journal.tell(
         { kind: FactKind.STOPPED, explanation },
-        { state: STOPPED, leavingFor: undefined, screenId: undefined },
+        { state: STOPPED, leavingFor: undefined, screenId: undefined, crashed: explanation.cause === Cause.CRASHED },
       );
     });
   }

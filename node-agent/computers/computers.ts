@@ -1,7 +1,7 @@
 import { Mutex } from 'async-mutex';
 import { Cause, ComputerState, type Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { Report } from '../../shared/node-protocol.js';
+import type { Capacity, Report, Terms } from '../../shared/node-protocol.js';
 import { formatMemory } from '../../shared/sizes.js';
 import type { Host } from '../host.js';
 import { type Admit, Computer } from './computer.js';
@@ -36,16 +36,29 @@ export class Computers {
     return computer;
   }
 
-  add(record: ComputerRecord): Computer {
+  capacity(): Omit<Capacity, 'renewalCapacity'> {
+    const diskFreeBytes = this.host.disk.freeBytes();
+    const lowOnDisk = diskFreeBytes < this.host.diskReserveBytes;
+    return { memoryBytes: this.memoryBytes, sizes: this.sizes.map((size) => size.name), diskFreeBytes, lowOnDisk };
+  }
+
+  /** One that is new here, or that a move brings. */
+  addNew(record: ComputerRecord): Computer {
+    if (this.capacity().lowOnDisk)
+      throw new CasuloError('NO_CAPACITY', 'Disk is short: the node is under its --disk-reserve.');
+    return this.add(record);
+  }
+
+  private add(record: ComputerRecord): Computer {
     const computer = new Computer(this.host, record, this.admitIfFree);
     this.byId.set(record.id, computer);
     return computer;
   }
 
-  async create(id: string, sizeName: string, heldIds: string[]): Promise<Computer> {
-    const computer = this.byId.get(id) ?? this.add(newRecord(id, this.size(sizeName)));
+  async create(id: string, sizeName: string, heldIds: string[], terms?: Terms): Promise<Computer> {
+    const computer = this.byId.get(id) ?? this.addNew(newRecord(id, this.size(sizeName)));
     try {
-      await computer.start(this.admitSparing(heldIds));
+      await computer.start(this.admitSparing(heldIds), terms);
       return computer;
     } catch (error) {
       // If this fails too, the next audit cleans up.

@@ -1,5 +1,7 @@
 import { type Cause, ComputerState, type Size } from '../../shared/api.js';
-import { Fact, FactKind } from '../../shared/node-protocol.js';
+import { DISK_BYTES } from '../../shared/limits.js';
+import { Fact, FactKind, type Terms } from '../../shared/node-protocol.js';
+import type { Overdraft } from '../disk/allowance.js';
 import type { Host } from '../host.js';
 
 /** Past this many unacknowledged facts, those that a computer can cause at will are dropped. */
@@ -12,6 +14,13 @@ export interface ComputerRecord {
   state: ComputerState;
   /** A container's labels cannot change, so this is the only record of its present size. */
   size: Size;
+  terms: Terms;
+  /** The network whose rules are in force in this boot, between commas. */
+  fenced?: string;
+  /** Set from a stop for its disk until it is back within its allowance. */
+  overdraft?: Overdraft;
+  /** Its last boot ended with no sound guest. */
+  crashed?: boolean;
   boot: number;
   /** The container's first process in this boot. */
   pid: number;
@@ -47,6 +56,8 @@ export function newRecord(id: string, size: Size): ComputerRecord {
     id,
     state: ComputerState.STARTING,
     size,
+    // Until the coordinator starts it.
+    terms: { network: ['none'], diskBytes: DISK_BYTES.usual },
     boot: 0,
     pid: 0,
     sequence: 0,

@@ -57,7 +57,7 @@ export function moveService(
       const image = await cargo.findImage(imageKey);
       if (!image || computers.find(computerId)) throw givenUp();
       const history = { boot, sequence, runningMs: runningSeconds * 1000, earlierCpuSeconds: cpuSeconds };
-      const computer = computers.add({
+      const computer = computers.addNew({
         ...newRecord(computerId, computers.size(size)),
         ...history,
         copyId,

@@ -3,17 +3,14 @@ import { createInterface } from 'node:readline';
 import type Docker from 'dockerode';
 import { imageOf, listSizeImages } from '../../images/labels.js';
 import type { Size } from '../../shared/api.js';
-import { GUEST_MOUNT, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
-import { LIMITS } from '../../shared/limits.js';
-import { MIB } from '../../shared/sizes.js';
+import { allowedRanges } from '../../shared/network.js';
+import { setRules } from '../network/nft.js';
+import { rulesFor } from '../network/rules.js';
+import { BRIDGE, Surveyor } from '../network/surroundings.js';
 import { ask, askUnless, CONFLICT, NOT_FOUND, NOT_MODIFIED } from './calls.js';
+import { containerSettings, limitsOf, type Site } from './container.js';
 import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
 import { upperFolderIn } from './layer.js';
-
-const CPU_PERIOD_US = 100_000;
-
-// The container outlives a dead guest, because its cgroup, which says whether memory was the cause, would go with it.
-const RUN_GUEST = `/usr/local/lib/casulo-guest --max-semi-space-size=2 ${GUEST_MOUNT}/guest.cjs; exec sleep infinity`;
 
 export interface Owner {
   installationId: string;
@@ -21,11 +18,15 @@ export interface Owner {
 }
 
 export class DockerEngine implements Engine {
+  private readonly surveyor: Surveyor;
+
   constructor(
     private readonly docker: Docker,
     private readonly owner: Readonly<Owner>,
-    private readonly guestFolder: string,
-  ) {}
+    private readonly site: Site,
+  ) {
+    this.surveyor = new Surveyor(docker);
+  }
 
   async sizes(): Promise<Size[]> {
     return (await ask(listSizeImages(this.docker))).map((image) => image.size);
@@ -51,32 +52,31 @@ export class DockerEngine implements Engine {
     const created = this.docker.createContainer({
       name: nameOf(computerId),
       Image: image ?? imageOf(size.name),
-      Hostname: 'casulo',
-      User: 'root',
-      Entrypoint: ['/usr/bin/tini', '--'],
-      Cmd: ['/bin/sh', '-c', RUN_GUEST],
-      Healthcheck: { Test: ['NONE'] },
       Labels: {
         'casulo.computer': computerId,
         'casulo.installation': this.owner.installationId,
         'casulo.node': this.owner.nodeId,
         ...(image && { 'casulo.moved': 'true' }),
       },
-      HostConfig: {
-        ...limitsOf(size),
-        PidsLimit: LIMITS.tasksPerComputer,
-        // Well below the smallest size: a full /dev/shm must leave room for the command that empties it.
-        ShmSize: 128 * MIB,
-        Mounts: [{ Type: 'bind', Source: this.guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
-        Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
-        LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },
-      },
+      ...containerSettings(size, this.site),
     });
     await ask(created);
   }
 
   async start(computerId: string): Promise<void> {
+    const { Id, NetworkSettings } = await ask(this.container(computerId).inspect());
+    for (const name of Object.keys(NetworkSettings.Networks)) {
+      await ask(this.docker.getNetwork(name).disconnect({ Container: Id }));
+    }
     await askUnless([NOT_MODIFIED], this.container(computerId).start());
+  }
+
+  async fence(computerId: string, network: readonly string[], unused: boolean): Promise<void> {
+    const found = await ask(this.container(computerId).inspect());
+    const rules = rulesFor(allowedRanges(network), await this.surveyor.around(found, unused));
+    await setRules(found.State.Pid, found.Id, rules);
+    if (BRIDGE in found.NetworkSettings.Networks) return;
+    await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).connect({ Container: found.Id }));
   }
 
   async pause(computerId: string): Promise<void> {
@@ -130,17 +130,6 @@ export class DockerEngine implements Engine {
 
 export function nameOf(computerId: string): string {
   return `casulo-${computerId}`;
-}
-
-function limitsOf(size: Size): Docker.HostConfig {
-  return {
-    Memory: size.memoryBytes,
-    // Memory and swap together, so no swap: a running computer must not grow past its size.
-    MemorySwap: size.memoryBytes,
-    // NanoCpus would be refused on a host with fewer CPUs than the size.
-    CpuPeriod: CPU_PERIOD_US,
-    CpuQuota: size.cpus * CPU_PERIOD_US,
-  };
 }
 
 function toState(status: string): ContainerState {

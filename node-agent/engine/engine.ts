@@ -22,7 +22,10 @@ export interface Engine {
   inspect(computerId: string): Promise<Container | undefined>;
   /** From the size's own image, unless a move names another. */
   create(computerId: string, size: Size, image?: string): Promise<void>;
+  /** With no network, since what first runs in it is the computer's own to change. */
   start(computerId: string): Promise<void>;
+  /** Sets what a started one may reach, and only then gives it a network. `unused`: only its image has ever run in it. */
+  fence(computerId: string, network: readonly string[], unused: boolean): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;
   /** Returns once nothing runs in it. */

@@ -1,9 +1,10 @@
-import { closeSync, constants, fstatSync, openSync } from 'node:fs';
+import { closeSync, constants, fstatSync, lstatSync, openSync } from 'node:fs';
 import { FileServiceDefinition } from '../../shared/api.js';
 import { CasuloError, errnoOf } from '../../shared/errors.js';
-import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
+import { GUEST_ENDED, GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { InsideServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel, type Stub } from '../../shared/rpc/channel.js';
+import { wary } from './wary.js';
 
 const O_PATH = 0o10000000;
 
@@ -25,6 +26,7 @@ export function linkToGuest(pid: number): GuestLink | undefined {
   const channel = new Channel({
     address: `unix:/proc/self/fd/${fd}`,
     unreachable: () => new CasuloError('UNAVAILABLE', 'The computer stopped answering. Try again.'),
+    wary,
   });
   let open = true;
   return {
@@ -38,6 +40,15 @@ export function linkToGuest(pid: number): GuestLink | undefined {
       closeSync(fd);
     },
   };
+}
+
+/** The computer's own word that its guest has ended, so that a start need not wait for one. */
+export function guestHasEnded(pid: number): boolean {
+  try {
+    return !!lstatSync(`/proc/${pid}/root/${SOCKET_FOLDER}/${GUEST_ENDED}`, { throwIfNoEntry: false });
+  } catch {
+    return false;
+  }
 }
 
 function openSocket(pid: number): number | undefined {

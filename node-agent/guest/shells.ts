@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { CasuloError } from '../../shared/errors.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { GuestLink } from './link.js';
+import type { Watchdog } from './watchdog.js';
 
 /** The kernel makes the first move wait for a grace period, and stalls forks meanwhile. Those just after it are free. */
 const BATCH = 8;
@@ -20,6 +21,7 @@ export class Shells {
   constructor(
     private readonly link: GuestLink,
     private readonly cgroup: Cgroup,
+    private readonly watchdog: Watchdog,
   ) {}
 
   take(): Promise<Shell> {
@@ -38,7 +40,11 @@ export class Shells {
 
   private async prepare(): Promise<Shell> {
     const slot = randomBytes(6).toString('hex');
-    const pid = await this.cgroup.enter(slot, (await this.link.guest.prepareShell({ slot })).pid);
+    const inner = await this.watchdog.expect(this.link.guest.prepareShell({ slot })).catch((error: unknown) => {
+      // The command that has used up the computer's processes is about to be killed.
+      throw hasReason(error, 'LIMIT_EXCEEDED') ? new CasuloError('UNAVAILABLE', `${error.message} Try again.`) : error;
+    });
+    const pid = await this.cgroup.enter(slot, inner.pid);
     if (pid) return { slot, pid };
     this.cgroup.remove(slot);
     throw new CasuloError('UNAVAILABLE', 'A new shell in the computer died at once. Try again.');

@@ -4,7 +4,15 @@ import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { Journal } from '../computers/journal.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
-import { computerVerdict, CONSEQUENCE_MS, type DeathEvidence, describeKill, SURVIVAL_MS } from './verdict.js';
+import {
+  computerVerdict,
+  CONSEQUENCE_MS,
+  type DeathEvidence,
+  describeKill,
+  type MemoryCause,
+  SURVIVAL_MS,
+  whoseMemory,
+} from './verdict.js';
 import { climb, nextSampleInMs } from './warnings.js';
 
 const CPU_WINDOW_MS = 500;
@@ -21,6 +29,7 @@ export class MemoryMonitor {
   private workedAt = 0;
   private highestBytes = 0;
   private guestKills = 0;
+  private reachedAt = -Infinity;
   private last?: { at: number; cpuSeconds: number };
   private window?: { at: number; cpuSeconds: number };
 
@@ -62,6 +71,7 @@ export class MemoryMonitor {
     this.highestBytes = Math.max(this.highestBytes, memoryBytes);
     record.bootCpuSeconds = Math.max(record.bootCpuSeconds, cpuSeconds);
 
+    this.noteLimit();
     // Kills first: a sample taken just after one is low, and would arm the warnings that belong to its climb.
     for (const process of this.processes.withCgroups()) this.check(process);
     this.checkGuest();
@@ -74,8 +84,9 @@ export class MemoryMonitor {
     if (kills > process.kills) {
       this.evidence.commandKillAt = this.clock.monotonic();
       this.journal.atomically(() => {
-        const memoryKill = this.exhausted(process);
-        this.processes.update(process, { kills, killAt: this.journal.runningMs, outlivedKillMs: 0, memoryKill });
+        const { cause: killCause, memoryKill } = this.exhausted(process);
+        const killAt = this.journal.runningMs;
+        this.processes.update(process, { kills, killAt, outlivedKillMs: 0, memoryKill, killCause });
       });
     }
     // Judged by what is seen, since news of an exit can be late: a large victim is slow to die.
@@ -94,7 +105,11 @@ export class MemoryMonitor {
   /** Why the computer died, by the evidence so far. */
   explainDeath(): Explanation {
     const cause = computerVerdict(this.evidence, this.clock.monotonic());
-    return { cause, message: '', memoryKill: cause === Cause.OUT_OF_MEMORY ? this.exhausted() : undefined };
+    return { message: '', ...(cause === Cause.OUT_OF_MEMORY ? this.exhausted() : { cause, memoryKill: undefined }) };
+  }
+
+  private noteLimit(): void {
+    if (this.cgroup.reached(this.journal.record.size.memoryBytes)) this.reachedAt = this.clock.monotonic();
   }
 
   private checkGuest(): void {
@@ -107,11 +122,17 @@ export class MemoryMonitor {
     if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.update({ guestKills: kills });
   }
 
-  private exhausted(victim?: ProcessRecord): MemoryKill {
+  private exhausted(victim?: ProcessRecord): { cause: MemoryCause; memoryKill: MemoryKill } {
     const { size } = this.journal.record;
-    // Once the cgroup is gone, so is its count. The kernel killed at the limit.
-    const peakBytes = this.cgroup.peakBytes() ?? size.memoryBytes;
-    const memoryKill = describeKill(size, Math.max(peakBytes, this.highestBytes), victim?.id ?? '');
+    this.noteLimit();
+    // Once the cgroup is gone, so are its counts. The host would have picked a command before the first process.
+    const cause = this.cgroup.sample() ? whoseMemory(this.reachedAt, this.clock.monotonic()) : Cause.OUT_OF_MEMORY;
+    const memoryKill = describeKill(
+      cause,
+      size,
+      Math.max(this.cgroup.peakBytes() ?? 0, this.highestBytes),
+      victim?.id ?? '',
+    );
     const usage = {
       time: new Date(this.clock.now()),
       memoryBytes: memoryKill.peakBytes,
@@ -119,8 +140,8 @@ export class MemoryMonitor {
       cpus: this.usage?.cpus ?? 0,
     };
     // A climb that fell between two samples crossed the thresholds all the same.
-    this.warn(usage);
-    const explanation = { cause: Cause.OUT_OF_MEMORY, message: '', memoryKill };
+    if (cause === Cause.OUT_OF_MEMORY) this.warn(usage);
+    const explanation = { cause, message: '', memoryKill };
     this.journal.tell({
       kind: FactKind.MEMORY_EXHAUSTED,
       explanation,
@@ -128,7 +149,7 @@ export class MemoryMonitor {
       turnId: victim?.turnId,
       service: victim?.service,
     });
-    return memoryKill;
+    return { cause, memoryKill };
   }
 
   private warn(usage: Usage): void {

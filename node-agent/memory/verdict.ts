@@ -11,6 +11,8 @@ const EVENT_LAG_MS = 1000;
 /** A signal this long after the kill is neither that kill nor the crash of a parent that lost its child. */
 export const SURVIVAL_MS = 250;
 
+export type MemoryCause = Cause.OUT_OF_MEMORY | Cause.HOST_OUT_OF_MEMORY;
+
 export interface CommandEnd {
   /** As a shell reports it. */
   code: number;
@@ -20,16 +22,21 @@ export interface CommandEnd {
   signalsSent: Record<number, Cause>;
   /** Set if the kernel killed for memory in its cgroup: how long its first process was seen to live on after that. */
   outlivedKillMs?: number;
+  /** Whose memory ran out, if so. */
+  killCause?: MemoryCause;
+  /** The computer has just been refused a process, and no other command was killed for that. */
+  refusedFork?: boolean;
 }
 
-export function commandVerdict({ code, signaled, signalsSent, outlivedKillMs }: CommandEnd): Cause {
+export function commandVerdict(end: CommandEnd): Cause {
+  const { code, signaled, signalsSent, outlivedKillMs, killCause = Cause.OUT_OF_MEMORY, refusedFork } = end;
   const sent = signalsSent[code - 128];
   if (sent) return sent;
   if (code === 0) return Cause.EXITED;
-  const otherwise = signaled ? Cause.SIGNALED : Cause.EXITED;
+  const otherwise = refusedFork ? Cause.PROCESS_LIMIT : signaled ? Cause.SIGNALED : Cause.EXITED;
   if (outlivedKillMs === undefined) return otherwise;
   if (outlivedKillMs >= (signaled ? SURVIVAL_MS : LATEST_FAILURE_MS)) return otherwise;
-  return Cause.OUT_OF_MEMORY;
+  return killCause;
 }
 
 /** When each thing was last noticed, on the monotonic clock. */
@@ -53,12 +60,17 @@ export function computerVerdict(evidence: DeathEvidence, now: number): Cause.OUT
   return recent(oomEventAt) && commandKillAt < oomEventAt - EVENT_LAG_MS ? Cause.OUT_OF_MEMORY : Cause.CRASHED;
 }
 
-export function describeKill(size: Size, peakBytes: number, processId: string): MemoryKill {
+/** `reachedAt`: when the computer was last seen to have been at its own limit. */
+export function whoseMemory(reachedAt: number, now: number): MemoryCause {
+  return now - reachedAt <= CONSEQUENCE_MS ? Cause.OUT_OF_MEMORY : Cause.HOST_OUT_OF_MEMORY;
+}
+
+export function describeKill(cause: MemoryCause, size: Size, peakBytes: number, processId: string): MemoryKill {
   return {
     size: size.name,
     limitBytes: size.memoryBytes,
-    peakBytes: Math.min(peakBytes, size.memoryBytes),
-    suggestedSize: nextSizeAbove(size.memoryBytes)?.name ?? '',
+    peakBytes: cause === Cause.OUT_OF_MEMORY ? size.memoryBytes : Math.min(peakBytes, size.memoryBytes - 1),
+    suggestedSize: (cause === Cause.OUT_OF_MEMORY && nextSizeAbove(size.memoryBytes)?.name) || '',
     processId,
   };
 }

@@ -107,6 +107,7 @@ export class Commands {
     for (let attempt = 1; ; attempt++) {
       const { boot, connection } = await this.computer.use();
       this.checkAllowed(request);
+      if (this.computer.record.overdraft) await this.computer.allowance.admitCommand();
       const shell = await connection.shells.take();
       try {
         return await this.launchIn(shell, boot, connection, id, request, signal);
@@ -160,7 +161,7 @@ export class Commands {
         { slot, command, cwd, env, stdin, background, drivenTurnId, terminal },
         { signal },
       );
-      const [, output] = await firstAndRest(run);
+      const [, output] = await connection.watchdog.expect(firstAndRest(run));
       boot.memory.hurry();
       return { process, boot, output };
     } catch (error) {
@@ -205,10 +206,16 @@ export class Commands {
         const event = message.output?.output;
         if (event?.$case === 'exit') {
           boot.supervisor.settle({ ...event.value, slot: process.slot });
-        } else if (event) {
-          offset += event.$case === 'skippedBytes' ? event.value : event.value.length;
-          yield { event };
+          break;
         }
+        const bytes = event?.$case === 'skippedBytes' ? event.value : event?.value.length;
+        if (!event || !bytes) {
+          // With nothing to pass on, no reader would slow such messages down.
+          boot.giveUp();
+          break;
+        }
+        offset += bytes;
+        yield { event };
       }
     } catch (error) {
       if (!hasReason(error, 'UNAVAILABLE', 'PROCESS_NOT_FOUND')) throw error;

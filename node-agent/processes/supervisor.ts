@@ -6,18 +6,23 @@ import type { Cgroup } from '../cgroups/cgroup.js';
 import type { Journal } from '../computers/journal.js';
 import type { MemoryMonitor } from '../memory/monitor.js';
 import { commandVerdict } from '../memory/verdict.js';
+import { FloodWatch } from './flood.js';
 import type { ProcessRecord, ProcessTable } from './table.js';
 
 export const { SIGKILL } = constants.signals;
 
 /** Ends one boot's commands, and records why each ended. */
 export class Supervisor {
+  private readonly flood: FloodWatch;
+
   constructor(
     private readonly cgroup: Cgroup,
     private readonly journal: Journal,
     private readonly processes: ProcessTable,
     private readonly memory: MemoryMonitor,
-  ) {}
+  ) {
+    this.flood = new FloodWatch(cgroup);
+  }
 
   /** Signals the command and all its descendants. */
   signal(process: ProcessRecord, signal: number, cause: Cause): void {
@@ -28,7 +33,9 @@ export class Supervisor {
 
   tick(): void {
     const now = this.journal.runningMs;
-    for (const process of this.processes.withCgroups()) {
+    const processes = this.processes.withCgroups();
+    if (processes.length > 0 && this.flood.due(now)) this.stopFlood();
+    for (const process of processes) {
       if (process.signalsSent[SIGKILL]) {
         // Until the cgroup is empty, since a process may have forked just as it was killed.
         this.cgroup.signal(process.slot, SIGKILL);
@@ -43,9 +50,10 @@ export class Supervisor {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
     this.memory.check(process);
-    const { signalsSent, outlivedKillMs, memoryKill } = process;
-    const cause = commandVerdict({ code, signaled, signalsSent, outlivedKillMs });
-    const explanation = { cause, message: '', memoryKill };
+    if (code !== 0) this.stopFlood();
+    const refusedFork = this.flood.blames(process, this.journal.runningMs);
+    const cause = commandVerdict({ ...process, code, signaled, refusedFork });
+    const explanation = { cause, message: '', memoryKill: process.memoryKill };
     this.journal.atomically(() => {
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
       if (process.id === this.journal.record.screenId) {
@@ -66,5 +74,10 @@ export class Supervisor {
     for (const process of this.processes.running()) {
       if (!runningSlots.includes(process.slot)) this.processes.forget(process);
     }
+  }
+
+  private stopFlood(): void {
+    const culprit = this.flood.look(this.processes.withCgroups(), this.journal.runningMs);
+    if (culprit) this.signal(culprit, SIGKILL, Cause.PROCESS_LIMIT);
   }
 }

@@ -2,6 +2,7 @@ import { type Cause, type Exit, type MemoryKill, type Process, ProcessRole } fro
 import { Bell } from '../../shared/bell.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { MemoryCause } from '../memory/verdict.js';
 import type { NodeStore } from '../store.js';
 
 export interface ProcessRecord {
@@ -24,6 +25,7 @@ export interface ProcessRecord {
   killAt?: number;
   outlivedKillMs?: number;
   memoryKill?: MemoryKill;
+  killCause?: MemoryCause;
   exit?: Exit;
   outputBytes?: number;
 }

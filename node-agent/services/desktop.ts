@@ -16,6 +16,7 @@ export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: E
 /** One computer's screen and browser. Each is a command with a cgroup of its own, so its death has a true cause. */
 export class Desktop {
   private readonly starting = new Mutex();
+  private asks = 0;
 
   constructor(private readonly computer: Computer) {}
 
@@ -49,6 +50,8 @@ export class Desktop {
 
   /** For an `xdg-open` inside the computer. */
   async answer({ id, url }: BrowserAsk, link: GuestLink): Promise<void> {
+    if (this.asks >= 2 * LIMITS.browserAsks) return;
+    this.asks++;
     let failure = '';
     try {
       if (url.length > LIMITS.urlBytes) throw new CasuloError('INVALID_ARGUMENT', 'The URL is too long.');
@@ -61,6 +64,7 @@ export class Desktop {
       failure = messageOf(error);
     }
     await link.guest.answerBrowserAsk({ id, failure }).catch(() => undefined);
+    this.asks--;
   }
 
   private async ensure(service: 'screen' | 'browser'): Promise<ProcessRecord> {

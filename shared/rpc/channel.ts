@@ -44,6 +44,8 @@ export interface ChannelOptions {
   timeoutMs?: number;
   /** Makes the error for a connection that failed or broke. */
   unreachable: (details: string) => CasuloError;
+  /** For a peer that is not trusted: how large each answer may be, and what to make of its refusals. */
+  wary?: { mostBytes(method: string): number; refusal(error: CasuloError): CasuloError };
 }
 
 type Messages = AsyncIterable<unknown> | Iterable<unknown>;
@@ -156,7 +158,12 @@ export class Channel {
     if (signal?.aborted) throw cancelled();
     if (this.closed) throw this.options.unreachable('the connection was closed');
     this.limitConnecting();
-    return [path, (message) => encode(method.requestType, message), (bytes) => method.responseType.decode(bytes)];
+    const mostBytes = this.options.wary?.mostBytes(method.name) ?? Infinity;
+    const decode = (bytes: Buffer): unknown => {
+      if (bytes.length > mostBytes) throw new Error('the answer is too large');
+      return method.responseType.decode(bytes);
+    };
+    return [path, (message) => encode(method.requestType, message), decode];
   }
 
   private track(call: grpc.Call, signal?: AbortSignal): () => void {
@@ -170,7 +177,9 @@ export class Channel {
   }
 
   private convert(error: grpc.ServiceError, signal?: AbortSignal): CasuloError {
-    return signal?.aborted ? cancelled() : fromStatus(error, this.options.unreachable);
+    if (signal?.aborted) return cancelled();
+    const refusal = fromStatus(error, this.options.unreachable);
+    return this.options.wary?.refusal(refusal) ?? refusal;
   }
 }
 

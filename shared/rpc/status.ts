@@ -19,7 +19,8 @@ export function fromStatus(
   unreachable: (details: string) => CasuloError,
 ): CasuloError {
   const [reason] = metadata.get(REASON_TRAILER);
-  const retryable = code === status.UNAVAILABLE && metadata.get(PUSHBACK_TRAILER)[0] !== '-1';
+  const retryable =
+    reason === 'RATE_LIMITED' || (code === status.UNAVAILABLE && metadata.get(PUSHBACK_TRAILER)[0] !== '-1');
   if (typeof reason === 'string') return new CasuloError(reason as Reason, details, code, retryable);
   if (code === status.DEADLINE_EXCEEDED) return new CasuloError('DEADLINE_EXCEEDED', 'The call ran out of time.');
   if (code === status.RESOURCE_EXHAUSTED) return new CasuloError('LIMIT_EXCEEDED', details);

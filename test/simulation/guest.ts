@@ -2,6 +2,7 @@
 import { Cause, FileServiceDefinition, WaitReason } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { CasuloError } from '../../shared/errors.js';
+import { prepend } from '../../shared/rpc/streams.js';
 import { MIB } from '../../shared/sizes.js';
 import { Inbox } from './network.js';
 import { Process } from './scheduler.js';
@@ -41,6 +42,9 @@ export class Guest {
     prepare: async () => undefined,
     sample: () => (this.containerUp ? { memoryBytes: 50 * MIB, cpuSeconds: 0 } : undefined),
     peakBytes: () => undefined,
+    reached: () => true,
+    refusedForks: () => 0,
+    pids: () => [],
     guestKills: () => (this.containerUp ? this.guestKills : 0),
     kills: (slot) => this.slots.get(slot)?.kills ?? 0,
     slots: () => [...this.slots.keys()].filter((slot) => this.cgroup.thrives(slot)),
@@ -74,9 +78,10 @@ export class Guest {
         shell.running = true;
         this.world.invariants.served(this.host, this.container.id);
         void this.play(slot, JSON.parse(command), drivenTurnId);
-        return this.output(slot, signal);
+        return prepend({}, this.output(slot, signal));
       },
       follow: ({ slot }, signal) => this.output(slot, signal),
+      ping: () => ({}),
       answerPause: ({ pauseId }) => (this.pauses.delete(pauseId), this.changed.ring(), {}),
     };
   }
@@ -105,7 +110,6 @@ export class Guest {
   private async *output(slot, signal) {
     const command = this.slots.get(slot);
     if (!command) throw new CasuloError('PROCESS_NOT_FOUND', 'The computer no longer knows this command.');
-    yield {};
     if (await this.changed.until(() => !!command.exit, signal))
       yield { output: { output: { $case: 'exit', value: command.exit } } };
   }

@@ -21,7 +21,8 @@ export const NODE_SERVICES = {
 
 const RESTART_MS = 1000;
 const unreachable = (details) => new CasuloError('UNAVAILABLE', `No answer (${details}).`);
-const NO_CGROUP = { sample: () => undefined, slots: () => [] };
+const NO_CGROUP = { sample: () => undefined, slots: () => [], refusedForks: () => 0 };
+const EMPTY_DISK = { freeBytes: () => 2 ** 40, usedBytes: () => 0, measure: async () => 0, setAside: () => undefined };
 
 export class Host {
   readonly machine;
@@ -70,6 +71,10 @@ export class Host {
       store,
       identity: store.identity(),
       unsent: new Unsent(),
+      disk: EMPTY_DISK,
+      diskReserveBytes: 0,
+      guestTimeoutMs: 30_000,
+      guestHasEnded: () => false,
       cgroupOf: (pid) => docker.guests.get(pid)?.cgroup ?? NO_CGROUP,
       linkToGuest(pid) {
         if (!docker.guests.get(pid)?.containerUp) return undefined;

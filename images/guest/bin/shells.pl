@@ -37,6 +37,8 @@ sub become_command {
   # The kernel then kills any command before the guest. Chromium gives its pages this score, so among all of
   # those the largest goes first.
   if (open my $score, '>', '/proc/self/oom_score_adj') { syswrite $score, 300 }
+  # The node agent has put the guest ahead of all commands.
+  setpriority 0, 0, 0;
   $) = "$gid $gid @groups";
   POSIX::setgid $gid and POSIX::setuid $uid or give_up('cannot become the user');
   chdir $cwd or give_up("cannot enter $cwd");

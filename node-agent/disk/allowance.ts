@@ -1,0 +1,119 @@
+// No common file system gives Docker a quota, so a computer's files are counted. Counting is slow, and is done only
+// when the whole file system has grown by enough that this computer could have passed its allowance.
+import { CasuloError } from '../../shared/errors.js';
+import { formatMemory, MIB } from '../../shared/sizes.js';
+import type { Computer } from '../computers/computer.js';
+import type { Host } from '../host.js';
+
+const LOOK_MS = 250;
+/** Another computer's deletions can hide this one's writes from the file system's total. */
+const RECOUNT_MS = 30_000;
+/** More than its guest uses in that time to answer pings. */
+const RECOUNT_CPU_SECONDS = 0.05;
+const REST_FACTOR = 2;
+/** What a computer that is over may add while it tidies up. */
+const SLACK_BYTES = 32 * MIB;
+/** Stopped this often without getting back under, it runs no more commands. */
+const STRIKES = 3;
+
+export interface Overdraft {
+  bytes: number;
+  strikes: number;
+}
+
+/** Holds one computer to its disk allowance. */
+export class Allowance {
+  private counted = { bytes: 0, at: -Infinity, cpuSeconds: -Infinity };
+  /** The most that it can have written since. */
+  private grownBytes = 0;
+  private uploadedBytes = 0;
+  private lastUsedBytes?: number;
+  private lookAt = 0;
+  private counting?: Promise<void>;
+
+  constructor(
+    private readonly host: Host,
+    private readonly computer: Computer,
+    private readonly onPassed: () => void,
+  ) {
+    if (computer.record.boot === 0) this.counted = { bytes: 0, at: host.clock.monotonic(), cpuSeconds: 0 };
+  }
+
+  get passed(): boolean {
+    const { overdraft, terms } = this.computer.record;
+    return this.counted.bytes > Math.max(terms.diskBytes, overdraft ? overdraft.bytes + SLACK_BYTES : 0);
+  }
+
+  tick(): void {
+    const now = this.host.clock.monotonic();
+    if (now < this.lookAt) return;
+    this.lookAt = now + LOOK_MS;
+    const { record, journal } = this.computer;
+    const usedBytes = this.host.disk.usedBytes(record.layer);
+    this.grownBytes += Math.max(0, usedBytes - (this.lastUsedBytes ?? usedBytes));
+    this.lastUsedBytes = usedBytes;
+    if (this.counting) return;
+    if (this.passed) return this.onPassed();
+    const workedSeconds = journal.cpuSeconds - this.counted.cpuSeconds;
+    const suspect = workedSeconds > 0 && this.counted.bytes + this.grownBytes > record.terms.diskBytes;
+    if (!suspect && (workedSeconds < RECOUNT_CPU_SECONDS || now - this.counted.at < RECOUNT_MS)) return;
+    this.count().catch((error: unknown) =>
+      this.host.log.warn({ computerId: record.id, err: error }, 'files could not be counted'),
+    );
+  }
+
+  /** Call it once the computer has been stopped for this. */
+  async strike(): Promise<void> {
+    await this.recount();
+    const { record, journal } = this.computer;
+    const { bytes } = this.counted;
+    if (bytes > record.terms.diskBytes)
+      journal.update({ overdraft: { bytes, strikes: (record.overdraft?.strikes ?? 0) + 1 } });
+  }
+
+  /** Before each command. */
+  async admitCommand(): Promise<void> {
+    const { record } = this.computer;
+    if (record.overdraft) await this.recount();
+    if ((record.overdraft?.strikes ?? 0) >= STRIKES)
+      throw this.refusal('Delete some with RemoveFile, and commands will run again.');
+  }
+
+  /** Before each part of an upload. */
+  async admitWrite(bytes: number): Promise<void> {
+    const fits = (): boolean => this.counted.bytes + this.uploadedBytes + bytes <= this.computer.record.terms.diskBytes;
+    if (!fits()) await this.recount();
+    if (!fits()) throw this.refusal("Delete some, or raise the agent's disk allowance.");
+    this.uploadedBytes += bytes;
+  }
+
+  private refusal(advice: string): CasuloError {
+    const allowance = formatMemory(this.computer.record.terms.diskBytes);
+    return new CasuloError('DISK_FULL', `The computer's files have used up its ${allowance} of disk. ${advice}`);
+  }
+
+  /** A count that is under way may have missed the latest change. */
+  private async recount(): Promise<void> {
+    await this.counting?.catch(() => undefined);
+    await this.count();
+  }
+
+  private count(): Promise<void> {
+    return (this.counting ??= this.measure().finally(() => (this.counting = undefined)));
+  }
+
+  private async measure(): Promise<void> {
+    const { clock, disk } = this.host;
+    const { record, journal, boot } = this.computer;
+    const before = { at: clock.monotonic(), cpuSeconds: journal.cpuSeconds };
+    this.counted = { ...this.counted, ...before };
+    this.grownBytes = this.uploadedBytes = 0;
+    const bytes = await disk.measure(record.id, record.layer, boot?.cgroup.pids() ?? []);
+    this.counted = { ...before, bytes };
+    const now = clock.monotonic();
+    this.lookAt = this.passed ? 0 : now + REST_FACTOR * (now - before.at);
+    const { overdraft, terms } = record;
+    if (overdraft && (bytes < overdraft.bytes || bytes <= terms.diskBytes))
+      journal.update({ overdraft: bytes > terms.diskBytes ? { ...overdraft, bytes } : undefined });
+  }
+}

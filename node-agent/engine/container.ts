@@ -1,0 +1,61 @@
+// What a computer's container is given, and what it is denied. Docker's default seccomp profile applies.
+import type Docker from 'dockerode';
+import type { Size } from '../../shared/api.js';
+import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
+import { LIMITS } from '../../shared/limits.js';
+import { MIB } from '../../shared/sizes.js';
+
+const CPU_PERIOD_US = 100_000;
+/** The largest size then weighs as much as one process of the host. */
+const SHARES_PER_CPU = 256;
+/** What sudo, apt and dpkg use. Without NET_ADMIN and NET_RAW, root can neither change its rules nor go round them. */
+const CAPABILITIES = ['AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID'];
+
+// The container outlives a dead guest, because its cgroup, which says whether memory was the cause, would go with it.
+const RUN_GUEST = `${GUEST_RUNTIME} --max-semi-space-size=2 ${GUEST_MOUNT}/guest.cjs; : >/${SOCKET_FOLDER}/${GUEST_ENDED}; exec sleep infinity`;
+
+export interface Site {
+  guestFolder: string;
+  cgroupParent?: string;
+}
+
+export function containerSettings(size: Size, { guestFolder, cgroupParent }: Site): Docker.ContainerCreateOptions {
+  return {
+    Hostname: 'casulo',
+    User: 'root',
+    Entrypoint: ['/usr/bin/tini', '--'],
+    Cmd: ['/bin/sh', '-c', RUN_GUEST],
+    Healthcheck: { Test: ['NONE'] },
+    HostConfig: {
+      ...limitsOf(size),
+      CgroupParent: cgroupParent,
+      CapDrop: ['ALL'],
+      CapAdd: CAPABILITIES,
+      PidsLimit: LIMITS.tasksPerComputer,
+      Ulimits: [
+        { Name: 'nofile', Soft: LIMITS.openFiles, Hard: LIMITS.openFiles },
+        // The host may collect core dumps, on its own disk.
+        { Name: 'core', Soft: 0, Hard: 0 },
+      ],
+      // Well below the smallest size: a full /dev/shm must leave room for the command that empties it.
+      ShmSize: 128 * MIB,
+      // Docker names it only once it has a network.
+      ExtraHosts: ['casulo:127.0.1.1'],
+      Mounts: [{ Type: 'bind', Source: guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
+      Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
+      LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },
+    },
+  };
+}
+
+export function limitsOf(size: Size): Docker.HostConfig {
+  return {
+    Memory: size.memoryBytes,
+    // Memory and swap together, so no swap: a running computer must not grow past its size.
+    MemorySwap: size.memoryBytes,
+    // NanoCpus would be refused on a host with fewer CPUs than the size.
+    CpuPeriod: CPU_PERIOD_US,
+    CpuQuota: size.cpus * CPU_PERIOD_US,
+    CpuShares: size.cpus * SHARES_PER_CPU,
+  };
+}

@@ -1,0 +1,50 @@
+// Root in a computer can put anything in its guest's place. These are the bounds on what that may say.
+import { CasuloError, type Reason } from '../../shared/errors.js';
+import type { WatchResponse } from '../../shared/guest-protocol.js';
+import { CHUNK_BYTES, LIMITS } from '../../shared/limits.js';
+import type { ChannelOptions } from '../../shared/rpc/channel.js';
+import { MIB } from '../../shared/sizes.js';
+
+const MESSAGE_CHARACTERS = 1000;
+const NEWS_ITEMS = 4096;
+const OWN_ID_CHARACTERS = 64;
+
+const MOST_BYTES: Record<string, number> = {
+  Watch: MIB,
+  ListFolder: LIMITS.messageBytes,
+  WatchFolder: LIMITS.messageBytes,
+  Capture: LIMITS.messageBytes,
+};
+
+/** It speaks of its own files and processes, never of turns, nodes or tokens. */
+const ITS_REASONS: Reason[] = [
+  ...(['INVALID_ARGUMENT', 'UNSUPPORTED', 'LIMIT_EXCEEDED', 'UNAVAILABLE', 'DEADLINE_EXCEEDED'] as const),
+  ...([
+    'PROCESS_NOT_FOUND',
+    'INPUT_CLOSED',
+    'BAD_OFFSET',
+    'SCREEN_NOT_RUNNING',
+    'BROWSER_FAILED',
+    'PORT_CLOSED',
+  ] as const),
+  ...(['FILE_NOT_FOUND', 'NOT_A_FILE', 'NOT_A_FOLDER', 'FILE_FAILED', 'FILE_EXISTS', 'FOLDER_NOT_EMPTY'] as const),
+  ...(['PERMISSION_DENIED', 'WRITE_INCOMPLETE', 'DISK_FULL'] as const),
+];
+
+export const wary: NonNullable<ChannelOptions['wary']> = {
+  mostBytes: (method) => MOST_BYTES[method] ?? 2 * CHUNK_BYTES,
+  refusal: ({ reason, message }) =>
+    new CasuloError(ITS_REASONS.includes(reason) ? reason : 'COMPUTER_FAILED', message.slice(0, MESSAGE_CHARACTERS)),
+};
+
+/** Throws if no real guest would send it. Leaves out what a command could have made up through a real one. */
+export function checkNews(news: WatchResponse): WatchResponse {
+  if (Object.values(news).some((items: unknown[]) => items.length > NEWS_ITEMS)) throw new Error('too much news');
+  const fits = (turnId: string): boolean => Buffer.byteLength(turnId) <= LIMITS.idBytes && !turnId.includes('\0');
+  return {
+    ...news,
+    signalledTurnIds: news.signalledTurnIds.filter(fits),
+    pauses: news.pauses.filter(({ id, turnId }) => id.length <= OWN_ID_CHARACTERS && fits(turnId)),
+    browserAsks: news.browserAsks.filter(({ id }) => id.length <= OWN_ID_CHARACTERS),
+  };
+}

@@ -1,0 +1,55 @@
+import { hasReason } from '../../shared/errors.js';
+
+const PINGS_PER_TIMEOUT = 3;
+/** The most that one tick counts for, so that neither hibernation nor this process's own stall is held against a guest. */
+const LONGEST_TICK_MS = 200;
+const BROKEN_ANSWERS = 5;
+
+/** Decides when a guest is as good as dead: it owes an answer for too long, or its answers keep breaking. */
+export class Watchdog {
+  private nowMs = 0;
+  private lastTickAt?: number;
+  private pingedMs = 0;
+  private broken = 0;
+  /** Oldest first. */
+  private readonly owed = new Set<{ sinceMs: number }>();
+
+  constructor(
+    private readonly timeoutMs: number,
+    private readonly ping: () => Promise<unknown>,
+  ) {}
+
+  get givenUp(): boolean {
+    const [oldest] = this.owed;
+    return this.broken >= BROKEN_ANSWERS || this.nowMs - (oldest?.sinceMs ?? this.nowMs) > this.timeoutMs;
+  }
+
+  tick(monotonic: number): void {
+    this.nowMs += Math.min(LONGEST_TICK_MS, monotonic - (this.lastTickAt ?? monotonic));
+    this.lastTickAt = monotonic;
+    if (this.nowMs - this.pingedMs < this.timeoutMs / PINGS_PER_TIMEOUT) return;
+    this.pingedMs = this.nowMs;
+    const before = this.broken;
+    // An answer to a ping does not make up for broken answers to real calls.
+    this.expect(this.ping()).then(
+      () => (this.broken = before),
+      () => undefined,
+    );
+  }
+
+  /** For a call that a sound guest answers at once. */
+  async expect<T>(answer: Promise<T>): Promise<T> {
+    const debt = { sinceMs: this.nowMs };
+    this.owed.add(debt);
+    try {
+      const value = await answer;
+      this.broken = 0;
+      return value;
+    } catch (error) {
+      if (hasReason(error, 'UNAVAILABLE')) this.broken++;
+      throw error;
+    } finally {
+      this.owed.delete(debt);
+    }
+  }
+}

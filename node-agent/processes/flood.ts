@@ -1,0 +1,45 @@
+import { LIMITS } from '../../shared/limits.js';
+import type { Cgroup } from '../cgroups/cgroup.js';
+import type { ProcessRecord } from './table.js';
+
+const LOOK_MS = 250;
+/** A command that fails this soon after a refused fork fails for that. */
+const CONSEQUENCE_MS = 1000;
+/** With fewer tasks left than this, the flood has ended by itself. */
+const STILL_FULL = 0.75 * LIMITS.tasksPerComputer;
+
+/** Notices a computer at its limit of processes, where it could start no command, not even one to mend that. */
+export class FloodWatch {
+  private refusals: number;
+  private lookAt = 0;
+  private last?: { at: number; culprit?: ProcessRecord };
+
+  constructor(private readonly cgroup: Cgroup) {
+    this.refusals = cgroup.refusedForks();
+  }
+
+  due(now: number): boolean {
+    return now >= this.lookAt;
+  }
+
+  /** Returns the command to kill, if any: the one with the most. */
+  look(processes: ProcessRecord[], now: number): ProcessRecord | undefined {
+    this.lookAt = now + LOOK_MS;
+    const before = this.refusals;
+    this.refusals = this.cgroup.refusedForks();
+    if (this.refusals <= before) return undefined;
+    const counts = processes.map((process) => ({ process, tasks: this.cgroup.tasks(process.slot) }));
+    const full = counts.reduce((sum, { tasks }) => sum + tasks, 0) >= STILL_FULL;
+    const culprit = full ? counts.sort((a, b) => b.tasks - a.tasks)[0]?.process : undefined;
+    this.last = { at: now, culprit: culprit ?? (this.recent(now) ? this.last?.culprit : undefined) };
+    return culprit;
+  }
+
+  blames(process: ProcessRecord, now: number): boolean {
+    return this.recent(now) && (this.last?.culprit ?? process) === process;
+  }
+
+  private recent(now: number): boolean {
+    return now - (this.last?.at ?? -Infinity) <= CONSEQUENCE_MS;
+  }
+}
