@@ -36,6 +36,6 @@ export default defineConfig(
   {
     files: ['**/*.test.ts', 'test/**', 'bench/**', '*.js'],
     extends: [ts.configs.disableTypeChecked],
-    rules: { '@typescript-eslint/explicit-function-return-type': 'off' },
+    rules: { '@typescript-eslint/explicit-function-return-type': 'off', 'no-undef': 'off' },
   },
 );

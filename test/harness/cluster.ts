@@ -101,8 +101,8 @@ export class Cluster {
     return toFlags({ ...own, nodeMemory: '256gb', ...this.nodeSettings[index] });
   }
 
-  async startNode(index = 0) {
-    this.daemons.push((this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)])));
+  async startNode(index = 0, env = {}) {
+    this.daemons.push((this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)], { env })));
     await this.nodes[index].says('is ready');
     this.nodes[index].id = /node (\w+) has joined/.exec(this.nodes[index].stdout)[1];
   }

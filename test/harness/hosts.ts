@@ -18,6 +18,8 @@ import { until } from './wait.js';
 
 const CACHE = '/var/cache/casulo';
 const IMAGE_FOLDERS = ['image', 'overlay2'];
+/** A test host has no route to it, nor off its bridge, unless a test adds one. */
+export const RESOLVER = '10.99.0.53';
 
 export const ip = (line) => run('ip', line.split(' '));
 
@@ -44,6 +46,7 @@ export class Host {
       hosts: [this.dockerHost],
       'live-restore': true,
       'storage-driver': 'overlay2',
+      dns: [RESOLVER],
     };
     writeFileSync(`${this.folder}/daemon.json`, JSON.stringify(settings));
     // The names matter where the machine runs a containerd, which every engine then shares.
@@ -116,7 +119,8 @@ export class Network {
 
   /** This machine is at `address`, in the range that is set aside for benchmarks. */
   static async start() {
-    const number = randomInt(256);
+    const free = Array.from({ length: 256 }, (_, at) => at).filter((at) => !existsSync(`/sys/class/net/casulo${at}`));
+    const number = free[randomInt(free.length)];
     mkdirSync(CACHE, { recursive: true });
     const network = Object.assign(new Network(), { bridge: `casulo${number}`, prefix: `198.18.${number}` });
     network.address = `${network.prefix}.1`;
@@ -142,6 +146,14 @@ export class Network {
 
   /** Its engine has the images. Loading them takes half a minute, so that is done once, and the files are linked. */
   async addHost(name) {
+    const lock = await new Program('flock', [join(CACHE, 'template.lock'), '-c', 'echo held; cat']).says(
+      'held',
+      240_000,
+    );
+    return this.#addHost(name).finally(() => lock.finish());
+  }
+
+  async #addHost(name) {
     const host = await this.addNamespace(name);
     const images = await mainEngine.listImages({ filters: { reference: ['casulo/computer'] } });
     const template = join(CACHE, `engine-${images.map(({ Id }) => Id.slice(7, 19)).sort()[0]}`);

@@ -1,0 +1,93 @@
+import { readFileSync } from 'node:fs';
+import { Casulo, Cause, Start } from 'casulo';
+import { afterAll, expect, test } from 'vitest';
+import { MIB, useCluster } from './harness/use-cluster.js';
+import { collect, until } from './harness/wait.js';
+
+let cluster, casulo, impatient, neighbour;
+useCluster({ nodes: [{ guestTimeout: '6s' }] }, async (started) => {
+  ({ casulo } = cluster = started);
+  impatient = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 0 });
+  neighbour = await casulo.beginTurn(cluster.conversation());
+});
+afterAll(() => impatient?.close());
+
+async function begin() {
+  const conversation = cluster.conversation();
+  const turn = await casulo.beginTurn(conversation);
+  await turn.writeFile('note', 'kept');
+  return Object.assign(turn, { conversation });
+}
+
+async function expectRecovery(turn) {
+  expect((await turn.ended()).explanation.cause).toBe(Cause.CRASHED);
+  const next = await casulo.beginTurn(turn.conversation);
+  expect([next.start, (await next.exec('sudo cat note')).stdout]).toEqual([Start.RESTARTED, 'kept']);
+  return next;
+}
+
+async function replaceGuest(turn, habit) {
+  await turn.writeFile('mock.cjs', readFileSync('test/harness/mock-guest.cjs'));
+  await turn.exec(
+    `sudo rm /.casulo/guest.sock; sudo setsid -f node mock.cjs ${habit} >log 2>&1; until [ -s log ]; do sleep 0.02; done`,
+  );
+  await turn.exec('(sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &');
+}
+
+test.each(['silent', 'garbage', 'huge', 'empty', 'chatty'])(
+  'a %s guest is given up, at a bounded cost to the node agent and none to a neighbour',
+  async (habit) => {
+    const turn = await begin();
+    const before = cluster.nodes[0].peakBytes;
+    await replaceGuest(turn, habit);
+    const calls = [];
+    let over = false;
+    const ended = turn.ended().finally(() => (over = true));
+    while (!over) {
+      // Each is answered, by the computer's stop at the latest.
+      calls.push(
+        collect(impatient.api.processes.exec({ computerId: turn.computerId, turnId: turn.id, command: 'true' })).catch(
+          () => {},
+        ),
+      );
+      expect((await neighbour.exec('sleep 0.3; echo fine')).stdout).toBe('fine\n');
+    }
+    await Promise.all([ended, ...calls]);
+    expect(cluster.nodes[0].peakBytes - before).toBeLessThan(100 * MIB);
+    await expectRecovery(turn);
+  },
+);
+
+test("a guest's refusal cannot pass for Casulo's own", async () => {
+  const turn = await begin();
+  await replaceGuest(turn, 'liar');
+  const computer = impatient.computer(turn.computerId);
+  const lie = await until('the lie', () =>
+    computer.stat('note').then(
+      () => undefined,
+      (error) => error.message.startsWith('x') && error,
+    ),
+  );
+  expect([lie.reason, lie.message.length]).toEqual(['COMPUTER_FAILED', 1000]);
+});
+
+test('a frozen guest is timed out, and the command that waited on it is told', async () => {
+  const turn = await begin();
+  expect((await turn.exec('sudo pkill -STOP -x casulo-guest')).explanation.cause).toBe(Cause.CRASHED);
+  await expectRecovery(turn);
+});
+
+test.each([
+  [
+    "its guest's Node",
+    `sudo rm /opt/node/bin/node /usr/local/lib/casulo-guest; sudo ln -s /bin/yes /usr/local/lib/casulo-guest`,
+    'usr-local-lib-casulo-guest',
+  ],
+  ['its first process', 'sudo rm /usr/bin/tini', 'usr'],
+  ['its C++ library', `sudo sh -c 'echo >/tmp/x; mv /tmp/x /usr/lib/*/libstdc++.so.6'`, 'usr'],
+])('a computer that ruined %s starts again, with its changes set aside', async (_, damage, aside) => {
+  const turn = await begin();
+  await turn.exec(`${damage}; (sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &`);
+  const next = await expectRecovery(turn);
+  expect((await next.exec('ls /set-aside-*')).stdout.split('\n')).toContain(aside);
+});
