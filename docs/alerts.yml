@@ -49,3 +49,10 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Events wait in the database, because NATS does not take them.
+
+      - alert: CasuloNodeIsLowOnDisk
+        expr: casulo_node_disk_free_bytes < 10 * 1024 ^ 3 and casulo_node_up == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: '{{ $labels.hostname }} has under 10 GB of disk left for its computers.'

@@ -35,7 +35,7 @@ async function replaceGuest(turn, habit) {
 }
 
 test.each(['silent', 'garbage', 'huge', 'empty', 'chatty'])(
-  'a %s guest is given up, at a bounded cost to the node agent and none to a neighbour',
+  'a guest that is %s is given up, at a bounded cost to the node agent and none to a neighbour',
   async (habit) => {
     const turn = await begin();
     const before = cluster.nodes[0].peakBytes;

@@ -13,6 +13,8 @@ const RECOUNT_CPU_SECONDS = 0.05;
 const REST_FACTOR = 2;
 /** What a computer that is over may add while it tidies up. */
 const SLACK_BYTES = 32 * MIB;
+/** Of an upload, between here and the disk, where no count sees it. */
+const IN_FLIGHT_BYTES = 8 * MIB;
 /** Stopped this often without getting back under, it runs no more commands. */
 const STRIKES = 3;
 
@@ -81,7 +83,8 @@ export class Allowance {
 
   /** Before each part of an upload. */
   async admitWrite(bytes: number): Promise<void> {
-    const fits = (): boolean => this.counted.bytes + this.uploadedBytes + bytes <= this.computer.record.terms.diskBytes;
+    const fits = (): boolean =>
+      this.counted.bytes + this.uploadedBytes + bytes + IN_FLIGHT_BYTES <= this.computer.record.terms.diskBytes;
     if (!fits()) await this.recount();
     if (!fits()) throw this.refusal("Delete some, or raise the agent's disk allowance.");
     this.uploadedBytes += bytes;
@@ -89,7 +92,7 @@ export class Allowance {
 
   private refusal(advice: string): CasuloError {
     const allowance = formatMemory(this.computer.record.terms.diskBytes);
-    return new CasuloError('DISK_FULL', `The computer's files have used up its ${allowance} of disk. ${advice}`);
+    return new CasuloError('DISK_FULL', `There is no room in the computer's ${allowance} of disk. ${advice}`);
   }
 
   /** A count that is under way may have missed the latest change. */

@@ -35,8 +35,9 @@ export class FloodWatch {
     return culprit;
   }
 
+  /** For a command that has failed. If none was killed, the first to fail is taken for the one that was refused. */
   blames(process: ProcessRecord, now: number): boolean {
-    return this.recent(now) && (this.last?.culprit ?? process) === process;
+    return !!this.last && this.recent(now) && (this.last.culprit ??= process) === process;
   }
 
   private recent(now: number): boolean {

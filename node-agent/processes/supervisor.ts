@@ -51,7 +51,7 @@ export class Supervisor {
     if (!process || process.exit) return;
     this.memory.check(process);
     if (code !== 0) this.stopFlood();
-    const refusedFork = this.flood.blames(process, this.journal.runningMs);
+    const refusedFork = code !== 0 && this.flood.blames(process, this.journal.runningMs);
     const cause = commandVerdict({ ...process, code, signaled, refusedFork });
     const explanation = { cause, message: '', memoryKill: process.memoryKill };
     this.journal.atomically(() => {
