@@ -13,7 +13,7 @@ import * as net from '../shared/rpc/listen.js';
 import { Teardown } from '../shared/teardown.js';
 import { createServices } from './api.js';
 import { cgroupOf } from './cgroups/linux.js';
-import { checkCgroups, checkSameEngine, defaultNodeMemory } from './checks.js';
+import { checkCgroups, checkFirewall, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
 import { Upkeep } from './computers/upkeep.js';
 import { LinuxDisk } from './disk/linux.js';
@@ -90,6 +90,7 @@ export function startNodeAgent(
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
     }
     checkCgroups();
+    await checkFirewall();
     teardown.add(lockFolder(dataDir, 'node-agent'));
     const door = await Door.open('--listen', listen);
     teardown.add(() => door.close());

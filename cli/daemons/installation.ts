@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { startCoordinator } from '../../coordinator/index.js';
 import { checkCoordinatorSettings } from '../../coordinator/settings.js';
-import { checkCgroups, checkFirewall } from '../../node-agent/checks.js';
+import { checkCgroups } from '../../node-agent/checks.js';
 import type { EngineConnection } from '../../node-agent/engine/connect.js';
 import { type NodeAgent, startNodeAgent } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
@@ -27,7 +27,6 @@ export async function checkInstallation(flags: UpFlags): Promise<void> {
   if (flags.natsListen) requireSecurity('--nats-listen', flags.natsListen, settings.security);
   await checkCoordinatorSettings(settings);
   checkCgroups();
-  await checkFirewall();
 }
 
 /** Both daemons in this process. Without `ownNats` or a NATS URL, events wait in the database. */

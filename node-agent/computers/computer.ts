@@ -333,7 +333,7 @@ export class Computer {
   private async stopForDisk(): Promise<void> {
     if (!this.alive || !this.allowance.passed) return;
     await this.stop({ ...because(Cause.DISK_FULL), diskBytes: this.record.terms.diskBytes });
-    await this.allowance.strike();
+    this.allowance.strike();
   }
 
   private newBoot(pid: number): Boot {

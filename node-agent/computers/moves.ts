@@ -63,6 +63,8 @@ export function moveService(
         copyId,
         imageKey,
         sealed: true,
+        // Whatever it brings is no reason to stop it.
+        overdraft: { strikes: 0 },
       });
       // If this call came late, its move is over, and only a report gets the copy deleted.
       unsent.report(computerId);

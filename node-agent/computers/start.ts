@@ -25,7 +25,9 @@ export async function startContainer(host: Host, journal: Journal, newBoot: (pid
   const { id, layer, boot, crashed } = journal.record;
   const attempt = (): Promise<Boot> => startOnce(host, journal, newBoot);
   if (!layer || boot === 0) return attempt();
-  const setAside = (paths: string[]): (() => void) | undefined => {
+  const setAside = async (paths: string[]): Promise<(() => void) | undefined> => {
+    // An earlier start may have been cut short, and whatever runs could turn a folder into a link to the host.
+    await host.engine.kill(id);
     const putBack = host.disk.setAside(layer, paths);
     if (putBack)
       host.log.warn({ computerId: id, paths }, "set aside a computer's changes that may keep it from starting");
@@ -34,14 +36,14 @@ export async function startContainer(host: Host, journal: Journal, newBoot: (pid
   const retry = (): Promise<Boot | undefined> =>
     attempt().catch((error: unknown) => (error instanceof Unbootable ? undefined : Promise.reject(error as Error)));
 
-  if (crashed) setAside(GUEST_FILES);
+  if (crashed) await setAside(GUEST_FILES);
   let started = await retry();
   if (started) return started;
   // Also the second chance for a start that failed by no fault of the files.
-  setAside(GUEST_FILES);
+  await setAside(GUEST_FILES);
   started = await retry();
   if (started) return started;
-  const putBack = setAside(SYSTEM_FOLDERS);
+  const putBack = await setAside(SYSTEM_FOLDERS);
   if (!putBack) throw new Unbootable(id);
   return attempt().catch((error: unknown) => {
     if (!hasReason(error, 'NODE_UNAVAILABLE')) putBack();
@@ -64,6 +66,11 @@ async function startOnce(host: Host, journal: Journal, newBoot: (pid: number) =>
     // Some engines say this only of a container that runs, and the computer may never boot again.
     journal.update({ pid, fenced: String(terms.network), layer: layer ?? (await engine.layerOf(id)) });
     for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
+      if (boot.cgroup.guestKills() > 0)
+        throw new CasuloError(
+          'NO_CAPACITY',
+          "Memory is short: the computer's host killed it as it started. Try again later.",
+        );
       if (host.guestHasEnded(pid) || !boot.cgroup.sample()) throw new Unbootable(id);
       if (clock.monotonic() < giveUpAt) continue;
       // A slow host is no reason to touch its system's files, but the guest's own are set aside next time.

@@ -10,7 +10,7 @@ const LOOK_MS = 250;
 const RECOUNT_MS = 30_000;
 /** More than its guest uses in that time to answer pings. */
 const RECOUNT_CPU_SECONDS = 0.05;
-const REST_FACTOR = 2;
+const LONGEST_REST_MS = 2000;
 /** What a computer that is over may add while it tidies up. */
 const SLACK_BYTES = 32 * MIB;
 /** Of an upload, between here and the disk, where no count sees it. */
@@ -19,17 +19,17 @@ const IN_FLIGHT_BYTES = 8 * MIB;
 const STRIKES = 3;
 
 export interface Overdraft {
-  bytes: number;
+  /** Unset until it has been counted since its stop or its move. */
+  bytes?: number;
   strikes: number;
 }
 
 /** Holds one computer to its disk allowance. */
 export class Allowance {
   private counted = { bytes: 0, at: -Infinity, cpuSeconds: -Infinity };
-  /** The most that it can have written since. */
-  private grownBytes = 0;
+  /** The least that the file system has held since. */
+  private lowestBytes = Infinity;
   private uploadedBytes = 0;
-  private lastUsedBytes?: number;
   private lookAt = 0;
   private counting?: Promise<void>;
 
@@ -43,7 +43,7 @@ export class Allowance {
 
   get passed(): boolean {
     const { overdraft, terms } = this.computer.record;
-    return this.counted.bytes > Math.max(terms.diskBytes, overdraft ? overdraft.bytes + SLACK_BYTES : 0);
+    return this.counted.bytes > Math.max(terms.diskBytes, overdraft ? (overdraft.bytes ?? Infinity) + SLACK_BYTES : 0);
   }
 
   tick(): void {
@@ -52,25 +52,22 @@ export class Allowance {
     this.lookAt = now + LOOK_MS;
     const { record, journal } = this.computer;
     const usedBytes = this.host.disk.usedBytes(record.layer);
-    this.grownBytes += Math.max(0, usedBytes - (this.lastUsedBytes ?? usedBytes));
-    this.lastUsedBytes = usedBytes;
+    this.lowestBytes = Math.min(this.lowestBytes, usedBytes);
     if (this.counting) return;
     if (this.passed) return this.onPassed();
     const workedSeconds = journal.cpuSeconds - this.counted.cpuSeconds;
-    const suspect = workedSeconds > 0 && this.counted.bytes + this.grownBytes > record.terms.diskBytes;
-    if (!suspect && (workedSeconds < RECOUNT_CPU_SECONDS || now - this.counted.at < RECOUNT_MS)) return;
+    const suspect = workedSeconds > 0 && this.counted.bytes + usedBytes - this.lowestBytes > record.terms.diskBytes;
+    const uncounted = record.overdraft && record.overdraft.bytes === undefined;
+    if (!suspect && !uncounted && (workedSeconds < RECOUNT_CPU_SECONDS || now - this.counted.at < RECOUNT_MS)) return;
     this.count().catch((error: unknown) =>
       this.host.log.warn({ computerId: record.id, err: error }, 'files could not be counted'),
     );
   }
 
   /** Call it once the computer has been stopped for this. */
-  async strike(): Promise<void> {
-    await this.recount();
+  strike(): void {
     const { record, journal } = this.computer;
-    const { bytes } = this.counted;
-    if (bytes > record.terms.diskBytes)
-      journal.update({ overdraft: { bytes, strikes: (record.overdraft?.strikes ?? 0) + 1 } });
+    journal.update({ overdraft: { strikes: (record.overdraft?.strikes ?? 0) + 1 } });
   }
 
   /** Before each command. */
@@ -85,7 +82,7 @@ export class Allowance {
   async admitWrite(bytes: number): Promise<void> {
     const fits = (): boolean =>
       this.counted.bytes + this.uploadedBytes + bytes + IN_FLIGHT_BYTES <= this.computer.record.terms.diskBytes;
-    if (!fits()) await this.recount();
+    if (!fits() || this.computer.record.overdraft) await this.recount();
     if (!fits()) throw this.refusal("Delete some, or raise the agent's disk allowance.");
     this.uploadedBytes += bytes;
   }
@@ -110,13 +107,19 @@ export class Allowance {
     const { record, journal, boot } = this.computer;
     const before = { at: clock.monotonic(), cpuSeconds: journal.cpuSeconds };
     this.counted = { ...this.counted, ...before };
-    this.grownBytes = this.uploadedBytes = 0;
+    this.uploadedBytes = 0;
+    this.lowestBytes = disk.usedBytes(record.layer);
+    const { overdraft } = record;
     const bytes = await disk.measure(record.id, record.layer, boot?.cgroup.pids() ?? []);
     this.counted = { ...before, bytes };
     const now = clock.monotonic();
-    this.lookAt = this.passed ? 0 : now + REST_FACTOR * (now - before.at);
-    const { overdraft, terms } = record;
-    if (overdraft && (bytes < overdraft.bytes || bytes <= terms.diskBytes))
+    this.lookAt = this.passed ? 0 : now + Math.min(LONGEST_REST_MS, now - before.at);
+    const { terms } = record;
+    if (
+      overdraft &&
+      overdraft === record.overdraft &&
+      (bytes < (overdraft.bytes ?? Infinity) || bytes <= terms.diskBytes)
+    )
       journal.update({ overdraft: bytes > terms.diskBytes ? { ...overdraft, bytes } : undefined });
   }
 }

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { statfsSync, statSync } from 'node:fs';
 import { createInterface } from 'node:readline';
+import { Semaphore } from 'async-mutex';
 import type Docker from 'dockerode';
 import { ask } from '../engine/calls.js';
 import { nameOf } from '../engine/docker.js';
@@ -10,9 +11,14 @@ import { setAside } from './set-aside.js';
 
 /** A file counts as at least this much, so that empty ones cannot use up the host's inodes. */
 const FILE_BYTES = 4096;
+const COUNTS_AT_ONCE = 4;
 const TIMEOUT_MS = 10 * 60_000;
+/** A computer can hold millions of descriptors, and must not delay its own count with them. */
+const DESCRIPTORS_MS = 2000;
 
 export class LinuxDisk implements Disk {
+  private readonly counts = new Semaphore(COUNTS_AT_ONCE);
+
   private constructor(
     private readonly docker: Docker,
     private readonly root: string,
@@ -33,7 +39,11 @@ export class LinuxDisk implements Disk {
     return (blocks - bfree) * bsize + (files - ffree) * FILE_BYTES;
   }
 
-  async measure(computerId: string, layer: string | undefined, pids: number[]): Promise<number> {
+  measure(computerId: string, layer: string | undefined, pids: number[]): Promise<number> {
+    return this.counts.runExclusive(() => this.count(computerId, layer, pids));
+  }
+
+  private async count(computerId: string, layer: string | undefined, pids: number[]): Promise<number> {
     // Without a layer only the engine can count, which is slower.
     const options = { size: !layer } as Docker.ContainerInspectOptions;
     const found = await ask(this.docker.getContainer(nameOf(computerId)).inspect(options), TIMEOUT_MS);
@@ -58,6 +68,7 @@ async function du(unit: string, paths: string[]): Promise<number> {
     ['--summarize', '--one-file-system', unit, '--', ...paths],
     (line) => (total += parseInt(line, 10)),
   );
+  if (!finished) throw new Error('du did not finish');
   return total;
 }
 
@@ -79,22 +90,27 @@ async function deletedBytes(firstPid: number, pids: number[]): Promise<number> {
     '-printf',
     '%D %i %b\\n',
   ];
-  await eachLine('find', ['-L', ...pids.map((pid) => `/proc/${pid}/fd`), ...test], (line) => {
+  await eachLine('find', ['-L', ...pids.map((pid) => `/proc/${pid}/fd`), ...test], DESCRIPTORS_MS, (line) => {
     const [device, inode = '', count] = line.split(' ');
     // The others are in memory, and count there.
-    if (Number(device) === root.dev) blocks.set(inode, Number(count));
+    if (Number(device) === root.dev) blocks.set(inode, Number(count) || 0);
   });
   return [...blocks.values()].reduce((sum, count) => sum + count * 512, 0);
 }
 
-/** Files come and go as they are counted, so the tool's complaints and its exit code mean nothing. */
-async function eachLine(program: string, words: string[], hear: (line: string) => void): Promise<void> {
+/** Files come and go as they are counted, so the tool's complaints and its exit code mean nothing. False if time ran out. */
+async function eachLine(
+  program: string,
+  words: string[],
+  timeout: number,
+  hear: (line: string) => void,
+): Promise<boolean> {
   const child = spawn(program, words, {
     env: { PATH: process.env.PATH },
     stdio: ['ignore', 'pipe', 'ignore'],
-    timeout: TIMEOUT_MS,
+    timeout,
   });
   createInterface({ input: child.stdout }).on('line', hear);
   await once(child, 'close');
-  if (child.signalCode) throw new Error(`${program} did not finish`);
+  return !child.signalCode;
 }

@@ -64,10 +64,7 @@ export class DockerEngine implements Engine {
   }
 
   async start(computerId: string): Promise<void> {
-    const { Id, NetworkSettings } = await ask(this.container(computerId).inspect());
-    for (const name of Object.keys(NetworkSettings.Networks)) {
-      await ask(this.docker.getNetwork(name).disconnect({ Container: Id }));
-    }
+    await this.disconnect(computerId);
     await askUnless([NOT_MODIFIED], this.container(computerId).start());
   }
 
@@ -90,6 +87,8 @@ export class DockerEngine implements Engine {
   async kill(computerId: string): Promise<void> {
     await askUnless([NOT_FOUND, CONFLICT], this.container(computerId).kill());
     await askUnless([NOT_FOUND], this.container(computerId).wait());
+    // Then a `docker start` gives it no network either.
+    await this.disconnect(computerId);
   }
 
   async setLimits(computerId: string, size: Size): Promise<void> {
@@ -117,6 +116,13 @@ export class DockerEngine implements Engine {
   async events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>> {
     const filters = { type: ['container' as const], label: [this.ownLabel] };
     return parseEvents(await ask(this.docker.getEvents({ filters, abortSignal: signal })));
+  }
+
+  private async disconnect(computerId: string): Promise<void> {
+    const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
+    for (const name of Object.keys(found?.NetworkSettings.Networks ?? {})) {
+      await ask(this.docker.getNetwork(name).disconnect({ Container: found?.Id }));
+    }
   }
 
   private get ownLabel(): string {

@@ -83,8 +83,11 @@ export class Commands {
     // One that keeps failing must not push every other command out of the computer's memory.
     this.computer.processes.forgetEnded((old) => old.service === marks.service, REMEMBERED_SERVICE_RUNS);
     const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
-    const { process, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
-    for await (const none of output) void none;
+    const { process, boot, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
+    // A sound guest ends the stream here.
+    const ended = firstAndRest(output);
+    const [more] = await (boot.connection?.watchdog.expect(ended) ?? ended);
+    if (more) boot.giveUp();
     return process;
   }
 
