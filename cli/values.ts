@@ -45,7 +45,7 @@ export function count(text: string): number {
 
 export function wholeNumber(text: string): number {
   if (/^\d{1,6}$/.test(text.trim())) return Number(text);
-  throw new InvalidArgumentError('Give a whole number, such as 0 or 640.');
+  throw new InvalidArgumentError('Give a whole number from 0 to 999999.');
 }
 
 export function httpUrl(text: string): URL {

@@ -20,7 +20,7 @@ export function parseRange(text: string): Range {
   if (family && bits <= most) return { address, bits, family: family as 4 | 6 };
   throw new CasuloError(
     'INVALID_ARGUMENT',
-    `${quoted(text)} in network is not "${INTERNET}", "${NONE}" or an address range such as 10.1.0.0/16. Host names are not taken.`,
+    `${quoted(text)} in network is not "${INTERNET}", "${NONE}" or an address range such as 10.1.0.0/16. Each entry is one of these, and never a host name.`,
   );
 }
 

@@ -85,9 +85,11 @@ test.each([
   ],
   ['its first process', 'sudo rm /usr/bin/tini', 'usr'],
   ['its C++ library', `sudo sh -c 'echo >/tmp/x; mv /tmp/x /usr/lib/*/libstdc++.so.6'`, 'usr'],
+  ['its C library', `exec sudo bash -c 'p=$(pgrep -x casulo-guest); rm /usr/lib/*/libc.so.6; kill -9 $p'`, 'usr'],
 ])('a computer that ruined %s starts again, with its changes set aside', async (_, damage, aside) => {
   const turn = await begin();
   await turn.exec(`${damage}; (sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &`);
   const next = await expectRecovery(turn);
-  expect((await next.exec('ls /set-aside-*')).stdout.split('\n')).toContain(aside);
+  const [folder] = /\/set-aside-\w+/.exec(next.explanation.message);
+  expect((await next.exec(`ls ${folder}`)).stdout.split('\n')).toContain(aside);
 });

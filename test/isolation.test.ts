@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Cluster } from './harness/cluster.js';
 import { limitedParent } from './harness/parent-cgroup.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
-import { readUntil, refusal, until } from './harness/wait.js';
+import { refusal, until } from './harness/wait.js';
 
 let cluster, casulo, api;
 useCluster({ idleTimeout: '12s', renewalInterval: '1s' }, (started) => ({ casulo, api } = cluster = started));

@@ -65,7 +65,9 @@ function checkAgent(agent: Agent): void {
   allowedRanges(agent.network);
   for (const entry of agent.network) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
   if (agent.diskBytes && (agent.diskBytes < DISK_BYTES.least || agent.diskBytes > DISK_BYTES.most))
-    throw invalid(`disk_bytes is ${agent.diskBytes}. Give from 64 MiB to 1 PiB, in bytes, or 0 for 20 GiB.`);
+    throw invalid(
+      `A disk allowance of ${agent.diskBytes} bytes is out of range. Give from 64 MiB to 1 PiB, or 0 for the default.`,
+    );
   checkEnv('env and secret_env', agent.env, agent.secretEnv);
 }
 

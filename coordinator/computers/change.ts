@@ -47,7 +47,10 @@ export class Change {
     this.events.push({ ...details, type, at: this.at, computer: this.computer });
   }
 
-  started(boot: number): void {
+  started(boot: number, setAside = ''): void {
+    const { locale, stopExplanation } = this.computer;
+    if (setAside && stopExplanation)
+      this.update({ stopExplanation: explain(locale, 'stopped', { ...stopExplanation, setAside }) });
     this.update({ state: ComputerState.RUNNING, boot });
     this.emit(this.computer.eventSequence === 0 ? 'computer.created' : 'computer.woke');
   }

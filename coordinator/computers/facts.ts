@@ -40,7 +40,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
   const turn = change.openTurn(fact.turnId);
   switch (fact.kind) {
     case FactKind.STARTED:
-      return change.started(fact.boot);
+      return change.started(fact.boot, fact.setAside);
     case FactKind.HIBERNATED: {
       // Uses are not committed one by one, so a restart forgets them. The deadline did not.
       const usedAt = change.at - (verdict.cause === Cause.IDLE ? idleTimeoutMs : 0);

@@ -172,7 +172,7 @@ export class Lifecycle {
     if (!maxComputers || this.registry.countOf(id) < maxComputers) return;
     throw new CasuloError(
       'LIMIT_EXCEEDED',
-      `The agent has reached its max_computers of ${maxComputers}. Discard a computer, or raise that.`,
+      `The agent has reached its max_computers of ${maxComputers}. Discard a computer ("casulo rm"), or raise that (--max-computers).`,
     );
   }
 

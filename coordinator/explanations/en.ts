@@ -28,7 +28,9 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
 }
 
 export function english(occasion: Occasion): string {
-  const { subject, cause, memory } = occasion;
+  const { subject, cause, memory, setAside } = occasion;
+  if (setAside)
+    return `The computer stopped, and could not start with its changes to system files. They were moved to ${setAside}, so packages may need installing again. Your other files are safe.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
     const who = subject === 'stopped' ? 'it' : undefined;
     return `${LEAD[subject]} because ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;

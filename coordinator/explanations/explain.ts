@@ -19,13 +19,14 @@ export interface Verdict {
   cause: Cause;
   memoryKill?: MemoryKill | undefined;
   diskBytes?: number | undefined;
+  setAside?: string;
 }
 
 /** Puts a verdict into words. */
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill, diskBytes }: Verdict,
+  { cause, memoryKill, diskBytes, setAside }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
@@ -36,7 +37,7 @@ export function explain(
   };
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
   const disk = diskBytes ? formatMemory(diskBytes) : undefined;
-  const message = wording({ subject, cause, exitCode, signal, memory, disk });
+  const message = wording({ subject, cause, exitCode, signal, memory, disk, setAside });
   return { cause, memoryKill, message, ...(diskBytes && { diskBytes }) };
 }
 

@@ -28,7 +28,9 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
 }
 
 export function brazilianPortuguese(occasion: Occasion): string {
-  const { subject, cause, memory } = occasion;
+  const { subject, cause, memory, setAside } = occasion;
+  if (setAside)
+    return `O computador parou e não conseguiu ligar com as mudanças feitas nos arquivos do sistema. Elas foram movidas para ${setAside}, e pode ser preciso reinstalar pacotes. Seus outros arquivos estão a salvo.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
     const who = subject === 'stopped' ? '' : undefined;
     return `${LEAD[subject]} porque ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;

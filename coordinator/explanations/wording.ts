@@ -23,6 +23,8 @@ export interface Occasion {
   memory?: MemoryWords;
   /** The allowance, such as "20 GB". */
   disk?: string;
+  /** The folder to which a computer's changes were moved so that it could start. */
+  setAside?: string;
 }
 
 /** One language. */

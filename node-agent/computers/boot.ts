@@ -92,7 +92,7 @@ export class Boot {
   /** Its guest hangs, or talks nonsense, so the computer is to be stopped. */
   giveUp(): void {
     if (!this.connection) return;
-    this.host.log.warn({ computerId: this.journal.record.id }, 'gave up on a guest');
+    this.host.log.warn({ computerId: this.journal.record.id }, 'gave up on a guest that hangs or talks nonsense');
     this.connections = CONNECTIONS;
     this.disconnect();
     this.listener.onGuestLost(this);

@@ -413,7 +413,10 @@ export class Computer {
 
   private markRunning(changes: Partial<ComputerRecord> = {}): void {
     this.renew();
-    this.journal.tell({ kind: FactKind.STARTED }, { ...changes, state: RUNNING });
+    this.journal.tell(
+      { kind: FactKind.STARTED, setAside: this.record.setAside },
+      { ...changes, state: RUNNING, setAside: undefined },
+    );
   }
 
   private markHibernated(cause: Cause): void {

@@ -21,6 +21,8 @@ export interface ComputerRecord {
   overdraft?: Overdraft;
   /** Its last boot ended with no sound guest. */
   crashed?: boolean;
+  /** Where files went so that it could start, until the coordinator is told. */
+  setAside?: string;
   boot: number;
   /** The container's first process in this boot. */
   pid: number;

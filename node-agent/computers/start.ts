@@ -1,6 +1,7 @@
 // From a container that does not run to a guest that answers, even if the computer has damaged the files that this needs.
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { GUEST_RUNTIME } from '../../shared/guest-protocol.js';
+import type { SetAside } from '../disk/disk.js';
 import type { Host } from '../host.js';
 import type { Boot } from './boot.js';
 import type { Journal } from './journal.js';
@@ -25,13 +26,14 @@ export async function startContainer(host: Host, journal: Journal, newBoot: (pid
   const { id, layer, boot, crashed } = journal.record;
   const attempt = (): Promise<Boot> => startOnce(host, journal, newBoot);
   if (!layer || boot === 0) return attempt();
-  const setAside = async (paths: string[]): Promise<(() => void) | undefined> => {
+  const setAside = async (paths: string[]): Promise<SetAside | undefined> => {
     // An earlier start may have been cut short, and whatever runs could turn a folder into a link to the host.
     await host.engine.kill(id);
-    const putBack = host.disk.setAside(layer, paths);
-    if (putBack)
+    const aside = host.disk.setAside(layer, paths);
+    if (aside) journal.update({ setAside: aside.folder });
+    if (aside)
       host.log.warn({ computerId: id, paths }, "set aside a computer's changes that may keep it from starting");
-    return putBack;
+    return aside;
   };
   const retry = (): Promise<Boot | undefined> =>
     attempt().catch((error: unknown) => (error instanceof Unbootable ? undefined : Promise.reject(error as Error)));
@@ -43,10 +45,13 @@ export async function startContainer(host: Host, journal: Journal, newBoot: (pid
   await setAside(GUEST_FILES);
   started = await retry();
   if (started) return started;
-  const putBack = await setAside(SYSTEM_FOLDERS);
-  if (!putBack) throw new Unbootable(id);
+  const earlier = journal.record.setAside;
+  const aside = await setAside(SYSTEM_FOLDERS);
+  if (!aside) throw new Unbootable(id);
   return attempt().catch((error: unknown) => {
-    if (!hasReason(error, 'NODE_UNAVAILABLE')) putBack();
+    if (hasReason(error, 'NODE_UNAVAILABLE')) throw error;
+    aside.putBack();
+    journal.update({ setAside: earlier });
     throw error;
   });
 }
@@ -80,7 +85,7 @@ async function startOnce(host: Host, journal: Journal, newBoot: (pid: number) =>
     }
     return boot;
   } catch (error) {
-    const died = !(await engine.inspect(id))?.pid;
+    const died = host.guestHasEnded(pid);
     await engine.kill(id);
     throw died && hasReason(error, 'COMPUTER_FAILED') ? new Unbootable(id) : error;
   }

@@ -75,7 +75,9 @@ export class Allowance {
     const { record } = this.computer;
     if (record.overdraft) await this.recount();
     if ((record.overdraft?.strikes ?? 0) >= STRIKES)
-      throw this.refusal('Delete some with RemoveFile, and commands will run again.');
+      throw this.refusal(
+        'It runs no commands until it is back under. Delete files with RemoveFile, or "casulo files rm".',
+      );
   }
 
   /** Before each part of an upload. */
@@ -83,13 +85,16 @@ export class Allowance {
     const fits = (): boolean =>
       this.counted.bytes + this.uploadedBytes + bytes + IN_FLIGHT_BYTES <= this.computer.record.terms.diskBytes;
     if (!fits() || this.computer.record.overdraft) await this.recount();
-    if (!fits()) throw this.refusal("Delete some, or raise the agent's disk allowance.");
+    if (!fits()) throw this.refusal("Delete some files, or raise the agent's disk allowance.");
     this.uploadedBytes += bytes;
   }
 
   private refusal(advice: string): CasuloError {
     const allowance = formatMemory(this.computer.record.terms.diskBytes);
-    return new CasuloError('DISK_FULL', `There is no room in the computer's ${allowance} of disk. ${advice}`);
+    return new CasuloError(
+      'DISK_FULL',
+      `There is no room in the computer's ${allowance} of disk: it holds ${formatMemory(this.counted.bytes)}. ${advice}`,
+    );
   }
 
   /** A count that is under way may have missed the latest change. */

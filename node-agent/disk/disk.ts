@@ -7,7 +7,13 @@ export interface Disk {
   measure(computerId: string, layer: string | undefined, pids: number[]): Promise<number>;
   /**
    * Moves a stopped computer's changes to these paths into a folder at its top, so that its image's files show again.
-   * Returns the function that puts them back, unless there were none.
+   * Undefined if there were none.
    */
-  setAside(layer: string, paths: string[]): (() => void) | undefined;
+  setAside(layer: string, paths: string[]): SetAside | undefined;
+}
+
+export interface SetAside {
+  /** As seen in the computer. */
+  folder: string;
+  putBack(): void;
 }

@@ -11,6 +11,7 @@ import { setAside } from './set-aside.js';
 
 /** A file counts as at least this much, so that empty ones cannot use up the host's inodes. */
 const FILE_BYTES = 4096;
+const LAST_INODES = 50_000;
 const COUNTS_AT_ONCE = 4;
 const TIMEOUT_MS = 10 * 60_000;
 /** A computer can hold millions of descriptors, and must not delay its own count with them. */
@@ -31,7 +32,7 @@ export class LinuxDisk implements Disk {
   freeBytes(): number {
     const { bavail, bsize, files, ffree } = statfsSync(this.root);
     // Some file systems make inodes as they go, and count none.
-    return Math.min(bavail * bsize, files > 0 ? ffree * FILE_BYTES : Infinity);
+    return files > 0 && ffree < LAST_INODES ? 0 : bavail * bsize;
   }
 
   usedBytes(layer = this.root): number {
@@ -63,9 +64,10 @@ export class LinuxDisk implements Disk {
 
 async function du(unit: string, paths: string[]): Promise<number> {
   let total = 0;
-  await eachLine(
+  const finished = await eachLine(
     'du',
     ['--summarize', '--one-file-system', unit, '--', ...paths],
+    TIMEOUT_MS,
     (line) => (total += parseInt(line, 10)),
   );
   if (!finished) throw new Error('du did not finish');

@@ -1,15 +1,16 @@
 import { lstatSync, mkdtempSync, renameSync, rmdirSync, rmSync, chmodSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
+import type { SetAside } from './disk.js';
 
 /** As `Disk.setAside`. Nothing runs in the computer, so nothing can turn a folder into a link after it was looked at. */
-export function setAside(layer: string, paths: string[]): (() => void) | undefined {
+export function setAside(layer: string, paths: string[]): SetAside | undefined {
   const changed = [...new Set(paths.flatMap((path) => changeTo(layer, path) ?? []))];
   if (changed.length === 0) return undefined;
   const folder = mkdtempSync(join(layer, 'set-aside-'));
   chmodSync(folder, 0o755);
   const moves = changed.map((path) => [join(layer, path), join(folder, path.replaceAll('/', '-'))] as const);
   for (const [from, to] of moves) renameSync(from, to);
-  return () => {
+  const putBack = (): void => {
     for (const [from, to] of moves) {
       // Only what the failed start made can be there.
       rmSync(from, { recursive: true, force: true });
@@ -17,6 +18,7 @@ export function setAside(layer: string, paths: string[]): (() => void) | undefin
     }
     rmdirSync(folder);
   };
+  return { folder: `/${basename(folder)}`, putBack };
 }
 
 /** The path itself, or the link, file or deletion that stands in place of a folder above it. */

@@ -42,12 +42,13 @@ export function linkToGuest(pid: number): GuestLink | undefined {
   };
 }
 
-/** The computer's own word that its guest has ended, so that a start need not wait for one. */
+/** The container has stopped, or says that its guest has ended, so a start need not wait for one. */
 export function guestHasEnded(pid: number): boolean {
   try {
+    lstatSync(`/proc/${pid}/root/${SOCKET_FOLDER}`);
     return !!lstatSync(`/proc/${pid}/root/${SOCKET_FOLDER}/${GUEST_ENDED}`, { throwIfNoEntry: false });
   } catch {
-    return false;
+    return true;
   }
 }
 
