@@ -79,7 +79,7 @@ test('agent, sizes, resize, ls and rm speak in tables and in JSON', async () => 
     size: '1cpu-1gb',
     locale: 'pt-BR',
   });
-  expect((await cli('agent', 'ls')).stdout).toMatch(/\ncoder +chat +1cpu-1gb +one each +pt-BR\n/);
+  expect((await cli('agent', 'ls')).stdout).toMatch(/\ncoder +chat +1cpu-1gb +20 GB +internet +one each +pt-BR\n/);
 
   const odd = 'red\x1b[31m\n🙂';
   expect((await cli('exec', '-a', 'coder', odd, '--', 'echo $KEY')).stdout).toBe('hush\n');

@@ -39,7 +39,7 @@ test.each([
 });
 
 test('the suggested size is the smallest with more memory', () => {
-  expect(SIZES.map((size) => describeKill(size, 0, '').suggestedSize)).toEqual([
+  expect(SIZES.map((size) => describeKill(Cause.OUT_OF_MEMORY, size, 0, '').suggestedSize)).toEqual([
     ...['1cpu-1gb', '1cpu-2gb', '2cpu-4gb', '2cpu-4gb'],
     ...['4cpu-6gb', '4cpu-6gb', '4cpu-8gb', ''],
   ]);
