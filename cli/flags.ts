@@ -171,6 +171,7 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
 export interface CapacityFlags {
   renewalCapacity: number;
   nodeMemory?: number;
+  warm: number;
   diskReserve: number;
   guestTimeout: number;
   cgroupParent?: string;
@@ -183,6 +184,7 @@ export const capacityFlags = (): Option[] => [
     "memory to promise to computers; by default the host's, less a reserve",
     values.memory,
   ),
+  setting('--warm <count>', 'computers to keep started for new conversations; 0 for none', values.warmCount, '2'),
   setting('--disk-reserve <size>', 'take no new computers with less disk free than this', values.bytes, '2gb'),
   setting('--guest-timeout <duration>', 'until a computer that does not answer is stopped', values.duration, '30s'),
   setting('--cgroup-parent <name>', "the cgroup, or systemd's slice, to put new computers under", values.nonEmpty),

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { InvalidArgumentError } from 'commander';
 import ms, { type StringValue } from 'ms';
 import { errnoOf, SetupError } from '../shared/errors.js';
+import { LIMITS } from '../shared/limits.js';
 import { type Endpoint, parseEndpoint } from '../shared/rpc/listen.js';
 import { MIB } from '../shared/sizes.js';
 
@@ -46,6 +47,11 @@ export function count(text: string): number {
 export function wholeNumber(text: string): number {
   if (/^\d{1,6}$/.test(text.trim())) return Number(text);
   throw new InvalidArgumentError('Give a whole number from 0 to 999999.');
+}
+
+export function warmCount(text: string): number {
+  if (/^\d+$/.test(text.trim()) && Number(text) <= LIMITS.warmComputers) return Number(text);
+  throw new InvalidArgumentError(`Give a whole number from 0 to ${LIMITS.warmComputers}.`);
 }
 
 export function httpUrl(text: string): URL {

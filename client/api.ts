@@ -48,6 +48,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       putAgent: safe(agents.putAgent),
       getAgent: safe(agents.getAgent),
       listAgents: safe(agents.listAgents),
+      adviseSize: safe(agents.adviseSize),
     },
     turns: {
       ...turns,

@@ -109,7 +109,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     };
     const forCaller = { guard: tokens.guard(api.TokenRole.CALLER), onCall, onFault };
     const forAdmin = { ...forCaller, guard: tokens.guard(api.TokenRole.ADMIN) };
-    serve(callers, api.AgentServiceDefinition, agentService(core.agents), forCaller);
+    serve(callers, api.AgentServiceDefinition, agentService(core), forCaller);
     serve(callers, api.TurnServiceDefinition, turnService(core), forCaller);
     serve(callers, api.ComputerServiceDefinition, computerService(core), forCaller);
     serve(callers, api.ProcessServiceDefinition, processService(core), forCaller);

@@ -27,12 +27,12 @@ export function labelsOf({ size, inputs, base }: SizeImage): Record<string, stri
 }
 
 /** The sizes that the engine has an image for, smallest first. */
-export async function listSizeImages(docker: Docker): Promise<SizeImage[]> {
+export async function listSizeImages(docker: Docker): Promise<(SizeImage & { id: string })[]> {
   const images = await docker.listImages({ filters: { reference: [IMAGE_REPOSITORY] } });
   return SIZES.flatMap(({ name }) => {
-    const labels = images.find((image) => image.RepoTags?.includes(imageOf(name)))?.Labels;
+    const { Id: id = '', Labels: labels } = images.find((image) => image.RepoTags?.includes(imageOf(name))) ?? {};
     const size = { name, cpus: Number(labels?.['casulo.cpus']), memoryBytes: Number(labels?.['casulo.memory-bytes']) };
     if (!(size.cpus > 0 && size.memoryBytes > 0)) return [];
-    return { size, inputs: labels?.['casulo.inputs'] ?? '', base: labels?.['casulo.base'] ?? '' };
+    return { id, size, inputs: labels?.['casulo.inputs'] ?? '', base: labels?.['casulo.base'] ?? '' };
   });
 }

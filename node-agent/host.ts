@@ -19,9 +19,12 @@ export interface Host {
   diskReserveBytes: number;
   /** How long a guest has to start, and to answer. */
   guestTimeoutMs: number;
+  /** How many warm computers to keep. */
+  warmCount: number;
   store: NodeStore;
   identity: Identity;
   unsent: Unsent;
+  swapFreeBytes(): number;
   cgroupOf(pid: number): Cgroup;
   /** Undefined while the container has no guest socket. */
   linkToGuest(pid: number): GuestLink | undefined;

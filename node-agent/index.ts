@@ -12,7 +12,7 @@ import { Door } from '../shared/rpc/door.js';
 import * as net from '../shared/rpc/listen.js';
 import { Teardown } from '../shared/teardown.js';
 import { createServices } from './api.js';
-import { cgroupOf } from './cgroups/linux.js';
+import { cgroupOf, swapFreeBytes } from './cgroups/linux.js';
 import { checkCgroups, checkFirewall, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
 import { Upkeep } from './computers/upkeep.js';
@@ -31,7 +31,7 @@ import { Uplink, type UplinkOptions } from './uplink.js';
 
 const VERIFY_MS = 3000;
 
-export interface NodeAgentSettings extends Pick<Host, 'diskReserveBytes' | 'guestTimeoutMs'> {
+export interface NodeAgentSettings extends Pick<Host, 'diskReserveBytes' | 'guestTimeoutMs' | 'warmCount'> {
   dataDir: string;
   coordinators: Enrolment;
   /** Unset: the address from which this host reaches them. */
@@ -84,7 +84,8 @@ export function startNodeAgent(
   log: Log,
 ): Promise<NodeAgent> {
   return Teardown.guard(async (teardown) => {
-    const { dataDir, coordinators, renewalCapacity, cgroupParent, diskReserveBytes, guestTimeoutMs } = settings;
+    const { dataDir, coordinators, renewalCapacity, cgroupParent, diskReserveBytes, guestTimeoutMs, warmCount } =
+      settings;
     const listen = settings.listen ?? (await facing(coordinators.addresses));
     if (!settings.advertiseHost && net.isWildcard(listen.host)) {
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
@@ -114,6 +115,8 @@ export function startNodeAgent(
         linkToGuest,
         guestHasEnded,
       },
+      warmCount,
+      swapFreeBytes,
       cargo: new DockerCargo(docker),
       disk: await LinuxDisk.of(docker),
       unsent: new Unsent(),

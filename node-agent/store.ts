@@ -60,7 +60,7 @@ export class NodeStore {
 
   /** Puts what was written so far beyond the reach of a power cut. */
   flush(): void {
-    this.db.pragma('wal_checkpoint(PASSIVE)');
+    if (this.db.open) this.db.pragma('wal_checkpoint(PASSIVE)');
   }
 
   identity(): Identity {

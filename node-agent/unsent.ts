@@ -8,16 +8,29 @@ const SIGNALS_PER_MESSAGE = 1000;
 /** What the coordinator should hear next. It holds names rather than messages, so an outage does not make it grow. */
 export class Unsent {
   readonly computerIds = new Set<string>();
+  readonly sampleIds = new Set<string>();
+  /** Every message carries it, so this only asks for a message. */
+  capacity = false;
   readonly changed = new Bell();
   /** By computer, so that one which makes up turns crowds out no other's. */
   private readonly signals = new Map<string, Set<string>>();
 
   get any(): boolean {
-    return this.computerIds.size + this.signals.size > 0;
+    return this.capacity || this.computerIds.size + this.sampleIds.size + this.signals.size > 0;
   }
 
   report(computerId: string): void {
     this.computerIds.add(computerId);
+    this.changed.ring();
+  }
+
+  sample(computerId: string): void {
+    this.sampleIds.add(computerId);
+    this.changed.ring();
+  }
+
+  noteCapacity(): void {
+    this.capacity = true;
     this.changed.ring();
   }
 

@@ -140,8 +140,8 @@ export class Uplink {
       this.computers.find(computerId)?.renew(hibernateInMs);
       unsent.report(computerId);
     }
-    for (const { computerId, sequence } of acknowledgements) {
-      this.computers.find(computerId)?.journal.acknowledge(sequence);
+    for (const { computerId, sequence, idle } of acknowledgements) {
+      this.computers.find(computerId)?.journal.acknowledge(sequence, idle);
     }
     if (ready) {
       log.info({ nodeId: identity.nodeId, address }, 'connected to the coordinator');
@@ -164,8 +164,9 @@ export class Uplink {
       const beat = clock.monotonic() - beatAt >= heartbeatMs;
       if (beat) beatAt = clock.monotonic();
       const signals = unsent.takeSignals();
+      unsent.capacity = false;
       const capacity = { ...this.computers.capacity(), renewalCapacity: this.options.renewalCapacity };
-      yield { synced, capacity, signals, reports: this.takeReports(), samples: beat ? this.samples() : [] };
+      yield { synced, capacity, signals, reports: this.takeReports(), samples: this.takeSamples(beat) };
       const untilBeatMs = Math.max(1, Math.ceil(beatAt + heartbeatMs - clock.monotonic()));
       await unsent.changed.untilAtMost(clock, untilBeatMs, () => unsent.any, signal);
     }
@@ -186,12 +187,16 @@ export class Uplink {
     return reports;
   }
 
-  private samples(): Sample[] {
-    return [...this.computers.all()]
+  private takeSamples(all: boolean): Sample[] {
+    const { sampleIds } = this.host.unsent;
+    const computers = all ? [...this.computers.all()] : [...sampleIds].flatMap((id) => this.computers.find(id) ?? []);
+    sampleIds.clear();
+    return computers
       .filter(({ record }) => record.state === ComputerState.RUNNING)
       .map(({ record, boot, journal }) => ({
         computerId: record.id,
         usage: boot?.memory.usage,
+        peakBytes: boot?.memory.takePeak() ?? 0,
         runningSeconds: journal.runningMs / 1000,
         cpuSeconds: journal.cpuSeconds,
       }));

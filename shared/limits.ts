@@ -21,6 +21,7 @@ export const LIMITS = {
   openFiles: 16_384,
   networkRanges: 256,
   agents: 100_000,
+  warmComputers: 256,
   terminalCells: 2000,
   urlBytes: 64 * KIB,
   browserAsks: 16,

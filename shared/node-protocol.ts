@@ -1,4 +1,6 @@
 // The private protocol between coordinator and node agent, under one import.
+import { sha256 } from './tokens.js';
+
 export * from './generated/casulo/node/v1/node.js';
 export * from './generated/casulo/node/v1/report.js';
 export * from './generated/casulo/node/v1/uplink.js';
@@ -8,3 +10,8 @@ export * from './generated/casulo/node/v1/move.js';
 
 /** A coordinator serves node agents of its own protocol and older ones, so coordinators are upgraded first. */
 export const PROTOCOL = 1;
+
+/** A container's label cannot change, so a warm computer has its id from the start. No node can choose another's. */
+export function warmId(nodeId: string, seed: string): string {
+  return `c${sha256(`${nodeId} ${seed}`).slice(0, 16)}`;
+}

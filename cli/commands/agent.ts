@@ -1,16 +1,18 @@
 import { present } from '../../client/api.js';
-import { Agent, AgentKind } from '../../shared/api.js';
+import { AdviseSizeResponse, Agent, AgentKind } from '../../shared/api.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
 import { DEFAULT_SIZE, formatMemory, LARGEST_SIZE } from '../../shared/sizes.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { printable, say, sayJson, sayTable } from '../output.js';
+import { shellQuote } from '../shell-quote.js';
+import { counted, printable, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
 export interface PutFlags extends Flags {
   size?: string;
+  maxSize?: string;
   kind?: 'chat' | 'app';
   shared?: boolean;
   locale?: string;
@@ -27,6 +29,7 @@ export interface PutFlags extends Flags {
 export async function put(id: string, flags: PutFlags): Promise<void> {
   const changes: Partial<Agent> = {
     size: flags.size ?? (flags.kind === 'app' ? '' : undefined),
+    maxSize: flags.maxSize,
     kind: flags.kind && { chat: AgentKind.CHAT, app: AgentKind.APP }[flags.kind],
     sharedEnvironment: flags.shared,
     locale: flags.locale,
@@ -46,6 +49,20 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
 
 export async function get(agentId: string, flags: Flags): Promise<void> {
   show(present((await withClient(flags, (casulo) => casulo.api.agents.getAgent({ agentId }))).agent), flags);
+}
+
+export async function advise(agentId: string, flags: Flags): Promise<void> {
+  const advice = await withClient(flags, ({ api }) => api.agents.adviseSize({ agentId }));
+  if (flags.json) return sayJson(AdviseSizeResponse.toJSON(advice));
+  const { turns, presentSize, advisedSize, peakMemoryBytes, killedTurns } = advice;
+  if (turns === 0) return say(`No turn of ${printable(agentId)} has ended yet, so there is nothing to go by.`);
+  say(`Over its last ${counted(turns, 'turn')}, a computer held at most ${formatMemory(peakMemoryBytes)}.`);
+  say(`${killedTurns || 'None'} ran out of memory at its size, ${presentSize}.`);
+  if (!advisedSize) return say('No size has that much to spare. Split the work, or have it use less memory.');
+  if (advisedSize === presentSize) return say('That is the smallest size that fits.');
+  const caveat = killedTurns > 0 ? ', though work that was killed may need more' : '';
+  say(`The smallest size that fits is ${advisedSize}${caveat}:\n`);
+  say(`  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
 }
 
 export async function ls(flags: Flags): Promise<void> {
@@ -71,10 +88,10 @@ function show(agent: Agent, { json }: Flags): void {
 function table(agents: Agent[]): void {
   sayTable(
     ['AGENT', 'KIND', 'SIZE', 'DISK', 'NETWORK', 'COMPUTERS', 'LOCALE', 'ENV'],
-    agents.map(({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers }) => [
+    agents.map(({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers, maxSize }) => [
       id,
       kind === AgentKind.APP ? 'app' : 'chat',
-      size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE),
+      `${size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE)}${maxSize && ` to ${maxSize}`}`,
       formatMemory(diskBytes || DISK_BYTES.usual),
       network.join(',') || INTERNET,
       sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,

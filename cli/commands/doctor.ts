@@ -3,6 +3,7 @@ import { accessSync, constants, existsSync, statfsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 import type Docker from 'dockerode';
+import { mem } from 'systeminformation/linux';
 import { imagesAreCurrent } from '../../images/build.js';
 import { listSizeImages } from '../../images/labels.js';
 import { checkCgroups, checkFirewall, defaultNodeMemory } from '../../node-agent/checks.js';
@@ -61,6 +62,7 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
   await check('cgroups', () => ['ok', `${checkCgroups()}, with the memory controller`]);
   await check('firewall', () => checkFirewall().then((): Verdict => ['ok', "nftables sets each computer's rules"]));
   await check('memory', checkMemory);
+  await check('swap', checkSwap);
   const found: { docker?: Docker } = {};
   await check('engine', async () => {
     const { docker, dockerHost } = await engineFor(flags);
@@ -124,6 +126,16 @@ async function checkMemory(): Promise<Verdict> {
   if (tooLarge.length === 0) return ['ok', detail];
   const status = tooLarge.length === SIZES.length ? 'fail' : 'warn';
   return [status, `${detail}, too little for ${tooLarge.join(', ')}. Add memory, or use smaller sizes.`];
+}
+
+async function checkSwap(): Promise<Verdict> {
+  const { swaptotal } = await mem();
+  if (swaptotal > 0) return ['ok', `${formatMemory(swaptotal)} for hibernated computers`];
+  const add = 'fallocate -l 16G /swapfile && chmod 600 /swapfile && mkswap /swapfile && swapon /swapfile';
+  return [
+    'warn',
+    `There is none, so hibernated computers keep their memory. Add some, and list it in /etc/fstab: ${add}`,
+  ];
 }
 
 async function checkLimits(docker: Docker): Promise<Verdict> {

@@ -81,6 +81,7 @@ function lastingFlags(flags: InstallFlags, addresses: string[]): string[] {
     '--advertise': flags.advertise,
     '--renewal-capacity': String(flags.renewalCapacity),
     '--node-memory': flags.nodeMemory && `${Math.floor(flags.nodeMemory / MIB)}mb`,
+    '--warm': String(flags.warm),
     '--disk-reserve': `${Math.floor(flags.diskReserve / MIB)}mb`,
     '--guest-timeout': `${flags.guestTimeout}ms`,
     '--cgroup-parent': flags.cgroupParent,

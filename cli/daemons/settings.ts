@@ -52,6 +52,7 @@ export function capacitySettings(flags: CapacityFlags): Omit<NodeAgentSettings, 
   return {
     renewalCapacity: flags.renewalCapacity,
     memoryBytes: flags.nodeMemory,
+    warmCount: flags.warm,
     diskReserveBytes: flags.diskReserve,
     guestTimeoutMs: flags.guestTimeout,
     cgroupParent: flags.cgroupParent,

@@ -9,7 +9,7 @@ const DISCARDS_AT_ONCE = 8;
 export function privateFlags(dataDir: string, changes: Partial<UpFlags> = {}): UpFlags {
   const defaults = withFlags(new Command(), daemonFlags('error'), coordinatorFlags(), capacityFlags()).opts<UpFlags>();
   const anyPort = { host: '127.0.0.1', port: 0 };
-  return { ...defaults, dataDir, listen: anyPort, httpListen: anyPort, ...changes };
+  return { ...defaults, dataDir, listen: anyPort, httpListen: anyPort, warm: 0, ...changes };
 }
 
 /** Returns how many it discarded, and how many of those are on nodes that are away. */

@@ -1,4 +1,4 @@
-import { Cause } from '../../client/index.js';
+import { Cause, type Command, type Turn } from '../../client/index.js';
 import { formatMemory, GIB, MIB, sizeNamed } from '../../shared/sizes.js';
 import { say } from '../output.js';
 import type { Stage } from './stage.js';
@@ -30,13 +30,17 @@ export async function memoryScene(stage: Stage): Promise<void> {
   await casulo.api.agents.putAgent({ agent: { id: 'builder', size: size.name } });
   stage.shows = ({ type }) => type.startsWith('memory.') || type === 'computer.resized';
 
-  await casulo.turn({ agentId: 'builder', conversationId: 'build' }, async (turn) => {
+  async function prepare(turn: Turn): Promise<Command> {
     await turn.writeFile('build.py', build(buildBytes));
     const other = await turn.spawn(holder(heldBytes), { background: true });
     await other.bytes().next();
     other.detach();
-
     stage.moment('$ python3 build.py');
+    return other;
+  }
+
+  await casulo.turn({ agentId: 'builder', conversationId: 'build' }, async (turn) => {
+    await prepare(turn);
     const { explanation } = await turn.exec('python3 build.py');
     stage.expect(explanation.cause === Cause.OUT_OF_MEMORY, `the build ended with "${explanation.message}"`);
     await stage.awaitEvent(({ type }) => type === 'memory.exhausted');
@@ -44,20 +48,24 @@ export async function memoryScene(stage: Stage): Promise<void> {
     stage.tell('Only the build was killed, and the turn goes on. The person in the conversation is told:');
     stage.tell(explanation.message, '    > ');
 
-    await casulo.api.computers.resizeComputer({
-      computerId: turn.computerId,
-      size: explanation.memoryKill?.suggestedSize,
-    });
+    await casulo.api.computers.discardComputer({ computerId: turn.computerId });
+  });
+
+  stage.scene('3. The same build, allowed to grow');
+  const maxSize = scale === 1 ? '4cpu-8gb' : '1cpu-1gb';
+  stage.tell(`The agent now has max_size ${maxSize}, and still starts at ${size.name}.`);
+  await casulo.api.agents.putAgent({ agent: { id: 'builder', maxSize } });
+  await casulo.turn({ agentId: 'builder', conversationId: 'grow' }, async (turn) => {
+    const other = await prepare(turn);
+    const { exitCode, stdout, explanation } = await turn.exec('python3 build.py');
+    stage.expect(exitCode === 0, `the build ended with "${explanation.message}"`);
     await stage.awaitEvent(({ type }) => type === 'computer.resized');
-    stage.moment('$ python3 build.py');
-    const second = await turn.exec('python3 build.py');
-    stage.expect(second.exitCode === 0, `the second build ended with "${second.explanation.message}"`);
-    stage.moment(second.stdout.trim());
+    stage.moment(stdout.trim());
     const survived = (await turn.processes()).some((process) => process.id === other.id && !process.exit);
     stage.expect(survived, 'the other work did not survive');
   });
   say();
   stage.tell(
-    'Explained: warnings came first, then the true cause and the way out. The computer grew with its files and its other work intact.',
+    'Prevented: the computer grew while the build ran, and nothing was killed. It shrinks back when it next stops.',
   );
 }

@@ -103,6 +103,7 @@ function addAgents(agent: Command): void {
   const module = (): Promise<typeof import('../commands/agent.js')> => import('../commands/agent.js');
   reporting(agent.command('put <id>').description('make an agent, or change the settings that are given'))
     .option('--size <size>', 'see "casulo sizes"')
+    .option('--max-size <size>', 'grow up to this size instead of running out of memory; "" for never')
     .addOption(new Option('--kind <kind>', 'an app always has the largest size').choices(['chat', 'app']))
     .option('--shared', 'one computer for all its conversations')
     .option('--no-shared', 'one computer for each')
@@ -117,6 +118,9 @@ function addAgents(agent: Command): void {
     .option('--clear-secrets', 'remove its secrets')
     .action(load(module, 'put'));
   reporting(agent.command('get <id>').description('show an agent')).action(load(module, 'get'));
+  reporting(agent.command('advise <id>').description('name the smallest size that fits its recent turns')).action(
+    load(module, 'advise'),
+  );
   reporting(agent.command('ls').description('list the agents')).action(load(module, 'ls'));
   reporting(agent.command('rm <id>').description('delete an agent, with its computers and turns')).action(
     load(module, 'rm'),

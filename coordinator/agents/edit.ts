@@ -1,9 +1,9 @@
 import { Agent, AgentKind } from '../../shared/api.js';
-import { CasuloError, quoted } from '../../shared/errors.js';
+import { quoted } from '../../shared/errors.js';
 import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
 import { allowedRanges, INTERNET } from '../../shared/network.js';
 import type { Terms } from '../../shared/node-protocol.js';
-import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
+import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../api/checks.js';
 import { knowsLocale } from '../explanations/explain.js';
 
@@ -29,8 +29,8 @@ export function sizeOf({ kind, size }: Agent): string {
   return kind === AgentKind.APP ? LARGEST_SIZE : size || DEFAULT_SIZE;
 }
 
-export function termsOf({ network, diskBytes }: Agent): Terms {
-  return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual };
+export function termsOf({ network, diskBytes, maxSize }: Agent): Terms {
+  return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual, maxSize };
 }
 
 /** The agent after a PutAgent. Throws if that would not be a valid one. */
@@ -58,10 +58,10 @@ function checkAgent(agent: Agent): void {
     throw invalid('Only an App has a start_command. Set kind to APP.');
   checkOptionalText('start_command', agent.startCommand, LIMITS.commandBytes);
   if (!knowsLocale(agent.locale)) throw invalid(`There is no locale ${quoted(agent.locale)}. Choose en or pt-BR.`);
-  if (agent.maxSize) {
-    sizeNamed(agent.maxSize);
-    throw new CasuloError('UNSUPPORTED', 'This version cannot grow a computer by itself. Leave max_size empty.');
-  }
+  if (agent.maxSize && SIZES.indexOf(sizeNamed(agent.maxSize)) < SIZES.indexOf(sizeNamed(sizeOf(agent))))
+    throw invalid(
+      `max_size ${agent.maxSize} is below the agent's size, ${sizeOf(agent)}. Raise it, or leave it empty.`,
+    );
   allowedRanges(agent.network);
   for (const entry of agent.network) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
   if (agent.diskBytes && (agent.diskBytes < DISK_BYTES.least || agent.diskBytes > DISK_BYTES.most))

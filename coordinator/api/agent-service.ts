@@ -1,12 +1,13 @@
 import type { Agent, AgentServiceDefinition } from '../../shared/api.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { SIZES } from '../../shared/sizes.js';
-import type { Agents } from '../agents/agents.js';
+import { ADVISED_TURNS, adviseSize } from '../agents/advice.js';
+import type { Core } from '../core.js';
 import { checkText, invalid, pageById } from './checks.js';
 
 const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
 
-export function agentService(agents: Agents): Handlers<AgentServiceDefinition> {
+export function agentService({ agents, context }: Core): Handlers<AgentServiceDefinition> {
   return {
     listSizes: () => ({ sizes: [...SIZES] }),
 
@@ -21,6 +22,11 @@ export function agentService(agents: Agents): Handlers<AgentServiceDefinition> {
     listAgents(request) {
       const { items, nextPageToken } = pageById(agents.ids(), request, (id) => withoutSecrets(agents.get(id).agent));
       return { agents: items, nextPageToken };
+    },
+
+    async adviseSize({ agentId }) {
+      const { agent } = agents.get(checkText('agent_id', agentId));
+      return adviseSize(agent, await context.store.turns({ agentId, limit: ADVISED_TURNS }));
     },
 
     async deleteAgent({ agentId }) {

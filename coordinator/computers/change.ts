@@ -26,6 +26,8 @@ export class Change {
     openTurns: TurnRow[],
     /** When the next steps happened. */
     public at: number,
+    /** The most memory that has been seen during a turn. */
+    private readonly peakOf: (turnId: string) => number = () => 0,
   ) {
     this.open = new Map(openTurns.map((turn) => [turn.id, turn]));
   }
@@ -143,6 +145,7 @@ export class Change {
 
   updateTurn(before: TurnRow, changes: Partial<TurnRow>): TurnRow {
     const turn = { ...before, ...changes };
+    turn.peakBytes = Math.max(turn.peakBytes ?? 0, this.peakOf(turn.id));
     if (turn.state === TurnState.ENDED) this.open.delete(turn.id);
     else this.open.set(turn.id, turn);
     this.turnStates.push(turn);

@@ -36,6 +36,8 @@ export class Computer {
   /** The nodes that those moves were to, the latest last. */
   failedTargets: Node[] = [];
   usage?: Usage;
+  /** What it holds of its host's memory, if it is hibernated and the rest is in swap. */
+  heldBytes?: number;
   /** When it last started with no processes, on the monotonic clock. */
   bootedAt = -Infinity;
   /** The revision of its agent whose start command its node keeps running, as last reported. */
@@ -80,7 +82,14 @@ export class Computer {
     return this.openCalls + this.claims > 0 || this.busy;
   }
 
-  noteSample({ usage, runningSeconds, cpuSeconds }: Omit<Sample, 'computerId'>): void {
+  peakDuring(turnId: string): number {
+    const turn = this.turns.get(turnId);
+    // A turn may be over before its first sample.
+    return turn ? turn.peakBytes || (this.usage?.memoryBytes ?? 0) : 0;
+  }
+
+  noteSample({ usage, peakBytes, runningSeconds, cpuSeconds }: Omit<Sample, 'computerId'>): void {
+    for (const turn of this.turns.values()) turn.peakBytes = Math.max(turn.peakBytes, peakBytes);
     this.runningSeconds = Math.max(this.runningSeconds, runningSeconds);
     this.cpuSeconds = Math.max(this.cpuSeconds, cpuSeconds);
     if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return;
@@ -116,7 +125,7 @@ export class Computer {
     const running = inUse || state === ComputerState.RUNNING || state === ComputerState.STARTING;
     this.count({
       runningBytes: running ? bytes : 0,
-      evictableBytes: !running && state === ComputerState.HIBERNATED ? bytes : 0,
+      evictableBytes: !running && state === ComputerState.HIBERNATED ? (this.heldBytes ?? bytes) : 0,
       busy: Number(inUse && (this.claims > 0 || this.busy)),
     });
     if (inUse) held.add(this);

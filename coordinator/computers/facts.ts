@@ -52,7 +52,10 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     case FactKind.RESIZED:
       change.update({ size: fact.size });
       return change.emit('computer.resized', {
-        explanation: explain(change.computer.locale, 'resized', { cause: Cause.REQUESTED }),
+        explanation: explain(change.computer.locale, 'resized', {
+          cause: fact.explanation?.cause ?? Cause.REQUESTED,
+          size: fact.size,
+        }),
       });
     case FactKind.VANISHED:
       return change.discarded(Cause.CRASHED);
@@ -66,7 +69,14 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       const subject =
         fact.service === 'browser' || fact.service === 'screen' ? 'browser' : isCommand ? 'command' : 'process';
       const explanation = explain(change.computer.locale, subject, verdict);
-      const [only, other] = change.openTurns.map((open) => change.updateTurn(open, { lastMemoryKill: explanation }));
+      const { peakBytes = 0, limitBytes = 0 } = verdict.memoryKill ?? {};
+      const [only, other] = change.openTurns.map((open) =>
+        change.updateTurn(open, {
+          lastMemoryKill: explanation,
+          peakBytes: Math.max(open.peakBytes ?? 0, peakBytes),
+          killedAtBytes: Math.max(open.killedAtBytes ?? 0, verdict.cause === Cause.OUT_OF_MEMORY ? limitBytes : 0),
+        }),
+      );
       const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
       return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });
     }

@@ -60,12 +60,13 @@ export class Lifecycle {
     }
   }
 
-  /** Makes it run, with a full idle timeout ahead. A stopped one moves if only another node has room. */
+  /** Makes it run, with a full idle timeout ahead. A stopped or swapped one moves if only another node has room. */
   async start(computer: Computer, agent?: Agent): Promise<void> {
     try {
       await this.startHere(computer, agent);
     } catch (error) {
-      if (computer.row.state !== ComputerState.STOPPED) throw error;
+      const swapped = computer.heldBytes !== undefined && !computer.busy;
+      if (computer.row.state !== ComputerState.STOPPED && !swapped) throw error;
       await this.moveForRoom(computer, error);
       await this.startHere(computer, agent);
     }
@@ -206,7 +207,7 @@ export class Lifecycle {
   private newRow({ agent, revision, sizeRevision }: AgentRow, conversationId: string, node: Node): ComputerRow {
     const now = this.context.clock.now();
     return {
-      id: `c${randomBytes(8).toString('hex')}`,
+      id: node.takeWarmId((id) => !!this.registry.find(id)) ?? `c${randomBytes(8).toString('hex')}`,
       position: this.context.store.nextPosition(),
       agentId: agent.id,
       conversationId,

@@ -109,7 +109,7 @@ export class Registry {
     const { usedAt, runningSeconds, cpuSeconds } = computer;
     const before = { ...computer.row, usedAt, runningSeconds, cpuSeconds };
     const openTurns = [...computer.turns.values()].map((turn) => turn.row);
-    const change = new Change(before, openTurns, this.context.clock.now());
+    const change = new Change(before, openTurns, this.context.clock.now(), (id) => computer.peakDuring(id));
     const result = steps(change);
     if (change.computer === before && change.turnStates.length === 0) return result;
 

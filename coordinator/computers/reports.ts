@@ -61,7 +61,11 @@ export class Reports {
   }
 
   private note(computer: Computer, report: Report): void {
-    computer.noteSample({ ...report, usage: undefined });
+    computer.noteSample({ ...report, usage: undefined, peakBytes: 0 });
+    if (report.sequence >= computer.reported.sequence && report.heldBytes !== computer.heldBytes) {
+      computer.heldBytes = report.heldBytes;
+      computer.recount();
+    }
     computer.appRevision = report.appRevision;
     computer.drivenTurnIds = report.drivenTurnIds;
     const { sequence, state } = report;

@@ -20,6 +20,7 @@ export function turnView(row: TurnRow, signalTimeoutMs: number): Turn {
   const { id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill } = row;
   return {
     ...{ id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill },
+    peakMemoryBytes: row.peakBytes ?? 0,
     signalTimeout: toDuration(signalTimeoutMs),
     beginTime: toDate(row.beganAt),
     endTime: toDate(row.endedAt),

@@ -28,7 +28,10 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
 }
 
 export function english(occasion: Occasion): string {
-  const { subject, cause, memory, setAside } = occasion;
+  const { subject, cause, memory, setAside, size } = occasion;
+  if (size && cause === Cause.OUT_OF_MEMORY)
+    return `The computer grew to size ${size} because it was about to run out of memory. Its work goes on.`;
+  if (size && cause === Cause.IDLE) return `The computer went back to size ${size} when it was stopped.`;
   if (setAside)
     return `The computer stopped, and could not start with its changes to system files. They were moved to ${setAside}, so packages may need installing again. Your other files are safe.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {

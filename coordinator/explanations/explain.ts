@@ -20,13 +20,14 @@ export interface Verdict {
   memoryKill?: MemoryKill | undefined;
   diskBytes?: number | undefined;
   setAside?: string;
+  size?: string;
 }
 
 /** Puts a verdict into words. */
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill, diskBytes, setAside }: Verdict,
+  { cause, memoryKill, diskBytes, setAside, size }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
@@ -37,7 +38,7 @@ export function explain(
   };
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
   const disk = diskBytes ? formatMemory(diskBytes) : undefined;
-  const message = wording({ subject, cause, exitCode, signal, memory, disk, setAside });
+  const message = wording({ subject, cause, exitCode, signal, memory, disk, setAside, size });
   return { cause, memoryKill, message, ...(diskBytes && { diskBytes }) };
 }
 

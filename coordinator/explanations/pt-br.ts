@@ -28,7 +28,10 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
 }
 
 export function brazilianPortuguese(occasion: Occasion): string {
-  const { subject, cause, memory, setAside } = occasion;
+  const { subject, cause, memory, setAside, size } = occasion;
+  if (size && cause === Cause.OUT_OF_MEMORY)
+    return `O computador cresceu para o tamanho ${size} porque estava prestes a ficar sem memória. O trabalho continua.`;
+  if (size && cause === Cause.IDLE) return `O computador voltou ao tamanho ${size} quando foi desligado.`;
   if (setAside)
     return `O computador parou e não conseguiu ligar com as mudanças feitas nos arquivos do sistema. Elas foram movidas para ${setAside}, e pode ser preciso reinstalar pacotes. Seus outros arquivos estão a salvo.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {

@@ -25,6 +25,8 @@ export interface Occasion {
   disk?: string;
   /** The folder to which a computer's changes were moved so that it could start. */
   setAside?: string;
+  /** What a computer was resized to. */
+  size?: string;
 }
 
 /** One language. */

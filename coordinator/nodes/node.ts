@@ -1,9 +1,11 @@
 import { Admission, type FileServiceDefinition, type ProcessServiceDefinition } from '../../shared/api.js';
-import type {
-  Capacity,
-  InsideServiceDefinition,
-  MoveServiceDefinition,
-  NodeServiceDefinition,
+import { LIMITS } from '../../shared/limits.js';
+import {
+  type Capacity,
+  type InsideServiceDefinition,
+  type MoveServiceDefinition,
+  type NodeServiceDefinition,
+  warmId,
 } from '../../shared/node-protocol.js';
 import type { Stub } from '../../shared/rpc/channel.js';
 import type { Computer } from '../computers/computer.js';
@@ -24,7 +26,14 @@ export type Dial = (target: { nodeId: string; keyId: string; address: string; te
 
 /** A host, as the coordinator sees it. */
 export class Node {
-  capacity: Capacity = { memoryBytes: 0, renewalCapacity: 0, sizes: [], diskFreeBytes: 0, lowOnDisk: false };
+  capacity: Capacity = {
+    memoryBytes: 0,
+    renewalCapacity: 0,
+    sizes: [],
+    diskFreeBytes: 0,
+    lowOnDisk: false,
+    warmSeeds: [],
+  };
   /** Its stream, while it has one. */
   session?: Session;
   /** Outlives a stream, so that commands are not cut off when only that broke. */
@@ -46,6 +55,8 @@ export class Node {
   readonly held = new Set<Computer>();
   /** The sum of its computers' loads. */
   readonly load = { runningBytes: 0, evictableBytes: 0, busy: 0 };
+  /** Of the warm computers that it still offers, those that have been given to a conversation. */
+  private takenSeeds: string[] = [];
 
   constructor(
     public row: NodeRow,
@@ -68,6 +79,21 @@ export class Node {
   /** It has connected at some time, and has not been removed. */
   get listed(): boolean {
     return this.row.eventSequence > 0 && !this.row.removed;
+  }
+
+  noteCapacity(capacity: Capacity): void {
+    this.capacity = { ...capacity, warmSeeds: capacity.warmSeeds.slice(0, LIMITS.warmComputers) };
+    this.takenSeeds = this.takenSeeds.filter((seed) => capacity.warmSeeds.includes(seed));
+  }
+
+  /** The id under which a new computer gets a warm one, if any is left. Each is given out once. */
+  takeWarmId(isInUse: (id: string) => boolean): string | undefined {
+    const seed = this.capacity.warmSeeds.find(
+      (each) => !this.takenSeeds.includes(each) && !isInUse(warmId(this.id, each)),
+    );
+    if (seed === undefined) return undefined;
+    this.takenSeeds.push(seed);
+    return warmId(this.id, seed);
   }
 
   get heldIds(): string[] {

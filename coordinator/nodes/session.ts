@@ -1,12 +1,12 @@
 import { Bell } from '../../shared/bell.js';
-import type { ConnectResponse, Renewal } from '../../shared/node-protocol.js';
+import type { Acknowledgement, ConnectResponse, Renewal } from '../../shared/node-protocol.js';
 
 /** What waits to go down one node's stream. For each computer only the latest word is kept. */
 export class Session {
   /** The node has reported all its computers and its capacity. */
   synced = false;
   private readonly renewals = new Map<string, Renewal>();
-  private readonly acknowledged = new Map<string, number>();
+  private readonly acknowledged = new Map<string, Acknowledgement>();
   private ready = false;
   private beatDue = false;
   private failure?: Error;
@@ -17,8 +17,9 @@ export class Session {
     this.changed.ring();
   }
 
-  acknowledge(computerId: string, sequence: number): void {
-    this.acknowledged.set(computerId, Math.max(sequence, this.acknowledged.get(computerId) ?? 0));
+  acknowledge(word: Acknowledgement): void {
+    if (word.sequence >= (this.acknowledged.get(word.computerId)?.sequence ?? 0))
+      this.acknowledged.set(word.computerId, word);
     this.changed.ring();
   }
 
@@ -47,7 +48,7 @@ export class Session {
       const message = {
         ready: this.ready,
         renewals: [...this.renewals.values()],
-        acknowledgements: [...this.acknowledged].map(([computerId, sequence]) => ({ computerId, sequence })),
+        acknowledgements: [...this.acknowledged.values()],
       };
       this.ready = this.beatDue = false;
       this.renewals.clear();

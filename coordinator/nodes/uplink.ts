@@ -38,7 +38,7 @@ export function uplinkService(
     for await (const message of messages) {
       if (node.session !== session) return;
       const now = nodes.heard(node);
-      node.capacity = message.capacity ?? node.capacity;
+      if (message.capacity) node.noteCapacity(message.capacity);
       // Reports are applied off this loop, so that one slow computer holds up no other's.
       for (const report of message.reports) {
         const found = own(report.computerId);
@@ -48,7 +48,8 @@ export function uplinkService(
           .then(() => {
             // A node that lost power may be behind the database, and must number its next facts above that.
             const sequence = Math.max(report.sequence, computer?.row.factSequence ?? 0);
-            if (report.facts.length > 0 || sequence > report.sequence) session.acknowledge(report.computerId, sequence);
+            if (report.facts.length > 0 || sequence > report.sequence)
+              session.acknowledge({ computerId: report.computerId, sequence, idle: computer?.held === false });
           })
           .catch(fail);
         if (!session.synced) snapshot.push(applied);

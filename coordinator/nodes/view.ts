@@ -10,11 +10,11 @@ export function nodeView({ context, nodes }: Pick<Core, 'context' | 'nodes'>, no
   const { admission, problem, capacity, load } = node;
   const now = context.clock.monotonic();
   let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
-  for (const { row, discarded, usage, busy, deadline } of node.computers) {
+  for (const { row, discarded, usage, busy, deadline, heldBytes } of node.computers) {
     const running = row.state === ComputerState.RUNNING;
     computers += Number(!discarded);
     runningComputers += Number(running);
-    if (running || row.state === ComputerState.HIBERNATED) usedBytes += usage?.memoryBytes ?? 0;
+    if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? usage?.memoryBytes ?? 0;
     // A deadline is unknown until the node has reported to this coordinator.
     if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);
   }

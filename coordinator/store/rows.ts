@@ -85,6 +85,9 @@ export interface TurnRow {
   pauseId?: string;
   explanation?: Explanation;
   lastMemoryKill?: Explanation;
+  peakBytes?: number;
+  /** The highest limit of its computer's own at which something was killed during it. */
+  killedAtBytes?: number;
   began: Arrival;
   resumed?: Arrival & { resumeId: string; pauseId?: string };
   /** The resume whose payload was last sent to a pause. It may have arrived though the resume never committed. */

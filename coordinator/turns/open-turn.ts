@@ -9,6 +9,8 @@ const WATCHER_BACKLOG = 64;
 export class OpenTurn {
   /** Open streams on its foreground commands, each of which signals for as long as it lasts. */
   streams = 0;
+  /** Saved with the turn's next change. */
+  peakBytes = 0;
   private readonly backlogs = new Set<TurnRow[]>();
   private readonly changed = new Bell();
 

@@ -1,6 +1,10 @@
 export interface CgroupSample {
-  /** Memory that the kernel cannot drop. File cache, even the active part, is left out. */
+  /** Memory that the kernel cannot drop, with what is in swap. File cache, even the active part, is left out. */
   memoryBytes: number;
+  cacheBytes: number;
+  /** How often a process waited for a page from disk, and how many pages of files were read back after being dropped. */
+  majorFaults: number;
+  refaults: number;
   cpuSeconds: number;
 }
 
@@ -20,6 +24,11 @@ export interface Cgroup {
   refusedForks(): number;
   /** How many processes and threads the slot has. */
   tasks(slot: string): number;
+  slotBytes(slot: string): number;
+  /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds. */
+  pushOut(signal: AbortSignal): Promise<number>;
+  /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */
+  holdIn(): void;
   /** All its processes. */
   pids(): number[];
   /** How many of the processes outside every slot, the guest among them, were killed for memory. */

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { field, parseMembership } from './linux.js';
+import { field } from './files.js';
+import { parseMembership } from './linux.js';
 
 test('a field is found by its whole name', () => {
   const stat =

@@ -37,6 +37,8 @@ export class Boot {
   readonly supervisor: Supervisor;
   /** Unset until the guest has been reached, and once it is lost. */
   connection?: Connection;
+  /** Set while its memory is on its way to swap. */
+  pushing?: AbortController;
   /** The pauses that wait for an answer: turn id to pause id. */
   private readonly pauses = new Map<string, string>();
   /** Cgroups that may belong to no command, to be removed once they are empty. */
@@ -51,7 +53,9 @@ export class Boot {
     private readonly listener: BootListener,
   ) {
     this.cgroup = host.cgroupOf(pid);
-    this.memory = new MemoryMonitor(host.clock, this.cgroup, journal, processes);
+    this.memory = new MemoryMonitor(host.clock, this.cgroup, journal, processes, () =>
+      host.unsent.sample(journal.record.id),
+    );
     this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory);
     processes.cgroupsFound(this.cgroup.slots());
   }
@@ -118,6 +122,7 @@ export class Boot {
 
   disconnect(): void {
     const { connection } = this;
+    this.pushing?.abort();
     this.connection = undefined;
     connection?.link.close();
   }

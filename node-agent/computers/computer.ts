@@ -14,6 +14,7 @@ import { App } from '../services/app.js';
 import { Desktop } from '../services/desktop.js';
 import { Boot, type Connection } from './boot.js';
 import { type ComputerRecord, Journal } from './journal.js';
+import { limitsKey, type Room, Sizing } from './sizing.js';
 import { startContainer } from './start.js';
 
 const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
@@ -21,6 +22,9 @@ const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 /** How long Docker may take to say that a container died, and what was done to it before. */
 const DIE_EVENT_MS = 400;
 const RETRY_MS = 1000;
+/** A claimed computer's record survives a crash at once, and a power cut after this. Its first command need not wait. */
+const FLUSH_MS = 250;
+const AWAKE = { idle: undefined, heldBytes: undefined };
 
 /** Reserves this much memory for the computer in all, or throws. */
 export type Admit = (computer: Computer, totalBytes: number) => Promise<void>;
@@ -35,6 +39,7 @@ export class Computer {
   readonly desktop = new Desktop(this);
   readonly app: App;
   readonly allowance: Allowance;
+  private readonly sizing: Sizing;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
   reservedBytes = 0;
@@ -49,13 +54,13 @@ export class Computer {
   constructor(
     private readonly host: Host,
     record: ComputerRecord,
-    /** For a call that finds it stopped. */
-    private readonly admitForUse: Admit,
+    private readonly room: Room,
   ) {
     this.journal = new Journal(host, record);
     this.processes = new ProcessTable(host.store, record.id);
     this.commands = new Commands(host.clock, this);
     this.app = new App(host, this);
+    this.sizing = new Sizing(host, this, room);
     this.allowance = new Allowance(host, this, () => this.inBackground(() => this.stopForDisk()));
     this.settleReservation();
     this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
@@ -65,8 +70,12 @@ export class Computer {
     return this.journal.record;
   }
 
+  get changing(): boolean {
+    return this.queue.isLocked();
+  }
+
   get evictable(): boolean {
-    return this.record.state === HIBERNATED && !this.queue.isLocked();
+    return this.record.state === HIBERNATED && !this.changing;
   }
 
   get arriving(): boolean {
@@ -102,6 +111,7 @@ export class Computer {
       cpuSeconds: this.journal.cpuSeconds,
       appRevision: this.app.revision,
       copyId: this.record.copyId ?? '',
+      heldBytes: this.record.heldBytes,
       workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
@@ -128,6 +138,7 @@ export class Computer {
     const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
     if (this.queue.isLocked()) return;
     this.allowance.tick();
+    if (this.sizing.due) this.inBackground(() => this.adjustSize());
     if (!due()) return this.app.tick();
     this.inBackground(async () => {
       if (due()) await this.freeze(Cause.IDLE);
@@ -140,15 +151,33 @@ export class Computer {
       if (!isDeepStrictEqual(terms, this.record.terms)) this.journal.update({ terms });
       if (this.record.sealed && !this.arriving) this.journal.update({ sealed: undefined });
       await this.makeRun(admit);
+      this.boot?.memory.forgetPeak();
       this.renew();
     });
+  }
+
+  /** Boots a new one that nobody has yet. It stays STARTING, and reserves nothing, until it is started. */
+  warmUp(): Promise<void> {
+    return this.change(() => this.bootContainer());
+  }
+
+  /** Moves a hibernated one's memory to swap. A wake cuts that short. */
+  async pushOut(): Promise<void> {
+    const { boot } = this;
+    if (!boot || !this.evictable) return;
+    const pushing = (boot.pushing = new AbortController());
+    const heldBytes = await boot.cgroup.pushOut(pushing.signal);
+    if (pushing.signal.aborted || !this.evictable) return;
+    this.journal.update({ heldBytes: Math.min(heldBytes, this.record.size.memoryBytes) });
+    this.settleReservation();
+    this.host.unsent.report(this.record.id);
   }
 
   /** Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. */
   async use(): Promise<{ boot: Boot; connection: Connection }> {
     const { state, leavingFor } = this.record;
     if (state !== RUNNING || leavingFor || this.queue.isLocked() || !this.boot?.connection) {
-      await this.change(() => this.makeRun(this.admitForUse));
+      await this.change(() => this.makeRun((computer, bytes) => this.room.admit(computer, bytes)));
     }
     const { boot } = this;
     if (!boot?.connection) throw new CasuloError('UNAVAILABLE', 'The computer has just stopped. Try again.');
@@ -202,14 +231,14 @@ export class Computer {
     return this.change(async () => {
       if (this.halfStarted || this.record.resizingTo) await this.reconcile();
       const from = this.record.size;
-      if (size.name === from.name) return;
+      if (size.name === from.name) return this.journal.update({ baseSize: undefined });
       if (size.memoryBytes < from.memoryBytes || size.cpus < from.cpus) {
         if (this.alive) await this.stop(because(Cause.REQUESTED));
       } else if (this.alive) {
         await admit(this, size.memoryBytes);
       }
       this.journal.update({ resizingTo: size });
-      await this.applySize(size);
+      await this.sizing.take(size);
     });
   }
 
@@ -272,7 +301,7 @@ export class Computer {
 
   /** Memory stays reserved for as long as the container may be using it. */
   private settleReservation(): void {
-    this.reservedBytes = this.alive || this.halfStarted ? this.limitBytes : 0;
+    this.reservedBytes = this.alive || this.halfStarted ? (this.record.heldBytes ?? this.limitBytes) : 0;
   }
 
   private inBackground(step: () => Promise<void>): void {
@@ -286,45 +315,63 @@ export class Computer {
     if (this.record.sealed) throw new CasuloError('UNAVAILABLE', 'The computer is moving to another node. Try again.');
     // A pause or kill whose answer was lost may have happened.
     if (this.alive && (!this.boot || this.record.leavingFor)) await this.reconcile();
-    await this.refence();
+    if (this.alive) await this.refence();
     if (this.record.state === HIBERNATED) {
+      if (this.record.heldBytes !== undefined) await admit(this, this.limitBytes);
+      this.boot?.pushing?.abort();
+      this.boot?.cgroup.holdIn();
+      if (this.record.idle) this.journal.update(AWAKE);
       await this.host.engine.unpause(this.record.id);
       this.markRunning();
     }
     await this.reachGuest();
     if (this.record.state === DISCARDED) throw new CasuloError('COMPUTER_DISCARDED', "The computer's files are gone.");
     if (this.record.state !== RUNNING) await this.bootUp(admit);
+    await this.adjustSize();
     this.journal.record.usedAt = this.host.clock.now();
   }
 
   private async bootUp(admit: Admit): Promise<void> {
+    await admit(this, this.limitBytes);
+    if (this.boot?.connection) {
+      // It is warm.
+      await this.sizing.applyLimits();
+      await this.refence();
+      void this.host.clock.sleep(FLUSH_MS).then(() => this.host.store.flush());
+    } else {
+      await this.bootContainer();
+    }
+    this.app.hurry();
+    this.markRunning({ boot: this.record.boot + 1, warnedPercent: 0, crashed: undefined });
+  }
+
+  private async bootContainer(): Promise<void> {
     const { engine, store } = this.host;
     const { id, size, state } = this.record;
-    await admit(this, this.limitBytes);
     if (state === STARTING) {
-      this.journal.update();
+      if (this.boot) await this.reconcile();
+      this.journal.update({ limits: limitsKey(size) });
       store.flush();
       await engine.create(id, size);
     }
+    await this.sizing.applyLimits();
     this.halfStarted = true;
     this.boot = await startContainer(this.host, this.journal, (pid) => this.newBoot(pid)).catch((error: unknown) => {
       this.halfStarted = hasReason(error, 'NODE_UNAVAILABLE');
       throw error;
     });
     this.halfStarted = false;
-    this.app.hurry();
-    this.markRunning({ boot: this.record.boot + 1, warnedPercent: 0, crashed: undefined });
   }
 
   /** A change of its agent's network, for one that has its processes. */
   private async refence(): Promise<void> {
     const { id, terms, fenced } = this.record;
-    if (!this.alive || fenced === String(terms.network)) return;
+    if (fenced === String(terms.network)) return;
     this.journal.update({ fenced: undefined });
     try {
       await this.host.engine.fence(id, terms.network, false);
     } catch (error) {
-      if (hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
+      if (this.alive && hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
       throw error;
     }
     this.journal.update({ fenced: String(terms.network) });
@@ -370,10 +417,12 @@ export class Computer {
     this.markStopped(explanation);
   }
 
-  private async applySize(size: Size): Promise<void> {
-    await this.host.engine.setLimits(this.record.id, size);
-    this.journal.tell({ kind: FactKind.RESIZED }, { size, resizingTo: undefined });
-    this.boot?.memory.hurry();
+  /** A failure here is no reason to refuse a turn, and the next tick tries again. */
+  private async adjustSize(): Promise<void> {
+    if (this.record.state !== RUNNING || !this.sizing.due) return;
+    await this.sizing.adjust().catch((error: unknown) => {
+      this.host.log.warn({ computerId: this.record.id, err: error }, "a computer's limits could not be changed");
+    });
   }
 
   private async reconcile(): Promise<void> {
@@ -408,14 +457,14 @@ export class Computer {
       this.halfStarted = false;
       if (this.alive) this.markStopped(death || because(Cause.CRASHED));
     }
-    if (this.record.resizingTo) await this.applySize(this.record.resizingTo);
+    if (this.record.resizingTo) await this.sizing.take(this.record.resizingTo);
   }
 
   private markRunning(changes: Partial<ComputerRecord> = {}): void {
     this.renew();
     this.journal.tell(
       { kind: FactKind.STARTED, setAside: this.record.setAside },
-      { ...changes, state: RUNNING, setAside: undefined },
+      { ...changes, ...AWAKE, state: RUNNING, setAside: undefined },
     );
   }
 
@@ -430,8 +479,15 @@ export class Computer {
       this.endBoot(explanation);
       this.journal.tell(
         { kind: FactKind.STOPPED, explanation },
-        { state: STOPPED, leavingFor: undefined, screenId: undefined, crashed: explanation.cause === Cause.CRASHED },
+        {
+          ...AWAKE,
+          state: STOPPED,
+          leavingFor: undefined,
+          screenId: undefined,
+          crashed: explanation.cause === Cause.CRASHED,
+        },
       );
+      this.sizing.giveBack();
     });
   }
 

@@ -7,11 +7,14 @@ import type { Host } from '../host.js';
 import { type Admit, Computer } from './computer.js';
 import { type ComputerRecord, newRecord } from './journal.js';
 import { planRoom } from './room.js';
+import type { Room } from './sizing.js';
+import { WarmPool } from './warm.js';
 
 /** The node's computers, and the ledger of the memory that it has promised them. */
-export class Computers {
+export class Computers implements Room {
   /** The sizes whose images the engine had when last asked. */
   sizes: Size[] = [];
+  readonly warm: WarmPool;
   private readonly byId = new Map<string, Computer>();
   private readonly admissions = new Mutex();
 
@@ -19,6 +22,7 @@ export class Computers {
     private readonly host: Host,
     readonly memoryBytes: number,
   ) {
+    this.warm = new WarmPool(host, (record) => new Computer(host, record, this));
     for (const record of host.store.computers()) this.add(record);
   }
 
@@ -39,23 +43,48 @@ export class Computers {
   capacity(): Omit<Capacity, 'renewalCapacity'> {
     const diskFreeBytes = this.host.disk.freeBytes();
     const lowOnDisk = diskFreeBytes < this.host.diskReserveBytes;
-    return { memoryBytes: this.memoryBytes, sizes: this.sizes.map((size) => size.name), diskFreeBytes, lowOnDisk };
+    return {
+      memoryBytes: this.memoryBytes,
+      sizes: this.sizes.map((size) => size.name),
+      diskFreeBytes,
+      lowOnDisk,
+      warmSeeds: this.warm.seeds,
+    };
+  }
+
+  /** Promised to nobody. */
+  freeBytes(): number {
+    let bytes = this.memoryBytes;
+    for (const { reservedBytes } of this.all()) bytes -= reservedBytes;
+    return bytes;
+  }
+
+  grantableBytes(): number {
+    let bytes = this.memoryBytes;
+    for (const { reservedBytes, evictable, record } of this.all())
+      if (!evictable || !record.idle) bytes -= reservedBytes;
+    return bytes;
   }
 
   /** One that is new here, or that a move brings. */
   addNew(record: ComputerRecord): Computer {
     if (this.capacity().lowOnDisk)
       throw new CasuloError('NO_CAPACITY', 'Disk is short: the node is under its --disk-reserve.');
-    return this.add(record);
+    const warm = this.warm.take(record.id);
+    if (!warm) return this.add(record);
+    warm.journal.update({ size: record.size });
+    this.byId.set(record.id, warm);
+    return warm;
   }
 
   private add(record: ComputerRecord): Computer {
-    const computer = new Computer(this.host, record, this.admitIfFree);
+    const computer = new Computer(this.host, record, this);
     this.byId.set(record.id, computer);
     return computer;
   }
 
   async create(id: string, sizeName: string, heldIds: string[], terms?: Terms): Promise<Computer> {
+    if (this.warm.has(id) && !this.warm.ready(id)) await this.warm.drop(id);
     const computer = this.byId.get(id) ?? this.addNew(newRecord(id, this.size(sizeName)));
     try {
       await computer.start(this.admitSparing(heldIds), terms);
@@ -69,6 +98,7 @@ export class Computers {
 
   /** Returns its last report. */
   async erase(id: string, cause: Cause): Promise<Report | undefined> {
+    if (this.warm.has(id)) await this.warm.drop(id);
     const computer = this.byId.get(id);
     if (!computer) return undefined;
     await computer.erase(cause);
@@ -88,20 +118,27 @@ export class Computers {
 
   /** Admission that makes room by stopping hibernated computers, but none of these. */
   admitSparing(heldIds: string[]): Admit {
-    return (computer, totalBytes) => this.admit(computer, totalBytes, (id) => !heldIds.includes(id));
+    return (computer, totalBytes) => this.makeRoom(computer, totalBytes, ({ id }) => !heldIds.includes(id));
   }
 
-  /** For a call that finds its computer stopped a moment ago. Only the coordinator knows whom it is safe to stop. */
-  private readonly admitIfFree: Admit = (computer, totalBytes) => this.admit(computer, totalBytes, () => false);
+  /** With no word from the coordinator, which alone knows whom it is safe to stop, so it goes by what that last said. */
+  admit(computer: Computer, totalBytes: number): Promise<void> {
+    return this.makeRoom(computer, totalBytes, ({ idle }) => idle === true);
+  }
 
-  private admit(newcomer: Computer, totalBytes: number, mayStop: (id: string) => boolean): Promise<void> {
+  private makeRoom(
+    newcomer: Computer,
+    totalBytes: number,
+    mayStop: (record: ComputerRecord) => boolean,
+  ): Promise<void> {
     return this.admissions.runExclusive(async () => {
       const neededBytes = totalBytes - newcomer.reservedBytes;
-      const tenants = [...this.all()].map(({ record: { id, usedAt }, reservedBytes, evictable }) => ({
-        id,
-        usedAt,
+      const tenants = [...this.all()].map(({ record, reservedBytes, evictable }) => ({
+        id: record.id,
+        usedAt: record.usedAt,
         reservedBytes,
-        evictable: evictable && mayStop(id),
+        swapped: record.heldBytes !== undefined,
+        evictable: evictable && mayStop(record),
       }));
       const plan = planRoom(this.memoryBytes, tenants, neededBytes);
       if ('shortBytes' in plan) {

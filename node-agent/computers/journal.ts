@@ -14,6 +14,16 @@ export interface ComputerRecord {
   state: ComputerState;
   /** A container's labels cannot change, so this is the only record of its present size. */
   size: Size;
+  /** The size to return to at its next stop, once it has grown by itself. */
+  baseSize?: Size;
+  /** The size whose memory is the kernel's limit, while that is above its own. */
+  ceiling?: Size;
+  /** The CPUs and bytes that the engine was last seen to take. */
+  limits?: string;
+  /** Hibernated, and the coordinator has said since that no work is under way on it. */
+  idle?: boolean;
+  /** What it holds of the host's memory, once the rest has been pushed out. */
+  heldBytes?: number;
   terms: Terms;
   /** The network whose rules are in force in this boot, between commas. */
   fenced?: string;
@@ -59,7 +69,7 @@ export function newRecord(id: string, size: Size): ComputerRecord {
     state: ComputerState.STARTING,
     size,
     // Until the coordinator starts it.
-    terms: { network: ['none'], diskBytes: DISK_BYTES.usual },
+    terms: { network: ['none'], diskBytes: DISK_BYTES.usual, maxSize: '' },
     boot: 0,
     pid: 0,
     sequence: 0,
@@ -119,7 +129,9 @@ export class Journal {
     this.host.unsent.report(record.id);
   }
 
-  acknowledge(sequence: number): void {
+  acknowledge(sequence: number, idle: boolean): void {
+    if (idle && sequence === this.record.sequence && this.record.state === ComputerState.HIBERNATED)
+      this.update({ idle });
     const facts = this.record.facts.filter((fact) => fact.sequence > sequence);
     if (facts.length < this.record.facts.length) this.update({ facts });
     if (sequence <= this.record.sequence) return;

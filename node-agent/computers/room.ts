@@ -3,16 +3,19 @@ export interface Tenant {
   reservedBytes: number;
   /** Hibernated, and holding no work. */
   evictable: boolean;
+  /** Most of its memory is in swap, so stopping it gains little. */
+  swapped?: boolean;
   usedAt: number;
 }
 
 export type RoomPlan = { evict: string[] } | { shortBytes: number };
 
-/** Whom to stop so that `neededBytes` more fit: the least recently used, and nobody unless that is enough. */
+/** Whom to stop so that `neededBytes` more fit: the least recently used, those in swap last, and nobody unless that is enough. */
 export function planRoom(memoryBytes: number, tenants: Tenant[], neededBytes: number): RoomPlan {
   let shortBytes = tenants.reduce((sum, tenant) => sum + tenant.reservedBytes, neededBytes - memoryBytes);
   const evict: string[] = [];
-  for (const tenant of tenants.filter((each) => each.evictable).sort((a, b) => a.usedAt - b.usedAt)) {
+  const order = (a: Tenant, b: Tenant): number => Number(!!a.swapped) - Number(!!b.swapped) || a.usedAt - b.usedAt;
+  for (const tenant of tenants.filter((each) => each.evictable).sort(order)) {
     if (shortBytes <= 0) break;
     evict.push(tenant.id);
     shortBytes -= tenant.reservedBytes;

@@ -1,5 +1,5 @@
 import { Cause, ComputerState } from '../../shared/api.js';
-import type { ContainerState } from '../engine/engine.js';
+import { type ContainerState, IMAGE_EVENT } from '../engine/engine.js';
 import type { Host } from '../host.js';
 import type { Computer } from './computer.js';
 import type { Computers } from './computers.js';
@@ -7,6 +7,7 @@ import type { Computers } from './computers.js';
 const TICK_MS = 50;
 const AUDIT_MS = 15_000;
 const RECONNECT_MS = 500;
+const PUSH_MS = 500;
 
 /** Keeps deadlines and samples going, and the records true to the engine, with or without a coordinator. */
 export class Upkeep {
@@ -27,11 +28,13 @@ export class Upkeep {
     const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];
     this.stopping.signal.addEventListener('abort', () => timers.forEach((stop) => stop()));
     void this.followEvents();
+    void this.keepPushingOut();
   }
 
   /** Lets go of the computers, and leaves them as they are. */
   async stop(): Promise<void> {
     this.stopping.abort();
+    await this.computers.warm.dropAll();
     for (const computer of this.computers.all()) {
       await computer.settled();
       computer.boot?.disconnect();
@@ -39,7 +42,24 @@ export class Upkeep {
     }
   }
 
+  /** One at a time, so that the swap device stays free for those that wake. */
+  private async keepPushingOut(): Promise<void> {
+    const { signal } = this.stopping;
+    const { clock, log } = this.host;
+    for (; !signal.aborted; await clock.sleep(PUSH_MS, signal)) {
+      for (const computer of this.computers.all()) {
+        const { idle, heldBytes, id } = computer.record;
+        if (!idle || heldBytes !== undefined || signal.aborted) continue;
+        if (this.host.swapFreeBytes() <= (computer.boot?.memory.usage?.memoryBytes ?? 0)) continue;
+        await computer
+          .pushOut()
+          .catch((error: unknown) => log.warn({ computerId: id, err: error }, 'swapping out failed'));
+      }
+    }
+  }
+
   private tick(): void {
+    this.computers.warm.tick(this.computers.freeBytes(), this.computers.sizes);
     for (const computer of this.computers.all()) {
       try {
         computer.tick();
@@ -58,7 +78,10 @@ export class Upkeep {
         const events = await this.host.engine.events(signal);
         complained = false;
         this.auditInBackground();
-        for await (const { computerId, action } of events) this.computers.find(computerId)?.onEngineEvent(action);
+        for await (const { computerId, action } of events) {
+          if (action === IMAGE_EVENT) this.auditInBackground();
+          else this.computers.find(computerId)?.onEngineEvent(action);
+        }
       } catch (error) {
         if (!signal.aborted && !complained) this.host.log.warn({ err: error }, 'lost the Docker engine');
         complained = true;
@@ -75,9 +98,10 @@ export class Upkeep {
 
   private async audit(): Promise<void> {
     const { engine } = this.host;
-    const [sizes, containers] = await Promise.all([engine.sizes(), engine.list()]);
+    const [{ sizes, version }, containers] = await Promise.all([engine.images(), engine.list()]);
     if (this.stopping.signal.aborted) return;
     this.computers.sizes = sizes;
+    this.computers.warm.noteImages(version);
     const checks = [...this.computers.all()].map(async (computer) => {
       // Saves the billing totals.
       if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
@@ -89,7 +113,7 @@ export class Upkeep {
     }
     for (const [id, state] of containers) {
       // A creation that Docker finished after the node agent had given it up. It never ran, so it holds no files.
-      if (state === 'created' && !this.computers.find(id)) await engine.remove(id);
+      if (state === 'created' && !this.computers.find(id) && !this.computers.warm.has(id)) await engine.remove(id);
     }
   }
 }

@@ -9,8 +9,10 @@ import { rulesFor } from '../network/rules.js';
 import { BRIDGE, Surveyor } from '../network/surroundings.js';
 import { ask, askUnless, CONFLICT, NOT_FOUND, NOT_MODIFIED } from './calls.js';
 import { containerSettings, limitsOf, type Site } from './container.js';
-import type { Container, ContainerState, Engine, EngineEvent } from './engine.js';
+import { type Container, type ContainerState, type Engine, type EngineEvent, IMAGE_EVENT } from './engine.js';
 import { upperFolderIn } from './layer.js';
+
+const EVENTS = ['start', 'pause', 'unpause', 'oom', 'kill', 'die', 'destroy', 'tag', 'untag'];
 
 export interface Owner {
   installationId: string;
@@ -28,8 +30,9 @@ export class DockerEngine implements Engine {
     this.surveyor = new Surveyor(docker);
   }
 
-  async sizes(): Promise<Size[]> {
-    return (await ask(listSizeImages(this.docker))).map((image) => image.size);
+  async images(): Promise<{ sizes: Size[]; version: string }> {
+    const images = await ask(listSizeImages(this.docker));
+    return { sizes: images.map(({ size }) => size), version: String(images.map(({ id }) => id)) };
   }
 
   async list(): Promise<Map<string, ContainerState>> {
@@ -114,8 +117,8 @@ export class DockerEngine implements Engine {
   }
 
   async events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>> {
-    const filters = { type: ['container' as const], label: [this.ownLabel] };
-    return parseEvents(await ask(this.docker.getEvents({ filters, abortSignal: signal })));
+    const filters = { type: ['container' as const, 'image' as const], event: EVENTS };
+    return parseEvents(await ask(this.docker.getEvents({ filters, abortSignal: signal })), this.owner.nodeId);
   }
 
   private async disconnect(computerId: string): Promise<void> {
@@ -142,9 +145,15 @@ function toState(status: string): ContainerState {
   return status === 'created' || status === 'running' || status === 'paused' ? status : 'exited';
 }
 
-async function* parseEvents(input: NodeJS.ReadableStream): AsyncGenerator<EngineEvent> {
+async function* parseEvents(input: NodeJS.ReadableStream, nodeId: string): AsyncGenerator<EngineEvent> {
   for await (const line of createInterface({ input })) {
-    const event = JSON.parse(line) as { Action: string; Actor: { Attributes: Record<string, string> } };
-    yield { computerId: event.Actor.Attributes['casulo.computer'] ?? '', action: event.Action };
+    const { Type, Action, Actor } = JSON.parse(line) as {
+      Type: string;
+      Action: string;
+      Actor: { Attributes: Record<string, string> };
+    };
+    if (Type === 'image') yield { computerId: '', action: IMAGE_EVENT };
+    else if (Actor.Attributes['casulo.node'] === nodeId)
+      yield { computerId: Actor.Attributes['casulo.computer'] ?? '', action: Action };
   }
 }

@@ -8,6 +8,9 @@ export interface Container {
   pid: number;
 }
 
+/** The action of an event that is about no computer: an image got or lost a name. */
+export const IMAGE_EVENT = 'image';
+
 export interface EngineEvent {
   computerId: string;
   /** Docker's word: `die`, `kill`, `oom`, `pause` and so on. */
@@ -16,8 +19,8 @@ export interface EngineEvent {
 
 /** The container engine, as the node agent needs it. It sees only this node's containers, by computer id. */
 export interface Engine {
-  /** The sizes that have an image, with the limits from its labels. */
-  sizes(): Promise<Size[]>;
+  /** The sizes that have an image, with the limits from its labels, and a text that changes when any image does. */
+  images(): Promise<{ sizes: Size[]; version: string }>;
   list(): Promise<Map<string, ContainerState>>;
   inspect(computerId: string): Promise<Container | undefined>;
   /** From the size's own image, unless a move names another. */

@@ -1,4 +1,4 @@
-import { Cause, type Explanation, type MemoryKill, type Usage } from '../../shared/api.js';
+import { Cause, type Explanation, type MemoryKill, type Size, type Usage } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
@@ -13,8 +13,11 @@ import {
   SURVIVAL_MS,
   whoseMemory,
 } from './verdict.js';
+import { Stall } from './stall.js';
 import { climb, nextSampleInMs } from './warnings.js';
 
+const CLIMB_FACTOR = 1.05;
+const CLIMB_BYTES = 8 * 1024 * 1024;
 const CPU_WINDOW_MS = 500;
 /** Below this many CPUs a computer is resting, and is sampled less often. */
 const WORKING_CPUS = 0.05;
@@ -25,6 +28,11 @@ const REST_AFTER_MS = 3000;
 export class MemoryMonitor {
   readonly evidence: DeathEvidence = {};
   usage?: Usage;
+  /** Set when work must be ended for memory. Whoever does that clears it. */
+  stalled = false;
+  private readonly stall = new Stall();
+  /** The most since the coordinator was last told, and what it was told then. */
+  private peak = { bytes: 0, toldBytes: 0 };
   private dueAt = 0;
   private workedAt = 0;
   private highestBytes = 0;
@@ -38,7 +46,27 @@ export class MemoryMonitor {
     private readonly cgroup: Cgroup,
     private readonly journal: Journal,
     private readonly processes: ProcessTable,
+    /** A turn may be over before the next heartbeat, and its peak must reach the coordinator first. */
+    private readonly onClimb: () => void,
   ) {}
+
+  /** The size whose memory is the kernel's limit. */
+  private get limit(): Size {
+    return this.journal.record.ceiling ?? this.journal.record.size;
+  }
+
+  takePeak(): number {
+    const { bytes } = this.peak;
+    this.peak = { bytes: 0, toldBytes: bytes };
+    return bytes;
+  }
+
+  /** A turn may be beginning, which an earlier one's peak is nothing to. */
+  forgetPeak(): void {
+    this.peak.bytes = 0;
+    this.peak.toldBytes = Math.min(this.peak.toldBytes, this.usage?.memoryBytes ?? 0);
+    this.hurry();
+  }
 
   /** Something may be about to happen: sample at the next tick. */
   hurry(): void {
@@ -71,11 +99,14 @@ export class MemoryMonitor {
     this.highestBytes = Math.max(this.highestBytes, memoryBytes);
     record.bootCpuSeconds = Math.max(record.bootCpuSeconds, cpuSeconds);
 
+    this.peak.bytes = Math.max(this.peak.bytes, memoryBytes);
+    if (memoryBytes > this.peak.toldBytes * CLIMB_FACTOR + CLIMB_BYTES) this.onClimb();
+    this.stalled ||= this.stall.judge(sample, this.limit.memoryBytes, this.journal.runningMs);
     this.noteLimit();
     // Kills first: a sample taken just after one is low, and would arm the warnings that belong to its climb.
     for (const process of this.processes.withCgroups()) this.check(process);
     this.checkGuest();
-    this.warn(this.usage);
+    this.warn({ ...this.usage, memoryLimitBytes: this.limit.memoryBytes });
   }
 
   /** Notes any new kill in the command's cgroup, and removes that cgroup once the command has left nothing behind. */
@@ -102,6 +133,12 @@ export class MemoryMonitor {
     if (process.exit && this.cgroup.remove(process.slot)) this.processes.cgroupRemoved(process);
   }
 
+  /** Reports that this command is to be killed in the kernel's place. */
+  condemn(process: ProcessRecord): void {
+    this.reachedAt = this.clock.monotonic();
+    this.journal.atomically(() => this.processes.update(process, { memoryKill: this.exhausted(process).memoryKill }));
+  }
+
   /** Why the computer died, by the evidence so far. */
   explainDeath(): Explanation {
     const cause = computerVerdict(this.evidence, this.clock.monotonic());
@@ -109,7 +146,7 @@ export class MemoryMonitor {
   }
 
   private noteLimit(): void {
-    if (this.cgroup.reached(this.journal.record.size.memoryBytes)) this.reachedAt = this.clock.monotonic();
+    if (this.cgroup.reached(this.limit.memoryBytes)) this.reachedAt = this.clock.monotonic();
   }
 
   private checkGuest(): void {
@@ -123,7 +160,7 @@ export class MemoryMonitor {
   }
 
   private exhausted(victim?: ProcessRecord): { cause: MemoryCause; memoryKill: MemoryKill } {
-    const { size } = this.journal.record;
+    const size = this.limit;
     this.noteLimit();
     // Once the cgroup is gone, so are its counts. The host would have picked a command before the first process.
     const cause = this.cgroup.sample() ? whoseMemory(this.reachedAt, this.clock.monotonic()) : Cause.OUT_OF_MEMORY;

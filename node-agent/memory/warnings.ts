@@ -18,12 +18,12 @@ export function climb(warnedPercent: number, usedBytes: number, limitBytes: numb
 
 const FASTEST_BYTES_PER_MS = 4 * 1024 * 1024;
 /** The soonest is a little under the node agent's tick, so that it means every tick. */
-const SAMPLE_MS = { soonest: 40, latest: 1000 };
-const RESTING_FACTOR = 4;
+const SAMPLE_MS = { soonest: 40, working: 240, resting: 1000 };
+const RESTING_FACTOR = 12;
 
 /** A working computer is sampled again before it could reach the first threshold, and a resting one less often. */
 export function nextSampleInMs(usedBytes: number, limitBytes: number, working: boolean): number {
   const headroomBytes = (limitBytes * Math.min(...THRESHOLD_PERCENTS)) / 100 - usedBytes;
   const ms = Math.max(SAMPLE_MS.soonest, headroomBytes / FASTEST_BYTES_PER_MS);
-  return Math.min(SAMPLE_MS.latest, working ? ms : ms * RESTING_FACTOR);
+  return working ? Math.min(SAMPLE_MS.working, ms) : Math.min(SAMPLE_MS.resting, ms * RESTING_FACTOR);
 }

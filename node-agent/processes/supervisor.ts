@@ -35,6 +35,7 @@ export class Supervisor {
     const now = this.journal.runningMs;
     const processes = this.processes.withCgroups();
     if (processes.length > 0 && this.flood.due(now)) this.stopFlood();
+    if (this.memory.stalled) this.stopStall(processes);
     for (const process of processes) {
       if (process.signalsSent[SIGKILL]) {
         // Until the cgroup is empty, since a process may have forked just as it was killed.
@@ -74,6 +75,15 @@ export class Supervisor {
     for (const process of this.processes.running()) {
       if (!runningSlots.includes(process.slot)) this.processes.forget(process);
     }
+  }
+
+  private stopStall(processes: ProcessRecord[]): void {
+    this.memory.stalled = false;
+    const sizes = processes.map((process) => ({ process, bytes: this.cgroup.slotBytes(process.slot) }));
+    const largest = sizes.sort((a, b) => b.bytes - a.bytes)[0]?.process;
+    if (!largest || largest.signalsSent[SIGKILL]) return;
+    this.memory.condemn(largest);
+    this.signal(largest, SIGKILL, Cause.OUT_OF_MEMORY);
   }
 
   private stopFlood(): void {

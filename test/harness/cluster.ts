@@ -98,7 +98,7 @@ export class Cluster {
       caFingerprint,
     };
     // Most computers here hold almost nothing, so a node may promise more than a small test machine has.
-    return toFlags({ ...own, nodeMemory: '256gb', ...this.nodeSettings[index] });
+    return toFlags({ ...own, nodeMemory: '256gb', warm: 0, ...this.nodeSettings[index] });
   }
 
   async startNode(index = 0, env = {}) {

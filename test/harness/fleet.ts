@@ -61,6 +61,7 @@ export class Fleet extends Cluster {
     const own = {
       dataDir: join(host.folder, 'data'),
       unitDir: host.folder,
+      warm: 0,
       ...this.nodeSettings[this.hosts.indexOf(host)],
     };
     const shell = host.start(['sh', '-c', `${line} "$@"`, 'sh', ...toFlags(own)], {

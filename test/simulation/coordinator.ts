@@ -74,7 +74,7 @@ export class Coordinator {
       const listening = process.part();
       teardown.add(() => listening.kill());
       const services = new Map([
-        [api.AgentServiceDefinition, agentService(core.agents)],
+        [api.AgentServiceDefinition, agentService(core)],
         [api.TurnServiceDefinition, hearing.turns(turnService(core))],
         [api.ComputerServiceDefinition, computerService(core)],
         [api.ProcessServiceDefinition, processService(core)],

@@ -68,7 +68,7 @@ export class Docker {
       return container;
     };
     return {
-      sizes: () => [...SIZES],
+      images: () => ({ sizes: [...SIZES], version: '' }),
       list: () => new Map([...containers].map(([id, { state }]) => [id, state])),
       inspect: (id) => containers.get(id) && { state: get(id).state, pid: get(id).guest?.pid ?? 0 },
       layerOf: (id) => get(id).id,

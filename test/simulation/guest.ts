@@ -45,6 +45,7 @@ export class Guest {
     reached: () => true,
     refusedForks: () => 0,
     pids: () => [],
+    holdIn: () => undefined,
     guestKills: () => (this.containerUp ? this.guestKills : 0),
     kills: (slot) => this.slots.get(slot)?.kills ?? 0,
     slots: () => [...this.slots.keys()].filter((slot) => this.cgroup.thrives(slot)),

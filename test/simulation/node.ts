@@ -75,6 +75,8 @@ export class Host {
       diskReserveBytes: 0,
       guestTimeoutMs: 30_000,
       guestHasEnded: () => false,
+      warmCount: 0,
+      swapFreeBytes: () => 0,
       cgroupOf: (pid) => docker.guests.get(pid)?.cgroup ?? NO_CGROUP,
       linkToGuest(pid) {
         if (!docker.guests.get(pid)?.containerUp) return undefined;

@@ -1,0 +1,29 @@
+import { type AdviseSizeResponse, type Agent, TurnState } from '../../shared/api.js';
+import { sizeNamed, SIZES } from '../../shared/sizes.js';
+import type { TurnRow } from '../store/rows.js';
+import { sizeOf } from './edit.js';
+
+export const ADVISED_TURNS = 1000;
+const FITS_BELOW = 0.9;
+
+type Past = Pick<TurnRow, 'state' | 'peakBytes' | 'killedAtBytes'>;
+
+export function adviseSize(agent: Agent, recent: Past[]): AdviseSizeResponse {
+  const turns = recent.filter(({ state }) => state === TurnState.ENDED);
+  const presentSize = sizeOf(agent);
+  const peakMemoryBytes = Math.max(
+    0,
+    ...turns.flatMap(({ peakBytes = 0, killedAtBytes = 0 }) => [peakBytes, killedAtBytes]),
+  );
+  const killed = turns.filter(({ killedAtBytes = 0 }) => killedAtBytes >= sizeNamed(presentSize).memoryBytes);
+  const fitting = SIZES.find(({ memoryBytes }) => peakMemoryBytes <= FITS_BELOW * memoryBytes);
+  // Two sizes may differ only in their CPUs, of which memory says nothing.
+  const advised = fitting?.memoryBytes === sizeNamed(presentSize).memoryBytes ? presentSize : fitting?.name;
+  return {
+    turns: turns.length,
+    presentSize,
+    advisedSize: (turns.length > 0 && advised) || '',
+    peakMemoryBytes,
+    killedTurns: killed.length,
+  };
+}

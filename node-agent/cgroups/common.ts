@@ -1,0 +1,121 @@
+import { spawn } from 'node:child_process';
+import { mkdirSync, readdirSync, rmdirSync } from 'node:fs';
+import { constants, setPriority } from 'node:os';
+import { join } from 'node:path';
+import { errnoOf } from '../../shared/errors.js';
+import type { Cgroup, CgroupSample } from './cgroup.js';
+import { field, innerPidOf, move, pidsIn, read, unlessGone } from './files.js';
+
+const SLOT_PREFIX = 'command-';
+/** A process may fork between being listed and being killed. */
+const KILL_ROUNDS = 10;
+
+/** What is alike on v1 and v2. */
+export abstract class LinuxCgroup implements Cgroup {
+  constructor(
+    protected readonly folder: string,
+    private readonly guestFolder: string,
+    private readonly files: { kills: string; peak: string; tasks: string; pidEvents: string; usage: string },
+  ) {}
+
+  abstract pushOut(signal: AbortSignal): Promise<number>;
+  abstract holdIn(): void;
+  abstract reached(limitBytes: number): boolean;
+  abstract sample(): CgroupSample | undefined;
+
+  prepare(): Promise<void> {
+    for (const pid of pidsIn(this.guestFolder)) {
+      try {
+        setPriority(pid, constants.priority.PRIORITY_HIGHEST);
+      } catch {
+        // It has ended, or the node agent may not do this. The guest then only answers later under load.
+      }
+    }
+    return Promise.resolve();
+  }
+
+  refusedForks(): number {
+    return field(read(this.files.pidEvents), 'max');
+  }
+
+  tasks(slot: string): number {
+    return pidsIn(this.slotFolder(slot), this.files.tasks).length;
+  }
+
+  slotBytes(slot: string): number {
+    return Number(read(join(this.slotFolder(slot), this.files.usage)));
+  }
+
+  pids(): number[] {
+    return [this.guestFolder, ...this.slots().map((slot) => this.slotFolder(slot))].flatMap((each) => pidsIn(each));
+  }
+
+  peakBytes(): number | undefined {
+    return Number(read(join(this.folder, this.files.peak))) || undefined;
+  }
+
+  guestKills(): number {
+    return field(read(join(this.guestFolder, this.files.kills)), 'oom_kill');
+  }
+
+  kills(slot: string): number {
+    return field(read(join(this.slotFolder(slot), this.files.kills)), 'oom_kill');
+  }
+
+  slots(): string[] {
+    const names = unlessGone(() => readdirSync(this.folder)) ?? [];
+    return names.filter((name) => name.startsWith(SLOT_PREFIX)).map((name) => name.slice(SLOT_PREFIX.length));
+  }
+
+  async enter(slot: string, innerPid: number): Promise<number | undefined> {
+    // Only the guest's own cgroup is searched, so a lying guest can name nothing outside its computer.
+    const pid = pidsIn(this.guestFolder).findLast((candidate) => innerPidOf(candidate) === innerPid);
+    if (pid === undefined) return undefined;
+    unlessGone(() => mkdirSync(this.slotFolder(slot)));
+    return (await move(pid, this.slotFolder(slot))) ? pid : undefined;
+  }
+
+  thrives(slot: string, first: number, child: boolean): boolean {
+    const isChild = (each: number): boolean => read(`/proc/${each}/status`).includes(`\nPPid:\t${first}\n`);
+    const pid = pidsIn(this.slotFolder(slot)).find((each) => (child ? isChild(each) : each === first));
+    if (pid === undefined) return false;
+    // A SIGKILL stays among the process's pending signals until it has been reaped.
+    const pending = /^ShdPnd:\t\w*(\w{4})$/m.exec(read(`/proc/${pid}/status`))?.[1];
+    return pending !== undefined && (parseInt(pending, 16) & (1 << (constants.signals.SIGKILL - 1))) === 0;
+  }
+
+  signal(slot: string, signal: number): number {
+    const signalled = new Set<number>();
+    for (let round = 0; round < (signal === constants.signals.SIGKILL ? KILL_ROUNDS : 1); round++) {
+      const fresh = pidsIn(this.slotFolder(slot)).filter((pid) => !signalled.has(pid));
+      if (fresh.length === 0) break;
+      for (const pid of fresh) unlessGone(() => signalled.add(pid) && process.kill(pid, signal));
+    }
+    return signalled.size;
+  }
+
+  remove(slot: string): boolean {
+    try {
+      unlessGone(() => rmdirSync(this.slotFolder(slot)));
+      return true;
+    } catch (error) {
+      if (errnoOf(error) === 'EBUSY') return false;
+      throw error;
+    }
+  }
+
+  /** The write lasts for as long as the swapping, and only a signal ends it sooner, so another process makes it. */
+  protected async reclaim(file: string, value: string, signal: AbortSignal): Promise<number> {
+    const child = spawn('/bin/sh', ['-c', 'echo "$0" >"$1"', value, join(this.folder, file)], {
+      stdio: 'ignore',
+      signal,
+    });
+    // It fails when asked for more than there is, and when it is cut short. What is left tells the outcome.
+    await new Promise((resolve) => child.on('error', resolve).on('close', resolve));
+    return Number(read(join(this.folder, this.files.usage)));
+  }
+
+  protected slotFolder(slot: string): string {
+    return join(this.folder, SLOT_PREFIX + slot);
+  }
+}

@@ -1,0 +1,53 @@
+// The kernel's files, which vanish with their cgroup or process at any moment.
+import { readFileSync, writeFileSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { errnoOf } from '../../shared/errors.js';
+
+/** One value from a file of `name value` lines. */
+export function field(text: string, name: string): number {
+  const at = `\n${text}`.indexOf(`\n${name} `);
+  return at < 0 ? 0 : parseInt(text.slice(at + name.length + 1, at + name.length + 22), 10);
+}
+
+const GONE = new Set(['ENOENT', 'ENODEV', 'ESRCH']);
+
+export function unlessGone<T>(step: () => T): T | undefined {
+  try {
+    return step();
+  } catch (error) {
+    if (GONE.has(errnoOf(error) ?? '')) return undefined;
+    throw error;
+  }
+}
+
+export function read(path: string): string {
+  return unlessGone(() => readFileSync(path, 'utf8')) ?? '';
+}
+
+export function pidsIn(folder: string, file = 'cgroup.procs'): number[] {
+  // A process from another pid namespace is listed as 0, which to kill(2) means the caller's own group.
+  return read(join(folder, file))
+    .split('\n')
+    .map(Number)
+    .filter((pid) => pid > 0);
+}
+
+export function innerPidOf(pid: number): number {
+  return Number(/^NSpid:.*\t(\d+)$/m.exec(read(`/proc/${pid}/status`))?.[1]);
+}
+
+/** The kernel takes up to 10 ms over this, so it is kept off the event loop. */
+export async function move(pid: number, folder: string): Promise<boolean> {
+  try {
+    await writeFile(join(folder, 'cgroup.procs'), String(pid));
+    return true;
+  } catch (error) {
+    if (GONE.has(errnoOf(error) ?? '')) return false;
+    throw error;
+  }
+}
+
+export function write(path: string, value: string): void {
+  unlessGone(() => writeFileSync(path, value, { flag: 'r+' }));
+}

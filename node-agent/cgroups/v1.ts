@@ -1,0 +1,49 @@
+import { join } from 'node:path';
+import type { CgroupSample } from './cgroup.js';
+import { LinuxCgroup } from './common.js';
+import { field, read, write } from './files.js';
+
+const PEAK = 'memory.max_usage_in_bytes';
+const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
+
+export class CgroupV1 extends LinuxCgroup {
+  private readonly cpuFolder: string;
+
+  constructor(folderOf: (controller: string) => string) {
+    // On v1 only a victim's own cgroup counts the kill, so the container's count is the guest's.
+    super(folderOf('memory'), folderOf('memory'), {
+      kills: 'memory.oom_control',
+      peak: PEAK,
+      tasks: 'tasks',
+      usage: 'memory.usage_in_bytes',
+      pidEvents: join(folderOf('pids'), 'pids.events'),
+    });
+    this.cpuFolder = folderOf('cpuacct');
+  }
+
+  pushOut(signal: AbortSignal): Promise<number> {
+    return this.reclaim('memory.force_empty', '0', signal);
+  }
+
+  /** v1's limit is on memory and swap together. */
+  holdIn(): void {}
+
+  /** v1 counts kills alike whoever's limit it was. So its high-water mark is read, and set back once it is high. */
+  reached(limitBytes: number): boolean {
+    const high = (this.peakBytes() ?? 0) >= limitBytes - NEAR_LIMIT_BYTES;
+    if (high) write(join(this.folder, PEAK), '0');
+    return high;
+  }
+
+  sample(): CgroupSample | undefined {
+    const stat = read(join(this.folder, 'memory.stat'));
+    if (!stat) return undefined;
+    return {
+      memoryBytes: field(stat, 'total_rss') + field(stat, 'total_shmem') + field(stat, 'total_swap'),
+      cacheBytes: field(stat, 'total_active_file') + field(stat, 'total_inactive_file'),
+      majorFaults: field(stat, 'total_pgmajfault'),
+      refaults: field(stat, 'total_workingset_refault_file'),
+      cpuSeconds: Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9,
+    };
+  }
+}

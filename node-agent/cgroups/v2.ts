@@ -1,0 +1,67 @@
+import { existsSync, mkdirSync } from 'node:fs';
+import { constants } from 'node:os';
+import { join } from 'node:path';
+import type { CgroupSample } from './cgroup.js';
+import { LinuxCgroup } from './common.js';
+import { field, move, pidsIn, read, unlessGone, write } from './files.js';
+
+/** A cgroup with children can hold no process, so the guest moves into this child. */
+export const GUEST_CHILD = 'guest';
+
+export class CgroupV2 extends LinuxCgroup {
+  private shortages = 0;
+
+  constructor(folder: string) {
+    const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads', usage: 'memory.current' };
+    super(folder, join(folder, GUEST_CHILD), { ...files, pidEvents: join(folder, 'pids.events') });
+  }
+
+  pushOut(signal: AbortSignal): Promise<number> {
+    this.limitSwap('max');
+    return this.reclaim('memory.reclaim', read(join(this.folder, 'memory.current')).trim(), signal);
+  }
+
+  holdIn(): void {
+    this.limitSwap('0');
+  }
+
+  private limitSwap(limit: string): void {
+    write(join(this.folder, 'memory.swap.max'), limit);
+  }
+
+  reached(): boolean {
+    const before = this.shortages;
+    this.shortages = field(read(join(this.folder, 'memory.events')), 'oom');
+    return this.shortages > before;
+  }
+
+  override async prepare(): Promise<void> {
+    const guestFolder = join(this.folder, GUEST_CHILD);
+    if (!existsSync(guestFolder)) unlessGone(() => mkdirSync(guestFolder));
+    for (const pid of pidsIn(this.folder)) await move(pid, guestFolder);
+    write(join(this.folder, 'cgroup.subtree_control'), '+memory');
+    await super.prepare();
+  }
+
+  sample(): CgroupSample | undefined {
+    const stat = read(join(this.folder, 'memory.stat'));
+    if (!stat) return undefined;
+    const swapped = Number(read(join(this.folder, 'memory.swap.current'))) - field(stat, 'swapcached');
+    return {
+      memoryBytes: field(stat, 'anon') + field(stat, 'shmem') + Math.max(0, swapped),
+      cacheBytes: field(stat, 'active_file') + field(stat, 'inactive_file'),
+      majorFaults: field(stat, 'pgmajfault'),
+      refaults: field(stat, 'workingset_refault_file'),
+      cpuSeconds: field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6,
+    };
+  }
+
+  override signal(slot: string, signal: number): number {
+    const count = super.signal(slot, signal);
+    // This also catches what forked meanwhile. Linux has it since 5.14.
+    if (signal === constants.signals.SIGKILL) {
+      write(join(this.slotFolder(slot), 'cgroup.kill'), '1');
+    }
+    return count;
+  }
+}

@@ -1,0 +1,33 @@
+// How a computer with a max_size grows. No sample is quick enough for an allocation, so the kernel's limit is set in
+// advance at the most that the node could grant, and the size, with its reservation, follows the samples.
+import type { Size } from '../../shared/api.js';
+
+const GROW_AT = 0.8;
+
+/** The sizes that it could grow to, smallest first. `sizes` is in that order too. */
+function above(size: Size, maxSize: string, sizes: readonly Size[]): Size[] {
+  const allowed = sizes.slice(0, sizes.findIndex(({ name }) => name === maxSize) + 1);
+  return allowed.filter((each) => each.memoryBytes > size.memoryBytes && each.cpus >= size.cpus);
+}
+
+/** Where the kernel's limit belongs, if above the size. */
+export function ceilingFor(
+  size: Size,
+  maxSize: string,
+  sizes: readonly Size[],
+  grantableBytes: number,
+): Size | undefined {
+  const within = above(size, maxSize, sizes).filter((each) => each.memoryBytes - size.memoryBytes <= grantableBytes);
+  return within.find((each) => each.memoryBytes === within.at(-1)?.memoryBytes);
+}
+
+/** The size to take now, if a larger one. */
+export function grownSize(
+  size: Size,
+  ceiling: Size | undefined,
+  sizes: readonly Size[],
+  usedBytes: number,
+): Size | undefined {
+  if (!ceiling || usedBytes <= GROW_AT * size.memoryBytes) return undefined;
+  return above(size, ceiling.name, sizes).find((each) => usedBytes <= GROW_AT * each.memoryBytes) ?? ceiling;
+}
