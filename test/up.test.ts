@@ -161,7 +161,7 @@ test('the demo plays both failures, and leaves nothing behind', { timeout: 240_0
   const { code, stdout, stderr } = await runCasulo(['demo'], { env: { TMPDIR: folder } });
   expect([code, stderr]).toEqual([0, '']);
   expect(stdout).toMatch(
-    /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*build finished.*Explained/s,
+    /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*computer\.resized.*build finished.*Prevented/s,
   );
   const mounts = (await containersLabelled('casulo.computer')).flatMap(({ Mounts }) => Mounts);
   expect(mounts.filter(({ Source }) => Source?.startsWith(folder))).toEqual([]);

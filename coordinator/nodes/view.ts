@@ -29,6 +29,7 @@ export function nodeView({ context, nodes }: Pick<Core, 'context' | 'nodes'>, no
     busyLimit: busyLimit(capacity.renewalCapacity, context.timers),
     nearestBusyDeadline: nearestMs === Infinity ? undefined : toDuration(Math.round(nearestMs)),
     sizes: capacity.sizes,
+    warmComputers: capacity.warmSeeds.length,
     diskFreeBytes: capacity.diskFreeBytes,
     lowOnDisk: capacity.lowOnDisk,
   };

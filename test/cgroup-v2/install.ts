@@ -11,7 +11,7 @@ subject('install', {}, (check) => {
     const [own] = (await up.api.fleet.listNodes({})).nodes;
     await up.api.fleet.cordonNode({ nodeId: own.id });
     const [, ...words] = (await up.cli(['node', 'join-command'])).stdout.trim().split(' ');
-    const { code, stdout, stderr } = await runCasulo([...words, '--data-dir', scratchFolder()]);
+    const { code, stdout, stderr } = await runCasulo([...words, '--data-dir', scratchFolder(), '--warm', '0']);
     assert.equal(code, 0, stdout + stderr);
     try {
       const [, nodeId] = /is node (\w+)/.exec(stdout);

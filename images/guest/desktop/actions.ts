@@ -103,7 +103,9 @@ export class Hands {
           .catch((error: unknown) => {
             throw new CasuloError('BROWSER_FAILED', `The browser did not take the text: ${messageOf(error)}.`);
           });
-        if (!inserted) await keys(part, 150);
+        // Outside a page, as in the address bar, each such letter stays mapped for as long as a key can be held unrepeated.
+        for (const [at, run] of inserted ? [] : part.split(/([^ -~]+)/).entries())
+          if (run) await keys(run, at % 2 ? 700 : 6);
       }
     }
   }

@@ -36,7 +36,7 @@ class Installation extends Cluster {
 
   constructor(settings) {
     super();
-    this.settings = { nodeMemory: '16gb', ...settings };
+    this.settings = { nodeMemory: '16gb', warm: 0, guestTimeout: '3m', ...settings };
   }
 
   async up() {
