@@ -109,8 +109,18 @@ export class Upkeep {
       this.context.clock.monotonic() >= moveAt;
     const appOutdated = row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== appRevision;
     const unusedMs = this.context.clock.now() - usedAt;
-    const standing = { held, unusedMs, hasOpenTurn: turns.size > 0, hasUnreleasedTurn: unreleasedTurnIds.size > 0 };
-    return choreFor({ ...standing, appOutdated, hasSpare, mustLeave, state: row.state }, this.context.timers);
+    // Made for every computer at every tick, where a spread would cost more than all the rest.
+    const standing = {
+      state: row.state,
+      held,
+      hasOpenTurn: turns.size > 0,
+      hasUnreleasedTurn: unreleasedTurnIds.size > 0,
+      appOutdated,
+      hasSpare,
+      mustLeave,
+      unusedMs,
+    };
+    return choreFor(standing, this.context.timers);
   }
 
   private async doChore(computer: Computer): Promise<void> {
