@@ -54,8 +54,12 @@ export class Placer {
       .filter((node) => this.nodes.answering(node) && !except.includes(node))
       .map(({ id, capacity, load, admission, computers, arrivals }) => ({
         nodeId: id,
-        ...capacity,
-        ...load,
+        sizes: capacity.sizes,
+        memoryBytes: capacity.memoryBytes,
+        lowOnDisk: capacity.lowOnDisk,
+        runningBytes: load.runningBytes,
+        evictableBytes: load.evictableBytes,
+        busy: load.busy,
         open: admission === Admission.OPEN,
         computers: computers.size + arrivals,
         busyLimit: busyLimit(capacity.renewalCapacity, this.timers),
