@@ -1,4 +1,5 @@
 import { hostname } from 'node:os';
+import { setFlagsFromString } from 'node:v8';
 import { TokenRole } from '../shared/api.js';
 import type { JoinTicket } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
@@ -19,6 +20,8 @@ import { startTerm, type Term } from './term.js';
 import { HttpListener } from './web/listener.js';
 
 const LOCAL_JOIN_MS = 60_000;
+/** On a large host, V8 would let the heap reach four times what is live before it collects. This makes it twice. */
+const HEAP_GROWTH = '--heap-growing-percent=100';
 const STANDBY = new CasuloError(
   'STANDBY',
   "This coordinator is standing by. Give the client, or --address, every coordinator's address, and it finds the active one.",
@@ -40,6 +43,7 @@ export interface Coordinator {
 }
 
 export function startCoordinator(settings: CoordinatorSettings, log: Log): Promise<Coordinator> {
+  setFlagsFromString(HEAP_GROWTH);
   return Teardown.guard(async (teardown) => {
     const { dataDir, security, postgres } = settings;
     teardown.add(lockFolder(dataDir, 'coordinator'));
