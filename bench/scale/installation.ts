@@ -1,0 +1,34 @@
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { Cluster } from '../../test/harness/cluster.js';
+import { IDLE_TIMEOUT_MS, RENEWAL_INTERVAL_MS } from './load.js';
+import { seedIdleComputers } from './seed.js';
+
+const TICKS_PER_SECOND = Number(execFileSync('getconf', ['CLK_TCK'], { encoding: 'utf8' }));
+
+/** Starts the built coordinator and NATS, with the nodes' idle computers in the database. It needs no engine. */
+export function startInstallation(nodes) {
+  class Installation extends Cluster {
+    async startCoordinator() {
+      // Its first start makes the default agent, to which the computers belong.
+      await super.startCoordinator();
+      await this.coordinator.stop();
+      await seedIdleComputers(this.dataDir, nodes);
+      await super.startCoordinator();
+    }
+
+    /** Events go to JetStream, and nobody reads them. */
+    async subscribe() {}
+  }
+  return Installation.start({
+    nodes: [],
+    idleTimeout: `${IDLE_TIMEOUT_MS / 1000}s`,
+    renewalInterval: `${RENEWAL_INTERVAL_MS / 1000}s`,
+  });
+}
+
+/** User and system time so far, on all of a program's threads. */
+export function cpuSecondsOf({ child }) {
+  const afterName = readFileSync(`/proc/${child.pid}/stat`, 'utf8').split(') ').pop().split(' ');
+  return (Number(afterName[11]) + Number(afterName[12])) / TICKS_PER_SECOND;
+}
