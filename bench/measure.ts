@@ -1,3 +1,4 @@
+import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 const SETTLE_MS = 30;
@@ -27,4 +28,21 @@ export async function sideBySide({ rounds, warmUp = 1 }, casulo, docker) {
     times.docker.push(theirs);
   }
   return times;
+}
+
+/** Milliseconds until the work first calls back, though it is awaited to its end. */
+export async function toFirstOutput(work) {
+  const startedAt = performance.now();
+  let firstAt;
+  await work(() => void (firstAt ??= performance.now()));
+  assert(firstAt, 'the command printed nothing');
+  return firstAt - startedAt;
+}
+
+export const median = (values) => quantile(values, 0.5);
+
+/** A row of the table. For a rate, the 99th percentile is of the slowest. */
+export function row(work, { casulo, docker }, show = (ms) => `${ms.toFixed(1)} ms`) {
+  const figures = [casulo, docker].flatMap((times) => [0.5, 0.99].map((share) => show(quantile(times, share))));
+  return [work, ...figures, `${(median(docker) / median(casulo)).toFixed(2)}× as fast`];
 }
