@@ -37,7 +37,9 @@ export const LIMITS = {
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */
-export const CHUNK_BYTES = 128 * KIB;
+export const CHUNK_BYTES = 256 * KIB;
+/** How much of one stream may be on its way on one hop. */
+export const WINDOW_BYTES = 1024 * KIB;
 
 export const SCREEN = { width: 1280, height: 800 } as const;
 

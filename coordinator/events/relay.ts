@@ -7,6 +7,7 @@ import type { Store } from '../store/store.js';
 
 const BATCH = 256;
 const RETRY_MS = 500;
+const TIDY_AFTER_MS = 500;
 const LAST_EVENTS_MS = 1000;
 
 export interface Publisher {
@@ -75,6 +76,9 @@ export class Relay {
       const grew = this.store.outboxGrew.next(signal);
       for (let rows; (rows = await this.store.outbox(BATCH)).length > 0;) await this.publish(publisher, rows);
       this.emptied.ring();
+      let quiet = true;
+      await atMost(this.clock, TIDY_AFTER_MS, grew.then(() => (quiet = signal.aborted)));
+      if (quiet) await this.store.deleteSent();
       await grew;
     }
   }
@@ -91,7 +95,7 @@ export class Relay {
       );
     }
     await Promise.allSettled(chains.values());
-    await this.store.removeFromOutbox(published);
+    this.store.markSent(published);
     await Promise.all(chains.values());
   }
 }

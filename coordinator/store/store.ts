@@ -47,6 +47,8 @@ export class Store {
   readonly outboxGrew = new Bell();
   /** A commit has failed. If that is because the connection broke, it may have landed, and memory is behind. */
   inDoubt = false;
+  /** Events that are on the broker and still in the outbox. Deleting each at once would cost a wait for the disk. */
+  private readonly sent = new Set<number>();
   private batch?: { writes: Writes[]; committed: Promise<void> };
   private lastCommit: Promise<unknown> = Promise.resolve();
 
@@ -181,7 +183,9 @@ export class Store {
   }
 
   async outbox(limit: number): Promise<OutboxRow[]> {
-    const rows = await this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit).execute();
+    if (this.sent.size >= limit) await this.deleteSent();
+    const query = this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit);
+    const rows = await (this.sent.size > 0 ? query.where('position', 'not in', [...this.sent]) : query).execute();
     return rows.map(({ subject_id, made_at, position, ...row }) => ({
       ...row,
       subjectId: subject_id,
@@ -191,6 +195,7 @@ export class Store {
   }
 
   async outboxLength(): Promise<number> {
+    await this.deleteSent();
     return Number(
       (
         await this.db
@@ -201,8 +206,15 @@ export class Store {
     );
   }
 
-  async removeFromOutbox(positions: number[]): Promise<void> {
+  markSent(positions: number[]): void {
+    for (const position of positions) this.sent.add(position);
+  }
+
+  /** Until then, a crash has them sent again. */
+  async deleteSent(): Promise<void> {
+    const positions = [...this.sent];
     if (positions.length > 0) await this.db.deleteFrom('outbox').where('position', 'in', positions).execute();
+    for (const position of positions) this.sent.delete(position);
   }
 
   /** Resolves once the commits so far have landed or failed. */

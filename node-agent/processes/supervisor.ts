@@ -65,7 +65,8 @@ export class Supervisor {
     });
     // What a service left behind would hold its port or its profile against the next one.
     if (process.service) this.signal(process, SIGKILL, Cause.REQUESTED);
-    if (this.cgroup.remove(slot)) this.processes.cgroupRemoved(process);
+    // That removes its cgroup, which need not hold up the news.
+    this.memory.hurry();
   }
 
   /** Catches up with a guest that has just been reached. */

@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
-import { LIMITS } from '../limits.js';
+import { LIMITS, WINDOW_BYTES } from '../limits.js';
 import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { parseEndpoint } from './listen.js';
 import { cancelled, fromStatus } from './status.js';
@@ -207,7 +207,7 @@ function createClient({ address, tls, keepaliveMs }: ChannelOptions): grpc.Clien
     'grpc.initial_reconnect_backoff_ms': 100,
     'grpc.max_reconnect_backoff_ms': 1000,
     'grpc.max_send_message_length': LIMITS.messageBytes,
-    'grpc-node.flow_control_window': 1024 * 1024,
+    'grpc-node.flow_control_window': WINDOW_BYTES,
     ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
   });
 }

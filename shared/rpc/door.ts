@@ -3,7 +3,7 @@ import { createServer, type Socket } from 'node:net';
 import { createServer as createTlsServer, type TLSSocket, type TlsOptions } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
-import { type Endpoint, listenNet } from './listen.js';
+import { type Endpoint, listenNet, widenWindows } from './listen.js';
 import { toStatus } from './status.js';
 
 const TLS_HANDSHAKE_RECORD = 0x16;
@@ -47,6 +47,7 @@ export function hangUp(socket: Socket): void {
 
 export function entranceOf(server: grpc.Server): Entrance {
   const injector = server.createConnectionInjector(grpc.ServerCredentials.createInsecure());
+  widenWindows(server);
   return (socket) => injector.injectConnection(socket);
 }
 

@@ -1,7 +1,8 @@
+import type { Http2Server } from 'node:http2';
 import { BlockList, createServer, isIP, type Server as NetServer } from 'node:net';
 import * as grpc from '@grpc/grpc-js';
 import { errnoOf, messageOf, SetupError } from '../errors.js';
-import { LIMITS } from '../limits.js';
+import { LIMITS, WINDOW_BYTES } from '../limits.js';
 
 export interface Endpoint {
   host: string;
@@ -55,6 +56,19 @@ export function createGrpcServer(keepaliveMs?: number): grpc.Server {
     'grpc.max_receive_message_length': LIMITS.messageBytes,
     ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
   });
+}
+
+/**
+ * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
+ * that only in its client. Call this once the server has its listener.
+ */
+export function widenWindows(server: grpc.Server): void {
+  for (const listener of (server as unknown as { http2Servers: Map<Http2Server, unknown> }).http2Servers.keys()) {
+    listener.on('session', (session) => {
+      session.settings({ initialWindowSize: WINDOW_BYTES });
+      session.setLocalWindowSize(4 * WINDOW_BYTES);
+    });
+  }
 }
 
 /** Binds a plain server, and returns the port that it got. */
