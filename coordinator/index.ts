@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
-import { setFlagsFromString } from 'node:v8';
 import { TokenRole } from '../shared/api.js';
 import type { JoinTicket } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
 import { CasuloError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
+import { steadyHeap } from '../shared/heap.js';
 import type { Log } from '../shared/log.js';
 import { Door, type Entrance, hangUp, refusing, secured } from '../shared/rpc/door.js';
 import * as net from '../shared/rpc/listen.js';
@@ -43,7 +43,7 @@ export interface Coordinator {
 }
 
 export function startCoordinator(settings: CoordinatorSettings, log: Log): Promise<Coordinator> {
-  setFlagsFromString(HEAP_GROWTH);
+  steadyHeap();
   return Teardown.guard(async (teardown) => {
     const { dataDir, security, postgres } = settings;
     teardown.add(lockFolder(dataDir, 'coordinator'));

@@ -4,6 +4,7 @@ import { COORDINATOR_NAME, type Credentials } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
 import { CasuloError, hasReason, SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
+import { steadyHeap } from '../shared/heap.js';
 import type { Log } from '../shared/log.js';
 import { PROTOCOL, UplinkServiceDefinition } from '../shared/node-protocol.js';
 import { packageVersion } from '../shared/package-root.js';
@@ -90,6 +91,7 @@ export function startNodeAgent(
     if (!settings.advertiseHost && net.isWildcard(listen.host)) {
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
     }
+    steadyHeap();
     checkCgroups();
     await checkFirewall();
     teardown.add(lockFolder(dataDir, 'node-agent'));

@@ -77,7 +77,11 @@ export class Relay {
       for (let rows; (rows = await this.store.outbox(BATCH)).length > 0;) await this.publish(publisher, rows);
       this.emptied.ring();
       let quiet = true;
-      await atMost(this.clock, TIDY_AFTER_MS, grew.then(() => (quiet = signal.aborted)));
+      await atMost(
+        this.clock,
+        TIDY_AFTER_MS,
+        grew.then(() => (quiet = signal.aborted)),
+      );
       if (quiet) await this.store.deleteSent();
       await grew;
     }

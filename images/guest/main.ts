@@ -82,4 +82,6 @@ serve(server, GuestServiceDefinition, guestService, options);
 serve(server, FileServiceDefinition, fileService, options);
 serve(server, InsideServiceDefinition, insideService, options);
 localSocket.listen(`/${SOCKET_FOLDER}/local.sock`);
-void bind(server, `unix:/${SOCKET_FOLDER}/${GUEST_SOCKET}`, ServerCredentials.createInsecure()).then(() => widenWindows(server));
+void bind(server, `unix:/${SOCKET_FOLDER}/${GUEST_SOCKET}`, ServerCredentials.createInsecure()).then(() =>
+  widenWindows(server),
+);

@@ -3,7 +3,7 @@ import { checkServerIdentity } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
 import { LIMITS, WINDOW_BYTES } from '../limits.js';
-import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
+import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { parseEndpoint } from './listen.js';
 import { cancelled, fromStatus } from './status.js';
 import { writeAll } from './streams.js';
@@ -161,7 +161,7 @@ export class Channel {
     const mostBytes = this.options.wary?.mostBytes(method.name) ?? Infinity;
     const decode = (bytes: Buffer): unknown => {
       if (bytes.length > mostBytes) throw new Error('the answer is too large');
-      return method.responseType.decode(bytes);
+      return decodeMessage(method.responseType, bytes);
     };
     return [path, (message) => encode(method.requestType, message), decode];
   }

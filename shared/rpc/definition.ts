@@ -33,7 +33,18 @@ export function pathOf(service: Service, method: Method): string {
 /** A writer keeps its buffer. A new one for each chunk of output would more than double the garbage. */
 let spareWriter: BinaryWriter | undefined;
 
+/** A part of a file that is passed on as it came need not be written out again. Nobody changes so large a message. */
+const arrivals = new WeakMap<object, { codec: Codec; bytes: Buffer }>();
+
+export function decodeMessage(codec: Codec, bytes: Buffer): unknown {
+  const message = codec.decode(bytes);
+  if (bytes.length >= CHUNK_BYTES) arrivals.set(message as object, { codec, bytes });
+  return message;
+}
+
 export function encode(codec: Codec, message: unknown): Buffer {
+  const arrival = arrivals.get(message as object);
+  if (arrival?.codec === codec) return arrival.bytes;
   const writer = spareWriter ?? new BinaryWriter();
   // One that throws halfway is not used again.
   spareWriter = undefined;

@@ -1,7 +1,7 @@
 import type { Readable, Writable } from 'node:stream';
 import type * as grpc from '@grpc/grpc-js';
 import { CasuloError, messageOf, type Reason } from '../errors.js';
-import { encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
+import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { cancelled, toStatus } from './status.js';
 import { writeAll } from './streams.js';
 
@@ -124,7 +124,7 @@ async function answer(
 
 function decode(method: Method, bytes: Buffer): unknown {
   try {
-    return method.requestType.decode(bytes);
+    return decodeMessage(method.requestType, bytes);
   } catch (error) {
     throw new CasuloError('INVALID_ARGUMENT', `The ${method.name} request cannot be read: ${messageOf(error)}.`);
   }
