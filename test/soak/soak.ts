@@ -24,7 +24,11 @@ const timers = {
   signalTimeout: '30s',
   nodeTimeout: '40s',
 };
-useCluster({ ...timers, nodes: [1, 2, 3].map(() => ({ nodeMemory: '16gb' })) }, (started) => (fleet = started), Fleet);
+useCluster(
+  { ...timers, nodes: [1, 2, 3].map(() => ({ nodeMemory: '16gb', warm: 1 })) },
+  (started) => (fleet = started),
+  Fleet,
+);
 
 function picker(seed) {
   const numbers = fc.sample(fc.noBias(fc.nat()), { seed, numRuns: 20_000 });
@@ -82,7 +86,12 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
     );
   }
   expect((await fleet.cli(['down'])).code).toBe(0);
-  await until('every container to go', async () => (await fleet.census()).found.length === 0);
+  await until(
+    'all but the warm containers to go',
+    async () => (await fleet.census()).found.length === fleet.hosts.length,
+  );
+  for (const { agent } of fleet.hosts) await agent.stop();
+  expect((await fleet.census()).found).toEqual([]);
 
   const count = (type) => fleet.events.filter((event) => event.type === type).length;
   console.log(
