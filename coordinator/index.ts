@@ -20,8 +20,6 @@ import { startTerm, type Term } from './term.js';
 import { HttpListener } from './web/listener.js';
 
 const LOCAL_JOIN_MS = 60_000;
-/** On a large host, V8 would let the heap reach four times what is live before it collects. This makes it twice. */
-const HEAP_GROWTH = '--heap-growing-percent=100';
 const STANDBY = new CasuloError(
   'STANDBY',
   "This coordinator is standing by. Give the client, or --address, every coordinator's address, and it finds the active one.",

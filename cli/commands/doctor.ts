@@ -6,6 +6,7 @@ import type Docker from 'dockerode';
 import { mem } from 'systeminformation/linux';
 import { imagesAreCurrent } from '../../images/build.js';
 import { listSizeImages } from '../../images/labels.js';
+import { CGROUP_ROOT } from '../../node-agent/cgroups/linux.js';
 import { checkCgroups, checkFirewall, defaultNodeMemory } from '../../node-agent/checks.js';
 import { readConnection } from '../../shared/connection.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
@@ -130,6 +131,8 @@ async function checkMemory(): Promise<Verdict> {
 
 async function checkSwap(): Promise<Verdict> {
   const { swaptotal } = await mem();
+  if (checkCgroups() === 'v2' && !existsSync(`${CGROUP_ROOT}/memory.reclaim`))
+    return ['warn', 'This kernel cannot push a hibernated computer out to swap. Use Linux 5.19 or later.'];
   if (swaptotal > 0) return ['ok', `${formatMemory(swaptotal)} for hibernated computers`];
   const add = 'fallocate -l 16G /swapfile && chmod 600 /swapfile && mkswap /swapfile && swapon /swapfile';
   return [

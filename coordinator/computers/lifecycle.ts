@@ -65,7 +65,7 @@ export class Lifecycle {
     try {
       await this.startHere(computer, agent);
     } catch (error) {
-      const swapped = computer.heldBytes !== undefined && !computer.busy;
+      const swapped = computer.heldBytes !== undefined && computer.turns.size === 0;
       if (computer.row.state !== ComputerState.STOPPED && !swapped) throw error;
       await this.moveForRoom(computer, error);
       await this.startHere(computer, agent);

@@ -4,7 +4,8 @@ export interface CgroupSample {
   cacheBytes: number;
   /** How often a process waited for a page from disk, and how many pages of files were read back after being dropped. */
   majorFaults: number;
-  refaults: number;
+  /** Older kernels do not count these. */
+  refaults?: number;
   cpuSeconds: number;
 }
 
@@ -25,8 +26,8 @@ export interface Cgroup {
   /** How many processes and threads the slot has. */
   tasks(slot: string): number;
   slotBytes(slot: string): number;
-  /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds. */
-  pushOut(signal: AbortSignal): Promise<number>;
+  /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
+  pushOut(signal: AbortSignal): Promise<number | undefined>;
   /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */
   holdIn(): void;
   /** All its processes. */

@@ -18,10 +18,10 @@ export abstract class LinuxCgroup implements Cgroup {
     private readonly files: { kills: string; peak: string; tasks: string; pidEvents: string; usage: string },
   ) {}
 
-  abstract pushOut(signal: AbortSignal): Promise<number>;
+  abstract pushOut(signal: AbortSignal): Promise<number | undefined>;
   abstract holdIn(): void;
   abstract reached(limitBytes: number): boolean;
-  abstract sample(): CgroupSample | undefined;
+  abstract sample(folder?: string): CgroupSample | undefined;
 
   prepare(): Promise<void> {
     for (const pid of pidsIn(this.guestFolder)) {
@@ -43,7 +43,7 @@ export abstract class LinuxCgroup implements Cgroup {
   }
 
   slotBytes(slot: string): number {
-    return Number(read(join(this.slotFolder(slot), this.files.usage)));
+    return this.sample(this.slotFolder(slot))?.memoryBytes ?? 0;
   }
 
   pids(): number[] {

@@ -35,14 +35,14 @@ export class CgroupV1 extends LinuxCgroup {
     return high;
   }
 
-  sample(): CgroupSample | undefined {
-    const stat = read(join(this.folder, 'memory.stat'));
+  sample(folder = this.folder): CgroupSample | undefined {
+    const stat = read(join(folder, 'memory.stat'));
     if (!stat) return undefined;
     return {
       memoryBytes: field(stat, 'total_rss') + field(stat, 'total_shmem') + field(stat, 'total_swap'),
       cacheBytes: field(stat, 'total_active_file') + field(stat, 'total_inactive_file'),
       majorFaults: field(stat, 'total_pgmajfault'),
-      refaults: field(stat, 'total_workingset_refault_file'),
+      refaults: stat.includes('workingset_refault_file') ? field(stat, 'total_workingset_refault_file') : undefined,
       cpuSeconds: Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9,
     };
   }

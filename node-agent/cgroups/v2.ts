@@ -16,7 +16,8 @@ export class CgroupV2 extends LinuxCgroup {
     super(folder, join(folder, GUEST_CHILD), { ...files, pidEvents: join(folder, 'pids.events') });
   }
 
-  pushOut(signal: AbortSignal): Promise<number> {
+  async pushOut(signal: AbortSignal): Promise<number | undefined> {
+    if (!existsSync(join(this.folder, 'memory.reclaim'))) return undefined;
     this.limitSwap('max');
     return this.reclaim('memory.reclaim', read(join(this.folder, 'memory.current')).trim(), signal);
   }
@@ -43,15 +44,15 @@ export class CgroupV2 extends LinuxCgroup {
     await super.prepare();
   }
 
-  sample(): CgroupSample | undefined {
-    const stat = read(join(this.folder, 'memory.stat'));
+  sample(folder = this.folder): CgroupSample | undefined {
+    const stat = read(join(folder, 'memory.stat'));
     if (!stat) return undefined;
-    const swapped = Number(read(join(this.folder, 'memory.swap.current'))) - field(stat, 'swapcached');
+    const swapped = Number(read(join(folder, 'memory.swap.current'))) - field(stat, 'swapcached');
     return {
       memoryBytes: field(stat, 'anon') + field(stat, 'shmem') + Math.max(0, swapped),
       cacheBytes: field(stat, 'active_file') + field(stat, 'inactive_file'),
       majorFaults: field(stat, 'pgmajfault'),
-      refaults: field(stat, 'workingset_refault_file'),
+      refaults: stat.includes('workingset_refault_file') ? field(stat, 'workingset_refault_file') : undefined,
       cpuSeconds: field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6,
     };
   }

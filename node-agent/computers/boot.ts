@@ -102,6 +102,12 @@ export class Boot {
     this.listener.onGuestLost(this);
   }
 
+  /** Before it runs again. */
+  holdIn(): void {
+    this.pushing?.abort();
+    this.cgroup.holdIn();
+  }
+
   /** Gives up a shell that ran no command. */
   dropSlot(slot: string): void {
     this.cgroup.signal(slot, SIGKILL);

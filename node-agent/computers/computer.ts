@@ -39,7 +39,7 @@ export class Computer {
   readonly desktop = new Desktop(this);
   readonly app: App;
   readonly allowance: Allowance;
-  private readonly sizing: Sizing;
+  readonly sizing: Sizing;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
   reservedBytes = 0;
@@ -167,7 +167,7 @@ export class Computer {
     if (!boot || !this.evictable) return;
     const pushing = (boot.pushing = new AbortController());
     const heldBytes = await boot.cgroup.pushOut(pushing.signal);
-    if (pushing.signal.aborted || !this.evictable) return;
+    if (heldBytes === undefined || pushing.signal.aborted || !this.evictable) return;
     this.journal.update({ heldBytes: Math.min(heldBytes, this.record.size.memoryBytes) });
     this.settleReservation();
     this.host.unsent.report(this.record.id);
@@ -318,8 +318,7 @@ export class Computer {
     if (this.alive) await this.refence();
     if (this.record.state === HIBERNATED) {
       if (this.record.heldBytes !== undefined) await admit(this, this.limitBytes);
-      this.boot?.pushing?.abort();
-      this.boot?.cgroup.holdIn();
+      this.boot?.holdIn();
       if (this.record.idle) this.journal.update(AWAKE);
       await this.host.engine.unpause(this.record.id);
       this.markRunning();
@@ -332,6 +331,8 @@ export class Computer {
   }
 
   private async bootUp(admit: Admit): Promise<void> {
+    // A warm one may have died.
+    if (this.boot && !this.boot.connection) await this.reconcile();
     await admit(this, this.limitBytes);
     if (this.boot?.connection) {
       // It is warm.
@@ -349,7 +350,6 @@ export class Computer {
     const { engine, store } = this.host;
     const { id, size, state } = this.record;
     if (state === STARTING) {
-      if (this.boot) await this.reconcile();
       this.journal.update({ limits: limitsKey(size) });
       store.flush();
       await engine.create(id, size);
@@ -447,7 +447,10 @@ export class Computer {
     if (sameBoot) {
       this.boot ??= this.newBoot(pid);
       if (container.state === 'paused' && state === RUNNING) this.markHibernated(leavingFor ?? Cause.REQUESTED);
-      if (container.state === 'running' && state === HIBERNATED) this.markRunning();
+      if (container.state === 'running' && state === HIBERNATED) {
+        this.boot.holdIn();
+        this.markRunning();
+      }
       if (this.record.leavingFor) this.journal.update({ leavingFor: undefined });
       await this.reachGuest();
     } else {

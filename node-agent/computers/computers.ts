@@ -133,10 +133,14 @@ export class Computers implements Room {
   ): Promise<void> {
     return this.admissions.runExclusive(async () => {
       const neededBytes = totalBytes - newcomer.reservedBytes;
-      const tenants = [...this.all()].map(({ record, reservedBytes, evictable }) => ({
+      const starting = newcomer.record.state !== ComputerState.RUNNING;
+      const tenants = [...this.all()].map(({ record, reservedBytes, evictable, sizing }) => ({
         id: record.id,
         usedAt: record.usedAt,
-        reservedBytes,
+        reservedBytes: Math.max(
+          reservedBytes,
+          starting && record.state === ComputerState.RUNNING ? sizing.wantedBytes() : 0,
+        ),
         swapped: record.heldBytes !== undefined,
         evictable: evictable && mayStop(record),
       }));

@@ -40,9 +40,13 @@ export class Sizing {
     const { journal, record, boot } = this.computer;
     this.retryAt = this.host.clock.monotonic() + RETRY_MS;
     const ceiling = this.bestCeiling();
-    // A kill at the old limit is judged by that limit.
-    if (ceiling?.name !== record.ceiling?.name) boot?.memory.sample();
-    if (ceiling?.name !== record.ceiling?.name) journal.update({ ceiling });
+    if (ceiling?.name !== record.ceiling?.name) {
+      // A kill is judged by the recorded limit, so a higher one is recorded only once the kernel has it.
+      boot?.memory.sample();
+      const limits = { ...record.size, memoryBytes: (ceiling ?? record.size).memoryBytes };
+      if (limits.memoryBytes > this.limits.memoryBytes) await this.setLimits(limits);
+      journal.update({ ceiling });
+    }
     const size = this.bestGrowth();
     if (size) {
       await this.room.admit(this.computer, size.memoryBytes);
@@ -65,12 +69,8 @@ export class Sizing {
     const { journal, record } = this.computer;
     const ceiling = (record.ceiling?.memoryBytes ?? 0) > size.memoryBytes ? record.ceiling : undefined;
     const limits = { ...size, memoryBytes: (ceiling ?? size).memoryBytes };
-    journal.update({ limits: undefined });
-    await this.host.engine.setLimits(record.id, limits);
-    journal.tell(
-      { kind: FactKind.RESIZED },
-      { size, ceiling, limits: limitsKey(limits), resizingTo: undefined, baseSize: undefined },
-    );
+    await this.setLimits(limits);
+    journal.tell({ kind: FactKind.RESIZED }, { size, ceiling, resizingTo: undefined, baseSize: undefined });
     this.computer.boot?.memory.hurry();
   }
 
@@ -84,9 +84,17 @@ export class Sizing {
   }
 
   async applyLimits(): Promise<void> {
+    if (this.computer.record.limits !== limitsKey(this.limits)) await this.setLimits(this.limits);
+  }
+
+  /** What it is about to ask for, having outrun its samples. Nobody else is let into that. */
+  wantedBytes(): number {
+    if (this.computer.record.ceiling) this.computer.boot?.memory.sample();
+    return this.bestGrowth()?.memoryBytes ?? 0;
+  }
+
+  private async setLimits(limits: Size): Promise<void> {
     const { journal, record } = this.computer;
-    const { limits } = this;
-    if (record.limits === limitsKey(limits)) return;
     journal.update({ limits: undefined });
     await this.host.engine.setLimits(record.id, limits);
     journal.update({ limits: limitsKey(limits) });

@@ -1,12 +1,15 @@
 // How a computer with a max_size grows. No sample is quick enough for an allocation, so the kernel's limit is set in
 // advance at the most that the node could grant, and the size, with its reservation, follows the samples.
 import type { Size } from '../../shared/api.js';
+import { SIZES } from '../../shared/sizes.js';
 
 const GROW_AT = 0.8;
 
+const rank = (name: string): number => SIZES.findIndex((size) => size.name === name);
+
 /** The sizes that it could grow to, smallest first. `sizes` is in that order too. */
 function above(size: Size, maxSize: string, sizes: readonly Size[]): Size[] {
-  const allowed = sizes.slice(0, sizes.findIndex(({ name }) => name === maxSize) + 1);
+  const allowed = sizes.filter(({ name }) => rank(name) <= rank(maxSize));
   return allowed.filter((each) => each.memoryBytes > size.memoryBytes && each.cpus >= size.cpus);
 }
 

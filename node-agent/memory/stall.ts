@@ -24,7 +24,10 @@ export class Stall {
     // Pages that stayed in swap after a wake, and a limit that could not be lowered, are outside the kernel's count.
     if (Math.min(sample.memoryBytes, before.memoryBytes) > OVER * limitBytes) return this.restart();
     // Either count alone also rises in sound work: the first after a wake, and the second when a large file is read.
-    const faults = Math.min(sample.majorFaults - before.majorFaults, sample.refaults - before.refaults);
+    const faults = Math.min(
+      sample.majorFaults - before.majorFaults,
+      (sample.refaults ?? Infinity) - (before.refaults ?? 0),
+    );
     const squeezed = sample.memoryBytes >= FULL * limitBytes && sample.cacheBytes <= LITTLE_CACHE_BYTES;
     this.stalledMs = squeezed && faults >= (FAULTS_PER_SECOND * (now - at)) / 1000 ? this.stalledMs + now - at : 0;
     return this.stalledMs >= STALL_MS && this.restart();
