@@ -6,6 +6,7 @@ import ts from 'typescript-eslint';
 const FORBIDDEN = {
   shared: ['cli', 'client', 'coordinator', 'node-agent', 'images'],
   viewer: ['cli', 'client', 'coordinator', 'node-agent', 'images'],
+  console: ['cli', 'client', 'coordinator', 'node-agent', 'images'],
   images: ['cli', 'client', 'coordinator', 'node-agent'],
   client: ['cli', 'coordinator', 'node-agent', 'images'],
   coordinator: ['cli', 'client', 'node-agent', 'images'],

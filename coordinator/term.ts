@@ -3,17 +3,20 @@ import { hostname } from 'node:os';
 import * as api from '../shared/api.js';
 import { fingerprintOf } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
+import { ConsoleServiceDefinition } from '../shared/console-protocol.js';
 import { CasuloError, type Reason } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
 import { JoinServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
+import type { Service } from '../shared/rpc/definition.js';
 import { type Entrance, entranceOf, refusing, secured } from '../shared/rpc/door.js';
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { createGrpcServer } from '../shared/rpc/listen.js';
-import { serve, type ServeOptions } from '../shared/rpc/serve.js';
+import { type Handlers, serve, type ServeOptions } from '../shared/rpc/serve.js';
 import { Teardown } from '../shared/teardown.js';
 import { newSecret } from '../shared/tokens.js';
 import { agentService } from './api/agent-service.js';
 import { computerService } from './api/computer-service.js';
+import { consoleService } from './api/console-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
 import { fileService } from './api/file-service.js';
 import { fleetService } from './api/fleet-service.js';
@@ -36,6 +39,7 @@ import type { Lease } from './store/lease.js';
 import { keepPruning } from './store/retention.js';
 import { Store } from './store/store.js';
 import { keepaliveMs } from './timers.js';
+import { WebConsole } from './web/console.js';
 import { Gateway } from './web/gateway.js';
 
 const PUBLIC_SERVICES = ['Agent', 'Turn', 'Computer', 'Process', 'File', 'Screen', 'Fleet', 'Token'];
@@ -107,26 +111,26 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
       }
       return end;
     };
-    const forCaller = { guard: tokens.guard(api.TokenRole.CALLER), onCall, onFault };
-    const forAdmin = { ...forCaller, guard: tokens.guard(api.TokenRole.ADMIN) };
-    serve(callers, api.AgentServiceDefinition, agentService(core), forCaller);
-    serve(callers, api.TurnServiceDefinition, turnService(core), forCaller);
-    serve(callers, api.ComputerServiceDefinition, computerService(core), forCaller);
-    serve(callers, api.ProcessServiceDefinition, processService(core), forCaller);
-    serve(callers, api.FileServiceDefinition, fileService(core), forCaller);
-    serve(callers, api.ScreenServiceDefinition, screenService(core, links), forCaller);
-    serve(
-      callers,
-      api.FleetServiceDefinition,
-      fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }),
-      forAdmin,
-    );
-    serve(callers, api.TokenServiceDefinition, tokenService(tokens), forAdmin);
+    const { CALLER, ADMIN } = api.TokenRole;
+    const webConsole = new WebConsole(tokens, { onCall, onFault }, publicUrl);
+    const offer = <S extends Service>(service: S, handlers: Handlers<S>, role: api.TokenRole): void => {
+      serve(callers, service, handlers, { guard: tokens.guard(role), onCall, onFault });
+      webConsole.offer(service, handlers, role);
+    };
+    offer(api.AgentServiceDefinition, agentService(core), CALLER);
+    offer(api.TurnServiceDefinition, turnService(core), CALLER);
+    offer(api.ComputerServiceDefinition, computerService(core), CALLER);
+    offer(api.ProcessServiceDefinition, processService(core), CALLER);
+    offer(api.FileServiceDefinition, fileService(core), CALLER);
+    offer(api.ScreenServiceDefinition, screenService(core, links), CALLER);
+    offer(api.FleetServiceDefinition, fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }), ADMIN);
+    offer(api.TokenServiceDefinition, tokenService(tokens), ADMIN);
+    webConsole.offer(ConsoleServiceDefinition, consoleService(core, nats), CALLER);
     serveHealth(
       callers,
       PUBLIC_SERVICES.map((name) => `casulo.v1.${name}Service`),
     );
-    serveReflection(callers, forCaller.guard);
+    serveReflection(callers, tokens.guard(CALLER));
 
     serve(nodes, JoinServiceDefinition, joinService(core, authority), {
       guard: tokens.guard(api.TokenRole.JOIN),
@@ -149,7 +153,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
       caFingerprint,
       forCallers: entranceOf(callers),
       forNodes,
-      gateway: new Gateway(core, links, metrics),
+      gateway: new Gateway(core, links, metrics, webConsole),
       flushEvents: async () => relay?.flush(),
       finishCalls: () =>
         inFlight.finish(clock, new CasuloError('UNAVAILABLE', 'The coordinator is stopping. Try again.')),

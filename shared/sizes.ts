@@ -1,8 +1,8 @@
 import type { Size } from './api.js';
 import { CasuloError, quoted } from './errors.js';
+import { GIB, MIB } from './units.js';
 
-export const MIB = 1024 * 1024;
-export const GIB = 1024 * MIB;
+export { formatMemory, GIB, MIB } from './units.js';
 
 /** Smallest first. */
 export const SIZES: readonly Size[] = [
@@ -28,9 +28,4 @@ export function sizeNamed(name: string): Size {
 
 export function nextSizeAbove(memoryBytes: number): Size | undefined {
   return SIZES.find((size) => size.memoryBytes > memoryBytes);
-}
-
-/** In binary units, as the sizes are named: "512 MB", "3.9 GB". */
-export function formatMemory(bytes: number): string {
-  return bytes >= GIB ? `${Number((bytes / GIB).toFixed(1))} GB` : `${Math.round(bytes / MIB)} MB`;
 }

@@ -23,5 +23,6 @@ export async function coordinator(flags: CoordinatorFlags): Promise<void> {
       `The coordinator is ready at ${connection.address}, and takes nodes at ${formatEndpoint(daemon.nodeEndpoint)}.${role}`,
     );
     if (daemon.active) say(`Its first token is api-token in ${flags.dataDir}. "casulo node join-command" adds a host.`);
+    if (daemon.active) say(`The console is at ${daemon.httpUrl}/console/.`);
   });
 }

@@ -18,9 +18,11 @@ export async function up(flags: UpFlags): Promise<void> {
   const installation = await startInstallation(flags, engine, !flags.natsUrl);
   const { connection, node } = installation;
   const where = flags.dataDir === defaultDataDir() ? '' : `--data-dir ${shellQuote(flags.dataDir)} `;
+  // Only a terminal is shown the token, since anything else may be a log.
   await serveUntil(stopping, flags.dataDir, connection, installation, () => {
     say(`Casulo is ready.
 
+  Console ${connection.httpUrl}/console/${process.stdout.isTTY ? `#token=${connection.token}` : ''}
   API     ${connection.address}
   Events  ${connection.natsUrl.replace(/\/\/.*@/, '//')}
   Engine  ${connection.dockerHost}, with ${formatMemory(node.memoryBytes)} for computers

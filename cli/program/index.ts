@@ -21,6 +21,9 @@ export function createProgram(): Command {
   addCommands(program.commandsGroup("Work in a conversation's computer:"));
   addFiles(program);
   addScreen(program);
+  withFlags(program.command('mcp <conversation>'), agentFlag(), flags.connectFlags())
+    .description('give an MCP client its shell, files and browser, on standard input and output')
+    .action(load(() => import('../commands/mcp.js'), 'mcp'));
   addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
   addFleet(program.commandsGroup('Operate a fleet:'));
@@ -117,6 +120,9 @@ function addAgents(agent: Command): void {
     .option('--clear-env', 'remove its variables')
     .option('--clear-secrets', 'remove its secrets')
     .action(load(module, 'put'));
+  reporting(
+    agent.command('apply <file>').description('make agents match a YAML or JSON file; - reads standard input'),
+  ).action(load(() => import('../commands/apply.js'), 'apply'));
   reporting(agent.command('get <id>').description('show an agent')).action(load(module, 'get'));
   reporting(agent.command('advise <id>').description('name the smallest size that fits its recent turns')).action(
     load(module, 'advise'),

@@ -11,7 +11,7 @@ import { sizeNamed } from '../../shared/sizes.js';
 import { checkAppSize } from '../agents/edit.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
-import { checkText, readPage } from './checks.js';
+import { checkOptionalText, checkText, readPage } from './checks.js';
 
 export function computerService({ context, agents, registry, lifecycle }: Core): Handlers<ComputerServiceDefinition> {
   async function change(id: string, step: (computer: Computer) => Promise<void>): Promise<{ computer: ComputerView }> {
@@ -26,12 +26,14 @@ export function computerService({ context, agents, registry, lifecycle }: Core):
     }),
 
     async listComputers(request) {
+      checkOptionalText('search', request.search);
       // Every conversation of a shared environment has the one computer that names none.
       const shared = agents.find(request.agentId)?.sharedEnvironment;
       const { rows, nextPageToken } = await readPage(request, (page) =>
         context.store.computers(
           shared && page.conversationId ? { ...page, conversationId: '' } : page,
           request.excludeDiscarded,
+          request.search,
         ),
       );
       return { computers: rows.map((row) => registry.view(row)), nextPageToken };

@@ -5,6 +5,7 @@ import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
 import type { ComputerRow } from '../store/rows.js';
 import type { OpenTurn } from '../turns/open-turn.js';
+import { MemoryHistory } from './memory-history.js';
 
 /** The key of a conversation's computer, or of a shared one with no conversation id. Ids hold no NUL. */
 export function homeOf({ agentId, conversationId }: { agentId: string; conversationId: string }): string {
@@ -36,6 +37,7 @@ export class Computer {
   /** The nodes that those moves were to, the latest last. */
   failedTargets: Node[] = [];
   usage?: Usage;
+  history?: MemoryHistory;
   /** What it holds of its host's memory, if it is hibernated and the rest is in swap. */
   heldBytes?: number;
   /** When it last started with no processes, on the monotonic clock. */
@@ -94,6 +96,9 @@ export class Computer {
     this.cpuSeconds = Math.max(this.cpuSeconds, cpuSeconds);
     if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return;
     this.usage = usage;
+    const timeMs = usage.time?.getTime() ?? 0;
+    this.history ??= new MemoryHistory(timeMs);
+    this.history.note(timeMs, Math.max(peakBytes, usage.memoryBytes), usage.memoryLimitBytes);
     this.changed.ring();
   }
 

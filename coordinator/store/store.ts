@@ -170,8 +170,11 @@ export class Store {
   }
 
   /** Newest first. */
-  computers(page: Page, excludeDiscarded: boolean): Promise<ComputerRow[]> {
-    const query = this.paged('computers', page).where('announced', '=', 1);
+  computers(page: Page, excludeDiscarded: boolean, search = ''): Promise<ComputerRow[]> {
+    let query = this.paged('computers', page).where('announced', '=', 1);
+    const pattern = `%${search.replace(/[!%_]/g, '!$&')}%`;
+    const ids = sql`lower(id || ' ' || agent_id || ' ' || conversation_id)`;
+    if (search) query = query.where(sql<boolean>`${ids} like lower(${pattern}) escape '!'`);
     return bodies(
       excludeDiscarded ? query.where('erased', '=', 0).where('state', '!=', ComputerState.DISCARDED) : query,
     );

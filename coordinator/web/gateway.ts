@@ -7,6 +7,7 @@ import type { Core } from '../core.js';
 import type { Purpose } from '../links/grant.js';
 import type { Links, Visit } from '../links/links.js';
 import type { Metrics } from '../metrics.js';
+import type { WebConsole } from './console.js';
 import type { Origins } from './headers.js';
 import { CROWDED, EXPIRED, INVALID, NOT_FOUND, Notice, noticeFor, sendNotice, sendNoticeRaw } from './notice.js';
 import { Proxy, type Upgrade } from './proxy.js';
@@ -23,6 +24,7 @@ export class Gateway {
     private readonly core: Core,
     private readonly links: Links,
     private readonly metrics: Metrics,
+    private readonly console: WebConsole,
   ) {
     this.proxy = new Proxy(core);
     this.viewer = new Viewer(core, links);
@@ -49,6 +51,7 @@ export class Gateway {
     const [path = ''] = (request.url ?? '').split('?');
     if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
     if (path === '/metrics') return this.sendMetrics(request, response);
+    if (this.console.handles(path)) return this.console.answer(path, request, response);
     const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
     if (!token && !file) throw NOT_FOUND;
     // A ticket opens no new page. An open one only asks whether its ticket still holds.

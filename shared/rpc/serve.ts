@@ -38,7 +38,7 @@ export interface ServeOptions {
 }
 
 type Call = grpc.ServerUnaryCall<Buffer, Buffer> & Readable & Writable;
-type AnyHandler = (request: unknown, signal: AbortSignal, caller: string) => unknown;
+export type AnyHandler = (request: unknown, signal: AbortSignal, caller: string) => unknown;
 
 /** The token in the value of an `authorization` header. */
 export function bearerOf(header: unknown): string {
@@ -122,7 +122,7 @@ async function answer(
   }
 }
 
-function decode(method: Method, bytes: Buffer): unknown {
+export function decode(method: Method, bytes: Buffer): unknown {
   try {
     return decodeMessage(method.requestType, bytes);
   } catch (error) {

@@ -1,0 +1,60 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { readAgents } from './agent-file.js';
+
+const CLEAN = 'id: coder\nsize: 2cpu-4gb\nmax_size: 4cpu-8gb\ndisk: 1gb\nenv:\n  VERSION: 1.10\n  DEBUG: no\n';
+const agentsIn = (text) => readAgents(text, 'a.yaml').map(({ agent }) => agent);
+
+test('values stay as they were typed', () => {
+  expect(agentsIn(CLEAN)).toMatchObject([
+    { id: 'coder', maxSize: '4cpu-8gb', diskBytes: 2 ** 30, env: { VERSION: '1.10', DEBUG: 'no' } },
+  ]);
+});
+
+test.each([
+  ['CRLF and a BOM', `\ufeff${CLEAN.replaceAll('\n', '\r\n')}`],
+  ['blank lines, comments and empty documents', `# ours\n\n---\n${CLEAN}\nlocale:\n---\n`],
+  ['other letter case', CLEAN.replace('max_size: 4cpu-8gb', 'MaxSize: 4CPU-8GB')],
+  [
+    'JSON with tabs',
+    JSON.stringify(
+      [
+        {
+          id: 'coder',
+          size: '2cpu-4gb',
+          maxSize: '4cpu-8gb',
+          disk: 2 ** 30,
+          locale: null,
+          env: { VERSION: '1.10', DEBUG: 'no' },
+        },
+      ],
+      null,
+      '\t',
+    ),
+  ],
+])('%s read like a clean file', (_, text) => expect(agentsIn(text)).toEqual(agentsIn(CLEAN)));
+
+test.each([
+  ['id: a\nsize: huge', 'a.yaml:2: size: There is no size "huge"'],
+  ['id: a\n\nsise: 1cpu-1gb', 'a.yaml:3: There is no field "sise"'],
+  ['max_size: 1cpu-1gb\nid: a', 'a.yaml:1: max_size: '],
+  ['- id: a\n- size: 1cpu-1gb', 'a.yaml:2: id: The agent has none'],
+  ['id: a\n---\nid: a', 'a.yaml:3: id: "a" is in the file twice'],
+  ['id: a\nenv:\n  A: [1]', 'a.yaml:2: env.A: Give one value'],
+  ['id: a\nsecret_env: [NOT_SET_ANYWHERE]', 'a.yaml:2: secret_env: The variable "NOT_SET_ANYWHERE" is not set'],
+  ['id: a\n  size: b', 'a.yaml:1: '],
+  ['\n', 'a.yaml has no agent'],
+])('%j is refused with its line and field', (text, words) => expect(() => agentsIn(text)).toThrow(words));
+
+test('any text gives agents or an error that names the file', () => {
+  const line = fc.tuple(fc.constantFrom('id: ', '- id: ', 'env: ', 'network: ', '  ', '? ', '*', ''), fc.string());
+  fc.assert(
+    fc.property(fc.array(line), (lines) => {
+      try {
+        return agentsIn(lines.map((parts) => parts.join('')).join('\n')).length > 0;
+      } catch (error) {
+        return error.name === 'SetupError' && error.message.startsWith('a.yaml');
+      }
+    }),
+  );
+});

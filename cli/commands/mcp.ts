@@ -1,0 +1,55 @@
+import { once } from 'node:events';
+import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
+import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
+import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import type { Workspace } from '../../client/index.js';
+import { messageOf } from '../../shared/errors.js';
+import { packageVersion } from '../../shared/package-root.js';
+import { type ConversationFlags, inConversation, withClient } from '../connect.js';
+import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
+import { FILE_TOOLS } from '../mcp/file-tools.js';
+import { SHELL_TOOLS } from '../mcp/shell-tools.js';
+import type { Content, Tool } from '../mcp/tool.js';
+import { aborted, untilStopped } from '../signals.js';
+
+const text = (words: string): Content => [{ type: 'text', text: words }];
+
+/** A tool that fails is a result for the model, and no failure of the turn. */
+async function use(
+  tool: Tool,
+  computer: Workspace,
+  input: Record<string, unknown>,
+  signal: AbortSignal,
+  lost?: string,
+): Promise<CallToolResult> {
+  const news = lost ? text(`Since the last call: ${lost}`) : [];
+  try {
+    const content = await tool.run(computer, input, signal);
+    return { content: [...news, ...(typeof content === 'string' ? text(content) : content)] };
+  } catch (error) {
+    return { isError: true, content: [...news, ...text(messageOf(error))] };
+  }
+}
+
+/** Each tool call is a turn, so the computer is awake for as long as one takes, and sleeps between them. */
+export async function mcp(conversationId: string, flags: ConversationFlags): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    const conversation = { agentId: flags.agent, conversationId };
+    await casulo.api.agents.getAgent(conversation);
+    const server = new McpServer({ name: 'casulo', version: packageVersion() });
+    const underWay = new Set<Promise<unknown>>();
+    for (const [name, tool] of Object.entries({ ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS })) {
+      const { description, input: inputSchema, readOnly: readOnlyHint = false } = tool;
+      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, { signal }) => {
+        const call = inConversation(casulo, conversation, (computer, lost) => use(tool, computer, input, signal, lost));
+        underWay.add(call);
+        return call.finally(() => underWay.delete(call));
+      });
+    }
+    await server.connect(new StdioServerTransport());
+    await Promise.race([once(process.stdin, 'end'), aborted(untilStopped())]);
+    // This cancels the calls, whose commands are then killed and whose turns end.
+    await server.close();
+    await Promise.allSettled(underWay);
+  });
+}

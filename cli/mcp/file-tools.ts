@@ -1,0 +1,76 @@
+import { isUtf8 } from 'node:buffer';
+import { Mutex } from 'async-mutex';
+import { z } from 'zod';
+import { FileType, type Workspace } from '../../client/index.js';
+import { formatMemory, MIB } from '../../shared/sizes.js';
+import { tool } from './tool.js';
+import { trim } from './trim.js';
+
+const LARGEST_BYTES = 8 * MIB;
+const SHOWN_CHARACTERS = 40_000;
+const path = z.string().describe('Relative paths start at /workspace');
+/** A model may send several edits of one file at once. */
+const edits = new Mutex();
+
+async function readText(computer: Workspace, file: string): Promise<string> {
+  const bytes = await computer.readFile(file, { length: LARGEST_BYTES + 1 });
+  if (bytes.length > LARGEST_BYTES)
+    throw new Error(`The file is over ${formatMemory(LARGEST_BYTES)}. Use run_command on it.`);
+  if (!isUtf8(bytes) || bytes.includes(0)) throw new Error('The file is not UTF-8 text. Use run_command on it.');
+  return bytes.toString();
+}
+
+export const FILE_TOOLS = {
+  read_file: tool({
+    description: 'Read a text file. A long one comes in parts.',
+    input: { path, from_line: z.number().int().min(1).default(1) },
+    readOnly: true,
+    async run(computer, { path: file, from_line }) {
+      const lines = (await readText(computer, file)).split(/(?<=\n)/);
+      let [text, next] = ['', from_line - 1];
+      while (next < lines.length && text.length < SHOWN_CHARACTERS) text += trim(lines[next++] ?? '');
+      if (next < lines.length) return `${text}[… it has ${lines.length} lines. Go on with from_line ${next + 1}.]`;
+      return text || 'There is nothing to read there.';
+    },
+  }),
+
+  write_file: tool({
+    description: 'Make or replace a file, and any folders above it.',
+    input: { path, text: z.string() },
+    run: async (computer, { path: file, text }) => `Wrote ${await computer.writeFile(file, text)} bytes.`,
+  }),
+
+  edit_file: tool({
+    description: 'Replace one piece of a text file. old_text must be in it exactly once.',
+    input: { path, old_text: z.string().min(1), new_text: z.string() },
+    run: (computer, { path: file, old_text, new_text }) =>
+      edits.runExclusive(async () => {
+        const text = await readText(computer, file);
+        // A model writes \n whatever the file has.
+        const spell = (piece: string): string =>
+          text.includes('\r\n') && !/(?<!\r)\n/.test(text) ? piece.replace(/\r?\n/g, '\r\n') : piece;
+        const parts = text.split(spell(old_text));
+        if (parts.length === 1) throw new Error('old_text is not in the file. Read the file again.');
+        if (parts.length > 2)
+          throw new Error(`old_text is in the file ${parts.length - 1} times. Give more of what is around it.`);
+        await computer.writeFile(file, parts.join(spell(new_text)));
+        return 'Edited.';
+      }),
+  }),
+
+  list_folder: tool({
+    description: 'List a folder.',
+    input: { path: path.default('.') },
+    readOnly: true,
+    async run(computer, { path: folder }) {
+      const lines = (await computer.list(folder)).map(({ name, type, sizeBytes, linkTarget }) =>
+        type === FileType.FOLDER
+          ? `${name}/`
+          : linkTarget
+            ? `${name} -> ${linkTarget}`
+            : `${name} (${sizeBytes} bytes)`,
+      );
+      return trim(lines.join('\n')) || 'The folder is empty.';
+    },
+  }),
+};

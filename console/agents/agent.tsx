@@ -1,0 +1,111 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { type AdviseSizeResponse, type Agent, AgentKind, type Size } from '../../shared/api.js';
+import { formatMemory } from '../../shared/units.js';
+import { api } from '../api.js';
+import { useLive } from '../live.js';
+import { Loaded, Problem } from '../parts.js';
+
+interface Settings {
+  agent: Agent;
+  sizes: Size[];
+  advice: AdviseSizeResponse;
+}
+
+function adviceText({ turns, peakMemoryBytes, killedTurns, presentSize, advisedSize }: AdviseSizeResponse): string {
+  if (turns === 0) return 'No turn has ended yet, so there is no advice on size.';
+  const seen = `Its last ${turns === 1 ? 'turn' : `${turns} turns`} peaked at ${formatMemory(peakMemoryBytes)}, and ${killedTurns || 'none'} ran out of memory at ${presentSize}.`;
+  if (!advisedSize) return `${seen} No size has that much to spare.`;
+  return `${seen} The smallest size that fits is ${advisedSize}${killedTurns > 0 ? ', though work that was killed may need more' : ''}.`;
+}
+
+function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => void }): VNode {
+  const [changes, setChanges] = useState<Partial<Agent>>({});
+  const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
+  const { size, maxSize, sharedEnvironment } = { ...agent, size: advice.presentSize, ...changes };
+  const rank = (name: string): number => sizes.findIndex((each) => each.name === name);
+  const change = (more: Partial<Agent>): void => {
+    setChanges({ ...changes, ...more });
+    setOutcome({});
+  };
+  const save = (event: Event): void => {
+    event.preventDefault();
+    // Only what was changed here, so that nobody else's change is undone.
+    api.agents.putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes) }).then(
+      () => {
+        setOutcome({ saved: true });
+        onSaved();
+      },
+      (failure: Error) => setOutcome({ error: failure }),
+    );
+  };
+  return (
+    <form onSubmit={save}>
+      <p class={`notice ${advice.killedTurns > 0 ? 'bad' : ''}`}>{adviceText(advice)}</p>
+      <fieldset class="sizes" disabled={agent.kind === AgentKind.APP}>
+        <legend>Size{agent.kind === AgentKind.APP && ': an App always has the largest'}</legend>
+        {sizes.map(({ name, cpus, memoryBytes }) => (
+          <label class="card" key={name}>
+            <input
+              type="radio"
+              name="size"
+              value={name}
+              aria-label={name}
+              checked={name === size}
+              onChange={() => change({ size: name, ...(maxSize && rank(maxSize) < rank(name) && { maxSize: '' }) })}
+            />
+            <strong>{formatMemory(memoryBytes)}</strong>
+            <small>{cpus === 1 ? '1 CPU' : `${cpus} CPUs`}</small>
+            {name === advice.advisedSize && <span class="badge good">advised</span>}
+          </label>
+        ))}
+      </fieldset>
+      <label>
+        When it is about to run out of memory
+        <select value={maxSize} onChange={({ currentTarget }) => change({ maxSize: currentTarget.value })}>
+          <option value="">Do not grow</option>
+          {sizes.slice(rank(size) + Number(maxSize !== size)).map(({ name }) => (
+            <option value={name}>Grow up to {name}</option>
+          ))}
+        </select>
+      </label>
+      <label class="inline">
+        <input
+          type="checkbox"
+          checked={sharedEnvironment}
+          onChange={() => change({ sharedEnvironment: !sharedEnvironment })}
+        />
+        Shared environment: one computer for all its conversations
+      </label>
+      <Problem error={error} />
+      <p>
+        <button class="primary" disabled={Object.keys(changes).length === 0}>
+          Save
+        </button>{' '}
+        <span class="quiet" role="status">
+          {saved && 'Saved. Each computer takes this at its next turn.'}
+        </span>
+      </p>
+    </form>
+  );
+}
+
+export function AgentPage({ id: agentId }: { id: string }): VNode {
+  const [saves, setSaves] = useState(0);
+  const load = async (): Promise<Settings> => {
+    const [{ agent }, { sizes }, advice] = await Promise.all([
+      api.agents.getAgent({ agentId }),
+      api.agents.listSizes({}),
+      api.agents.adviseSize({ agentId }),
+    ]);
+    return { agent: agent as Agent, sizes, advice };
+  };
+  return (
+    <>
+      <h1>{agentId}</h1>
+      <Loaded live={useLive(load, [saves], 0)}>
+        {(settings) => <Form {...settings} onSaved={() => setSaves(saves + 1)} />}
+      </Loaded>
+    </>
+  );
+}

@@ -1,0 +1,117 @@
+import type { VNode } from 'preact';
+import { Cause, type Computer, ComputerState, type Explanation, type Turn } from '../../shared/api.js';
+import type { PastEvent } from '../../shared/console-protocol.js';
+import { formatMemory } from '../../shared/units.js';
+import { api } from '../api.js';
+import { useLive } from '../live.js';
+import { Badge, Empty, isTrouble, link, Loaded, Table, When } from '../parts.js';
+import { Chart } from './chart.js';
+
+const SHOWN_TURNS = 20;
+const SHOWN_EVENTS = 200;
+
+/** "Why did this conversation stop?" Trouble in its last turn says more than the sleep that followed. */
+function answerFor({ state, explanation }: Computer, last: Turn | undefined): Explanation | undefined {
+  const own = state === ComputerState.RUNNING ? undefined : explanation;
+  return (
+    [own, last?.explanation, last?.lastMemoryKill].find((each) => isTrouble(each?.cause)) ?? own ?? last?.explanation
+  );
+}
+
+function Answer({ computer, last }: { computer: Computer; last: Turn | undefined }): VNode | null {
+  const answer = answerFor(computer, last);
+  if (!answer) return null;
+  return (
+    <p class={`notice ${isTrouble(answer.cause) ? 'bad' : ''}`} role="status">
+      {answer.message}{' '}
+      {answer.cause === Cause.OUT_OF_MEMORY && <a href={link('agents', computer.agentId)}>Change the size</a>}
+    </p>
+  );
+}
+
+function TurnRow({ turn }: { turn: Turn }): VNode {
+  const { beginTime, endTime = new Date(), explanation, lastMemoryKill } = turn;
+  const seconds = (endTime.getTime() - (beginTime?.getTime() ?? 0)) / 1000;
+  return (
+    <tr title={turn.id}>
+      <td>
+        <When time={beginTime} />
+      </td>
+      <td>
+        <Badge value={explanation?.cause ?? turn.state} />{' '}
+        {lastMemoryKill && lastMemoryKill.cause !== explanation?.cause && <Badge value={lastMemoryKill.cause} />}
+      </td>
+      <td>{seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`}</td>
+      <td>{turn.peakMemoryBytes > 0 && formatMemory(turn.peakMemoryBytes)}</td>
+    </tr>
+  );
+}
+
+function Moment({ event: { type, time, data } }: { event: PastEvent }): VNode {
+  const detail = data?.thresholdPercent
+    ? `Memory passed ${data.thresholdPercent}% of the limit.`
+    : data?.explanation?.message;
+  return (
+    <li class={isTrouble(data?.explanation?.cause) && type !== 'computer.resized' ? 'trouble' : ''}>
+      <strong>{type}</strong> <When time={time} />
+      {detail && <small>{detail}</small>}
+    </li>
+  );
+}
+
+export function Overview({ computer }: { computer: Computer }): VNode {
+  const { id: computerId, agentId, conversationId } = computer;
+  const turns = useLive(async () => {
+    const page = await api.turns.listTurns({ agentId, conversationId, pageSize: SHOWN_TURNS });
+    return page.turns.filter((turn) => turn.computerId === computerId);
+  }, [computerId]);
+  const events = useLive<PastEvent[]>(
+    async (before = []) => {
+      const fresh = await api.console.listEvents({ computerId, after: before.at(-1)?.position });
+      return [...before, ...fresh.events].slice(-SHOWN_EVENTS);
+    },
+    [computerId],
+  );
+  const memory = useLive(() => api.console.getMemoryHistory({ computerId }), [computerId]);
+  return (
+    <>
+      <Answer computer={computer} last={turns.value?.[0]} />
+      <h2>Memory</h2>
+      <Loaded live={memory}>{({ points }) => <Chart points={points} events={events.value ?? []} />}</Loaded>
+      <div class="columns">
+        <section>
+          <h2>Latest turns</h2>
+          <Loaded live={turns}>
+            {(rows) =>
+              rows.length === 0 ? (
+                <Empty>None of the conversation's latest turns ran on this computer.</Empty>
+              ) : (
+                <Table head={['Began', 'Outcome', 'Took', 'Peak']}>
+                  {rows.map((turn) => (
+                    <TurnRow key={turn.id} turn={turn} />
+                  ))}
+                </Table>
+              )
+            }
+          </Loaded>
+        </section>
+        <section>
+          <h2>Events</h2>
+          <Loaded live={events}>
+            {(all) =>
+              all.length === 0 ? (
+                <Empty>NATS has no events of this computer.</Empty>
+              ) : (
+                <ol class="card timeline" tabIndex={0} aria-label="Events, newest first">
+                  {all.toReversed().map((event) => (
+                    <Moment key={event.position} event={event} />
+                  ))}
+                </ol>
+              )
+            }
+          </Loaded>
+        </section>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,85 @@
+// The console: who is signed in, and which page the address names.
+import { render, type VNode } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { AgentPage } from './agents/agent.js';
+import { Agents } from './agents/list.js';
+import { session } from './api.js';
+import { ComputerPage } from './computers/computer.js';
+import { Computers } from './computers/list.js';
+import './console.css';
+import { Nodes } from './nodes.js';
+import { Empty, link, Problem } from './parts.js';
+
+const SECTIONS = { computers: 'Computers', agents: 'Agents', nodes: 'Nodes' };
+
+function SignIn(): VNode {
+  const submit = (event: SubmitEvent): void => {
+    event.preventDefault();
+    session.set((new FormData(event.currentTarget as HTMLFormElement).get('token') as string).trim());
+  };
+  return (
+    <form class="card sign-in" onSubmit={submit}>
+      <h1 class="brand">Casulo</h1>
+      <Problem error={session.notice ? new Error(session.notice) : undefined} />
+      <label>
+        API token
+        <input name="token" type="password" required autofocus />
+      </label>
+      <p class="quiet">
+        Use <code>api-token</code> from the coordinator's data folder, or one from <code>casulo token create</code>.
+      </p>
+      <button class="primary">Sign in</button>
+    </form>
+  );
+}
+
+function pageAt([section, id, tab = '']: string[]): VNode {
+  if (section === 'computers') return id ? <ComputerPage key={id} id={id} tab={tab} /> : <Computers />;
+  if (section === 'agents') return id ? <AgentPage key={id} id={id} /> : <Agents />;
+  return section === 'nodes' ? <Nodes /> : <Empty>There is no such page.</Empty>;
+}
+
+function route(): string[] {
+  try {
+    return (location.hash.slice(2) || 'computers').split('/').map(decodeURIComponent);
+  } catch {
+    return [];
+  }
+}
+
+/** The link that `casulo up` prints has the token after its #, which no server or log sees. */
+function takeToken(): void {
+  const token = /^#token=(.+)/.exec(location.hash)?.[1];
+  if (!token) return;
+  history.replaceState(null, '', location.pathname);
+  session.set(token);
+}
+
+function Console(): VNode {
+  const [, setChanges] = useState(0);
+  useEffect(() => {
+    for (const type of ['hashchange', 'session']) addEventListener(type, () => setChanges((count) => count + 1));
+  }, []);
+  if (!session.token) return <SignIn />;
+  const parts = route();
+  return (
+    <>
+      <header>
+        <span class="brand">Casulo</span>
+        <nav aria-label="Sections">
+          {Object.entries(SECTIONS).map(([section, name]) => (
+            <a href={link(section)} aria-current={section === parts[0] && 'page'}>
+              {name}
+            </a>
+          ))}
+        </nav>
+        <button onClick={() => session.set(null)}>Sign out</button>
+      </header>
+      <main>{pageAt(parts)}</main>
+    </>
+  );
+}
+
+addEventListener('hashchange', takeToken);
+takeToken();
+render(<Console />, document.body);

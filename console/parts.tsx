@@ -1,0 +1,103 @@
+// What several pages show alike.
+import type { ComponentChildren, VNode } from 'preact';
+import { Cause } from '../shared/api.js';
+import type { Live } from './live.js';
+
+const TONES: Record<string, string> = {
+  ...Object.fromEntries(['running', 'ready', 'busy', 'completed'].map((name) => [name, 'good'])),
+  ...Object.fromEntries(['hibernated', 'waiting', 'starting'].map((name) => [name, 'calm'])),
+  ...Object.fromEntries(['unreachable', 'lost', 'revoked', 'silent', 'failed'].map((name) => [name, 'bad'])),
+};
+const TROUBLES = new Set([
+  ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.DISK_FULL, Cause.PROCESS_LIMIT],
+  ...[Cause.CRASHED, Cause.NODE_LOST, Cause.NO_SIGNAL, Cause.TIMED_OUT, Cause.SIGNALED, Cause.FAILED],
+]);
+
+export const isTrouble = (cause: Cause | undefined): boolean => cause !== undefined && TROUBLES.has(cause);
+
+/** An enum's value as words. */
+export function word(value: string): string {
+  return value
+    .replace(/^((COMPUTER|TURN|NODE)_STATE|CAUSE|ADMISSION)_/, '')
+    .replaceAll('_', ' ')
+    .toLowerCase();
+}
+
+export function link(...parts: string[]): string {
+  return `#/${parts.map(encodeURIComponent).join('/')}`;
+}
+
+export function Badge({ value }: { value: string }): VNode {
+  return <span class={`badge ${isTrouble(value as Cause) ? 'bad' : (TONES[word(value)] ?? '')}`}>{word(value)}</span>;
+}
+
+export function When({ time }: { time: Date | undefined }): VNode | null {
+  if (!time) return null;
+  const today = time.toDateString() === new Date().toDateString();
+  return (
+    <time dateTime={time.toISOString()} title={time.toString()}>
+      {time.toLocaleString([], { dateStyle: today ? undefined : 'medium', timeStyle: today ? 'medium' : 'short' })}
+    </time>
+  );
+}
+
+export function Problem({ error }: { error: Error | undefined }): VNode | null {
+  return error ? (
+    <p class="notice bad" role="alert">
+      {error.message}
+    </p>
+  ) : null;
+}
+
+export function Empty({ children }: { children: ComponentChildren }): VNode {
+  return <div class="empty">{children}</div>;
+}
+
+export function Loaded<T>({ live, children }: { live: Live<T>; children: (value: T) => ComponentChildren }): VNode {
+  return (
+    <>
+      <Problem error={live.error} />
+      {live.value === undefined ? !live.error && <Empty>Loading…</Empty> : children(live.value)}
+    </>
+  );
+}
+
+export function Table({ head, children }: { head: string[]; children: ComponentChildren }): VNode {
+  return (
+    <div class="card scrolls">
+      <table>
+        <thead>
+          <tr>
+            {head.map((name) => (
+              <th>{name}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>{children}</tbody>
+      </table>
+    </div>
+  );
+}
+
+/** `tokens` is the way back: the token of each page after the first, up to this one. */
+export function Pager({
+  tokens,
+  next,
+  go,
+}: {
+  tokens: string[];
+  next: string;
+  go: (tokens: string[]) => void;
+}): VNode | null {
+  if (tokens.length === 0 && !next) return null;
+  return (
+    <nav class="pager" aria-label="Pages">
+      <button disabled={tokens.length === 0} onClick={() => go(tokens.slice(0, -1))}>
+        Previous
+      </button>
+      <button disabled={!next} onClick={() => go([...tokens, next])}>
+        Next
+      </button>
+    </nav>
+  );
+}

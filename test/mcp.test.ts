@@ -1,0 +1,76 @@
+import { Client } from '@modelcontextprotocol/sdk/client/index.js';
+import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
+import { TurnState } from 'casulo';
+import { afterAll, expect, test } from 'vitest';
+import { CASULO } from './harness/programs.js';
+import { useCluster } from './harness/use-cluster.js';
+import { until } from './harness/wait.js';
+
+let cluster, client;
+const conversation = { agentId: 'small', conversationId: 'mcp' };
+useCluster({}, async (started) => {
+  cluster = started;
+  const applied = await cluster.cli(['agent', 'apply', '-'], {
+    input: 'id: small\nsize: 1cpu-1gb\nenv: { GREETING: olá }',
+  });
+  expect(applied).toMatchObject({ code: 0, stdout: 'small: made\n' });
+  client = new Client({ name: 'test', version: '1' });
+  const args = [CASULO, 'mcp', 'mcp', '--agent', 'small', '--data-dir', cluster.dataDir];
+  await client.connect(new StdioClientTransport({ command: process.execPath, args }));
+});
+afterAll(() => client?.close());
+
+const call = (name, input = {}) => client.callTool({ name, arguments: input });
+async function said(name, input) {
+  const { content, isError } = await call(name, input);
+  return `${isError ? 'ERROR ' : ''}${content.map(({ text }) => text).join('\n')}`;
+}
+
+test('the official client runs a command, edits a file and takes a screenshot', async () => {
+  expect(await said('run_command', { command: 'echo $GREETING' })).toBe('olá\n');
+  await call('write_file', { path: 'page.html', text: '<h1>one</h1>\r\n<p>two two</p>\r\n' });
+  expect(await said('edit_file', { path: 'page.html', old_text: 'two', new_text: '' })).toContain(
+    'ERROR old_text is in the file 2 times',
+  );
+  await Promise.all([
+    call('edit_file', { path: 'page.html', old_text: 'one</h1>\n', new_text: '$&</h1>\n' }),
+    call('edit_file', { path: 'page.html', old_text: 'two two', new_text: 'three' }),
+  ]);
+  expect(await said('read_file', { path: 'page.html' })).toBe('<h1>$&</h1>\r\n<p>three</p>\r\n');
+  expect(await said('screenshot')).toMatch(/^ERROR The computer has no screen/);
+  await call('open_browser', { url: 'file:///workspace/page.html' });
+  const [{ mimeType, data }] = (await call('screenshot')).content;
+  expect([mimeType, Buffer.from(data, 'base64').readUInt32BE(16)]).toEqual(['image/png', 1280]);
+});
+
+test('long output is trimmed, a background command can be read, and explanations are passed on', async () => {
+  const long = await said('run_command', { command: 'seq 100000' });
+  expect([long.length < 17_000, long]).toEqual([
+    true,
+    expect.stringMatching(/^1\n.*characters left out.*\n100000\n$/s),
+  ]);
+  const [, process_id] = /process (\S+)\./.exec(
+    await said('run_command', { command: 'echo up; sleep 600', background: true }),
+  );
+  await until('its output', async () => (await said('read_process', { process_id })) === 'up\n\nIt is still running.');
+  expect(await said('kill_process', { process_id })).toBe('The command was stopped on request.');
+  expect(await said('run_command', { command: `python3 -c "b'x' * (2 << 30)"` })).toMatch(
+    /^ERROR .*ran out of memory.*1cpu-2gb/s,
+  );
+
+  const [{ id }] = (await cluster.api.computers.listComputers(conversation)).computers;
+  await (await cluster.container(id)).kill();
+  await cluster.event('computer.stopped', id);
+  expect(await said('list_folder')).toMatch(
+    /^Since the last call: The computer stopped unexpectedly.*page\.html \(27 bytes\)$/s,
+  );
+});
+
+test('a client that leaves in the middle of a command leaves no turn open', async () => {
+  const latest = async () => (await cluster.api.turns.listTurns({ ...conversation, pageSize: 1 })).turns[0];
+  const pending = call('run_command', { command: 'sleep 600' }).catch(() => {});
+  await until('its turn', async () => (await latest()).state === TurnState.BUSY);
+  await client.close();
+  await pending;
+  expect((await latest()).state).toBe(TurnState.ENDED);
+});
