@@ -16,8 +16,8 @@ export const BROWSER_TOOLS = {
     description: "Open a URL in the computer's Chromium. Also gives a link at which the person can watch.",
     input: { url: z.string().describe('With its scheme') },
     async run(computer, { url }) {
-      const { viewUrl } = await computer.browser.open(url);
-      return [{ type: 'text', text: `The person can watch at ${viewUrl}` }, ...(await after(computer))];
+      const { screen } = await computer.browser.open(url);
+      return [{ type: 'text', text: `The person can watch at ${screen.viewUrl}` }, ...(await after(computer))];
     },
   }),
   screenshot: tool({

@@ -51,7 +51,9 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
         } else if (event?.$case === 'exit') {
           const { cause, memoryKill } = event.value.explanation ?? {};
           // Whoever hears this exit must find the turn and the computer already changed by it.
-          if (driver || memoryKill || cause === Cause.CRASHED || cause === Cause.DISK_FULL) {
+          const known =
+            !!memoryKill?.processId && turn?.row.lastMemoryKill?.memoryKill?.processId === memoryKill.processId;
+          if (driver || (memoryKill && !known) || cause === Cause.CRASHED || cause === Cause.DISK_FULL) {
             await lifecycle.orLater(
               computer,
               registry.locked(computer, () => reports.refresh(computer)),

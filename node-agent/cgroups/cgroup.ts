@@ -17,6 +17,8 @@ export interface Cgroup {
   /** Readies it for children, and puts the guest ahead of them for the CPU. Call it once the guest runs. */
   prepare(): Promise<void>;
   sample(): CgroupSample | undefined;
+  /** Far cheaper than a sample. 0 once it is gone. */
+  cpuSeconds(): number;
   /** The most memory that it ever held, where the kernel keeps count. */
   peakBytes(): number | undefined;
   /** Whether it has been at this limit, its own, since this was last asked. If not, a kill came from the host. */

@@ -35,6 +35,10 @@ export class CgroupV1 extends LinuxCgroup {
     return high;
   }
 
+  cpuSeconds(): number {
+    return Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9;
+  }
+
   sample(folder = this.folder): CgroupSample | undefined {
     const stat = read(join(folder, 'memory.stat'));
     if (!stat) return undefined;
@@ -43,7 +47,7 @@ export class CgroupV1 extends LinuxCgroup {
       cacheBytes: field(stat, 'total_active_file') + field(stat, 'total_inactive_file'),
       majorFaults: field(stat, 'total_pgmajfault'),
       refaults: stat.includes('workingset_refault_file') ? field(stat, 'total_workingset_refault_file') : undefined,
-      cpuSeconds: Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9,
+      cpuSeconds: this.cpuSeconds(),
     };
   }
 }

@@ -44,6 +44,10 @@ export class CgroupV2 extends LinuxCgroup {
     await super.prepare();
   }
 
+  cpuSeconds(): number {
+    return field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6;
+  }
+
   sample(folder = this.folder): CgroupSample | undefined {
     const stat = read(join(folder, 'memory.stat'));
     if (!stat) return undefined;
@@ -53,7 +57,7 @@ export class CgroupV2 extends LinuxCgroup {
       cacheBytes: field(stat, 'active_file') + field(stat, 'inactive_file'),
       majorFaults: field(stat, 'pgmajfault'),
       refaults: stat.includes('workingset_refault_file') ? field(stat, 'workingset_refault_file') : undefined,
-      cpuSeconds: field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6,
+      cpuSeconds: this.cpuSeconds(),
     };
   }
 

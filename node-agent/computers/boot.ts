@@ -85,9 +85,9 @@ export class Boot {
     }
   }
 
-  tick(): void {
+  tick(resting: boolean): void {
     this.memory.tick();
-    this.supervisor.tick();
+    this.supervisor.tick(resting);
     this.connection?.watchdog.tick(this.host.clock.monotonic());
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));

@@ -22,6 +22,7 @@ const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 /** How long Docker may take to say that a container died, and what was done to it before. */
 const DIE_EVENT_MS = 400;
 const RETRY_MS = 1000;
+const RESTING_TICK_MS = 240;
 /** A claimed computer's record survives a crash at once, and a power cut after this. Its first command need not wait. */
 const FLUSH_MS = 250;
 const AWAKE = { idle: undefined, heldBytes: undefined };
@@ -48,6 +49,7 @@ export class Computer {
   /** The highest `order` that the present coordinator has given it. */
   lastOrder = 0;
   private deadline = 0;
+  private tickedAt = 0;
   private readonly queue = new Mutex();
   private readonly died = new Bell();
 
@@ -132,12 +134,16 @@ export class Computer {
     this.journal.record.usedAt = Math.max(this.record.usedAt, clock.now() + ms - identity.idleTimeoutMs);
   }
 
-  tick(): void {
+  tick(now: number): void {
     if (this.record.state !== RUNNING) return;
-    this.boot?.tick();
+    // Most computers rest most of the time, and then cost little.
+    const resting = !!this.boot?.memory.resting(now) && now < this.deadline;
+    if (resting && now - this.tickedAt < RESTING_TICK_MS) return;
+    this.tickedAt = now;
+    this.boot?.tick(resting);
     const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
     if (this.queue.isLocked()) return;
-    this.allowance.tick();
+    this.allowance.tick(resting);
     if (this.sizing.due) this.inBackground(() => this.adjustSize());
     if (!due()) return this.app.tick();
     this.inBackground(async () => {

@@ -59,10 +59,11 @@ export class Upkeep {
   }
 
   private tick(): void {
+    const now = this.host.clock.monotonic();
     this.computers.warm.tick(this.computers.freeBytes(), this.computers.sizes);
     for (const computer of this.computers.all()) {
       try {
-        computer.tick();
+        computer.tick(now);
       } catch (error) {
         this.host.log.error({ computerId: computer.record.id, err: error }, 'sampling failed');
       }

@@ -6,6 +6,7 @@ import type { Computer } from '../computers/computer.js';
 import type { Host } from '../host.js';
 
 const LOOK_MS = 250;
+const RESTING_LOOK_MS = 900;
 /** Another computer's deletions can hide this one's writes from the file system's total. */
 const RECOUNT_MS = 30_000;
 /** More than its guest uses in that time to answer pings. */
@@ -46,10 +47,10 @@ export class Allowance {
     return this.counted.bytes > Math.max(terms.diskBytes, overdraft ? (overdraft.bytes ?? Infinity) + SLACK_BYTES : 0);
   }
 
-  tick(): void {
+  tick(resting: boolean): void {
     const now = this.host.clock.monotonic();
     if (now < this.lookAt) return;
-    this.lookAt = now + LOOK_MS;
+    this.lookAt = now + (resting ? RESTING_LOOK_MS : LOOK_MS);
     const { record, journal } = this.computer;
     const usedBytes = this.host.disk.usedBytes(record.layer);
     this.lowestBytes = Math.min(this.lowestBytes, usedBytes);

@@ -1,8 +1,8 @@
 import { hasReason } from '../../shared/errors.js';
 
-const PINGS_PER_TIMEOUT = 3;
+const PINGS_PER_TIMEOUT = 2;
 /** The most that one tick counts for, so that neither hibernation nor this process's own stall is held against a guest. */
-const LONGEST_TICK_MS = 200;
+const LONGEST_TICK_MS = 400;
 const BROKEN_ANSWERS = 5;
 
 /** Decides when a guest is as good as dead: it owes an answer for too long, or its answers keep breaking. */

@@ -18,6 +18,8 @@ import { climb, nextSampleInMs } from './warnings.js';
 
 const CLIMB_FACTOR = 1.05;
 const CLIMB_BYTES = 8 * 1024 * 1024;
+const STILL_LOOK_MS = 900;
+const STILL_FOR_MS = 15_000;
 const CPU_WINDOW_MS = 500;
 /** Below this many CPUs a computer is resting, and is sampled less often. */
 const WORKING_CPUS = 0.05;
@@ -73,8 +75,26 @@ export class MemoryMonitor {
     this.dueAt = 0;
   }
 
+  /** It has used next to no CPU for a while, and nothing has been asked of it. */
+  resting(now: number): boolean {
+    return this.dueAt > 0 && now - this.workedAt >= REST_AFTER_MS;
+  }
+
   tick(): void {
-    if (this.clock.monotonic() >= this.dueAt) this.sample();
+    const now = this.clock.monotonic();
+    if (now < this.dueAt) return;
+    const { usage, last } = this;
+    // Allocating, and dying, both take CPU.
+    const still =
+      usage &&
+      last &&
+      this.resting(now) &&
+      now - last.at < STILL_FOR_MS &&
+      this.cgroup.cpuSeconds() === last.cpuSeconds;
+    if (!still) return this.sample();
+    this.dueAt = now + STILL_LOOK_MS;
+    this.usage = { ...usage, time: new Date(this.clock.now()), cpus: 0 };
+    this.peak.bytes = Math.max(this.peak.bytes, usage.memoryBytes);
   }
 
   sample(): void {

@@ -31,10 +31,10 @@ export class Supervisor {
     this.cgroup.signal(process.slot, signal);
   }
 
-  tick(): void {
+  tick(resting: boolean): void {
     const now = this.journal.runningMs;
     const processes = this.processes.withCgroups();
-    if (processes.length > 0 && this.flood.due(now)) this.stopFlood();
+    if (!resting && processes.length > 0 && this.flood.due(now)) this.stopFlood();
     if (this.memory.stalled) this.stopStall(processes);
     for (const process of processes) {
       if (process.signalsSent[SIGKILL]) {

@@ -45,6 +45,7 @@ export class Guest {
     reached: () => true,
     refusedForks: () => 0,
     pids: () => [],
+    cpuSeconds: () => 0,
     holdIn: () => undefined,
     guestKills: () => (this.containerUp ? this.guestKills : 0),
     kills: (slot) => this.slots.get(slot)?.kills ?? 0,
