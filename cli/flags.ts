@@ -130,7 +130,12 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
     values.endpoint,
     DEFAULT_ADDRESS,
   ),
-  setting('--http-listen <host:port>', 'where screens and previews are served', values.endpoint, '127.0.0.1:7412'),
+  setting(
+    '--http-listen <host:port>',
+    'where the console, screens and previews are served',
+    values.endpoint,
+    '127.0.0.1:7412',
+  ),
   setting('--tls-cert <file>', 'serve TLS on those two, with this certificate', values.readableFile),
   setting('--tls-key <file>', "the certificate's key", values.readableFile),
   setting('--tls-ca <file>', 'its authority, if private, for commands on this machine', values.readableFile),

@@ -8,9 +8,9 @@ import type { Host } from '../host.js';
 const LOOK_MS = 250;
 const RESTING_LOOK_MS = 900;
 /** Another computer's deletions can hide this one's writes from the file system's total. */
-const RECOUNT_MS = 30_000;
+const RECOUNT_MS = 120_000;
 /** More than its guest uses in that time to answer pings. */
-const RECOUNT_CPU_SECONDS = 0.05;
+const RECOUNT_CPU_SECONDS = 0.2;
 const LONGEST_REST_MS = 2000;
 /** What a computer that is over may add while it tidies up. */
 const SLACK_BYTES = 32 * MIB;
