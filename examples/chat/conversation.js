@@ -1,0 +1,142 @@
+// The agent's loop: one Casulo turn for each message, in which the model's tool calls run.
+import { randomUUID } from 'node:crypto';
+import { Cause } from 'casulo';
+import { nextStep } from './model.js';
+
+/** @import { Casulo, Turn } from 'casulo' */
+/** @import { Entry, ToolCall } from './model.js' */
+
+/**
+ * What the page shows.
+ * @typedef {{ kind: 'answer' | 'command' | 'output' | 'notice', text: string }
+ *   | { kind: 'approval', id: string, text: string }
+ *   | { kind: 'screen', url: string }} Update
+ * @typedef {(update: Update) => void} Show
+ */
+
+/** The browser needs a gigabyte. */
+export const AGENT = { id: 'chat-example', size: '1cpu-1gb' };
+const MAX_STEPS = 20;
+const COMMAND_TIMEOUT_MS = 600_000;
+const SHOWN_CHARACTERS = 100_000;
+const MODEL_CHARACTERS = 4000;
+
+/** Your policy goes here. This one only shows the flow: a model has many other ways to delete a file. */
+const NEEDS_APPROVAL = /\brm\b/;
+
+export class Conversation {
+  /** @type {Entry[]} */
+  #transcript = [];
+  /** @type {{ id: string, turnId: string, version: number, call: ToolCall } | undefined} */
+  #waiting;
+  #casulo;
+  #id;
+
+  /**
+   * @param {Casulo} casulo
+   * @param {string} id
+   */
+  constructor(casulo, id) {
+    this.#casulo = casulo;
+    this.#id = id;
+  }
+
+  /**
+   * @param {string} text
+   * @param {Show} show
+   */
+  async answer(text, show) {
+    await this.#casulo.turn({ agentId: AGENT.id, conversationId: this.#id }, async (turn) => {
+      // Casulo has ended the turn that was waiting, if there was one.
+      if (this.#waiting) this.#transcript.push({ from: 'tool', text: 'The person did not decide.' });
+      this.#waiting = undefined;
+      this.#transcript.push({ from: 'person', text });
+      tellOfLoss(turn, show);
+      await this.#work(turn, show);
+    });
+  }
+
+  /**
+   * @param {string} approvalId
+   * @param {boolean} approved
+   * @param {Show} show
+   */
+  async decide(approvalId, approved, show) {
+    if (this.#waiting?.id !== approvalId) return show({ kind: 'notice', text: 'That question is no longer open.' });
+    const { turnId, version, call } = this.#waiting;
+    await this.#casulo.resume(turnId, { expectedVersion: version }, async (turn) => {
+      this.#waiting = undefined;
+      tellOfLoss(turn, show);
+      this.#transcript.push({ from: 'tool', text: approved ? await useTool(turn, call, show) : 'The person refused.' });
+      await this.#work(turn, show);
+    });
+  }
+
+  /**
+   * @param {Turn} turn
+   * @param {Show} show
+   */
+  async #work(turn, show) {
+    for (let steps = 0; steps < MAX_STEPS; steps++) {
+      const step = await nextStep(this.#transcript);
+      this.#transcript.push({ from: 'model', step });
+      if (step.tool === 'answer') return show({ kind: 'answer', text: step.text });
+      if (step.tool === 'run' && NEEDS_APPROVAL.test(step.command)) {
+        // A paused turn stays open, and its computer may hibernate for as long as the person takes.
+        const { version } = await turn.pause('approval');
+        this.#waiting = { id: randomUUID(), turnId: turn.id, version, call: step };
+        return show({ kind: 'approval', id: this.#waiting.id, text: `May I run ${step.command}?` });
+      }
+      this.#transcript.push({ from: 'tool', text: await useTool(turn, step, show) });
+    }
+    show({ kind: 'notice', text: `The agent stopped after ${MAX_STEPS} steps.` });
+  }
+}
+
+/**
+ * @param {Turn} turn
+ * @param {Show} show
+ */
+function tellOfLoss({ explanation }, show) {
+  if (explanation) show({ kind: 'notice', text: explanation.message });
+}
+
+/**
+ * @param {Turn} turn
+ * @param {ToolCall} call
+ * @param {Show} show
+ * @returns {Promise<string>} What the model is told.
+ */
+async function useTool(turn, call, show) {
+  switch (call.tool) {
+    case 'write':
+      await turn.writeFile(call.path, call.text);
+      return 'Written.';
+    case 'browse':
+      show({ kind: 'screen', url: (await turn.browser.open(call.url)).screen.viewUrl });
+      return 'Opened.';
+    case 'run':
+      return runCommand(turn, call.command, show);
+  }
+}
+
+/**
+ * @param {Turn} turn
+ * @param {string} command
+ * @param {Show} show
+ */
+async function runCommand(turn, command, show) {
+  show({ kind: 'command', text: command });
+  let characters = 0;
+  const onOutput = (/** @type {string} */ text) => {
+    if (characters < SHOWN_CHARACTERS) show({ kind: 'output', text });
+    characters += text.length;
+  };
+  const options = { onStdout: onOutput, onStderr: onOutput, timeoutMs: COMMAND_TIMEOUT_MS };
+  const { stdout, stderr, exitCode, explanation } = await turn.exec(command, options);
+  const output = (stdout + stderr).slice(-MODEL_CHARACTERS);
+  if (explanation.cause === Cause.EXITED && !explanation.memoryKill) return `${output}\nExit code ${exitCode}.`;
+  // Out of memory, for one. The person can act on it, and the model should not just try again.
+  show({ kind: 'notice', text: explanation.message });
+  return `${output}\n${explanation.message}`;
+}

@@ -1,0 +1,151 @@
+import { readFileSync } from 'node:fs';
+import { Cause, TurnState } from 'casulo';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { Program } from './harness/programs.js';
+import { useCluster } from './harness/use-cluster.js';
+import { until } from './harness/wait.js';
+import { launchChromium, visit } from './harness/web.js';
+
+const SIGNAL_TIMEOUT_SECONDS = 10;
+/** Where scripts/test installs it. */
+const GRPCURL_FOLDER = '/var/cache/casulo/grpcurl/bin';
+
+let cluster, person, chatUrl;
+const programs = [];
+useCluster({ signalTimeout: `${SIGNAL_TIMEOUT_SECONDS}s` }, (started) => (cluster = started));
+beforeAll(async () => {
+  const chat = shell(`exec ${example('A chat backend')}`, { PORT: '0' });
+  [person] = await Promise.all([launchChromium(), chat.says('\n')]);
+  [chatUrl] = /http:\S+/.exec(chat.stdout);
+});
+afterAll(() => Promise.all([person?.close(), ...programs.map((program) => program.stop())]));
+
+/** The first block of shell under a heading. */
+const linesIn = (path, heading) => /```sh\n(.*?)```/s.exec(readFileSync(path, 'utf8').split(`## ${heading}\n`)[1])[1];
+const example = (heading) => linesIn('examples/README.md', heading);
+
+function shell(lines, env) {
+  const common = { CASULO_DATA_DIR: cluster.dataDir, PATH: `${process.env.PATH}:${GRPCURL_FOLDER}` };
+  const program = new Program('bash', ['-euo', 'pipefail', '-c', lines], { env: { ...common, ...env } });
+  programs.push(program);
+  return program;
+}
+const connected = (lines) => shell(example('Connecting') + lines);
+
+async function lastTurn(agentId, conversationId) {
+  return (await cluster.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns[0];
+}
+
+async function openChat() {
+  const page = await person.newPage();
+  await page.goto(chatUrl);
+  const idle = () => page.waitForSelector('form button:enabled');
+  const chat = {
+    page,
+    last: (kind) => page.locator(`.${kind}`).last().textContent(),
+    turn: () => lastTurn('chat-example', chat.conversationId),
+    async press(name) {
+      const posted = page.waitForRequest('**/chat');
+      await page.getByRole('button', { name }).click();
+      const post = (await posted).postDataJSON();
+      chat.conversationId = post.conversationId;
+      await idle();
+      return post;
+    },
+    async say(text) {
+      await page.getByLabel('Message').fill(text);
+      await chat.press('Send');
+    },
+  };
+  return chat;
+}
+
+const post = (body, origin = chatUrl) => visit(`${chatUrl}/chat`, { method: 'POST', headers: { origin }, body });
+
+describe.concurrent('the examples', () => {
+  test('the Python client runs a turn, signals through a long one, and passes on codes and refusals', async () => {
+    expect(await connected(example('A Python client')).finish()).toMatchObject({ code: 0, stdout: 'Linux\n' });
+
+    const client = '/usr/bin/python3 examples/python/client.py hello';
+    const long = connected(`${client} 'sleep ${SIGNAL_TIMEOUT_SECONDS + 1}; echo olá; echo no >&2; exit 3'`);
+    const refused = await connected(`CASULO_TOKEN=wrong ${client} true`).finish();
+    expect(refused).toMatchObject({ code: 125, stderr: expect.stringMatching(/^UNAUTHENTICATED: /) });
+    expect(await long.finish()).toMatchObject({ code: 3, stdout: 'olá\n', stderr: 'no\n' });
+    expect((await lastTurn('default', 'hello')).explanation.cause).toBe(Cause.COMPLETED);
+  });
+
+  test('the chat streams output, keeps text as text, and waits for an approval', async () => {
+    const chat = await openChat();
+    await chat.page.evaluate(`window.outputs = new Set();
+      new MutationObserver(() => outputs.add(document.querySelector('.output')?.textContent ?? ''))
+        .observe(document.body, { childList: true, subtree: true })`);
+    await chat.say('count');
+    expect(await chat.last('output')).toBe('step 1\nstep 2\nstep 3\nstep 4\nstep 5\n');
+    expect((await chat.page.evaluate('[...outputs]')).filter(Boolean)[0]).not.toContain('step 5');
+
+    const note = `<img src=x> '"; $(echo olá) <b>`;
+    await chat.say(note);
+    expect([await chat.last('person'), await chat.last('output')]).toEqual([note, note]);
+    expect(await chat.page.locator('main img, main b').count()).toBe(0);
+
+    const computer = cluster.casulo.computer((await chat.turn()).computerId);
+    const hasNote = async () => (await computer.exec('test -e note.txt')).exitCode === 0;
+    await chat.say('delete');
+    expect((await chat.turn()).state).toBe(TurnState.WAITING);
+    const refusal = await chat.press('Refuse');
+    expect([await chat.last('answer'), await hasNote()]).toEqual(['That did not go through.', true]);
+
+    await chat.say('delete');
+    expect((await post(JSON.stringify({ ...refusal, approved: true }))).text).toContain('no longer open');
+    expect(await hasNote()).toBe(true);
+    await chat.press('Approve');
+    expect([await chat.last('answer'), await hasNote()]).toEqual(['Done.', false]);
+    expect((await chat.turn()).explanation.cause).toBe(Cause.COMPLETED);
+  });
+
+  test('the chat says why a build died, and embeds the screen', async () => {
+    const chat = await openChat();
+    await chat.say('build');
+    expect(await chat.last('notice')).toMatch(/ran out of memory.*1cpu-1gb.*Choose size/);
+
+    await chat.say('browse');
+    const canvas = chat.page.frameLocator('.screen').locator('#stage div canvas');
+    const pixel = () => canvas.evaluate((element) => [...element.getContext('2d').getImageData(640, 600, 1, 1).data]);
+    await until('the teal page', async () =>
+      (await pixel()).every((value, at) => Math.abs(value - [0, 128, 128, 255][at]) < 10),
+    );
+  });
+
+  test('the chat refuses other origins and bad posts', async () => {
+    const message = (text) => JSON.stringify({ conversationId: crypto.randomUUID(), text });
+    const answers = await Promise.all([
+      post(message('count'), 'http://other.example'),
+      post('{'),
+      post(message('')),
+      post(message('x'.repeat(100_000))),
+      visit(`${chatUrl}/server.js`),
+    ]);
+    expect(answers.map(({ status }) => status)).toEqual([403, 400, 400, 413, 404]);
+  });
+
+  test('the subscriber prints events, also those from while it was down', async () => {
+    const subscribe = () => connected(`exec ${example('A NATS subscriber')}`).says('Listening');
+    const first = await subscribe();
+    const turn = await cluster.casulo.beginTurn('heard');
+    await first.says('turn.began "heard"');
+    expect(await first.stop()).toBe(0);
+
+    await turn.end();
+    await cluster.turnEnded(turn);
+    const second = await (await subscribe()).says('turn.ended "heard"');
+    expect(second.stdout).not.toContain('turn.began "heard"');
+  });
+
+  test("grpcurl lists the services and runs a turn, with the API page's lines", async () => {
+    const describeAll = 'rpc "$CASULO_ADDRESS" describe >/dev/null';
+    const { code, stdout, stderr } = await shell(linesIn('docs/api.md', 'From a shell') + describeAll).finish();
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    expect(stdout).toContain('casulo.v1.TurnService\n');
+    expect(stdout).toMatch(/\nLinux\nCAUSE_COMPLETED\n$/);
+  });
+});
