@@ -9,6 +9,8 @@ import * as values from './values.js';
 
 const text = z.string('Give one value.');
 const variables = z.record(z.string(), text, 'Give NAME: value, one to a line.');
+/** To the API an empty list means the default, which is the opposite of what it looks like. */
+const ranges = z.array(text).min(1, 'An empty list could mean either. Give none, or internet.');
 const lowered = text.trim().toLowerCase();
 const reader = (schema: z.ZodType) => (value: unknown) => schema.parse(value);
 
@@ -41,7 +43,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   max_size: ['maxSize', reader(lowered)],
   shared_environment: ['sharedEnvironment', reader(z.stringbool('Give true or false.'))],
   locale: ['locale', reader(text)],
-  network: ['network', (value) => (Array.isArray(value) ? z.array(text).parse(value) : values.list(text.parse(value)))],
+  network: ['network', (value) => (Array.isArray(value) ? ranges.parse(value) : values.list(text.parse(value)))],
   disk: ['diskBytes', (value) => values.bytes(text.parse(value))],
   max_computers: ['maxComputers', (value) => values.wholeNumber(text.parse(value))],
   start_command: ['startCommand', reader(text)],
@@ -50,6 +52,9 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
 };
 
 const loosely = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
+
+const isEmpty = (value: unknown): boolean =>
+  !isNode(value) || (isScalar(value) && value.type === 'PLAIN' && /^(|~|null)$/i.test(String(value.value)));
 
 export interface Declared {
   agent: Agent;
@@ -65,7 +70,7 @@ export function readAgents(source: string, name: string): Declared[] {
   const placeOf = (offset = 0): string => `${name}:${lines.linePos(offset).line}`;
   const found = parseAllDocuments(source, { schema: 'failsafe', lineCounter: lines, prettyErrors: false }).flatMap(
     (document) => {
-      const [error] = document.errors;
+      const [error] = [...document.errors, ...document.warnings];
       if (error) throw new SetupError(`${placeOf(error.pos[0])}: ${error.message}.`);
       const { contents } = document;
       if (!contents || (isScalar(contents) && !contents.value)) return [];
@@ -98,9 +103,12 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
     if (!field)
       throw new SetupError(`${at}: There is no field ${quoted(typed)}. Choose from ${Object.keys(FIELDS).join(', ')}.`);
     if (given.has(field)) throw new SetupError(`${at}: ${field}: It is given twice.`);
-    const empty =
-      !isNode(value) || (isScalar(value) && value.type === 'PLAIN' && /^(|~|null)$/.test(String(value.value)));
-    if (!empty) given.set(field, { place: at, value });
+    const blank = isMap(value) ? value.items.find((pair) => isEmpty(pair.value)) : undefined;
+    if (blank)
+      throw new SetupError(
+        `${isNode(blank.key) ? placeOf(blank.key) : at}: ${field}.${String(blank.key)}: It has no value. Write "" for an empty one.`,
+      );
+    if (!isEmpty(value)) given.set(field, { place: at, value });
   }
   if (!given.has('id')) throw new SetupError(`${place}: id: The agent has none.`);
 

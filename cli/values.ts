@@ -5,7 +5,7 @@ import ms, { type StringValue } from 'ms';
 import { errnoOf, SetupError } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import { type Endpoint, parseEndpoint } from '../shared/rpc/listen.js';
-import { MIB } from '../shared/sizes.js';
+import { MIB } from '../shared/units.js';
 
 const LONGEST_MS = ms('100y');
 const LEAST_NODE_MEMORY = 512 * MIB;

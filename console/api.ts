@@ -38,6 +38,8 @@ async function* call(service: Service, method: Method, request: unknown, signal?
     headers: { authorization: `Bearer ${encodeURI(session.token ?? '')}` },
     body: requestType.encode(requestType.fromPartial(request as never)).finish(),
     signal,
+    // The page sends this one as it closes.
+    keepalive: method.name === 'KillProcess',
   }).catch(away);
   const reader = (response.ok && response.body?.getReader()) || away();
   let bytes = new Uint8Array();

@@ -28,6 +28,7 @@ import { turnService } from './api/turn-service.js';
 import { type Core, startCore } from './core.js';
 import { Authority } from './credentials/authority.js';
 import { certificateGuard, joinService } from './credentials/node-keys.js';
+import { Archive } from './events/archive.js';
 import { connectJetStream } from './events/jetstream.js';
 import { Relay } from './events/relay.js';
 import { Links } from './links/links.js';
@@ -81,6 +82,8 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     const key = await store.secret('link-key', newSecret);
     const relay = nats && new Relay(store, () => connectJetStream(nats, retention.eventsMs), clock, log);
     teardown.add(() => relay?.stop());
+    const archive = new Archive(nats);
+    teardown.add(() => archive.close());
 
     const context = { clock, log, store, timers, tally: metrics.tally };
     const core = await startCore(context, grpcDial(keepaliveMs(timers), credentials));
@@ -125,7 +128,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     offer(api.ScreenServiceDefinition, screenService(core, links), CALLER);
     offer(api.FleetServiceDefinition, fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }), ADMIN);
     offer(api.TokenServiceDefinition, tokenService(tokens), ADMIN);
-    webConsole.offer(ConsoleServiceDefinition, consoleService(core, nats), CALLER);
+    webConsole.offer(ConsoleServiceDefinition, consoleService(core, archive), CALLER);
     serveHealth(
       callers,
       PUBLIC_SERVICES.map((name) => `casulo.v1.${name}Service`),

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { mem } from 'systeminformation/linux';
 import { messageOf, SetupError } from '../shared/errors.js';
 import { allowedRanges, INTERNET } from '../shared/network.js';
-import { GIB } from '../shared/sizes.js';
+import { GIB } from '../shared/units.js';
 import { CGROUP_ROOT } from './cgroups/linux.js';
 import type { Engine } from './engine/engine.js';
 import { tryRules } from './network/nft.js';

@@ -2,8 +2,6 @@ import type { Size } from './api.js';
 import { CasuloError, quoted } from './errors.js';
 import { GIB, MIB } from './units.js';
 
-export { formatMemory, GIB, MIB } from './units.js';
-
 /** Smallest first. */
 export const SIZES: readonly Size[] = [
   { name: '1cpu-512mb', cpus: 1, memoryBytes: 512 * MIB },

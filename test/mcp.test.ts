@@ -44,10 +44,10 @@ test('the official client runs a command, edits a file and takes a screenshot', 
 });
 
 test('long output is trimmed, a background command can be read, and explanations are passed on', async () => {
-  const long = await said('run_command', { command: 'seq 100000' });
+  const long = await said('run_command', { command: 'seq 1500000' });
   expect([long.length < 17_000, long]).toEqual([
     true,
-    expect.stringMatching(/^1\n.*characters left out.*\n100000\n$/s),
+    expect.stringMatching(/^1\n2\n.*\b10872896 characters left out.*\n1500000\n$/s),
   ]);
   const [, process_id] = /process (\S+)\./.exec(
     await said('run_command', { command: 'echo up; sleep 600', background: true }),
@@ -73,4 +73,13 @@ test('a client that leaves in the middle of a command leaves no turn open', asyn
   await client.close();
   await pending;
   expect((await latest()).state).toBe(TurnState.ENDED);
+});
+
+test('a file that cannot be applied whole changes nothing', async () => {
+  const input = '- id: other\n- id: small\n  shared_environment: true';
+  expect(await cluster.cli(['agent', 'apply', '-'], { input })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('-:2: shared_environment: It cannot change'),
+  });
+  await expect(cluster.api.agents.getAgent({ agentId: 'other' })).rejects.toMatchObject({ reason: 'AGENT_NOT_FOUND' });
 });

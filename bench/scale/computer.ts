@@ -1,7 +1,8 @@
 import { Journal, newRecord } from '../../node-agent/computers/journal.js';
 import { ComputerState } from '../../shared/api.js';
 import { FactKind } from '../../shared/node-protocol.js';
-import { MIB, sizeNamed } from '../../shared/sizes.js';
+import { sizeNamed } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 
 /** A computer with a journal and a deadline, and no container. One that runs is busy throughout. */
 export class SimulatedComputer {

@@ -2,7 +2,7 @@
 // An argument gives another number of nodes.
 import assert from 'node:assert';
 import { sayTable } from '../../cli/output.js';
-import { GIB, MIB } from '../../shared/sizes.js';
+import { GIB, MIB } from '../../shared/units.js';
 import * as load from './load.js';
 import { run } from './run.js';
 

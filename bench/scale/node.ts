@@ -10,7 +10,8 @@ import { PROTOCOL, UplinkServiceDefinition } from '../../shared/node-protocol.js
 import { Channel } from '../../shared/rpc/channel.js';
 import { Door } from '../../shared/rpc/door.js';
 import { formatEndpoint } from '../../shared/rpc/listen.js';
-import { GIB, SIZES } from '../../shared/sizes.js';
+import { SIZES } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { Teardown } from '../../shared/teardown.js';
 import { SimulatedComputer } from './computer.js';
 import { RENEWAL_CAPACITY } from './load.js';

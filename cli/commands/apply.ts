@@ -1,9 +1,10 @@
 import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
+import type { Agent, Casulo } from '../../client/index.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
-import { formatMemory, MIB } from '../../shared/sizes.js';
-import { readAgents } from '../agent-file.js';
+import { formatMemory, MIB } from '../../shared/units.js';
+import { type Declared, readAgents } from '../agent-file.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { printable, say, sayJson } from '../output.js';
@@ -23,23 +24,37 @@ async function read(file: string): Promise<string> {
   return whole.toString();
 }
 
+/** The agent as it is now, if there is one. Throws if the coordinator would refuse to change it as declared. */
+async function present({ api }: Casulo, { agent, place }: Declared): Promise<Agent | undefined> {
+  const agentId = agent.id;
+  const found = await api.agents.getAgent({ agentId }).catch((error: unknown) => {
+    if (!hasReason(error, 'AGENT_NOT_FOUND')) throw error;
+  });
+  if (!found?.agent || found.agent.sharedEnvironment === agent.sharedEnvironment) return found?.agent;
+  const { computers } = await api.computers.listComputers({ agentId, excludeDiscarded: true, pageSize: 1 });
+  if (computers.length === 0) return found.agent;
+  throw new SetupError(`${place}: shared_environment: It cannot change while the agent has computers. Discard them first.`);
+}
+
 /** The whole file is checked before any agent is changed. */
 export async function apply(file: string, flags: ConnectFlags & { json?: boolean }): Promise<void> {
   const declared = readAgents(await read(file), file);
-  const outcomes: { id: string; outcome: string }[] = [];
-  await withClient(flags, async ({ api }) => {
-    for (const { agent, updateMask, place } of declared) {
-      const before = await api.agents.getAgent({ agentId: agent.id }).catch((error: unknown) => {
-        if (!hasReason(error, 'AGENT_NOT_FOUND')) throw error;
-      });
-      const after = await api.agents.putAgent({ agent, updateMask }).catch((error: unknown) => {
-        throw new SetupError(`${place}: ${messageOf(error)}`);
-      });
-      const same = updateMask.includes('secretEnv') ? 'secrets set, otherwise unchanged' : 'unchanged';
-      const outcome = !before ? 'made' : isDeepStrictEqual(before, after) ? same : 'changed';
-      outcomes.push({ id: agent.id, outcome });
-      if (!flags.json) say(`${printable(agent.id)}: ${outcome}`);
+  await withClient(flags, async (casulo) => {
+    const before: (Agent | undefined)[] = [];
+    for (const each of declared) before.push(await present(casulo, each));
+    const outcomes: { id: string; outcome: string }[] = [];
+    try {
+      for (const [at, { agent, updateMask, place }] of declared.entries()) {
+        const after = await casulo.api.agents.putAgent({ agent, updateMask }).catch((error: unknown) => {
+          throw new SetupError(`${place}: ${messageOf(error)}`);
+        });
+        const same = updateMask.includes('secretEnv') ? 'secrets set, otherwise unchanged' : 'unchanged';
+        const outcome = !before[at] ? 'made' : isDeepStrictEqual(before[at], after.agent) ? same : 'changed';
+        outcomes.push({ id: agent.id, outcome });
+        if (!flags.json) say(`${printable(agent.id)}: ${outcome}`);
+      }
+    } finally {
+      if (flags.json) sayJson(outcomes);
     }
   });
-  if (flags.json) sayJson(outcomes);
 }

@@ -2,7 +2,7 @@ import { type CasuloEvent, subscribeToEvents } from '../../client/index.js';
 import { readConnection } from '../../shared/connection.js';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { EVENT_TYPES } from '../../shared/events.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 import type { DataFlags, NatsFlags } from '../flags.js';
 import { note, printable, say, word } from '../output.js';
 import { untilStopped } from '../signals.js';

@@ -7,7 +7,7 @@ import { enrolNode } from '../../node-agent/index.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
 import { packagePath } from '../../shared/package-root.js';
 import { formatEndpoint } from '../../shared/rpc/listen.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { enrolmentOf } from '../daemons/enrolment.js';
 import { nodeAgentUnit } from '../daemons/unit.js';
 import type { NodeAgentFlags } from '../flags.js';

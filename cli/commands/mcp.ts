@@ -47,7 +47,9 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
       });
     }
     await server.connect(new StdioServerTransport());
-    await Promise.race([once(process.stdin, 'end'), aborted(untilStopped())]);
+    // A client that has died must not end this process before its turns have ended.
+    const broken = new Promise((resolve) => process.stdout.removeAllListeners('error').on('error', resolve));
+    await Promise.race([once(process.stdin, 'end'), broken, aborted(untilStopped())]);
     // This cancels the calls, whose commands are then killed and whose turns end.
     await server.close();
     await Promise.allSettled(underWay);

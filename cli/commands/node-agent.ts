@@ -1,7 +1,7 @@
 import { connectEngine } from '../../node-agent/engine/connect.js';
 import { startNodeAgent } from '../../node-agent/index.js';
 import { createLog } from '../../shared/log.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 import { enrolmentOf } from '../daemons/enrolment.js';
 import { capacitySettings } from '../daemons/settings.js';
 import type { NodeAgentFlags } from '../flags.js';

@@ -4,7 +4,7 @@ import { Admission, CreateJoinTokenResponse, Node, NodeState } from '../../share
 import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
 import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
 import { isLoopback, parseEndpoint } from '../../shared/rpc/listen.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { counted, note, printable, roughly, say, sayJson, sayTable, word } from '../output.js';

@@ -1,5 +1,6 @@
 import { Cause, type Command, type Turn } from '../../client/index.js';
-import { formatMemory, GIB, MIB, sizeNamed } from '../../shared/sizes.js';
+import { sizeNamed } from '../../shared/sizes.js';
+import { formatMemory, GIB, MIB } from '../../shared/units.js';
 import { say } from '../output.js';
 import type { Stage } from './stage.js';
 

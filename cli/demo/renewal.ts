@@ -1,6 +1,6 @@
 import { type CasuloEvent, Cause, type Turn } from '../../client/index.js';
 import { systemClock as clock } from '../../shared/clock.js';
-import { GIB } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { say } from '../output.js';
 import type { Stage } from './stage.js';
 

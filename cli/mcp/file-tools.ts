@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FileType, type Workspace } from '../../client/index.js';
-import { formatMemory, MIB } from '../../shared/sizes.js';
+import { formatMemory, MIB } from '../../shared/units.js';
 import { tool } from './tool.js';
 import { trim } from './trim.js';
 
@@ -37,7 +37,7 @@ export const FILE_TOOLS = {
   write_file: tool({
     description: 'Make or replace a file, and any folders above it.',
     input: { path, text: z.string() },
-    run: async (computer, { path: file, text }) => `Wrote ${await computer.writeFile(file, text)} bytes.`,
+    run: (computer, { path: file, text }) => edits.runExclusive(async () => `Wrote ${await computer.writeFile(file, text)} bytes.`),
   }),
 
   edit_file: tool({
@@ -53,6 +53,8 @@ export const FILE_TOOLS = {
         if (parts.length === 1) throw new Error('old_text is not in the file. Read the file again.');
         if (parts.length > 2)
           throw new Error(`old_text is in the file ${parts.length - 1} times. Give more of what is around it.`);
+        if (text.indexOf(spell(old_text)) !== text.lastIndexOf(spell(old_text)))
+          throw new Error('old_text is in the file at places that overlap. Give more of what is around it.');
         await computer.writeFile(file, parts.join(spell(new_text)));
         return 'Edited.';
       }),

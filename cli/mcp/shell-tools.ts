@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Cause } from '../../client/index.js';
 import { tool } from './tool.js';
-import { trim } from './trim.js';
+import { Trimmed } from './trim.js';
 
 const processId = z.string().describe('From run_command');
 
@@ -22,13 +22,16 @@ export const SHELL_TOOLS = {
         started.detach();
         return `Started as process ${started.id}.`;
       }
-      const { stdout, stderr, exitCode, explanation } = await computer.exec(command, {
+      const [stdout, stderr] = [new Trimmed(), new Trimmed()];
+      const { exitCode, explanation } = await computer.exec(command, {
+        onStdout: stdout.add,
+        onStderr: stderr.add,
         cwd,
         timeoutMs: timeout_seconds * 1000,
         signal,
       });
       const plain = exitCode === 0 && explanation.cause === Cause.EXITED && !explanation.memoryKill;
-      const text = [trim(stdout), stderr && `[stderr]\n${trim(stderr)}`, !plain && explanation.message]
+      const text = [stdout.text, stderr.text && `[stderr]\n${stderr.text}`, !plain && explanation.message]
         .filter(Boolean)
         .join('\n');
       if (exitCode !== 0) throw new Error(text);
@@ -41,10 +44,10 @@ export const SHELL_TOOLS = {
     input: { process_id: processId },
     readOnly: true,
     async run(computer, { process_id }) {
-      let output = '';
-      for await (const { text } of await computer.attach(process_id, { replayOnly: true })) output += text;
+      const output = new Trimmed();
+      for await (const { text } of await computer.attach(process_id, { replayOnly: true })) output.add(text);
       const { exit } = (await computer.processes()).find(({ id }) => id === process_id) ?? {};
-      return `${trim(output)}\n${exit?.explanation?.message ?? 'It is still running.'}`;
+      return `${output.text}\n${exit?.explanation?.message ?? 'It is still running.'}`;
     },
   }),
 

@@ -33,6 +33,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
     // Only what was changed here, so that nobody else's change is undone.
     api.agents.putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes) }).then(
       () => {
+        setChanges({});
         setOutcome({ saved: true });
         onSaved();
       },

@@ -7,6 +7,8 @@ import { Badge, Empty, isTrouble, link, Loaded, Pager, Table, When } from '../pa
 
 const PAGE_SIZE = 50;
 const TYPING_MS = 200;
+/** A search may read every computer's row. */
+const SEARCH_AGAIN_MS = 15_000;
 
 export const titleOf = ({ conversationId }: Computer): string => conversationId || 'Shared by all its conversations';
 
@@ -50,6 +52,7 @@ export function Computers(): VNode {
     () =>
       api.computers.listComputers({ search, excludeDiscarded: !all, pageSize: PAGE_SIZE, pageToken: tokens.at(-1) }),
     [query],
+    search ? SEARCH_AGAIN_MS : undefined,
   );
   return (
     <>

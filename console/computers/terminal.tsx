@@ -17,21 +17,39 @@ async function runShell(terminal: Xterm, computerId: string, signal: AbortSignal
     inOrder(() => api.processes.writeInput({ ...target, data: new TextEncoder().encode(text) })),
   );
   terminal.onResize(() => inOrder(() => api.processes.resizeTerminal({ ...target, size: size() })));
+  const hangUp = (): void => void api.processes.killProcess({ ...target, signal: 'SIGHUP' }).catch(() => undefined);
   let running = true;
-  signal.addEventListener(
-    'abort',
-    () => running && inOrder(() => api.processes.killProcess({ ...target, signal: 'SIGHUP' })),
-  );
-
-  for await (const message of api.processes.exec({ ...target, command: 'bash', terminal: size() }, { signal })) {
-    const event = message.event?.event;
-    if (event?.$case === 'started') onStart();
-    if (event?.$case === 'stdout') await new Promise<void>((written) => terminal.write(event.value, written));
-    if (event?.$case !== 'exit') continue;
-    running = false;
-    return event.value.explanation?.message ?? '';
+  addEventListener('pagehide', hangUp);
+  try {
+    // The call is not cancelled before the shell has started, or there might be nothing to hang up yet.
+    const reading = new AbortController();
+    void calls.then(() => (signal.aborted ? reading.abort() : signal.addEventListener('abort', () => reading.abort())));
+    for await (const message of api.processes.exec({ ...target, command: 'bash', terminal: size() }, reading)) {
+      const event = message.event?.event;
+      if (event?.$case === 'started') onStart();
+      if (event?.$case === 'stdout') await shown(terminal, event.value, signal);
+      if (event?.$case !== 'exit') continue;
+      running = false;
+      return event.value.explanation?.message ?? '';
+    }
+    return 'The connection ended.';
+  } finally {
+    removeEventListener('pagehide', hangUp);
+    if (running) hangUp();
   }
-  return 'The connection ended.';
+}
+
+/** A terminal that has been disposed of never calls back. */
+function shown(terminal: Xterm, bytes: Uint8Array, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal.aborted) return resolve();
+    const done = (): void => {
+      signal.removeEventListener('abort', done);
+      resolve();
+    };
+    signal.addEventListener('abort', done);
+    terminal.write(bytes, done);
+  });
 }
 
 export function Terminal({ computerId }: { computerId: string }): VNode {

@@ -1,15 +1,14 @@
 import type { ConsoleServiceDefinition } from '../../shared/console-protocol.js';
-import type { NatsAddress } from '../../shared/nats.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import type { Core } from '../core.js';
-import { readEvents } from '../events/archive.js';
+import type { Archive } from '../events/archive.js';
 import { checkText } from './checks.js';
 
-export function consoleService({ registry }: Core, nats: NatsAddress | undefined): Handlers<ConsoleServiceDefinition> {
+export function consoleService({ registry }: Core, archive: Archive): Handlers<ConsoleServiceDefinition> {
   return {
-    async listEvents({ computerId, after }) {
+    async listEvents({ computerId, after }, signal) {
       const { id } = await registry.row(checkText('computer_id', computerId));
-      return { events: await readEvents(nats, id, after) };
+      return { events: await archive.read(id, after, signal) };
     },
     getMemoryHistory: ({ computerId }) => ({ points: registry.find(computerId)?.history?.points() }),
   };

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { MemoryHistory } from './memory-history.js';
 
 test('however long it runs, it stays small, and keeps its peak and its latest point', () => {
@@ -13,4 +13,18 @@ test('however long it runs, it stays small, and keeps its peak and its latest po
     expect(points.at(-1)).toEqual({ timeMs: (samples.length - 1) * 1000, usedMib: samples.at(-1), limitMib: 8192 });
   });
   fc.assert(property, { numRuns: 30 });
+});
+
+test.each([
+  ['a flat line', () => 100],
+  ['a wavering one', (at) => 100 + (at % 7)],
+])('a climb is still seen where it was after an hour of %s', (_, later) => {
+  const history = new MemoryHistory(0);
+  const mibAt = (at) => (at < 1800 ? 50 : at < 1820 ? 50 + (at - 1800) * 20 : later(at));
+  for (let at = 0; at < 5400; at++) history.note(at * 1000, mibAt(at) * MIB, 512 * MIB);
+  const points = history.points();
+  const peak = points.findIndex(({ usedMib }) => usedMib === 430);
+  expect(points[peak].timeMs).toBe(1819_000);
+  expect(points[peak - 1].timeMs).toBeGreaterThan(1600_000);
+  expect(points[peak + 1].timeMs).toBeLessThan(2200_000);
 });

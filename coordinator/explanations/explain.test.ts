@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { Cause } from '../../shared/api.js';
-import { GIB } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { explain } from './explain.js';
 
 const memoryKill = { size: '4cpu-8gb', limitBytes: 8 * GIB, peakBytes: 8 * GIB, suggestedSize: '', processId: '' };

@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
 import type { Cause, Explanation, MemoryKill } from '../../shared/api.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 import { english } from './en.js';
 import { brazilianPortuguese } from './pt-br.js';
 import type { Subject, Wording } from './wording.js';

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { GIB, SIZES, sizeNamed } from '../../shared/sizes.js';
+import { SIZES, sizeNamed } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { place, placeStopped } from './place.js';
 
 const names = SIZES.map(({ name }) => name);

@@ -1,5 +1,5 @@
 import type { Size } from '../../shared/api.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 
 /** A ready node. Starts in flight count as running and busy. */
 export interface Offer {

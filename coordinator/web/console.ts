@@ -1,33 +1,33 @@
-import { readFileSync } from 'node:fs';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { TokenRole } from '../../shared/api.js';
 import { FRAME, FRAME_HEAD_BYTES, type Refusal } from '../../shared/console-protocol.js';
 import { CasuloError, type Reason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
-import { packagePath } from '../../shared/package-root.js';
 import { encode, type Method, pathOf, type Service } from '../../shared/rpc/definition.js';
-import { type AnyHandler, decode, type Handlers, type ServeOptions } from '../../shared/rpc/serve.js';
+import { type AnyHandler, decode, type Handlers, refusalFor, type ServeOptions } from '../../shared/rpc/serve.js';
+import { cancelled } from '../../shared/rpc/status.js';
 import { writeAll } from '../../shared/rpc/streams.js';
 import type { Tokens } from '../credentials/tokens.js';
 import { NOT_FOUND } from './notice.js';
+import { Page } from './page.js';
 
 const PREFIX = '/console/';
-const FILES = new Map([
-  ['', ['index.html', 'text/html']],
-  ['main.js', ['main.js', 'text/javascript']],
-  ['main.css', ['main.css', 'text/css']],
-]);
 
 /** The console's page, which holds no data, and the calls that it makes with a token. */
 export class WebConsole {
   private readonly routes = new Map<string, { method: Method; handler: AnyHandler; role: TokenRole }>();
+  private readonly page: Page;
 
   constructor(
     private readonly tokens: Tokens,
     private readonly options: Omit<ServeOptions, 'guard'>,
     /** Where the live screen's page is. */
-    private readonly publicUrl: URL,
-  ) {}
+    publicUrl: URL,
+  ) {
+    // The terminal sets styles of its own.
+    const policy = `default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-src ${publicUrl.origin}; frame-ancestors 'none'; form-action 'none'; base-uri 'none'`;
+    this.page = new Page('dist/pages/console', ['index.html', 'main.js', 'main.css'], policy);
+  }
 
   offer<S extends Service>(service: S, handlers: Handlers<S>, role: TokenRole): void {
     for (const [name, method] of Object.entries(service.methods)) {
@@ -44,17 +44,7 @@ export class WebConsole {
     if (!path.startsWith(PREFIX)) return void response.writeHead(302, { location: 'console/' }).end();
     const name = path.slice(PREFIX.length);
     if (request.method === 'POST') return this.call(name, request, response);
-    const [file, type] = FILES.get(name) ?? [];
-    if (!file) throw NOT_FOUND;
-    response.writeHead(200, {
-      'content-type': `${type}; charset=utf-8`,
-      'cache-control': 'no-cache',
-      // The terminal sets styles of its own.
-      'content-security-policy': `default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-src ${this.publicUrl.origin}; frame-ancestors 'none'; form-action 'none'; base-uri 'none'`,
-      'referrer-policy': 'no-referrer',
-      'x-content-type-options': 'nosniff',
-    });
-    response.end(readFileSync(packagePath(`dist/pages/console/${file}`)));
+    this.page.send(response, name || 'index.html');
   }
 
   private async call(name: string, request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -76,9 +66,7 @@ export class WebConsole {
       response.end(frame(FRAME.end, Buffer.alloc(0)));
       ended?.();
     } catch (error) {
-      if (!(error instanceof CasuloError) && !gone.signal.aborted) this.options.onFault(error, method.name);
-      const { reason, message } =
-        error instanceof CasuloError ? error : new CasuloError('INTERNAL', 'The log says why.');
+      const { reason, message } = gone.signal.aborted ? cancelled() : refusalFor(error, method, this.options);
       response.end(frame(FRAME.refusal, Buffer.from(JSON.stringify({ reason, message } satisfies Refusal))));
       ended?.(reason);
     }

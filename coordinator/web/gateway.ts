@@ -11,7 +11,7 @@ import type { WebConsole } from './console.js';
 import type { Origins } from './headers.js';
 import { CROWDED, EXPIRED, INVALID, NOT_FOUND, Notice, noticeFor, sendNotice, sendNoticeRaw } from './notice.js';
 import { Proxy, type Upgrade } from './proxy.js';
-import { type PageFile, Viewer } from './viewer.js';
+import { Viewer } from './viewer.js';
 
 const SCREEN: Purpose[] = ['view', 'control'];
 
@@ -56,7 +56,7 @@ export class Gateway {
     if (!token && !file) throw NOT_FOUND;
     // A ticket opens no new page. An open one only asks whether its ticket still holds.
     if (token && this.admit(token, SCREEN).grant.ticket && request.method !== 'HEAD') throw INVALID;
-    this.viewer.send(response, (file ?? 'index.html') as PageFile);
+    this.viewer.page.send(response, file ?? 'index.html');
   }
 
   private async sendMetrics({ headers }: IncomingMessage, response: ServerResponse): Promise<void> {

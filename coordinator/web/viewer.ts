@@ -1,21 +1,17 @@
-import { readFileSync } from 'node:fs';
-import type { ServerResponse } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { ComputerState } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import { packagePath } from '../../shared/package-root.js';
 import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../../shared/viewer-status.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Links, Visit } from '../links/links.js';
 import { Notice } from './notice.js';
+import { Page } from './page.js';
 import type { Upgrade } from './proxy.js';
 import { RfbGate } from './rfb-gate.js';
 import { openTunnel, SCREEN_PORT } from './tunnel.js';
 
 const MAX_UNSENT_BYTES = 1024 * 1024;
-const TYPES = { 'index.html': 'text/html', 'main.js': 'text/javascript', 'viewer.css': 'text/css' };
-export type PageFile = keyof typeof TYPES;
 
 /** The viewer page and its two sockets: one says how the computer is, and one carries the picture. */
 export class Viewer {
@@ -24,25 +20,12 @@ export class Viewer {
     maxPayload: MAX_UNSENT_BYTES,
     clientTracking: false,
   });
-  private readonly files = new Map(
-    Object.keys(TYPES).map((name) => [name, readFileSync(packagePath(`dist/pages/${name}`))]),
-  );
+  readonly page = new Page('dist/pages', ['index.html', 'main.js', 'viewer.css'], "default-src 'self'; img-src data: blob:");
 
   constructor(
     private readonly core: Core,
     private readonly links: Links,
   ) {}
-
-  send(response: ServerResponse, file: PageFile): void {
-    response.writeHead(200, {
-      'content-type': `${TYPES[file]}; charset=utf-8`,
-      'cache-control': 'no-cache',
-      'content-security-policy': "default-src 'self'; img-src data: blob:",
-      'referrer-policy': 'no-referrer',
-      'x-content-type-options': 'nosniff',
-    });
-    response.end(this.files.get(file));
-  }
 
   async status(visit: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const { computer, grant } = visit;

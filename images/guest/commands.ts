@@ -1,7 +1,7 @@
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { absolute } from './account.js';
 import { Command, type CommandListener } from './command.js';
 import { requireFolder } from './files/errors.js';

@@ -2,7 +2,7 @@ import { Mutex } from 'async-mutex';
 import { Cause, ComputerState, type Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Capacity, Report, Terms } from '../../shared/node-protocol.js';
-import { formatMemory } from '../../shared/sizes.js';
+import { formatMemory } from '../../shared/units.js';
 import type { Host } from '../host.js';
 import { type Admit, Computer } from './computer.js';
 import { type ComputerRecord, newRecord } from './journal.js';

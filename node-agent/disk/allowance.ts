@@ -1,12 +1,12 @@
 // No common file system gives Docker a quota, so a computer's files are counted. Counting is slow, and is done only
 // when the whole file system has grown by enough that this computer could have passed its allowance.
 import { CasuloError } from '../../shared/errors.js';
-import { formatMemory, MIB } from '../../shared/sizes.js';
+import { formatMemory, MIB } from '../../shared/units.js';
 import type { Computer } from '../computers/computer.js';
 import type { Host } from '../host.js';
 
 const LOOK_MS = 250;
-const RESTING_LOOK_MS = 900;
+const RESTING_EXTRA_MS = 650;
 /** Another computer's deletions can hide this one's writes from the file system's total. */
 const RECOUNT_MS = 120_000;
 /** More than its guest uses in that time to answer pings. */
@@ -49,8 +49,8 @@ export class Allowance {
 
   tick(resting: boolean): void {
     const now = this.host.clock.monotonic();
-    if (now < this.lookAt) return;
-    this.lookAt = now + (resting ? RESTING_LOOK_MS : LOOK_MS);
+    if (now < this.lookAt + (resting ? RESTING_EXTRA_MS : 0)) return;
+    this.lookAt = now + LOOK_MS;
     const { record, journal } = this.computer;
     const usedBytes = this.host.disk.usedBytes(record.layer);
     this.lowestBytes = Math.min(this.lowestBytes, usedBytes);

@@ -3,7 +3,7 @@ import type Docker from 'dockerode';
 import type { Size } from '../../shared/api.js';
 import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 
 const CPU_PERIOD_US = 100_000;
 /** The largest size then weighs as much as one process of the host. */

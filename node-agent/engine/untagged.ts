@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { Parser, type ReadEntry } from 'tar';
 import { z } from 'zod';
 import { CasuloError } from '../../shared/errors.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import type { Bytes } from './cargo.js';
 
 const INDEX_BYTES = MIB;

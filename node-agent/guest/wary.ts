@@ -3,7 +3,7 @@ import { CasuloError, type Reason } from '../../shared/errors.js';
 import type { WatchResponse } from '../../shared/guest-protocol.js';
 import { CHUNK_BYTES, LIMITS } from '../../shared/limits.js';
 import type { ChannelOptions } from '../../shared/rpc/channel.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 
 const MESSAGE_CHARACTERS = 1000;
 const NEWS_ITEMS = 4096;

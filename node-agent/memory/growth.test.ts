@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { GIB, sizeNamed, SIZES } from '../../shared/sizes.js';
+import { sizeNamed, SIZES } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { ceilingFor, grownSize } from './growth.js';
 
 const anySize = fc.constantFrom(...SIZES);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { Stall } from './stall.js';
 
 test.each([

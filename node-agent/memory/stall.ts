@@ -1,6 +1,6 @@
 // The kernel kills only when it can free nothing. Just short of that, it drops and rereads the same few pages of
 // programs and files for ever, and work stands still.
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import type { CgroupSample } from '../cgroups/cgroup.js';
 
 export const STALL_MS = 8000;

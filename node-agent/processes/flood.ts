@@ -3,6 +3,7 @@ import type { Cgroup } from '../cgroups/cgroup.js';
 import type { ProcessRecord } from './table.js';
 
 const LOOK_MS = 250;
+const RESTING_LOOK_MS = 2000;
 /** A command that fails this soon after a refused fork fails for that. */
 const CONSEQUENCE_MS = 1000;
 /** With fewer tasks left than this, the flood has ended by itself. */
@@ -11,20 +12,20 @@ const STILL_FULL = 0.75 * LIMITS.tasksPerComputer;
 /** Notices a computer at its limit of processes, where it could start no command, not even one to mend that. */
 export class FloodWatch {
   private refusals: number;
-  private lookAt = 0;
+  private lookedAt = -Infinity;
   private last?: { at: number; culprit?: ProcessRecord };
 
   constructor(private readonly cgroup: Cgroup) {
     this.refusals = cgroup.refusedForks();
   }
 
-  due(now: number): boolean {
-    return now >= this.lookAt;
+  due(now: number, resting: boolean): boolean {
+    return now - this.lookedAt >= (resting ? RESTING_LOOK_MS : LOOK_MS);
   }
 
   /** Returns the command to kill, if any: the one with the most. */
   look(processes: ProcessRecord[], now: number): ProcessRecord | undefined {
-    this.lookAt = now + LOOK_MS;
+    this.lookedAt = now;
     const before = this.refusals;
     this.refusals = this.cgroup.refusedForks();
     if (this.refusals <= before) return undefined;

@@ -34,7 +34,7 @@ export class Supervisor {
   tick(resting: boolean): void {
     const now = this.journal.runningMs;
     const processes = this.processes.withCgroups();
-    if (!resting && processes.length > 0 && this.flood.due(now)) this.stopFlood();
+    if (processes.length > 0 && this.flood.due(now, resting)) this.stopFlood();
     if (this.memory.stalled) this.stopStall(processes);
     for (const process of processes) {
       if (process.signalsSent[SIGKILL]) {

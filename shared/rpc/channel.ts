@@ -183,7 +183,7 @@ export class Channel {
   }
 }
 
-export function checkToken(token: string): void {
+function checkToken(token: string): void {
   if (/^[!-~]+$/.test(token)) return;
   throw new CasuloError('UNAUTHENTICATED', 'The token is empty, or holds a space or a character beyond ASCII.');
 }

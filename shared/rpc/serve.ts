@@ -111,15 +111,19 @@ async function answer(
     }
   } catch (error) {
     if (gone.signal.aborted) return;
-    if (!(error instanceof CasuloError)) options.onFault(error, method.name);
-    refuse(
-      error instanceof CasuloError ? error : new CasuloError('INTERNAL', `${method.name} failed. The log says why.`),
-    );
+    refuse(refusalFor(error, method, options));
   } finally {
     call.off('cancelled', abort);
     pass?.withdrawn?.removeEventListener('abort', withdraw);
     ended?.(failure?.reason ?? (gone.signal.aborted ? 'CANCELLED' : undefined));
   }
+}
+
+/** What the caller is told of an error that a handler threw. */
+export function refusalFor(error: unknown, method: Method, options: ServeOptions): CasuloError {
+  if (error instanceof CasuloError) return error;
+  options.onFault(error, method.name);
+  return new CasuloError('INTERNAL', `${method.name} failed. The log says why.`);
 }
 
 export function decode(method: Method, bytes: Buffer): unknown {

@@ -3,7 +3,7 @@ import { Cause, FileServiceDefinition, WaitReason } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { CasuloError } from '../../shared/errors.js';
 import { prepend } from '../../shared/rpc/streams.js';
-import { MIB } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { Inbox } from './network.js';
 import { Process } from './scheduler.js';
 

@@ -1,6 +1,6 @@
 // One seed's run: set up a fleet, work it under faults, let it come to rest, and judge it.
 import { Cause, ComputerState, TurnState } from '../../shared/api.js';
-import { GIB } from '../../shared/sizes.js';
+import { GIB } from '../../shared/units.js';
 import { Broker } from './broker.js';
 import { Caller } from './caller.js';
 import { Chance, seedIds } from './chance.js';
