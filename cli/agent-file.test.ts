@@ -43,6 +43,8 @@ test.each([
   ['id: a\nenv:\n  A: [1]', 'a.yaml:2: env.A: Give one value'],
   ['id: a\nsecret_env: [NOT_SET_ANYWHERE]', 'a.yaml:2: secret_env: The variable "NOT_SET_ANYWHERE" is not set'],
   ['id: a\nnetwork: []', 'a.yaml:2: network: An empty list could mean either'],
+  ['id: a\nnetwork:\n  # - 10.0.0.0/8', 'a.yaml:2: network: It has no value'],
+  ['id: a\nnetwork: ""', 'a.yaml:2: network: '],
   ['id: a\nenv:\n  A: 1\n  B:', 'a.yaml:4: env.B: It has no value'],
   ['{"id": "a", "secret_env": {"KEY": null}}', 'a.yaml:1: secret_env.KEY: It has no value'],
   ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: Unresolved tag: !vault'],

@@ -62,6 +62,8 @@ export interface Declared {
   updateMask: string[];
   /** As file:line. */
   place: string;
+  /** The same, for each field that the file gives. */
+  places: Map<string, string>;
 }
 
 /** A file holds one agent, a list of them, or several documents. Throws at the first fault, with its line and field. */
@@ -108,6 +110,8 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
       throw new SetupError(
         `${isNode(blank.key) ? placeOf(blank.key) : at}: ${field}.${String(blank.key)}: It has no value. Write "" for an empty one.`,
       );
+    if (field === 'network' && isEmpty(value))
+      throw new SetupError(`${at}: network: It has no value, which could mean either. Give none, or internet.`);
     if (!isEmpty(value)) given.set(field, { place: at, value });
   }
   if (!given.has('id')) throw new SetupError(`${place}: id: The agent has none.`);
@@ -125,5 +129,6 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
     }
   }
   const fields = Object.entries(FIELDS).filter(([field]) => field !== 'secret_env' || given.has(field));
-  return { agent, updateMask: fields.map(([, [property]]) => property), place };
+  const places = new Map([...given].map(([field, entry]) => [field, entry.place]));
+  return { agent, updateMask: fields.map(([, [property]]) => property), place, places };
 }

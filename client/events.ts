@@ -1,26 +1,6 @@
-import type { EventData } from '../shared/api.js';
-import { eventDataFromJson } from '../shared/event-json.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
-import { type CloudEvent, EVENT_STREAM, type EventType } from '../shared/events.js';
-
-export interface CasuloEvent {
-  /** The same in every delivery of the event. */
-  id: string;
-  type: EventType;
-  /** The id of the computer or node. */
-  subject: string;
-  time: Date;
-  data: EventData;
-  /** The CloudEvents object as it came. */
-  raw: CloudEvent;
-}
-
-/** Reads the body of a message from `casulo.events.>`. */
-export function parseEvent(body: string | Uint8Array): CasuloEvent {
-  const raw = JSON.parse(typeof body === 'string' ? body : new TextDecoder().decode(body)) as CloudEvent;
-  const type = raw.type.slice('casulo.'.length) as EventType;
-  return { id: raw.id, type, subject: raw.subject, time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
-}
+import { type CasuloEvent, parseEvent } from '../shared/event-json.js';
+import { EVENT_STREAM } from '../shared/events.js';
 
 export interface SubscribeOptions {
   natsUrl: string;

@@ -34,13 +34,14 @@ export type {
   Usage,
 } from '../shared/api.js';
 export { CasuloError, type Reason } from '../shared/errors.js';
+export { type CasuloEvent, parseEvent } from '../shared/event-json.js';
 export type { CloudEvent, EventType } from '../shared/events.js';
 export type { CallOptions } from '../shared/rpc/channel.js';
 export type { Api } from './api.js';
 export { type BeginOptions, Casulo, type CasuloOptions } from './casulo.js';
 export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
 export type { Data } from './data.js';
-export { type CasuloEvent, parseEvent, type SubscribeOptions, subscribeToEvents } from './events.js';
+export { type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ClickOptions, OpenedBrowser } from './browser.js';

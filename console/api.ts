@@ -14,13 +14,14 @@ export class Refused extends Error {
   }
 }
 
-/** Kept for this tab only. `session` fires on the window when it changes. */
+/** Kept for this tab only. `session-ending` fires on the window while the old token still serves, and then `session`. */
 export const session = {
   notice: '',
   get token(): string | null {
     return sessionStorage.getItem(TOKEN_KEY);
   },
   set(token: string | null, notice = ''): void {
+    dispatchEvent(new Event('session-ending'));
     if (token) sessionStorage.setItem(TOKEN_KEY, token);
     else sessionStorage.removeItem(TOKEN_KEY);
     this.notice = notice;

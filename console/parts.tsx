@@ -1,6 +1,7 @@
 // What several pages show alike.
 import type { ComponentChildren, VNode } from 'preact';
 import { Cause } from '../shared/api.js';
+import { word } from '../shared/word.js';
 import type { Live } from './live.js';
 
 const TONES: Record<string, string> = {
@@ -14,14 +15,6 @@ const TROUBLES = new Set([
 ]);
 
 export const isTrouble = (cause: Cause | undefined): boolean => cause !== undefined && TROUBLES.has(cause);
-
-/** An enum's value as words. */
-export function word(value: string): string {
-  return value
-    .replace(/^((COMPUTER|TURN|NODE)_STATE|CAUSE|ADMISSION)_/, '')
-    .replaceAll('_', ' ')
-    .toLowerCase();
-}
 
 export function link(...parts: string[]): string {
   return `#/${parts.map(encodeURIComponent).join('/')}`;

@@ -10,6 +10,7 @@ import {
 } from '@bufbuild/protobuf';
 import { FileDescriptorSetSchema } from '@bufbuild/protobuf/wkt';
 import { EventData } from './api.js';
+import type { CloudEvent, EventType } from './events.js';
 import { EVENT_DESCRIPTORS } from './generated/event-descriptors.js';
 
 const descriptors = fromBinary(FileDescriptorSetSchema, Buffer.from(EVENT_DESCRIPTORS, 'base64'));
@@ -19,6 +20,25 @@ export function eventDataToJson(data: Partial<EventData>): unknown {
   return toJson(schema, fromBinary(schema, EventData.encode(EventData.fromPartial(data)).finish()));
 }
 
-export function eventDataFromJson(json: unknown): EventData {
+function eventDataFromJson(json: unknown): EventData {
   return EventData.decode(toBinary(schema, fromJson(schema, json as JsonValue, { ignoreUnknownFields: true })));
+}
+
+export interface CasuloEvent {
+  /** The same in every delivery of the event. */
+  id: string;
+  type: EventType;
+  /** The id of the computer or node. */
+  subject: string;
+  time: Date;
+  data: EventData;
+  /** The CloudEvents object as it came. */
+  raw: CloudEvent;
+}
+
+/** Reads the body of a message from `casulo.events.>`. */
+export function parseEvent(body: string | Uint8Array): CasuloEvent {
+  const raw = JSON.parse(typeof body === 'string' ? body : new TextDecoder().decode(body)) as CloudEvent;
+  const type = raw.type.slice('casulo.'.length) as EventType;
+  return { id: raw.id, type, subject: raw.subject, time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
 }

@@ -1,5 +1,14 @@
 // The only import of `nats`, whose successor has another name.
-export { AckPolicy, connect as connectNats, type Consumer, DeliverPolicy, nanos, type NatsConnection, NatsError, StorageType } from 'nats';
+export {
+  AckPolicy,
+  connect as connectNats,
+  type Consumer,
+  DeliverPolicy,
+  nanos,
+  type NatsConnection,
+  NatsError,
+  StorageType,
+} from 'nats';
 import type { ConnectionOptions } from 'nats';
 
 export interface NatsAddress {

@@ -121,3 +121,14 @@ test('a wrong token is named, and the token of this machine is sent nowhere else
   });
   expect((await cli('ls', '--address', '127.0.0.1:1')).stderr).toContain('There is no token for 127.0.0.1:1');
 });
+
+test('a file of agents that cannot be applied whole changes nothing', async () => {
+  const conversation = await cluster.conversationOf({ size: '1cpu-512mb' });
+  await cluster.casulo.turn(conversation, () => {});
+  const input = `- id: other\n- id: ${conversation.agentId}\n  shared_environment: true`;
+  expect(await cluster.cli(['agent', 'apply', '-'], { input })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('-:3: shared_environment: It cannot change'),
+  });
+  await expect(cluster.api.agents.getAgent({ agentId: 'other' })).rejects.toMatchObject({ reason: 'AGENT_NOT_FOUND' });
+});

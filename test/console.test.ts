@@ -1,5 +1,8 @@
 import { ComputerState } from 'casulo';
 import { afterAll, expect, test } from 'vitest';
+import { Archive } from '../coordinator/events/archive.js';
+import { envelope } from '../coordinator/events/envelope.js';
+import { connectNats } from '../shared/nats.js';
 import { useCluster } from './harness/use-cluster.js';
 import { until } from './harness/wait.js';
 import { launchChromium, visit } from './harness/web.js';
@@ -96,11 +99,37 @@ test('nodes show their headroom to an admin, and an outage is said and recovered
   await page.getByRole('alert').waitFor({ state: 'detached' });
 
   const { secret, token } = await api.tokens.createToken({ name: 'backend' });
+  const { computerId } = await casulo.beginTurn('private');
+  await page.goto(`${address}/console/#/computers/${computerId}/terminal`);
+  await click('button', 'Open a terminal');
+  await sees('user@casulo');
   await click('button', 'Sign out');
+  await until('its shell to end', async () =>
+    (await casulo.computer(computerId).processes()).every(({ exit }) => exit),
+  );
+  expect(await page.getByRole('alert').count()).toBe(0);
   await page.getByLabel('API token').fill(secret);
   await click('button', 'Sign in');
+  await click('link', 'Nodes');
   await sees('this needs admin');
   await api.tokens.revokeToken({ tokenId: token.id });
   await sees('was revoked');
   expect(await page.getByRole('navigation').count()).toBe(0);
+});
+
+test('of a long history, only the latest events are read', async () => {
+  const [nats, archive] = [await connectNats({ servers: cluster.natsUrl }), new Archive({ url: cluster.natsUrl })];
+  const publish = (id, sequence) =>
+    nats
+      .jetstream()
+      .publish(`casulo.events.turn.began.${id}`, envelope('test', 'turn.began', id, 0, { sequence }).body);
+  const sequences = Array.from({ length: 3000 }, (_, at) => at + 1);
+  await Promise.all(sequences.map((sequence) => publish('long', sequence)));
+  await Promise.all(sequences.map((sequence) => publish('other', sequence)));
+  const read = (after) => archive.read('long', after, new AbortController().signal);
+  const events = await read(0);
+  expect(events.map(({ data }) => data.sequence)).toEqual(sequences.slice(-200));
+  expect(await read(events.at(-2).position)).toEqual(events.slice(-1));
+  await Promise.all([nats.close(), archive.close()]);
+  await expect(read(0)).rejects.toMatchObject({ reason: 'UNAVAILABLE' });
 });

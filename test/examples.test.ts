@@ -67,11 +67,17 @@ describe.concurrent('the examples', () => {
     expect(await connected(example('A Python client')).finish()).toMatchObject({ code: 0, stdout: 'Linux\n' });
 
     const client = '/usr/bin/python3 examples/python/client.py hello';
-    const long = connected(`${client} 'sleep ${SIGNAL_TIMEOUT_SECONDS + 1}; echo olá; echo no >&2; exit 3'`);
+    const failing = connected(`${client} 'echo olá; echo no >&2; exit 3'`);
+    // No command is open, which would count as a signal.
+    const thinking = connected(`cd examples/python; /usr/bin/python3 -B -c 'from client import *; import time
+auth = [("authorization", "Bearer " + os.environ["CASULO_TOKEN"])]
+with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "thinking"):
+    time.sleep(${SIGNAL_TIMEOUT_SECONDS + 3})'`);
     const refused = await connected(`CASULO_TOKEN=wrong ${client} true`).finish();
     expect(refused).toMatchObject({ code: 125, stderr: expect.stringMatching(/^UNAUTHENTICATED: /) });
-    expect(await long.finish()).toMatchObject({ code: 3, stdout: 'olá\n', stderr: 'no\n' });
-    expect((await lastTurn('default', 'hello')).explanation.cause).toBe(Cause.COMPLETED);
+    expect(await failing.finish()).toMatchObject({ code: 3, stdout: 'olá\n', stderr: 'no\n' });
+    expect(await thinking.finish()).toMatchObject({ code: 0, stderr: '' });
+    expect((await lastTurn('default', 'thinking')).explanation.cause).toBe(Cause.COMPLETED);
   });
 
   test('the chat streams output, keeps text as text, and waits for an approval', async () => {
@@ -100,6 +106,11 @@ describe.concurrent('the examples', () => {
     expect(await hasNote()).toBe(true);
     await chat.press('Approve');
     expect([await chat.last('answer'), await hasNote()]).toEqual(['Done.', false]);
+    expect((await chat.turn()).explanation.cause).toBe(Cause.COMPLETED);
+
+    await computer.makeFolder('note.txt');
+    await chat.say('a note that cannot be written');
+    expect(await chat.last('notice')).toContain('note.txt');
     expect((await chat.turn()).explanation.cause).toBe(Cause.COMPLETED);
   });
 

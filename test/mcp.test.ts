@@ -74,12 +74,3 @@ test('a client that leaves in the middle of a command leaves no turn open', asyn
   await pending;
   expect((await latest()).state).toBe(TurnState.ENDED);
 });
-
-test('a file that cannot be applied whole changes nothing', async () => {
-  const input = '- id: other\n- id: small\n  shared_environment: true';
-  expect(await cluster.cli(['agent', 'apply', '-'], { input })).toMatchObject({
-    code: 1,
-    stderr: expect.stringContaining('-:2: shared_environment: It cannot change'),
-  });
-  await expect(cluster.api.agents.getAgent({ agentId: 'other' })).rejects.toMatchObject({ reason: 'AGENT_NOT_FOUND' });
-});

@@ -25,7 +25,7 @@ async function read(file: string): Promise<string> {
 }
 
 /** The agent as it is now, if there is one. Throws if the coordinator would refuse to change it as declared. */
-async function present({ api }: Casulo, { agent, place }: Declared): Promise<Agent | undefined> {
+async function present({ api }: Casulo, { agent, place, places }: Declared): Promise<Agent | undefined> {
   const agentId = agent.id;
   const found = await api.agents.getAgent({ agentId }).catch((error: unknown) => {
     if (!hasReason(error, 'AGENT_NOT_FOUND')) throw error;
@@ -33,7 +33,9 @@ async function present({ api }: Casulo, { agent, place }: Declared): Promise<Age
   if (!found?.agent || found.agent.sharedEnvironment === agent.sharedEnvironment) return found?.agent;
   const { computers } = await api.computers.listComputers({ agentId, excludeDiscarded: true, pageSize: 1 });
   if (computers.length === 0) return found.agent;
-  throw new SetupError(`${place}: shared_environment: It cannot change while the agent has computers. Discard them first.`);
+  throw new SetupError(
+    `${places.get('shared_environment') ?? place}: shared_environment: It cannot change while the agent has computers. Discard them first.`,
+  );
 }
 
 /** The whole file is checked before any agent is changed. */

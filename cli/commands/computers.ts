@@ -2,9 +2,10 @@ import { present } from '../../client/api.js';
 import { Computer, ComputerState, Size } from '../../shared/api.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
+import { word } from '../../shared/word.js';
 import { computerOf, listComputers, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { printable, roughly, say, sayJson, sayTable, word } from '../output.js';
+import { printable, roughly, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 

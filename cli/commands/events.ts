@@ -3,8 +3,9 @@ import { readConnection } from '../../shared/connection.js';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { EVENT_TYPES } from '../../shared/events.js';
 import { formatMemory } from '../../shared/units.js';
+import { word } from '../../shared/word.js';
 import type { DataFlags, NatsFlags } from '../flags.js';
-import { note, printable, say, word } from '../output.js';
+import { note, printable, say } from '../output.js';
 import { untilStopped } from '../signals.js';
 
 export interface EventFlags extends DataFlags, NatsFlags {

@@ -1,7 +1,8 @@
 import { FileInfo, FileChange, FileType } from '../../shared/api.js';
 import { SetupError } from '../../shared/errors.js';
+import { word } from '../../shared/word.js';
 import { type ConversationFlags, withComputer } from '../connect.js';
-import { note, printable, say, sayJson, sayTable, word } from '../output.js';
+import { note, printable, say, sayJson, sayTable } from '../output.js';
 import { untilStopped } from '../signals.js';
 
 type Flags = ConversationFlags & { json?: boolean; recursive?: boolean };

@@ -5,9 +5,10 @@ import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
 import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
 import { isLoopback, parseEndpoint } from '../../shared/rpc/listen.js';
 import { formatMemory } from '../../shared/units.js';
+import { word } from '../../shared/word.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { counted, note, printable, roughly, say, sayJson, sayTable, word } from '../output.js';
+import { counted, note, printable, roughly, say, sayJson, sayTable } from '../output.js';
 import { shellQuote } from '../shell-quote.js';
 
 const POLL_MS = 250;

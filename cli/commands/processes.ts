@@ -1,8 +1,9 @@
 import { once } from 'node:events';
 import { Cause, Process, ProcessRole } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
+import { word } from '../../shared/word.js';
 import { type ConversationFlags, withComputer } from '../connect.js';
-import { note, say, sayJson, sayTable, word } from '../output.js';
+import { note, say, sayJson, sayTable } from '../output.js';
 
 export function ps(
   conversationId: string,

@@ -1,9 +1,10 @@
 import { present } from '../../client/api.js';
 import { CreateTokenResponse, Token, TokenRole } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
+import { word } from '../../shared/word.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { note, roughly, say, sayJson, sayTable, word } from '../output.js';
+import { note, roughly, say, sayJson, sayTable } from '../output.js';
 
 const ROLES = { caller: TokenRole.CALLER, admin: TokenRole.ADMIN, metrics: TokenRole.METRICS };
 

@@ -1,12 +1,12 @@
 import { listSizeImages } from '../../images/labels.js';
 import { connectEngine } from '../../node-agent/engine/connect.js';
 import { defaultDataDir } from '../../shared/connection.js';
-import { shellQuote } from '../shell-quote.js';
 import { formatMemory } from '../../shared/units.js';
 import { serveUntil } from '../daemons/announce.js';
 import { checkInstallation, startInstallation } from '../daemons/installation.js';
 import type { UpFlags } from '../flags.js';
 import { say } from '../output.js';
+import { shellQuote } from '../shell-quote.js';
 import { untilStopped } from '../signals.js';
 import { buildWithProgress } from './images.js';
 

@@ -1,9 +1,8 @@
 import { Command } from 'commander';
+import { inBatches } from '../../shared/batches.js';
 import type { Casulo } from '../../client/index.js';
 import { listComputers } from '../connect.js';
 import { capacityFlags, coordinatorFlags, daemonFlags, type UpFlags, withFlags } from '../flags.js';
-
-const DISCARDS_AT_ONCE = 8;
 
 /** The defaults, on free ports, whatever the environment says: for an installation that only this process talks to. */
 export function privateFlags(dataDir: string, changes: Partial<UpFlags> = {}): UpFlags {
@@ -15,11 +14,7 @@ export function privateFlags(dataDir: string, changes: Partial<UpFlags> = {}): U
 /** Returns how many it discarded, and how many of those are on nodes that are away. */
 export async function discardAll(casulo: Casulo): Promise<{ discarded: number; unerased: number }> {
   const computers = await listComputers(casulo, { excludeDiscarded: true });
-  let unerased = 0;
-  for (let at = 0; at < computers.length; at += DISCARDS_AT_ONCE) {
-    const batch = computers.slice(at, at + DISCARDS_AT_ONCE);
-    const answers = await Promise.all(batch.map(({ id }) => casulo.api.computers.discardComputer({ computerId: id })));
-    unerased += answers.filter(({ computer }) => !computer?.eraseTime).length;
-  }
+  const answers = await inBatches(computers, ({ id }) => casulo.api.computers.discardComputer({ computerId: id }));
+  const unerased = answers.filter(({ computer }) => !computer?.eraseTime).length;
   return { discarded: computers.length, unerased };
 }

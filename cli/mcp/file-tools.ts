@@ -22,7 +22,8 @@ async function readText(computer: Workspace, file: string): Promise<string> {
 
 export const FILE_TOOLS = {
   read_file: tool({
-    description: 'Read a text file. A long one comes in parts.',
+    description:
+      'Read a text file. A long one comes in parts. A very long line loses its middle: use run_command for that.',
     input: { path, from_line: z.number().int().min(1).default(1) },
     readOnly: true,
     async run(computer, { path: file, from_line }) {
@@ -37,7 +38,8 @@ export const FILE_TOOLS = {
   write_file: tool({
     description: 'Make or replace a file, and any folders above it.',
     input: { path, text: z.string() },
-    run: (computer, { path: file, text }) => edits.runExclusive(async () => `Wrote ${await computer.writeFile(file, text)} bytes.`),
+    run: (computer, { path: file, text }) =>
+      edits.runExclusive(async () => `Wrote ${await computer.writeFile(file, text)} bytes.`),
   }),
 
   edit_file: tool({

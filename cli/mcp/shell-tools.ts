@@ -44,10 +44,12 @@ export const SHELL_TOOLS = {
     input: { process_id: processId },
     readOnly: true,
     async run(computer, { process_id }) {
-      const output = new Trimmed();
-      for await (const { text } of await computer.attach(process_id, { replayOnly: true })) output.add(text);
+      // Asked first, so that a command that is said to have ended has its last lines.
       const { exit } = (await computer.processes()).find(({ id }) => id === process_id) ?? {};
-      return `${output.text}\n${exit?.explanation?.message ?? 'It is still running.'}`;
+      const [output, command] = [new Trimmed(), await computer.attach(process_id, { replayOnly: true })];
+      for await (const { text } of command) output.add(text);
+      const lost = command.skippedBytes > 0 ? `[… its first ${command.skippedBytes} bytes are no longer kept …]\n` : '';
+      return `${lost}${output.text}\n${exit?.explanation?.message ?? 'It is still running.'}`;
     },
   }),
 

@@ -13,4 +13,4 @@ export interface Tool<Input extends z.ZodRawShape = z.ZodRawShape> {
 }
 
 /** Only so that `run` knows the type of its input. */
-export const tool = <Input extends z.ZodRawShape>(definition: Tool<Input>): Tool => definition as unknown as Tool;
+export const tool = <Input extends z.ZodRawShape>(definition: Tool<Input>): Tool => definition;

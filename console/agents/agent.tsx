@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useState } from 'preact/hooks';
 import { type AdviseSizeResponse, type Agent, AgentKind, type Size } from '../../shared/api.js';
 import { formatMemory } from '../../shared/units.js';
 import { api } from '../api.js';
@@ -23,6 +23,11 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
   const [changes, setChanges] = useState<Partial<Agent>>({});
   const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
   const { size, maxSize, sharedEnvironment } = { ...agent, size: advice.presentSize, ...changes };
+  // A change is shown until the agent comes back with it.
+  useEffect(() => {
+    const unsaved = ([field, value]: [string, unknown]): boolean => agent[field as keyof Agent] !== value;
+    setChanges((before) => Object.fromEntries(Object.entries(before).filter(unsaved)));
+  }, [agent]);
   const rank = (name: string): number => sizes.findIndex((each) => each.name === name);
   const change = (more: Partial<Agent>): void => {
     setChanges({ ...changes, ...more });
@@ -33,7 +38,6 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
     // Only what was changed here, so that nobody else's change is undone.
     api.agents.putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes) }).then(
       () => {
-        setChanges({});
         setOutcome({ saved: true });
         onSaved();
       },

@@ -17,9 +17,14 @@ async function runShell(terminal: Xterm, computerId: string, signal: AbortSignal
     inOrder(() => api.processes.writeInput({ ...target, data: new TextEncoder().encode(text) })),
   );
   terminal.onResize(() => inOrder(() => api.processes.resizeTerminal({ ...target, size: size() })));
-  const hangUp = (): void => void api.processes.killProcess({ ...target, signal: 'SIGHUP' }).catch(() => undefined);
   let running = true;
-  addEventListener('pagehide', hangUp);
+  const over = new AbortController();
+  const hangUp = (): void => {
+    over.abort();
+    if (running) api.processes.killProcess({ ...target, signal: 'SIGHUP' }).catch(() => undefined);
+    running = false;
+  };
+  for (const event of ['pagehide', 'session-ending']) addEventListener(event, hangUp, { signal: over.signal });
   try {
     // The call is not cancelled before the shell has started, or there might be nothing to hang up yet.
     const reading = new AbortController();
@@ -34,8 +39,7 @@ async function runShell(terminal: Xterm, computerId: string, signal: AbortSignal
     }
     return 'The connection ended.';
   } finally {
-    removeEventListener('pagehide', hangUp);
-    if (running) hangUp();
+    hangUp();
   }
 }
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Agent, Cause } from '../../shared/api.js';
+import { inBatches } from '../../shared/batches.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
@@ -11,7 +12,6 @@ import type { Store } from '../store/store.js';
 import { editAgent, sizeOf } from './edit.js';
 
 export const DEFAULT_AGENT = 'default';
-const DISCARDS_AT_ONCE = 8;
 
 export class Agents {
   /** Each agent's latest revision, last, after those that its computers still use. */
@@ -110,13 +110,9 @@ export class Agents {
           'The agent "default" always exists. Change it, or discard its computers.',
         );
       }
-      const computers = this.registry.ofAgent(id);
-      while (computers.length > 0) {
-        const discards = computers
-          .splice(0, DISCARDS_AT_ONCE)
-          .map((computer) => this.registry.locked(computer, () => this.lifecycle.discard(computer, Cause.REQUESTED)));
-        await Promise.all(discards);
-      }
+      await inBatches(this.registry.ofAgent(id), (computer) =>
+        this.registry.locked(computer, () => this.lifecycle.discard(computer, Cause.REQUESTED)),
+      );
       await this.store.deleteAgent(id);
       this.revisions.delete(id);
     });

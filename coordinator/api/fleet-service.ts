@@ -1,4 +1,5 @@
 import { Admission, Cause, type FleetServiceDefinition, type Node as NodeView, TokenRole } from '../../shared/api.js';
+import { inBatches } from '../../shared/batches.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import type { Computer } from '../computers/computer.js';
@@ -9,7 +10,6 @@ import { nodeView } from '../nodes/view.js';
 import { checkLifetime, checkText, pageById } from './checks.js';
 
 const JOIN_LIFETIME_MS = 3_600_000;
-const DISCARDS_AT_ONCE = 8;
 
 /** What a node agent needs to know of the installation, beside a join token. */
 export interface Whereabouts {
@@ -27,12 +27,8 @@ export function fleetService(core: Core, whereabouts: Whereabouts): Handlers<Fle
   }
 
   async function forEachOn(node: Node, step: (computer: Computer) => Promise<void>): Promise<void> {
-    const computers = [...node.computers];
-    while (computers.length > 0) {
-      const some = computers.splice(0, DISCARDS_AT_ONCE);
-      // One may have moved away during the wait for its lock.
-      await Promise.all(some.map((each) => registry.locked(each, async () => each.node === node && step(each))));
-    }
+    // One may have moved away during the wait for its lock.
+    await inBatches([...node.computers], (each) => registry.locked(each, async () => each.node === node && step(each)));
   }
 
   return {

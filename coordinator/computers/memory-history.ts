@@ -44,7 +44,7 @@ export class MemoryHistory {
     const spanOf = (at: number): number => Math.floor((this.read(at, TIME) * SPANS) / (this.read(older, TIME) + 1));
     let kept = 0;
     const keep = (at: number): void => void this.values.copyWithin(kept++ * FIELDS, at * FIELDS, (at + 1) * FIELDS);
-    for (let at = 0; at < older; ) {
+    for (let at = 0; at < older;) {
       let [lowest, highest] = [at, at];
       for (const span = spanOf(at); at < older && spanOf(at) === span; at++) {
         if (this.read(at, USED) < this.read(lowest, USED)) lowest = at;

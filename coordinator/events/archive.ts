@@ -1,18 +1,31 @@
 import { Mutex } from 'async-mutex';
 import type { PastEvent } from '../../shared/console-protocol.js';
 import { CasuloError, messageOf } from '../../shared/errors.js';
-import { eventDataFromJson } from '../../shared/event-json.js';
-import { type CloudEvent, EVENT_STREAM, EVENT_SUBJECT } from '../../shared/events.js';
-import { AckPolicy, connectNats, type Consumer, DeliverPolicy, nanos, type NatsAddress, type NatsConnection, natsOptions } from '../../shared/nats.js';
+import { parseEvent } from '../../shared/event-json.js';
+import { EVENT_STREAM, EVENT_SUBJECT } from '../../shared/events.js';
+import {
+  AckPolicy,
+  connectNats,
+  type Consumer,
+  DeliverPolicy,
+  nanos,
+  type NatsAddress,
+  type NatsConnection,
+  natsOptions,
+} from '../../shared/nats.js';
 
 const TIMEOUT_MS = 3000;
 const KEPT_EVENTS = 200;
 /** No more than this are read to find the latest. */
 const BATCH = 1000;
 
+/** If this fails, NATS deletes it once it has been idle for the timeout. */
+const drop = (consumer: Consumer): void => void consumer.delete().catch(() => undefined);
+
 /** Reads back what was published. */
 export class Archive {
   private connection?: NatsConnection;
+  private closed = false;
   private readonly connecting = new Mutex();
 
   constructor(private readonly address: NatsAddress | undefined) {}
@@ -26,9 +39,10 @@ export class Archive {
       if (pending > 0)
         for await (const message of await consumer.fetch({ max_messages: pending, expires: TIMEOUT_MS }))
           found.push(message);
+      drop(consumer);
       return found.slice(-KEPT_EVENTS).map(({ seq: position, data: body }) => {
-        const { type, time, data } = JSON.parse(Buffer.from(body).toString()) as CloudEvent;
-        return { position, type: type.slice('casulo.'.length), time: new Date(time), data: eventDataFromJson(data) };
+        const { type, time, data } = parseEvent(body);
+        return { position, type, time, data };
       });
     } catch (error) {
       throw new CasuloError('UNAVAILABLE', `The events cannot be read from NATS (${messageOf(error)}).`);
@@ -36,6 +50,7 @@ export class Archive {
   }
 
   close(): Promise<void> {
+    this.closed = true;
     return this.connecting.runExclusive(() => this.connection?.close());
   }
 
@@ -56,7 +71,9 @@ export class Archive {
         mem_storage: true,
         num_replicas: 1,
       });
-      if (pending <= BATCH && (pending >= KEPT_EVENTS || start === low)) return jetStream.consumers.get(EVENT_STREAM, name);
+      const consumer = await jetStream.consumers.get(EVENT_STREAM, name);
+      if (pending <= BATCH && (pending >= KEPT_EVENTS || start === low)) return consumer;
+      drop(consumer);
       if (pending > BATCH) low = start + 1;
       else high = start;
       if (high === Infinity) high = (await streams.info(EVENT_STREAM)).state.last_seq;
@@ -66,6 +83,7 @@ export class Archive {
 
   private connect(): Promise<NatsConnection> {
     return this.connecting.runExclusive(async () => {
+      if (this.closed) throw new Error('the coordinator is standing down');
       if (!this.address) throw new Error('there is no --nats-url');
       if (!this.connection || this.connection.isClosed())
         this.connection = await connectNats({ ...natsOptions(this.address), reconnect: false, timeout: TIMEOUT_MS });

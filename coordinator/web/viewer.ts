@@ -20,7 +20,11 @@ export class Viewer {
     maxPayload: MAX_UNSENT_BYTES,
     clientTracking: false,
   });
-  readonly page = new Page('dist/pages', ['index.html', 'main.js', 'viewer.css'], "default-src 'self'; img-src data: blob:");
+  readonly page = new Page(
+    'dist/pages',
+    ['index.html', 'main.js', 'viewer.css'],
+    "default-src 'self'; img-src data: blob:",
+  );
 
   constructor(
     private readonly core: Core,

@@ -1,6 +1,6 @@
 // The agent's loop: one Casulo turn for each message, in which the model's tool calls run.
 import { randomUUID } from 'node:crypto';
-import { Cause } from 'casulo';
+import { CasuloError, Cause } from 'casulo';
 import { nextStep } from './model.js';
 
 /** @import { Casulo, Turn } from 'casulo' */
@@ -108,15 +108,22 @@ function tellOfLoss({ explanation }, show) {
  * @returns {Promise<string>} What the model is told.
  */
 async function useTool(turn, call, show) {
-  switch (call.tool) {
-    case 'write':
-      await turn.writeFile(call.path, call.text);
-      return 'Written.';
-    case 'browse':
-      show({ kind: 'screen', url: (await turn.browser.open(call.url)).screen.viewUrl });
-      return 'Opened.';
-    case 'run':
-      return runCommand(turn, call.command, show);
+  try {
+    switch (call.tool) {
+      case 'write':
+        await turn.writeFile(call.path, call.text);
+        return 'Written.';
+      case 'browse':
+        show({ kind: 'screen', url: (await turn.browser.open(call.url)).screen.viewUrl });
+        return 'Opened.';
+      case 'run':
+        return await runCommand(turn, call.command, show);
+    }
+  } catch (error) {
+    if (!(error instanceof CasuloError)) throw error;
+    // A model's API refuses a transcript in which a tool call has no result.
+    show({ kind: 'notice', text: error.message });
+    return error.message;
   }
 }
 

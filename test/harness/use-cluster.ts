@@ -14,5 +14,4 @@ export function useCluster(settings, onStart, Kind = Cluster) {
 }
 
 export const ms = (from, to) => to.getTime() - from.getTime();
-export const MIB = 1024 * 1024;
-export const GIB = 1024 * MIB;
+export { GIB, MIB } from '../../shared/units.js';
