@@ -157,8 +157,10 @@ test('Playwright and the actions drive one browser, and the viewer shows it', as
   await turn.browser.scroll({ at: { x: 600, y: 600 }, down: 5 });
   await until('the page to scroll', () => page.evaluate('scrollY > 100'));
   await turn.browser.press('ctrl+L');
-  await turn.browser.type(`${site}/form.html?q=ação\n`);
-  await page.waitForURL(`${site}/form.html?q=${encodeURIComponent('ação')}`);
+  // More letters than there are spare keys for.
+  const query = 'açãoÇÃáéíóúàâêôñ日本🙂';
+  await turn.browser.type(`${site}/form.html?q=${query}\n`);
+  await page.waitForURL(`${site}/form.html?q=${encodeURIComponent(query)}`);
   expect((await refusal(turn.browser.press('NoSuchKey'))).reason).toBe('INVALID_ARGUMENT');
 
   const png = await turn.browser.screenshot();

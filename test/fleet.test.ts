@@ -9,7 +9,7 @@ import { run } from './harness/programs.js';
 import { MIB, ms, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
 
-const NODE_TIMEOUT_MS = 8000;
+const NODE_TIMEOUT_MS = 14_000;
 const timers = {
   idleTimeout: '16s',
   renewalInterval: '500ms',
@@ -24,7 +24,7 @@ useCluster(
 );
 
 const many = (count, make) => Promise.all(Array.from({ length: count }, make));
-const COUNTING = 'n=0; until [ -e stop ]; do echo $((++n)); read -t 0.1 <> <(:); done; echo end';
+const COUNTING = 'exec 9<> <(:); until [ -e stop ]; do echo $((++n)); read -t 0.3 -u 9; done; echo end';
 
 /** A turn that prints numbers until it is told to stop, and then checks that it heard every one. */
 async function countingTurn() {

@@ -111,9 +111,12 @@ test('the advice names the smallest size that would have fitted, and counts the 
   const { agentId } = conversation;
   const advise = async () => (await cluster.cli(['agent', 'advise', agentId])).stdout;
   expect(await advise()).toContain('nothing to go by');
-  await casulo.turn(conversation, (turn) =>
-    turn.exec(`python3 -c "import time; held = b'x' * (600 << 20); time.sleep(0.6)"`),
-  );
+  await casulo.turn(conversation, async (turn) => {
+    const holder = await turn.spawn(`python3 -c "import time; held = b'x' * (600 << 20); time.sleep(600)"`);
+    await until('a high sample', async () => (await node()).usedBytes > 600 * MIB);
+    await holder.kill();
+    await holder.wait();
+  });
   const quiet = await casulo.beginTurn(conversation);
   await until('a low sample', async () => (await node()).usedBytes < 100 * MIB);
   await quiet.end();

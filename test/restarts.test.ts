@@ -154,10 +154,10 @@ test('what happened while the node agent was down is told truly when it is back'
 });
 
 test('a quiet command outlasts a second outage, however long after the first', async () => {
-  const client = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 5000 });
+  const client = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 12_000 });
   const turn = await client.beginTurn(cluster.conversation());
   const result = turn.exec('until [ -e go ]; do sleep 0.1; done');
-  for (const line of ['sleep 6', 'touch go']) {
+  for (const line of ['sleep 12', 'touch go']) {
     await DAEMONS.coordinator.kill();
     await DAEMONS.coordinator.start();
     await turn.exec(line);

@@ -1,8 +1,9 @@
-import { readdirSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
+import { fromBinary, toBinary } from '@bufbuild/protobuf';
+import { FileDescriptorProtoSchema, FileDescriptorSetSchema } from '@bufbuild/protobuf/wkt';
 import type * as grpc from '@grpc/grpc-js';
-import { loadSync } from '@grpc/proto-loader';
 import { ReflectionService } from '@grpc/reflection';
-import { HealthImplementation, protoPath as healthProto } from 'grpc-health-check';
+import { HealthImplementation } from 'grpc-health-check';
 import type { CasuloError } from '../../shared/errors.js';
 import { packagePath } from '../../shared/package-root.js';
 import type { Guard } from '../../shared/rpc/serve.js';
@@ -17,9 +18,11 @@ export function serveHealth(server: grpc.Server, serviceNames: string[]): void {
 
 /** Reflection of the public API, so that tools such as grpcurl need no .proto files. */
 export function serveReflection(server: grpc.Server, guard: Guard): void {
-  const files = readdirSync(packagePath('proto/casulo/v1')).map((name) => `casulo/v1/${name}`);
-  const definitions = loadSync([...files, healthProto], { includeDirs: [packagePath('proto')], keepCase: true });
-  new ReflectionService(definitions).addToServer({
+  // The descriptors that proto-loader makes lack imports and misname map entries, which Go's tools refuse.
+  const { file } = fromBinary(FileDescriptorSetSchema, readFileSync(packagePath('dist/api.binpb')));
+  const fileDescriptorProtos = file.map((each) => toBinary(FileDescriptorProtoSchema, each));
+  const api = { casulo: { fileDescriptorProtos } } as unknown as ConstructorParameters<typeof ReflectionService>[0];
+  new ReflectionService(api).addToServer({
     addService(service, implementation) {
       const guarded = Object.entries(implementation).map(([name, handle]) => [
         name,

@@ -1,11 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { CHUNK_BYTES } from '../../shared/limits.js';
 import { OutputLog } from './output-log.js';
 
 const write = fc.record({
   stream: fc.constantFrom('stdout', 'stderr'),
-  length: fc.oneof(fc.integer({ min: 0, max: 600 }), fc.integer({ min: 0, max: 200_000 }), fc.constant(131_072)),
-  keep: fc.option(fc.integer({ min: 0, max: 400_000 })),
+  length: fc.oneof(fc.integer({ min: 0, max: 600 }), fc.integer({ min: 0, max: 400_000 }), fc.constant(CHUNK_BYTES)),
+  keep: fc.option(fc.integer({ min: 0, max: 800_000 })),
 });
 
 test('whatever is still kept reads back as it was written, stream by stream', () => {
@@ -20,7 +21,7 @@ test('whatever is still kept reads back as it was written, stream by stream', ()
         log.append(stream, written[at]);
         if (keep === null) continue;
         log.trim(keep, log.end);
-        expect(log.end - log.start).toBeLessThanOrEqual(Math.max(keep, 131_072));
+        expect(log.end - log.start).toBeLessThanOrEqual(Math.max(keep, CHUNK_BYTES));
       }
       const read = [];
       for (let offset = log.start; offset < log.end; offset += read.at(-1).length) {

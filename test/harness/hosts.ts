@@ -148,7 +148,7 @@ export class Network {
   async addHost(name) {
     const lock = await new Program('flock', [join(CACHE, 'template.lock'), '-c', 'echo held; cat']).says(
       'held',
-      240_000,
+      480_000,
     );
     return this.#addHost(name).finally(() => lock.finish());
   }

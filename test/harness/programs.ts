@@ -7,7 +7,9 @@ import { until } from './wait.js';
 
 export const CASULO = resolve('dist/cli/main.js');
 
-const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('CASULO_')));
+/** Given extra authorities, Node reads all of its own as it starts, which triples that time. */
+const LEFT_OUT = /^(CASULO_|NODE_EXTRA_CA_CERTS$)/;
+const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !LEFT_OUT.test(name)));
 
 /** A child process whose output is kept. */
 export class Program {

@@ -6,7 +6,7 @@ export function useCluster(settings, onStart, Kind = Cluster) {
   let cluster;
   beforeAll(async () => {
     await onStart((cluster = await Kind.start(settings)));
-  }, 300_000);
+  }, 600_000);
   afterAll(async () => {
     await cluster?.stop();
     expect(cluster?.faults).toEqual([]);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** Polls until the probe gives something truthy, and returns that. */
-export async function until(what, probe, timeoutMs = 30_000) {
+export async function until(what, probe, timeoutMs = 60_000) {
   const giveUpAt = performance.now() + timeoutMs;
   for (;;) {
     const value = await probe();

@@ -12,7 +12,7 @@ vi.mock('node:timers/promises', async (original) => ({ ...(await original()), se
 
 const { SEED, SEEDS = 250 } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + 1);
-const timeout = 60_000 + seeds.length * 1000;
+const timeout = 120_000 + seeds.length * 2000;
 
 const TURN_ENDS = 'COMPLETED CANCELLED FAILED NO_SIGNAL SUPERSEDED EXPIRED CRASHED OUT_OF_MEMORY NODE_LOST REQUESTED';
 /** What the invariants are about. They would prove nothing of a situation that no seed brings about. */

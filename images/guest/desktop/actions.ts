@@ -5,9 +5,12 @@ import { CasuloError, messageOf, quoted } from '../../../shared/errors.js';
 import { type Action, MouseButton, type Point } from '../../../shared/generated/casulo/v1/screen.js';
 import { LIMITS } from '../../../shared/limits.js';
 import type { Browser } from './browser.js';
+import { stretchesOf } from './keymap.js';
 
 /** Lets the browser take one action in before the next, or a screenshot. */
 const SETTLE_MS = 100;
+/** Lets a busy browser read the keys that were pressed, before they come to mean other letters. */
+const REMAP_MS = 1000;
 const TOOL_TIMEOUT_MS = 100_000;
 const BUTTONS: Partial<Record<MouseButton, string>> = { [MouseButton.MIDDLE]: '2', [MouseButton.RIGHT]: '3' };
 /** What people and models write, for what X calls otherwise. */
@@ -84,10 +87,8 @@ export class Hands {
     }
   }
 
-  /** xdotool types a letter that no key has by remapping one for an instant, which a busy browser misses. */
   private async type(text: string): Promise<void> {
-    const keys = (part: string, delayMs: number): Promise<unknown> =>
-      run('xdotool', ['type', '--delay', String(delayMs), '--file', '-'], part);
+    const keys = (part: string): Promise<unknown> => run('xdotool', ['type', '--delay', '6', '--file', '-'], part);
     for (const [index, part] of text
       .replace(/\r\n?/g, '\n')
       .split(/([\n\t])/)
@@ -96,16 +97,19 @@ export class Hands {
         await this.press(part === '\n' ? 'Return' : 'Tab');
         await sleep(SETTLE_MS);
       } else if (/^[ -~]*$/.test(part)) {
-        if (part) await keys(part, 6);
+        if (part) await keys(part);
       } else {
         const inserted = await this.browser
           .insertText(part, () => this.press('Shift_L'))
           .catch((error: unknown) => {
             throw new CasuloError('BROWSER_FAILED', `The browser did not take the text: ${messageOf(error)}.`);
           });
-        // Outside a page, as in the address bar, each such letter stays mapped for as long as a key can be held unrepeated.
-        for (const [at, run] of inserted ? [] : part.split(/([^ -~]+)/).entries())
-          if (run) await keys(run, at % 2 ? 700 : 6);
+        // Outside a page, as in the address bar, it must be typed.
+        for (const { stretch, layout } of inserted ? [] : stretchesOf(part)) {
+          await run('xkbcomp', ['-w', '0', '-', ':0'], layout);
+          await keys(stretch);
+          await sleep(REMAP_MS);
+        }
       }
     }
   }
