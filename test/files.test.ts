@@ -36,6 +36,18 @@ test('a 200 MiB file goes in and out with the same hash, in bounded memory', asy
   for (const [index, daemon] of daemons.entries()) expect(daemon.peakBytes - before[index]).toBeLessThan(100 * MIB);
 });
 
+test('uploads, input, downloads and output at once do not block each other', async () => {
+  const data = randomBytes(16 * MIB);
+  await turn.writeFile('down', data);
+  const [up, down, through] = await Promise.all([
+    turn.writeFile('up', data),
+    turn.readFile('down'),
+    turn.exec('tee /dev/stderr | md5sum', { stdin: data }),
+  ]);
+  expect([up, down.equals(data), through.exitCode]).toEqual([data.length, true, 0]);
+  await turn.exec('rm up down');
+});
+
 test('new files and folders belong to the user, and a replaced file keeps its mode, owner and links', async () => {
   await turn.writeFile('a/b/empty', '');
   await turn.exec(

@@ -4,7 +4,7 @@ import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
 import { LIMITS, WINDOW_BYTES } from '../limits.js';
 import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
-import { parseEndpoint } from './listen.js';
+import { parseEndpoint, UPLOADS_HEADER } from './listen.js';
 import { cancelled, fromStatus } from './status.js';
 import { writeAll } from './streams.js';
 
@@ -50,11 +50,12 @@ export interface ChannelOptions {
 
 type Messages = AsyncIterable<unknown> | Iterable<unknown>;
 
-/** One connection, which comes back by itself. */
+/** One connection, which comes back by itself, and a second once there is an upload. `widenWindows` says why. */
 export class Channel {
   private client: grpc.Client;
   private readonly metadata = new grpc.Metadata();
   private readonly open = new Set<grpc.Call>();
+  private uploads?: Channel;
   private connecting = false;
   private closed = false;
 
@@ -71,7 +72,9 @@ export class Channel {
     const callers = Object.entries(service.methods).map(([name, method]) => {
       const path = pathOf(service, method);
       const caller = (request: unknown, options: CallOptions = {}): unknown =>
-        method.responseStream ? this.stream(path, method, request, options) : this.ask(path, method, request, options);
+        method.responseStream
+          ? this.stream(path, method, request, options)
+          : (method.requestStream ? this.forUploads() : this).ask(path, method, request, options);
       return [name, caller];
     });
     return Object.fromEntries(callers) as Stub<S>;
@@ -81,6 +84,14 @@ export class Channel {
   close(): void {
     this.closed = true;
     this.hangUp();
+    this.uploads?.close();
+  }
+
+  private forUploads(): Channel {
+    if (this.closed) return this;
+    this.uploads ??= new Channel(this.options);
+    this.uploads.metadata.set(UPLOADS_HEADER, '1');
+    return this.uploads;
   }
 
   private hangUp(): void {

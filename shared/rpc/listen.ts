@@ -58,16 +58,23 @@ export function createGrpcServer(keepaliveMs?: number): grpc.Server {
   });
 }
 
+/** Marks the calls of a connection that carries only uploads. */
+export const UPLOADS_HEADER = 'casulo-uploads-only';
+
 /**
  * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
- * that only in its client. Call this once the server has its listener.
+ * that only in its client. Node stops reading a connection while it waits to write, so two Node peers with wide windows
+ * both ways can deadlock: only a connection for uploads is widened. Call this once the server has its listener.
  */
 export function widenWindows(server: grpc.Server): void {
   for (const listener of (server as unknown as { http2Servers: Map<Http2Server, unknown> }).http2Servers.keys()) {
-    listener.on('session', (session) => {
-      session.settings({ initialWindowSize: WINDOW_BYTES });
-      session.setLocalWindowSize(4 * WINDOW_BYTES);
-    });
+    listener.on('session', (session) =>
+      session.once('stream', (_, headers) => {
+        if (!(UPLOADS_HEADER in headers) || session.destroyed) return;
+        session.settings({ initialWindowSize: WINDOW_BYTES });
+        session.setLocalWindowSize(4 * WINDOW_BYTES);
+      }),
+    );
   }
 }
 
