@@ -1,4 +1,5 @@
 import { ComputerState, TurnState } from '../../shared/api.js';
+import { median, timed } from '../measure.js';
 
 /** As often as the client library does. */
 const SIGNALS_PER_TIMEOUT = 4;
@@ -31,6 +32,19 @@ export class Backend {
       computers: await count(computers.listComputers, (page) => page.computers.filter(alive)),
       busy: await count(turns.listTurns, (page) => page.turns.filter(({ state }) => state === TurnState.BUSY)),
     };
+  }
+
+  /** The calls behind the console's list. A search that finds nothing reads every row. */
+  async timeLists() {
+    const timeOf = async (search) => {
+      const times = [];
+      while (times.length < 9)
+        times.push(
+          await timed(() => this.api.computers.listComputers({ search, excludeDiscarded: true, pageSize: 50 })),
+        );
+      return median(times);
+    };
+    return { pageMs: await timeOf(''), searchMs: await timeOf('no such thing') };
   }
 
   stop() {

@@ -25,6 +25,8 @@ sayTable(
     growing('Signals a second', 'signalsPerSecond', (rate) => rate.toFixed(0)),
     growing('CPU, of one core', 'cores', (cores) => `${(cores * 100).toFixed(1)}%`),
     growing('Peak memory', 'peakBytes', (bytes) => `${(bytes / MIB).toFixed(0)} MiB`),
+    growing("The console's list", 'pageMs', (ms) => `${ms.toFixed(0)} ms`),
+    growing('Its slowest search', 'searchMs', (ms) => `${ms.toFixed(0)} ms`),
     row('Steady window', 'seconds', (seconds) => `${seconds.toFixed(0)} s`),
     row('Fewest renewals', 'fewestRenewals'),
     row('Missed renewals', 'missed'),

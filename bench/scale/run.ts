@@ -23,11 +23,13 @@ export async function run(nodeCount) {
     const busy = nodes.flatMap((node) => [...node.computers.values()]).filter((computer) => computer.running);
     const steady = await holdSteady(cluster.coordinator, backend, busy);
     const census = await backend.census();
+    const lists = await backend.timeLists();
     for (const computer of busy) computer.noteMargin();
     return {
       nodes: nodeCount,
       ...census,
       ...steady,
+      ...lists,
       peakBytes: cluster.coordinator.peakBytes,
       fewestRenewals: least(busy.map(({ renewals }) => renewals)),
       missed: busy.filter(({ leastMarginMs }) => leastMarginMs <= 0).length,

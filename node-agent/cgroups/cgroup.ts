@@ -32,6 +32,8 @@ export interface Cgroup {
   pushOut(signal: AbortSignal): Promise<number | undefined>;
   /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */
   holdIn(): void;
+  /** It is there, and not frozen. */
+  thawed(): boolean;
   /** All its processes. */
   pids(): number[];
   /** How many of the processes outside every slot, the guest among them, were killed for memory. */

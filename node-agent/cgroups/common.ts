@@ -20,6 +20,7 @@ export abstract class LinuxCgroup implements Cgroup {
 
   abstract pushOut(signal: AbortSignal): Promise<number | undefined>;
   abstract holdIn(): void;
+  abstract thawed(): boolean;
   abstract cpuSeconds(): number;
   abstract reached(limitBytes: number): boolean;
   abstract sample(folder?: string): CgroupSample | undefined;

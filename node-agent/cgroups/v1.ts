@@ -8,6 +8,7 @@ const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
 
 export class CgroupV1 extends LinuxCgroup {
   private readonly cpuFolder: string;
+  private readonly freezerFolder: string;
 
   constructor(folderOf: (controller: string) => string) {
     // On v1 only a victim's own cgroup counts the kill, so the container's count is the guest's.
@@ -19,6 +20,7 @@ export class CgroupV1 extends LinuxCgroup {
       pidEvents: join(folderOf('pids'), 'pids.events'),
     });
     this.cpuFolder = folderOf('cpuacct');
+    this.freezerFolder = folderOf('freezer');
   }
 
   pushOut(signal: AbortSignal): Promise<number> {
@@ -27,6 +29,10 @@ export class CgroupV1 extends LinuxCgroup {
 
   /** v1's limit is on memory and swap together. */
   holdIn(): void {}
+
+  thawed(): boolean {
+    return read(join(this.freezerFolder, 'freezer.state')) === 'THAWED\n';
+  }
 
   /** v1 counts kills alike whoever's limit it was. So its high-water mark is read, and set back once it is high. */
   reached(limitBytes: number): boolean {

@@ -26,6 +26,10 @@ export class CgroupV2 extends LinuxCgroup {
     this.limitSwap('0');
   }
 
+  thawed(): boolean {
+    return read(join(this.folder, 'cgroup.freeze')) === '0\n';
+  }
+
   private limitSwap(limit: string): void {
     write(join(this.folder, 'memory.swap.max'), limit);
   }

@@ -18,6 +18,7 @@ import type { Journal } from './journal.js';
 const PACE_MS = 20;
 /** A sound guest's stream breaks only when the node agent restarts. */
 const CONNECTIONS = 3;
+const THAW_LOOK = { everyMs: 1, times: 200 };
 
 export interface Connection {
   link: GuestLink;
@@ -106,6 +107,23 @@ export class Boot {
   holdIn(): void {
     this.pushing?.abort();
     this.cgroup.holdIn();
+  }
+
+  /**
+   * Resolves once it runs, which is a third sooner than Docker says so. Docker holds the container's lock until then, so
+   * later calls keep their order. If its answer is lost, the record is true all the same.
+   */
+  async unpause(): Promise<void> {
+    const { engine, clock } = this.host;
+    // If someone else has thawed it, the kernel says nothing of this call.
+    let looking = !this.cgroup.thawed();
+    const answer = engine.unpause(this.journal.record.id).finally(() => (looking = false));
+    answer.catch(() => undefined);
+    for (let looks = 0; looks < THAW_LOOK.times && looking; looks++) {
+      await clock.sleep(THAW_LOOK.everyMs);
+      if (this.cgroup.thawed()) return;
+    }
+    return answer;
   }
 
   /** Gives up a shell that ran no command. */

@@ -326,7 +326,7 @@ export class Computer {
       if (this.record.heldBytes !== undefined) await admit(this, this.limitBytes);
       this.boot?.holdIn();
       if (this.record.idle) this.journal.update(AWAKE);
-      await this.host.engine.unpause(this.record.id);
+      await (this.boot?.unpause() ?? this.host.engine.unpause(this.record.id));
       this.markRunning();
     }
     await this.reachGuest();

@@ -47,6 +47,7 @@ export class Guest {
     pids: () => [],
     cpuSeconds: () => 0,
     holdIn: () => undefined,
+    thawed: () => this.containerUp && this.container.state === 'running',
     guestKills: () => (this.containerUp ? this.guestKills : 0),
     kills: (slot) => this.slots.get(slot)?.kills ?? 0,
     slots: () => [...this.slots.keys()].filter((slot) => this.cgroup.thrives(slot)),
