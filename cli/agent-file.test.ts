@@ -38,7 +38,7 @@ test.each([
   ['id: a\nsize: huge', 'a.yaml:2: size: There is no size "huge"'],
   ['id: a\n\nsise: 1cpu-1gb', 'a.yaml:3: There is no field "sise"'],
   ['max_size: 1cpu-1gb\nid: a', 'a.yaml:1: max_size: '],
-  ['- id: a\n- size: 1cpu-1gb', 'a.yaml:2: id: The agent has none'],
+  ['- id: a\n- size: 1cpu-1gb', 'a.yaml:2: id: It is missing'],
   ['id: a\n---\nid: a', 'a.yaml:3: id: "a" is in the file twice'],
   ['id: a\nenv:\n  A: [1]', 'a.yaml:2: env.A: Give one value'],
   ['id: a\nsecret_env: [NOT_SET_ANYWHERE]', 'a.yaml:2: secret_env: The variable "NOT_SET_ANYWHERE" is not set'],
@@ -47,7 +47,8 @@ test.each([
   ['id: a\nnetwork: ""', 'a.yaml:2: network: '],
   ['id: a\nenv:\n  A: 1\n  B:', 'a.yaml:4: env.B: It has no value'],
   ['{"id": "a", "secret_env": {"KEY": null}}', 'a.yaml:1: secret_env.KEY: It has no value'],
-  ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: Unresolved tag: !vault'],
+  ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: This is not plain YAML or JSON. Unresolved tag: !vault'],
+  ['id: “a”', 'a.yaml:1: Curly quotes'],
   ['id: a\n  size: b', 'a.yaml:1: '],
   ['\n', 'a.yaml has no agent'],
 ])('%j is refused with its line and field', (text, words) => expect(() => agentsIn(text)).toThrow(words));

@@ -1,5 +1,5 @@
 // Agents as YAML, of which JSON is a part. Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed.
-import { isMap, isNode, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from 'yaml';
+import { isMap, isNode, isScalar, isSeq, LineCounter, type Node, parseAllDocuments, visit } from 'yaml';
 import { z } from 'zod';
 import { checkText } from '../coordinator/api/checks.js';
 import { editAgent } from '../coordinator/agents/edit.js';
@@ -73,7 +73,13 @@ export function readAgents(source: string, name: string): Declared[] {
   const found = parseAllDocuments(source, { schema: 'failsafe', lineCounter: lines, prettyErrors: false }).flatMap(
     (document) => {
       const [error] = [...document.errors, ...document.warnings];
-      if (error) throw new SetupError(`${placeOf(error.pos[0])}: ${error.message}.`);
+      if (error) throw new SetupError(`${placeOf(error.pos[0])}: This is not plain YAML or JSON. ${error.message}.`);
+      visit(document, {
+        Scalar(_, { type, value, range }) {
+          if (type === 'PLAIN' && /^[“‘].*[”’]$/.test(String(value)))
+            throw new SetupError(`${placeOf(range?.[0])}: Curly quotes would be part of the value. Use straight ones.`);
+        },
+      });
       const { contents } = document;
       if (!contents || (isScalar(contents) && !contents.value)) return [];
       const items = isSeq(contents) ? contents.items : [contents];
@@ -114,7 +120,7 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
       throw new SetupError(`${at}: network: It has no value, which could mean either. Give none, or internet.`);
     if (!isEmpty(value)) given.set(field, { place: at, value });
   }
-  if (!given.has('id')) throw new SetupError(`${place}: id: The agent has none.`);
+  if (!given.has('id')) throw new SetupError(`${place}: id: It is missing.`);
 
   let agent = Agent.fromPartial({});
   for (const [field, [property, read]] of Object.entries(FIELDS)) {

@@ -7,6 +7,7 @@ import { session } from './api.js';
 import { ComputerPage } from './computers/computer.js';
 import { Computers } from './computers/list.js';
 import './console.css';
+import { keepFocusInMain } from './focus.js';
 import { Nodes } from './nodes.js';
 import { Empty, link, Problem } from './parts.js';
 
@@ -60,8 +61,9 @@ function Console(): VNode {
   useEffect(() => {
     for (const type of ['hashchange', 'session']) addEventListener(type, () => setChanges((count) => count + 1));
   }, []);
-  if (!session.token) return <SignIn />;
   const parts = route();
+  document.title = [...(session.token ? parts.filter(Boolean).toReversed() : []), 'Casulo'].join(' · ');
+  if (!session.token) return <SignIn />;
   return (
     <>
       <header>
@@ -75,11 +77,12 @@ function Console(): VNode {
         </nav>
         <button onClick={() => session.set(null)}>Sign out</button>
       </header>
-      <main>{pageAt(parts)}</main>
+      <main tabIndex={-1}>{pageAt(parts)}</main>
     </>
   );
 }
 
 addEventListener('hashchange', takeToken);
 takeToken();
+keepFocusInMain();
 render(<Console />, document.body);

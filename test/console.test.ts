@@ -72,9 +72,11 @@ test('from the list to a computer that died of memory, to a larger size, to a te
   await page.getByLabel('1cpu-512mb', { exact: true }).press('ArrowRight');
   await click('button', 'Save');
   await sees('Saved.');
-  expect(await casulo.turn(conversation, (next) => next.computer.size)).toBe('1cpu-1gb');
+  await until('the focus', () => page.evaluate(`document.activeElement.tagName === 'MAIN'`));
 
   await page.goBack();
+  await click('button', 'Resize it now');
+  await sees('· 1cpu-1gb ·');
   await click('link', 'Terminal');
   await click('button', 'Open a terminal');
   await sees('user@casulo');

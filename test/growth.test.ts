@@ -125,11 +125,17 @@ test('the advice names the smallest size that would have fitted, and counts the 
   expect(await api.agents.adviseSize({ agentId })).toMatchObject({ turns: 3, advisedSize: '1cpu-1gb', killedTurns: 0 });
 
   await api.agents.putAgent({ agent: { id: agentId, size: '1cpu-1gb' } });
-  await casulo.turn(conversation, (turn) => turn.exec(hog(1500)));
+  const killed = await casulo.beginTurn(conversation);
+  await killed.exec(hog(1500));
+  expect((await killed.end()).explanation.message).toMatch(
+    /^The turn finished its work. One of its .* ran out of memory/,
+  );
   expect(await advise()).toBe(
     'Over its last 4 turns, a computer held at most 1 GB.\n1 ran out of memory at its size, 1cpu-1gb.\n' +
       `The smallest size that fits is 1cpu-2gb, though work that was killed may need more:\n\n  casulo agent put ${agentId} --size 1cpu-2gb\n`,
   );
+  await api.agents.putAgent({ agent: { id: agentId, size: '2cpu-4gb' } });
+  expect(await advise()).toContain('Keep that size.');
 });
 
 test('with swap, a hibernated computer gives its memory and its place back, and wakes whole when there is room', async () => {

@@ -7,7 +7,7 @@ import { formatMemory } from '../../shared/units.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { shellQuote } from '../shell-quote.js';
-import { counted, printable, say, sayJson, sayTable } from '../output.js';
+import { printable, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -53,14 +53,20 @@ export async function get(agentId: string, flags: Flags): Promise<void> {
 }
 
 export async function advise(agentId: string, flags: Flags): Promise<void> {
-  const advice = await withClient(flags, ({ api }) => api.agents.adviseSize({ agentId }));
+  const [advice, { agent }] = await withClient(flags, ({ api }) =>
+    Promise.all([api.agents.adviseSize({ agentId }), api.agents.getAgent({ agentId })]),
+  );
   if (flags.json) return sayJson(AdviseSizeResponse.toJSON(advice));
   const { turns, presentSize, advisedSize, peakMemoryBytes, killedTurns } = advice;
   if (turns === 0) return say(`No turn of ${printable(agentId)} has ended yet, so there is nothing to go by.`);
-  say(`Over its last ${counted(turns, 'turn')}, a computer held at most ${formatMemory(peakMemoryBytes)}.`);
-  say(`${killedTurns || 'None'} ran out of memory at its size, ${presentSize}.`);
+  say(
+    `Over its last ${turns === 1 ? 'turn' : `${turns} turns`}, a computer held at most ${formatMemory(peakMemoryBytes)}.`,
+  );
+  say(
+    `${killedTurns || 'None'} ran out of memory at its size, ${presentSize}${agent?.maxSize ? `, which grows up to ${agent.maxSize}` : ''}.`,
+  );
   if (!advisedSize) return say('No size has that much to spare. Split the work, or have it use less memory.');
-  if (advisedSize === presentSize) return say('That is the smallest size that fits.');
+  if (advisedSize === presentSize) return say('Keep that size.');
   const caveat = killedTurns > 0 ? ', though work that was killed may need more' : '';
   say(`The smallest size that fits is ${advisedSize}${caveat}:\n`);
   say(`  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);

@@ -1,4 +1,4 @@
-import { type CasuloEvent, subscribeToEvents } from '../../client/index.js';
+import { type CasuloEvent, Cause, subscribeToEvents } from '../../client/index.js';
 import { readConnection } from '../../shared/connection.js';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { EVENT_TYPES } from '../../shared/events.js';
@@ -55,6 +55,7 @@ function detailOf({ type, data: { computer, turn, usage, explanation, thresholdP
   if (type === 'memory.warning' && usage) {
     return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
   }
+  if (type === 'computer.resized' && explanation?.cause === Cause.OUT_OF_MEMORY) return explanation.message;
   if (type === 'computer.created' || type === 'computer.resized') return computer?.size ?? '';
   if (type === 'turn.paused' && turn) return `waits for ${word(turn.waitReason)}`;
   return explanation?.message ?? '';

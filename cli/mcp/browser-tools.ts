@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Workspace } from '../../client/index.js';
+import { hasReason } from '../../shared/errors.js';
 import { SCREEN } from '../../shared/limits.js';
 import { type Content, tool } from './tool.js';
 
@@ -7,8 +8,12 @@ const point = { x: z.number().min(0), y: z.number().min(0) };
 
 /** The screen once the action is over, so that a model need not ask for it. */
 async function after({ browser }: Workspace, action?: Promise<unknown>): Promise<Content> {
-  await action;
-  return [{ type: 'image', mimeType: 'image/png', data: (await browser.screenshot()).toString('base64') }];
+  try {
+    await action;
+    return [{ type: 'image', mimeType: 'image/png', data: (await browser.screenshot()).toString('base64') }];
+  } catch (error) {
+    throw hasReason(error, 'SCREEN_NOT_RUNNING') ? new Error('The browser is not open. Call open_browser.') : error;
+  }
 }
 
 export const BROWSER_TOOLS = {

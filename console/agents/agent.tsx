@@ -16,6 +16,7 @@ function adviceText({ turns, peakMemoryBytes, killedTurns, presentSize, advisedS
   if (turns === 0) return 'No turn has ended yet, so there is no advice on size.';
   const seen = `Its last ${turns === 1 ? 'turn' : `${turns} turns`} peaked at ${formatMemory(peakMemoryBytes)}, and ${killedTurns || 'none'} ran out of memory at ${presentSize}.`;
   if (!advisedSize) return `${seen} No size has that much to spare.`;
+  if (advisedSize === presentSize) return `${seen} Keep that size.`;
   return `${seen} The smallest size that fits is ${advisedSize}${killedTurns > 0 ? ', though work that was killed may need more' : ''}.`;
 }
 
@@ -49,7 +50,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
       <p class={`notice ${advice.killedTurns > 0 ? 'bad' : ''}`}>{adviceText(advice)}</p>
       <fieldset class="sizes" disabled={agent.kind === AgentKind.APP}>
         <legend>Size{agent.kind === AgentKind.APP && ': an App always has the largest'}</legend>
-        {sizes.map(({ name, cpus, memoryBytes }) => (
+        {sizes.map(({ name, memoryBytes }) => (
           <label class="card" key={name}>
             <input
               type="radio"
@@ -60,7 +61,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
               onChange={() => change({ size: name, ...(maxSize && rank(maxSize) < rank(name) && { maxSize: '' }) })}
             />
             <strong>{formatMemory(memoryBytes)}</strong>
-            <small>{cpus === 1 ? '1 CPU' : `${cpus} CPUs`}</small>
+            <small>{name}</small>
             {name === advice.advisedSize && <span class="badge good">advised</span>}
           </label>
         ))}

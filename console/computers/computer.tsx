@@ -7,6 +7,7 @@ import { Badge, Empty, link, Loaded } from '../parts.js';
 import { Files } from './files.js';
 import { titleOf } from './list.js';
 import { Overview } from './overview.js';
+import { PendingSize } from './pending-size.js';
 import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
 
@@ -54,6 +55,7 @@ export function ComputerPage({ id, tab }: { id: string; tab: string }): VNode {
             Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id} on node{' '}
             {computer.nodeId}
           </p>
+          {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}
           <nav class="tabs" aria-label="Views">
             {Object.entries(TABS).map(([each, name]) => (
               <a href={link('computers', id, each)} aria-current={each === tab && 'page'}>

@@ -16,7 +16,11 @@ export function adviseSize(agent: Agent, recent: Past[]): AdviseSizeResponse {
     ...turns.flatMap(({ peakBytes = 0, killedAtBytes = 0 }) => [peakBytes, killedAtBytes]),
   );
   const killed = turns.filter(({ killedAtBytes = 0 }) => killedAtBytes >= sizeNamed(presentSize).memoryBytes);
-  const fitting = SIZES.find(({ memoryBytes }) => peakMemoryBytes <= FITS_BELOW * memoryBytes);
+  // What killed work needs is not known, so it is never a reason to shrink.
+  const leastBytes = turns.some(({ killedAtBytes }) => killedAtBytes) ? sizeNamed(presentSize).memoryBytes : 0;
+  const fitting = SIZES.find(
+    ({ memoryBytes }) => memoryBytes >= leastBytes && peakMemoryBytes <= FITS_BELOW * memoryBytes,
+  );
   // Two sizes may differ only in their CPUs, of which memory says nothing.
   const advised = fitting?.memoryBytes === sizeNamed(presentSize).memoryBytes ? presentSize : fitting?.name;
   return {

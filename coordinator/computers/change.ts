@@ -135,6 +135,10 @@ export class Change {
 
   endTurn(before: TurnRow, verdict: Verdict, driverExitCode?: number): TurnRow {
     const explanation: Explanation = explain(this.computer.locale, 'turn', verdict, driverExitCode);
+    // "The turn finished its work" would be half the truth.
+    const { memoryKill } = before.lastMemoryKill ?? {};
+    if (memoryKill && !verdict.memoryKill && verdict.cause === Cause.COMPLETED)
+      explanation.message = explain(this.computer.locale, 'turn', { ...verdict, memoryKill }).message;
     const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at };
     const turn = this.updateTurn(before, { ...ended, version: before.version + 1 });
     // A wait that ran out was no use of the computer.
