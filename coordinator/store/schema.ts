@@ -66,7 +66,7 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
         .columns(['agent_id', 'conversation_id', 'position'])
         .execute();
     }
-    await schema.createIndex('computers_by_erased').on('computers').column('erased').execute();
+    await schema.createIndex('computers_by_erased').on('computers').columns(['erased', 'position']).execute();
     await schema.createIndex('turns_by_state').on('turns').column('state').execute();
     await schema
       .createTable('nodes')

@@ -20,6 +20,8 @@ const CLIMB_FACTOR = 1.05;
 const CLIMB_BYTES = 8 * 1024 * 1024;
 const STILL_LOOK_MS = 900;
 const STILL_FOR_MS = 15_000;
+/** An idle guest uses a little, and with this much nothing can have allocated more than a few megabytes. */
+const STILL_CPU_SECONDS = 0.005;
 const CPU_WINDOW_MS = 500;
 /** Below this many CPUs a computer is resting, and is sampled less often. */
 const WORKING_CPUS = 0.05;
@@ -84,13 +86,13 @@ export class MemoryMonitor {
     const now = this.clock.monotonic();
     if (now < this.dueAt) return;
     const { usage, last } = this;
-    // Allocating, and dying, both take CPU.
+    // Allocating takes CPU. A kill brings Docker's event, and with that a sample.
     const still =
       usage &&
       last &&
       this.resting(now) &&
       now - last.at < STILL_FOR_MS &&
-      this.cgroup.cpuSeconds() === last.cpuSeconds;
+      Math.abs(this.cgroup.cpuSeconds() - last.cpuSeconds) < STILL_CPU_SECONDS;
     if (!still) return this.sample();
     this.dueAt = now + STILL_LOOK_MS;
     this.usage = { ...usage, time: new Date(this.clock.now()), cpus: 0 };
