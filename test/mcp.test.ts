@@ -37,7 +37,7 @@ test('the official client runs a command, edits a file and takes a screenshot', 
     call('edit_file', { path: 'page.html', old_text: 'two two', new_text: 'three' }),
   ]);
   expect(await said('read_file', { path: 'page.html' })).toBe('<h1>$&</h1>\r\n<p>three</p>\r\n');
-  expect(await said('screenshot')).toMatch(/^ERROR The computer has no screen/);
+  expect(await said('screenshot')).toBe('ERROR The browser is not open. Call open_browser.');
   await call('open_browser', { url: 'file:///workspace/page.html' });
   const [{ mimeType, data }] = (await call('screenshot')).content;
   expect([mimeType, Buffer.from(data, 'base64').readUInt32BE(16)]).toEqual(['image/png', 1280]);

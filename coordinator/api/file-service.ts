@@ -8,7 +8,8 @@ import type { Core } from '../core.js';
 import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalText, checkText, invalid } from './checks.js';
 
-const CANCEL_LAG_MS = 20;
+/** A stall of this process can use one wait up before it has read anything, so there are several. */
+const CANCEL_LAG = { waits: 4, eachMs: 30 };
 
 interface Target {
   computerId: string;
@@ -35,7 +36,8 @@ export function fileService({ context, turns, registry, access }: Core): Handler
     if (more)
       throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message, so nothing changed.');
     // Node ends a stream before it resets it, so without `more` a cancelled or dropped one first looks complete.
-    if (!first.more) await context.clock.sleep(CANCEL_LAG_MS, signal);
+    for (let left = first.more ? 0 : CANCEL_LAG.waits; left > 0; left--)
+      await context.clock.sleep(CANCEL_LAG.eachMs, signal);
     if (signal.aborted) throw cancelled();
     if (turnId) await turns.signalWork(turnId, computerId);
     yield { more: false };
