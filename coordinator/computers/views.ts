@@ -13,6 +13,8 @@ export function computerView(row: ComputerRow, nodeLost: boolean, hibernatesAt?:
     hibernateTime: state === ComputerState.RUNNING ? toDate(hibernatesAt) : undefined,
     createTime: toDate(row.createdAt),
     eraseTime: toDate(row.erasedAt),
+    lastMemoryKill: row.lastMemoryKill?.explanation,
+    lastMemoryKillTime: toDate(row.lastMemoryKill?.at),
   };
 }
 

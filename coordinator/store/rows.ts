@@ -42,6 +42,7 @@ export interface ComputerRow {
   explanation?: Explanation;
   /** Why its processes were last lost. */
   stopExplanation?: Explanation;
+  lastMemoryKill?: { explanation: Explanation; at: number };
   boot: number;
   /** The last fact from its node that has been applied. */
   factSequence: number;
