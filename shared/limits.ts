@@ -28,6 +28,7 @@ export const LIMITS = {
   actions: 100,
   typedBytes: 10_000,
   scrollNotches: 100,
+  heldSeconds: 100,
   watchesPerComputer: 32,
   watchedPaths: 20_000,
   unsentChanges: 10_000,

@@ -84,6 +84,8 @@ export class Hands {
         return this.type(value);
       case 'press':
         return this.press(value);
+      default:
+        throw new CasuloError('UNSUPPORTED', 'This computer cannot perform that action.');
     }
   }
 
