@@ -71,16 +71,20 @@ export class Agents {
     return this.locks.shared(id, () => step(this.get(id)));
   }
 
-  async put(given: Agent, mask?: string[]): Promise<Agent> {
-    const { id } = given;
+  put(given: Agent, mask?: string[]): Promise<Agent> {
+    return this.change(given.id, (current) => editAgent(current, given, mask));
+  }
+
+  /** `edit` may be called more than once. What is stored comes from the last call, during which nothing else changes the agent. */
+  async change(id: string, edit: (current: Agent | undefined) => Agent): Promise<Agent> {
     // A backend may put its agent before every turn, which must not make the turns queue.
-    const wanted = editAgent(this.find(id), given, mask);
+    const wanted = edit(this.find(id));
     if (isDeepStrictEqual(wanted, this.find(id))) return wanted;
 
     return this.locks.exclusive(id, async () => {
       const earlier = this.revisions.get(id) ?? [];
       const current = earlier.at(-1);
-      const agent = editAgent(current?.agent, given, mask);
+      const agent = edit(current?.agent);
       if (!current && this.revisions.size >= LIMITS.agents)
         throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.agents} agents already. Delete some.`);
       const computers = this.registry.ofAgent(id);
