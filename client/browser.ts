@@ -1,4 +1,5 @@
-import { type Action, MouseButton, type Point, type Screen } from '../shared/api.js';
+import { type Action, type ButtonChange, MouseButton, type Point, type Screen } from '../shared/api.js';
+import { toDuration } from '../shared/clock.js';
 import { CasuloError } from '../shared/errors.js';
 import { type Link, present } from './api.js';
 
@@ -14,6 +15,12 @@ export interface ClickOptions {
   button?: 'left' | 'middle' | 'right';
   /** 2 for a double click. */
   count?: number;
+}
+
+export interface ButtonOptions {
+  /** By default, where the pointer is. */
+  at?: Point;
+  button?: ClickOptions['button'];
 }
 
 const BUTTONS = { left: MouseButton.LEFT, middle: MouseButton.MIDDLE, right: MouseButton.RIGHT };
@@ -46,10 +53,17 @@ export class Browser {
     await this.act({ $case: 'move', value: pixel({ x, y }) });
   }
 
-  async click(x: number, y: number, { button = 'left', count = 1 }: ClickOptions = {}): Promise<void> {
-    if (!Object.hasOwn(BUTTONS, button))
-      throw new CasuloError('INVALID_ARGUMENT', "button must be 'left', 'middle' or 'right'.");
-    await this.act({ $case: 'click', value: { at: pixel({ x, y }), button: BUTTONS[button], count } });
+  async click(x: number, y: number, { button, count = 1 }: ClickOptions = {}): Promise<void> {
+    await this.act({ $case: 'click', value: { ...buttonChange({ at: { x, y }, button }), count } });
+  }
+
+  /** The button stays down until `mouseUp()`. */
+  async mouseDown(options: ButtonOptions = {}): Promise<void> {
+    await this.act({ $case: 'mouseDown', value: buttonChange(options) });
+  }
+
+  async mouseUp(options: ButtonOptions = {}): Promise<void> {
+    await this.act({ $case: 'mouseUp', value: buttonChange(options) });
   }
 
   async drag(from: Point, to: Point): Promise<void> {
@@ -73,9 +87,30 @@ export class Browser {
     return this.act({ $case: 'press', value: keys });
   }
 
+  /** Keeps a key or chord down for that long. */
+  async hold(keys: string, durationMs: number): Promise<void> {
+    if (!Number.isFinite(durationMs)) throw new CasuloError('INVALID_ARGUMENT', 'durationMs must be a number.');
+    await this.act({ $case: 'hold', value: { keys, duration: toDuration(durationMs) } });
+  }
+
+  /** The key or chord stays down until `keyUp()`, say for a click with shift. */
+  keyDown(keys: string): Promise<void> {
+    return this.act({ $case: 'keyDown', value: keys });
+  }
+
+  keyUp(keys: string): Promise<void> {
+    return this.act({ $case: 'keyUp', value: keys });
+  }
+
   private async act(action: Action['action']): Promise<void> {
     await this.link.api.screens.performActions({ computerId: this.computerId, actions: [{ action }] });
   }
+}
+
+function buttonChange({ at, button = 'left' }: ButtonOptions): ButtonChange {
+  if (!Object.hasOwn(BUTTONS, button))
+    throw new CasuloError('INVALID_ARGUMENT', "button must be 'left', 'middle' or 'right'.");
+  return { at: at && pixel(at), button: BUTTONS[button] };
 }
 
 /** A model's coordinates are often scaled, and so not whole. */

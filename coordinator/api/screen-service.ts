@@ -1,4 +1,13 @@
-import { type Action, MouseButton, type Point, type Screen, type ScreenServiceDefinition } from '../../shared/api.js';
+import {
+  type Action,
+  type ButtonChange,
+  type Hold,
+  MouseButton,
+  type Point,
+  type Screen,
+  type ScreenServiceDefinition,
+} from '../../shared/api.js';
+import { toMs } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
@@ -8,6 +17,9 @@ import type { Core } from '../core.js';
 import type { Links } from '../links/links.js';
 import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalText, checkText, invalid } from './checks.js';
+
+/** What every guest and node agent can do. They drop any other action that they do not know. */
+const BASIC_ACTIONS = new Set(['move', 'click', 'drag', 'scroll', 'type', 'press']);
 
 export function screenService(core: Core, links: Links): Handlers<ScreenServiceDefinition> {
   const { registry, access } = core;
@@ -47,9 +59,15 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
     takeScreenshot: (request, signal) =>
       onScreen(request.computerId, ({ inside }) => inside.capture(request, { signal })),
 
-    performActions(request, signal) {
+    async performActions(request, signal) {
       checkActions(request.actions);
-      return onScreen(request.computerId, ({ inside }) => inside.act(request, { signal }));
+      const { complete } = await onScreen(request.computerId, ({ inside }) => inside.act(request, { signal }));
+      const dropped = request.actions.findIndex(({ action }) => !BASIC_ACTIONS.has(action?.$case ?? ''));
+      if (complete || dropped < 0) return {};
+      throw new CasuloError(
+        'UNSUPPORTED',
+        `This computer cannot hold a button or a key down until its node agent is upgraded and it has started again. It stopped before action ${dropped + 1}.`,
+      );
     },
 
     async exposePort({ computerId, port }) {
@@ -75,18 +93,28 @@ function checkActions(actions: Action[]): void {
   const typed = actions.map(({ action }) => (action?.$case === 'type' ? action.value : ''));
   checkOptionalText('The text to type', typed.join(''), LIMITS.typedBytes);
   actions.forEach(checkAction);
+  const heldMs = actions.map(({ action }) => (action?.$case === 'hold' ? heldFor(action.value) : 0));
+  if (heldMs.reduce((sum, ms) => sum + ms) > LIMITS.heldSeconds * 1000) {
+    throw invalid(
+      `Keys can be held for at most ${LIMITS.heldSeconds} s in one call. For longer, use key_down and key_up.`,
+    );
+  }
 }
 
 function checkAction({ action }: Action): void {
   switch (action?.$case) {
     case undefined:
-      throw invalid('An action is empty. Set one of move, click, drag, scroll, type and press.');
+      throw invalid(
+        'An action is empty. Set one of move, click, drag, scroll, type, press, mouse_down, mouse_up, hold, key_down and key_up.',
+      );
     case 'move':
       return checkPoints(action.value);
     case 'click':
-      if (action.value.button === MouseButton.UNRECOGNIZED) throw invalid('button must be LEFT, MIDDLE or RIGHT.');
       if (action.value.count > 3) throw invalid('A click has a count of 1, 2 or 3.');
-      return checkPoints(action.value.at);
+      return checkButton(action.value);
+    case 'mouseDown':
+    case 'mouseUp':
+      return checkButton(action.value);
     case 'drag':
       if (!action.value.from || !action.value.to) throw invalid('A drag needs both from and to.');
       return checkPoints(action.value.from, action.value.to);
@@ -98,11 +126,27 @@ function checkAction({ action }: Action): void {
       return checkPoints(action.value.at);
     }
     case 'press':
-      if (/^\w{1,32}(\+\w{1,32}){0,4}$/.test(action.value)) return;
-      throw invalid(`${quoted(action.value)} is no key. Give one name or chord, such as Return, ctrl+l or ctrl+minus.`);
+    case 'keyDown':
+    case 'keyUp':
+      return checkKeys(action.value);
+    case 'hold':
+      if (heldFor(action.value) <= 0) throw invalid('A hold needs a duration above zero.');
+      return checkKeys(action.value.keys);
     case 'type':
       return;
   }
+}
+
+const heldFor = ({ duration }: Hold): number => (duration ? toMs(duration) : 0);
+
+function checkKeys(keys: string): void {
+  if (/^\w{1,32}(\+\w{1,32}){0,4}$/.test(keys)) return;
+  throw invalid(`${quoted(keys)} is no key. Give one name or chord, such as Return, ctrl+l or ctrl+minus.`);
+}
+
+function checkButton({ at, button }: ButtonChange): void {
+  if (button === MouseButton.UNRECOGNIZED) throw invalid('button must be LEFT, MIDDLE or RIGHT.');
+  checkPoints(at);
 }
 
 function checkPoints(...points: (Point | undefined)[]): void {

@@ -73,7 +73,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
 const insideService: Handlers<InsideServiceDefinition> = {
   tunnel,
   capture: async () => ({ png: await capture() }),
-  act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({})),
+  act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({ complete: true })),
 };
 
 const options = { onFault: (error: unknown, method: string): void => console.error(method, error) };
