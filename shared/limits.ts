@@ -33,6 +33,8 @@ export const LIMITS = {
   watchedPaths: 20_000,
   unsentChanges: 10_000,
   connectionsPerComputer: 512,
+  consoleCalls: 64,
+  consoleDownloads: 1000,
   tokens: 10_000,
   nodes: 10_000,
 } as const;
