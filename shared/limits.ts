@@ -27,6 +27,8 @@ export const LIMITS = {
   browserAsks: 16,
   actions: 100,
   typedBytes: 10_000,
+  // The X server ignores a clipboard of 256 KiB or more.
+  pastedBytes: 256_000,
   scrollNotches: 100,
   heldSeconds: 100,
   watchesPerComputer: 32,
