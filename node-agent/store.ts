@@ -12,6 +12,9 @@ const MIGRATIONS = [
   `CREATE TABLE identity (id INTEGER PRIMARY KEY CHECK (id = 1), body TEXT NOT NULL);
    CREATE TABLE computers (id TEXT PRIMARY KEY, body TEXT NOT NULL);
    CREATE TABLE processes (computer_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (computer_id, id));`,
+  `CREATE TABLE turn_commands (computer_id TEXT NOT NULL, turn_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT,
+     UNIQUE (computer_id, id, turn_id));
+   CREATE INDEX turn_commands_by_turn ON turn_commands (computer_id, turn_id);`,
 ];
 
 export interface Identity {
@@ -86,6 +89,7 @@ export class NodeStore {
   deleteComputer(id: string): void {
     this.atomically(() => {
       this.statement('DELETE FROM processes WHERE computer_id = ?').run(id);
+      this.statement('DELETE FROM turn_commands WHERE computer_id = ?').run(id);
       this.statement('DELETE FROM computers WHERE id = ?').run(id);
     });
   }
@@ -102,6 +106,36 @@ export class NodeStore {
 
   deleteProcess(computerId: string, id: string): void {
     this.statement('DELETE FROM processes WHERE computer_id = ? AND id = ?').run(computerId, id);
+  }
+
+  addTurnCommand(computerId: string, { turnId, id }: ProcessRecord): void {
+    this.statement('REPLACE INTO turn_commands VALUES (?, ?, ?, NULL)').run(computerId, turnId, id);
+  }
+
+  /** Does nothing once the command's turn has been deleted. */
+  archiveTurnCommand(computerId: string, record: ProcessRecord): void {
+    const update = 'UPDATE turn_commands SET body = ? WHERE computer_id = ? AND id = ? AND turn_id = ?';
+    this.statement(update).run(JSON.stringify(record), computerId, record.id, record.turnId);
+  }
+
+  /** At most one for each turn, oldest first. */
+  archivedTurnCommands(computerId: string, id: string): ProcessRecord[] {
+    const select = 'SELECT body FROM turn_commands WHERE computer_id = ? AND id = ? AND body NOT NULL ORDER BY rowid';
+    return this.bodies(select, computerId, id);
+  }
+
+  countTurnCommands(computerId: string, turnId: string): number {
+    const select = 'SELECT count(*) FROM turn_commands WHERE computer_id = ? AND turn_id = ?';
+    return this.statement(select).pluck().get(computerId, turnId) as number;
+  }
+
+  deleteTurnCommand(computerId: string, { turnId, id }: ProcessRecord): void {
+    const remove = 'DELETE FROM turn_commands WHERE computer_id = ? AND id = ? AND turn_id = ?';
+    this.statement(remove).run(computerId, id, turnId);
+  }
+
+  deleteTurnCommands(computerId: string, turnId: string): void {
+    this.statement('DELETE FROM turn_commands WHERE computer_id = ? AND turn_id = ?').run(computerId, turnId);
   }
 
   close(): void {

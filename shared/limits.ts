@@ -15,6 +15,7 @@ export const LIMITS = {
   openTurnsPerComputer: 1000,
   runningCommands: 256,
   rememberedCommands: 256,
+  commandsPerTurn: 100_000,
   listedCommandCharacters: 1000,
   pendingInputBytes: 8192 * KIB,
   tasksPerComputer: 4096,

@@ -2,6 +2,8 @@ export interface CgroupSample {
   /** Memory that the kernel cannot drop, with what is in swap. File cache, even the active part, is left out. */
   memoryBytes: number;
   cacheBytes: number;
+  /** The most that its page faults so far can have brought in. Reading and writing files adds nothing to it. */
+  faultedBytes: number;
   /** How often a process waited for a page from disk, and how many pages of files were read back after being dropped. */
   majorFaults: number;
   /** Older kernels do not count these. */
@@ -28,6 +30,12 @@ export interface Cgroup {
   /** How many processes and threads the slot has. */
   tasks(slot: string): number;
   slotBytes(slot: string): number;
+  /**
+   * How far above its present use the slot has been since this was last asked, file cache included. On v2 that is known
+   * only if it set a new record. Undefined for a slot that has held next to nothing.
+   */
+  spikeBytes(slot: string): number | undefined;
+  pidsOf(slot: string): number[];
   /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
   pushOut(signal: AbortSignal): Promise<number | undefined>;
   /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */

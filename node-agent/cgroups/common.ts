@@ -9,6 +9,7 @@ import { field, innerPidOf, move, pidsIn, read, unlessGone } from './files.js';
 const SLOT_PREFIX = 'command-';
 /** A process may fork between being listed and being killed. */
 const KILL_ROUNDS = 10;
+const SMALL_SLOT_BYTES = 16 * 1024 * 1024;
 
 /** What is alike on v1 and v2. */
 export abstract class LinuxCgroup implements Cgroup {
@@ -24,6 +25,8 @@ export abstract class LinuxCgroup implements Cgroup {
   abstract cpuSeconds(): number;
   abstract reached(limitBytes: number): boolean;
   abstract sample(folder?: string): CgroupSample | undefined;
+  /** Whether the slot reached this high-water mark after the last call. */
+  protected abstract takePeak(slot: string, peakBytes: number): boolean;
 
   prepare(): Promise<void> {
     for (const pid of pidsIn(this.guestFolder)) {
@@ -46,6 +49,18 @@ export abstract class LinuxCgroup implements Cgroup {
 
   slotBytes(slot: string): number {
     return this.sample(this.slotFolder(slot))?.memoryBytes ?? 0;
+  }
+
+  spikeBytes(slot: string): number | undefined {
+    const bytesIn = (file: string): number => Number(read(join(this.slotFolder(slot), file)));
+    const peakBytes = bytesIn(this.files.peak);
+    // Linux 5.19 brought the mark to v2.
+    if ((peakBytes || bytesIn(this.files.usage)) < SMALL_SLOT_BYTES) return undefined;
+    return this.takePeak(slot, peakBytes) ? Math.max(0, peakBytes - bytesIn(this.files.usage)) : 0;
+  }
+
+  pidsOf(slot: string): number[] {
+    return pidsIn(this.slotFolder(slot));
   }
 
   pids(): number[] {

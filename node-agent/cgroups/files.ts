@@ -10,6 +10,14 @@ export function field(text: string, name: string): number {
   return at < 0 ? 0 : parseInt(text.slice(at + name.length + 1, at + name.length + 22), 10);
 }
 
+// Where pages are larger, spikes are underestimated.
+const PAGE_BYTES = 4096;
+const HUGE_PAGE_BYTES = 512 * PAGE_BYTES;
+
+export function faultedBytes(faults: number, hugeFaults: number): number {
+  return faults * PAGE_BYTES + hugeFaults * HUGE_PAGE_BYTES;
+}
+
 const GONE = new Set(['ENOENT', 'ENODEV', 'ESRCH']);
 
 export function unlessGone<T>(step: () => T): T | undefined {

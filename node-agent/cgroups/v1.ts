@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { CgroupSample } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
-import { field, read, write } from './files.js';
+import { faultedBytes, field, read, write } from './files.js';
 
 const PEAK = 'memory.max_usage_in_bytes';
 const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
@@ -41,6 +41,11 @@ export class CgroupV1 extends LinuxCgroup {
     return high;
   }
 
+  protected takePeak(slot: string): boolean {
+    write(join(this.slotFolder(slot), PEAK), '0');
+    return true;
+  }
+
   cpuSeconds(): number {
     return Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9;
   }
@@ -51,6 +56,8 @@ export class CgroupV1 extends LinuxCgroup {
     return {
       memoryBytes: field(stat, 'total_rss') + field(stat, 'total_shmem') + field(stat, 'total_swap'),
       cacheBytes: field(stat, 'total_active_file') + field(stat, 'total_inactive_file'),
+      // v1 counts huge pages only for the whole host.
+      faultedBytes: faultedBytes(field(stat, 'total_pgfault'), field(read('/proc/vmstat'), 'thp_fault_alloc')),
       majorFaults: field(stat, 'total_pgmajfault'),
       refaults: stat.includes('workingset_refault_file') ? field(stat, 'total_workingset_refault_file') : undefined,
       cpuSeconds: this.cpuSeconds(),

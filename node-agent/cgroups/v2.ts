@@ -3,13 +3,14 @@ import { constants } from 'node:os';
 import { join } from 'node:path';
 import type { CgroupSample } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
-import { field, move, pidsIn, read, unlessGone, write } from './files.js';
+import { faultedBytes, field, move, pidsIn, read, unlessGone, write } from './files.js';
 
 /** A cgroup with children can hold no process, so the guest moves into this child. */
 export const GUEST_CHILD = 'guest';
 
 export class CgroupV2 extends LinuxCgroup {
   private shortages = 0;
+  private readonly peaks = new Map<string, number>();
 
   constructor(folder: string) {
     const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads', usage: 'memory.current' };
@@ -59,10 +60,24 @@ export class CgroupV2 extends LinuxCgroup {
     return {
       memoryBytes: field(stat, 'anon') + field(stat, 'shmem') + Math.max(0, swapped),
       cacheBytes: field(stat, 'active_file') + field(stat, 'inactive_file'),
+      faultedBytes: faultedBytes(field(stat, 'pgfault'), field(stat, 'thp_fault_alloc')),
       majorFaults: field(stat, 'pgmajfault'),
       refaults: stat.includes('workingset_refault_file') ? field(stat, 'workingset_refault_file') : undefined,
       cpuSeconds: this.cpuSeconds(),
     };
+  }
+
+  /** Before Linux 6.12 the mark cannot be set back, but each command starts with one of its own. */
+  protected takePeak(slot: string, peakBytes: number): boolean {
+    const before = this.peaks.get(slot) ?? 0;
+    this.peaks.set(slot, peakBytes);
+    return peakBytes > before;
+  }
+
+  override remove(slot: string): boolean {
+    const gone = super.remove(slot);
+    if (gone) this.peaks.delete(slot);
+    return gone;
   }
 
   override signal(slot: string, signal: number): number {

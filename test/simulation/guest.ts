@@ -40,11 +40,13 @@ export class Guest {
 
   readonly cgroup = {
     prepare: async () => undefined,
-    sample: () => (this.containerUp ? { memoryBytes: 50 * MIB, cpuSeconds: 0 } : undefined),
+    sample: () => (this.containerUp ? { memoryBytes: 50 * MIB, faultedBytes: 0, cpuSeconds: 0 } : undefined),
     peakBytes: () => undefined,
     reached: () => true,
     refusedForks: () => 0,
     pids: () => [],
+    pidsOf: () => [],
+    spikeBytes: () => undefined,
     cpuSeconds: () => 0,
     holdIn: () => undefined,
     thawed: () => this.containerUp && this.container.state === 'running',
