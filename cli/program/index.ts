@@ -77,6 +77,8 @@ function addManaging(program: Command): void {
   reporting(program.command('ls').description('list the computers'))
     .option('-a, --agent <id>', "only this agent's")
     .option('--all', 'discarded ones too')
+    .option('--search <text>', "only those with this text in their id, their agent's or a conversation's")
+    .option('--out-of-memory', 'only those on which work has run out of memory')
     .action(load(computers, 'ls'));
 
   reporting(withFlags(program.command('resize <conversation> <size>'), agentFlag()))
