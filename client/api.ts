@@ -49,6 +49,9 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       getAgent: safe(agents.getAgent),
       listAgents: safe(agents.listAgents),
       adviseSize: safe(agents.adviseSize),
+      setSecrets: safe(agents.setSecrets),
+      removeSecrets: safe(agents.removeSecrets),
+      listSecrets: safe(agents.listSecrets),
     },
     turns: {
       ...turns,

@@ -2,20 +2,57 @@ import type { Agent, AgentServiceDefinition } from '../../shared/api.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { SIZES } from '../../shared/sizes.js';
 import { ADVISED_TURNS, adviseSize } from '../agents/advice.js';
+import { editAgent } from '../agents/edit.js';
 import type { Core } from '../core.js';
-import { checkText, invalid, pageById } from './checks.js';
+import { checkEnv, checkText, invalid, pageById } from './checks.js';
+
+type Secrets = Agent['secretEnv'];
 
 const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
 
 export function agentService({ agents, context }: Core): Handlers<AgentServiceDefinition> {
+  const changeExisting = (id: string, edit: (current: Agent) => Agent): Promise<Agent> =>
+    agents.change(id, () => edit(agents.get(id).agent));
+
+  const changeSecrets = (agentId: string, edit: (present: Secrets) => Secrets): Promise<Agent> =>
+    changeExisting(checkText('agent_id', agentId), (current) =>
+      editAgent(current, { ...current, secretEnv: edit(current.secretEnv) }, ['secret_env']),
+    );
+
   return {
     listSizes: () => ({ sizes: [...SIZES] }),
 
-    async putAgent({ agent, updateMask }) {
+    async putAgent({ agent, updateMask, mustExist }) {
       if (!agent) throw invalid('agent is missing.');
-      checkText('agent.id', agent.id);
-      return { agent: withoutSecrets(await agents.put(agent, updateMask)) };
+      const id = checkText('agent.id', agent.id);
+      const changed = mustExist
+        ? changeExisting(id, (current) => editAgent(current, agent, updateMask))
+        : agents.put(agent, updateMask);
+      return { agent: withoutSecrets(await changed) };
     },
+
+    async setSecrets({ agentId, secrets }) {
+      if (Object.keys(secrets).length === 0) throw invalid('secrets is empty. To remove some, call RemoveSecrets.');
+      checkEnv('secrets', secrets);
+      await changeSecrets(agentId, (present) => ({ ...present, ...secrets }));
+      return {};
+    },
+
+    async removeSecrets({ agentId, names }) {
+      if (names.length === 0) throw invalid('names is empty. Name each secret to remove.');
+      const unwanted = Object.fromEntries(names.map((name) => [name, '']));
+      checkEnv('names', unwanted);
+      let removedNames: string[] = [];
+      await changeSecrets(agentId, (present) => {
+        removedNames = Object.keys(unwanted).filter((name) => Object.hasOwn(present, name));
+        return Object.fromEntries(Object.entries(present).filter(([name]) => !Object.hasOwn(unwanted, name)));
+      });
+      return { removedNames };
+    },
+
+    listSecrets: ({ agentId }) => ({
+      names: Object.keys(agents.get(checkText('agent_id', agentId)).agent.secretEnv).sort(),
+    }),
 
     getAgent: ({ agentId }) => ({ agent: withoutSecrets(agents.get(checkText('agent_id', agentId)).agent) }),
 
