@@ -13,6 +13,16 @@ RUN DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       chromium fonts-liberation fonts-noto-color-emoji scrot tigervnc-standalone-server xdotool \
  && apt-get clean
 
+# What software takes for granted: time zones, locales, fonts for the world's scripts, headers and small tools.
+# Debian 13 keeps older names of zones, such as US/Eastern, in a package of their own.
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      tzdata $(apt-cache pkgnames tzdata-legacy) locales-all fonts-noto-cjk fonts-noto-core media-types netbase \
+      libffi-dev libssl-dev pkg-config python3-dev zlib1g-dev \
+      bzip2 gnupg iproute2 lsb-release lsof patch psmisc rsync zip zstd \
+      openbox x11-xkb-utils xclip \
+ && apt-get clean
+
 # The building host's Node, or nothing where that one is a distribution's and cannot run without its packages.
 COPY node /opt/node
 COPY set-up /tmp/set-up
