@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Casulo, Cause, type Computer, TurnState, type Workspace } from '../client/index.js';
+import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import type { ConnectFlags } from './flags.js';
@@ -32,7 +33,7 @@ export async function allPages<Page extends { nextPageToken: string }>(
 
 export async function listComputers(
   casulo: Casulo,
-  filter: { agentId?: string; conversationId?: string; excludeDiscarded: boolean },
+  filter: Partial<Omit<ListComputersRequest, 'pageSize' | 'pageToken'>>,
 ): Promise<Computer[]> {
   const pages = await allPages((page) => casulo.api.computers.listComputers({ ...filter, ...page }));
   return pages.flatMap(({ computers }) => computers);

@@ -74,7 +74,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
   return Teardown.guard(async (teardown) => {
     const { timers, nats, retention } = settings;
     teardown.add(() => lease.db.destroy());
-    const store = await Store.open(lease.db);
+    const store = await Store.open(lease.db, lease.reader);
     teardown.add(() => store.settled());
     const authority = await Authority.open(store);
     const credentials = await authority.coordinatorCredentials();

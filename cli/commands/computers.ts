@@ -9,15 +9,20 @@ import { printable, roughly, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
-export async function ls(flags: Flags & { agent?: string; all?: boolean }): Promise<void> {
+type ListFlags = Flags & { agent?: string; all?: boolean; search?: string; outOfMemory?: boolean };
+
+export async function ls(flags: ListFlags): Promise<void> {
+  const { search, outOfMemory: onlyMemoryKills } = flags;
   const computers = await withClient(flags, async (casulo) => {
     if (flags.agent && !flags.all) await casulo.api.agents.getAgent({ agentId: flags.agent });
-    return listComputers(casulo, { agentId: flags.agent, excludeDiscarded: !flags.all });
+    return listComputers(casulo, { agentId: flags.agent, excludeDiscarded: !flags.all, search, onlyMemoryKills });
   });
   if (flags.json) return sayJson(computers.map((computer) => Computer.toJSON(computer)));
+  if (computers.length === 0 && (search || onlyMemoryKills)) return say('No computer matches.');
   if (computers.length === 0) return say('No computers. Make one with: casulo exec hello -- uname -a');
+  const anyKill = computers.some(({ lastMemoryKillTime }) => lastMemoryKillTime);
   sayTable(
-    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER', 'NODE'],
+    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER', 'NODE', anyKill ? 'OUT OF MEMORY' : ''],
     computers.map((computer) => [
       computer.conversationId || '(shared)',
       computer.agentId,
@@ -26,6 +31,7 @@ export async function ls(flags: Flags & { agent?: string; all?: boolean }): Prom
       roughly(Date.now() - (computer.createTime?.getTime() ?? 0)),
       computer.id,
       computer.nodeId,
+      computer.lastMemoryKillTime ? `${roughly(Date.now() - computer.lastMemoryKillTime.getTime())} ago` : '',
     ]),
   );
 }

@@ -30,11 +30,7 @@ export function computerService({ context, agents, registry, lifecycle }: Core):
       // Every conversation of a shared environment has the one computer that names none.
       const shared = agents.find(request.agentId)?.sharedEnvironment;
       const { rows, nextPageToken } = await readPage(request, (page) =>
-        context.store.computers(
-          shared && page.conversationId ? { ...page, conversationId: '' } : page,
-          request.excludeDiscarded,
-          request.search,
-        ),
+        context.store.computers(shared && page.conversationId ? { ...page, conversationId: '' } : page, request),
       );
       return { computers: rows.map((row) => registry.view(row)), nextPageToken };
     },

@@ -68,11 +68,16 @@ export class Change {
     const explanation = explain(this.computer.locale, 'stopped', verdict);
     this.screenStopped(explanation);
     this.update({ state: ComputerState.STOPPED, explanation, stopExplanation: explanation });
+    if (explanation.memoryKill) this.ranOutOfMemory(explanation);
     this.emit('computer.stopped', { explanation });
     for (const turn of this.openTurns) {
       if (turn.state === TurnState.BUSY) this.endTurn(turn, verdict);
       else if (turn.pauseId) this.updateTurn(turn, { pauseId: undefined });
     }
+  }
+
+  ranOutOfMemory(explanation: Explanation): void {
+    this.update({ lastMemoryKill: { explanation, at: this.at } });
   }
 
   /** The copy becomes the computer, and what was the computer a spare. */

@@ -69,6 +69,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       const subject =
         fact.service === 'browser' || fact.service === 'screen' ? 'browser' : isCommand ? 'command' : 'process';
       const explanation = explain(change.computer.locale, subject, verdict);
+      change.ranOutOfMemory(explanation);
       const { peakBytes = 0, limitBytes = 0 } = verdict.memoryKill ?? {};
       const [only, other] = change.openTurns.map((open) =>
         change.updateTurn(open, {

@@ -1,24 +1,24 @@
 // A backup is a SQLite file, whichever database it came from, so a restore also moves an installation between the two.
 import { existsSync, renameSync, rmSync } from 'node:fs';
-import type { Kysely } from 'kysely';
+import { type Kysely, sql } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
-import { migrate, type Tables } from './schema.js';
+import { migrate } from './schema.js';
 import { openSqlite } from './sqlite.js';
+import { type Loose, ROWS_PER_STATEMENT } from './statements.js';
+import type { Tables } from './tables.js';
 
-const ROWS_AT_ONCE = 500;
-/** Each table, and a column that tells its rows apart. Agents' revisions are few enough to go together. */
-const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string> = {
-  installation: 'id',
-  agents: 'id',
-  computers: 'position',
-  turns: 'position',
-  nodes: 'id',
-  outbox: 'position',
-  tokens: 'id',
-  secrets: 'id',
+/** Each table, and the columns that tell its rows apart. */
+const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
+  installation: ['id'],
+  agents: ['id', 'revision'],
+  computers: ['position'],
+  turns: ['position'],
+  conversations: ['agent_id', 'conversation_id'],
+  nodes: ['id'],
+  outbox: ['position'],
+  tokens: ['id'],
+  secrets: ['id'],
 };
-
-type Loose = Kysely<Record<string, Record<string, unknown>>>;
 
 /** Writes the database as it is at one moment. The coordinator may be running. Returns the installation's id. */
 export async function backUp(from: Kysely<Tables>, isPostgres: boolean, path: string): Promise<string> {
@@ -73,13 +73,14 @@ async function copy(from: Kysely<Tables>, to: Kysely<Tables>): Promise<string> {
   return id;
 }
 
-async function copyTable(from: Loose, to: Loose, table: string, key: string): Promise<void> {
-  const keys = from.selectFrom(table).select(key).distinct().orderBy(key).limit(ROWS_AT_ONCE);
-  for (let after: unknown; ;) {
-    const page = after === undefined ? keys : keys.where(key, '>', after);
-    const rows = await from.selectFrom(table).selectAll().where(key, 'in', page).orderBy(key).execute();
-    if (rows.length === 0) return;
-    after = rows.at(-1)?.[key];
-    while (rows.length > 0) await to.insertInto(table).values(rows.splice(0, ROWS_AT_ONCE)).execute();
+async function copyTable(from: Loose, to: Loose, table: string, key: string[]): Promise<void> {
+  const columns = sql.join(key.map((column) => sql.ref(column)));
+  const first = from.selectFrom(table).selectAll().orderBy(columns).limit(ROWS_PER_STATEMENT);
+  for (let page = first; ;) {
+    const rows = await page.execute();
+    const last = rows.at(-1);
+    if (!last) return;
+    await to.insertInto(table).values(rows).execute();
+    page = first.where(sql<boolean>`(${columns}) > (${sql.join(key.map((column) => last[column]))})`);
   }
 }

@@ -1,10 +1,12 @@
 import type { Kysely } from 'kysely';
-import type { Tables } from './schema.js';
+import type { Tables } from './tables.js';
 
-/** The right to be the active coordinator, and the only way into the database while it lasts. */
+/** The right to be the active coordinator, and the only way to write to the database while it lasts. */
 export interface Lease {
   /** Destroying it gives the lease up. */
   db: Kysely<Tables>;
+  /** For lists and searches, so that they hold up no write. It cannot write, and closes with `db`. Unset: `db` serves. */
+  reader?: Kysely<Tables>;
   /** Aborts once nothing more can be written. */
   lost: AbortSignal;
   /** The slow work of starting is over. From now on a silent database loses the lease about when a standby takes it. */

@@ -2,6 +2,7 @@
 import type {
   Admission,
   Agent,
+  Cause,
   ComputerState,
   Explanation,
   Start,
@@ -93,8 +94,16 @@ export interface TurnRow {
   resumed?: Arrival & { resumeId: string; pauseId?: string };
   /** The resume whose payload was last sent to a pause. It may have arrived though the resume never committed. */
   answered?: { resumeId: string; pauseId: string };
+  /** Digests of the ids of its latest pauses and resumes, whose repeats change nothing. */
+  appliedCalls?: string[];
   beganAt: number;
   endedAt?: number;
+}
+
+/** Where a conversation's latest turn was last busy. */
+export interface LastVisit extends Pick<TurnRow, 'computerId' | 'boot'> {
+  /** Why that computer was discarded, if it was. */
+  cause: Cause;
 }
 
 export interface NodeRow {

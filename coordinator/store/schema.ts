@@ -1,36 +1,8 @@
 // The tables, in SQL that SQLite and PostgreSQL both accept.
 import type { Kysely } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
-
-export interface Tables {
-  migrations: { number: number };
-  installation: { id: string };
-  agents: { id: string; revision: number; body: string };
-  computers: {
-    id: string;
-    position: number;
-    agent_id: string;
-    conversation_id: string;
-    state: string;
-    announced: number;
-    erased: number;
-    ended_at: number | null;
-    body: string;
-  };
-  turns: {
-    id: string;
-    position: number;
-    agent_id: string;
-    conversation_id: string;
-    state: string;
-    ended_at: number | null;
-    body: string;
-  };
-  nodes: { id: string; body: string };
-  tokens: { id: string; body: string };
-  secrets: { id: string; body: string };
-  outbox: { position: number; id: string; subject_id: string; type: string; made_at: number; body: string };
-}
+import { conversationsAndSearch } from './conversations-migration.js';
+import type { Tables } from './tables.js';
 
 /** Numbered by position. A released one never changes. */
 const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
@@ -105,6 +77,8 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
     await db.updateTable('turns').set({ ended_at: now }).where('state', '=', 'TURN_STATE_ENDED').execute();
     await db.updateTable('outbox').set({ made_at: now }).execute();
   },
+
+  conversationsAndSearch,
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */

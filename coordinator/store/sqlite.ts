@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { Kysely, SqliteDialect } from 'kysely';
 import { messageOf, SetupError } from '../../shared/errors.js';
-import type { Tables } from './schema.js';
+import type { Tables } from './tables.js';
 
 const SET_UP = {
   serve: 'PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON',

@@ -12,7 +12,16 @@ import { openSqlite } from './sqlite.js';
 import { Store } from './store.js';
 
 const [BUSY, ENDED] = ['TURN_STATE_BUSY', 'TURN_STATE_ENDED'];
-const turn = (id, position, rest) => ({ id, position, agentId: 'a', conversationId: 'c', state: BUSY, ...rest });
+const turn = (id, position, rest) => ({
+  id,
+  position,
+  agentId: 'a',
+  conversationId: 'c',
+  computerId: 'c1',
+  boot: 1,
+  state: BUSY,
+  ...rest,
+});
 const computer = (id, position, rest) => ({
   ...turn(id, position),
   state: 'COMPUTER_STATE_RUNNING',
@@ -20,6 +29,10 @@ const computer = (id, position, rest) => ({
   ...rest,
 });
 const event = (id, madeAt = 0) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}', madeAt });
+const discarded = (cause) => ({ state: 'COMPUTER_STATE_DISCARDED', explanation: { cause }, erasedAt: 10 });
+const KILL = { cause: 'CAUSE_OUT_OF_MEMORY', memoryKill: { size: '1cpu-512mb' } };
+const found = async (store, filter) => ids(await store.computers({ limit: 9 }, filter));
+const sample = (rows) => rows.filter((_, at) => at % 25 === 24);
 const ids = (rows) => rows.map(({ id }) => id);
 
 let postgres, folder;
@@ -87,9 +100,89 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect([await store.prune('turns', 25, 1), await store.turn('t10')]).toEqual([1, undefined]);
     for (const table of ['turns', 'computers', 'outbox']) expect(await store.prune(table, 25, 100)).toBe(1);
     expect(
-      [await store.turns({ limit: 9 }), await store.computers({ limit: 9 }, false), await store.outbox(9)].map(ids),
+      [await store.turns({ limit: 9 }), await store.computers({ limit: 9 }), await store.outbox(9)].map(ids),
     ).toEqual([['t30', 'open'], ['live'], ['new']]);
   });
+
+  test('a search finds any case and encoding, takes no wildcards, and sees who shares a computer', async () => {
+    const store = await Store.open(await fresh());
+    const homes = { own: 'Relatório de AÇÃO', decomposed: 'ação'.normalize('NFD'), odd: '100%_!', shared: '' };
+    for (const [id, conversationId] of Object.entries(homes))
+      await store.commit({ computer: computer(id, store.nextPosition(), { conversationId }), events: [] });
+    await store.commit({ turns: [turn('t', 9, { computerId: 'shared', conversationId: 'João' })], events: [] });
+    const searches = ['ação', 'AÇÃO'.normalize('NFD'), 'JOÃO', '%', '％_!', '1_0', 'SHARED'];
+    expect(await Promise.all(searches.map((search) => found(store, { search })))).toEqual([
+      ...[['decomposed', 'own'], ['decomposed', 'own'], ['shared']],
+      ...[['odd'], ['odd'], [], ['shared']],
+    ]);
+  });
+
+  test('a conversation remembers why its computer went, after that and its turns are pruned, until its agent goes', async () => {
+    const store = await Store.open(await fresh());
+    await store.saveAgent({ revision: 1, agent: { id: 'a' } }, []);
+    const sharers = Array.from({ length: 1200 }, (_, at) => turn(`t${at}`, 10 + at, { conversationId: `chat${at}` }));
+    const other = turn('other', 3, { agentId: 'b', computerId: 'c2' });
+    await store.commit({ turns: [...sharers, other], events: [] });
+    await store.commit({ turns: [{ ...other, state: ENDED, endedAt: 5 }], events: [] });
+    await store.commit({ computer: computer('c1', 1, discarded('CAUSE_EXPIRED')), events: [] });
+    await store.commit({ computer: computer('c2', 2, discarded('CAUSE_NODE_LOST')), events: [] });
+    const causes = async () => {
+      const visits = await Promise.all(
+        sample(sharers).map(({ conversationId }) => store.lastVisit('a', conversationId)),
+      );
+      return [...new Set(visits.map((visit) => visit?.cause)), (await store.lastVisit('b', 'c')).cause];
+    };
+    expect([await store.prune('turns', 25, 9), await store.prune('computers', 25, 9)]).toEqual([1, 2]);
+    expect(await causes()).toEqual(['CAUSE_EXPIRED', 'CAUSE_NODE_LOST']);
+    await store.deleteAgent('a');
+    expect(await causes()).toEqual([undefined, 'CAUSE_NODE_LOST']);
+    expect(await store.load()).toMatchObject({ agents: [], openTurns: [] });
+  });
+
+  test.each(Object.keys(DATABASES))(
+    'a backup of the second version of the tables opens whole on %s',
+    async (target) => {
+      const db = await fresh();
+      await migrate(db, 2);
+      const insert = (table, rows, rest) => {
+        const columns = rows.map((row) => ({
+          ...{ id: row.id, position: row.position, agent_id: row.agentId, conversation_id: row.conversationId },
+          ...{ state: row.state, ended_at: row.endedAt ?? row.erasedAt, body: JSON.stringify(row), ...rest },
+        }));
+        return db.insertInto(table).values(columns).execute();
+      };
+      await db.insertInto('installation').values({ id: 'i' }).execute();
+      await db.insertInto('agents').values({ id: 'a', revision: 1, body: '{}' }).execute();
+      const shared = computer('shared', 1, { conversationId: '' });
+      const old = { hadTurn: true, ...discarded('CAUSE_EXPIRED') };
+      const computers = [
+        shared,
+        computer('dead', 2, { conversationId: 'AÇÃO', stopExplanation: KILL, usedAt: 7 }),
+        computer('turnless', 3, { conversationId: 'old', ...old }),
+        computer('agentless', 4, { agentId: 'deleted', ...old }),
+      ];
+      await insert('computers', computers, { announced: 1, erased: 0 });
+      const turns = Array.from({ length: 1200 }, (_, at) =>
+        turn(`t${at}`, 10 + at, { conversationId: `João ${at % 600}`, computerId: 'shared', boot: at, endedAt: at }),
+      );
+      turns[3].lastMemoryKill = KILL;
+      await insert('turns', turns);
+      const [path, other] = [newPath(), await DATABASES[target]()];
+      await backUp(db, name === 'PostgreSQL', path);
+      await restore(path, other);
+
+      const store = await Store.open(other);
+      expect(await store.computer('shared')).toEqual({ ...shared, lastMemoryKill: { explanation: KILL, at: 3 } });
+      expect(await found(store, { onlyMemoryKills: true })).toEqual(['dead', 'shared']);
+      expect([await found(store, { search: 'ação' }), await found(store, { search: 'JOÃO 599' })]).toEqual([
+        ['dead'],
+        ['shared'],
+      ]);
+      expect(await store.lastVisit('a', 'João 0')).toMatchObject({ computerId: 'shared', boot: 600 });
+      expect(await store.lastVisit('a', 'old')).toMatchObject({ cause: 'CAUSE_EXPIRED' });
+      expect(await store.lastVisit('deleted', 'c')).toBeUndefined();
+    },
+  );
 
   test('a database opens again as the same installation, unless a newer version wrote it', async () => {
     const db = await fresh();
@@ -123,7 +216,9 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
   test.each(Object.keys(DATABASES))('a backup restores whole on %s, and over nothing', async (target) => {
     const db = await fresh();
     const store = await Store.open(db);
-    const turns = Array.from({ length: 1200 }, (_, at) => turn(`t${at}`, store.nextPosition()));
+    const turns = Array.from({ length: 1200 }, (_, at) =>
+      turn(`t${at}`, store.nextPosition(), { conversationId: `é${at}` }),
+    );
     await store.commit({ turns, computer: computer('c', 5000), node: { id: 'n' }, events: [event('e', 7)] });
     for (const revision of [1, 2]) await store.saveAgent({ revision, agent: { id: 'a' } }, [1]);
     await store.saveToken({ id: 'k' });
@@ -134,7 +229,12 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(await restore(path, other)).toBe(store.installationId);
 
     const restored = await Store.open(other);
-    const all = async (each) => [await each.load(), await each.outbox(9), await each.secret('key', () => 'new')];
+    const all = async (each) => [
+      await each.load(),
+      await each.outbox(9),
+      await each.secret('key', () => 'new'),
+      await Promise.all(sample(turns).map(({ conversationId }) => each.lastVisit('a', conversationId))),
+    ];
     expect(await all(restored)).toEqual(await all(store));
     await expect(restore(path, other)).rejects.toThrow('holds an installation already');
     await expect(backUp(db, false, path)).rejects.toThrow('exists already');
@@ -183,6 +283,31 @@ describe("PostgreSQL's lease", () => {
     process.kill(pid, 'SIGSTOP');
     await until('the loss', () => held.lost.aborted).finally(() => process.kill(pid, 'SIGCONT'));
     expect(held.lost.reason.message).toBe('PostgreSQL is silent');
+  });
+
+  test.each([
+    ['a queue of statements', 20, 0.15],
+    ['one long statement', 1, 3],
+  ])('is kept through %s that outlasts the takeover time', async (_, count, seconds) => {
+    const url = await postgres.newDatabase();
+    const held = await lease(url, 1500);
+    held.tighten();
+    await Promise.all(Array.from({ length: count }, () => sql`SELECT pg_sleep(${seconds})`.execute(held.db)));
+    expect([held.lost.aborted, await lease(url, 1500)]).toEqual([false, undefined]);
+  });
+
+  test('has lists read beside it, by sessions that cannot write and whose loss costs one call', async () => {
+    const held = await lease(await postgres.newDatabase());
+    const store = await Store.open(held.db, held.reader);
+    await expect(held.reader.deleteFrom('turns').execute()).rejects.toThrow('read-only');
+    const stuck = [1, 2].map(() => refusal(sql`SELECT pg_sleep(600) AS stuck`.execute(held.reader)));
+    const sleepers = `FROM pg_stat_activity WHERE wait_event = 'PgSleep'`;
+    await until('both to run', async () => (await postgres.ask(`SELECT 1 ${sleepers}`)).length === 2);
+    const listed = store.turns({ limit: 9 });
+    await store.commit({ turns: [turn('meanwhile', 1)], events: [] });
+    await postgres.ask(`SELECT pg_terminate_backend(pid) ${sleepers}`);
+    expect((await Promise.all(stuck)).map(({ reason }) => reason)).toEqual(['UNAVAILABLE', 'UNAVAILABLE']);
+    expect([ids(await listed), held.lost.aborted]).toEqual([['meanwhile'], false]);
   });
 
   test('names a wrong password without repeating it', async () => {

@@ -1,22 +1,24 @@
 import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
-import { type Kysely, type SelectQueryBuilder, sql } from 'kysely';
-import { Agent, ComputerState, TurnState } from '../../shared/api.js';
+import type { Kysely, SelectQueryBuilder } from 'kysely';
+import { Agent, ComputerState, type ListComputersRequest, TurnState } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
+import { forgetConversations, keepCauses, lastVisit, saveVisits } from './conversations.js';
 import {
   type AgentRow,
   type ComputerRow,
   goneAt,
+  type LastVisit,
   type NodeRow,
   type OutboxRow,
   type OutgoingEvent,
   type TokenRow,
   type TurnRow,
 } from './rows.js';
-import { migrate, type Tables } from './schema.js';
-
-/** Keeps a statement under either database's limit on parameters. */
-const ROWS_PER_STATEMENT = 500;
+import { migrate } from './schema.js';
+import { holds, searchTextOf } from './search.js';
+import { bodies, chunks, inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
+import type { Tables } from './tables.js';
 
 /** One change of state, with its events. It commits whole or not at all. */
 export interface Writes {
@@ -33,6 +35,8 @@ export interface Page {
   before?: number;
   limit: number;
 }
+
+export type ComputerFilter = Partial<Pick<ListComputersRequest, 'excludeDiscarded' | 'onlyMemoryKills' | 'search'>>;
 
 export interface LiveState {
   agents: AgentRow[];
@@ -54,11 +58,12 @@ export class Store {
 
   private constructor(
     private readonly db: Kysely<Tables>,
+    private readonly reader: Kysely<Tables>,
     readonly installationId: string,
     private position: number,
   ) {}
 
-  static async open(db: Kysely<Tables>): Promise<Store> {
+  static async open(db: Kysely<Tables>, reader = db): Promise<Store> {
     await migrate(db);
     const stored = await db.selectFrom('installation').select('id').executeTakeFirst();
     const id = stored?.id ?? `i${randomBytes(8).toString('hex')}`;
@@ -68,7 +73,7 @@ export class Store {
       const last = await db.selectFrom(table).select('position').orderBy('position', 'desc').limit(1).execute();
       position = Math.max(position, Number(last[0]?.position ?? 0));
     }
-    return new Store(db, id, position);
+    return new Store(db, reader, id, position);
   }
 
   /** Only one coordinator writes, so it can count by itself. */
@@ -127,11 +132,14 @@ export class Store {
     });
   }
 
+  /** In small steps, so that it holds up no commit. The agent goes last, so one that was cut short can be repeated. */
   async deleteAgent(id: string): Promise<void> {
-    await this.db.transaction().execute(async (db) => {
-      await db.deleteFrom('turns').where('agent_id', '=', id).execute();
-      await db.deleteFrom('agents').where('id', '=', id).execute();
-    });
+    const { db } = this;
+    const some = db.selectFrom('turns').select('position').where('agent_id', '=', id).limit(ROWS_PER_STATEMENT);
+    const deletion = db.deleteFrom('turns').where('position', 'in', some);
+    await inSteps(async () => (await deletion.executeTakeFirst()).numDeletedRows);
+    await forgetConversations(db, id);
+    await db.deleteFrom('agents').where('id', '=', id).execute();
   }
 
   async saveToken(row: TokenRow): Promise<void> {
@@ -157,8 +165,13 @@ export class Store {
   /** Deletes up to `limit` rows that ended, or events that were made, before the time. Returns how many. */
   async prune(table: 'computers' | 'turns' | 'outbox', before: number, limit: number): Promise<number> {
     const age = table === 'outbox' ? 'made_at' : 'ended_at';
-    const old = this.db.selectFrom(table).select('position').where(age, '<', before).orderBy(age).limit(limit);
-    return Number((await this.db.deleteFrom(table).where('position', 'in', old).executeTakeFirst()).numDeletedRows);
+    const old = this.db.selectFrom(table).where(age, '<', before).orderBy(age).limit(limit);
+    const computers = table === 'computers' ? await bodies<ComputerRow>(old.select('body')) : undefined;
+    if (computers?.length === 0) return 0;
+    if (computers) await keepCauses(this.db, computers);
+    const positions = computers?.map(({ position }) => position) ?? old.select('position');
+    const deletion = this.db.deleteFrom(table).where('position', 'in', positions);
+    return Number((await deletion.executeTakeFirst()).numDeletedRows);
   }
 
   async computer(id: string): Promise<ComputerRow | undefined> {
@@ -169,14 +182,26 @@ export class Store {
     return (await bodies<TurnRow>(this.db.selectFrom('turns').select('body').where('id', '=', id)))[0];
   }
 
+  /** Undefined for a conversation that has never had a turn. */
+  lastVisit(agentId: string, conversationId: string): Promise<LastVisit | undefined> {
+    return lastVisit(this.db, agentId, conversationId);
+  }
+
   /** Newest first. */
-  computers(page: Page, excludeDiscarded: boolean, search = ''): Promise<ComputerRow[]> {
+  computers(page: Page, { excludeDiscarded, onlyMemoryKills, search }: ComputerFilter = {}): Promise<ComputerRow[]> {
     let query = this.paged('computers', page).where('announced', '=', 1);
-    const pattern = `%${search.replace(/[!%_]/g, '!$&')}%`;
-    const ids = sql`lower(id || ' ' || agent_id || ' ' || conversation_id)`;
-    if (search) query = query.where(sql<boolean>`${ids} like lower(${pattern}) escape '!'`);
+    if (excludeDiscarded) query = query.where('erased', '=', 0).where('state', '!=', ComputerState.DISCARDED);
+    if (onlyMemoryKills) query = query.where('memory_killed', '=', 1);
+    if (!search) return bodies(query);
     return bodies(
-      excludeDiscarded ? query.where('erased', '=', 0).where('state', '!=', ComputerState.DISCARDED) : query,
+      query.where((row) => {
+        const sharers = row
+          .selectFrom('conversations')
+          .select('computer_id')
+          .whereRef('computer_id', '=', 'computers.id')
+          .where(holds('conversations.search', search));
+        return row.or([holds('search', search), row('conversation_id', '=', '').and(row.exists(sharers))]);
+      }),
     );
   }
 
@@ -201,7 +226,7 @@ export class Store {
     await this.deleteSent();
     return Number(
       (
-        await this.db
+        await this.reader
           .selectFrom('outbox')
           .select((row) => row.fn.countAll().as('count'))
           .execute()
@@ -229,7 +254,7 @@ export class Store {
     table: 'computers' | 'turns',
     { agentId, conversationId, before, limit }: Page,
   ): SelectQueryBuilder<Tables, 'computers' | 'turns', { body: string }> {
-    let query = this.db.selectFrom(table).select('body').orderBy('position', 'desc').limit(limit);
+    let query = this.reader.selectFrom(table).select('body').orderBy('position', 'desc').limit(limit);
     if (agentId !== undefined) query = query.where('agent_id', '=', agentId);
     if (conversationId !== undefined) query = query.where('conversation_id', '=', conversationId);
     return before === undefined ? query : query.where('position', '<', before);
@@ -242,8 +267,12 @@ export class Store {
         ...columnsOf(row, goneAt(row)),
         announced: Number(row.eventSequence > 0),
         erased: Number(goneAt(row) !== undefined),
+        memory_killed: Number(row.lastMemoryKill !== undefined),
+        search: searchTextOf(row),
       }));
-    const turns = batch.flatMap((writes) => writes.turns ?? []).map((row) => columnsOf(row, row.endedAt));
+    const turnRows = batch.flatMap((writes) => writes.turns ?? []);
+    const turns = turnRows.map((row) => columnsOf(row, row.endedAt));
+    const visits = turnRows.filter(({ state }) => state === TurnState.BUSY);
     const nodes = batch.flatMap(({ node }) => node ?? []).map((row) => ({ id: row.id, body: JSON.stringify(row) }));
     const events = batch
       .flatMap((writes) => writes.events)
@@ -255,8 +284,9 @@ export class Store {
       }));
 
     await this.db.transaction().execute(async (db) => {
-      await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'ended_at', 'body']);
+      await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'memory_killed', 'ended_at', 'body']);
       await upsert(db, 'turns', turns, ['state', 'ended_at', 'body']);
+      await saveVisits(db, visits);
       await upsert(db, 'nodes', nodes, ['body']);
       for (const rows of chunks(events)) await db.insertInto('outbox').values(rows).execute();
     });
@@ -275,30 +305,4 @@ function columnsOf(row: ComputerRow | TurnRow, endedAt: number | undefined): Tab
     ended_at: endedAt ?? null,
     body: JSON.stringify(row),
   };
-}
-
-async function upsert<Table extends 'computers' | 'turns' | 'nodes' | 'tokens'>(
-  db: Kysely<Tables>,
-  table: Table,
-  all: Tables[Table][],
-  changing: (keyof Tables[Table] & string)[],
-): Promise<void> {
-  // Kysely cannot type a query on a table that is itself a type parameter.
-  const loose = db as unknown as Kysely<Record<string, Record<string, unknown>>>;
-  const updates = Object.fromEntries(changing.map((column) => [column, sql.ref(`excluded.${column}`)]));
-  for (const rows of chunks(all)) {
-    await loose
-      .insertInto(table as string)
-      .values(rows)
-      .onConflict((conflict) => conflict.column('id').doUpdateSet(updates))
-      .execute();
-  }
-}
-
-function* chunks<T>(rows: T[]): Generator<T[]> {
-  for (let at = 0; at < rows.length; at += ROWS_PER_STATEMENT) yield rows.slice(at, at + ROWS_PER_STATEMENT);
-}
-
-async function bodies<T>(query: { execute(): Promise<{ body: string }[]> }): Promise<T[]> {
-  return (await query.execute()).map(({ body }) => JSON.parse(body) as T);
 }

@@ -1,11 +1,10 @@
-import { Start } from '../../shared/api.js';
-import type { Arrival, ComputerRow, TurnRow } from '../store/rows.js';
+import { Cause, Start } from '../../shared/api.js';
+import { explain } from '../explanations/explain.js';
+import type { Arrival, ComputerRow, LastVisit } from '../store/rows.js';
 
 export interface History {
   /** The conversation's latest turn: the one before a new turn, or the turn itself when it resumes. */
-  lastTurn?: Pick<TurnRow, 'computerId' | 'boot'>;
-  /** The computer that turn had, if it is not the present one. */
-  lastComputer?: Pick<ComputerRow, 'explanation'>;
+  lastTurn?: Omit<LastVisit, 'cause'> & Partial<LastVisit>;
   /** The present computer's boot before this call woke it. */
   bootBefore: number;
 }
@@ -15,14 +14,17 @@ export interface History {
  * is told even if another conversation, or a call outside any turn, has since restarted or replaced the computer.
  */
 export function arrival(
-  computer: Pick<ComputerRow, 'id' | 'boot' | 'hadTurn' | 'stopExplanation'>,
-  { lastTurn, lastComputer, bootBefore }: History,
+  computer: Pick<ComputerRow, 'id' | 'boot' | 'hadTurn' | 'stopExplanation' | 'locale'>,
+  { lastTurn, bootBefore }: History,
 ): Arrival {
   if (!lastTurn) {
     if (!computer.hadTurn) return { start: Start.CLEAN };
     return { start: computer.boot === bootBefore ? Start.CONTINUED : Start.RESTARTED };
   }
-  if (lastTurn.computerId !== computer.id) return { start: Start.CLEAN, explanation: lastComputer?.explanation };
+  if (lastTurn.computerId !== computer.id) {
+    const { cause = Cause.UNSPECIFIED } = lastTurn;
+    return { start: Start.CLEAN, explanation: explain(computer.locale, 'discarded', { cause }) };
+  }
   if (lastTurn.boot !== computer.boot) return { start: Start.RESTARTED, explanation: computer.stopExplanation };
   return { start: Start.CONTINUED };
 }

@@ -168,10 +168,8 @@ export class Turns {
       (existing && (await this.wake(existing, takesChanges ? agent : undefined))) ??
       (await this.lifecycle.create(agent, owner));
     try {
-      const [lastTurn] = await store.turns({ agentId, conversationId, limit: 1 });
-      const replaced = lastTurn && lastTurn.computerId !== computer.row.id;
-      const lastComputer = replaced ? await store.computer(lastTurn.computerId) : undefined;
-      const began = arrival(computer.row, { lastTurn, lastComputer, bootBefore });
+      const lastTurn = await store.lastVisit(agentId, conversationId);
+      const began = arrival(computer.row, { lastTurn, bootBefore });
       const turn = await this.registry.change(computer, (change) => {
         const waiting = own && change.openTurn(own.row.id);
         if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });

@@ -1,0 +1,67 @@
+// One small row for each conversation says where its files were last. It outlasts the retention of turns and computers,
+// so that a conversation hears of a loss however late it returns.
+import { type Expression, type Kysely, type RawBuilder, sql } from 'kysely';
+import { Cause } from '../../shared/api.js';
+import type { ComputerRow, LastVisit, TurnRow } from './rows.js';
+import { fold } from './search.js';
+import { inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
+import type { Tables } from './tables.js';
+
+type Visit = Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
+
+export function saveVisits(db: Kysely<Tables>, visits: Visit[]): Promise<void> {
+  const rows = visits.map(({ agentId, conversationId, computerId, boot }) => ({
+    agent_id: agentId,
+    conversation_id: conversationId,
+    computer_id: computerId,
+    boot,
+    discard_cause: null,
+    search: fold(conversationId),
+  }));
+  return upsert(db, 'conversations', rows, ['computer_id', 'boot', 'discard_cause']);
+}
+
+/** One statement, since the computer may be pruned between two. */
+export async function lastVisit(
+  db: Kysely<Tables>,
+  agentId: string,
+  conversationId: string,
+): Promise<LastVisit | undefined> {
+  const row = await db
+    .selectFrom('conversations')
+    .leftJoin('computers', 'computers.id', 'computer_id')
+    .select(['computer_id', 'boot', 'discard_cause', 'body'])
+    .where('conversations.agent_id', '=', agentId)
+    .where('conversations.conversation_id', '=', conversationId)
+    .executeTakeFirst();
+  if (!row) return undefined;
+  const cause = row.body ? causeOf(JSON.parse(row.body) as ComputerRow) : row.discard_cause;
+  return { computerId: row.computer_id, boot: row.boot, cause: cause ?? Cause.UNSPECIFIED };
+}
+
+/** Has the conversations of computers that are about to be pruned remember why those were discarded. */
+export async function keepCauses(db: Kysely<Tables>, computers: ComputerRow[]): Promise<void> {
+  for (const cause of new Set(computers.map(causeOf))) {
+    const ids = computers.filter((computer) => causeOf(computer) === cause).map(({ id }) => id);
+    // A shared computer may have had any number of conversations.
+    const some = db.selectFrom('conversations').select(KEY).where('computer_id', 'in', ids).limit(ROWS_PER_STATEMENT);
+    const update = db.updateTable('conversations').set({ computer_id: '', discard_cause: cause }).where(among(some));
+    await inSteps(async () => (await update.executeTakeFirst()).numUpdatedRows);
+  }
+}
+
+export async function forgetConversations(db: Kysely<Tables>, agentId: string): Promise<void> {
+  const some = db.selectFrom('conversations').select(KEY).where('agent_id', '=', agentId).limit(ROWS_PER_STATEMENT);
+  const deletion = db.deleteFrom('conversations').where(among(some));
+  await inSteps(async () => (await deletion.executeTakeFirst()).numDeletedRows);
+}
+
+const KEY = ['agent_id', 'conversation_id'] as const;
+
+function among(keys: Expression<unknown>): RawBuilder<boolean> {
+  return sql`(agent_id, conversation_id) in ${keys}`;
+}
+
+function causeOf({ explanation }: ComputerRow): Cause {
+  return explanation?.cause ?? Cause.UNSPECIFIED;
+}

@@ -1,0 +1,42 @@
+import type { Cause } from '../../shared/api.js';
+
+export interface Tables {
+  migrations: { number: number };
+  installation: { id: string };
+  agents: { id: string; revision: number; body: string };
+  computers: {
+    id: string;
+    position: number;
+    agent_id: string;
+    conversation_id: string;
+    state: string;
+    announced: number;
+    erased: number;
+    memory_killed: number;
+    search: string;
+    ended_at: number | null;
+    body: string;
+  };
+  turns: {
+    id: string;
+    position: number;
+    agent_id: string;
+    conversation_id: string;
+    state: string;
+    ended_at: number | null;
+    body: string;
+  };
+  conversations: {
+    agent_id: string;
+    conversation_id: string;
+    /** Of its latest turn. Empty once that computer has been pruned, when `discard_cause` is set. */
+    computer_id: string;
+    boot: number;
+    discard_cause: Cause | null;
+    search: string;
+  };
+  nodes: { id: string; body: string };
+  tokens: { id: string; body: string };
+  secrets: { id: string; body: string };
+  outbox: { position: number; id: string; subject_id: string; type: string; made_at: number; body: string };
+}
