@@ -4,8 +4,9 @@ const KIB = 1024;
 export const LIMITS = {
   messageBytes: 4096 * KIB,
   idBytes: 1024,
-  // Linux takes at most 128 KiB in one argument or variable.
-  commandBytes: 120 * KIB,
+  commandBytes: 2048 * KIB,
+  startCommandBytes: 120 * KIB,
+  // Linux takes at most 128 KiB in one variable.
   envValueBytes: 120 * KIB,
   envBytes: 256 * KIB,
   envNames: 1000,

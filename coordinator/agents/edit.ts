@@ -56,7 +56,7 @@ function checkAgent(agent: Agent): void {
   if (agent.kind === AgentKind.APP && agent.size) checkAppSize(agent.size);
   if (agent.startCommand && agent.kind !== AgentKind.APP)
     throw invalid('Only an App has a start_command. Set kind to APP.');
-  checkOptionalText('start_command', agent.startCommand, LIMITS.commandBytes);
+  checkOptionalText('start_command', agent.startCommand, LIMITS.startCommandBytes);
   if (!knowsLocale(agent.locale)) throw invalid(`There is no locale ${quoted(agent.locale)}. Choose en or pt-BR.`);
   if (agent.maxSize && SIZES.indexOf(sizeNamed(agent.maxSize)) < SIZES.indexOf(sizeNamed(sizeOf(agent))))
     throw invalid(

@@ -2,10 +2,11 @@ import { CasuloError, messageOf } from '../../shared/errors.js';
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/units.js';
-import { absolute } from './account.js';
+import { absolute, usualFolder } from './account.js';
 import { Command, type CommandListener } from './command.js';
 import { requireFolder } from './files/errors.js';
 import type { News } from './news.js';
+import type { Profile } from './profile/profile.js';
 import type { Shell, Shells } from './shells.js';
 
 // Kept output is part of the computer's own memory. A foreground command keeps more than all the
@@ -21,11 +22,13 @@ export class Commands implements CommandListener {
   private readonly waiting = new Map<string, Shell>();
   /** Oldest first; a command moves to the end when it exits. */
   private readonly commands = new Map<string, Command>();
+  private readonly usingFunctions = new WeakSet<Command>();
   private reads = 0;
 
   constructor(
     private readonly shells: Shells,
     private readonly news: News,
+    private readonly profile: Profile,
   ) {}
 
   async prepareShell(slot: string): Promise<number> {
@@ -33,6 +36,7 @@ export class Commands implements CommandListener {
       throw new CasuloError('LIMIT_EXCEEDED', `The computer cannot start a shell: ${messageOf(error)}.`);
     });
     this.waiting.set(slot, shell);
+    void this.profile.update();
     shell.onExit = () => this.dropShell(slot);
     return shell.pid;
   }
@@ -41,14 +45,16 @@ export class Commands implements CommandListener {
     for (const slot of this.waiting.keys()) this.dropShell(slot);
   }
 
-  run(request: RunRequest): Command {
+  async run(request: RunRequest): Promise<Command> {
     const { slot } = request;
+    await this.profile.update();
     const shell = this.waiting.get(slot);
-    const cwd = absolute(request.cwd);
+    const definitions = this.profile.definitionsFor(request.command);
     try {
+      const cwd = request.cwd ? absolute(request.cwd) : usualFolder();
       requireFolder(cwd);
       if (!shell) throw new Error('no such shell');
-      shell.run({ ...request, cwd });
+      shell.run({ ...request, cwd, definitions, env: { ...this.profile.variables, ...request.env } });
     } catch (error) {
       this.dropShell(slot);
       throw error instanceof CasuloError ? error : new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
@@ -56,6 +62,7 @@ export class Commands implements CommandListener {
     this.waiting.delete(slot);
     const command = new Command(shell, request, this);
     this.commands.set(slot, command);
+    if (definitions) this.usingFunctions.add(command);
     if (command.drivenTurnId) {
       // A driver cannot signal by its output while a slow reader holds that back.
       const timer = setInterval(() => {
@@ -90,6 +97,7 @@ export class Commands implements CommandListener {
     this.commands.delete(exit.slot);
     this.commands.set(exit.slot, command);
     this.news.exit(exit, !command.followed);
+    if (this.usingFunctions.has(command)) this.profile.functionWasUsed();
     for (const [slot, old] of this.commands) {
       if (this.commands.size <= LIMITS.runningCommands + LIMITS.rememberedCommands) break;
       if (old.exit) this.commands.delete(slot);

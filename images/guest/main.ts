@@ -15,12 +15,14 @@ import { fileService } from './files/service.js';
 import { inputClosed } from './input.js';
 import { LocalSocket } from './local-socket.js';
 import { News } from './news.js';
+import { Profile } from './profile/profile.js';
 import { Shells } from './shells.js';
 
 // Node makes its threads for files at first use, and aborts if the computer has no process left by then.
 void stat('/');
 const news = new News();
-const commands = new Commands(new Shells(account), news);
+const shells = new Shells(account);
+const commands = new Commands(shells, news, new Profile(shells, account.home));
 const localSocket = new LocalSocket(news);
 const browser = new Browser();
 const hands = new Hands(browser);
@@ -36,7 +38,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
   ping: () => ({}),
   prepareShell: async ({ slot }) => ({ pid: await commands.prepareShell(slot) }),
   async *run(request, signal) {
-    const command = commands.run(request);
+    const command = await commands.run(request);
     yield {};
     if (!request.background)
       for await (const output of command.follow({ offset: 0, takeOver: true, replayOnly: false }, signal))

@@ -13,6 +13,12 @@ export interface Ending {
   signaled: boolean;
 }
 
+export interface Order extends Pick<RunRequest, 'command' | 'cwd' | 'env' | 'stdin'> {
+  terminal?: TerminalSize;
+  /** Functions for bash to define first. */
+  definitions?: string;
+}
+
 const sizeOf = ({ columns, rows }: TerminalSize): string => `${columns} ${rows}`;
 
 /** A process that waits to be told its command, and then becomes `bash -c` of it. */
@@ -42,9 +48,10 @@ export class Shell {
   }
 
   /** Throws if it has died. Otherwise the three pipes are now the caller's to close. */
-  run({ command, cwd, env, stdin, terminal }: RunRequest): void {
+  run({ command, cwd, env, stdin, terminal, definitions = '' }: Order): void {
     const variables = Object.entries({ PWD: cwd, ...env }).map(([name, value]) => `${name}=${value}`);
-    const fields = `${[command, cwd, Number(stdin), terminal ? sizeOf(terminal) : '', ...variables].join('\0')}\0`;
+    const size = terminal ? sizeOf(terminal) : '';
+    const fields = `${[command, definitions, cwd, Number(stdin), size, ...variables].join('\0')}\0`;
     writeFileSync(this.orderFd, String(Buffer.byteLength(fields)).padStart(8, '0') + fields);
     if (terminal) this.resizes = new Socket({ fd: this.orderFd, readable: false }).on('error', () => undefined);
     else closeSync(this.orderFd);
@@ -74,18 +81,15 @@ export class Shell {
 
 /** Gets shells from bin/shells.pl, which explains why, and the lines that it speaks. */
 export class Shells {
+  /** The PATH that they start with. */
+  readonly path: string;
   private readonly requests: Writable;
   private readonly wanted: { resolve(shell: Shell): void; reject(error: unknown): void }[] = [];
   private readonly living = new Map<number, Shell>();
 
   constructor({ name, uid, gid, groups, home }: Account) {
-    const env = {
-      HOME: home,
-      USER: name,
-      LOGNAME: name,
-      SHELL: '/bin/bash',
-      PATH: `${home}/.local/bin:${process.env.PATH}`,
-    };
+    this.path = `${home}/.local/bin:${process.env.PATH}`;
+    const env = { HOME: home, USER: name, LOGNAME: name, SHELL: '/bin/bash', PATH: this.path };
     const forker = spawn('/usr/bin/perl', [`${GUEST_MOUNT}/shells.pl`, ...[uid, gid, ...groups].map(String)], {
       stdio: ['pipe', 'pipe', 'inherit'],
       cwd: '/',

@@ -1,4 +1,5 @@
 // What a computer's container is given, and what it is denied. Docker's default seccomp profile applies.
+import { existsSync } from 'node:fs';
 import type Docker from 'dockerode';
 import type { Size } from '../../shared/api.js';
 import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
@@ -23,6 +24,8 @@ export function containerSettings(size: Size, { guestFolder, cgroupParent }: Sit
   return {
     Hostname: 'casulo',
     User: 'root',
+    // The image's is the workspace, and a computer must start whatever its commands did to that.
+    WorkingDir: '/',
     Entrypoint: ['/usr/bin/tini', '--'],
     Cmd: ['/bin/sh', '-c', RUN_GUEST],
     Healthcheck: { Test: ['NONE'] },
@@ -41,6 +44,8 @@ export function containerSettings(size: Size, { guestFolder, cgroupParent }: Sit
       ShmSize: 128 * MIB,
       // Docker names it only once it has a network.
       ExtraHosts: ['casulo:127.0.1.1'],
+      // /etc/hosts gives ::1 for localhost, and before version 26 Docker turns that off. A kernel may have no IPv6.
+      Sysctls: existsSync('/proc/sys/net/ipv6') ? { 'net.ipv6.conf.lo.disable_ipv6': '0' } : {},
       Mounts: [{ Type: 'bind', Source: guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
       Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
       LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },

@@ -9,6 +9,8 @@ use strict;
 use Fcntl qw(F_SETFL F_SETOWN O_ASYNC O_NONBLOCK);
 use POSIX qw(SIG_BLOCK SIG_SETMASK SIGCHLD SIGPOLL WNOHANG);
 
+# Linux takes at most 128 KiB in one argument.
+my $ARGUMENT_BYTES = 120 * 1024;
 my ($uid, $gid, @groups) = @ARGV;
 require $0 =~ s/shells\.pl$/terminal.pl/r;
 my $no_signals = POSIX::SigSet->new;
@@ -29,7 +31,7 @@ sub become_command {
   sysread $order->[0], my $length, 8;
   my $fields = '';
   sysread $order->[0], $fields, $length - length $fields, length $fields or exit while length $fields < $length;
-  my ($command, $cwd, $has_input, $terminal, @env) = split /\0/, $fields;
+  my ($command, $definitions, $cwd, $has_input, $terminal, @env) = split /\0/, $fields;
   open $in->[0], '<', '/dev/null' unless $has_input;
   POSIX::dup2 fileno $in->[0], 0;
   POSIX::dup2 fileno $out->[1], 1;
@@ -47,7 +49,32 @@ sub become_command {
     close $_ for $order->[1], @$in, @$out, @$err;
     enter_terminal($order->[0], $terminal);
   }
+  if (length $command > $ARGUMENT_BYTES) {
+    feed(200, $command);
+    $command = 'eval "exec 200<&-; $(</dev/fd/200)"';
+  }
+  if ($definitions ne '') {
+    feed(201, $definitions);
+    $command = ". /dev/fd/201 2>/dev/null; exec 201<&-; $command";
+  }
   exec {'/bin/bash'} 'bash', '-c', '--', $command or give_up('cannot run bash');
+}
+
+# Makes the text readable at a descriptor, with no need of a disk. Its writer is no child of the command's.
+sub feed {
+  my ($descriptor, $text) = @_;
+  pipe my $reader, my $writer or give_up('cannot make a pipe');
+  my $pid = fork // give_up('cannot fork');
+  if ($pid == 0) {
+    POSIX::_exit 0 if fork // POSIX::_exit 1;
+    close $reader;
+    print $writer $text;
+    close $writer;
+    POSIX::_exit 0;
+  }
+  waitpid $pid, 0;
+  give_up('cannot fork') if $?;
+  POSIX::dup2 fileno $reader, $descriptor;
 }
 
 sub give_up {
