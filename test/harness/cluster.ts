@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import Docker from 'dockerode';
-import { freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
+import { CASULO, freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
 import { until } from './wait.js';
 
 export const docker = new Docker();
@@ -26,6 +26,8 @@ export class Cluster {
   nodes = [];
   /** All that were ever started. */
   daemons = [];
+  /** The `casulo` that it starts. */
+  main = CASULO;
   #conversations = 0;
   #listening = new AbortController();
 
@@ -85,7 +87,7 @@ export class Cluster {
       httpListen: this.httpAddress,
       ...this.settings,
     });
-    this.daemons.push((this.coordinator = startCasulo(['coordinator', ...flags])));
+    this.daemons.push((this.coordinator = startCasulo(['coordinator', ...flags], { main: this.main })));
     await this.coordinator.says('is ready');
   }
 
@@ -102,7 +104,9 @@ export class Cluster {
   }
 
   async startNode(index = 0, env = {}) {
-    this.daemons.push((this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)], { env })));
+    this.daemons.push(
+      (this.nodes[index] = startCasulo(['node-agent', ...this.nodeFlags(index)], { env, main: this.main })),
+    );
     await this.nodes[index].says('is ready');
     this.nodes[index].id = /node (\w+) has joined/.exec(this.nodes[index].stdout)[1];
   }
@@ -120,7 +124,7 @@ export class Cluster {
   }
 
   cli(args, options) {
-    return runCasulo(args, { ...options, env: { CASULO_DATA_DIR: this.dataDir, ...options?.env } });
+    return runCasulo(args, { main: this.main, ...options, env: { CASULO_DATA_DIR: this.dataDir, ...options?.env } });
   }
 
   eventsOf(subject, type) {

@@ -58,7 +58,8 @@ export class Program {
   }
 }
 
-export const startCasulo = (args, options) => new Program(process.execPath, [CASULO, ...args], options);
+export const startCasulo = (args, options) =>
+  new Program(process.execPath, [options?.main ?? CASULO, ...args], options);
 export const runCasulo = (args, options) => startCasulo(args, options).finish(options?.input);
 
 /** { idleTimeout: '2s' } as command-line flags. */
