@@ -59,8 +59,8 @@ export function createServices(host: Host, computers: Computers): Services {
       await computers.find(computerId)?.settled();
       return { report: computers.find(computerId)?.report() };
     },
-    releaseTurn: ({ computerId, turnId, cause }) =>
-      reportAfter(computerId, (computer) => computer.commands.releaseTurn(turnId, cause)),
+    releaseTurn: ({ computerId, ...request }) =>
+      reportAfter(computerId, (computer) => computer.commands.releaseTurn(request)),
     async openBrowser({ computerId, url }) {
       const computer = computers.get(computerId);
       return { ...(await computer.desktop.open(url)), report: computer.report() };

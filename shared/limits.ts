@@ -14,6 +14,8 @@ export const LIMITS = {
   payloadBytes: 1024 * KIB,
   pageSize: 1000,
   openTurnsPerComputer: 1000,
+  rememberedTurnCalls: 256,
+  drainHoldMs: 15 * 60_000,
   runningCommands: 256,
   rememberedCommands: 256,
   commandsPerTurn: 100_000,

@@ -179,15 +179,21 @@ export class Computer {
     this.host.unsent.report(this.record.id);
   }
 
-  /** Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. */
-  async use(): Promise<{ boot: Boot; connection: Connection }> {
+  /**
+   * Its guest, for a call. Wakes it if need be, but does not renew it: that is for the coordinator to decide. Waking
+   * gives a full idle timeout, so what the computer itself asks for must not wake it.
+   */
+  async use({ wake } = { wake: true }): Promise<{ boot: Boot; connection: Connection }> {
     const { state, leavingFor } = this.record;
     if (state !== RUNNING || leavingFor || this.queue.isLocked() || !this.boot?.connection) {
-      await this.change(() => this.makeRun((computer, bytes) => this.room.admit(computer, bytes)));
+      if (wake) await this.change(() => this.makeRun((computer, bytes) => this.room.admit(computer, bytes)));
+      else await this.settled();
     }
     const { boot } = this;
     if (!boot?.connection) throw new CasuloError('UNAVAILABLE', 'The computer has just stopped. Try again.');
-    this.journal.record.usedAt = this.host.clock.now();
+    if (wake) this.journal.record.usedAt = this.host.clock.now();
+    else if (this.record.state !== RUNNING)
+      throw new CasuloError('UNAVAILABLE', 'The computer hibernated meanwhile. Try again.');
     return { boot, connection: boot.connection };
   }
 

@@ -4,6 +4,7 @@ import { type Clock, toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { ReleaseTurnRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Boot, Connection } from '../computers/boot.js';
 import type { Computer } from '../computers/computer.js';
@@ -92,15 +93,17 @@ export class Commands {
   }
 
   /** Kills what ends with the turn, and waits until it is dead. */
-  async releaseTurn(turnId: string, cause: Cause): Promise<void> {
+  async releaseTurn({ turnId, cause, keepDeadline }: Omit<ReleaseTurnRequest, 'computerId'>): Promise<void> {
     const { computer } = this;
     this.releasedTurnIds.push(turnId);
     if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();
-    computer.renew();
+    if (!keepDeadline) computer.renew();
     const doomed = computer.processes.boundToTurns().filter((process) => process.turnId === turnId);
+    // A guest that never tells of an exit must not be woken for it again and again.
+    const killedBefore = keepDeadline && doomed.every((process) => process.signalsSent[SIGKILL]);
     for (const process of doomed) computer.boot?.supervisor.signal(process, SIGKILL, cause);
     computer.boot?.refusePause(turnId);
-    if (doomed.length === 0) return;
+    if (doomed.length === 0 || killedBefore) return;
     // A frozen process dies only when it thaws, and its readers are waiting for that.
     await computer.use();
     await this.awaitExits(doomed);
@@ -108,7 +111,8 @@ export class Commands {
 
   private async launch(id: string, request: Order, signal: AbortSignal): Promise<Launched> {
     for (let attempt = 1; ; attempt++) {
-      const { boot, connection } = await this.computer.use();
+      // The computer's own work starts services too. A caller that wants one has woken it already.
+      const { boot, connection } = await this.computer.use({ wake: !request.marks });
       this.checkAllowed(request);
       if (this.computer.record.overdraft) await this.computer.allowance.admitCommand();
       const shell = await connection.shells.take();

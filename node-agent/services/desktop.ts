@@ -20,10 +20,10 @@ export class Desktop {
 
   constructor(private readonly computer: Computer) {}
 
-  async open(url: string): Promise<Opened> {
+  async open(url: string, use = { wake: true }): Promise<Opened> {
     const { journal, processes } = this.computer;
     const { reused, parts } = await this.starting.runExclusive(async () => {
-      await this.computer.use();
+      await this.computer.use(use);
       const before = journal.record.screenId;
       const screen = await this.ensure('screen');
       if (screen.id !== before && !screen.exit) {
@@ -32,7 +32,7 @@ export class Desktop {
       return { reused: screen.id === before, parts: [screen, await this.ensure('browser')] };
     });
 
-    const { connection } = await this.computer.use();
+    const { connection } = await this.computer.use(use);
     const over = new AbortController();
     const failure = (): Exit | undefined => parts.find((part) => part.exit)?.exit;
     void processes.changed.until(() => !!failure(), over.signal).then(() => over.abort());
@@ -55,7 +55,7 @@ export class Desktop {
     let failure = '';
     try {
       if (url.length > LIMITS.urlBytes) throw new CasuloError('INVALID_ARGUMENT', 'The URL is too long.');
-      const opened = await this.open(url);
+      const opened = await this.open(url, { wake: false });
       if ('failure' in opened) {
         const { code, explanation } = opened.failure;
         failure = explanation?.memoryKill ? 'The browser ran out of memory.' : `The browser exited with code ${code}.`;
