@@ -1,4 +1,3 @@
-import { ProcessRole } from '../../shared/api.js';
 import { within } from '../../shared/clock.js';
 import type { BrowserAsk, WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -172,10 +171,9 @@ export class Boot {
       await clock.sleep(PACE_MS);
       if (this.connection !== connection) throw new Error('the guest is no longer heard');
     };
-    // Only a turn that its caller handed to a driver lives by what the computer says.
-    const drivers = this.processes.boundToTurns().filter(({ role }) => role === ProcessRole.DRIVER);
-    for (const { turnId } of drivers)
-      if (signalledTurnIds.includes(turnId)) unsent.signal(this.journal.record.id, turnId);
+    // Only a turn whose own commands left something running lives by what the computer says.
+    const working = new Set(this.processes.withCgroups().map(({ turnId }) => turnId));
+    for (const turnId of signalledTurnIds) if (working.has(turnId)) unsent.signal(this.journal.record.id, turnId);
     for (const { id, turnId, reason } of pauses) {
       if (this.pauses.size >= LIMITS.openTurnsPerComputer || this.pauses.get(turnId) === id) continue;
       this.pauses.set(turnId, id);
