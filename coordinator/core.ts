@@ -1,5 +1,6 @@
 import { Agents } from './agents/agents.js';
 import { Access } from './computers/access.js';
+import { Drain } from './computers/drain.js';
 import { Lifecycle } from './computers/lifecycle.js';
 import { Mover } from './computers/mover.js';
 import { Registry } from './computers/registry.js';
@@ -37,8 +38,9 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const access = new Access(context.clock, nodes, registry, lifecycle);
   const agents: Agents = new Agents(context.store, registry, lifecycle, state.agents);
   await agents.ensureDefault();
-  const turns = new Turns(context, agents, nodes, registry, lifecycle, placer);
+  const drain = new Drain(context, placer, mover);
+  const turns = new Turns(context, agents, nodes, registry, lifecycle, placer, drain);
   const tokens = new Tokens(context, state.tokens);
-  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, mover, agents);
+  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, mover, drain, agents);
   return { context, nodes, registry, reports, lifecycle, access, agents, turns, tokens, upkeep };
 }

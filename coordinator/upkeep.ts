@@ -1,10 +1,10 @@
 import { Admission, Cause, ComputerState } from '../shared/api.js';
-import { hasReason } from '../shared/errors.js';
 import type { Agents } from './agents/agents.js';
 import { type Chore, choreFor } from './computers/chores.js';
 import type { Computer } from './computers/computer.js';
+import type { Drain } from './computers/drain.js';
 import type { Lifecycle } from './computers/lifecycle.js';
-import { type Mover, MOVES_PER_NODE } from './computers/mover.js';
+import type { Mover } from './computers/mover.js';
 import type { Registry } from './computers/registry.js';
 import type { Reports } from './computers/reports.js';
 import type { Context } from './context.js';
@@ -32,6 +32,7 @@ export class Upkeep {
     private readonly reports: Reports,
     private readonly lifecycle: Lifecycle,
     private readonly mover: Mover,
+    private readonly drain: Drain,
     private readonly agents: Agents,
   ) {
     this.lastTickAt = context.clock.monotonic();
@@ -51,6 +52,7 @@ export class Upkeep {
     const elapsedMs = now - this.lastTickAt;
     const stalled = elapsedMs > tickMs(timers) + STALL_MS;
     this.lastTickAt = now;
+    this.drain.tick();
     for (const node of this.nodes.all()) {
       if (stalled) node.heardAt = Math.min(now, node.heardAt + elapsedMs);
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
@@ -70,6 +72,7 @@ export class Upkeep {
           turn.excuse(deafMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
         }
+        if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
         // A crash cut its node's removal short.
         if (node.row.removed)
           this.run(computer, () => this.registry.locked(computer, () => this.lifecycle.abandon(computer)));
@@ -101,12 +104,9 @@ export class Upkeep {
   }
 
   private choreOf(computer: Computer): Chore | undefined {
-    const { row, node, held, turns, unreleasedTurnIds, usedAt, appRevision, moveAt } = computer;
+    const { row, held, turns, unreleasedTurnIds, strayTurnIds, usedAt, appRevision } = computer;
     const hasSpare = !!row.spares?.length && this.mover.droppable(computer).length > 0;
-    const mustLeave =
-      node.admission === Admission.DRAINING &&
-      node.departures < MOVES_PER_NODE &&
-      this.context.clock.monotonic() >= moveAt;
+    const mustLeave = this.drain.isDue(computer);
     const appOutdated = row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== appRevision;
     const unusedMs = this.context.clock.now() - usedAt;
     // Made for every computer at every tick, where a spread would cost more than all the rest.
@@ -115,6 +115,7 @@ export class Upkeep {
       held,
       hasOpenTurn: turns.size > 0,
       hasUnreleasedTurn: unreleasedTurnIds.size > 0,
+      hasStrayTurn: strayTurnIds.size > 0,
       appOutdated,
       hasSpare,
       mustLeave,
@@ -131,7 +132,7 @@ export class Upkeep {
       'release turns': () => lifecycle.releaseTurns(computer),
       'set app': () => lifecycle.setApp(computer, this.agents.appOf(computer.row)),
       'drop spares': () => this.mover.dropSpares(computer),
-      move: () => this.drain(computer),
+      move: () => this.drain.evacuate(computer),
       wake: () => lifecycle.start(computer),
       expire: () => lifecycle.discard(computer, Cause.EXPIRED),
       stop: () => lifecycle.stopIdle(computer),
@@ -149,17 +150,6 @@ export class Upkeep {
       throw error;
     } finally {
       node.chores--;
-    }
-  }
-
-  private async drain(computer: Computer): Promise<void> {
-    try {
-      await this.lifecycle.evacuate(computer, false);
-    } catch (error) {
-      if (!hasReason(error, 'NO_CAPACITY')) throw error;
-      // It goes on serving where it is.
-      computer.node.problem = error.message;
-      computer.moveAt = Math.max(computer.moveAt, this.context.clock.monotonic() + RETRY_MS);
     }
   }
 

@@ -1,9 +1,10 @@
-import { Cause, ComputerState, Start } from 'casulo';
+import { AgentKind, Cause, ComputerState, Start } from 'casulo';
 import { describe, expect, test } from 'vitest';
 import { GIB, ms, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
 
 const SERVER = 'exec python3 -u -m http.server 8000';
+const HOG = `python3 -c "b'x' * (700 << 20)"`;
 const FETCH = 'curl -s localhost:8000/note.txt';
 
 describe('a computer left alone', () => {
@@ -90,6 +91,25 @@ describe('a computer left alone', () => {
     await until('the usage stream to close', async () => (await usage.next()).done);
   });
 
+  test.each([
+    ['pauses a made-up turn', 'CASULO_TURN_ID=x casulo-turn pause approval'],
+    ['opens pages', 'for _ in 1 2 3 4; do xdg-open about:blank & done; wait'],
+    ['runs out of memory', HOG],
+    ['has an App that keeps dying', 'sleep 1', { kind: AgentKind.APP, size: '', startCommand: 'exit 1' }],
+  ])('it stays asleep though it %s over and over', async (_, step, settings) => {
+    const conversation = await cluster.conversationOf({ size: '1cpu-512mb', ...settings });
+    const id = await cluster.casulo.turn(conversation, async (turn) => {
+      // A browser that dies at once lets the most requests through.
+      await turn.exec('sudo ln -sf /bin/false "$(command -v chromium)"');
+      const loop = await turn.spawn(`while :; do ${step}; echo again; done`, { background: true });
+      await readUntil(loop, 'again');
+      loop.detach();
+      return turn.computerId;
+    });
+    expect((await cluster.event('computer.stopped', id)).data.explanation.cause).toBe(Cause.IDLE);
+    expect(cluster.eventsOf(id, 'computer.woke')).toEqual([]);
+  });
+
   test('a command outside any turn keeps it awake for as long as its stream is open', async () => {
     const computerId = await cluster.casulo.turn(cluster.conversation(), (turn) => turn.computerId);
     expect((await cluster.casulo.computer(computerId).exec('sleep 5; echo done')).stdout).toBe('done\n');
@@ -160,6 +180,38 @@ describe('a computer on request', () => {
     expect(await cluster.container(second)).toBeUndefined();
   });
 
+  test('has the same totals in its last event as ever after, and they reach to its end', async () => {
+    const turn = await cluster.casulo.beginTurn(cluster.conversation());
+    const { computerId } = turn;
+    const startedBy = performance.now();
+    await turn.exec('timeout 0.7 sha256sum /dev/zero');
+    const leastSeconds = (performance.now() - startedBy) / 1000;
+    const { computer } = await cluster.api.computers.discardComputer({ computerId });
+    const told = (await cluster.event('computer.discarded', computerId)).data.computer;
+    const totals = ({ runningSeconds, cpuSeconds }) => ({ runningSeconds, cpuSeconds });
+    expect([computer, await cluster.computer(computerId)].map(totals)).toEqual([told, told].map(totals));
+    expect(told.runningSeconds).toBeGreaterThan(leastSeconds);
+  });
+
+  test('is listed by a kill for memory outside any turn, and by a conversation that shares it, in any case', async () => {
+    const { agentId } = await cluster.conversationOf({ size: '1cpu-512mb', sharedEnvironment: true });
+    const id = await cluster.casulo.turn({ agentId, conversationId: 'PLANO DE AÇÃO' }, (turn) => turn.computerId);
+    const list = async (filter) => (await cluster.api.computers.listComputers(filter)).computers;
+    expect(await list({ search: 'ação' })).toMatchObject([{ id, lastMemoryKill: undefined }]);
+    expect(await list({ onlyMemoryKills: true })).toEqual([]);
+
+    const before = new Date();
+    await cluster.casulo.computer(id).exec(HOG);
+    const killed = await list({ onlyMemoryKills: true });
+    expect(killed).toMatchObject([
+      { id, state: ComputerState.RUNNING, lastMemoryKill: { cause: Cause.OUT_OF_MEMORY } },
+    ]);
+    expect(ms(before, killed[0].lastMemoryKillTime)).toBeGreaterThanOrEqual(0);
+    const { stdout } = await cluster.cli(['ls', '--out-of-memory', '--search', 'ação']);
+    expect(stdout).toMatch(new RegExp(`^CONV.* OUT OF MEMORY\\n\\(shared\\) .* ${id} .* \\w+ ago\\n$`));
+    expect((await cluster.cli(['ls', '--search', 'acao'])).stdout).toBe('No computer matches.\n');
+  });
+
   test('whose container an operator removed is replaced, and the conversation is told', async () => {
     const conversation = cluster.conversation();
     const id = await cluster.casulo.turn(conversation, (turn) => turn.computerId);
@@ -182,5 +234,42 @@ describe('a computer on request', () => {
         'casulo.installation': cluster.installationId,
       });
     });
+  });
+});
+
+describe('a conversation that returns after the history retention', () => {
+  let cluster;
+  useCluster({ historyRetention: '1s' }, (started) => (cluster = started));
+  const arrive = (conversation) =>
+    cluster.casulo.turn(conversation, ({ computerId, start, explanation }) => ({ computerId, start, explanation }));
+  async function discardAndForget(computerId) {
+    await cluster.api.computers.discardComputer({ computerId });
+    await until('its row to go', () =>
+      cluster.computer(computerId).then(
+        () => false,
+        ({ reason }) => reason === 'COMPUTER_NOT_FOUND',
+      ),
+    );
+  }
+  const TOLD = {
+    start: Start.CLEAN,
+    explanation: { cause: Cause.REQUESTED, message: expect.stringContaining('files') },
+  };
+
+  test('hears that its files are gone, and why, unless its agent was deleted', async () => {
+    const conversation = await cluster.conversationOf({});
+    await discardAndForget((await arrive(conversation)).computerId);
+    expect(await arrive(conversation)).toMatchObject(TOLD);
+    await cluster.api.agents.deleteAgent({ agentId: conversation.agentId });
+    await cluster.api.agents.putAgent({ agent: { id: conversation.agentId } });
+    expect(await arrive(conversation)).toMatchObject({ start: Start.CLEAN, explanation: undefined });
+  });
+
+  test('hears it on a shared computer that another has since replaced', async () => {
+    const early = await cluster.conversationOf({ sharedEnvironment: true });
+    await discardAndForget((await arrive(early)).computerId);
+    expect(await arrive(cluster.conversation(early.agentId))).toMatchObject({ explanation: undefined });
+    expect(await arrive(early)).toMatchObject(TOLD);
+    expect(await arrive(early)).toMatchObject({ start: Start.CONTINUED, explanation: undefined });
   });
 });

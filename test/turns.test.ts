@@ -89,6 +89,39 @@ test('a waiting turn survives a stop, driver or not, and keeps its files until t
   expect(ms(forgotten.info.beginTime, discarded.time)).toBeGreaterThanOrEqual(10_000);
 });
 
+test('a repeat of a pause or a resume changes nothing, however much has happened since', async () => {
+  const turn = await casulo.beginTurn(cluster.conversation());
+  const pause = (pauseId) => api.turns.pauseTurn({ turnId: turn.id, reason: WaitReason.APPROVAL, pauseId });
+  const resume = (resumeId) => api.turns.resumeTurn({ turnId: turn.id, resumeId });
+  const after = async (...calls) => {
+    for (const call of calls) await call();
+    const { state, version } = await cluster.turn(turn.id);
+    return [state, version];
+  };
+  // The second finds it waiting already. A pause and a resume may share an id.
+  const first = [() => pause('1'), () => pause('also'), () => resume('1')];
+  expect(await after(...first, ...first)).toEqual([TurnState.BUSY, 3]);
+  expect(
+    await after(
+      () => pause('2'),
+      () => resume('2'),
+      ...first,
+    ),
+  ).toEqual([TurnState.BUSY, 5]);
+  expect(await after(() => pause('3'), ...first)).toEqual([TurnState.WAITING, 6]);
+  await turn.end();
+});
+
+test('a command from outside a turn cannot keep it busy once its backend has gone', async () => {
+  const turn = await casulo.beginTurn(cluster.conversation());
+  const line = `while :; do CASULO_TURN_ID=${turn.id} casulo-turn signal; echo sent; sleep 0.1; done`;
+  const loop = await casulo.computer(turn.computerId).spawn(line, { background: true });
+  await readUntil(loop, 'sent');
+  loop.detach();
+  turn.detach();
+  expect((await cluster.turnEnded(turn)).data.explanation.cause).toBe(Cause.NO_SIGNAL);
+});
+
 test('a new turn supersedes a waiting one, and kills its commands even if they are frozen', async () => {
   const conversation = cluster.conversation();
   const first = await casulo.beginTurn(conversation);

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Agent, Cause } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
+import { Bell } from '../../shared/bell.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
@@ -16,7 +17,10 @@ export const DEFAULT_AGENT = 'default';
 export class Agents {
   /** Each agent's latest revision, last, after those that its computers still use. */
   private readonly revisions = new Map<string, AgentRow[]>();
-  private readonly locks = Locks.sharable();
+  private readonly locks = new Locks();
+  /** By agent, the revisions that turns are beginning with. */
+  private readonly uses = new Map<string, Set<{ row: AgentRow }>>();
+  private readonly useEnded = new Bell();
 
   constructor(
     private readonly store: Store,
@@ -66,9 +70,23 @@ export class Agents {
       : { revision: 0, command, env: {} };
   }
 
-  /** The agent does not change while the step runs. */
-  using<T>(id: string, step: (row: AgentRow) => Promise<T>): Promise<T> {
-    return this.locks.shared(id, () => step(this.get(id)));
+  /**
+   * While the step runs, its revision is kept, and the agent is neither deleted nor made shared or unshared. Other
+   * changes do not wait for it, since it may last as long as a move.
+   */
+  async using<T>(id: string, step: (row: AgentRow) => Promise<T>): Promise<T> {
+    const use = await this.locks.exclusive(id, () => {
+      const fresh = { row: this.get(id) };
+      this.uses.set(id, (this.uses.get(id) ?? new Set()).add(fresh));
+      return fresh;
+    });
+    try {
+      return await step(use.row);
+    } finally {
+      const uses = this.uses.get(id);
+      if (uses?.delete(use) && uses.size === 0) this.uses.delete(id);
+      this.useEnded.ring();
+    }
   }
 
   put(given: Agent, mask?: string[]): Promise<Agent> {
@@ -87,8 +105,11 @@ export class Agents {
       const agent = edit(current?.agent);
       if (!current && this.revisions.size >= LIMITS.agents)
         throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.agents} agents already. Delete some.`);
+      const changesSharing = agent.sharedEnvironment !== current?.agent.sharedEnvironment;
+      // A turn that is beginning may be about to make the first computer.
+      if (changesSharing && this.registry.countOf(id) === 0) await this.unused(id);
       const computers = this.registry.ofAgent(id);
-      if (agent.sharedEnvironment !== current?.agent.sharedEnvironment && computers.length > 0) {
+      if (changesSharing && computers.length > 0) {
         const message = `shared_environment cannot change while the agent has computers. Discard its ${computers.length} first.`;
         throw new CasuloError('AGENT_IN_USE', message);
       }
@@ -99,6 +120,7 @@ export class Agents {
       );
       const row = { agent, revision, sizeRevision, appRevision: sameApp ? current?.appRevision : revision };
       const inUse = new Set(computers.map((computer) => computer.row.agentRevision));
+      for (const use of this.uses.get(id) ?? []) inUse.add(use.row.revision);
       await this.store.saveAgent(row, [...inUse]);
       this.revisions.set(id, [...earlier.filter((old) => inUse.has(old.revision)), row]);
       return agent;
@@ -114,11 +136,17 @@ export class Agents {
           'The agent "default" always exists. Change it, or discard its computers.',
         );
       }
+      await this.unused(id);
       await inBatches(this.registry.ofAgent(id), (computer) =>
         this.registry.locked(computer, () => this.lifecycle.discard(computer, Cause.REQUESTED)),
       );
       await this.store.deleteAgent(id);
       this.revisions.delete(id);
     });
+  }
+
+  /** The caller holds the lock, which keeps new uses out. */
+  private async unused(id: string): Promise<void> {
+    await this.useEnded.until(() => !this.uses.has(id));
   }
 }

@@ -26,11 +26,11 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
   });
 
   return {
-    async beginTurn(request) {
+    async beginTurn(request, signal) {
       checkOptionalText('agent_id', request.agentId);
       checkText('conversation_id', request.conversationId);
       checkOptionalText('turn_id', request.turnId);
-      const row = await turns.begin({ ...request, agentId: request.agentId || DEFAULT_AGENT });
+      const row = await turns.begin({ ...request, agentId: request.agentId || DEFAULT_AGENT }, signal);
       return arrived(row, row.began);
     },
 
@@ -40,21 +40,22 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
       return { turn: view(turn.row) };
     },
 
-    async pauseTurn({ turnId, reason }) {
+    async pauseTurn({ turnId, reason, pauseId }) {
       checkText('turn_id', turnId);
+      checkOptionalText('pause_id', pauseId);
       if (reason !== WaitReason.APPROVAL && reason !== WaitReason.CREDENTIAL) {
         throw invalid('reason must be WAIT_REASON_APPROVAL or WAIT_REASON_CREDENTIAL.');
       }
-      return { turn: view(await turns.pause(turnId, reason)) };
+      return { turn: view(await turns.pause({ turnId, reason, pauseId })) };
     },
 
-    async resumeTurn(request) {
+    async resumeTurn(request, signal) {
       checkText('turn_id', request.turnId);
       checkOptionalText('resume_id', request.resumeId);
       if (request.payload.length > LIMITS.payloadBytes) {
         throw invalid(`payload has ${request.payload.length} bytes, and the limit is ${LIMITS.payloadBytes}.`);
       }
-      const row = await turns.resume(request);
+      const row = await turns.resume(request, signal);
       const hasDriver = registry.find(row.computerId)?.drivenTurnIds.includes(row.id);
       return { ...(await arrived(row, row.resumed ?? { start: Start.CONTINUED })), hasDriver };
     },

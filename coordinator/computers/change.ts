@@ -144,7 +144,7 @@ export class Change {
     const { memoryKill } = before.lastMemoryKill ?? {};
     if (memoryKill && !verdict.memoryKill && verdict.cause === Cause.COMPLETED)
       explanation.message = explain(this.computer.locale, 'turn', { ...verdict, memoryKill }).message;
-    const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at };
+    const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at, appliedCalls: undefined };
     const turn = this.updateTurn(before, { ...ended, version: before.version + 1 });
     // A wait that ran out was no use of the computer.
     if (verdict.cause !== Cause.EXPIRED) this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });

@@ -7,6 +7,8 @@ export interface Standing {
   held: boolean;
   hasOpenTurn: boolean;
   hasUnreleasedTurn: boolean;
+  /** It speaks of a turn that is not open. It can do so without end, so that must not put off its other chores. */
+  hasStrayTurn: boolean;
   /** Its node does not have the start command that it should. */
   appOutdated: boolean;
   /** A move left a copy, on a node that answers. */
@@ -24,12 +26,14 @@ export function choreFor(
   standing: Standing,
   timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>,
 ): Chore | undefined {
-  const { state, held, hasOpenTurn, hasUnreleasedTurn, appOutdated, hasSpare, mustLeave, unusedMs } = standing;
+  const { state, held, hasOpenTurn, hasUnreleasedTurn, hasStrayTurn, appOutdated, hasSpare, mustLeave, unusedMs } =
+    standing;
   if (state === ComputerState.DISCARDED) return 'erase';
   if (hasUnreleasedTurn) return 'release turns';
   if (appOutdated && state === ComputerState.RUNNING) return 'set app';
   if (held && state === ComputerState.HIBERNATED) return 'wake';
   if (hasSpare) return 'drop spares';
+  if (hasStrayTurn && (held || !mustLeave)) return 'release turns';
   if (held) return undefined;
   // The call that was starting it died with an earlier coordinator.
   if (state === ComputerState.STARTING) return 'inspect';

@@ -27,6 +27,8 @@ export class Computer {
   claims = 0;
   /** Turns that have ended, and whose commands its node has yet to kill. */
   readonly unreleasedTurnIds = new Set<string>();
+  /** Turns that are not open, though its node reports a command or a pause of theirs. It may have made them up. */
+  readonly strayTurnIds = new Set<string>();
   /** No upkeep before this time, on the monotonic clock. */
   choreAt = 0;
   /** It is on its way to another node, and calls must wait. */
@@ -90,10 +92,20 @@ export class Computer {
     return turn ? turn.peakBytes || (this.usage?.memoryBytes ?? 0) : 0;
   }
 
-  noteSample({ usage, peakBytes, runningSeconds, cpuSeconds }: Omit<Sample, 'computerId'>): void {
-    for (const turn of this.turns.values()) turn.peakBytes = Math.max(turn.peakBytes, peakBytes);
+  noteTotals({ runningSeconds, cpuSeconds }: Pick<Sample, 'runningSeconds' | 'cpuSeconds'>): void {
     this.runningSeconds = Math.max(this.runningSeconds, runningSeconds);
     this.cpuSeconds = Math.max(this.cpuSeconds, cpuSeconds);
+  }
+
+  /** Its row with what has yet to be committed. A discarded one's totals stay as its last event gave them. */
+  get current(): ComputerRow {
+    const { row, usedAt, runningSeconds, cpuSeconds } = this;
+    return this.discarded ? row : { ...row, usedAt, runningSeconds, cpuSeconds };
+  }
+
+  noteSample({ usage, peakBytes, ...totals }: Omit<Sample, 'computerId'>): void {
+    for (const turn of this.turns.values()) turn.peakBytes = Math.max(turn.peakBytes, peakBytes);
+    this.noteTotals(totals);
     if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return;
     this.usage = usage;
     const timeMs = usage.time?.getTime() ?? 0;

@@ -16,6 +16,8 @@ import { discardedError, type Registry } from './registry.js';
 import type { Reports } from './reports.js';
 
 const PLACEMENT_ATTEMPTS = 3;
+/** A discard waits no longer than this for the node's count of the computer's time. */
+const LAST_TOTALS_MS = 1000;
 
 /** What the coordinator asks of a computer's node. The caller of each holds the lock of the computer's home. */
 export class Lifecycle {
@@ -84,13 +86,6 @@ export class Lifecycle {
     await this.mover.move(computer, target, size);
   }
 
-  /** Takes it off a draining node. `toRun`: a turn is about to begin on it. */
-  async evacuate(computer: Computer, toRun: boolean): Promise<void> {
-    const { size } = computer.row;
-    const target = this.placer.chooseTarget(computer, size, toRun ? place : placeStopped);
-    await this.mover.move(computer, target, toRun ? size : undefined);
-  }
-
   async hibernate(computer: Computer): Promise<void> {
     requireNotBusy(computer, 'hibernate');
     await this.ask(computer, ({ node }, computerId) => node.hibernate({ computerId, order: this.nodes.nextOrder() }));
@@ -124,7 +119,10 @@ export class Lifecycle {
 
   /** Holds even if the node is away, which then deletes the files on its return. */
   async discard(computer: Computer, cause: Cause): Promise<void> {
-    if (!computer.discarded) await this.registry.change(computer, (change) => change.discarded(cause));
+    if (!computer.discarded) {
+      await this.updateTotals(computer);
+      await this.registry.change(computer, (change) => change.discarded(cause));
+    }
     if (this.nodes.answering(computer.node)) await this.orLater(computer, this.erase(computer));
   }
 
@@ -150,12 +148,16 @@ export class Lifecycle {
 
   /** Has the node kill what is left of the turns that have ended. */
   async releaseTurns(computer: Computer, known?: { id: string; cause: Cause }): Promise<void> {
-    for (const turnId of [...computer.unreleasedTurnIds]) {
+    const { unreleasedTurnIds, strayTurnIds } = computer;
+    for (const turnId of new Set([...unreleasedTurnIds, ...strayTurnIds])) {
       if (computer.discarded) return;
       const ended = turnId === known?.id ? known : (await this.context.store.turn(turnId))?.explanation;
       const cause = ended && TURN_CAUSES.has(ended.cause) ? ended.cause : Cause.REQUESTED;
-      await this.ask(computer, ({ node }, computerId) => node.releaseTurn({ computerId, turnId, cause }));
-      computer.unreleasedTurnIds.delete(turnId);
+      // Only a real end earns an idle timeout, or a computer could keep itself awake.
+      const keepDeadline = !unreleasedTurnIds.has(turnId);
+      await this.ask(computer, ({ node }, computerId) => node.releaseTurn({ computerId, turnId, cause, keepDeadline }));
+      unreleasedTurnIds.delete(turnId);
+      strayTurnIds.delete(turnId);
     }
   }
 
@@ -167,6 +169,15 @@ export class Lifecycle {
         'a step on a node failed, and will be repeated',
       );
     });
+  }
+
+  /** A discard makes the totals final, and the latest sample may be seconds old. If the node is away, that one counts. */
+  private async updateTotals(computer: Computer): Promise<void> {
+    const { node, row } = computer;
+    if (computer.latestState !== ComputerState.RUNNING || !this.nodes.answering(node)) return;
+    const asking = node.link?.node.inspect({ computerId: row.id }, { timeoutMs: LAST_TOTALS_MS });
+    const report = (await asking?.catch(() => undefined))?.report;
+    if (report) computer.noteTotals(report);
   }
 
   private requireBelowCap({ id, maxComputers }: Agent): void {

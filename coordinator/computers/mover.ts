@@ -13,7 +13,6 @@ import type { Computer } from './computer.js';
 import { discardedError, type Registry } from './registry.js';
 import type { Reports } from './reports.js';
 
-export const MOVES_PER_NODE = 2;
 /** An engine writes a whole image to disk before it sends a byte, and again after the last. */
 const STALL_MS = 15 * 60_000;
 const FIRST_RETRY_MS = 1000;

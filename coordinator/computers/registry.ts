@@ -79,8 +79,7 @@ export class Registry {
   view(stored: ComputerRow): ComputerView {
     const computer = this.byId.get(stored.id);
     if (!computer) return computerView(stored, false);
-    const { row, node, runningSeconds, cpuSeconds } = computer;
-    return computerView({ ...row, runningSeconds, cpuSeconds }, node.row.lost, this.hibernatesAt(computer));
+    return computerView(computer.current, computer.node.row.lost, this.hibernatesAt(computer));
   }
 
   lockHome<T>(home: string, step: () => Promise<T>): Promise<T> {
@@ -106,8 +105,7 @@ export class Registry {
 
   /** Commits what the steps do to a draft, if they do anything. The caller holds the lock. */
   async change<T>(computer: Computer, steps: (change: Change) => T): Promise<T> {
-    const { usedAt, runningSeconds, cpuSeconds } = computer;
-    const before = { ...computer.row, usedAt, runningSeconds, cpuSeconds };
+    const before = computer.current;
     const openTurns = [...computer.turns.values()].map((turn) => turn.row);
     const change = new Change(before, openTurns, this.context.clock.now(), (id) => computer.peakDuring(id));
     const result = steps(change);

@@ -61,7 +61,7 @@ export class Reports {
   }
 
   private note(computer: Computer, report: Report): void {
-    computer.noteSample({ ...report, usage: undefined, peakBytes: 0 });
+    computer.noteTotals(report);
     if (report.sequence >= computer.reported.sequence && report.heldBytes !== computer.heldBytes) {
       computer.heldBytes = report.heldBytes;
       computer.recount();
@@ -80,7 +80,7 @@ export class Reports {
     await this.registry.change(computer, (change) => applyReport(change, report, this.context.timers.idleTimeoutMs));
     const pausing = report.facts.filter((fact) => fact.kind === FactKind.PAUSE_ASKED).map((fact) => fact.turnId);
     for (const turnId of [...report.workingTurnIds, ...pausing]) {
-      if (!computer.turns.has(turnId)) computer.unreleasedTurnIds.add(turnId);
+      if (!computer.turns.has(turnId)) computer.strayTurnIds.add(turnId);
     }
   }
 }

@@ -1,20 +1,19 @@
 import { randomBytes } from 'node:crypto';
 import {
-  Admission,
   type BeginTurnRequest,
   Cause,
   ComputerState,
+  type PauseTurnRequest,
   type ResumeTurnRequest,
   TurnState,
-  type WaitReason,
 } from '../../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Agents } from '../agents/agents.js';
 import { sizeOf } from '../agents/edit.js';
 import { type Computer, homeOf } from '../computers/computer.js';
+import type { Drain } from '../computers/drain.js';
 import type { Lifecycle } from '../computers/lifecycle.js';
-import { MOVES_PER_NODE } from '../computers/mover.js';
 import type { Registry } from '../computers/registry.js';
 import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
@@ -23,6 +22,7 @@ import type { Placer } from '../placement/placer.js';
 import type { AgentRow, TurnRow } from '../store/rows.js';
 import { arrival } from './arrival.js';
 import type { OpenTurn } from './open-turn.js';
+import { hasHad, isRepeatedResume, resumeWasDelivered, withCall } from './repeats.js';
 
 interface Claimed {
   computer: Computer;
@@ -41,6 +41,7 @@ export class Turns {
     private readonly registry: Registry,
     private readonly lifecycle: Lifecycle,
     private readonly placer: Placer,
+    private readonly drain: Drain,
   ) {}
 
   async get(id: string): Promise<TurnRow> {
@@ -71,7 +72,7 @@ export class Turns {
     return turn;
   }
 
-  begin(request: BeginTurnRequest): Promise<TurnRow> {
+  begin(request: BeginTurnRequest, signal: AbortSignal): Promise<TurnRow> {
     const { agentId, conversationId, turnId } = request;
     const id = turnId || `t${randomBytes(10).toString('hex')}`;
     return this.idLocks.exclusive(id, async () => {
@@ -80,6 +81,9 @@ export class Turns {
         if (earlier.agentId === agentId && earlier.conversationId === conversationId) return earlier;
         throw new CasuloError('TURN_ID_TAKEN', `Another conversation has a turn ${quoted(id)}. Choose another id.`);
       }
+      const shared = this.registry.atHome(homeOf({ agentId, conversationId: '' }));
+      // One that is going to be refused need not wait for that.
+      if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
       return this.agents.using(agentId, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
         const home = homeOf({ agentId, conversationId: owner });
@@ -88,22 +92,27 @@ export class Turns {
     });
   }
 
-  pause(id: string, reason: WaitReason): Promise<TurnRow> {
-    return this.whileOpen(id, async (computer, { row }) => {
-      if (row.state === TurnState.WAITING && row.waitReason === reason) return row;
-      return this.registry.change(computer, (change) => change.pauseTurn(row, reason));
+  pause({ turnId, reason, pauseId }: PauseTurnRequest): Promise<TurnRow> {
+    return this.whileOpen(turnId, async (computer, { row }) => {
+      const waits = row.state === TurnState.WAITING && row.waitReason === reason;
+      if (hasHad(row, 'pause', pauseId) || (waits && !pauseId)) return row;
+      const noted = withCall(row, 'pause', pauseId);
+      return this.registry.change(computer, (change) =>
+        waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason),
+      );
     });
   }
 
-  async resume({ turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest): Promise<TurnRow> {
-    const isRepeat = ({ resumed, answered, pauseId }: TurnRow): boolean =>
-      resumeId !== '' &&
-      (resumed?.resumeId === resumeId ||
-        (answered?.resumeId === resumeId && !!pauseId && answered.pauseId !== pauseId));
+  async resume(
+    { turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest,
+    signal: AbortSignal,
+  ): Promise<TurnRow> {
     const current = await this.get(turnId);
-    if (isRepeat(current)) return current;
+    if (isRepeatedResume(current, resumeId)) return current;
+    const home = this.registry.find(current.computerId);
+    if (home && current.state === TurnState.WAITING) await this.drain.admit(home, signal);
     return this.whileOpen(turnId, async (computer, turn) => {
-      if (isRepeat(turn.row)) return turn.row;
+      if (isRepeatedResume(turn.row, resumeId)) return turn.row;
       checkResumable(turn.row, expectedVersion);
       const { version, pauseId: awaitedPauseId } = turn.row;
       const unclaim = await this.claim(computer);
@@ -115,13 +124,16 @@ export class Turns {
         // The payload is never stored, so it is delivered first: after a crash the caller repeats a resume that it saw fail.
         const { node } = await this.nodes.reach(computer.node);
         if (pauseId) {
+          const delivered = (resumeWasDelivered(turn.row) && turn.row.answered?.resumeId) || '';
           await this.registry.change(computer, (change) =>
-            change.updateTurn(turn.row, { answered: { resumeId, pauseId } }),
+            change.updateTurn(withCall(turn.row, 'resume', delivered), { answered: { resumeId, pauseId } }),
           );
           await node.answerPause({ computerId: computer.row.id, pauseId, payload });
         }
         const found = arrival(computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
-        return await this.registry.change(computer, (change) => change.resumeTurn(turn.row, { ...found, resumeId }));
+        return await this.registry.change(computer, (change) =>
+          change.resumeTurn(withCall(turn.row, 'resume', resumeId), { ...found, resumeId }),
+        );
       } finally {
         unclaim();
       }
@@ -154,9 +166,8 @@ export class Turns {
     const { agentId, conversationId, turnId, clean } = request;
     const existing = this.registry.atHome(home);
     const bootBefore = existing?.row.boot ?? 0;
-    const open = [...(existing?.turns.values() ?? [])];
-    const own = open.find((turn) => turn.row.conversationId === conversationId);
-    const othersOpen = open.length - Number(own !== undefined);
+    const own = existing && turnOf(existing, conversationId);
+    const othersOpen = (existing?.turns.size ?? 0) - Number(own !== undefined);
     checkBeginnable(own, othersOpen, clean);
 
     if (existing && (clean || existing.row.state === ComputerState.STARTING)) {
@@ -206,16 +217,9 @@ export class Turns {
 
   /** Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is. */
   private async leaveIfDraining(computer: Computer): Promise<void> {
-    const due = computer.node.admission === Admission.DRAINING && this.context.clock.monotonic() >= computer.moveAt;
-    if (
-      !due ||
-      computer.node.departures >= MOVES_PER_NODE ||
-      computer.held ||
-      computer.discarded ||
-      !this.nodes.answering(computer.node)
-    )
+    if (!this.drain.isDue(computer) || computer.held || computer.discarded || !this.nodes.answering(computer.node))
       return;
-    await this.lifecycle.orLater(computer, this.lifecycle.evacuate(computer, true));
+    await this.lifecycle.orLater(computer, this.drain.evacuate(computer, true));
   }
 
   /** Takes a place among the node's busy computers, unless the computer has one already. */
@@ -230,6 +234,10 @@ export class Turns {
     }
     return computer.hold('claims');
   }
+}
+
+function turnOf({ turns }: Computer, conversationId: string): OpenTurn | undefined {
+  return [...turns.values()].find((turn) => turn.row.conversationId === conversationId);
 }
 
 function checkBeginnable(own: OpenTurn | undefined, othersOpen: number, clean: boolean): void {

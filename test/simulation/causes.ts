@@ -32,7 +32,7 @@ export function isTrueOfTurn(world, turn, before) {
       return before.state === TurnState.WAITING && truth.begins(turn).some(isRival);
     }
     case Cause.REQUESTED:
-      return discardAsked;
+      return discardAsked || truth.deletedAgents.has(turn.agentId);
     default:
       // A busy turn's computer is never stopped for being idle or for room.
       return false;
@@ -45,6 +45,7 @@ export function mayLoseFiles(world, computer) {
   const { discardAsked, usedAt } = truth.computer(computer.id);
   switch (computer.explanation.cause) {
     case Cause.REQUESTED:
+      if (truth.deletedAgents.has(computer.agentId)) return true;
       return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && !database.turns.has(turnId));
     case Cause.EXPIRED:
       return hasPassed(world, usedAt, timers.discardAfterMs);

@@ -15,6 +15,8 @@ export class Docker {
   readonly changed = new Bell();
   down = false;
   dropsEvents = false;
+  /** Added to each step of a copy. */
+  copyDelayMs = 0;
   private readonly subscribers = new Set();
   private hasImage = false;
 
@@ -114,7 +116,7 @@ export class Docker {
       if (!this.containers.has(layer)) throw new CasuloError('MOVE_FAILED', 'The layer is gone.');
       return this.containers.get(layer).files;
     };
-    const pause = () => process.clock.sleep(this.world.chance.between(5, 60));
+    const pause = () => process.clock.sleep(this.copyDelayMs + this.world.chance.between(5, 60));
     async function* pack(list) {
       for (const name of list()) yield (await pause(), Buffer.from(name));
     }

@@ -101,6 +101,9 @@ export class Invariants {
       world.check(isTrueOfTurn(world, row, before), 'ends', `${row.id} ended as ${cause}, which is not what happened`);
       return world.reach(`turn ended as ${cause}`);
     }
+    // The workload pauses a turn once at most.
+    const pausedAgain = before?.resumed && isBusy(before) && !isBusy(row);
+    world.check(!pausedAgain, 'ends', `a repeated pause undid the resume of ${row.id}`);
     const open = [...database.turns.values()].filter(isOpen);
     const own = open.filter(({ conversationId }) => conversationId === row.conversationId);
     world.check(own.length === 1, 'one computer', `${row.conversationId} has ${own.length} open turns`);

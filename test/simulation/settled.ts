@@ -66,6 +66,11 @@ export function checkStory(world) {
         `${subject}: ${type} out of place`,
       );
       story.state = STATE_AFTER[type] ?? story.state;
+      if (verb === 'discarded') {
+        const { runningSeconds = 0 } = data.computer;
+        const stored = database.computers.get(subject).runningSeconds;
+        world.check(runningSeconds === stored, 'events', `${subject} ran for ${stored} s, not ${runningSeconds}`);
+      }
       if (verb === 'created' || verb === 'moved') story.nodeId = data.nodeId;
       if (verb === 'created' || verb === 'resized') story.size = data.computer.size;
     }

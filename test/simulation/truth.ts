@@ -9,6 +9,7 @@ export class Truth {
   /** Nodes that an operator asked to revoke, and to remove. */
   readonly revoked = new Set();
   readonly removed = new Set();
+  readonly deletedAgents = new Set();
   /** How far all wall clocks together have jumped. */
   jumpedMs = 0;
   private readonly turns = new Map();

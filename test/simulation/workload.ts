@@ -1,11 +1,12 @@
 // What a chat backend does with one conversation.
-import { Cause, ProcessRole, TurnState, WaitReason } from '../../shared/api.js';
+import { Cause, ProcessRole, Start, TurnState, WaitReason } from '../../shared/api.js';
 import { SIGNAL_EVERY_MS } from './guest.js';
 
 export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
 
 export class Conversation {
   private computerId;
+  private hadTurn = false;
   private count = 0;
 
   constructor(
@@ -31,8 +32,11 @@ export class Conversation {
     const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06) };
     truth.begins(request).push(request);
     const askedAt = this.world.scheduler.now;
-    const { turn } = await this.ask('turns', 'beginTurn', request);
+    const { turn, start, explanation } = await this.ask('turns', 'beginTurn', request);
     if (!turn) return this.rest(500, 3000);
+    const told = !this.hadTurn || start !== Start.CLEAN || explanation?.message;
+    this.world.check(told, 'files', `${turn.id} was not told why its files are gone`);
+    this.hadTurn = true;
     this.computerId = turn.computerId;
     const known = truth.computer(turn.computerId);
     known.usedAt = Math.max(known.usedAt, askedAt);
@@ -82,7 +86,7 @@ export class Conversation {
     if (next === 'vanish') return this.rest(3000, 9000);
     if (next === 'pause') {
       truth.turn(turnId).waitingSince ??= scheduler.now;
-      await this.ask('turns', 'pauseTurn', { turnId, reason: WaitReason.APPROVAL });
+      await this.ask('turns', 'pauseTurn', { turnId, reason: WaitReason.APPROVAL, pauseId: this.name('pause') });
       if (!(await this.decide(turnId)) || !(await this.signal(turnId))) return;
     }
     await this.write(turnId);

@@ -56,10 +56,10 @@ class World {
   /** No more faults begin, and no more work. */
   calm = false;
 
-  constructor(seed) {
+  constructor(seed, shapes = SHAPES) {
     seedIds(seed);
     this.chance = new Chance(seed);
-    this.shape = this.chance.pick(SHAPES);
+    this.shape = this.chance.pick(shapes);
     const { hosts, memoryGib } = this.shape;
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
@@ -108,13 +108,17 @@ class World {
     return { debug: ({ err }) => this.noteError(err), info: write, warn: write, error: write };
   }
 
-  async play() {
-    const { chance, scheduler, shape, caller } = this;
+  async setUp() {
+    const { scheduler, caller } = this;
     await this.database.setUp();
     for (const each of [...this.coordinators, ...this.hosts]) each.start();
     await scheduler.sleep(1000);
     await caller.ask('agents', 'putAgent', { agent: { id: 'own', size: SIZE_NAMES[1] } });
     await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
+  }
+
+  async play() {
+    const { chance, scheduler, shape } = this;
     const sharing = chance.odds(0.3) ? 2 : 0;
     for (let index = 0; index < shape.conversations; index++)
       this.watch(
@@ -154,13 +158,22 @@ class World {
   }
 }
 
-export async function simulate(seed) {
-  const world = new World(seed);
+export function simulate(seed) {
+  return run(new World(seed), (world) => world.play());
+}
+
+/** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
+export async function stage(script) {
+  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16 }]), script);
+  if (violation) throw new Error(violation);
+}
+
+async function run(world, script) {
   let over = false;
-  void world.watch(world.play()).then(() => (over = true));
+  void world.watch(world.setUp().then(() => script(world))).then(() => (over = true));
   await world.scheduler.runUntil(() => over || world.violation);
   world.database.close();
   for (const { store } of world.hosts) store.close();
   const { violation, trace, reached } = world;
-  return { seed, violation, trace, reached };
+  return { violation, trace, reached };
 }

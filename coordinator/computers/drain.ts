@@ -1,0 +1,107 @@
+// When a computer leaves a draining node. It goes once it is free, which a shared one whose turns overlap never is by
+// itself. So once the turns that the drain found on it have ended, new ones are held back until it is free and has moved.
+import { Admission } from '../../shared/api.js';
+import { Bell } from '../../shared/bell.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Context } from '../context.js';
+import type { Node } from '../nodes/node.js';
+import { place, placeStopped } from '../placement/place.js';
+import type { Placer } from '../placement/placer.js';
+import type { OpenTurn } from '../turns/open-turn.js';
+import type { Computer } from './computer.js';
+import type { Mover } from './mover.js';
+
+const MOVES_PER_NODE = 2;
+const RETRY_MS = 1000;
+
+/** Of a shared computer that a drain found busy. */
+interface Wait {
+  node: Node;
+  /** The turns that must end before any is held back, so that one endless turn does not stop all the others. */
+  awaited: OpenTurn[];
+  /** A busy turn may itself wait for a new one, so a hold ends after this long. The next is twice as long. */
+  holdMs: number;
+}
+
+export class Drain {
+  private readonly waits = new Map<Computer, Wait>();
+  /** Until when each computer's new turns are held back, on the monotonic clock. */
+  private readonly holds = new Map<Computer, number>();
+  private readonly holdEnded = new Bell();
+
+  constructor(
+    private readonly context: Context,
+    private readonly placer: Placer,
+    private readonly mover: Mover,
+  ) {}
+
+  /** Its node is draining, and can start its move. */
+  isDue(computer: Computer): boolean {
+    const { node, moveAt } = computer;
+    if (node.admission !== Admission.DRAINING || this.context.clock.monotonic() < moveAt) return false;
+    // A hold keeps a place among the node's moves.
+    let moves = node.departures;
+    for (const other of this.holds.keys()) if (other !== computer && other.node === node && !other.moving) moves++;
+    return moves < MOVES_PER_NODE;
+  }
+
+  /** `toRun`: a turn is about to begin on it. The caller holds the lock. */
+  async evacuate(computer: Computer, toRun = this.holds.has(computer)): Promise<void> {
+    const target = this.targetFor(computer, toRun);
+    if (target) await this.mover.move(computer, target, toRun ? computer.row.size : undefined);
+  }
+
+  /** Resolves once a turn may become busy on it. */
+  async admit(computer: Computer, signal: AbortSignal): Promise<void> {
+    if (await this.holdEnded.until(() => !this.holds.has(computer), signal)) return;
+    throw new CasuloError('CANCELLED', 'The call was cancelled while its computer was waiting to move.');
+  }
+
+  /** At each tick, for each computer of a draining node. */
+  watch(computer: Computer): void {
+    if (computer.row.conversationId || !computer.busy || this.holds.has(computer)) return;
+    const { clock, timers } = this.context;
+    const wait = this.waits.get(computer);
+    if (!wait) return this.waitForTurns(computer, timers.signalTimeoutMs);
+    wait.awaited = wait.awaited.filter((turn) => turn.busy);
+    // An open shell or transfer would keep it here all the same.
+    if (wait.awaited.length > 0 || computer.openCalls > 0 || !this.isDue(computer)) return;
+    if (this.targetFor(computer, true)) this.holds.set(computer, clock.monotonic() + wait.holdMs);
+  }
+
+  /** Ends the holds that have done their work, or cannot. */
+  tick(): void {
+    const now = this.context.clock.monotonic();
+    for (const [computer, { node, holdMs }] of this.waits) {
+      const draining = node.admission === Admission.DRAINING && !node.row.lost;
+      const over = !draining || computer.node !== node || computer.discarded;
+      if (over) this.waits.delete(computer);
+      const heldUntil = this.holds.get(computer);
+      const failed = now < computer.moveAt;
+      if (heldUntil === undefined || !(over || failed || now >= heldUntil)) continue;
+      this.holds.delete(computer);
+      this.holdEnded.ring();
+      if (over || failed || computer.moving) continue;
+      node.problem = `The shared computer ${computer.row.id} was still in use after its new turns had waited ${holdMs / 1000} s. The drain will try again.`;
+      this.waitForTurns(computer, 2 * holdMs);
+    }
+  }
+
+  private waitForTurns(computer: Computer, holdMs: number): void {
+    const awaited = [...computer.turns.values()].filter((turn) => turn.busy);
+    this.waits.set(computer, { node: computer.node, awaited, holdMs: Math.min(holdMs, LIMITS.drainHoldMs) });
+  }
+
+  /** With none, it goes on serving where it is. */
+  private targetFor(computer: Computer, toRun: boolean): Node | undefined {
+    try {
+      return this.placer.chooseTarget(computer, computer.row.size, toRun ? place : placeStopped);
+    } catch (error) {
+      if (!hasReason(error, 'NO_CAPACITY')) throw error;
+      computer.node.problem = error.message;
+      computer.moveAt = Math.max(computer.moveAt, this.context.clock.monotonic() + RETRY_MS);
+      return undefined;
+    }
+  }
+}

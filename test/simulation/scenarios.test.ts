@@ -1,0 +1,106 @@
+// Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
+import { expect, test, vi } from 'vitest';
+import { Admission, Cause, Start } from '../../shared/api.js';
+import { endTurn } from './workload.js';
+import { stage } from './world.js';
+
+vi.mock('node:crypto', async (original) => ({ ...(await original()), ...(await import('./chance.js')).seededCrypto }));
+vi.mock('node:timers/promises', async (original) => ({ ...(await original()), setImmediate: async () => {} }));
+
+const PATIENT_MS = 600_000;
+let count = 0;
+
+function begin({ caller }, agentId, conversationId = `chat${++count}`) {
+  return caller.ask('turns', 'beginTurn', { agentId, conversationId, turnId: `turn${++count}` }, PATIENT_MS);
+}
+
+/** Signals for this long, and then ends the turn. */
+async function work(world, turn, ms) {
+  for (const until = world.scheduler.now + ms; world.scheduler.now < until; await world.scheduler.sleep(500))
+    await world.caller.ask('turns', 'signalTurn', { turnId: turn.id });
+  return (await endTurn(world, turn.id, Cause.COMPLETED)).turn.explanation.cause;
+}
+
+/** Begins a turn on the shared computer every two seconds, for as long as the condition holds. */
+async function overlap(world, turnMs, goesOn) {
+  const { scheduler } = world;
+  const turns = [];
+  for (; goesOn(); await scheduler.sleep(2000)) {
+    const askedAt = scheduler.now;
+    const result = begin(world, 'shared').then(async ({ turn }) => ({
+      waitedMs: scheduler.now - askedAt,
+      cause: await work(world, turn, turnMs),
+    }));
+    turns.push(result);
+  }
+  return Promise.all(turns);
+}
+
+async function drainUnder(world, turnMs) {
+  const { turn, computer } = await begin(world, 'shared');
+  await world.caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
+  const drained = () => world.database.nodes.get(computer.nodeId).admission === Admission.DRAINED;
+  return { drained, first: work(world, turn, turnMs) };
+}
+
+test.each([
+  ['short', 3000],
+  ['longer than the first hold', 20_000],
+])('a shared computer whose turns always overlap, and are %s, is drained with no turn failing', (_, turnMs) =>
+  stage(async (world) => {
+    const { drained } = await drainUnder(world, turnMs);
+    const giveUpAt = world.scheduler.now + 150_000;
+    const turns = await overlap(world, turnMs, () => !drained() && world.scheduler.now < giveUpAt);
+    expect(world.scheduler.now).toBeLessThan(giveUpAt);
+    expect(new Set(turns.map(({ cause }) => cause))).toEqual(new Set([Cause.COMPLETED]));
+  }),
+);
+
+test('a drain holds no turn back for one that goes on and on, or while there is no node to go to', () =>
+  stage(async (world) => {
+    const longestWait = async (ms) => {
+      const until = world.scheduler.now + ms;
+      return Math.max(...(await overlap(world, 3000, () => world.scheduler.now < until)).map((each) => each.waitedMs));
+    };
+    const { first } = await drainUnder(world, 30_000);
+    expect(await longestWait(20_000)).toBeLessThan(500);
+    for (const { id } of world.hosts) await world.caller.ask('fleet', 'cordonNode', { nodeId: id });
+    expect(await longestWait(30_000)).toBeLessThan(500);
+    await first;
+  }));
+
+test('during a move, a change of the agent is answered, and its other conversations begin', () =>
+  stage(async (world) => {
+    const { caller, scheduler } = world;
+    const { turn, computer } = await begin(world, 'own', 'moving');
+    await work(world, turn, 0);
+    world.host(computer.nodeId).docker.copyDelayMs = 20_000;
+    await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
+    await scheduler.sleep(1000);
+    const moving = begin(world, 'own', 'moving');
+    await scheduler.sleep(1000);
+
+    const askedAt = scheduler.now;
+    const put = (env) => caller.ask('agents', 'putAgent', { agent: { id: 'own', env }, updateMask: ['env'] });
+    const [, other] = await Promise.all([put({ A: '1' }), scheduler.sleep(100).then(() => begin(world, 'own'))]);
+    await put({ A: '2' });
+    expect(scheduler.now - askedAt).toBeLessThan(2000);
+    await work(world, other.turn, 0);
+    expect(await moving).toMatchObject({ start: Start.RESTARTED, computer: { id: computer.id } });
+  }));
+
+test('an agent is not deleted, nor made shared, under a turn that is beginning', () =>
+  stage(async (world) => {
+    const { caller, scheduler, database } = world;
+    const during = async (method, request) => {
+      const beginning = begin(world, 'own');
+      await scheduler.sleep(40);
+      return Promise.all([beginning, caller.ask('agents', method, request)]);
+    };
+    const [first, put] = await during('putAgent', { agent: { id: 'own', sharedEnvironment: true } });
+    expect(put.refusal).toBe('AGENT_IN_USE');
+    await work(world, first.turn, 0);
+    world.truth.deletedAgents.add('own');
+    const [second] = await during('deleteAgent', { agentId: 'own' });
+    expect(database.computers.get(second.computer.id).erasedAt).toBeDefined();
+  }));
