@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import * as api from '../shared/api.js';
 import { CasuloError } from '../shared/errors.js';
 import type { CallOptions, Stub } from '../shared/rpc/channel.js';
@@ -57,7 +58,9 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       ...turns,
       beginTurn: safe(turns.beginTurn, ({ turnId }) => turnId),
       signalTurn: safe(turns.signalTurn),
-      pauseTurn: safe(turns.pauseTurn),
+      // With an id, a repeat cannot undo the resume that answered the first attempt.
+      pauseTurn: (request, options) =>
+        safe(turns.pauseTurn)({ ...request, pauseId: request.pauseId || randomUUID() }, options),
       resumeTurn: safe(turns.resumeTurn, ({ resumeId }) => resumeId),
       endTurn: safe(turns.endTurn),
       getTurn: safe(turns.getTurn),
