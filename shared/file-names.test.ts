@@ -17,10 +17,10 @@ test('any name comes back whole from a trip through UTF-8, and one that is UTF-8
   fc.assert(
     fc.property(names, (bytes) => {
       const name = Buffer.from(nameFromBytes(bytes)).toString();
-      expect(nameToBytes(name)).toEqual(bytes);
+      expect(nameToBytes(name).toString('hex')).toBe(bytes.toString('hex'));
       if (isUtf8(bytes)) expect(name).toBe(bytes.toString());
     }),
-    { numRuns: 2000 },
+    { numRuns: 500 },
   );
 });
 

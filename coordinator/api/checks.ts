@@ -1,6 +1,7 @@
 // What a request may hold. No message here repeats an environment value.
 import { toMs } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import { nameToBytes } from '../../shared/file-names.js';
 import type { Duration } from '../../shared/generated/google/protobuf/duration.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Page } from '../store/store.js';
@@ -15,7 +16,23 @@ export function invalid(message: string): CasuloError {
 export function checkOptionalText(field: string, text: string, maxBytes: number = LIMITS.idBytes): void {
   const bytes = Buffer.byteLength(text);
   if (bytes > maxBytes) throw invalid(`${field} has ${bytes} bytes, and the limit is ${maxBytes}.`);
-  if (text.includes('\0')) throw invalid(`${field} holds a NUL character.`);
+  // The command passes on such a byte in its arguments as it would in a path: behind a NUL.
+  if (text.includes('\0')) throw invalid(`${field} holds a NUL character, or a byte that is not UTF-8.`);
+}
+
+/** The limit is on the bytes that it stands for. */
+export function checkOptionalPath(field: string, path: string): void {
+  // No path within the limit is longer than this when written.
+  const bytes = path.length > 3 * LIMITS.pathBytes ? Buffer.from(path) : nameToBytes(path);
+  if (bytes.length > LIMITS.pathBytes)
+    throw invalid(`${field} has ${bytes.length} bytes, and the limit is ${LIMITS.pathBytes}.`);
+  if (bytes.includes(0))
+    throw invalid(`${field} holds a NUL character. One may only stand before a byte from 80 to ff, as in "\\u0000e8".`);
+}
+
+export function checkPath(field: string, path: string): void {
+  if (path === '') throw invalid(`${field} is empty.`);
+  checkOptionalPath(field, path);
 }
 
 export function checkText(field: string, text: string, maxBytes?: number): string {

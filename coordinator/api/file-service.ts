@@ -1,15 +1,11 @@
 import type { FileServiceDefinition, WriteFileRequest } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import { LIMITS } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { NodeLink } from '../nodes/node.js';
-import { checkOptionalText, checkText, invalid } from './checks.js';
-
-/** A stall of this process can use one wait up before it has read anything, so there are several. */
-const CANCEL_LAG = { waits: 4, eachMs: 30 };
+import { checkOptionalPath, checkOptionalText, checkPath, checkText, invalid } from './checks.js';
 
 interface Target {
   computerId: string;
@@ -17,7 +13,7 @@ interface Target {
   mode?: number | undefined;
 }
 
-export function fileService({ context, turns, registry, access }: Core): Handlers<FileServiceDefinition> {
+export function fileService({ turns, registry, access }: Core): Handlers<FileServiceDefinition> {
   /** Only a last message of the coordinator's own completes the write, so no broken stream can. */
   async function* sealed(
     first: WriteFileRequest,
@@ -29,15 +25,17 @@ export function fileService({ context, turns, registry, access }: Core): Handler
     yield { computerId, path, mode, more: true };
     yield { data: first.data, more: true };
     for await (const message of rest) {
+      if (!more)
+        throw invalid(
+          'A message followed one without more, so nothing changed. Set more on every message but the last.',
+        );
       if (turnId) await turns.signalWork(turnId, computerId);
       more = message.more;
       yield { data: message.data, more: true };
     }
+    // A cancelled stream may end as a whole one does, so only `more` tells them apart.
     if (more)
       throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message, so nothing changed.');
-    // Node ends a stream before it resets it, so without `more` a cancelled or dropped one first looks complete.
-    for (let left = first.more ? 0 : CANCEL_LAG.waits; left > 0; left--)
-      await context.clock.sleep(CANCEL_LAG.eachMs, signal);
     if (signal.aborted) throw cancelled();
     if (turnId) await turns.signalWork(turnId, computerId);
     yield { more: false };
@@ -80,7 +78,7 @@ export function fileService({ context, turns, registry, access }: Core): Handler
       stream(orWorkspace(request), 'transfer', (files) => files.listFolder(request, { signal })),
 
     watchFolder(request, signal) {
-      checkOptionalText('ignore_names', request.ignoreNames.join('/'), LIMITS.pathBytes);
+      checkOptionalPath('ignore_names', request.ignoreNames.join('/'));
       return stream(orWorkspace(request), 'watch', (files) => files.watchFolder(request, { signal }));
     },
 
@@ -98,7 +96,7 @@ export function fileService({ context, turns, registry, access }: Core): Handler
     removeFile: (request, signal) =>
       call(request, (files) => files.removeFile(request, { signal, timeoutMs: Infinity })),
     moveFile(request, signal) {
-      checkText('target', request.target, LIMITS.pathBytes);
+      checkPath('target', request.target);
       return call(request, (files) => files.moveFile(request, { signal, timeoutMs: Infinity }));
     },
   };
@@ -106,7 +104,7 @@ export function fileService({ context, turns, registry, access }: Core): Handler
 
 function checkFile<T extends Target>(request: T): T {
   checkText('computer_id', request.computerId);
-  checkText('path', request.path, LIMITS.pathBytes);
+  checkPath('path', request.path);
   if ((request.mode ?? 0) > 0o7777) throw invalid(`mode is ${request.mode}. Give permission bits, such as 0o644.`);
   return request;
 }

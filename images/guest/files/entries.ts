@@ -1,18 +1,19 @@
 import { execFile } from 'node:child_process';
-import type { Stats } from 'node:fs';
-import { chown, lstat, mkdir, readdir, readlink, rename, rm, rmdir, stat } from 'node:fs/promises';
+import { constants, type Stats } from 'node:fs';
+import { chown, lstat, mkdir, open, readdir, readlink, realpath, rename, rm, rmdir, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { CasuloError, errnoOf, quoted } from '../../../shared/errors.js';
+import { nameFromBytes, nameToBytes } from '../../../shared/file-names.js';
 import { type FileInfo, FileType } from '../../../shared/generated/casulo/v1/file.js';
 import { account } from '../account.js';
 import { unlessMissing } from './errors.js';
 
 /** With the longest paths and link targets, a message stays under the size limit. */
-const ENTRIES_PER_MESSAGE = 256;
+const ENTRIES_PER_MESSAGE = 128;
 
 export async function describe(path: string, followLinks = false): Promise<FileInfo> {
-  const found = await (followLinks ? stat : lstat)(path);
+  const found = await (followLinks ? stat : lstat)(nameToBytes(path));
   return {
     name: basename(path),
     path,
@@ -22,7 +23,7 @@ export async function describe(path: string, followLinks = false): Promise<FileI
     uid: found.uid,
     gid: found.gid,
     modifyTime: found.mtime,
-    linkTarget: found.isSymbolicLink() ? await readlink(path) : '',
+    linkTarget: found.isSymbolicLink() ? nameFromBytes(await readlink(nameToBytes(path), 'buffer')) : '',
   };
 }
 
@@ -32,8 +33,22 @@ function typeOf(found: Stats): FileType {
   return found.isSymbolicLink() ? FileType.LINK : FileType.SPECIAL;
 }
 
+export async function namesIn(folder: string): Promise<string[]> {
+  return (await readdir(nameToBytes(folder), 'buffer')).map(nameFromBytes);
+}
+
+export async function realPath(path: string): Promise<string> {
+  return nameFromBytes(await realpath(nameToBytes(path), 'buffer'));
+}
+
+/** A name that was made or removed outlasts a power cut only once its folder is flushed. */
+export async function flushFolder(folder: string): Promise<void> {
+  const handle = await open(nameToBytes(folder), constants.O_RDONLY | constants.O_DIRECTORY);
+  await handle.sync().finally(() => handle.close());
+}
+
 export async function* list(folder: string): AsyncGenerator<FileInfo[]> {
-  const names = (await readdir(folder)).sort();
+  const names = (await namesIn(folder)).sort();
   for (let at = 0; at < names.length; at += ENTRIES_PER_MESSAGE) {
     const entries = names
       .slice(at, at + ENTRIES_PER_MESSAGE)
@@ -44,37 +59,47 @@ export async function* list(folder: string): AsyncGenerator<FileInfo[]> {
 
 /** The folder and those above it that do not exist, outermost first. */
 export async function missingFolders(folder: string): Promise<string[]> {
-  return (await stat(folder).catch(unlessMissing)) ? [] : [...(await missingFolders(dirname(folder))), folder];
+  return (await stat(nameToBytes(folder)).catch(unlessMissing))
+    ? []
+    : [...(await missingFolders(dirname(folder))), folder];
 }
 
 export async function makeFolders(folder: string): Promise<void> {
   for (const each of await missingFolders(folder)) {
-    if (await mkdir(each, { recursive: true })) await chown(each, account.uid, account.gid);
+    if (await mkdir(nameToBytes(each), { recursive: true })) await chown(nameToBytes(each), account.uid, account.gid);
+    await flushFolder(dirname(each));
   }
-  if (!(await stat(folder)).isDirectory()) throw new CasuloError('NOT_A_FOLDER', `${quoted(folder)} is not a folder.`);
+  if (!(await stat(nameToBytes(folder))).isDirectory())
+    throw new CasuloError('NOT_A_FOLDER', `${quoted(folder)} is not a folder.`);
 }
 
 export async function move(path: string, target: string, overwrite: boolean): Promise<void> {
-  await lstat(path);
+  const [from, to] = [nameToBytes(path), nameToBytes(target)];
+  await lstat(from);
   if (target.startsWith(`${path}/`))
     throw new CasuloError('INVALID_ARGUMENT', `${quoted(path)} cannot move into itself.`);
-  if (!overwrite && (await lstat(target).catch(unlessMissing))) {
+  if (!overwrite && (await lstat(to).catch(unlessMissing))) {
     throw new CasuloError('FILE_EXISTS', `${quoted(target)} exists. Choose another path, or set overwrite.`);
   }
   await makeFolders(dirname(target));
   try {
-    await rename(path, target);
+    await rename(from, to);
   } catch (error) {
     // Across file systems, and for a folder that came with the image, a move is a copy.
     if (errnoOf(error) !== 'EXDEV') throw error;
-    await promisify(execFile)('/bin/mv', ['-fT', '--', path, target]).catch(({ stderr }: { stderr: string }) => {
+    // Node can pass only text as an argument.
+    const moving = promisify(execFile)('/usr/bin/xargs', ['-0', '/bin/mv', '-fT', '--']);
+    moving.child.stdin?.on('error', () => undefined).end(Buffer.concat([from, Buffer.of(0), to]));
+    await moving.catch(({ stderr }: { stderr: string }) => {
       throw new CasuloError('FILE_FAILED', `The move failed: ${quoted(stderr)}`);
     });
   }
+  await flushFolder(dirname(target));
 }
 
 export async function remove(path: string, recursive: boolean): Promise<void> {
   if (path === '/')
     throw new CasuloError('INVALID_ARGUMENT', 'The root folder cannot be removed. Discard the computer.');
-  await (!recursive && (await lstat(path)).isDirectory() ? rmdir(path) : rm(path, { recursive }));
+  const bytes = nameToBytes(path);
+  await (!recursive && (await lstat(bytes)).isDirectory() ? rmdir(bytes) : rm(bytes, { recursive }));
 }

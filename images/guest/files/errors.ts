@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs';
 import { CasuloError, errnoOf, quoted } from '../../../shared/errors.js';
+import { nameToBytes } from '../../../shared/file-names.js';
 
 export function unlessMissing(error: unknown): undefined {
   if (errnoOf(error) !== 'ENOENT') throw error;
@@ -53,7 +54,7 @@ export function explain(error: unknown, path: string): unknown {
 export function requireFolder(path: string): void {
   let folder: boolean;
   try {
-    folder = statSync(path).isDirectory();
+    folder = statSync(nameToBytes(path)).isDirectory();
   } catch (error) {
     if (errnoOf(error) === 'ENOENT') throw new CasuloError('FILE_NOT_FOUND', `There is no folder ${quoted(path)}.`);
     folder = false;

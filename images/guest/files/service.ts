@@ -1,5 +1,6 @@
 import { constants } from 'node:fs';
 import { chmod, type FileHandle, open } from 'node:fs/promises';
+import { nameToBytes } from '../../../shared/file-names.js';
 import type { FileServiceDefinition } from '../../../shared/generated/casulo/v1/file.js';
 import { CHUNK_BYTES } from '../../../shared/limits.js';
 import type { Handlers } from '../../../shared/rpc/serve.js';
@@ -27,7 +28,7 @@ export const fileService: Handlers<FileServiceDefinition> = {
     let file: FileHandle | undefined;
     try {
       // Opening a FIFO would otherwise wait for a writer.
-      file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+      file = await open(nameToBytes(path), constants.O_RDONLY | constants.O_NONBLOCK);
       if (!(await file.stat()).isFile()) throw notAFile(path);
       if (length === 0) return;
       const end = Math.min(start + length - 1, Number.MAX_SAFE_INTEGER);
@@ -41,12 +42,12 @@ export const fileService: Handlers<FileServiceDefinition> = {
     }
   },
 
-  async writeFile(messages) {
+  async writeFile(messages, signal) {
     const [first, rest] = await firstAndRest(messages);
     if (!first) throw incomplete();
     return at(first.path, async (path) => {
       if (first.path.endsWith('/')) throw notAFile(path);
-      return { sizeBytes: await replaceFile(await followLinks(path), prepend(first, rest), first.mode) };
+      return { sizeBytes: await replaceFile(await followLinks(path), prepend(first, rest), first.mode, signal) };
     });
   },
 
@@ -64,6 +65,6 @@ export const fileService: Handlers<FileServiceDefinition> = {
   makeFolder: (request) => at(request.path, makeFolders).then(done),
   moveFile: (request) => at(request.path, (path) => move(path, absolute(request.target), request.overwrite)).then(done),
   removeFile: (request) => at(request.path, (path) => remove(path, request.recursive)).then(done),
-  setFileMode: (request) => at(request.path, (path) => chmod(path, request.mode)).then(done),
+  setFileMode: (request) => at(request.path, (path) => chmod(nameToBytes(path), request.mode)).then(done),
   watchFolder,
 };
