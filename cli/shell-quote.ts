@@ -1,4 +1,12 @@
-/** One word for a POSIX shell, whatever it holds. */
+import { hasEscapes, showName } from '../shared/file-names.js';
+
+/** One word for a POSIX shell, whatever it holds. One with bytes that are not UTF-8 needs bash. */
 export function shellQuote(text: string): string {
+  if (hasEscapes(text)) return `$'${showName(text.replace(/['\\]/g, '\\$&'))}'`;
   return /^[\w@%+:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+}
+
+/** A file's name as it is, or if that is not UTF-8, as it can be typed. */
+export function typedName(name: string): string {
+  return hasEscapes(name) ? shellQuote(name) : name;
 }

@@ -2,7 +2,9 @@ import { randomUUID } from 'node:crypto';
 import * as api from '../shared/api.js';
 import { CasuloError } from '../shared/errors.js';
 import type { CallOptions, Stub } from '../shared/rpc/channel.js';
+import type { Service } from '../shared/rpc/definition.js';
 import type { Coordinators } from './coordinators.js';
+import { checked } from './requests.js';
 import { retrying } from './retry.js';
 
 /** Every RPC, with the contract's own messages. A unary call is retried when repeating it cannot do anything twice. */
@@ -25,21 +27,22 @@ export interface Link {
 }
 
 export function createApi(coordinators: Coordinators, retryForMs: number): Api {
-  const agents = coordinators.stub(api.AgentServiceDefinition);
-  const turns = coordinators.stub(api.TurnServiceDefinition);
-  const computers = coordinators.stub(api.ComputerServiceDefinition);
-  const processes = coordinators.stub(api.ProcessServiceDefinition);
-  const files = coordinators.stub(api.FileServiceDefinition);
-  const screens = coordinators.stub(api.ScreenServiceDefinition);
-  const fleet = coordinators.stub(api.FleetServiceDefinition);
-  const tokens = coordinators.stub(api.TokenServiceDefinition);
+  const stub = <S extends Service>(service: S): Stub<S> => checked(service, coordinators.stub(service));
+  const agents = stub(api.AgentServiceDefinition);
+  const turns = stub(api.TurnServiceDefinition);
+  const computers = stub(api.ComputerServiceDefinition);
+  const processes = stub(api.ProcessServiceDefinition);
+  const files = stub(api.FileServiceDefinition);
+  const screens = stub(api.ScreenServiceDefinition);
+  const fleet = stub(api.FleetServiceDefinition);
+  const tokens = stub(api.TokenServiceDefinition);
 
   function safe<Request, Response>(
     call: (request: Request, options?: CallOptions) => Promise<Response>,
     when: (request: Request) => unknown = () => true,
   ): typeof call {
     return (request, options) =>
-      retrying(when(request) ? retryForMs : 0, () => call(request, options), options?.signal);
+      retrying(when(request ?? ({} as Request)) ? retryForMs : 0, () => call(request, options), options?.signal);
   }
 
   return {

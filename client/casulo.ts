@@ -4,6 +4,8 @@ import { Cause, type Turn as TurnInfo } from '../shared/api.js';
 import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
 import { quoted, SetupError } from '../shared/errors.js';
 import { type Api, createApi, type Link } from './api.js';
+import { check, checkOptions, invalid, is, type Kind } from './checks.js';
+import { withoutOthers } from './connection-fields.js';
 import { Coordinators, type Target } from './coordinators.js';
 import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
 import { Workspace } from './workspace.js';
@@ -37,12 +39,25 @@ export interface BeginOptions {
   clean?: boolean;
 }
 
+const OPTIONS: Record<keyof CasuloOptions, Kind> = {
+  address: (value, field) => (Array.isArray(value) ? is.listOf(is.text) : is.text)(value, field),
+  token: is.text,
+  dataDir: is.text,
+  tls(value, field) {
+    if (typeof value !== 'object') return is.boolean(value, field);
+    is.fields({ ca: is.stringOrBytes })(value, field);
+    check('tls.ca', (value as { ca?: unknown }).ca, is.stringOrBytes);
+  },
+  retryForMs: is.milliseconds,
+};
+
 export class Casulo {
   readonly api: Api;
   private readonly link: Link;
   private readonly coordinators: Coordinators;
 
   constructor(options: CasuloOptions = {}) {
+    checkOptions('new Casulo', withoutOthers(options, OPTIONS), OPTIONS);
     this.coordinators = new Coordinators(findTarget(options));
     const retryForMs = options.retryForMs ?? RETRY_FOR_MS;
     this.api = createApi(this.coordinators, retryForMs);
@@ -54,17 +69,25 @@ export class Casulo {
    * A turn that the callback paused, or handed to a driver, stays open when it returns.
    */
   async turn<T>(conversation: string | BeginOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
+    check('work', work, is.callback);
     return runTurn(await this.beginTurn(conversation), work);
   }
 
   /** Like `turn()`, for a turn that was waiting for a person. */
   async resume<T>(turnId: string, options: ResumeOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
+    check('work', work, is.callback);
     return runTurn(await this.resumeTurn(turnId, options), work);
   }
 
   /** For a turn that does not fit in one callback. End it with `turn.end()`. */
   async beginTurn(conversation: string | BeginOptions): Promise<Turn> {
     const options = typeof conversation === 'string' ? { conversationId: conversation } : conversation;
+    checkOptions('beginTurn', options, {
+      conversationId: is.text,
+      agentId: is.text,
+      turnId: is.text,
+      clean: is.boolean,
+    });
     return new Turn(this.link, await this.api.turns.beginTurn({ ...options, turnId: options.turnId || randomUUID() }));
   }
 
@@ -80,6 +103,25 @@ export class Casulo {
   /** A computer's commands and files, outside any turn. */
   computer(computerId: string): Workspace {
     return new Workspace(this.link, computerId);
+  }
+
+  /** Adds or replaces these secrets of an agent, and leaves its others. */
+  async setSecrets(agentId: string, secrets: Record<string, string>): Promise<void> {
+    is.object(secrets, 'secrets');
+    // Such as a variable that is not set, which would otherwise leave the old value in use.
+    for (const [name, value] of Object.entries(secrets))
+      if (value === undefined) throw invalid(`The secret ${quoted(name)} has no value.`);
+    await this.api.agents.setSecrets({ agentId, secrets });
+  }
+
+  /** Returns those of the names that the agent had. */
+  async removeSecrets(agentId: string, names: string[]): Promise<string[]> {
+    return (await this.api.agents.removeSecrets({ agentId, names })).removedNames;
+  }
+
+  /** Their names. A value is never given back. */
+  async listSecrets(agentId: string): Promise<string[]> {
+    return (await this.api.agents.listSecrets({ agentId })).names;
   }
 
   /** Ends its calls. Turns that are still busy end by themselves after the signal timeout. */

@@ -10,7 +10,8 @@ import {
 } from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { type Link, present } from './api.js';
-import { chunksOf, type Data } from './data.js';
+import { check, checkOptions, is } from './checks.js';
+import { chunksOf, type Data, isData } from './data.js';
 import { Patience } from './retry.js';
 
 export type StreamName = 'stdout' | 'stderr';
@@ -81,12 +82,9 @@ export class Command implements AsyncIterable<OutputText> {
   }
 
   /** @internal */
-  static async attach(
-    link: Link,
-    computerId: string,
-    processId: string,
-    { offset = 0, replayOnly = false }: AttachOptions,
-  ): Promise<Command> {
+  static async attach(link: Link, computerId: string, processId: string, options: AttachOptions): Promise<Command> {
+    checkOptions('attach', options, { offset: is.wholeNumber, replayOnly: is.boolean });
+    const { offset = 0, replayOnly = false } = options;
     const command = new Command(link, computerId, processId, offset, false);
     command.replayOnly = replayOnly;
     command.events = command.follow();
@@ -131,6 +129,7 @@ export class Command implements AsyncIterable<OutputText> {
   /** Needs `stdin: true`. Resolves once the command has taken the data. */
   write(data: Data): Promise<void> {
     return this.input.runExclusive(async () => {
+      check('data', data, isData);
       for await (const chunk of chunksOf(data)) await this.send(chunk, false);
     });
   }

@@ -1,6 +1,8 @@
 import { CasuloError, messageOf } from '../shared/errors.js';
 import { type CasuloEvent, parseEvent } from '../shared/event-json.js';
 import { EVENT_STREAM } from '../shared/events.js';
+import { check, checkOptions, is } from './checks.js';
+import { withoutOthers } from './connection-fields.js';
 
 export interface SubscribeOptions {
   natsUrl: string;
@@ -11,8 +13,12 @@ export interface SubscribeOptions {
   signal?: AbortSignal;
 }
 
+const OPTIONS = { natsUrl: is.text, natsToken: is.text, since: is.date, signal: is.signal };
+
 /** Resolves once it listens. The events come in order, with none missed while NATS or the connection was down. */
 export async function subscribeToEvents(options: SubscribeOptions): Promise<AsyncIterable<CasuloEvent>> {
+  checkOptions('subscribeToEvents', withoutOthers(options, OPTIONS), OPTIONS);
+  check('natsUrl', options.natsUrl, is.text);
   const { natsUrl: url, natsToken: token, since, signal } = options;
   const nats = await import('../shared/nats.js');
   const fail = (error: unknown): never => {

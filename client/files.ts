@@ -1,7 +1,8 @@
 import type { FileInfo, WatchFolderResponse, WriteFileRequest } from '../shared/api.js';
 import { firstAndRest } from '../shared/rpc/streams.js';
 import { type Link, present } from './api.js';
-import { chunksOf, type Data, isWhole } from './data.js';
+import { check, checkOptions, is, kind } from './checks.js';
+import { chunksOf, type Data, isData, isWhole } from './data.js';
 import { Patience, retrying } from './retry.js';
 
 export interface Range {
@@ -18,7 +19,16 @@ export interface WatchOptions {
   signal?: AbortSignal;
 }
 
-/** A computer's files. Relative paths start at /workspace. */
+/** For a call that a caller might well give some, so that it can refuse them. */
+export type NoOptions = Record<string, never>;
+
+const RANGE = { offset: is.wholeNumber, length: is.wholeNumber };
+const encoding = kind("one that Buffer knows, such as 'utf8'", (name) => Buffer.isEncoding(name as string));
+
+/**
+ * A computer's files. Relative paths start at /workspace. In a name that is not UTF-8, each stray byte is a NUL and two
+ * hex digits, as in 'caf\0e9'.
+ */
 export class Files {
   /** @internal */
   constructor(
@@ -30,6 +40,8 @@ export class Files {
   readFile(path: string, range?: Range): Promise<Buffer>;
   readFile(path: string, encoding: BufferEncoding): Promise<string>;
   async readFile(path: string, how: BufferEncoding | Range = {}): Promise<Buffer | string> {
+    if (typeof how === 'string') check('encoding', how, encoding);
+    else checkOptions('readFile', how ?? {}, RANGE);
     const request = { ...(typeof how === 'string' ? {} : how), computerId: this.computerId, path };
     const whole = await retrying(this.link.retryForMs, async () => {
       const chunks: Uint8Array[] = [];
@@ -41,6 +53,7 @@ export class Files {
 
   /** For files too large to hold. It is retried only until its first bytes have arrived, since the file may change. */
   async *readFileStream(path: string, range: Range = {}): AsyncGenerator<Uint8Array> {
+    checkOptions('readFileStream', range, RANGE);
     const patience = new Patience(this.link.retryForMs);
     for (let begun = false; ;) {
       try {
@@ -57,8 +70,10 @@ export class Files {
   }
 
   /** Makes missing folders, and changes the file whole or not at all. A stream cannot be read twice, so is not retried. */
-  async writeFile(path: string, data: Data, { mode }: { mode?: number } = {}): Promise<number> {
-    const first = { ...this.at(path), mode, more: true };
+  async writeFile(path: string, data: Data, options: { mode?: number } = {}): Promise<number> {
+    check('data', data, isData);
+    checkOptions('writeFile', options, { mode: is.wholeNumber });
+    const first = { ...options, ...this.at(path), more: true };
     async function* messages(): AsyncGenerator<Partial<WriteFileRequest>> {
       yield first;
       for await (const chunk of chunksOf(data)) yield { data: chunk, more: true };
@@ -70,38 +85,51 @@ export class Files {
     return written.sizeBytes;
   }
 
-  async stat(path: string, { followLinks = false } = {}): Promise<FileInfo> {
-    return present((await this.link.api.files.statFile({ ...this.at(path), followLinks })).file);
+  async stat(path: string, options: { followLinks?: boolean } = {}): Promise<FileInfo> {
+    checkOptions('stat', options, { followLinks: is.boolean });
+    return present((await this.link.api.files.statFile({ ...options, computerId: this.computerId, path })).file);
   }
 
-  list(path = ''): Promise<FileInfo[]> {
+  async list(path = '', options: NoOptions = {}): Promise<FileInfo[]> {
+    checkOptions('list', options, {});
     return retrying(this.link.retryForMs, async () => {
       const all: FileInfo[] = [];
-      for await (const { files } of this.link.api.files.listFolder(this.at(path))) all.push(...files);
+      for await (const { files } of this.link.api.files.listFolder({ computerId: this.computerId, path }))
+        all.push(...files);
       return all;
     });
   }
 
-  async makeFolder(path: string): Promise<void> {
+  /** It always makes missing parents, so `recursive` changes nothing. */
+  async makeFolder(path: string, options: { recursive?: true } = {}): Promise<void> {
+    checkOptions('makeFolder', options, { recursive: kind('true', (value) => value === true) });
     await this.link.api.files.makeFolder(this.at(path));
   }
 
-  async move(path: string, target: string, { overwrite = false } = {}): Promise<void> {
-    await this.link.api.files.moveFile({ ...this.at(path), target, overwrite });
+  async move(path: string, target: string, options: { overwrite?: boolean } = {}): Promise<void> {
+    checkOptions('move', options, { overwrite: is.boolean });
+    await this.link.api.files.moveFile({ ...options, ...this.at(path), target });
   }
 
-  async remove(path: string, { recursive = false } = {}): Promise<void> {
-    await this.link.api.files.removeFile({ ...this.at(path), recursive });
+  async remove(path: string, options: { recursive?: boolean } = {}): Promise<void> {
+    checkOptions('remove', options, { recursive: is.boolean });
+    await this.link.api.files.removeFile({ ...options, ...this.at(path) });
   }
 
-  async setMode(path: string, mode: number): Promise<void> {
+  async setMode(path: string, mode: number, options: NoOptions = {}): Promise<void> {
+    check('mode', mode, is.wholeNumber);
+    checkOptions('setMode', options, {});
     await this.link.api.files.setFileMode({ ...this.at(path), mode });
   }
 
   /** Resolves once it watches. It ends with an error if the computer stops or the connection breaks. */
-  async watchFolder(path = '', { signal, ...options }: WatchOptions = {}): Promise<AsyncIterable<WatchFolderResponse>> {
+  async watchFolder(path = '', options: WatchOptions = {}): Promise<AsyncIterable<WatchFolderResponse>> {
+    checkOptions('watchFolder', options, { recursive: is.boolean, ignoreNames: is.listOf(is.text), signal: is.signal });
+    const { signal, recursive, ignoreNames } = options;
     const [, changes] = await retrying(this.link.retryForMs, () =>
-      firstAndRest(this.link.api.files.watchFolder({ ...this.at(path), ...options }, { signal })),
+      firstAndRest(
+        this.link.api.files.watchFolder({ computerId: this.computerId, path, recursive, ignoreNames }, { signal }),
+      ),
     );
     return (async function* () {
       try {

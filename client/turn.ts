@@ -14,9 +14,10 @@ import {
 import { toMs } from '../shared/clock.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { type Link, present } from './api.js';
+import { check, checkOptions, is } from './checks.js';
 import type { Command } from './command.js';
 import { Patience } from './retry.js';
-import { type SpawnOptions, Workspace } from './workspace.js';
+import { DRIVE_OPTIONS, type SpawnOptions, Workspace } from './workspace.js';
 
 const SIGNALS_PER_TIMEOUT = 4;
 
@@ -65,6 +66,7 @@ export class Turn extends Workspace {
 
   /** Hands the turn to a command inside the computer. From now on that signals, and its exit ends the turn. */
   async drive(commandLine: string, options: Omit<SpawnOptions, 'background'> = {}): Promise<Command> {
+    checkOptions('drive', options, DRIVE_OPTIONS);
     const command = await this.startCommand(commandLine, ProcessRole.DRIVER, options);
     this.detach();
     return command;
@@ -85,6 +87,7 @@ export class Turn extends Workspace {
   }
 
   async resume(options: ResumeOptions = {}): Promise<void> {
+    is.object(options, 'The options of resume');
     const expectedVersion = this.info.state === TurnState.WAITING ? this.info.version : undefined;
     const response = await resumeTurn(this.link, this.id, { expectedVersion, ...options });
     this.driven = response.hasDriver;
@@ -96,6 +99,7 @@ export class Turn extends Workspace {
 
   /** Kills its foreground commands. If it had already ended, this returns how. */
   async end(cause: Cause.COMPLETED | Cause.CANCELLED | Cause.FAILED = Cause.COMPLETED): Promise<TurnInfo> {
+    check('cause', cause, is.oneOf(Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED));
     // Should the call not get through, the silence ends the turn.
     this.detach();
     return this.hear(await this.link.api.turns.endTurn({ turnId: this.id, cause }));
@@ -142,11 +146,9 @@ export class Turn extends Workspace {
   }
 }
 
-export function resumeTurn(
-  link: Link,
-  turnId: string,
-  { payload, expectedVersion }: ResumeOptions,
-): Promise<ResumeTurnResponse> {
+export function resumeTurn(link: Link, turnId: string, options: ResumeOptions): Promise<ResumeTurnResponse> {
+  checkOptions('resume', options, { payload: is.stringOrBytes, expectedVersion: is.wholeNumber });
+  const { payload, expectedVersion } = options;
   const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;
   return link.api.turns.resumeTurn({ turnId, expectedVersion, payload: bytes, resumeId: randomUUID() });
 }

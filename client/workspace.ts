@@ -3,9 +3,10 @@ import { type ExposePortResponse, type Process, ProcessRole, type TerminalSize }
 import { toDuration } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
 import { Browser } from './browser.js';
+import { check, checkOptions, is } from './checks.js';
 import { type AttachOptions, Command, type Outcome } from './command.js';
-import type { Data } from './data.js';
-import { Files } from './files.js';
+import { type Data, isData } from './data.js';
+import { Files, type NoOptions } from './files.js';
 
 const KEPT_CHARACTERS = 8 * 1024 * 1024;
 
@@ -16,6 +17,8 @@ export interface CommandOptions {
   timeoutMs?: number;
   /** Your own name for it. A second command with the same id attaches to the first instead of running. */
   processId?: string;
+  /** Run it in a terminal of this size. Its input is then open. */
+  terminal?: TerminalSize;
 }
 
 export interface SpawnOptions extends CommandOptions {
@@ -23,8 +26,6 @@ export interface SpawnOptions extends CommandOptions {
   stdin?: boolean;
   /** It outlives the turn, as a server does. */
   background?: boolean;
-  /** Run it in a terminal of this size. Its input is then open. */
-  terminal?: TerminalSize;
 }
 
 export interface ExecOptions extends CommandOptions {
@@ -44,13 +45,32 @@ export interface ExecResult extends Outcome {
   truncated: boolean;
 }
 
+const COMMAND_OPTIONS = {
+  cwd: is.text,
+  env: is.variables,
+  timeoutMs: is.milliseconds,
+  processId: is.text,
+  terminal: is.fields({ columns: is.wholeNumber, rows: is.wholeNumber }),
+};
+const EXEC_OPTIONS = {
+  ...COMMAND_OPTIONS,
+  stdin: isData,
+  onStdout: is.callback,
+  onStderr: is.callback,
+  signal: is.signal,
+};
+export const DRIVE_OPTIONS = { ...COMMAND_OPTIONS, stdin: is.boolean };
+const SPAWN_OPTIONS = { ...DRIVE_OPTIONS, background: is.boolean };
+
 /** A computer's commands, files and browser. */
 export class Workspace extends Files {
   readonly browser = new Browser(this.link, this.computerId);
 
   /** Runs a command in bash, to its end. A command that fails is a result, not an error. */
   async exec(commandLine: string, options: ExecOptions = {}): Promise<ExecResult> {
-    const { stdin, onStdout, onStderr, signal, ...rest } = options;
+    checkOptions('exec', options, EXEC_OPTIONS);
+    const { stdin: given, onStdout, onStderr, signal, ...rest } = options;
+    const stdin = given ?? undefined;
     signal?.throwIfAborted();
     const command = await this.spawn(commandLine, { ...rest, stdin: stdin !== undefined });
     const kill = (): void => void command.kill().catch(() => undefined);
@@ -86,7 +106,8 @@ export class Workspace extends Files {
   }
 
   /** Starts a command, and resolves once it runs. */
-  spawn(commandLine: string, options: SpawnOptions = {}): Promise<Command> {
+  async spawn(commandLine: string, options: SpawnOptions = {}): Promise<Command> {
+    checkOptions('spawn', options, SPAWN_OPTIONS);
     return this.startCommand(
       commandLine,
       options.background ? ProcessRole.BACKGROUND : ProcessRole.FOREGROUND,
@@ -104,17 +125,22 @@ export class Workspace extends Files {
   }
 
   /** Copies what a local folder holds into a folder of the computer, which is made if it is missing. */
-  async copyIn(localFolder: string, path: string): Promise<void> {
+  async copyIn(localFolder: string, path: string, options: NoOptions = {}): Promise<void> {
+    check('localFolder', localFolder, is.text);
+    checkOptions('copyIn', options, {});
     await (await import('./folders.js')).copyIn(this, localFolder, path);
   }
 
   /** The reverse. Returns what it left out: special files, and links that lead outside the folder. */
-  async copyOut(path: string, localFolder: string): Promise<string[]> {
+  async copyOut(path: string, localFolder: string, options: NoOptions = {}): Promise<string[]> {
+    check('localFolder', localFolder, is.text);
+    checkOptions('copyOut', options, {});
     return (await import('./folders.js')).copyOut(this, path, localFolder);
   }
 
   /** A link to an HTTP server in the computer. Whoever has the link can use it, and a request wakes the computer. */
-  exposePort(port: number): Promise<ExposePortResponse> {
+  async exposePort(port: number, options: NoOptions = {}): Promise<ExposePortResponse> {
+    checkOptions('exposePort', options, {});
     return this.link.api.screens.exposePort({ computerId: this.computerId, port });
   }
 
@@ -124,8 +150,9 @@ export class Workspace extends Files {
   }
 
   protected startCommand(command: string, role: ProcessRole, options: SpawnOptions): Promise<Command> {
-    const { cwd, env, stdin, terminal, timeoutMs, processId = randomUUID() } = options;
-    const timeout = timeoutMs === undefined || timeoutMs === Infinity ? undefined : toDuration(timeoutMs);
+    const { cwd, env, stdin, terminal } = options;
+    const [timeoutMs, processId] = [options.timeoutMs ?? Infinity, options.processId || randomUUID()];
+    const timeout = timeoutMs === Infinity ? undefined : toDuration(timeoutMs);
     const { computerId, turnId } = this;
     return Command.start(this.link, {
       computerId,

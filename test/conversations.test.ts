@@ -19,12 +19,13 @@ test('50 racing BeginTurn calls make one computer and one turn', async () => {
 });
 
 test('repeats of one turn id are one turn, with the first answer, and no other conversation can take the id', async () => {
-  const request = { ...cluster.conversation('default'), turnId: 'message-1', clean: true };
+  const conversation = cluster.conversation('default');
+  const request = { ...conversation, turnId: 'message-1', clean: true };
   const answers = (await race(50, () => api.turns.beginTurn(request))).map(({ value }) => value);
   expect(new Set(answers.map(({ turn, start }) => `${turn.id} ${turn.computerId} ${start}`)).size).toBe(1);
   await api.turns.endTurn({ turnId: 'message-1' });
   expect(await api.turns.beginTurn(request)).toMatchObject({ start: Start.CLEAN, turn: { state: TurnState.ENDED } });
-  expect((await api.computers.listComputers(request)).computers).toHaveLength(1);
+  expect((await api.computers.listComputers(conversation)).computers).toHaveLength(1);
 
   const rivals = await race(4, () => api.turns.beginTurn({ ...cluster.conversation(), turnId: 'message-2' }));
   expect(rivals.filter(({ reason }) => reason?.reason === 'TURN_ID_TAKEN')).toHaveLength(3);

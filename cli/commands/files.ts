@@ -3,6 +3,7 @@ import { SetupError } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
 import { type ConversationFlags, withComputer } from '../connect.js';
 import { note, printable, say, sayJson, sayTable } from '../output.js';
+import { typedName } from '../shell-quote.js';
 import { untilStopped } from '../signals.js';
 
 type Flags = ConversationFlags & { json?: boolean; recursive?: boolean };
@@ -19,7 +20,7 @@ export function ls(conversationId: string, path: string | undefined, flags: Flag
         mode.toString(8).padStart(4, '0'),
         type === FileType.FILE ? String(sizeBytes) : '-',
         modifyTime?.toLocaleString('sv').slice(0, 16) ?? '',
-        `${name}${type === FileType.FOLDER ? '/' : ''}${linkTarget && ` -> ${linkTarget}`}`,
+        `${typedName(name)}${type === FileType.FOLDER ? '/' : ''}${linkTarget && ` -> ${typedName(linkTarget)}`}`,
       ]),
     );
   });
@@ -35,11 +36,11 @@ export function mv(
   target: string,
   flags: Flags & { overwrite?: boolean },
 ): Promise<void> {
-  return withComputer(conversationId, flags, (computer) => computer.move(path, target, flags));
+  return withComputer(conversationId, flags, (computer) => computer.move(path, target, { overwrite: flags.overwrite }));
 }
 
 export function rm(conversationId: string, path: string, flags: Flags): Promise<void> {
-  return withComputer(conversationId, flags, (computer) => computer.remove(path, flags));
+  return withComputer(conversationId, flags, (computer) => computer.remove(path, { recursive: flags.recursive }));
 }
 
 export function chmod(conversationId: string, mode: string, path: string, flags: Flags): Promise<void> {
@@ -65,7 +66,7 @@ export function watch(
         say(
           flags.json
             ? JSON.stringify(FileChange.toJSON(change))
-            : `${word(change.kind).padEnd(8)}  ${printable(change.path)}`,
+            : `${word(change.kind).padEnd(8)}  ${printable(typedName(change.path))}`,
         );
       }
     }
