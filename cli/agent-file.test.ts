@@ -1,5 +1,6 @@
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { Agent, AgentKind } from '../shared/api.js';
 import { readAgents } from './agent-file.js';
 
 const CLEAN = 'id: coder\nsize: 2cpu-4gb\nmax_size: 4cpu-8gb\ndisk: 1gb\nenv:\n  VERSION: 1.10\n  DEBUG: no\n';
@@ -47,7 +48,7 @@ test.each([
   ['id: a\nnetwork: ""', 'a.yaml:2: network: '],
   ['id: a\nenv:\n  A: 1\n  B:', 'a.yaml:4: env.B: It has no value'],
   ['{"id": "a", "secret_env": {"KEY": null}}', 'a.yaml:1: secret_env.KEY: It has no value'],
-  ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: This is not plain YAML or JSON. Unresolved tag: !vault'],
+  ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: This is not plain YAML or JSON. Put quotes around'],
   ['id: “a”', 'a.yaml:1: Curly quotes'],
   ['id: a\n  size: b', 'a.yaml:1: '],
   ['\n', 'a.yaml has no agent'],
@@ -62,6 +63,69 @@ test('any text gives agents or an error that names the file', () => {
       } catch (error) {
         return error.name === 'SetupError' && error.message.startsWith('a.yaml');
       }
+    }),
+  );
+});
+
+test('no error repeats a secret, however it was mistyped', () => {
+  const warn = vi.spyOn(process, 'emitWarning');
+  const marks = fc.string({ unit: fc.constantFrom(...'*!&|>@`%"\'\\[]{},:#?-= \n\t'), maxLength: 3 });
+  const forms = fc.constantFrom(
+    (secret) => `\n  KEY: ${secret}`,
+    (secret) => `\n  KEY:${secret}`,
+    (secret) => `\n  - KEY=${secret}`,
+    (secret) => `\n  - ${secret}`,
+    (secret) => ` {KEY: ${secret}}`,
+    (secret) => ` {KEY:${secret}}`,
+  );
+  fc.assert(
+    fc.property(forms, marks, marks, marks, (form, before, within, after) => {
+      try {
+        agentsIn(`id: a\nsecret_env:${form(`${before}hush${within}hush${after}`)}\n`);
+      } catch (error) {
+        expect(error.message).toMatch(/^a\.yaml:\d/);
+        expect(error.message).not.toContain('hush');
+      }
+    }),
+    { numRuns: 3000 },
+  );
+  expect(warn).not.toHaveBeenCalled();
+});
+
+test.each(['*hush', '!hush', '&hush tail', '! hush', '!!str'])('the secret %s must be quoted', (secret) =>
+  expect(() => agentsIn(`id: a\nsecret_env:\n  KEY: ${secret}`)).toThrow(/^a\.yaml:3: (?!.*hush).*Put quotes around/),
+);
+
+test('an anchor that is used is no fault', () => {
+  expect(agentsIn('- id: a\n  env: &both { A: &one 1, B: *one }\n- id: b\n  env: *both')[1].env).toEqual({
+    A: '1',
+    B: '1',
+  });
+});
+
+test('an agent that was printed as JSON is read as itself', () => {
+  const text = fc.string({
+    unit: fc.oneof(fc.string({ unit: 'binary', maxLength: 1 }), fc.constantFrom('null', '“', '\n')),
+  });
+  const words = text.map((each) => each.replaceAll('\0', ''));
+  const agents = fc.record(
+    {
+      id: words.filter(Boolean),
+      kind: fc.constant(AgentKind.APP),
+      startCommand: words,
+      sharedEnvironment: fc.boolean(),
+      env: fc.dictionary(fc.constantFrom('A', 'null', 'lower'), words),
+      locale: fc.constant('pt-BR'),
+      maxSize: fc.constant('4cpu-8gb'),
+      network: fc.constantFrom(['none'], ['internet', '10.0.0.0/8']),
+      diskBytes: fc.integer({ min: 2 ** 26, max: 2 ** 50 }),
+      maxComputers: fc.integer({ min: 0, max: 2 ** 32 - 1 }),
+    },
+    { requiredKeys: ['id', 'kind'] },
+  );
+  fc.assert(
+    fc.property(agents.map(Agent.fromPartial), (agent) => {
+      expect(agentsIn(JSON.stringify(Agent.toJSON(agent), undefined, 2))).toEqual([agent]);
     }),
   );
 });

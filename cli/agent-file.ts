@@ -1,32 +1,44 @@
-// Agents as YAML, of which JSON is a part. Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed.
-import { isMap, isNode, isScalar, isSeq, LineCounter, type Node, parseAllDocuments, visit } from 'yaml';
+// Agents as YAML, of which JSON is a part. No message here repeats a secret.
+import { isMap, isNode, isScalar, isSeq, type Node } from 'yaml';
 import { z } from 'zod';
 import { checkText } from '../coordinator/api/checks.js';
 import { editAgent } from '../coordinator/agents/edit.js';
 import { Agent, AgentKind } from '../shared/api.js';
 import { messageOf, quoted, SetupError } from '../shared/errors.js';
+import { readDocuments } from './plain-yaml.js';
 import * as values from './values.js';
 
-const text = z.string('Give one value.');
-const variables = z.record(z.string(), text, 'Give NAME: value, one to a line.');
+const text = z.string('Give one value.').regex(/^\P{Surrogate}*$/u, 'It holds half of a surrogate pair.');
+const PAIRS = 'Give NAME: value, one to a line.';
+const variables = z.record(z.string(), text, PAIRS);
 /** To the API an empty list means the default, which is the opposite of what it looks like. */
 const ranges = z.array(text).min(1, 'An empty list could mean either. Give none, or internet.');
 const lowered = text.trim().toLowerCase();
+const count = z
+  .string()
+  .regex(/^\d+$/, 'Give a whole number.')
+  .transform(Number)
+  .pipe(z.number().max(2 ** 32 - 1));
 const reader = (schema: z.ZodType) => (value: unknown) => schema.parse(value);
 
+/** Any other word among the secrets may be a value, or a piece of one, that a slip has put in a name's place. */
+const isSafeToShow = (name: string): boolean => /^[A-Z_][A-Z\d_]{0,63}$/.test(name);
+
 function secrets(value: unknown): unknown {
-  const read = (name: string): string => {
-    if (process.env[name] === undefined) throw new Error(`The variable ${quoted(name)} is not set here.`);
+  const read = (name: string, at: number): string => {
+    const which = isSafeToShow(name) ? quoted(name) : `that entry ${at + 1} names`;
+    if (process.env[name] === undefined) throw new Error(`The variable ${which} is not set here.`);
     return process.env[name];
   };
-  return Array.isArray(value)
-    ? Object.fromEntries(
-        z
-          .array(text)
-          .parse(value)
-          .map((name) => [name, read(name)]),
-      )
-    : variables.parse(value);
+  if (Array.isArray(value)) {
+    const names = z.array(text).parse(value);
+    return Object.fromEntries(names.map((name, at) => [name, read(name, at)]));
+  }
+  for (const [at, [name, each]] of Object.entries(z.record(z.string(), z.unknown(), PAIRS).parse(value)).entries()) {
+    if (!isSafeToShow(name) && !(/^[A-Za-z_]\w{0,255}$/.test(name) && text.safeParse(each).success))
+      throw new Error(`Entry ${at + 1} is not NAME: value. Put quotes around a value that holds marks.`);
+  }
+  return variables.parse(value);
 }
 
 /** In the order in which they are checked, since some depend on earlier ones. */
@@ -36,7 +48,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
     'kind',
     (value) =>
       ({ chat: AgentKind.CHAT, app: AgentKind.APP })[
-        lowered.pipe(z.enum(['chat', 'app'], 'Give chat or app.')).parse(value)
+        z.enum(['chat', 'app'], 'Give chat or app.').parse(lowered.parse(value).replace(/^agent_kind_/, ''))
       ],
   ],
   size: ['size', reader(lowered)],
@@ -45,7 +57,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   locale: ['locale', reader(text)],
   network: ['network', (value) => (Array.isArray(value) ? ranges.parse(value) : values.list(text.parse(value)))],
   disk: ['diskBytes', (value) => values.bytes(text.parse(value))],
-  max_computers: ['maxComputers', (value) => values.wholeNumber(text.parse(value))],
+  max_computers: ['maxComputers', (value) => count.parse(text.trim().parse(value))],
   start_command: ['startCommand', reader(text)],
   env: ['env', reader(variables)],
   secret_env: ['secretEnv', secrets],
@@ -68,30 +80,10 @@ export interface Declared {
 
 /** A file holds one agent, a list of them, or several documents. Throws at the first fault, with its line and field. */
 export function readAgents(source: string, name: string): Declared[] {
-  const lines = new LineCounter();
-  const placeOf = (offset = 0): string => `${name}:${lines.linePos(offset).line}`;
-  const found = parseAllDocuments(source, { schema: 'failsafe', lineCounter: lines, prettyErrors: false }).flatMap(
-    (document) => {
-      const [error] = [...document.errors, ...document.warnings];
-      if (error) throw new SetupError(`${placeOf(error.pos[0])}: This is not plain YAML or JSON. ${error.message}.`);
-      visit(document, {
-        Scalar(_, { type, value, range }) {
-          if (type === 'PLAIN' && /^[“‘].*[”’]$/.test(String(value)))
-            throw new SetupError(`${placeOf(range?.[0])}: Curly quotes would be part of the value. Use straight ones.`);
-        },
-      });
-      const { contents } = document;
-      if (!contents || (isScalar(contents) && !contents.value)) return [];
-      const items = isSeq(contents) ? contents.items : [contents];
-      return items.map((item) =>
-        readAgent(
-          item,
-          (node) => placeOf(node.range?.[0]),
-          (node) => node.toJS(document),
-        ),
-      );
-    },
-  );
+  const found = readDocuments(source, name).flatMap(({ contents, placeOf, valueOf }) => {
+    if (!contents || (isScalar(contents) && !contents.value)) return [];
+    return (isSeq(contents) ? contents.items : [contents]).map((item) => readAgent(item, placeOf, valueOf));
+  });
   if (found.length === 0) throw new SetupError(`${name} has no agent. Give at least its id, as in "id: coder".`);
   const ids = new Set<string>();
   for (const { agent, place } of found) {
@@ -105,17 +97,27 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
   const place = placeOf(item);
   if (!isMap(item)) throw new SetupError(`${place}: An agent is a set of fields, as in "id: coder".`);
   const given = new Map<string, { place: string; value: unknown }>();
+  let afterSecrets = false;
   for (const { key, value } of item.items) {
     const [typed, at] = [String(key), isNode(key) ? placeOf(key) : place];
-    const field = Object.keys(FIELDS).find((each) => loosely(each) === loosely(typed));
-    if (!field)
-      throw new SetupError(`${at}: There is no field ${quoted(typed)}. Choose from ${Object.keys(FIELDS).join(', ')}.`);
+    // The API's names, which `agent get --json` prints, work too.
+    const [field] =
+      Object.entries(FIELDS).find(([own, [api]]) => [own, api].map(loosely).includes(loosely(typed))) ?? [];
+    if (!field) {
+      // It may be a line of a secret that has lost its indent.
+      const which = afterSecrets ? 'such field' : `field ${quoted(typed)}`;
+      throw new SetupError(`${at}: There is no ${which}. Choose from ${Object.keys(FIELDS).join(', ')}.`);
+    }
     if (given.has(field)) throw new SetupError(`${at}: ${field}: It is given twice.`);
     const blank = isMap(value) ? value.items.find((pair) => isEmpty(pair.value)) : undefined;
-    if (blank)
+    if (blank) {
+      const name = String(blank.key);
+      const which = field !== 'secret_env' || isSafeToShow(name) ? `${field}.${name}: It` : `${field}: An entry`;
       throw new SetupError(
-        `${isNode(blank.key) ? placeOf(blank.key) : at}: ${field}.${String(blank.key)}: It has no value. Write "" for an empty one.`,
+        `${isNode(blank.key) ? placeOf(blank.key) : at}: ${which} has no value. Write "" for an empty one.`,
       );
+    }
+    afterSecrets ||= field === 'secret_env';
     if (field === 'network' && isEmpty(value))
       throw new SetupError(`${at}: network: It has no value, which could mean either. Give none, or internet.`);
     if (!isEmpty(value)) given.set(field, { place: at, value });

@@ -1,4 +1,5 @@
 import { present } from '../../client/api.js';
+import type { Casulo } from '../../client/index.js';
 import { AdviseSizeResponse, Agent, AgentKind } from '../../shared/api.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
@@ -42,14 +43,16 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
     secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
   };
   const updateMask = Object.entries(changes).flatMap(([field, value]) => (value === undefined ? [] : field));
-  const { agent } = await withClient(flags, (casulo) =>
-    casulo.api.agents.putAgent({ agent: { ...changes, id }, updateMask }),
-  );
-  show(present(agent), flags);
+  await withClient(flags, async (casulo) => {
+    const { agent } = await casulo.api.agents.putAgent({ agent: { ...changes, id }, updateMask });
+    await show(casulo, present(agent), flags);
+  });
 }
 
 export async function get(agentId: string, flags: Flags): Promise<void> {
-  show(present((await withClient(flags, (casulo) => casulo.api.agents.getAgent({ agentId }))).agent), flags);
+  await withClient(flags, async (casulo) =>
+    show(casulo, present((await casulo.api.agents.getAgent({ agentId })).agent), flags),
+  );
 }
 
 export async function advise(agentId: string, flags: Flags): Promise<void> {
@@ -84,10 +87,12 @@ export async function rm(agentId: string, flags: Flags): Promise<void> {
   else say(`Deleted the agent ${printable(agentId)}, with its computers and turns.`);
 }
 
-function show(agent: Agent, { json }: Flags): void {
+async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void> {
   if (json) return sayJson(Agent.toJSON(agent));
   table([agent]);
   if (agent.startCommand) say(`\nStart command: ${printable(agent.startCommand)}`);
+  const secrets = await casulo.listSecrets(agent.id);
+  if (secrets.length > 0) say(`\nSecrets: ${secrets.join(' ')}`);
   if (Object.keys(agent.env).length > 0) say();
   for (const [name, value] of Object.entries(agent.env)) say(printable(`${name}=${value}`));
 }

@@ -118,13 +118,14 @@ function addAgents(agent: Command): void {
     .option('--max-computers <count>', 'the most computers that it may have; 0 for no limit', wholeNumber)
     .option('--locale <locale>', 'the language of explanations: en or pt-BR')
     .option('-e, --env <NAME=value>', 'replace its variables with these; may be repeated', variables)
-    .option('--secret <NAME[=value]>', 'replace its secrets with these, which are never shown again', variables)
+    .option('--secret <NAME[=value]>', 'replace all its secrets with these; see "casulo agent secret"', variables)
     .option('--clear-env', 'remove its variables')
     .option('--clear-secrets', 'remove its secrets')
     .action(load(module, 'put'));
   reporting(
     agent.command('apply <file>').description('make agents match a YAML or JSON file; - reads standard input'),
   ).action(load(() => import('../commands/apply.js'), 'apply'));
+  addSecrets(agent.command('secret').description("set, remove and list an agent's secrets by name"));
   reporting(agent.command('get <id>').description('show an agent')).action(load(module, 'get'));
   reporting(agent.command('advise <id>').description('name the smallest size that fits its recent turns')).action(
     load(module, 'advise'),
@@ -133,6 +134,16 @@ function addAgents(agent: Command): void {
   reporting(agent.command('rm <id>').description('delete an agent, with its computers and turns')).action(
     load(module, 'rm'),
   );
+}
+
+function addSecrets(secret: Command): void {
+  const module = (): Promise<typeof import('../commands/secret.js')> => import('../commands/secret.js');
+  reporting(secret.command('set <id> <NAME...>'))
+    .description('add or replace a secret, whose value is typed unseen or piped in')
+    .option('--from-env', 'take each value from your variable of that name')
+    .action(load(module, 'set'));
+  reporting(secret.command('rm <id> <NAME...>').description('remove secrets')).action(load(module, 'rm'));
+  reporting(secret.command('ls <id>').description('list their names')).action(load(module, 'ls'));
 }
 
 function addHost(program: Command): void {

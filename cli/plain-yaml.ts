@@ -1,0 +1,63 @@
+// The parser's own messages quote the file, which may hold secrets, so none of them is passed on.
+import {
+  type ErrorCode,
+  isAlias,
+  isNode,
+  isScalar,
+  LineCounter,
+  type Node,
+  parseAllDocuments,
+  type ParsedNode,
+  visit,
+} from 'yaml';
+import { SetupError } from '../shared/errors.js';
+
+const QUOTE_IT = "Put quotes around a value that begins with a mark such as * ! & or @, or that holds ': '.";
+const INDENT_IT = "Check the indentation, and put quotes around a value that holds ': '.";
+const ADVICE: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'A backslash between double quotes begins an escape. Double it, or use single quotes.',
+  BAD_INDENT: 'Check the indentation, and that each bracket is closed.',
+  BLOCK_AS_IMPLICIT_KEY: INDENT_IT,
+  DUPLICATE_KEY: 'A name is given twice.',
+  MISSING_CHAR: 'A quote, a bracket, a comma, a colon or a space is missing.',
+  MULTILINE_IMPLICIT_KEY: INDENT_IT,
+  TAB_AS_INDENT: 'Indent with spaces, not tabs.',
+};
+
+export interface PlainDocument {
+  contents: ParsedNode | null;
+  /** As file:line. */
+  placeOf: (node: Node) => string;
+  valueOf: (node: Node) => unknown;
+}
+
+/** Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed. Throws at the first fault. */
+export function readDocuments(source: string, name: string): PlainDocument[] {
+  const lineCounter = new LineCounter();
+  const placeAt = (offset = 0): string => `${name}:${lineCounter.linePos(offset).line}`;
+  const placeOf = (node: Node): string => placeAt(node.range?.[0]);
+  const notPlain = (place: string, advice = QUOTE_IT): SetupError =>
+    new SetupError(`${place}: This is not plain YAML or JSON. ${advice}`);
+  const options = { schema: 'failsafe', lineCounter, prettyErrors: false, logLevel: 'error' } as const;
+  return parseAllDocuments(source, options).map((document) => {
+    const [error] = [...document.errors, ...document.warnings];
+    if (error) throw notPlain(placeAt(error.pos[0]), ADVICE[error.code]);
+    const anchors = new Map<string, Node>();
+    // A tag, or an anchor that nothing uses, is the start of a value that would be dropped from it.
+    const unused = new Set<Node>();
+    visit(document, (_, node) => {
+      if (isAlias(node)) {
+        const anchored = anchors.get(node.source);
+        if (!anchored) throw notPlain(placeOf(node));
+        unused.delete(anchored);
+      } else if (isNode(node) && node.anchor) anchors.set(node.anchor, node);
+      if (!isScalar(node) || node.type !== 'PLAIN') return;
+      if (node.tag === '!' || (node.tag && !node.value)) throw notPlain(placeOf(node));
+      if (node.anchor) unused.add(node);
+      if (/^[“‘].*[”’]$/.test(String(node.value)))
+        throw new SetupError(`${placeOf(node)}: Curly quotes would be part of the value. Use straight ones.`);
+    });
+    for (const node of unused) throw notPlain(placeOf(node));
+    return { contents: document.contents, placeOf, valueOf: (node) => node.toJS(document) as unknown };
+  });
+}
