@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
 import { CasuloError, errnoOf, messageOf, SetupError } from '../shared/errors.js';
+import { exactArguments } from './arguments.js';
 import { note } from './output.js';
 import { createProgram } from './program/index.js';
 
@@ -13,7 +14,7 @@ const EXEC_FAILED = 125;
 process.stdout.on('error', () => process.exit());
 
 try {
-  await createProgram().parseAsync();
+  await createProgram().parseAsync(exactArguments(), { from: 'user' });
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : MISUSED;

@@ -1,12 +1,14 @@
-import { createWriteStream, statSync } from 'node:fs';
+import { createWriteStream, type Stats, statSync } from 'node:fs';
 import { open, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { FileType, type Workspace } from '../../client/index.js';
 import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
+import { nameToBytes } from '../../shared/file-names.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
 import { type ConversationFlags, inConversation, withClient, withComputer } from '../connect.js';
 import { note, printable } from '../output.js';
+import { typedName } from '../shell-quote.js';
 
 export interface Copy {
   direction: 'in' | 'out';
@@ -48,12 +50,12 @@ export async function cp(
       requireRecursive(path);
       if (local === '-') throw new SetupError('A folder cannot go to standard output. Run tar with "casulo exec".');
       for (const name of await computer.copyOut(path || '.', localTarget(local, path))) {
-        note(`left out ${printable(name)}: it is a special file, or leads outside the folder.`);
+        note(`left out ${printable(typedName(name))}: it is a special file, or leads outside the folder.`);
       }
     });
   }
 
-  const found = local === '-' ? undefined : statSync(local, { throwIfNoEntry: false });
+  const found = local === '-' ? undefined : localFile(local);
   if (!found && local !== '-') throw new SetupError(`There is no file ${quoted(local)} on this machine.`);
   if (found?.isDirectory()) requireRecursive(local);
   await withClient(flags, (casulo) =>
@@ -62,10 +64,14 @@ export async function cp(
       const there = await workspace.stat(path || '.', { followLinks: true }).catch(() => undefined);
       const to = there?.type === FileType.FOLDER || path.endsWith('/') ? posix.join(path, nameOf(local)) : path;
       if (found.isDirectory()) return workspace.copyIn(local, to);
-      const data = (await open(local)).createReadStream({ highWaterMark: CHUNK_BYTES });
+      const data = (await open(nameToBytes(local))).createReadStream({ highWaterMark: CHUNK_BYTES });
       await workspace.writeFile(to, data, { mode: found.isFile() ? found.mode & 0o777 : undefined });
     }),
   );
+}
+
+function localFile(path: string): Stats | undefined {
+  return statSync(nameToBytes(path), { throwIfNoEntry: false });
 }
 
 /** As with cp, a source goes into a target that is a folder under its own name, and `folder/.` is what it holds. */
@@ -74,7 +80,7 @@ function nameOf(source: string): string {
 }
 
 function localTarget(local: string, source: string): string {
-  const isFolder = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
+  const isFolder = (path: string): boolean => localFile(path)?.isDirectory() ?? false;
   const target = isFolder(local) || local.endsWith('/') ? join(local, nameOf(source)) : local;
   if (!isFolder(dirname(target)))
     throw new SetupError(`There is no folder ${quoted(dirname(target))} on this machine.`);
@@ -84,13 +90,13 @@ function localTarget(local: string, source: string): string {
 async function download(workspace: Workspace, path: string, target: string, mode: number): Promise<void> {
   const data = workspace.readFileStream(path);
   if (target === '-') return pipeline(data, process.stdout, { end: false });
-  const existing = statSync(target, { throwIfNoEntry: false });
+  const existing = localFile(target);
   // A device such as /dev/null must not be replaced.
-  if (existing && !existing.isFile()) return pipeline(data, createWriteStream(target));
-  const draft = join(dirname(target), `.casulo-${process.pid}`);
+  if (existing && !existing.isFile()) return pipeline(data, createWriteStream(nameToBytes(target)));
+  const draft = nameToBytes(join(dirname(target), `.casulo-${process.pid}`));
   try {
     await pipeline(data, createWriteStream(draft, { flags: 'wx', mode: existing?.mode ?? mode }));
-    await rename(draft, target);
+    await rename(draft, nameToBytes(target));
   } catch (error) {
     await rm(draft, { force: true });
     throw errnoOf(error) ? new SetupError(`Cannot write ${quoted(target)} (${errnoOf(error)}).`) : error;
