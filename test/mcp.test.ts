@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { Client } from '@modelcontextprotocol/sdk/client/index.js';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { TurnState } from 'casulo';
@@ -64,6 +65,34 @@ test('long output is trimmed, a background command can be read, and explanations
   expect(await said('list_folder')).toMatch(
     /^Since the last call: The computer stopped unexpectedly.*page\.html \(27 bytes\)$/s,
   );
+});
+
+test('a client hears of progress for as long as a command runs', async () => {
+  const heard = [];
+  const command = 'until [ -e enough ]; do sleep 0.1; done; echo over';
+  const request = { name: 'run_command', arguments: { command, timeout_seconds: 60 } };
+  const pending = client.callTool(request, undefined, { onprogress: ({ progress }) => heard.push(progress) });
+  await until('two notifications', () => heard.length >= 2, 30_000).finally(() =>
+    call('write_file', { path: 'enough', text: '' }),
+  );
+  expect([(await pending).content[0].text, heard[1] > heard[0]]).toEqual(['over\n', true]);
+});
+
+test('read_file gives a picture as a picture, whatever its name', async () => {
+  const data = readFileSync('docs/viewer.png').toString('base64');
+  await call('run_command', { command: `base64 -d >chart <<<${data}; echo GIF89a is a format >text.png` });
+  expect((await call('read_file', { path: 'chart' })).content).toEqual([
+    { type: 'image', mimeType: 'image/png', data },
+  ]);
+  expect(await said('read_file', { path: 'text.png' })).toBe('GIF89a is a format\n');
+  await call('run_command', { command: 'truncate -s 20M chart' });
+  expect(await said('read_file', { path: 'chart' })).toMatch(/^ERROR The picture is over .*smaller copy/);
+});
+
+test('a name that is not UTF-8 is listed as the JSON that names it', async () => {
+  await call('run_command', { command: String.raw`mkdir latin; echo 1 >latin/$'a\xe8'` });
+  const [name] = /^".*"/.exec(await said('list_folder', { path: 'latin' })) ?? [];
+  expect(await said('read_file', { path: `latin/${JSON.parse(name)}` })).toBe('1\n');
 });
 
 test('a client that leaves in the middle of a command leaves no turn open', async () => {

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
-import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
+import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
 import type { Workspace } from '../../client/index.js';
+import { systemClock as clock } from '../../shared/clock.js';
 import { messageOf } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
 import { type ConversationFlags, inConversation, withClient } from '../connect.js';
@@ -11,6 +13,8 @@ import { FILE_TOOLS } from '../mcp/file-tools.js';
 import { SHELL_TOOLS } from '../mcp/shell-tools.js';
 import type { Content, Tool } from '../mcp/tool.js';
 import { aborted, untilStopped } from '../signals.js';
+
+const PROGRESS_MS = 2000;
 
 const text = (words: string): Content => [{ type: 'text', text: words }];
 
@@ -31,19 +35,35 @@ async function use(
   }
 }
 
+/** A client gives up on a call that is silent for long, by default a minute. Returns the function that stops it. */
+function reportProgress({
+  _meta,
+  sendNotification,
+}: RequestHandlerExtra<ServerRequest, ServerNotification>): () => void {
+  const progressToken = _meta?.progressToken;
+  if (progressToken === undefined) return () => undefined;
+  const startedAt = clock.monotonic();
+  return clock.every(PROGRESS_MS, () => {
+    const progress = Math.round((clock.monotonic() - startedAt) / 1000);
+    const params = { progressToken, progress, message: `Working for ${progress} s` };
+    sendNotification({ method: 'notifications/progress', params }).catch(() => undefined);
+  });
+}
+
 /** Each tool call is a turn, so the computer is awake for as long as one takes, and sleeps between them. */
 export async function mcp(conversationId: string, flags: ConversationFlags): Promise<void> {
   await withClient(flags, async (casulo) => {
     const conversation = { agentId: flags.agent, conversationId };
-    await casulo.api.agents.getAgent(conversation);
+    await casulo.api.agents.getAgent({ agentId: flags.agent });
     const server = new McpServer({ name: 'casulo', version: packageVersion() });
     const underWay = new Set<Promise<unknown>>();
     for (const [name, tool] of Object.entries({ ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS })) {
       const { description, input: inputSchema, readOnly: readOnlyHint = false } = tool;
-      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, { signal }) => {
+      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) => {
+        const { signal } = extra;
         const call = inConversation(casulo, conversation, (computer, lost) => use(tool, computer, input, signal, lost));
         underWay.add(call);
-        return call.finally(() => underWay.delete(call));
+        return call.finally(reportProgress(extra)).finally(() => underWay.delete(call));
       });
     }
     await server.connect(new StdioServerTransport());

@@ -2,32 +2,46 @@ import { isUtf8 } from 'node:buffer';
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
 import { FileType, type Workspace } from '../../client/index.js';
+import { hasEscapes } from '../../shared/file-names.js';
 import { formatMemory, MIB } from '../../shared/units.js';
+import { pictureType } from './pictures.js';
 import { tool } from './tool.js';
 import { trim } from './trim.js';
 
 const LARGEST_BYTES = 8 * MIB;
+/** 5 MiB in base64. A model refuses a larger one, and with it every later message of the conversation. */
+const LARGEST_PICTURE_BYTES = 3.75 * MIB;
 const SHOWN_CHARACTERS = 40_000;
 const path = z.string().describe('Relative paths start at /workspace');
 /** A model may send several edits of one file at once. */
 const edits = new Mutex();
 
-async function readText(computer: Workspace, file: string): Promise<string> {
-  const bytes = await computer.readFile(file, { length: LARGEST_BYTES + 1 });
+const read = (computer: Workspace, file: string): Promise<Buffer> =>
+  computer.readFile(file, { length: LARGEST_BYTES + 1 });
+const isText = (bytes: Buffer): boolean => isUtf8(bytes) && !bytes.includes(0);
+/** As the JSON that names it in a call, if it could not be read back from a line. */
+const listed = (name: string): string => (hasEscapes(name) || /^"|\p{Cc}/u.test(name) ? JSON.stringify(name) : name);
+
+function textOf(bytes: Buffer): string {
   if (bytes.length > LARGEST_BYTES)
     throw new Error(`The file is over ${formatMemory(LARGEST_BYTES)}. Use run_command on it.`);
-  if (!isUtf8(bytes) || bytes.includes(0)) throw new Error('The file is not UTF-8 text. Use run_command on it.');
+  if (!isText(bytes)) throw new Error('The file is not UTF-8 text. Use run_command on it.');
   return bytes.toString();
 }
 
 export const FILE_TOOLS = {
   read_file: tool({
     description:
-      'Read a text file. A long one comes in parts. A very long line loses its middle: use run_command for that.',
+      'Read a text file, or see a PNG, JPEG, GIF or WebP picture. A long text comes in parts. A very long line loses its middle: use run_command for that.',
     input: { path, from_line: z.number().int().min(1).default(1) },
     readOnly: true,
     async run(computer, { path: file, from_line }) {
-      const lines = (await readText(computer, file)).split(/(?<=\n)/);
+      const bytes = await read(computer, file);
+      const mimeType = isText(bytes) ? undefined : pictureType(bytes);
+      if (mimeType && bytes.length > LARGEST_PICTURE_BYTES)
+        throw new Error(`The picture is over ${LARGEST_PICTURE_BYTES / MIB} MB. Make a smaller copy with run_command.`);
+      if (mimeType) return [{ type: 'image', mimeType, data: bytes.toString('base64') }];
+      const lines = textOf(bytes).split(/(?<=\n)/);
       let [text, next] = ['', from_line - 1];
       while (next < lines.length && text.length < SHOWN_CHARACTERS) text += trim(lines[next++] ?? '');
       if (next < lines.length) return `${text}[… it has ${lines.length} lines. Go on with from_line ${next + 1}.]`;
@@ -47,7 +61,7 @@ export const FILE_TOOLS = {
     input: { path, old_text: z.string().min(1), new_text: z.string() },
     run: (computer, { path: file, old_text, new_text }) =>
       edits.runExclusive(async () => {
-        const text = await readText(computer, file);
+        const text = textOf(await read(computer, file));
         // A model writes \n whatever the file has.
         const spell = (piece: string): string =>
           text.includes('\r\n') && !/(?<!\r)\n/.test(text) ? piece.replace(/\r?\n/g, '\r\n') : piece;
@@ -63,16 +77,16 @@ export const FILE_TOOLS = {
   }),
 
   list_folder: tool({
-    description: 'List a folder.',
+    description: 'List a folder. A name in double quotes is a JSON string: keep its escapes when you use it in a path.',
     input: { path: path.default('.') },
     readOnly: true,
     async run(computer, { path: folder }) {
       const lines = (await computer.list(folder)).map(({ name, type, sizeBytes, linkTarget }) =>
         type === FileType.FOLDER
-          ? `${name}/`
+          ? `${listed(name)}/`
           : linkTarget
-            ? `${name} -> ${linkTarget}`
-            : `${name} (${sizeBytes} bytes)`,
+            ? `${listed(name)} -> ${listed(linkTarget)}`
+            : `${listed(name)} (${sizeBytes} bytes)`,
       );
       return trim(lines.join('\n')) || 'The folder is empty.';
     },
