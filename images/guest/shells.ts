@@ -3,6 +3,7 @@ import { closeSync, constants, openSync, writeFileSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import type { Writable } from 'node:stream';
+import { nameToBytes } from '../../shared/file-names.js';
 import type { TerminalSize } from '../../shared/generated/casulo/v1/process.js';
 import { GUEST_MOUNT, type RunRequest } from '../../shared/guest-protocol.js';
 import type { Account } from './account.js';
@@ -51,8 +52,9 @@ export class Shell {
   run({ command, cwd, env, stdin, terminal, definitions = '' }: Order): void {
     const variables = Object.entries({ PWD: cwd, ...env }).map(([name, value]) => `${name}=${value}`);
     const size = terminal ? sizeOf(terminal) : '';
-    const fields = `${[command, definitions, cwd, Number(stdin), size, ...variables].join('\0')}\0`;
-    writeFileSync(this.orderFd, String(Buffer.byteLength(fields)).padStart(8, '0') + fields);
+    const texts = [command, definitions, cwd, Number(stdin), size, ...variables];
+    const fields = Buffer.concat(texts.map((text) => nameToBytes(`${text}\0`)));
+    writeFileSync(this.orderFd, Buffer.concat([Buffer.from(String(fields.length).padStart(8, '0')), fields]));
     if (terminal) this.resizes = new Socket({ fd: this.orderFd, readable: false }).on('error', () => undefined);
     else closeSync(this.orderFd);
   }
