@@ -1,10 +1,11 @@
 // The shape of ts-proto's service definitions, and the types that follow from one.
-import { BinaryWriter } from '@bufbuild/protobuf/wire';
+import { type BinaryReader, BinaryWriter } from '@bufbuild/protobuf/wire';
 import { CHUNK_BYTES } from '../limits.js';
+import { decodeStrictly } from '../strict-text.js';
 
 interface Codec<Whole = unknown, Given = never> {
   encode(message: Whole, writer?: BinaryWriter): BinaryWriter;
-  decode(bytes: Uint8Array): Whole;
+  decode(bytes: Uint8Array | BinaryReader): Whole;
   fromPartial(message: Given): Whole;
 }
 
@@ -37,7 +38,7 @@ let spareWriter: BinaryWriter | undefined;
 const arrivals = new WeakMap<object, { codec: Codec; bytes: Buffer }>();
 
 export function decodeMessage(codec: Codec, bytes: Buffer): unknown {
-  const message = codec.decode(bytes);
+  const message = decodeStrictly(codec, bytes);
   if (bytes.length >= CHUNK_BYTES) arrivals.set(message as object, { codec, bytes });
   return message;
 }
