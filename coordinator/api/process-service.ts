@@ -18,7 +18,7 @@ import type { Core } from '../core.js';
 import { explain } from '../explanations/explain.js';
 import type { NodeLink } from '../nodes/node.js';
 import type { OpenTurn } from '../turns/open-turn.js';
-import { checkEnv, checkOptionalText, checkText, invalid } from './checks.js';
+import { checkEnv, checkOptionalPath, checkOptionalText, checkText, invalid } from './checks.js';
 
 export function processService(core: Core): Handlers<ProcessServiceDefinition> {
   const { agents, turns, registry, reports, lifecycle, access } = core;
@@ -128,7 +128,7 @@ function checkExec({ computerId, turnId, processId, command, cwd, env, timeout, 
   checkOptionalText('turn_id', turnId);
   checkOptionalText('process_id', processId);
   checkText('command', command, LIMITS.commandBytes);
-  checkOptionalText('cwd', cwd, LIMITS.pathBytes);
+  checkOptionalPath('cwd', cwd);
   checkEnv('env', env);
   if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
   if (role === ProcessRole.UNRECOGNIZED) throw invalid('role must be FOREGROUND, BACKGROUND or DRIVER.');
