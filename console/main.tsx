@@ -1,15 +1,18 @@
 // The console: who is signed in, and which page the address names.
 import { render, type VNode } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import { link, pathParts } from './address.js';
 import { AgentPage } from './agents/agent.js';
 import { Agents } from './agents/list.js';
-import { session } from './api.js';
 import { ComputerPage } from './computers/computer.js';
 import { Computers } from './computers/list.js';
+import { Uploads } from './computers/uploads.js';
+import { coordinator, stayConnected } from './connection.js';
 import './console.css';
 import { keepFocusInMain } from './focus.js';
+import { useEvents } from './live.js';
 import { Nodes } from './nodes.js';
-import { Empty, link, Problem } from './parts.js';
+import { Empty, Problem, When } from './parts.js';
+import { session } from './session.js';
 
 const SECTIONS = { computers: 'Computers', agents: 'Agents', nodes: 'Nodes' };
 
@@ -34,18 +37,10 @@ function SignIn(): VNode {
   );
 }
 
-function pageAt([section, id, tab = '']: string[]): VNode {
-  if (section === 'computers') return id ? <ComputerPage key={id} id={id} tab={tab} /> : <Computers />;
+function pageAt([section, id, tab = '', ...within]: string[]): VNode {
+  if (section === 'computers') return id ? <ComputerPage key={id} id={id} tab={tab} within={within} /> : <Computers />;
   if (section === 'agents') return id ? <AgentPage key={id} id={id} /> : <Agents />;
   return section === 'nodes' ? <Nodes /> : <Empty>There is no such page.</Empty>;
-}
-
-function route(): string[] {
-  try {
-    return (location.hash.slice(2) || 'computers').split('/').map(decodeURIComponent);
-  } catch {
-    return [];
-  }
 }
 
 /** The link that `casulo up` prints has the token after its #, which no server or log sees. */
@@ -57,11 +52,8 @@ function takeToken(): void {
 }
 
 function Console(): VNode {
-  const [, setChanges] = useState(0);
-  useEffect(() => {
-    for (const type of ['hashchange', 'session']) addEventListener(type, () => setChanges((count) => count + 1));
-  }, []);
-  const parts = route();
+  useEvents('hashchange', 'session', 'connection');
+  const [parts, { awaySince }] = [pathParts(), coordinator];
   document.title = [...(session.token ? parts.filter(Boolean).toReversed() : []), 'Casulo'].join(' · ');
   if (!session.token) return <SignIn />;
   return (
@@ -77,12 +69,22 @@ function Console(): VNode {
         </nav>
         <button onClick={() => session.set(null)}>Sign out</button>
       </header>
-      <main tabIndex={-1}>{pageAt(parts)}</main>
+      {awaySince && (
+        <p class="notice bad banner" role="alert">
+          The coordinator is not answering, or is standing by. This page shows how things were at{' '}
+          <When time={awaySince} />, and keeps trying.
+        </p>
+      )}
+      <main tabIndex={-1} class={awaySince ? 'stale' : ''}>
+        <Uploads />
+        {pageAt(parts)}
+      </main>
     </>
   );
 }
 
 addEventListener('hashchange', takeToken);
 takeToken();
+stayConnected();
 keepFocusInMain();
 render(<Console />, document.body);

@@ -1,10 +1,12 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import { Admission, type Node } from '../shared/api.js';
+import { isReporting, takesComputers } from '../shared/node-status.js';
 import { formatMemory } from '../shared/units.js';
+import { pageToken } from './address.js';
 import { api } from './api.js';
+import { Pager } from './controls.js';
 import { useLive } from './live.js';
-import { Badge, Empty, Loaded, Pager, Table } from './parts.js';
+import { Badge, Empty, Loaded, Table } from './parts.js';
 
 function Gauge({ value, max, text }: { value: number; max: number; text: string }): VNode {
   return (
@@ -15,9 +17,33 @@ function Gauge({ value, max, text }: { value: number; max: number; text: string 
   );
 }
 
-function Row({ node }: { node: Node }): VNode {
+function Figures({ node }: { node: Node }): VNode {
   const { memoryBytes, busyComputers, busyLimit, nearestBusyDeadline: deadline } = node;
   const promised = node.runningBytes + node.hibernatedBytes;
+  const room = takesComputers(node)
+    ? `Room for ${Math.max(0, busyLimit - busyComputers)} more busy`
+    : `${busyComputers} busy; takes no new computers`;
+  return (
+    <>
+      <Gauge
+        value={promised}
+        max={memoryBytes}
+        text={`${formatMemory(promised)} of ${formatMemory(memoryBytes)} promised, ${formatMemory(node.usedBytes)} used`}
+      />
+      <Gauge
+        value={busyComputers}
+        max={busyLimit}
+        text={`${room}${deadline ? `; nearest deadline in ${deadline.seconds} s` : ''}`}
+      />
+      <td class={node.lowOnDisk ? 'bad' : ''}>
+        {formatMemory(node.diskFreeBytes)}
+        {node.lowOnDisk && ', low'}
+      </td>
+    </>
+  );
+}
+
+function Row({ node }: { node: Node }): VNode {
   return (
     <tr>
       <td>
@@ -30,28 +56,25 @@ function Row({ node }: { node: Node }): VNode {
       </td>
       <td>
         {node.computers}
-        <small>
-          {node.runningComputers} running, {node.warmComputers} warm
-        </small>
+        {isReporting(node) && (
+          <small>
+            {node.runningComputers} running, {node.warmComputers} warm
+          </small>
+        )}
       </td>
-      <Gauge
-        value={promised}
-        max={memoryBytes}
-        text={`${formatMemory(promised)} of ${formatMemory(memoryBytes)} promised, ${formatMemory(node.usedBytes)} used`}
-      />
-      <Gauge
-        value={busyComputers}
-        max={busyLimit}
-        text={`Room for ${busyLimit - busyComputers} more busy${deadline ? `; nearest deadline in ${deadline.seconds} s` : ''}`}
-      />
-      <td class={node.lowOnDisk ? 'bad' : ''}>{formatMemory(node.diskFreeBytes)}</td>
+      {isReporting(node) ? (
+        <Figures node={node} />
+      ) : (
+        <td class="quiet" colSpan={3}>
+          It is out of touch, so it takes no computers, and its memory and disk are not known.
+        </td>
+      )}
     </tr>
   );
 }
 
 export function Nodes(): VNode {
-  const [tokens, setTokens] = useState<string[]>([]);
-  const live = useLive(() => api.fleet.listNodes({ pageToken: tokens.at(-1) }), [tokens]);
+  const live = useLive(() => api.fleet.listNodes({ pageToken: pageToken() }), [pageToken()]);
   return (
     <>
       <h1>Nodes</h1>
@@ -68,7 +91,7 @@ export function Nodes(): VNode {
                   <Row key={node.id} node={node} />
                 ))}
               </Table>
-              <Pager tokens={tokens} next={nextPageToken} go={setTokens} />
+              <Pager next={nextPageToken} />
             </>
           )
         }

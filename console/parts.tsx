@@ -16,10 +16,6 @@ const TROUBLES = new Set([
 
 export const isTrouble = (cause: Cause | undefined): boolean => cause !== undefined && TROUBLES.has(cause);
 
-export function link(...parts: string[]): string {
-  return `#/${parts.map(encodeURIComponent).join('/')}`;
-}
-
 export function Badge({ value }: { value: string }): VNode {
   return <span class={`badge ${isTrouble(value as Cause) ? 'bad' : (TONES[word(value)] ?? '')}`}>{word(value)}</span>;
 }
@@ -69,28 +65,5 @@ export function Table({ head, children }: { head: string[]; children: ComponentC
         <tbody>{children}</tbody>
       </table>
     </div>
-  );
-}
-
-/** `tokens` is the way back: the token of each page after the first, up to this one. */
-export function Pager({
-  tokens,
-  next,
-  go,
-}: {
-  tokens: string[];
-  next: string;
-  go: (tokens: string[]) => void;
-}): VNode | null {
-  if (tokens.length === 0 && !next) return null;
-  return (
-    <nav class="pager" aria-label="Pages">
-      <button disabled={tokens.length === 0} onClick={() => go(tokens.slice(0, -1))}>
-        Previous
-      </button>
-      <button disabled={!next} onClick={() => go([...tokens, next])}>
-        Next
-      </button>
-    </nav>
   );
 }

@@ -1,11 +1,17 @@
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { ComputerState } from 'casulo';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Archive } from '../coordinator/events/archive.js';
 import { envelope } from '../coordinator/events/envelope.js';
+import { Frame } from '../shared/console-protocol.js';
 import { connectNats } from '../shared/nats.js';
-import { useCluster } from './harness/use-cluster.js';
-import { until } from './harness/wait.js';
-import { launchChromium, visit } from './harness/web.js';
+import { faultyLink } from './harness/faulty-link.js';
+import { MIB, useCluster } from './harness/use-cluster.js';
+import { refusal, until } from './harness/wait.js';
+import { launchChromium, openSocket, visit } from './harness/web.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
 let cluster, casulo, api, browser, page, address;
@@ -14,13 +20,40 @@ useCluster({}, async (started) => {
   ({ casulo, api } = cluster = started);
   address = `http://${cluster.httpAddress}`;
   browser = await launchChromium();
-  page = await browser.newPage();
-  page.on('dialog', () => troubles.push('a dialog')).on('pageerror', (error) => troubles.push(error.message));
+  const context = await browser.newContext();
+  context.setDefaultTimeout(60_000);
+  context.on('dialog', () => troubles.push('a dialog')).on('weberror', (web) => troubles.push(web.error().message));
+  page = await context.newPage();
 });
 afterAll(() => browser?.close());
 
-const click = (role, name) => page.getByRole(role, { name, exact: true }).click();
-const sees = (text) => page.getByText(text).first().waitFor();
+const click = (role, name, on = page) => on.getByRole(role, { name, exact: true }).click();
+const sees = (text, on = page) => on.getByText(text).first().waitFor();
+const misses = (text) => page.getByText(text).first().waitFor({ state: 'detached' });
+const confirm = (name) => click('button', name, page.getByRole('dialog'));
+const exists = (computer, path) => computer.stat(path).catch(() => false);
+
+/** Loads the console anew, signed in, at this place. */
+async function open(place, { on = page, at = address } = {}) {
+  await on.goto('about:blank');
+  await on.goto(`${at}/console/#token=${cluster.token}`);
+  await on.goto(`${at}/console/#/${place}`);
+}
+
+async function newComputer(conversation = cluster.conversation()) {
+  return casulo.computer(await casulo.turn(conversation, (turn) => turn.computerId));
+}
+
+function upload(name, bytes) {
+  writeFileSync(join(cluster.folder, name), bytes);
+  return page.getByLabel('Upload').setInputFiles(join(cluster.folder, name));
+}
+
+async function openTerminal({ computerId }, options) {
+  await open(`computers/${computerId}/terminal`, options);
+  await click('button', 'Open a terminal', options?.on);
+  await sees('user@casulo', options?.on);
+}
 
 test('without the token nothing shows', async () => {
   await casulo.turn('private', () => {});
@@ -29,9 +62,28 @@ test('without the token nothing shows', async () => {
   await page.keyboard.press('Enter');
   await sees('The token is wrong');
   expect(await page.content()).not.toContain('private');
-  for (const call of ['casulo.v1.ComputerService/ListComputers', 'casulo.console.v1.ConsoleService/ListEvents']) {
-    expect((await visit(`${address}/console/api/${call}`, { method: 'POST' })).text).toContain('UNAUTHENTICATED');
-  }
+  expect((await visit(`${address}/console/downloads/`, { method: 'POST', body: 'x' })).status).toBe(403);
+});
+
+test('the socket refuses a call with no token, an unknown or unreadable one, and too many', async () => {
+  const socket = await openSocket(`${address}/console/socket`);
+  const send = (call, $case, value) => socket.send(Frame.encode({ call, part: { $case, value } }).finish());
+  const refused = (id) =>
+    until('a refusal', () => socket.received.map((bytes) => Frame.decode(bytes)).find(({ call }) => call === id)).then(
+      ({ part }) => part.value.reason,
+    );
+  const list = '/casulo.v1.ComputerService/ListComputers';
+  send(1, 'method', list);
+  expect(await refused(1)).toBe('UNAUTHENTICATED');
+  send(0, 'authorization', `Bearer ${cluster.token}`);
+  send(2, 'method', '/casulo.v1.ComputerService/Nothing');
+  send(3, 'method', list);
+  send(3, 'message', Buffer.from([0x0a, 0x7f]));
+  expect([await refused(2), await refused(3)]).toEqual(['UNSUPPORTED', 'INVALID_ARGUMENT']);
+  for (let call = 101; call <= 165; call++) send(call, 'method', list);
+  expect(await refused(165)).toBe('LIMIT_EXCEEDED');
+  socket.send(Buffer.from([0xff]));
+  await once(socket, 'close');
 });
 
 test('from the list to a computer that died of memory, to a larger size, to a terminal', async () => {
@@ -67,7 +119,7 @@ test('from the list to a computer that died of memory, to a larger size, to a te
   expect((await cluster.computer(computerId)).state).toBe(ComputerState.STOPPED);
 
   await click('link', 'Change the size');
-  await sees('1 ran out of memory at 1cpu-512mb. The smallest size that fits is 1cpu-1gb');
+  await sees('1 ran out of memory at its size, 1cpu-512mb. The smallest size that fits is 1cpu-1gb');
   expect(await page.getByRole('radio').count()).toBe(8);
   await page.getByLabel('1cpu-512mb', { exact: true }).press('ArrowRight');
   await click('button', 'Save');
@@ -83,40 +135,314 @@ test('from the list to a computer that died of memory, to a larger size, to a te
   await page.keyboard.type('echo $((6 * 7)) *\n');
   await sees(`42 ${MARKUP}`);
   await click('link', 'Files');
-  await until('its shell to end', async () =>
-    (await casulo.computer(computerId).processes()).every(({ exit }) => exit),
-  );
   await click('button', 'Browse its files');
-  await click('button', MARKUP);
+  await click('link', MARKUP);
   await sees('<script>alert(2)</script>');
   expect([await page.locator('main img, main script').count(), troubles]).toEqual([0, []]);
 });
 
-test('nodes show their headroom to an admin, and an outage is said and recovered from', async () => {
-  await click('link', 'Nodes');
+test('a kill in the terminal is on the overview and in the list, which filters by it', async () => {
+  const computer = await newComputer({
+    ...(await cluster.conversationOf({ size: '1cpu-512mb' })),
+    conversationId: 'greedy',
+  });
+  await openTerminal(computer);
+  await page.keyboard.type(`python3 -c "b'x' * (1 << 30)"\n`);
+  await cluster.event('memory.exhausted', computer.computerId);
+  await click('link', 'Overview');
+  await page.getByRole('status').getByText('ran out of memory').waitFor();
+  expect(await page.getByRole('status').allInnerTexts()).not.toContainEqual(expect.stringContaining('finished'));
+
+  await click('link', 'Computers');
+  await page.getByRole('row', { name: /greedy.*running.*out of memory/ }).waitFor();
+  await sees('private');
+  await page.getByLabel('Ran out of memory').check();
+  await misses('private');
+  await click('link', 'greedy');
+
+  await casulo.turn(
+    { agentId: (await cluster.computer(computer.computerId)).agentId, conversationId: 'greedy' },
+    () => {},
+  );
+  await page.getByRole('status').getByText('The turn finished its work').waitFor();
+});
+
+test('the search ignores case in any script, finds a shared computer, and outlasts Back and a reload', async () => {
+  await newComputer({ conversationId: 'AÇÃO' });
+  await newComputer({ ...(await cluster.conversationOf({ sharedEnvironment: true })), conversationId: 'lodger' });
+  await open('computers');
+  await sees('private');
+  await page.getByLabel('Search').fill('ÇÃO');
+  await misses('private');
+  await click('link', 'AÇÃO');
+  await sees('Latest turns');
+  await page.goBack();
+  await page.reload();
+  expect(await page.getByLabel('Search').inputValue()).toBe('ÇÃO');
+  await page.getByLabel('Search').fill('lodger');
+  await misses('AÇÃO');
+  await sees('Shared by all its conversations');
+  await page.getByLabel('Search').fill('ação');
+  await misses('Shared by all its conversations');
+  await sees(/AÇÃO/);
+});
+
+test('the chart draws nothing while the computer is hibernated or stopped', async () => {
+  const computer = await newComputer(await cluster.conversationOf({ size: '1cpu-1gb' }));
+  const { computerId } = computer;
+  const draws = (count) =>
+    until(`${count} lines`, async () => (await page.locator('.chart svg .used').count()) === count);
+  await open(`computers/${computerId}`);
+  await draws(1);
+  await api.computers.hibernateComputer({ computerId });
+  await computer.exec('true');
+  await draws(2);
+  await api.computers.resizeComputer({ computerId, size: '1cpu-512mb' });
+  await computer.exec('true');
+  await draws(3);
+});
+
+test('a command in the terminal outlasts a reload, another view and another tab', async () => {
+  const computer = await newComputer();
+  await openTerminal(computer);
+  // The question to the terminal is answered once, and would be typed again by each replay.
+  await page.keyboard.type(
+    String.raw`printf '\e[6n'; read -sdR; echo asked $((1 + 1)); read line; echo "got <$line>"` + '\n',
+  );
+  await sees('asked 2');
+  await page.reload();
+  await sees('asked 2');
+  await click('link', 'Overview');
+  await click('link', 'Terminal');
+  await sees('asked 2');
+
+  const other = await page.context().newPage();
+  await openTerminal(computer, { on: other });
+  await sees('Shift+Tab leaves', other);
+  await other.keyboard.type('this\n');
+  await sees('got <this>');
+  await other.close();
+
+  await click('button', 'End this shell');
+  await confirm('End it');
+  await sees('Open another');
+  expect((await computer.processes()).map(({ exit }) => exit !== undefined)).toEqual([true]);
+});
+
+test('keys do not wait for answers, and a terminal returns from a dropped connection with all its output', async () => {
+  const [computer, link] = [await newComputer(), await faultyLink(cluster.httpAddress)];
+  onTestFinished(link.close);
+  await openTerminal(computer, { at: link.url });
+  link.holdAnswers();
+  await page.keyboard.type('touch typed\n');
+  await until('the keys to arrive', () => exists(computer, 'typed'));
+  link.passAnswers();
+
+  await page.keyboard.type(
+    'echo before $((1 + 1)); until [ -e go ]; do sleep .1; done; echo during $((1 + 2)); rm go\n',
+  );
+  await sees('before 2');
+  link.cut();
+  await sees('Keys are not sent');
+  await computer.writeFile('go', '');
+  await until('the command to end', async () => !(await exists(computer, 'go')));
+  link.mend();
+  await sees('Shift+Tab leaves');
+  await page.keyboard.type('echo after $((2 + 2))\n');
+  await sees('after 4');
+  const screen = await page.locator('.xterm-rows').innerText();
+  expect(screen.match(/(before|during|after)\s\d/g)).toHaveLength(3);
+});
+
+test('seven terminals, one of which floods, leave the console working', async () => {
+  const [computer, tabs] = [await newComputer(), []];
+  onTestFinished(() => Promise.all(tabs.map((tab) => tab.close())));
+  for (let count = 0; count < 6; count++) {
+    tabs.push(await page.context().newPage());
+    await openTerminal(computer, { on: tabs.at(-1) });
+  }
+  await openTerminal(computer);
+  await click('button', 'New terminal');
+  await page.getByRole('link', { name: 'Shell 2', current: 'page' }).waitFor();
+  await page.keyboard.type('seq 150000; echo done $((6 * 7))\n');
+  await sees('done 42');
+  await click('link', 'Agents', tabs[0]);
+  await sees('builder', tabs[0]);
+});
+
+test('files are uploaded, downloaded and deleted, and their paths are in the address', async () => {
+  const computer = await newComputer();
+  const [name, folder, buffer] = ['報告 #1?%.bin', 'a?b #c', randomBytes(5 * MIB + 1)];
+  await computer.writeFile(`${folder}/empty`, 'old');
+  await open(`computers/${computer.computerId}/files`);
+  await click('button', 'Browse its files');
+  await page.getByText(`${folder}/`).click();
+  await sees('empty');
+  await page.reload();
+  await sees('empty');
+
+  await upload(name, buffer);
+  const downloading = page.waitForEvent('download');
+  await click('button', `Download ${name}`);
+  const download = await downloading;
+  expect(buffer.equals(await computer.readFile(`${folder}/${name}`))).toBe(true);
+  expect(buffer.equals(readFileSync(await download.path()))).toBe(true);
+  expect(download.suggestedFilename()).toBe(name.replace('?', '_'));
+  expect((await visit(download.url())).status).toBe(404);
+
+  await upload('empty', Buffer.alloc(0));
+  await page.getByRole('dialog').waitFor();
+  expect((await computer.stat(`${folder}/empty`)).sizeBytes).toBe(3);
+  await confirm('Replace');
+  await page.getByRole('row', { name: /^empty 0 B/ }).waitFor();
+
+  await computer.exec(String.raw`echo latin >$'caf\xe9'`, { cwd: folder });
+  await click('button', 'Refresh');
+  await click('link', String.raw`caf\xe9`);
+  await sees('latin');
+  await page.goBack();
+
+  await page.goBack();
+  await click('button', `Delete ${folder}`);
+  await confirm('Cancel');
+  expect(await exists(computer, folder)).toBeTruthy();
+  await click('button', `Delete ${folder}`);
+  await confirm('Delete');
+  await sees('The folder is empty');
+  expect(await exists(computer, folder)).toBe(false);
+});
+
+test('an upload that is cut off changes nothing, and says so', async () => {
+  const [computer, link] = [await newComputer(), await faultyLink(cluster.httpAddress)];
+  onTestFinished(link.close);
+  await computer.writeFile('kept', 'old');
+  await open(`computers/${computer.computerId}/files/workspace`, { at: link.url });
+  await upload('kept', Buffer.alloc(4 * MIB));
+  await page.getByRole('dialog').waitFor();
+  link.holdAnswers();
+  await confirm('Replace');
+  await until('the upload to begin', async () => (await computer.list('.')).length > 1);
+  link.cut();
+  await sees('The upload of kept failed');
+  await until('the upload to end', async () => (await computer.list('.')).length === 1);
+  expect(Buffer.from(await computer.readFile('kept')).toString()).toBe('old');
+});
+
+test('every file of a large folder can be reached', async () => {
+  const computer = await newComputer();
+  await computer.exec('touch f{0001..1100}');
+  await open(`computers/${computer.computerId}/files`);
+  await click('button', 'Browse its files');
+  const seen = [];
+  for (const first of ['f0001', 'f0251', 'f0501', 'f0751', 'f1001']) {
+    if (seen.length > 0) await page.locator('.pager').getByText('Next').click();
+    await sees(first);
+    seen.push(...(await page.locator('td.name').allTextContents()));
+  }
+  expect(seen).toEqual((await computer.list('.')).map(({ name }) => name));
+  await page.getByLabel('Find by name').fill('F0007');
+  await sees(/f0007/);
+  expect(await page.locator('td.name').count()).toBe(1);
+});
+
+test('a computer is discarded, once that is confirmed', async () => {
+  const { computerId } = await newComputer();
+  await open(`computers/${computerId}`);
+  await click('button', 'Discard computer');
+  await page.getByRole('dialog').waitFor();
+  await page.keyboard.press('Enter');
+  expect((await cluster.computer(computerId)).state).toBe(ComputerState.RUNNING);
+  await click('button', 'Discard computer');
+  await confirm('Discard');
+  await page.getByRole('heading', { name: /discarded/ }).waitFor();
+  expect((await cluster.computer(computerId)).state).toBe(ComputerState.DISCARDED);
+});
+
+test('Save does not bring a deleted agent back', async () => {
+  const [{ agentId }, link] = [
+    await cluster.conversationOf({ network: ['none'] }),
+    await faultyLink(cluster.httpAddress),
+  ];
+  onTestFinished(link.close);
+  await open(`agents/${agentId}`, { at: link.url });
+  await page.getByLabel('1cpu-512mb', { exact: true }).check();
+  // So that the page cannot learn of the deletion first.
+  link.holdAnswers();
+  await api.agents.deleteAgent({ agentId });
+  await click('button', 'Save');
+  link.passAnswers();
+  await sees(/There is no agent|Saved/);
+  expect((await refusal(api.agents.getAgent({ agentId }))).reason).toBe('AGENT_NOT_FOUND');
+});
+
+test("an agent's secrets are listed, set and removed by name", async () => {
+  const conversation = await cluster.conversationOf({ secretEnv: { KEPT: 'one', GONE: 'two' } });
+  await open(`agents/${conversation.agentId}`);
+  await click('button', 'Remove GONE');
+  await confirm('Remove');
+  await misses('GONE');
+  await page.getByLabel('Name', { exact: true }).fill('ADDED');
+  await page.getByLabel('Value').fill('*hush');
+  await click('button', 'Set secret');
+  await page.getByRole('button', { name: 'Remove ADDED' }).waitFor();
+  expect(await page.getByLabel('Value').inputValue()).toBe('');
+  const { stdout } = await casulo.turn(conversation, (turn) => turn.exec('echo "$KEPT,$GONE,$ADDED"'));
+  expect(stdout).toBe('one,,*hush\n');
+});
+
+test('a coordinator that hangs or stops is said to, and the console recovers', async () => {
+  await open('nodes');
   await sees('Room for 288 more busy');
+  cluster.coordinator.child.kill('SIGSTOP');
+  await sees('The coordinator is not answering').finally(() => cluster.coordinator.child.kill('SIGCONT'));
+  await page.getByRole('alert').waitFor({ state: 'detached' });
+
   await cluster.coordinator.stop();
   await sees('The coordinator is not answering');
   await cluster.startCoordinator();
   await page.getByRole('alert').waitFor({ state: 'detached' });
+});
 
+test('a caller sees no nodes, and a revoked token is signed out of its terminal', async () => {
   const { secret, token } = await api.tokens.createToken({ name: 'backend' });
-  const { computerId } = await casulo.beginTurn('private');
+  const { computerId } = await newComputer();
+  await open('nodes');
+  await click('button', 'Sign out');
+  await page.getByLabel('API token').fill(secret);
+  expect(await page.getByRole('alert').count()).toBe(0);
+  await click('button', 'Sign in');
+  await sees('this needs admin');
   await page.goto(`${address}/console/#/computers/${computerId}/terminal`);
   await click('button', 'Open a terminal');
   await sees('user@casulo');
-  await click('button', 'Sign out');
-  await until('its shell to end', async () =>
-    (await casulo.computer(computerId).processes()).every(({ exit }) => exit),
-  );
-  expect(await page.getByRole('alert').count()).toBe(0);
-  await page.getByLabel('API token').fill(secret);
-  await click('button', 'Sign in');
-  await click('link', 'Nodes');
-  await sees('this needs admin');
   await api.tokens.revokeToken({ tokenId: token.id });
   await sees('was revoked');
-  expect(await page.getByRole('navigation').count()).toBe(0);
+  expect([await page.getByRole('navigation').count(), troubles]).toEqual([0, []]);
+});
+
+test('a node that is cordoned or lost has no room, and its computers say that it is lost', async () => {
+  const [node] = cluster.nodes;
+  const { computerId } = await newComputer();
+  const listed = async () => (await cluster.cli(['node', 'ls'])).stdout;
+  await cluster.coordinator.stop();
+  Object.assign(cluster.settings, { nodeTimeout: '6s', takeoverAfter: '2s' });
+  await cluster.startCoordinator();
+  await open('nodes');
+  await sees('Room for 288 more busy');
+  expect(await listed()).toContain('0 of 288');
+
+  await api.fleet.cordonNode({ nodeId: node.id });
+  await sees('cordoned');
+  expect.soft(await page.getByRole('table').innerText()).not.toContain('288');
+  expect.soft(await listed()).not.toContain('of 288');
+  await api.fleet.uncordonNode({ nodeId: node.id });
+
+  await node.stop();
+  await page.getByText('lost', { exact: true }).waitFor();
+  expect.soft(await page.getByRole('table').innerText()).not.toMatch(/of 288|for 288|used|running/);
+  expect.soft(await listed()).not.toMatch(/of 288|free|running/);
+  await open(`computers/${computerId}`);
+  await page.getByRole('status').getByText('Its node is lost').waitFor();
 });
 
 test('of a long history, only the latest events are read', async () => {

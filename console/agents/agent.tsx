@@ -1,23 +1,22 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { type AdviseSizeResponse, type Agent, AgentKind, type Size } from '../../shared/api.js';
+import { sizeAdvice } from '../../shared/size-advice.js';
 import { formatMemory } from '../../shared/units.js';
 import { api } from '../api.js';
+import { Refused } from '../connection.js';
 import { useLive } from '../live.js';
 import { Loaded, Problem } from '../parts.js';
+import { Secrets } from './secrets.js';
+
+/** The advice reads a thousand turns. */
+const AGAIN_MS = 10_000;
 
 interface Settings {
   agent: Agent;
   sizes: Size[];
   advice: AdviseSizeResponse;
-}
-
-function adviceText({ turns, peakMemoryBytes, killedTurns, presentSize, advisedSize }: AdviseSizeResponse): string {
-  if (turns === 0) return 'No turn has ended yet, so there is no advice on size.';
-  const seen = `Its last ${turns === 1 ? 'turn' : `${turns} turns`} peaked at ${formatMemory(peakMemoryBytes)}, and ${killedTurns || 'none'} ran out of memory at ${presentSize}.`;
-  if (!advisedSize) return `${seen} No size has that much to spare.`;
-  if (advisedSize === presentSize) return `${seen} Keep that size.`;
-  return `${seen} The smallest size that fits is ${advisedSize}${killedTurns > 0 ? ', though work that was killed may need more' : ''}.`;
+  secretNames: string[];
 }
 
 function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => void }): VNode {
@@ -37,17 +36,19 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
   const save = (event: Event): void => {
     event.preventDefault();
     // Only what was changed here, so that nobody else's change is undone.
-    api.agents.putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes) }).then(
-      () => {
-        setOutcome({ saved: true });
-        onSaved();
-      },
-      (failure: Error) => setOutcome({ error: failure }),
-    );
+    api.agents
+      .putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes), mustExist: true })
+      .then(
+        () => {
+          setOutcome({ saved: true });
+          onSaved();
+        },
+        (failure: Error) => setOutcome({ error: failure }),
+      );
   };
   return (
     <form onSubmit={save}>
-      <p class={`notice ${advice.killedTurns > 0 ? 'bad' : ''}`}>{adviceText(advice)}</p>
+      <p class={`notice ${advice.killedTurns > 0 ? 'bad' : ''}`}>{sizeAdvice(advice, agent.maxSize).join(' ')}</p>
       <fieldset class="sizes" disabled={agent.kind === AgentKind.APP}>
         <legend>Size{agent.kind === AgentKind.APP && ': an App always has the largest'}</legend>
         {sizes.map(({ name, memoryBytes }) => (
@@ -99,18 +100,27 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
 export function AgentPage({ id: agentId }: { id: string }): VNode {
   const [saves, setSaves] = useState(0);
   const load = async (): Promise<Settings> => {
-    const [{ agent }, { sizes }, advice] = await Promise.all([
+    const [{ agent }, { sizes }, advice, { names }] = await Promise.all([
       api.agents.getAgent({ agentId }),
       api.agents.listSizes({}),
       api.agents.adviseSize({ agentId }),
+      api.agents.listSecrets({ agentId }),
     ]);
-    return { agent: agent as Agent, sizes, advice };
+    return { agent: agent as Agent, sizes, advice, secretNames: names };
   };
+  const live = useLive(load, [saves], AGAIN_MS);
+  const deleted = live.error instanceof Refused && live.error.reason === 'AGENT_NOT_FOUND';
+  const reload = (): void => setSaves((count) => count + 1);
   return (
     <>
       <h1>{agentId}</h1>
-      <Loaded live={useLive(load, [saves], 0)}>
-        {(settings) => <Form {...settings} onSaved={() => setSaves(saves + 1)} />}
+      <Loaded live={deleted ? { error: live.error } : live}>
+        {(settings) => (
+          <>
+            <Form {...settings} onSaved={reload} />
+            <Secrets agentId={agentId} names={settings.secretNames} onChange={reload} />
+          </>
+        )}
       </Loaded>
     </>
   );

@@ -1,13 +1,13 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import { AgentKind } from '../../shared/api.js';
+import { link, pageToken } from '../address.js';
 import { api } from '../api.js';
+import { Pager } from '../controls.js';
 import { useLive } from '../live.js';
-import { link, Loaded, Pager, Table } from '../parts.js';
+import { Loaded, Table } from '../parts.js';
 
 export function Agents(): VNode {
-  const [tokens, setTokens] = useState<string[]>([]);
-  const live = useLive(() => api.agents.listAgents({ pageToken: tokens.at(-1) }), [tokens]);
+  const live = useLive(() => api.agents.listAgents({ pageToken: pageToken() }), [pageToken()]);
   return (
     <>
       <h1>Agents</h1>
@@ -27,7 +27,7 @@ export function Agents(): VNode {
                 </tr>
               ))}
             </Table>
-            <Pager tokens={tokens} next={nextPageToken} go={setTokens} />
+            <Pager next={nextPageToken} />
           </>
         )}
       </Loaded>

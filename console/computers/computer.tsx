@@ -1,9 +1,11 @@
-import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import type { ComponentChildren, VNode } from 'preact';
+import { useRef, useState } from 'preact/hooks';
 import { type Computer, ComputerState } from '../../shared/api.js';
+import { link, replaceAddress } from '../address.js';
 import { api } from '../api.js';
+import { ConfirmButton } from '../controls.js';
 import { useLive } from '../live.js';
-import { Badge, Empty, link, Loaded } from '../parts.js';
+import { Badge, Empty, Loaded } from '../parts.js';
 import { Files } from './files.js';
 import { titleOf } from './list.js';
 import { Overview } from './overview.js';
@@ -12,58 +14,101 @@ import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
 
 const TABS = { '': 'Overview', files: 'Files', terminal: 'Terminal', screen: 'Screen' };
+const WORKSPACE = 'workspace';
 
-/** Looking wakes nothing, so whatever would wake a computer waits for a button. */
-function OnRequest({ action, children, computer }: { action: string; children: VNode; computer: Computer }): VNode {
-  const [asked, setAsked] = useState(false);
-  if (asked) return children;
+interface Place {
+  tab: string;
+  /** The rest of the address: a file's path, or a shell's id. */
+  within: string[];
+}
+
+/** Looking wakes nothing. An address that names a file or a shell opens by itself only while the computer runs. */
+function OnRequest({
+  computer,
+  tab,
+  within,
+  children,
+}: Place & { computer: Computer; children: ComponentChildren }): VNode {
+  const running = computer.state === ComputerState.RUNNING;
+  const named = within.length > 0;
+  const [asked, setAsked] = useState(running && named);
+  if (asked) return <>{children}</>;
+  const ask = (): void => {
+    if (tab === 'files' && !named) replaceAddress(link('computers', computer.id, tab, WORKSPACE));
+    setAsked(true);
+  };
   return (
     <Empty>
       <p>
-        {computer.state === ComputerState.RUNNING
-          ? 'This counts as use, and keeps the computer awake.'
-          : 'The computer is not running. This wakes it.'}
+        {running ? 'This counts as use, and keeps the computer awake.' : 'The computer is not running. This wakes it.'}
       </p>
-      <button class="primary" onClick={() => setAsked(true)}>
-        {action}
+      <button class="primary" onClick={ask}>
+        {tab === 'files' ? 'Browse its files' : 'Open a terminal'}
       </button>
     </Empty>
   );
 }
 
-function tabOf(computer: Computer, tab: string): VNode {
+function viewOf(computer: Computer, { tab, within }: Place): VNode {
+  const { id: computerId } = computer;
+  if (!(tab in TABS)) return <Empty>There is no such page.</Empty>;
   if (!tab) return <Overview computer={computer} />;
   if (computer.state === ComputerState.DISCARDED) return <Empty>The computer was discarded, with its files.</Empty>;
-  if (tab === 'screen') return <Screen computerId={computer.id} />;
+  if (tab === 'screen') return <Screen computerId={computerId} />;
+  const path = `/${within.length > 0 ? within.join('/') : WORKSPACE}`;
   return (
-    <OnRequest key={tab} computer={computer} action={tab === 'files' ? 'Browse its files' : 'Open a terminal'}>
-      {tab === 'files' ? <Files computerId={computer.id} /> : <Terminal computerId={computer.id} />}
+    <OnRequest key={tab} {...{ computer, tab, within }}>
+      {tab === 'files' ? (
+        <Files key={path} computerId={computerId} path={path} />
+      ) : (
+        <Terminal computerId={computerId} processId={within[0]} />
+      )}
     </OnRequest>
   );
 }
 
-export function ComputerPage({ id, tab }: { id: string; tab: string }): VNode {
-  const live = useLive(async () => (await api.computers.getComputer({ computerId: id })).computer as Computer, [id]);
+export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
+  const [changes, setChanges] = useState(0);
+  const live = useLive(
+    async () => (await api.computers.getComputer({ computerId: id })).computer as Computer,
+    [changes],
+  );
+  // Each tab leads back to where the person left it.
+  const visited = useRef(new Map<string, string[]>()).current.set(place.tab, place.within);
+  const discard = (): Promise<void> =>
+    api.computers.discardComputer({ computerId: id }).then(() => setChanges(changes + 1));
   return (
     <Loaded live={live}>
       {(computer) => (
         <>
-          <h1>
-            {titleOf(computer)} <Badge value={computer.state} />
-          </h1>
+          <div class="title">
+            <h1>
+              {titleOf(computer)} <Badge value={computer.state} />
+            </h1>
+            {computer.state !== ComputerState.DISCARDED && (
+              <ConfirmButton label="Discard computer" verb="Discard" action={discard}>
+                Discard the computer of{' '}
+                <strong>{computer.conversationId || `every conversation with ${computer.agentId}`}</strong>? Its open
+                turns end, and its files are deleted for good. The next turn gets a new, empty computer.
+              </ConfirmButton>
+            )}
+          </div>
           <p class="quiet">
             Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id} on node{' '}
             {computer.nodeId}
           </p>
           {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}
           <nav class="tabs" aria-label="Views">
-            {Object.entries(TABS).map(([each, name]) => (
-              <a href={link('computers', id, each)} aria-current={each === tab && 'page'}>
+            {Object.entries(TABS).map(([tab, name]) => (
+              <a
+                href={link('computers', id, tab, ...(visited.get(tab) ?? []))}
+                aria-current={tab === place.tab && 'page'}
+              >
                 {name}
               </a>
             ))}
           </nav>
-          {tabOf(computer, tab)}
+          {viewOf(computer, place)}
         </>
       )}
     </Loaded>

@@ -1,19 +1,20 @@
 import type { VNode } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
 import { type Computer, ComputerState } from '../../shared/api.js';
+import { changeQuery, link, pageToken, query } from '../address.js';
 import { api } from '../api.js';
+import { Pager, SearchBox } from '../controls.js';
 import { useLive } from '../live.js';
-import { Badge, Empty, isTrouble, link, Loaded, Pager, Table, When } from '../parts.js';
+import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
 
 const PAGE_SIZE = 50;
-const TYPING_MS = 200;
 /** A search may read every computer's row. */
 const SEARCH_AGAIN_MS = 15_000;
 
 export const titleOf = ({ conversationId }: Computer): string => conversationId || 'Shared by all its conversations';
 
 function Row({ computer }: { computer: Computer }): VNode {
-  const { id, agentId, state, size, explanation, createTime } = computer;
+  const { id, agentId, state, size, explanation, createTime, lastMemoryKill, lastMemoryKillTime } = computer;
+  const trouble = state !== ComputerState.RUNNING && isTrouble(explanation?.cause) ? explanation?.cause : undefined;
   return (
     <tr>
       <td class="name">
@@ -24,9 +25,11 @@ function Row({ computer }: { computer: Computer }): VNode {
         <a href={link('agents', agentId)}>{agentId}</a>
       </td>
       <td>
-        <Badge value={state} />{' '}
-        {state !== ComputerState.RUNNING && explanation && isTrouble(explanation.cause) && (
-          <Badge value={explanation.cause} />
+        <Badge value={state} /> {trouble && trouble !== lastMemoryKill?.cause && <Badge value={trouble} />}{' '}
+        {lastMemoryKill && (
+          <span title={lastMemoryKill.message}>
+            <Badge value={lastMemoryKill.cause} /> <When time={lastMemoryKillTime} />
+          </span>
         )}
       </td>
       <td>{size}</td>
@@ -37,39 +40,32 @@ function Row({ computer }: { computer: Computer }): VNode {
   );
 }
 
+function Filter({ name, label }: { name: string; label: string }): VNode {
+  const on = query().has(name);
+  return (
+    <label class="inline">
+      <input type="checkbox" checked={on} onChange={() => changeQuery(name, on ? '' : 'yes')} />
+      {label}
+    </label>
+  );
+}
+
 export function Computers(): VNode {
-  const [typed, setTyped] = useState('');
-  const [query, setQuery] = useState({ search: '', all: false, tokens: [] as string[] });
-  useEffect(() => {
-    const timer = setTimeout(
-      () => setQuery((last) => (last.search === typed.trim() ? last : { ...last, search: typed.trim(), tokens: [] })),
-      TYPING_MS,
-    );
-    return () => clearTimeout(timer);
-  }, [typed]);
-  const { search, all, tokens } = query;
+  const asked = query();
+  const [search, onlyMemoryKills] = [asked.get('search') ?? '', asked.has('out-of-memory')];
+  const request = { search, onlyMemoryKills, excludeDiscarded: !asked.has('discarded') };
   const live = useLive(
-    () =>
-      api.computers.listComputers({ search, excludeDiscarded: !all, pageSize: PAGE_SIZE, pageToken: tokens.at(-1) }),
-    [query],
+    () => api.computers.listComputers({ ...request, pageSize: PAGE_SIZE, pageToken: pageToken() }),
+    [asked.toString()],
     search ? SEARCH_AGAIN_MS : undefined,
   );
   return (
     <>
       <div class="title">
         <h1>Computers</h1>
-        <label class="inline">
-          <input type="checkbox" checked={all} onChange={() => setQuery({ search, all: !all, tokens: [] })} />
-          Discarded too
-        </label>
-        <input
-          type="search"
-          aria-label="Search"
-          placeholder="Conversation, agent or id"
-          autofocus
-          value={typed}
-          onInput={({ currentTarget }) => setTyped(currentTarget.value)}
-        />
+        <Filter name="out-of-memory" label="Ran out of memory" />
+        <Filter name="discarded" label="Discarded too" />
+        <SearchBox aria-label="Search" placeholder="Conversation, agent or id" autofocus />
       </div>
       <Loaded live={live}>
         {({ computers, nextPageToken }) => (
@@ -80,6 +76,8 @@ export function Computers(): VNode {
                   <Row key={computer.id} computer={computer} />
                 ))}
               </Table>
+            ) : onlyMemoryKills ? (
+              <Empty>No computer{search && ` that matches “${search}”`} has run out of memory.</Empty>
             ) : search ? (
               <Empty>No computer matches “{search}”.</Empty>
             ) : (
@@ -87,7 +85,7 @@ export function Computers(): VNode {
                 No conversation has a computer yet. Try <code>casulo exec hello -- uname -a</code>.
               </Empty>
             )}
-            <Pager tokens={tokens} next={nextPageToken} go={(next) => setQuery({ ...query, tokens: next })} />
+            <Pager next={nextPageToken} />
           </>
         )}
       </Loaded>

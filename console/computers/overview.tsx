@@ -1,30 +1,32 @@
 import type { VNode } from 'preact';
-import { Cause, type Computer, ComputerState, type Explanation, type Turn } from '../../shared/api.js';
+import { Cause, type Computer, ComputerState, type Turn } from '../../shared/api.js';
 import type { PastEvent } from '../../shared/console-protocol.js';
 import { formatMemory } from '../../shared/units.js';
+import { link } from '../address.js';
 import { api } from '../api.js';
 import { useLive } from '../live.js';
-import { Badge, Empty, isTrouble, link, Loaded, Table, When } from '../parts.js';
+import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
+import { answerFor } from './answer.js';
 import { Chart } from './chart.js';
 
 const SHOWN_TURNS = 20;
 const SHOWN_EVENTS = 200;
 
-/** "Why did this conversation stop?" Trouble in its last turn says more than the sleep that followed. */
-function answerFor({ state, explanation }: Computer, last: Turn | undefined): Explanation | undefined {
-  const own = state === ComputerState.RUNNING ? undefined : explanation;
+function Answer({ computer, last, events }: { computer: Computer; last?: Turn; events: PastEvent[] }): VNode | null {
+  if (computer.state === ComputerState.UNREACHABLE) {
+    return (
+      <p class="notice bad" role="status">
+        Its node is lost. The computer and its files are out of reach until that node returns.
+      </p>
+    );
+  }
+  const { explanation, time } = answerFor(computer, last, events) ?? {};
+  if (!explanation) return null;
   return (
-    [own, last?.explanation, last?.lastMemoryKill].find((each) => isTrouble(each?.cause)) ?? own ?? last?.explanation
-  );
-}
-
-function Answer({ computer, last }: { computer: Computer; last: Turn | undefined }): VNode | null {
-  const answer = answerFor(computer, last);
-  if (!answer) return null;
-  return (
-    <p class={`notice ${isTrouble(answer.cause) ? 'bad' : ''}`} role="status">
-      {answer.message}{' '}
-      {answer.cause === Cause.OUT_OF_MEMORY && <a href={link('agents', computer.agentId)}>Change the size</a>}
+    <p class={`notice ${isTrouble(explanation.cause) ? 'bad' : ''}`} role="status">
+      {explanation.message}{' '}
+      {explanation.cause === Cause.OUT_OF_MEMORY && <a href={link('agents', computer.agentId)}>Change the size</a>}{' '}
+      <When time={time} />
     </p>
   );
 }
@@ -41,7 +43,7 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
         <Badge value={explanation?.cause ?? turn.state} />{' '}
         {lastMemoryKill && lastMemoryKill.cause !== explanation?.cause && <Badge value={lastMemoryKill.cause} />}
       </td>
-      <td>{seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`}</td>
+      <td>{seconds < 120 ? `${seconds.toFixed(1)}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`}</td>
       <td>{turn.peakMemoryBytes > 0 && formatMemory(turn.peakMemoryBytes)}</td>
     </tr>
   );
@@ -75,7 +77,9 @@ export function Overview({ computer }: { computer: Computer }): VNode {
   const memory = useLive(() => api.console.getMemoryHistory({ computerId }), [computerId]);
   return (
     <>
-      <Answer computer={computer} last={turns.value?.[0]} />
+      {(turns.value || turns.error) && (
+        <Answer computer={computer} last={turns.value?.[0]} events={events.value ?? []} />
+      )}
       <h2>Memory</h2>
       <Loaded live={memory}>{({ points }) => <Chart points={points} events={events.value ?? []} />}</Loaded>
       <div class="columns">

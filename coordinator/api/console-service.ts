@@ -1,15 +1,33 @@
-import type { ConsoleServiceDefinition } from '../../shared/console-protocol.js';
+import { Readable } from 'node:stream';
+import type { ConsoleServiceDefinition, SendInputRequest } from '../../shared/console-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
+import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { Archive } from '../events/archive.js';
 import { checkText } from './checks.js';
 
-export function consoleService({ registry }: Core, archive: Archive): Handlers<ConsoleServiceDefinition> {
+export function consoleService({ registry, access }: Core, archive: Archive): Handlers<ConsoleServiceDefinition> {
   return {
     async listEvents({ computerId, after }, signal) {
       const { id } = await registry.row(checkText('computer_id', computerId));
       return { events: await archive.read(id, after, signal) };
     },
     getMemoryHistory: ({ computerId }) => ({ points: registry.find(computerId)?.history?.points() }),
+
+    async *sendInput(requests, signal) {
+      const [first, rest] = await firstAndRest(requests);
+      const computerId = checkText('computer_id', first?.computerId ?? '');
+      const processId = checkText('process_id', first?.processId ?? '');
+      // A byte stream joins what arrives during one write into the next.
+      for await (const data of Readable.from(dataOf(rest), { objectMode: false }) as AsyncIterable<Buffer>) {
+        yield await access.call(computerId, ({ processes }) =>
+          processes.writeInput({ computerId, processId, data }, { signal, timeoutMs: Infinity }),
+        );
+      }
+    },
   };
+}
+
+async function* dataOf(requests: AsyncIterable<SendInputRequest>): AsyncGenerator<Uint8Array> {
+  for await (const { data } of requests) if (data.length > 0) yield data;
 }

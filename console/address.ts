@@ -1,0 +1,41 @@
+// All that a page shows is named after the # of its address, as in #/computers?search=hello, so Back and a reload keep it.
+
+function split(): [path: string, query: string] {
+  const [path = '', ...query] = location.hash.split('?');
+  return [path, query.join('?')];
+}
+
+export function link(...parts: string[]): string {
+  return `#/${parts.map(encodeURIComponent).join('/')}`;
+}
+
+export function pathParts(): string[] {
+  try {
+    return (split()[0].slice(2) || 'computers').split('/').map(decodeURIComponent);
+  } catch {
+    return [];
+  }
+}
+
+export function query(): URLSearchParams {
+  return new URLSearchParams(split()[1]);
+}
+
+/** Goes there without a step for Back to undo. */
+export function replaceAddress(hash: string): void {
+  history.replaceState(null, '', hash);
+  dispatchEvent(new Event('hashchange'));
+}
+
+/** Any change but one of the page returns to the first page. */
+export function changeQuery(name: string, ...values: string[]): void {
+  const changed = query();
+  for (const gone of [name, 'page']) changed.delete(gone);
+  for (const value of values) if (value) changed.append(name, value);
+  replaceAddress(`${split()[0] || '#/'}${changed.size > 0 ? '?' : ''}${changed}`);
+}
+
+/** Of the page of a list that is shown. Empty for the first. */
+export function pageToken(): string {
+  return query().getAll('page').at(-1) ?? '';
+}

@@ -1,0 +1,28 @@
+import { type Computer, ComputerState, type Explanation, type Turn } from '../../shared/api.js';
+import type { PastEvent } from '../../shared/console-protocol.js';
+import { isTrouble } from '../parts.js';
+
+interface Answer {
+  explanation: Explanation | undefined;
+  time?: Date | undefined;
+}
+
+const msOf = (time: Date | undefined): number => time?.getTime() ?? 0;
+
+/**
+ * "Why did this conversation stop?" The latest trouble since its last turn began says more than that turn's
+ * success, or than the sleep that followed.
+ */
+export function answerFor(computer: Computer, last: Turn | undefined, events: PastEvent[]): Answer | undefined {
+  const own = computer.state === ComputerState.RUNNING ? undefined : computer.explanation;
+  if (isTrouble(own?.cause)) return { explanation: own };
+  const turn = { explanation: last?.explanation, time: last?.endTime };
+  // A stop outside any turn is in no record but its event, once the computer runs again.
+  const stop = events.findLast(({ type }) => type === 'computer.stopped');
+  const troubles: Answer[] = [
+    { explanation: stop?.data?.explanation, time: stop?.time },
+    { explanation: computer.lastMemoryKill, time: computer.lastMemoryKillTime },
+    turn,
+  ].filter(({ explanation, time }) => isTrouble(explanation?.cause) && msOf(time) >= msOf(last?.beginTime));
+  return troubles.sort((a, b) => msOf(a.time) - msOf(b.time)).at(-1) ?? (own ? { explanation: own } : turn);
+}

@@ -1,0 +1,74 @@
+// Uploads and downloads. An upload goes on while the person looks at another view.
+import { ReadFileRequest, type WriteFileRequest } from '../../shared/api.js';
+import { api } from '../api.js';
+import { Disconnected } from '../connection.js';
+import { session } from '../session.js';
+
+/** Small, since keys in a terminal wait behind it on the same socket. */
+const CHUNK_BYTES = 64 * 1024;
+
+export interface Upload {
+  computerId: string;
+  path: string;
+  file: File;
+  sentBytes: number;
+  error?: Error;
+  cancel: AbortController;
+}
+
+/** Those that wait, run or have failed. On the window, `uploads` fires when they change, and `uploaded` after each. */
+export const uploads = new Set<Upload>();
+let queue = Promise.resolve();
+
+const changed = (): void => void dispatchEvent(new Event('uploads'));
+
+export function upload(computerId: string, path: string, file: File): void {
+  const one: Upload = { computerId, path, file, sentBytes: 0, cancel: new AbortController() };
+  uploads.add(one);
+  changed();
+  queue = queue.then(async () => {
+    const warn = (event: Event): void => event.preventDefault();
+    addEventListener('beforeunload', warn);
+    try {
+      await api.files.writeFile(messagesOf(one), one.cancel);
+      uploads.delete(one);
+      dispatchEvent(new Event('uploaded'));
+    } catch (error) {
+      one.error = error as Error;
+    }
+    removeEventListener('beforeunload', warn);
+    changed();
+  });
+}
+
+/** Cancels it, if it has not ended. */
+export function dismiss(one: Upload): void {
+  one.cancel.abort();
+  uploads.delete(one);
+  changed();
+}
+
+async function* messagesOf(one: Upload): AsyncGenerator<Partial<WriteFileRequest>> {
+  const { computerId, path, file } = one;
+  yield { computerId, path, more: true };
+  while (one.sentBytes < file.size) {
+    const data = new Uint8Array(await file.slice(one.sentBytes, one.sentBytes + CHUNK_BYTES).arrayBuffer());
+    yield { data, more: true };
+    one.sentBytes += CHUNK_BYTES;
+    changed();
+  }
+  yield { more: false };
+}
+
+export async function download(computerId: string, path: string, name: string): Promise<void> {
+  // The browser would only say that a download failed, and not why.
+  await api.files.readFile({ computerId, path, length: 0 })[Symbol.asyncIterator]().next();
+  const response = await fetch('downloads/', {
+    method: 'POST',
+    headers: { authorization: session.authorization },
+    body: ReadFileRequest.encode(ReadFileRequest.fromPartial({ computerId, path })).finish(),
+  }).catch(() => Promise.reject(new Disconnected()));
+  const text = await response.text();
+  if (!response.ok) throw response.status === 403 ? new Error(text) : new Disconnected();
+  Object.assign(document.createElement('a'), { href: `downloads/${text}`, download: name }).click();
+}

@@ -1,0 +1,93 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { FileServiceDefinition, ReadFileResponse, TokenRole } from '../../shared/api.js';
+import { systemClock as clock } from '../../shared/clock.js';
+import { CasuloError } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import { pathOf } from '../../shared/rpc/definition.js';
+import { writeAll } from '../../shared/rpc/streams.js';
+import { newSecret } from '../../shared/tokens.js';
+import type { Tokens } from '../credentials/tokens.js';
+import type { ConsoleRoutes } from './console-routes.js';
+import { NOT_FOUND } from './notice.js';
+
+const TICKET_MS = 60_000;
+/** A ReadFileRequest with the longest path is well under this. */
+const REQUEST_BYTES = 32 * 1024;
+const READ_FILE = pathOf(FileServiceDefinition, FileServiceDefinition.methods.readFile);
+/** A computer's file must never be shown as a page of the console's origin. The page's link gives it its name. */
+const HEADERS = {
+  'content-type': 'application/octet-stream',
+  'content-disposition': 'attachment',
+  'content-security-policy': "default-src 'none'; sandbox",
+  'x-content-type-options': 'nosniff',
+  'cache-control': 'no-store',
+};
+
+interface Download {
+  authorization: unknown;
+  request: Buffer;
+  expiresAt: number;
+}
+
+/**
+ * The browser saves a file straight to disk, at any size, only if it fetches it itself. It cannot add the token to that
+ * request, so the page first gets a ticket that works once.
+ */
+export class ConsoleDownloads {
+  /** Oldest first. */
+  private readonly tickets = new Map<string, Download>();
+
+  constructor(
+    private readonly tokens: Tokens,
+    private readonly routes: ConsoleRoutes,
+  ) {}
+
+  /** Answers a POST of a ReadFileRequest with its ticket. */
+  async issue(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { authorization, 'content-length': length } = request.headers;
+    const answer = (status: number, text: string): void =>
+      void response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8' }).end(text);
+    try {
+      this.tokens.check(authorization, TokenRole.CALLER);
+      if (!(Number(length) <= REQUEST_BYTES))
+        throw new CasuloError('LIMIT_EXCEEDED', `A request must give its length, of at most ${REQUEST_BYTES} bytes.`);
+      answer(200, this.remember(authorization, Buffer.concat((await request.toArray()) as Buffer[])));
+    } catch (error) {
+      if (error instanceof CasuloError) answer(403, error.message);
+      else response.destroy();
+    }
+  }
+
+  async send(ticket: string, response: ServerResponse): Promise<void> {
+    const download = this.tickets.get(ticket);
+    this.tickets.delete(ticket);
+    if (!download || download.expiresAt <= clock.monotonic()) throw NOT_FOUND;
+    const gone = new AbortController();
+    response.once('close', () => gone.abort());
+    const { revoked } = this.tokens.check(download.authorization, TokenRole.CALLER);
+    revoked.signal.addEventListener('abort', () => response.destroy(), { signal: gone.signal });
+    const messages = this.routes.call(READ_FILE, download.authorization, [download.request], gone.signal);
+    // A failure from here on cuts the connection, so the browser keeps no part of the file as if it were whole.
+    await writeAll(dataOf(messages), response.writeHead(200, HEADERS), gone.signal);
+    response.end();
+  }
+
+  private remember(authorization: unknown, request: Buffer): string {
+    for (const [ticket, { expiresAt }] of this.tickets) {
+      if (expiresAt > clock.monotonic()) break;
+      this.tickets.delete(ticket);
+    }
+    if (this.tickets.size >= LIMITS.consoleDownloads)
+      throw new CasuloError(
+        'LIMIT_EXCEEDED',
+        `${this.tickets.size} downloads have yet to begin. Try again in a minute.`,
+      );
+    const ticket = newSecret();
+    this.tickets.set(ticket, { authorization, request, expiresAt: clock.monotonic() + TICKET_MS });
+    return ticket;
+  }
+}
+
+async function* dataOf(messages: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array> {
+  for await (const message of messages) yield ReadFileResponse.decode(message).data;
+}
