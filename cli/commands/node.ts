@@ -3,6 +3,7 @@ import type { Casulo } from '../../client/index.js';
 import { Admission, CreateJoinTokenResponse, Node, NodeState } from '../../shared/api.js';
 import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
 import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
+import { isReporting, takesComputers } from '../../shared/node-status.js';
 import { isLoopback, parseEndpoint } from '../../shared/rpc/listen.js';
 import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
@@ -42,18 +43,22 @@ export async function ls(flags: Flags): Promise<void> {
       node.id,
       node.hostname,
       [node.state, ...(node.admission === Admission.OPEN ? [] : [node.admission])].map(word).join(', '),
-      `${node.computers} (${node.runningComputers} running)`,
-      node.memoryBytes
-        ? `${formatMemory(node.runningBytes + node.hibernatedBytes)} of ${formatMemory(node.memoryBytes)}`
-        : '',
-      node.memoryBytes ? formatMemory(node.usedBytes) : '',
-      node.memoryBytes ? `${node.busyComputers} of ${node.busyLimit}` : '',
-      node.nearestBusyDeadline ? roughly(toMs(node.nearestBusyDeadline)) : '',
-      node.memoryBytes ? `${formatMemory(node.diskFreeBytes)} free${node.lowOnDisk ? ', low' : ''}` : '',
+      ...(isReporting(node) ? figuresOf(node) : [`${node.computers}`, '', '', '', '', '']),
       node.version,
     ]),
   );
   for (const { id, problem } of nodes) if (problem) say(`\n${id}: ${printable(problem)}`);
+}
+
+function figuresOf(node: Node): string[] {
+  return [
+    `${node.computers} (${node.runningComputers} running)`,
+    `${formatMemory(node.runningBytes + node.hibernatedBytes)} of ${formatMemory(node.memoryBytes)}`,
+    formatMemory(node.usedBytes),
+    takesComputers(node) ? `${node.busyComputers} of ${node.busyLimit}` : `${node.busyComputers}`,
+    node.nearestBusyDeadline ? roughly(toMs(node.nearestBusyDeadline)) : '',
+    `${formatMemory(node.diskFreeBytes)} free${node.lowOnDisk ? ', low' : ''}`,
+  ];
 }
 
 export const cordon = changing('cordonNode', 'takes no new computers.');
