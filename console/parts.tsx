@@ -10,7 +10,8 @@ const TONES: Record<string, string> = {
   ...Object.fromEntries(['unreachable', 'lost', 'revoked', 'silent', 'failed'].map((name) => [name, 'bad'])),
 };
 const TROUBLES = new Set([
-  ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.DISK_FULL, Cause.PROCESS_LIMIT],
+  ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.PROGRAM_MEMORY_LIMIT],
+  ...[Cause.DISK_FULL, Cause.PROCESS_LIMIT],
   ...[Cause.CRASHED, Cause.NODE_LOST, Cause.NO_SIGNAL, Cause.TIMED_OUT, Cause.SIGNALED, Cause.FAILED],
 ]);
 

@@ -14,7 +14,8 @@ subject('memory', {}, (check) => {
     const count = await startCounter(turn);
     const { exitCode, explanation } = await turn.exec(HOG, { processId: 'hog' });
     assert.deepEqual([exitCode, explanation.cause], [137, Cause.OUT_OF_MEMORY]);
-    const { peakBytes, ...kill } = explanation.memoryKill;
+    const { peakBytes, size, limitBytes, suggestedSize, processId } = explanation.memoryKill;
+    const kill = { size, limitBytes, suggestedSize, processId };
     assert.deepEqual(kill, { size: '1cpu-512mb', limitBytes: 512 * MIB, suggestedSize: '1cpu-1gb', processId: 'hog' });
     assert.ok(peakBytes > 500 * MIB, `the peak is ${peakBytes}`);
     assert.match(explanation.message, /512 MB of size 1cpu-512mb.*Choose size 1cpu-1gb/);
@@ -37,6 +38,27 @@ subject('memory', {}, (check) => {
     assert.deepEqual(await verdict(turn, HOG), [137, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
     assert.deepEqual(await verdict(turn, 'kill -9 $$'), [137, Cause.SIGNALED, undefined]);
     assert.deepEqual(await verdict(turn, 'exit 137'), [137, Cause.EXITED, undefined]);
+  });
+
+  check("Node's heap is the size, and a limit of its own is named as that", async (up) => {
+    const turn = await up.smallTurn();
+    const fill = `-e 'for (const a = [];;) a.push(new Array(131072).fill(.5))' || exit 1`;
+    assert.deepEqual(await verdict(turn, `node ${fill}`), [1, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+    const { explanation } = await turn.exec(`node --max-old-space-size=48 ${fill}`);
+    assert.deepEqual([explanation.cause, explanation.programLimit?.bytes], [Cause.PROGRAM_MEMORY_LIMIT, 48 * MIB]);
+  });
+
+  check("a turn's peak has a short spike, and no file cache", async (up) => {
+    const conversation = await up.conversationOf({ size: '1cpu-512mb' });
+    const peakOf = async (line) => {
+      const turn = await up.casulo.beginTurn(conversation);
+      assert.equal((await turn.exec(line)).exitCode, 0);
+      return (await turn.end()).peakMemoryBytes / MIB;
+    };
+    const spike = await peakOf('dd if=/dev/zero of=/dev/null bs=200M count=1');
+    assert.ok(spike > 200 && spike < 300, `the peak is ${spike} MB`);
+    const cache = await peakOf('dd if=/dev/zero of=gone bs=1M count=200 status=none; rm gone');
+    assert.ok(cache < 120, `the peak is ${cache} MB`);
   });
 
   check('file cache that fills the computer gives no warning', async (up) => {
