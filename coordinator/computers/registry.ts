@@ -126,7 +126,8 @@ export class Registry {
     computer.usedAt = Math.max(computer.usedAt, row.usedAt);
     if (row.nodeId !== computer.node.id) computer.moveTo(this.nodes.get(row.nodeId));
     for (const turn of change.turnStates) this.applyTurn(computer, turn);
-    for (const { type, explanation } of change.events) {
+    for (const { type, explanation, at } of change.events) {
+      if (type === 'computer.hibernated' || type === 'computer.stopped') computer.history?.noteGap(at);
       this.context.tally?.(type, { cause: explanation?.cause, underBusyTurn: computer.busy });
     }
     if (computer.discarded && this.byHome.get(homeOf(row)) === computer) this.byHome.delete(homeOf(row));

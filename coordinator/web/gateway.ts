@@ -78,6 +78,7 @@ export class Gateway {
     const preview = this.previewOf(request);
     if (preview)
       return this.proxy.previewSocket(preview.visit, preview.origins, upgrade, this.follow(preview.visit, socket));
+    if (request.url === '/console/socket') return this.console.accept(upgrade);
     const [, cdp, screen, part] =
       /^\/(?:cdp\/([^/]+)|screen\/([^/]+)\/(status|picture))$/.exec(request.url ?? '') ?? [];
     if (!cdp && !screen) throw NOT_FOUND;
