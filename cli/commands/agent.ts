@@ -3,6 +3,7 @@ import type { Casulo } from '../../client/index.js';
 import { AdviseSizeResponse, Agent, AgentKind } from '../../shared/api.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
+import { sizeAdvice } from '../../shared/size-advice.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { allPages, withClient } from '../connect.js';
@@ -60,19 +61,10 @@ export async function advise(agentId: string, flags: Flags): Promise<void> {
     Promise.all([api.agents.adviseSize({ agentId }), api.agents.getAgent({ agentId })]),
   );
   if (flags.json) return sayJson(AdviseSizeResponse.toJSON(advice));
-  const { turns, presentSize, advisedSize, peakMemoryBytes, killedTurns } = advice;
-  if (turns === 0) return say(`No turn of ${printable(agentId)} has ended yet, so there is nothing to go by.`);
-  say(
-    `Over its last ${turns === 1 ? 'turn' : `${turns} turns`}, a computer held at most ${formatMemory(peakMemoryBytes)}.`,
-  );
-  say(
-    `${killedTurns || 'None'} ran out of memory at its size, ${presentSize}${agent?.maxSize ? `, which grows up to ${agent.maxSize}` : ''}.`,
-  );
-  if (!advisedSize) return say('No size has that much to spare. Split the work, or have it use less memory.');
-  if (advisedSize === presentSize) return say('Keep that size.');
-  const caveat = killedTurns > 0 ? ', though work that was killed may need more' : '';
-  say(`The smallest size that fits is ${advisedSize}${caveat}:\n`);
-  say(`  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
+  const { presentSize, advisedSize } = advice;
+  say(sizeAdvice(advice, agent?.maxSize).join('\n'));
+  if (advisedSize && advisedSize !== presentSize)
+    say(`\n  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
 }
 
 export async function ls(flags: Flags): Promise<void> {
