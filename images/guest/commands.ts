@@ -54,7 +54,11 @@ export class Commands implements CommandListener {
       const cwd = request.cwd ? absolute(request.cwd) : usualFolder();
       requireFolder(cwd);
       if (!shell) throw new Error('no such shell');
-      shell.run({ ...request, cwd, definitions, env: { ...this.profile.variables, ...request.env } });
+      const env = { ...this.profile.variables, ...request.env };
+      for (const [name, option] of Object.entries(request.options)) {
+        if (env[name] !== '') env[name] = env[name] ? `${option} ${env[name]}` : option;
+      }
+      shell.run({ ...request, cwd, definitions, env });
     } catch (error) {
       this.dropShell(slot);
       throw error instanceof CasuloError ? error : new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
