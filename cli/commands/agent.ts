@@ -62,9 +62,10 @@ export async function advise(agentId: string, flags: Flags): Promise<void> {
   );
   if (flags.json) return sayJson(AdviseSizeResponse.toJSON(advice));
   const { presentSize, advisedSize } = advice;
-  say(sizeAdvice(advice, agent?.maxSize).join('\n'));
-  if (advisedSize && advisedSize !== presentSize)
-    say(`\n  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
+  const text = sizeAdvice(advice, agent?.maxSize).join('\n');
+  if (!advisedSize || advisedSize === presentSize) return say(text);
+  say(`${text.replace(/\.$/, ':')}\n`);
+  say(`  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
 }
 
 export async function ls(flags: Flags): Promise<void> {
