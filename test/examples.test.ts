@@ -38,6 +38,7 @@ async function lastTurn(agentId, conversationId) {
 
 async function openChat() {
   const page = await person.newPage();
+  page.setDefaultTimeout(120_000);
   await page.goto(chatUrl);
   const idle = () => page.waitForSelector('form button:enabled');
   const chat = {
@@ -125,6 +126,54 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     await until('the teal page', async () =>
       (await pixel()).every((value, at) => Math.abs(value - [0, 128, 128, 255][at]) < 10),
     );
+  });
+
+  test('the chat keeps one screen, in sight, through later browsing and talk', async () => {
+    const chat = await openChat();
+    await chat.say('browse');
+    const viewer = chat.page.frameLocator('.screen').locator('body[data-state=live]');
+    await viewer.evaluate((body) => (body.dataset.first = 'yes'));
+    await chat.say('browse');
+    expect(await viewer.getAttribute('data-first')).toBe('yes');
+
+    await chat.say('many words '.repeat(400));
+    for (const size of [
+      { width: 1280, height: 720 },
+      { width: 390, height: 700 },
+    ]) {
+      await chat.page.setViewportSize(size);
+      await chat.say('one more');
+      for (const part of ['.screen', 'form', '.answer']) {
+        const { y, height } = await chat.page.locator(part).last().boundingBox();
+        expect([part, y >= 0, y + height <= size.height]).toEqual([part, true, true]);
+      }
+    }
+
+    const { computerId } = await chat.turn();
+    await cluster.casulo.computer(computerId).revokeLinks();
+    await chat.page.frameLocator('.screen').locator('body[data-state=ended]').waitFor();
+    await chat.say('browse');
+    await viewer.waitFor();
+  });
+
+  test('an approval that fails can be tried again', async () => {
+    const chat = await openChat();
+    await chat.say('a note');
+    await chat.say('delete');
+    const lost = { kind: 'notice', text: 'The coordinator is away.' };
+    for (const fail of [(route) => route.abort(), (route) => route.fulfill({ body: `${JSON.stringify(lost)}\n` })]) {
+      await chat.page.route('**/chat', fail, { times: 1 });
+      await chat.press('Approve');
+      expect(await chat.page.locator('.approval button:enabled').count()).toBe(2);
+    }
+    await chat.press('Approve');
+    expect([await chat.last('answer'), await chat.page.locator('.approval button').count()]).toEqual(['Done.', 0]);
+
+    await chat.say('delete');
+    await cluster.api.computers.discardComputer({ computerId: (await chat.turn()).computerId });
+    await chat.press('Approve');
+    expect(await chat.last('notice')).toContain('discarded');
+    expect(await chat.page.locator('.approval button').count()).toBe(0);
   });
 
   test('the chat refuses other origins and bad posts', async () => {

@@ -10,6 +10,7 @@ import { nextStep } from './model.js';
  * What the page shows.
  * @typedef {{ kind: 'answer' | 'command' | 'output' | 'notice', text: string }
  *   | { kind: 'approval', id: string, text: string }
+ *   | { kind: 'settled', id: string }
  *   | { kind: 'screen', url: string }} Update
  * @typedef {(update: Update) => void} Show
  */
@@ -23,6 +24,8 @@ const MODEL_CHARACTERS = 4000;
 
 /** Your policy goes here. This one only shows the flow: a model has many other ways to delete a file. */
 const NEEDS_APPROVAL = /\brm\b/;
+/** The turn is past deciding. After any other failure, such as a full host, it still waits. */
+const TOO_LATE = ['TURN_ENDED', 'TURN_NOT_FOUND', 'TURN_NOT_WAITING', 'TURN_VERSION_MISMATCH', 'COMPUTER_DISCARDED'];
 
 export class Conversation {
   /** @type {Entry[]} */
@@ -48,8 +51,7 @@ export class Conversation {
   async answer(text, show) {
     await this.#casulo.turn({ agentId: AGENT.id, conversationId: this.#id }, async (turn) => {
       // Casulo has ended the turn that was waiting, if there was one.
-      if (this.#waiting) this.#transcript.push({ from: 'tool', text: 'The person did not decide.' });
-      this.#waiting = undefined;
+      this.#abandon(show);
       this.#transcript.push({ from: 'person', text });
       tellOfLoss(turn, show);
       await this.#work(turn, show);
@@ -62,14 +64,33 @@ export class Conversation {
    * @param {Show} show
    */
   async decide(approvalId, approved, show) {
-    if (this.#waiting?.id !== approvalId) return show({ kind: 'notice', text: 'That question is no longer open.' });
+    if (this.#waiting?.id !== approvalId) {
+      show({ kind: 'settled', id: approvalId });
+      return show({ kind: 'notice', text: 'That question is no longer open.' });
+    }
     const { turnId, version, call } = this.#waiting;
-    await this.#casulo.resume(turnId, { expectedVersion: version }, async (turn) => {
-      this.#waiting = undefined;
-      tellOfLoss(turn, show);
-      this.#transcript.push({ from: 'tool', text: approved ? await useTool(turn, call, show) : 'The person refused.' });
-      await this.#work(turn, show);
-    });
+    try {
+      await this.#casulo.resume(turnId, { expectedVersion: version }, async (turn) => {
+        this.#waiting = undefined;
+        show({ kind: 'settled', id: approvalId });
+        tellOfLoss(turn, show);
+        const text = approved ? await useTool(turn, call, show) : 'The person refused.';
+        this.#transcript.push({ from: 'tool', text });
+        await this.#work(turn, show);
+      });
+    } catch (error) {
+      const tooLate = error instanceof CasuloError && TOO_LATE.includes(error.reason);
+      if (tooLate && this.#waiting?.id === approvalId) this.#abandon(show);
+      throw error;
+    }
+  }
+
+  /** @param {Show} show */
+  #abandon(show) {
+    if (!this.#waiting) return;
+    show({ kind: 'settled', id: this.#waiting.id });
+    this.#transcript.push({ from: 'tool', text: 'The person did not decide.' });
+    this.#waiting = undefined;
   }
 
   /**

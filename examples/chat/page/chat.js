@@ -5,10 +5,18 @@
 const log = /** @type {HTMLElement} */ (document.querySelector('main'));
 const form = /** @type {HTMLFormElement} */ (document.querySelector('form'));
 const input = /** @type {HTMLInputElement} */ (form.querySelector('input'));
-const send = /** @type {HTMLButtonElement} */ (form.querySelector('button'));
+const frame = /** @type {HTMLIFrameElement} */ (document.querySelector('iframe'));
 const conversationId = crypto.randomUUID();
 /** @type {(line: string) => Update} */
 const parseUpdate = JSON.parse;
+/** The newest link to the screen, and whether the frame has one that works. */
+const viewer = { url: '', working: false };
+
+addEventListener('message', (/** @type {MessageEvent<{ state?: string }>} */ { source, data }) => {
+  if (source !== frame.contentWindow || data.state !== 'ended') return;
+  viewer.working = false;
+  if (viewer.url !== frame.src) showScreen(viewer.url);
+});
 
 form.addEventListener('submit', (event) => {
   event.preventDefault();
@@ -19,8 +27,7 @@ form.addEventListener('submit', (event) => {
 
 /** @param {{ text: string } | { approvalId: string, approved: boolean }} fields */
 async function post(fields) {
-  send.disabled = true;
-  for (const button of log.querySelectorAll('button')) button.remove();
+  setBusy(true);
   try {
     const response = await fetch('/chat', { method: 'POST', body: JSON.stringify({ conversationId, ...fields }) });
     if (!response.ok || !response.body) throw new Error(await response.text());
@@ -30,13 +37,23 @@ async function post(fields) {
       const lines = (rest + chunk.value).split('\n');
       rest = lines.pop() ?? '';
       for (const line of lines) show(parseUpdate(line));
-      form.scrollIntoView();
+      scrollToEnd();
     }
   } catch (error) {
     add('p', 'notice', error instanceof Error ? error.message : String(error));
   } finally {
-    send.disabled = false;
+    setBusy(false);
   }
+}
+
+/** @param {boolean} busy */
+function setBusy(busy) {
+  for (const button of document.querySelectorAll('button')) button.disabled = busy;
+  scrollToEnd();
+}
+
+function scrollToEnd() {
+  log.scrollTop = log.scrollHeight;
 }
 
 /** @param {Update} update */
@@ -52,10 +69,23 @@ function show(update) {
       return log.lastElementChild?.append(update.text);
     case 'approval':
       return add('p', 'approval', update.text).append(choice(update.id, true), choice(update.id, false));
+    case 'settled':
+      // Until the server says so, the buttons stay, so that a decision that failed can be made again.
+      return log.querySelectorAll('button').forEach((button) => button.value === update.id && button.remove());
     case 'screen':
-      log.querySelector('.screen')?.remove();
-      return void Object.assign(add('iframe', 'screen'), { title: "The agent's screen", src: update.url });
+      return showScreen(update.url);
   }
+}
+
+/**
+ * Loading a link blanks the frame, and an open viewer follows its computer by itself. So it gets a new link only once
+ * its own has ended, as when the computer was discarded.
+ * @param {string} url
+ */
+function showScreen(url) {
+  viewer.url = url;
+  if (!viewer.working) Object.assign(frame, { src: url, hidden: false });
+  viewer.working = true;
 }
 
 /**
@@ -63,7 +93,8 @@ function show(update) {
  * @param {boolean} approved
  */
 function choice(approvalId, approved) {
-  const button = Object.assign(document.createElement('button'), { textContent: approved ? 'Approve' : 'Refuse' });
+  const textContent = approved ? 'Approve' : 'Refuse';
+  const button = Object.assign(document.createElement('button'), { textContent, value: approvalId, disabled: true });
   button.addEventListener('click', () => void post({ approvalId, approved }));
   return button;
 }
