@@ -41,6 +41,10 @@ export const LIMITS = {
   connectionsPerComputer: 512,
   consoleCalls: 64,
   consoleDownloads: 1000,
+  transfers: { tokenInComputer: 512, computer: 768, token: 1024 },
+  listings: { tokenInComputer: 32, computer: 48, token: 256, folder: 8 },
+  outputStreamsPerComputer: 1024,
+  unreadOutputStreamsPerToken: 1024,
   tokens: 10_000,
   nodes: 10_000,
 } as const;
