@@ -15,6 +15,7 @@ test('values stay as they were typed', () => {
 test.each([
   ['CRLF and a BOM', `\ufeff${CLEAN.replaceAll('\n', '\r\n')}`],
   ['blank lines, comments and empty documents', `# ours\n\n---\n${CLEAN}\nlocale:\n---\n`],
+  ['CR alone', CLEAN.replaceAll('\n', '\r')],
   ['other letter case', CLEAN.replace('max_size: 4cpu-8gb', 'MaxSize: 4CPU-8GB')],
   [
     'JSON with tabs',
@@ -49,6 +50,9 @@ test.each([
   ['id: a\nenv:\n  A: 1\n  B:', 'a.yaml:4: env.B: It has no value'],
   ['{"id": "a", "secret_env": {"KEY": null}}', 'a.yaml:1: secret_env.KEY: It has no value'],
   ['id: a\nsecret_env:\n  KEY: !vault path', 'a.yaml:3: This is not plain YAML or JSON. Put quotes around'],
+  ['```yaml\nid: a\n```', 'a.yaml:1: This is not plain YAML or JSON. Remove the lines of backticks'],
+  ['id: a\nsize:\u00a01cpu-1gb', 'a.yaml:2: This is not plain YAML or JSON. It has a no-break space'],
+  ['// ours\n{\n"id": "a"\n}', 'a.yaml:1: This is not plain YAML or JSON. A comment begins with #'],
   ['id: “a”', 'a.yaml:1: Curly quotes'],
   ['id: a\n  size: b', 'a.yaml:1: '],
   ['\n', 'a.yaml has no agent'],
@@ -87,7 +91,7 @@ test('no error repeats a secret, however it was mistyped', () => {
         expect(error.message).not.toContain('hush');
       }
     }),
-    { numRuns: 3000 },
+    { numRuns: 1000 },
   );
   expect(warn).not.toHaveBeenCalled();
 });

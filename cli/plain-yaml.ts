@@ -24,6 +24,13 @@ const ADVICE: Partial<Record<ErrorCode, string>> = {
   TAB_AS_INDENT: 'Indent with spaces, not tabs.',
 };
 
+/** What a paste brings along. The parser stumbles on these somewhere else, and for another reason. */
+const PASTED: [RegExp, string][] = [
+  [/^```/m, 'Remove the lines of backticks around it.'],
+  [/^[ \t]*\/\//m, 'A comment begins with #, not //.'],
+  [/(^ *|:)\u00a0/m, 'It has a no-break space where a plain one belongs.'],
+];
+
 export interface PlainDocument {
   contents: ParsedNode | null;
   /** As file:line. */
@@ -32,7 +39,9 @@ export interface PlainDocument {
 }
 
 /** Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed. Throws at the first fault. */
-export function readDocuments(source: string, name: string): PlainDocument[] {
+export function readDocuments(text: string, name: string): PlainDocument[] {
+  // YAML allows a lone CR as a line's end, and the parser does not.
+  const source = text.replace(/\r(?!\n)/g, '\n');
   const lineCounter = new LineCounter();
   const placeAt = (offset = 0): string => `${name}:${lineCounter.linePos(offset).line}`;
   const placeOf = (node: Node): string => placeAt(node.range?.[0]);
@@ -41,7 +50,10 @@ export function readDocuments(source: string, name: string): PlainDocument[] {
   const options = { schema: 'failsafe', lineCounter, prettyErrors: false, logLevel: 'error' } as const;
   return parseAllDocuments(source, options).map((document) => {
     const [error] = [...document.errors, ...document.warnings];
-    if (error) throw notPlain(placeAt(error.pos[0]), ADVICE[error.code]);
+    if (error) {
+      const [pasted, advice = ADVICE[error.code]] = PASTED.find(([pattern]) => pattern.test(source)) ?? [];
+      throw notPlain(placeAt(pasted ? source.search(pasted) : error.pos[0]), advice);
+    }
     const anchors = new Map<string, Node>();
     // A tag, or an anchor that nothing uses, is the start of a value that would be dropped from it.
     const unused = new Set<Node>();

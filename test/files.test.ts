@@ -1,9 +1,11 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { mkdirSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { ChangeKind, FileType } from 'casulo';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { outsideClient } from './harness/outside-client.js';
+import { CASULO, Program, run } from './harness/programs.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
 
@@ -180,17 +182,132 @@ test('a write whose source fails changes nothing', async () => {
   expect((await turn.exec('cat kept; ls never')).stdout).toBe('old');
 });
 
-test('a write that an outside client cancels changes nothing, though it never says `more`', async () => {
+test('a write that an outside client cancels after `more` changes nothing', async () => {
   const { services, metadata, close } = outsideClient(cluster);
-  for (let attempt = 0; attempt < 10; attempt++) {
-    const call = services.FileService.writeFile(metadata, () => {});
-    call.write({ computerId: turn.computerId, path: 'cancelled', data: Buffer.from('half') });
-    await until('the draft', drafts);
-    call.cancel();
-    await until('the draft to go', async () => !(await drafts()));
-  }
+  const call = services.FileService.writeFile(metadata, () => {});
+  call.write({ computerId: turn.computerId, path: 'cancelled', data: Buffer.from('half'), more: true });
+  await until('the draft', drafts);
+  call.cancel();
+  await until('the draft to go', async () => !(await drafts()));
   close();
   expect((await refusal(turn.readFile('cancelled'))).reason).toBe('FILE_NOT_FOUND');
+});
+
+test('only the last message of a write may lack `more`', async () => {
+  const write = (...mores) =>
+    cluster.api.files.writeFile(
+      mores.map((more) => ({ computerId: turn.computerId, path: 'marked', data: Buffer.alloc(65_536), more })),
+    );
+  await turn.writeFile('marked', 'old');
+  for (const mores of [
+    [false, false, false, false, false],
+    [true, false, true, false],
+  ]) {
+    expect(await refusal(write(...mores))).toMatchObject({
+      reason: 'INVALID_ARGUMENT',
+      message: expect.stringContaining('Set more'),
+    });
+  }
+  expect((await refusal(write(true, true))).reason).toBe('WRITE_INCOMPLETE');
+  await until('the drafts to go', async () => !(await drafts()));
+  expect(await turn.readFile('marked', 'utf8')).toBe('old');
+  expect([await write(false), await write(true, false)]).toEqual([{ sizeBytes: 65_536 }, { sizeBytes: 131_072 }]);
+});
+
+test('a character that falls across two pieces of a stream is written whole', async () => {
+  await turn.writeFile('split', Readable.from('a🙂b'.split('')));
+  expect(await turn.readFile('split', 'utf8')).toBe('a🙂b');
+});
+
+describe('names that are not UTF-8', () => {
+  const [GRAVE, ACUTE] = ['a\0e8', 'a\0e9'];
+  const bash = async (line) => (await turn.exec(`export LC_ALL=C; ${line}`)).stdout;
+  /** Every entry below a folder, with its type, mode, links, time and content. */
+  const FINGERPRINT = `{ find . -mindepth 1 -printf '%p %y %m %l\\0'; find . -type f -printf '%p %n %Ts\\0'; find . -type f -exec md5sum -z {} +; } | sort -z | base64 -w0`;
+
+  test('are listed, and work in every call', async () => {
+    await bash(String.raw`mkdir d; echo 1 >d/$'a\xe8'; echo 2 >d/$'a\xe9'; echo 3 >d/a�; ln -s $'a\xe9' d/link`);
+    const listed = await turn.list('d');
+    expect(listed.map(({ name, linkTarget }) => [name, linkTarget])).toEqual([
+      [GRAVE, ''],
+      [ACUTE, ''],
+      ['a�', ''],
+      ['link', ACUTE],
+    ]);
+    expect((await Promise.all(listed.map(({ path }) => turn.readFile(path)))).join('')).toBe('1\n2\n3\n2\n');
+    await turn.writeFile('d/link', 'through');
+    await turn.setMode(`d/${ACUTE}`, 0o600);
+    expect(await turn.stat(`d/${ACUTE}`)).toMatchObject({ name: ACUTE, sizeBytes: 7, mode: 0o600 });
+    await turn.makeFolder('d/\0ff/\0fe');
+    await turn.writeFile('d/\0fd/\0fc', 'new');
+    await turn.move(`d/${GRAVE}`, '/dev/shm/\0e8');
+    await turn.move('/dev/shm/\0e8', 'd/\0ff/\0fe/\0e8');
+    expect(await bash(String.raw`cat d/$'\xff/\xfe/\xe8' d/$'\xfd/\xfc'; stat -c ' %U' d/$'\xff'`)).toBe(
+      '1\nnew user\n',
+    );
+    await turn.remove('d/\0ff', { recursive: true });
+    await turn.remove(`d/${ACUTE}`);
+    expect((await turn.list('d')).map(({ name }) => name)).toEqual(['\0fd', 'a�', 'link']);
+    for (const path of ['a\0', 'a\x002fb', 'a\0E8'])
+      expect((await refusal(turn.stat(path))).reason).toBe('INVALID_ARGUMENT');
+  });
+
+  test('work as the folder of a command', async () => {
+    await bash(String.raw`mkdir $'cwd\xe8'; echo here >$'cwd\xe8/note'`);
+    expect((await turn.exec('cat note "$PWD/note"', { cwd: 'cwd\0e8' })).stdout).toBe('here\nhere\n');
+  });
+
+  test('are watched', async () => {
+    await bash(String.raw`mkdir $'w\\\xe8'`);
+    const stop = new AbortController();
+    const options = { recursive: true, ignoreNames: [ACUTE], signal: stop.signal };
+    const messages = await turn.watchFolder('w\\\0e8', options);
+    await bash(String.raw`cd $'w\\\xe8'; mkdir $'\xff'; touch $'\xff/a\xe9' $'\xff/a\xe8' .casulo-mine`);
+    const seen = new Set();
+    for await (const { changes } of messages) {
+      for (const { path } of changes) if (seen.add(path).size === 3) stop.abort();
+    }
+    expect([...seen].sort()).toEqual(['\0ff', `\0ff/${GRAVE}`, '.casulo-mine']);
+  });
+
+  test('are copied out and in, as are all other odd names', async () => {
+    await bash(String.raw`mkdir odd; cd odd; long=$(printf '\xe9%.0s' {1..255}); mkdir -p "$long/$long" $'\xff'
+      count=0
+      for name in $'a\xe8' $'a\xe9' a� %e8 %25 $'new\nline' '..\up' c:d é $'e\xcc\x81' $'\xef\xbb\xbf' ' ' -rf; do
+        echo $((count++)) | tee "./$name" >"$long/$long/$name"
+      done
+      ln -s $'../a\xe8' $'\xff/\xfe'; ln -s "$long/$long/a"$'\xe9' far; ln $'a\xe9' $'\xff/hard\xe9'
+      touch -d 2001-02-03 ./%25`);
+    const local = join(cluster.folder, 'odd');
+    const original = await bash(`cd odd; ${FINGERPRINT}`);
+    // The second copy replaces the first.
+    for (let copy = 0; copy < 2; copy++) expect(await turn.copyOut('odd', local)).toEqual([]);
+    expect(await run('bash', ['-c', `export LC_ALL=C; cd "$0"; ${FINGERPRINT}`, local])).toBe(original);
+    await turn.copyIn(local, 'odd-again');
+    expect(await bash(`cd odd-again; ${FINGERPRINT}`)).toBe(original);
+  });
+
+  test('are shown and taken by the command, as bash spells them', async () => {
+    await bash(String.raw`mkdir typed; echo 1 >typed/$'a\xe8'; echo 2 >typed/$'a\xe9'`);
+    const env = { CASULO_DATA_DIR: cluster.dataDir, CASULO, NODE: process.execPath, ID: turn.info.conversationId };
+    const script = String.raw`casulo() { "$NODE" "$CASULO" "$@"; }
+      casulo files ls $ID typed | grep -o '[^ ]*$'
+      casulo cp $ID:typed/$'a\xe9' . && cat $'a\xe9'
+      casulo cp $'a\xe9' $ID:typed/$'b\xe9'
+      casulo exec $ID -- cat typed/$'a\xe8' typed/$'b\xe9'
+      casulo exec $'user\xe8' -- true 2>&1`;
+    const { stdout } = await new Program('bash', ['-c', script], { env, cwd: cluster.folder }).finish();
+    expect(stdout.split('\n')).toEqual([
+      'NAME',
+      "$'a\\xe8'",
+      "$'a\\xe9'",
+      '2',
+      '1',
+      '2',
+      expect.stringMatching(/conversation_id .*not UTF-8/),
+      '',
+    ]);
+  });
 });
 
 test('a write is refused if its turn ends before it does', async () => {

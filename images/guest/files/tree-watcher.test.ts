@@ -1,0 +1,76 @@
+import { appendFileSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, relative } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import fc from 'fast-check';
+import { afterAll, expect, test } from 'vitest';
+import { ChangeKind } from '../../../shared/api.js';
+import { until } from '../../../test/harness/wait.js';
+import { TreeWatcher } from './tree-watcher.js';
+
+const scratch = mkdtempSync(join(tmpdir(), 'casulo-test-'));
+afterAll(() => rmSync(scratch, { recursive: true }));
+
+async function watching(root, recursive) {
+  const seen = [];
+  const watcher = new TreeWatcher(root, {
+    recursive,
+    ignores: () => false,
+    onChange: (kind, path) => seen.push([kind, relative(root, path)]),
+    onFailure: (error) => seen.push(['failure', error]),
+  });
+  await watcher.start();
+  return { seen, watcher };
+}
+
+const STEPS = {
+  write: (path) => writeFileSync(path, 'x'),
+  folder: (path) => mkdirSync(path, { recursive: true }),
+  remove: (path) => rmSync(path, { recursive: true }),
+  remake: (path) => [STEPS.remove(path), STEPS.folder(path)],
+  move: renameSync,
+};
+
+test('the changes add up to what the folder holds', async () => {
+  const paths = fc.constantFrom('a', 'b', 'a/a', 'a/b', 'b/a', 'a/a/a');
+  const steps = fc.array(fc.tuple(fc.constantFrom(...Object.keys(STEPS)), paths, paths), { minLength: 3 });
+  const property = fc.asyncProperty(fc.array(steps, { minLength: 3, maxLength: 3 }), async (bursts) => {
+    const root = mkdtempSync(join(scratch, 'case-'));
+    const { seen, watcher } = await watching(root, true);
+    const told = new Set();
+    const agrees = () => {
+      for (const [kind, path] of seen.splice(0)) {
+        expect(told.has(path), `${kind} ${path}`).toBe(kind !== ChangeKind.CREATED);
+        told[kind === ChangeKind.REMOVED ? 'delete' : 'add'](path);
+      }
+      return isDeepStrictEqual(told, new Set(readdirSync(root, { recursive: true })));
+    };
+    for (const burst of bursts) {
+      for (const [step, path, target] of burst) {
+        try {
+          STEPS[step](join(root, path), join(root, target));
+        } catch (error) {
+          expect(error.code).toMatch(/^E(NOENT|NOTDIR|ISDIR|EXIST|NOTEMPTY|INVAL)$/);
+        }
+      }
+      await until('the changes', agrees);
+    }
+    watcher.close();
+  });
+  await fc.assert(property, { numRuns: 15, endOnFailure: true });
+});
+
+test('without recursive only its own entries count, and it tells of its own removal', async () => {
+  const root = join(scratch, 'flat');
+  mkdirSync(join(root, 'below'), { recursive: true });
+  writeFileSync(join(root, 'flat'), 'named as its folder');
+  const { seen, watcher } = await watching(root, false);
+  writeFileSync(join(root, 'below/unseen'), '');
+  appendFileSync(join(root, 'flat'), '!');
+  await until('the change', () => seen.length > 0);
+  expect(seen.splice(0)).toEqual([[ChangeKind.MODIFIED, 'flat']]);
+  rmSync(root, { recursive: true });
+  await until('the removal', () => seen.length >= 3);
+  expect(seen.sort()).toEqual(['', 'below', 'flat'].map((path) => [ChangeKind.REMOVED, path]));
+  watcher.close();
+});
