@@ -12,7 +12,7 @@ const LINES_IN_ERROR = 12;
 interface EngineMessage {
   stream?: string;
   status?: string;
-  error?: string;
+  errorDetail?: { message?: string };
   aux?: { ID?: string };
 }
 
@@ -21,9 +21,9 @@ export async function followEngine(input: NodeJS.ReadableStream, progress: Progr
   let id: string | undefined;
   let recent: string[] = [];
   for await (const json of createInterface({ input })) {
-    const { stream, status, error, aux } = JSON.parse(json || '{}') as EngineMessage;
+    const { stream, status, errorDetail, aux } = JSON.parse(json || '{}') as EngineMessage;
     // The engine answers 200 and reports a failure in the stream.
-    if (error) throw new Error([error, ...recent].join('\n  '));
+    if (errorDetail) throw new Error([errorDetail.message ?? 'The engine gave no reason.', ...recent].join('\n  '));
     id = aux?.ID ?? id;
     const lines = (stream ?? status ?? '').split(/[\r\n]+/).filter((line) => line.trim());
     lines.forEach((line) => progress.detail(line));
