@@ -1,6 +1,9 @@
 import { spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { closeSync, openSync, readFileSync } from 'node:fs';
+import { closeSync, openSync, readFileSync, unlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 
@@ -30,15 +33,23 @@ export function tryRules(rules: string): Promise<void> {
 }
 
 async function nft(wrapper: string, flags: string[], rules: string, namespace?: number): Promise<void> {
-  const child = spawn(wrapper, [...flags, 'nft', '-f', '-'], {
-    env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
-    stdio: ['pipe', 'ignore', 'pipe', namespace],
-    timeout: TIMEOUT_MS,
-  });
-  child.stdin?.on('error', () => undefined).end(rules);
-  const [complaint, [code]] = await Promise.all([
-    child.stderr && text(child.stderr),
-    once(child, 'close') as Promise<[number]>,
-  ]);
-  if (code !== 0) throw new Error(complaint?.split('\n')[0] || 'nft did not finish');
+  // Some builds of nft refuse a socket, which is what Node's pipes are. With no name, the file outlives no crash.
+  const path = join(tmpdir(), `casulo-${randomUUID()}.nft`);
+  const file = openSync(path, 'wx', 0o600);
+  try {
+    unlinkSync(path);
+    writeFileSync(file, rules);
+    const child = spawn(wrapper, [...flags, 'nft', '-f', '/proc/self/fd/4'], {
+      env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
+      stdio: ['ignore', 'ignore', 'pipe', namespace ?? 'ignore', file],
+      timeout: TIMEOUT_MS,
+    });
+    const [complaint, [code]] = await Promise.all([
+      child.stderr && text(child.stderr),
+      once(child, 'close') as Promise<[number]>,
+    ]);
+    if (code !== 0) throw new Error(complaint?.split('\n')[0] || 'nft did not finish');
+  } finally {
+    closeSync(file);
+  }
 }

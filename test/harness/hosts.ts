@@ -94,7 +94,7 @@ export class Host {
   }
 
   #nft(rules) {
-    return run('nsenter', [`--net=/run/netns/${this.namespace}`, 'nft', '-f', '-'], `${rules}\n`);
+    return run('nsenter', [`--net=/run/netns/${this.namespace}`, 'nft', rules]);
   }
 
   async remove() {
