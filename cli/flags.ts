@@ -82,11 +82,15 @@ export const daemonFlags = (logLevel: string): Option[] => [
 export interface NatsFlags {
   natsUrl?: string;
   natsToken?: string;
+  natsCreds?: string;
+  natsCa?: string;
 }
 
 export const natsFlags = (help: string): Option[] => [
   setting('--nats-url <url>', help, values.natsUrl),
   setting('--nats-token <token>', "that server's token", String),
+  setting('--nats-creds <file>', "a user's credentials file, in place of a token", values.readableFile),
+  setting('--nats-ca <file>', "the authority of that server's certificate, if private", values.readableFile),
 ];
 
 export interface DatabaseFlags extends DataFlags {
@@ -112,6 +116,7 @@ export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags 
   previewDomain: string;
   linkLifetime: number;
   eventRetention: number;
+  natsReplicas?: number;
   idleTimeout: number;
   stopAfter: number;
   discardAfter: number;
@@ -153,6 +158,7 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
   setting('--preview-domain <domain>', 'previews are served from its subdomains', values.domain, 'localhost'),
   setting('--link-lifetime <duration>', 'how long a link can be opened', values.duration, '24h'),
   setting('--event-retention <duration>', 'how long JetStream keeps events', values.duration, '7d'),
+  setting('--nats-replicas <count>', "how many of a NATS cluster's servers keep them", values.replicas),
   setting(
     '--history-retention <duration>',
     'how long ended turns and erased computers are kept',

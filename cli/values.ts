@@ -54,6 +54,12 @@ export function warmCount(text: string): number {
   throw new InvalidArgumentError(`Give a whole number from 0 to ${LIMITS.warmComputers}.`);
 }
 
+/** JetStream allows no more. */
+export function replicas(text: string): number {
+  if (/^[1-5]$/.test(text.trim())) return Number(text);
+  throw new InvalidArgumentError('Give a whole number from 1 to 5.');
+}
+
 export function httpUrl(text: string): URL {
   const url = /^https?:\/\/[^?#@]+$/i.test(text.trim()) && URL.canParse(text) ? new URL(text) : undefined;
   if (!url) throw new InvalidArgumentError('Give a URL such as https://casulo.example.com.');

@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { lockFolder } from '../shared/folder-lock.js';
-import type { NatsAddress } from '../shared/nats.js';
 import * as net from '../shared/rpc/listen.js';
 import type { RationSettings } from './api/rations.js';
+import type { StreamSettings } from './events/jetstream.js';
 import type { Retention } from './store/retention.js';
 import { checkTimers, type Timers } from './timers.js';
 import { SetupError } from '../shared/errors.js';
@@ -19,7 +19,7 @@ export interface CoordinatorSettings {
   /** Where node agents reach this coordinator and its standbys. Unset: at `nodeListen`. */
   advertise?: string[];
   /** Unset: events wait in the database. */
-  nats?: NatsAddress;
+  nats?: StreamSettings;
   retention: Retention;
   /** Without a public URL, links name the HTTP listener itself. */
   links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };

@@ -13,6 +13,9 @@ export interface Connection {
   token: string;
   natsUrl: string;
   natsToken: string;
+  natsCredsFile?: string;
+  /** Set when the system's authorities or the URL's name would not do for NATS's certificate. */
+  natsTls?: { caFile?: string; serverName?: string };
   httpUrl: string;
   dockerHost: string;
   /** Set when the listeners use TLS. */

@@ -4,6 +4,7 @@ import { quoted, SetupError } from '../../shared/errors.js';
 import { EVENT_TYPES } from '../../shared/events.js';
 import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
+import { natsAccessOf, natsAddressOf } from '../daemons/nats-settings.js';
 import type { DataFlags, NatsFlags } from '../flags.js';
 import { note, printable, say } from '../output.js';
 import { untilStopped } from '../signals.js';
@@ -16,8 +17,10 @@ export interface EventFlags extends DataFlags, NatsFlags {
 }
 
 export async function events(flags: EventFlags): Promise<void> {
-  const local = flags.natsUrl ? undefined : readConnection(flags.dataDir);
-  const natsUrl = flags.natsUrl ?? local?.natsUrl;
+  const named = natsAddressOf(flags);
+  const { natsUrl, natsToken, natsCredsFile, natsTls } = named
+    ? natsAccessOf(named)
+    : (readConnection(flags.dataDir) ?? {});
   if (!natsUrl)
     throw new SetupError(`Casulo is not running with the data folder ${flags.dataDir}. Start it, or give --nats-url.`);
   const wanted = (type: string): boolean => !flags.type || `${type}.`.startsWith(`${flags.type}.`);
@@ -29,7 +32,9 @@ export async function events(flags: EventFlags): Promise<void> {
   const since = flags.since === undefined ? undefined : new Date(Math.max(0, Date.now() - flags.since));
   const stream = await subscribeToEvents({
     natsUrl,
-    natsToken: flags.natsToken ?? local?.natsToken,
+    natsToken: flags.natsToken || natsToken || undefined,
+    natsCredsFile,
+    natsTls,
     since,
     signal: untilStopped(),
   });

@@ -9,6 +9,7 @@ import type { Log } from '../../shared/log.js';
 import type { NatsAddress } from '../../shared/nats.js';
 import { type Endpoint, formatEndpoint, probePort, reachedLocally } from '../../shared/rpc/listen.js';
 import { ensureToken, writePrivateFile } from '../../shared/tokens.js';
+import { nameIn } from './settings.js';
 
 /** Debian puts nats-server in /usr/sbin. */
 export const NATS_ENV = { PATH: `${process.env.PATH}:/usr/sbin` };
@@ -58,6 +59,8 @@ export async function startNatsServer(
   return {
     url: `${tls ? 'tls' : 'nats'}://${formatEndpoint(reachedLocally(endpoint))}`,
     token,
+    // The certificate vouches for itself here, since it is the very one that the server was given.
+    tls: tls && { caFile: tls.certFile, serverName: nameIn(readFileSync(tls.certFile)) },
     async stop() {
       stopping.abort();
       child.kill();

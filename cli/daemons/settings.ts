@@ -10,6 +10,7 @@ import type { Connection } from '../../shared/connection.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
 import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
 import type { CapacityFlags, CoordinatorFlags } from '../flags.js';
+import { natsAccessOf, natsAddressOf } from './nats-settings.js';
 
 function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): ListenerSecurity {
   if (!tlsCert && !tlsKey) return { insecure };
@@ -24,6 +25,8 @@ function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): Li
 }
 
 export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSettings {
+  const nats = natsAddressOf(flags);
+  if (!nats && (flags.natsReplicas ?? 1) > 1) throw new SetupError('--nats-replicas needs --nats-url, for a cluster.');
   return {
     dataDir: flags.dataDir,
     listen: flags.listen,
@@ -32,7 +35,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     nodeListen: flags.nodeListen,
     advertise: flags.nodeAddress,
     postgres: flags.databaseUrl ? { url: flags.databaseUrl, takeoverMs: flags.takeoverAfter } : undefined,
-    nats: flags.natsUrl ? { url: flags.natsUrl, token: flags.natsToken || undefined } : undefined,
+    nats: nats && { ...nats, replicas: flags.natsReplicas },
     retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },
     links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
     rations: { callsPerSecond: flags.rateLimit, openCalls: flags.openCallLimit },
@@ -67,8 +70,7 @@ export function connectionOf(
   return {
     address: formatEndpoint(reachedLocally(coordinator.endpoint)),
     token: coordinator.token,
-    natsUrl: nats?.url ?? '',
-    natsToken: nats?.token ?? '',
+    ...natsAccessOf(nats),
     httpUrl: coordinator.httpUrl,
     dockerHost: '',
     tls: security.tls && { caFile: tlsCa && resolve(tlsCa), serverName: nameIn(security.tls.cert) },
@@ -76,7 +78,7 @@ export function connectionOf(
 }
 
 /** A public certificate does not name loopback, so commands on this machine are told a name that it does have. */
-function nameIn(certificate: Buffer): string | undefined {
+export function nameIn(certificate: Buffer): string | undefined {
   return /(?:DNS|IP Address):([^,]+)/
     .exec(new X509Certificate(certificate).subjectAltName ?? '')?.[1]
     ?.replace('*', 'casulo');

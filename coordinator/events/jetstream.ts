@@ -15,11 +15,16 @@ const STREAM_NOT_FOUND = 10059;
 /** How long JetStream remembers an id, so how long an outage can last and still repeat no event. */
 const DUPLICATE_WINDOW_MS = 10 * 60_000;
 
+export interface StreamSettings extends NatsAddress {
+  /** Unset: one for a new stream, and an existing one keeps what it has. */
+  replicas?: number;
+}
+
 /** One connection. It does not reconnect: the relay opens another, which also makes the stream again if that was lost. */
-export async function connectJetStream(address: NatsAddress, retentionMs: number): Promise<Publisher> {
-  const connection = await connectNats({ ...natsOptions(address), reconnect: false, timeout: TIMEOUT_MS });
+export async function connectJetStream(settings: StreamSettings, retentionMs: number): Promise<Publisher> {
+  const connection = await connectNats({ ...natsOptions(settings), reconnect: false, timeout: TIMEOUT_MS });
   try {
-    await ensureStream(connection, retentionMs);
+    await ensureStream(connection, retentionMs, settings.replicas);
   } catch (error) {
     await connection.close();
     throw error;
@@ -33,23 +38,25 @@ export async function connectJetStream(address: NatsAddress, retentionMs: number
   };
 }
 
-async function ensureStream(connection: NatsConnection, retentionMs: number): Promise<void> {
+async function ensureStream(connection: NatsConnection, retentionMs: number, replicas?: number): Promise<void> {
   const { streams } = await connection.jetstreamManager({ timeout: TIMEOUT_MS });
-  const retention = {
+  const wanted = {
     max_age: nanos(retentionMs),
     duplicate_window: nanos(Math.min(DUPLICATE_WINDOW_MS, retentionMs)),
+    ...(replicas && { num_replicas: replicas }),
   };
   try {
-    // The rest of an existing stream's settings, such as its replicas, are the operator's.
+    // The rest of an existing stream's settings are the operator's.
     const { config } = await streams.info(EVENT_STREAM);
-    if (config.max_age !== retention.max_age) await streams.update(EVENT_STREAM, retention);
+    if (config.max_age !== wanted.max_age || (replicas && replicas !== config.num_replicas))
+      await streams.update(EVENT_STREAM, wanted);
   } catch (error) {
     if (!(error instanceof NatsError && error.api_error?.err_code === STREAM_NOT_FOUND)) throw error;
     await streams.add({
       name: EVENT_STREAM,
       subjects: [`${EVENT_SUBJECT}.>`],
       storage: StorageType.File,
-      ...retention,
+      ...wanted,
     });
   }
 }
