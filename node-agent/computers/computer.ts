@@ -23,8 +23,6 @@ const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 const DIE_EVENT_MS = 400;
 const RETRY_MS = 1000;
 const RESTING_TICK_MS = 240;
-/** A claimed computer's record survives a crash at once, and a power cut after this. Its first command need not wait. */
-const FLUSH_MS = 250;
 const AWAKE = { idle: undefined, heldBytes: undefined };
 
 /** Reserves this much memory for the computer in all, or throws. */
@@ -154,7 +152,11 @@ export class Computer {
   /** Makes it run, with a full idle timeout ahead. */
   start(admit: Admit, terms = this.record.terms): Promise<void> {
     return this.change(async () => {
-      if (!isDeepStrictEqual(terms, this.record.terms)) this.journal.update({ terms });
+      if (!isDeepStrictEqual(terms, this.record.terms)) {
+        this.journal.update({ terms });
+        // A power cut must not give it back a network that was taken away. A first boot flushes by itself.
+        if (this.record.state !== STARTING) this.host.store.flush();
+      }
       if (this.record.sealed && !this.arriving) this.journal.update({ sealed: undefined });
       await this.makeRun(admit);
       this.boot?.memory.forgetPeak();
@@ -251,6 +253,7 @@ export class Computer {
       }
       this.journal.update({ resizingTo: size });
       await this.sizing.take(size);
+      this.host.store.flush();
     });
   }
 
@@ -350,12 +353,13 @@ export class Computer {
       // It is warm.
       await this.sizing.applyLimits();
       await this.refence();
-      void this.host.clock.sleep(FLUSH_MS).then(() => this.host.store.flush());
     } else {
       await this.bootContainer();
     }
     this.app.hurry();
     this.markRunning({ boot: this.record.boot + 1, warnedPercent: 0, crashed: undefined });
+    // Before anyone is told that it runs, since a record that a power cut leaves as STARTING is erased with its files.
+    this.host.store.flush();
   }
 
   private async bootContainer(): Promise<void> {
