@@ -16,6 +16,7 @@ const NODE_GAUGES: Record<string, [help: string, read: (node: NodeView) => numbe
   used_bytes: ['What its computers really hold.', (node) => node.usedBytes],
   disk_free_bytes: ['Free on the file system that holds its computers.', (node) => node.diskFreeBytes],
   computers: ['Computers whose files it has.', (node) => node.computers],
+  orphans: ['Containers on its host that no node agent knows.', (node) => node.orphans],
   busy_computers: ['Its computers with a busy turn.', (node) => node.busyComputers],
   busy_limit: ['The most busy computers that it can keep awake.', (node) => node.busyLimit],
   busy_deadline_seconds: [

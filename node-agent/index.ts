@@ -21,6 +21,8 @@ import { LinuxDisk } from './disk/linux.js';
 import type { EngineConnection } from './engine/connect.js';
 import { DockerCargo } from './engine/docker-cargo.js';
 import { DockerEngine } from './engine/docker.js';
+import { OrphanWatch } from './engine/orphans.js';
+import { StartPermits } from './engine/permits.js';
 import { installGuest } from './guest/install.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
@@ -102,7 +104,8 @@ export function startNodeAgent(
     teardown.add(() => store.close());
     const identity = store.identity();
     const credentials = await ensureJoined(store, identity, coordinators);
-    const engine = new DockerEngine(docker, identity, { guestFolder: installGuest(dataDir), cgroupParent });
+    const site = { guestFolder: installGuest(dataDir), permits: new StartPermits(dataDir), cgroupParent };
+    const engine = new DockerEngine(docker, identity, site);
     await checkSameEngine(store, identity, engine, dockerHost);
     const host: Host = {
       ...{
@@ -127,6 +130,12 @@ export function startNodeAgent(
     const upkeep = new Upkeep(host, computers);
     teardown.add(() => upkeep.stop());
     await upkeep.start();
+    const { installationId } = identity;
+    const orphans = new OrphanWatch(docker, { engine, clock, log, dataDir, installationId }, (count) => {
+      computers.orphans = count;
+    });
+    teardown.add(() => orphans.stop());
+    await orphans.start();
 
     const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: door.endpoint.port });
     const uplink = new Uplink(host, computers, {

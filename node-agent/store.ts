@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, openSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import type { Credentials } from '../shared/certificates.js';
@@ -36,7 +36,19 @@ export function nodeStorePath(dataDir: string): string {
   return join(dataDir, 'node-agent.db');
 }
 
-/** What the node agent must know again after a restart. Every write has landed when it returns. */
+/** The computers that a data folder has records of, whether or not its node agent runs. Throws if it cannot tell. */
+export function computerIdsIn(dataDir: string): Set<string> {
+  const path = nodeStorePath(dataDir);
+  if (!statSync(path, { throwIfNoEntry: false })) return new Set();
+  const db = new Database(path, { readonly: true });
+  try {
+    return new Set(db.prepare('SELECT id FROM computers').pluck().all() as string[]);
+  } finally {
+    db.close();
+  }
+}
+
+/** What the node agent must know again after a restart. A write survives its death at once, and a power cut once flushed. */
 export class NodeStore {
   private readonly db: Database.Database;
   private readonly statements = new Map<string, Database.Statement>();

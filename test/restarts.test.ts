@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { rmSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
@@ -6,7 +7,7 @@ import { Casulo, Cause, Start, TurnState } from 'casulo';
 import { afterEach, describe, expect, test } from 'vitest';
 import { runCasulo } from './harness/programs.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
-import { readUntil, until } from './harness/wait.js';
+import { readUntil, refusal, until } from './harness/wait.js';
 
 let cluster, casulo, api;
 useCluster(
@@ -177,6 +178,92 @@ test('a node whose records went back in time, as after a power cut, is still bel
   await (await cluster.container(turn.computerId)).kill();
   await DAEMONS['node agent'].start();
   expect((await turn.ended()).explanation.cause).toBe(Cause.CRASHED);
+});
+
+describe('a power cut, which takes all that the node agent has not flushed,', () => {
+  async function cutPower(computerId) {
+    await DAEMONS['node agent'].kill();
+    for (const side of ['wal', 'shm']) rmSync(join(cluster.folder, `node-0/node-agent.db-${side}`));
+    await (await cluster.container(computerId)).kill();
+    await DAEMONS['node agent'].start();
+  }
+
+  test.each([0, 1])('keeps a new computer, with --warm %i', async (warm) => {
+    await cluster.nodes[0].stop();
+    cluster.nodeSettings[0] = { warm };
+    await DAEMONS['node agent'].start();
+    cluster.nodeSettings[0] = {};
+    await until('the warm ones', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers === warm);
+    const conversation = cluster.conversation();
+    const turn = await casulo.beginTurn(conversation);
+    await turn.writeFile('kept', 'mine');
+    await cutPower(turn.computerId);
+    expect((await turn.ended()).explanation.cause).toBe(Cause.CRASHED);
+    await casulo.turn(conversation, async (next) =>
+      expect([next.start, (await next.exec('cat kept')).stdout]).toEqual([Start.RESTARTED, 'mine']),
+    );
+  });
+
+  test('gives a computer back neither the network nor the size that it had before', async () => {
+    const conversation = await cluster.conversationOf({ size: '1cpu-512mb' });
+    const computerId = await casulo.turn(conversation, (turn) => turn.computerId);
+    await cluster.nodes[0].stop();
+    await DAEMONS['node agent'].start();
+    await api.agents.putAgent({ agent: { id: conversation.agentId, size: '1cpu-512mb', network: ['none'] } });
+    await casulo.turn(conversation, () => {});
+    const recorded = () => {
+      const records = new Database(join(cluster.folder, 'node-0/node-agent.db'), { readonly: true });
+      const body = records.prepare('SELECT body FROM computers WHERE id = ?').pluck().get(computerId);
+      records.close();
+      return JSON.parse(body);
+    };
+    await cutPower(computerId);
+    expect(recorded().terms.network).toEqual(['none']);
+    await casulo.turn(conversation, () => {});
+    await api.computers.resizeComputer({ computerId, size: '1cpu-2gb' });
+    await cutPower(computerId);
+    expect(recorded().size.name).toBe('1cpu-2gb');
+  });
+});
+
+describe('docker restart', () => {
+  async function offlineComputer() {
+    const conversation = await cluster.conversationOf({ network: ['none'] });
+    const computerId = await casulo.turn(conversation, async (turn) => (await turn.exec('>kept'), turn.computerId));
+    const container = await cluster.container(computerId);
+    const running = async () => (await container.inspect()).State.Running;
+    const comesBack = () =>
+      casulo.turn(conversation, async (next) =>
+        expect([next.start, (await next.exec('ls')).stdout]).toEqual([Start.RESTARTED, 'kept\n']),
+      );
+    return { computerId, container, running, comesBack };
+  }
+
+  test('starts no computer, even while the node agent is down, and docker cp still reads its files', async () => {
+    const { container, running, comesBack } = await offlineComputer();
+    await DAEMONS['node agent'].kill();
+    try {
+      for (const attempt of [() => container.restart(), () => container.start()]) {
+        expect((await refusal(attempt())).message).toContain('only-casulo-starts-computers');
+        expect(await running()).toBe(false);
+      }
+      expect(String(await (await container.getArchive({ path: '/workspace' })).toArray())).toContain('workspace/kept');
+    } finally {
+      await DAEMONS['node agent'].start();
+    }
+    await comesBack();
+  });
+
+  test('of a container that Docker does start is undone, without a wait for it to end', async () => {
+    const { computerId, container, running, comesBack } = await offlineComputer();
+    // A container that was made with no need of a permit is like one that always has it.
+    for (const { PathOnHost } of (await container.inspect()).HostConfig.Devices ?? [])
+      symlinkSync('/dev/null', PathOnHost);
+    await container.restart();
+    await until('it to be stopped', async () => !(await running()), 30_000);
+    expect((await cluster.event('computer.stopped', computerId)).data.explanation.cause).toBe(Cause.CRASHED);
+    await comesBack();
+  });
 });
 
 test('a node agent refuses an engine that is not the one with its computers', async () => {

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
@@ -32,7 +32,11 @@ async function hello(dataDir, line) {
   const { stdout, stderr } = await cli(dataDir, 'exec', 'hello', '--', line);
   const [computer] = JSON.parse((await cli(dataDir, 'ls', '--json')).stdout);
   nodeIds.add(computer.nodeId);
-  return { output: stdout + stderr, containers: () => containersLabelled(`casulo.computer=${computer.id}`) };
+  return {
+    id: computer.id,
+    output: stdout + stderr,
+    containers: () => containersLabelled(`casulo.computer=${computer.id}`),
+  };
 }
 
 test('several up run at once; each keeps its computers when it stops or is killed, until `down`', async () => {
@@ -61,6 +65,47 @@ test('several up run at once; each keeps its computers when it stops or is kille
   expect([(await mine.containers()).length, (await theirs.containers()).length]).toEqual([0, 1]);
   expect((await cli(two, 'down')).stdout).toBe('Discarded 1 computer.\n');
   expect(await theirs.containers()).toEqual([]);
+});
+
+test('the containers of a deleted data folder are stopped and reported, and removed only when asked', async () => {
+  const [lost, other] = [join(folder, 'lost'), join(folder, 'other')];
+  const [first] = await Promise.all([up(lost, '--warm', '0'), up(other, '--warm', '0')]);
+  const [orphan, theirs] = [await hello(lost, 'echo mine >kept'), await hello(other, 'true')];
+  const state = async ({ containers }) => (await containers()).map(({ State }) => State);
+  const listed = async () => {
+    const all = JSON.parse((await cli(lost, 'orphans', 'ls', '--json')).stdout);
+    return all.filter(({ dataDir }) => dataDir.startsWith(folder)).map(({ name, running }) => [name, running]);
+  };
+  const reported = async (dataDir) => JSON.parse((await cli(dataDir, 'node', 'ls', '--json')).stdout)[0].orphans ?? 0;
+  const name = `casulo-${orphan.id}`;
+  await first.stop();
+  rmSync(lost, { recursive: true });
+  expect(await listed()).toEqual([[name, true]]);
+
+  const second = await up(lost, '--warm', '0');
+  const successor = await hello(lost, 'true');
+  expect(await Promise.all([orphan, theirs, successor].map(state))).toEqual([['exited'], ['running'], ['running']]);
+  expect([await listed(), await reported(lost), await reported(other)]).toEqual([[[name, false]], 1, 0]);
+  expect(second.stderr).toContain(name);
+  expect((await cli(lost, 'doctor')).stdout).toMatch(/warn +orphans .*casulo orphans ls/);
+  const archive = await docker.getContainer(name).getArchive({ path: '/workspace/kept' });
+  expect(String(await archive.toArray())).toContain('mine');
+
+  const refused = await cli(lost, 'orphans', 'rm', name, `casulo-${theirs.id}`);
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining(`casulo-${theirs.id}" is not an orphan`)]);
+  expect(await state(orphan)).toEqual(['exited']);
+  expect((await cli(lost, 'orphans', 'rm', name)).stdout).toBe('Removed 1 container, files included.\n');
+  expect([await state(orphan), await state(theirs)]).toEqual([[], ['running']]);
+  await until('the node to notice', async () => (await reported(lost)) === 0);
+});
+
+test("rules are set by an nft that reads no socket, like Ubuntu 24.04's", async () => {
+  const real = execFileSync('sh', ['-c', 'PATH=$PATH:/usr/sbin; command -v nft'], { encoding: 'utf8' }).trim();
+  const fussy = `#!/bin/sh\n[ -S /dev/stdin ] && echo 'Not a regular file' >&2 && exit 1\nexec ${real} "$@"\n`;
+  writeFileSync(join(folder, 'nft'), fussy, { mode: 0o755 });
+  const env = { PATH: `${folder}:${process.env.PATH}` };
+  await started(startCasulo(['up', '--data-dir', folder, ...ANY_PORTS, '--warm', '0'], { env }));
+  expect((await hello(folder, 'echo started')).output).toBe('started\n');
 });
 
 test('up starts its NATS again when that is killed', async () => {
@@ -109,6 +154,8 @@ test.each([
   ['no renewal capacity', ['--renewal-capacity', '0'], {}, 'whole number'],
   ['plaintext off loopback', ['--listen', '0.0.0.0:0'], { CASULO_INSECURE: 'false' }, '--insecure'],
   ['half a certificate', ['--tls-cert', 'package.json'], {}, 'go together'],
+  ['replicas on its one NATS', ['--nats-replicas', '3'], {}, 'needs --nats-url'],
+  ['a file that holds no credentials', ['--nats-url', '127.0.0.1:1', '--nats-creds', 'package.json'], {}, 'nsc'],
   ['no engine', [], { DOCKER_HOST: 'unix:///nowhere.sock' }, 'No Docker engine answers at unix:///nowhere.sock'],
   ['a port in use', ['--http-listen', 'TAKEN'], {}, 'the port is in use'],
   ['a port in use for the API', ['--listen', 'TAKEN'], {}, 'Give --listen another address'],

@@ -8,6 +8,7 @@ import { imagesAreCurrent } from '../../images/build.js';
 import { listSizeImages } from '../../images/labels.js';
 import { CGROUP_ROOT } from '../../node-agent/cgroups/linux.js';
 import { checkCgroups, checkFirewall, defaultNodeMemory } from '../../node-agent/checks.js';
+import { findOrphans } from '../../node-agent/engine/orphans.js';
 import { readConnection } from '../../shared/connection.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
@@ -15,7 +16,7 @@ import { formatMemory, GIB } from '../../shared/units.js';
 import { withClient } from '../connect.js';
 import { NATS_ENV, NO_NATS_SERVER } from '../daemons/nats-server.js';
 import type { DataFlags } from '../flags.js';
-import { say, sayJson } from '../output.js';
+import { counted, say, sayJson } from '../output.js';
 import { engineFor } from './images.js';
 
 const LEAST_DISK_BYTES = 5 * GIB;
@@ -79,6 +80,7 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
     await check('storage', () => checkStorage(docker));
     await check('disk', () => checkDisk(docker));
     await check('images', () => checkImages(docker));
+    await check('orphans', () => checkOrphans(docker));
   }
   await check('data folder', () => checkDataFolder(flags.dataDir));
   return findings;
@@ -170,6 +172,16 @@ async function checkImages(docker: Docker): Promise<Verdict> {
   return (await imagesAreCurrent(docker))
     ? ['ok', 'all eight sizes, current']
     : ['warn', `The images are out of date. ${fix}`];
+}
+
+function checkOrphans(docker: Docker): Promise<Verdict> {
+  return findOrphans(docker).then(
+    ({ length }): Verdict =>
+      length === 0
+        ? ['ok', "each computer's container has its record"]
+        : ['warn', `No node agent knows ${counted(length, 'container')} here. See "casulo orphans ls".`],
+    (error: unknown): Verdict => ['warn', `A node's records cannot be read: ${messageOf(error)}`],
+  );
 }
 
 function checkNats(): Promise<Verdict> {

@@ -33,6 +33,7 @@ export class Node {
     diskFreeBytes: 0,
     lowOnDisk: false,
     warmSeeds: [],
+    orphans: 0,
   };
   /** Its stream, while it has one. */
   session?: Session;

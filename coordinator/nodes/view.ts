@@ -32,5 +32,6 @@ export function nodeView({ context, nodes }: Pick<Core, 'context' | 'nodes'>, no
     warmComputers: capacity.warmSeeds.length,
     diskFreeBytes: capacity.diskFreeBytes,
     lowOnDisk: capacity.lowOnDisk,
+    orphans: capacity.orphans,
   };
 }

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { CasuloError } from '../../shared/errors.js';
 import type { Cgroup } from './cgroup.js';
@@ -12,8 +13,22 @@ export function cgroupOf(pid: number): Cgroup {
   const paths = parseMembership(read(`/proc/${pid}/cgroup`));
   const [memory, unified] = [paths.get('memory'), paths.get('')];
   if (memory) return new CgroupV1((controller) => join(CGROUP_ROOT, controller, paths.get(controller) ?? memory));
-  if (unified) return new CgroupV2(join(CGROUP_ROOT, basename(unified) === GUEST_CHILD ? dirname(unified) : unified));
+  if (unified) return new CgroupV2(containerFolder(unified));
   throw new CasuloError('COMPUTER_FAILED', "The node agent cannot see the computer's processes on its host.");
+}
+
+export function isCgroupV2(): boolean {
+  return existsSync(join(CGROUP_ROOT, 'cgroup.controllers'));
+}
+
+/** On v2, of the container whose first process this is. 0 once that has ended. */
+export function cpuWeightOf(pid: number): number {
+  const unified = parseMembership(read(`/proc/${pid}/cgroup`)).get('');
+  return unified ? Number(read(join(containerFolder(unified), 'cpu.weight'))) : 0;
+}
+
+function containerFolder(unified: string): string {
+  return join(CGROUP_ROOT, basename(unified) === GUEST_CHILD ? dirname(unified) : unified);
 }
 
 /** Controller to path, from /proc/<pid>/cgroup. v2's controller is the empty one. */

@@ -14,6 +14,8 @@ import { WarmPool } from './warm.js';
 export class Computers implements Room {
   /** The sizes whose images the engine had when last asked. */
   sizes: Size[] = [];
+  /** How many containers on its host no node agent knows. */
+  orphans = 0;
   readonly warm: WarmPool;
   private readonly byId = new Map<string, Computer>();
   private readonly admissions = new Mutex();
@@ -23,7 +25,8 @@ export class Computers implements Room {
     readonly memoryBytes: number,
   ) {
     this.warm = new WarmPool(host, (record) => new Computer(host, record, this));
-    for (const record of host.store.computers()) this.add(record);
+    // A power cut may have taken the record of a change of limits, and another version may have set them otherwise.
+    for (const record of host.store.computers()) this.add({ ...record, limits: undefined });
   }
 
   all(): IterableIterator<Computer> {
@@ -49,6 +52,7 @@ export class Computers implements Room {
       diskFreeBytes,
       lowOnDisk,
       warmSeeds: this.warm.seeds,
+      orphans: this.orphans,
     };
   }
 

@@ -5,10 +5,10 @@ import type { Size } from '../../shared/api.js';
 import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/units.js';
+import { type ShareScale, sharesFor } from './cpu-shares.js';
+import type { StartPermits } from './permits.js';
 
-const CPU_PERIOD_US = 100_000;
-/** The largest size then weighs as much as one process of the host. */
-const SHARES_PER_CPU = 256;
+export const CPU_PERIOD_US = 100_000;
 /** What sudo, apt and dpkg use. Without NET_ADMIN and NET_RAW, root can neither change its rules nor go round them. */
 const CAPABILITIES = ['AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID'];
 
@@ -17,10 +17,15 @@ const RUN_GUEST = `${GUEST_RUNTIME} --max-semi-space-size=2 --no-incremental-mar
 
 export interface Site {
   guestFolder: string;
+  permits: StartPermits;
   cgroupParent?: string;
 }
 
-export function containerSettings(size: Size, { guestFolder, cgroupParent }: Site): Docker.ContainerCreateOptions {
+export function containerSettings(
+  computerId: string,
+  limits: Docker.HostConfig,
+  { guestFolder, permits, cgroupParent }: Site,
+): Docker.ContainerCreateOptions {
   return {
     Hostname: 'casulo',
     User: 'root',
@@ -30,7 +35,7 @@ export function containerSettings(size: Size, { guestFolder, cgroupParent }: Sit
     Cmd: ['/bin/sh', '-c', RUN_GUEST],
     Healthcheck: { Test: ['NONE'] },
     HostConfig: {
-      ...limitsOf(size),
+      ...limits,
       CgroupParent: cgroupParent,
       CapDrop: ['ALL'],
       CapAdd: CAPABILITIES,
@@ -47,20 +52,22 @@ export function containerSettings(size: Size, { guestFolder, cgroupParent }: Sit
       // /etc/hosts gives ::1 for localhost, and before version 26 Docker turns that off. A kernel may have no IPv6.
       Sysctls: existsSync('/proc/sys/net/ipv6') ? { 'net.ipv6.conf.lo.disable_ipv6': '0' } : {},
       Mounts: [{ Type: 'bind', Source: guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
+      Devices: [permits.deviceOf(computerId)],
       Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
       LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },
     },
   };
 }
 
-export function limitsOf(size: Size): Docker.HostConfig {
+export function limitsOf(size: Size, scale?: ShareScale): Docker.HostConfig {
   return {
     Memory: size.memoryBytes,
-    // Memory and swap together, so no swap: a running computer must not grow past its size.
-    MemorySwap: size.memoryBytes,
+    // Memory and swap together, so no swap: a running computer must not grow past its size. The kernel rounds the
+    // extra byte away. Without it runc tells systemd of no limit on swap, and `systemctl daemon-reload` lifts it.
+    MemorySwap: size.memoryBytes + 1,
     // NanoCpus would be refused on a host with fewer CPUs than the size.
     CpuPeriod: CPU_PERIOD_US,
     CpuQuota: size.cpus * CPU_PERIOD_US,
-    CpuShares: size.cpus * SHARES_PER_CPU,
+    CpuShares: sharesFor(size.cpus, scale),
   };
 }

@@ -25,7 +25,7 @@ export interface Engine {
   inspect(computerId: string): Promise<Container | undefined>;
   /** From the size's own image, unless a move names another. */
   create(computerId: string, size: Size, image?: string): Promise<void>;
-  /** With no network, since what first runs in it is the computer's own to change. */
+  /** With no network, since what first runs in it is the computer's own to change. Nobody else can start it. */
   start(computerId: string): Promise<void>;
   /** Sets what a started one may reach, and only then gives it a network. `unused`: only its image has ever run in it. */
   fence(computerId: string, network: readonly string[], unused: boolean): Promise<void>;

@@ -17,12 +17,21 @@ export class Surveyor {
   constructor(private readonly docker: Docker) {}
 
   async around({ ResolvConfPath, Image }: Docker.ContainerInspectInfo, unused: boolean): Promise<Surroundings> {
-    if (unused) this.resolvers = resolversIn(readFileSync(ResolvConfPath, 'utf8'));
-    this.resolvers ??= resolversIn(await this.freshResolvConf(Image));
+    const resolvers = unused
+      ? (this.resolvers ?? resolversIn(readFileSync(ResolvConfPath, 'utf8')))
+      : (this.resolvers ??= resolversIn(await this.freshResolvConf(Image)));
     const bridge = await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).inspect());
     const subnets = (bridge?.IPAM?.Config ?? []).flatMap(({ Subnet, Gateway }) => [Subnet ?? [], Gateway ?? []].flat());
     const own = Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
-    return { local: [...subnets, ...own].map(parseRange), resolvers: this.resolvers };
+    return { local: [...subnets, ...own].map(parseRange), resolvers };
+  }
+
+  /**
+   * For an unused computer that has just joined the bridge: from Docker 26, only then are the host's loopback resolvers
+   * replaced by some that it can reach.
+   */
+  resolversOnceJoined({ ResolvConfPath }: Docker.ContainerInspectInfo): Range[] {
+    return (this.resolvers = resolversIn(readFileSync(ResolvConfPath, 'utf8')));
   }
 
   private async freshResolvConf(image: string): Promise<string> {
