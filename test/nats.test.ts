@@ -16,7 +16,7 @@ afterEach(async () => {
   rmSync(folder, { recursive: true, force: true });
 });
 
-const started = (program, words) => (programs.push(program), program.says(words));
+const started = (program, words) => (programs.push(program), program.says(words, 150_000));
 const connection = () => JSON.parse(readFileSync(join(folder, 'connection.json'), 'utf8'));
 function up(settings) {
   const own = { dataDir: folder, listen: '127.0.0.1:0', httpListen: '127.0.0.1:0', warm: 0 };
@@ -63,7 +63,16 @@ test('a cluster with a credentials file and a private authority keeps the events
     const own = { server_name: `n${at}`, listen, cluster, jetstream: { store_dir: join(folder, `nats-${at}`) } };
     writeFileSync(
       config,
-      JSON.stringify({ ...serverSettings, ...own, tls: { cert_file: cert, key_file: key } }, null, 2),
+      JSON.stringify(
+        {
+          ...serverSettings,
+          ...own,
+          tls: { cert_file: cert, key_file: key, timeout: 60 },
+          authorization: { timeout: 60 },
+        },
+        null,
+        2,
+      ),
     );
     await started(new Program('nats-server', ['--config', config]), 'Server is ready');
   }

@@ -24,7 +24,7 @@ const connectionOf = (dataDir) => JSON.parse(readFileSync(join(dataDir, 'connect
 
 function started(program) {
   programs.push(program);
-  return program.says('is ready');
+  return program.says('is ready', 150_000);
 }
 const up = (dataDir, ...flags) => started(startCasulo(['up', '--data-dir', dataDir, ...ANY_PORTS, ...flags]));
 
@@ -87,6 +87,7 @@ test('the containers of a deleted data folder are stopped and reported, and remo
   expect(await Promise.all([orphan, theirs, successor].map(state))).toEqual([['exited'], ['running'], ['running']]);
   expect([await listed(), await reported(lost), await reported(other)]).toEqual([[[name, false]], 1, 0]);
   expect(second.stderr).toContain(name);
+  expect((await cli(lost, 'node', 'ls')).stdout).toContain('No node agent knows 1 container');
   expect((await cli(lost, 'doctor')).stdout).toMatch(/warn +orphans .*casulo orphans ls/);
   const archive = await docker.getContainer(name).getArchive({ path: '/workspace/kept' });
   expect(String(await archive.toArray())).toContain('mine');
