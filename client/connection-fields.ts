@@ -9,6 +9,8 @@ const FIELDS = [
   'dockerHost',
   'natsUrl',
   'natsToken',
+  'natsCredsFile',
+  'natsTls',
 ] satisfies (keyof Connection)[];
 
 /** A program may pass on the whole of connection.json. This leaves out its fields that are not among `own`. */

@@ -7,19 +7,30 @@ import { withoutOthers } from './connection-fields.js';
 export interface SubscribeOptions {
   natsUrl: string;
   natsToken?: string;
+  /** The path of a NATS credentials file, in place of a token. */
+  natsCredsFile?: string;
+  /** For TLS: a certificate to trust beside the public authorities, and the name to expect if not the URL's. */
+  natsTls?: { caFile?: string; serverName?: string };
   /** Start with the stored events from this time on. Default: new ones only. */
   since?: Date;
   /** Ends the subscription. */
   signal?: AbortSignal;
 }
 
-const OPTIONS = { natsUrl: is.text, natsToken: is.text, since: is.date, signal: is.signal };
+const OPTIONS = {
+  natsUrl: is.text,
+  natsToken: is.text,
+  natsCredsFile: is.text,
+  natsTls: is.fields({ caFile: is.text, serverName: is.text }),
+  since: is.date,
+  signal: is.signal,
+};
 
 /** Resolves once it listens. The events come in order, with none missed while NATS or the connection was down. */
 export async function subscribeToEvents(options: SubscribeOptions): Promise<AsyncIterable<CasuloEvent>> {
   checkOptions('subscribeToEvents', withoutOthers(options, OPTIONS), OPTIONS);
   check('natsUrl', options.natsUrl, is.text);
-  const { natsUrl: url, natsToken: token, since, signal } = options;
+  const { natsUrl: url, natsToken: token, natsCredsFile: credsFile, natsTls: tls, since, signal } = options;
   const nats = await import('../shared/nats.js');
   const fail = (error: unknown): never => {
     throw new CasuloError(
@@ -28,7 +39,9 @@ export async function subscribeToEvents(options: SubscribeOptions): Promise<Asyn
     );
   };
   const reconnect = { maxReconnectAttempts: -1, reconnectTimeWait: 250 };
-  const connection = await nats.connectNats({ ...nats.natsOptions({ url, token }), ...reconnect }).catch(fail);
+  const connection = await Promise.resolve()
+    .then(() => nats.connectNats({ ...nats.natsOptions({ url, token, credsFile, tls }), ...reconnect }))
+    .catch(fail);
   const close = (): void => void connection.close();
   try {
     const jetStream = connection.jetstream();

@@ -50,6 +50,11 @@ function Row({ node }: { node: Node }): VNode {
         <strong>{node.hostname}</strong>
         <small>{node.id}</small>
         {node.problem && <small class="bad">{node.problem}</small>}
+        {node.orphans > 0 && (
+          <small class="bad">
+            Containers that no node agent knows: {node.orphans}. Run <code>casulo orphans ls</code> on this host.
+          </small>
+        )}
       </td>
       <td>
         <Badge value={node.state} /> {node.admission !== Admission.OPEN && <Badge value={node.admission} />}

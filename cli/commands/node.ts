@@ -48,6 +48,10 @@ export async function ls(flags: Flags): Promise<void> {
     ]),
   );
   for (const { id, problem } of nodes) if (problem) say(`\n${id}: ${printable(problem)}`);
+  for (const { id, orphans } of nodes) {
+    if (orphans > 0)
+      say(`\n${id}: No node agent knows ${counted(orphans, 'container')} on its host. Run "casulo orphans ls" there.`);
+  }
 }
 
 function figuresOf(node: Node): string[] {

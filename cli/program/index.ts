@@ -151,6 +151,15 @@ function addHost(program: Command): void {
     .description('say what is missing on this host, and how to fix it')
     .action(load(() => import('../commands/doctor.js'), 'doctor'));
 
+  const orphans = program.command('orphans').description('list and remove containers that no node agent knows');
+  withFlags(orphans.command('ls'), flags.jsonFlag(), flags.dataFlags())
+    .description("list this host's, such as those of a data folder that was deleted")
+    .action(load(() => import('../commands/orphans.js'), 'ls'));
+  withFlags(orphans.command('rm [container...]'), flags.dataFlags())
+    .description('delete them, with their files')
+    .option('--all', 'all that "ls" lists')
+    .action(load(() => import('../commands/orphans.js'), 'rm'));
+
   const images = program.command('images').description("build or pull the computers' images");
   withFlags(images.command('pull <repository>'), flags.dataFlags())
     .description('take the eight images from a repository whose tags are the sizes')
