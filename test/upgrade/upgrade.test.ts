@@ -1,0 +1,165 @@
+// What a release stored opens whole today, and a program written for it keeps working.
+import { join } from 'node:path';
+import { ComputerState, Start, TurnState } from 'casulo';
+import { afterAll, describe, expect, test } from 'vitest';
+import { CASULO } from '../harness/programs.js';
+import { useCluster } from '../harness/use-cluster.js';
+import { refusal, until } from '../harness/wait.js';
+import { serveFiles, visit } from '../harness/web.js';
+import { releasedCluster, RELEASES } from './release.js';
+
+const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
+const AGENT = {
+  id: 'Ação',
+  size: '1cpu-1gb',
+  maxSize: '2cpu-2gb',
+  locale: 'pt-BR',
+  network: ['none'],
+  diskBytes: 2 ** 30,
+  maxComputers: 9,
+  env: { PLAIN: 'olá' },
+  secretEnv: { KEY: 's3cret "*', OTHER: '2' },
+};
+const CHANGES = `set -e
+  head -c 1M /dev/urandom >data; ln data hard; ln -s data soft; chmod 640 data; mkdir -p 'a folder/empty'
+  echo note >~/.note; echo scratch >/tmp/scratch
+  sudo sh -ec 'mkdir /srv/own; echo tool >/usr/local/bin/tool; chmod 4755 /usr/local/bin/tool; chown 123:456 /srv/own
+    echo "# mine" >>/etc/bash.bashrc; rm /usr/bin/jq'`;
+const FILES = `
+  paths='/workspace /home/user/.note /tmp/scratch /srv/own /usr/local/bin/tool /etc/bash.bashrc'
+  find $paths -mindepth 0 -printf '%p %y %m %U:%G %n %l\\n' -type f -printf '%T@ ' -exec sha256sum {} \\; ; type jq 2>&1`;
+const SERVER = 'pgrep -f "^python3 -u -m http.server"';
+const CASES = RELEASES.flatMap((commit) => ['SQLite', 'PostgreSQL'].map((database) => [commit, database]));
+
+describe.each(CASES)('from %s on %s', (commit, database) => {
+  /** `old` is the release's own client, with a caller's token. */
+  let cluster, old, admin, stored, waiting, revokedToken, backup;
+  const computers = {};
+  useCluster({}, store, releasedCluster(commit, database));
+  afterAll(() => [old, admin].forEach((client) => client?.close()));
+
+  const conversation = (state) => ({ agentId: AGENT.id, conversationId: `${state} ç` });
+  const connect = (token) => new cluster.release.Casulo({ address: cluster.address, token });
+
+  async function store(started) {
+    cluster = started;
+    admin = connect(cluster.token);
+    old = connect((await admin.api.tokens.createToken({ name: 'backend' })).secret);
+    revokedToken = await admin.api.tokens.createToken({ name: 'leaked' });
+    await admin.api.tokens.revokeToken({ tokenId: revokedToken.token.id });
+    await old.api.agents.putAgent({ agent: AGENT });
+
+    for (const state of [RUNNING, HIBERNATED, STOPPED, DISCARDED]) {
+      computers[state] = await old.turn(conversation(state), async (turn) => {
+        expect(await turn.exec(CHANGES)).toMatchObject({ exitCode: 0, stderr: '' });
+        await serveFiles(turn, { 'index.html': state });
+        const revokedLink = (await turn.exposePort(8000)).url;
+        await turn.revokeLinks();
+        const { url: link } = await turn.exposePort(8000);
+        const [files, server] = [(await turn.exec(FILES)).stdout, (await turn.exec(SERVER)).stdout];
+        expect(files).toMatch(/^\/usr\/local\/bin\/tool f 4755 0:0 .*jq: not found/ms);
+        if (state === HIBERNATED) waiting = await turn.pause('approval');
+        return { computerId: turn.computerId, link, revokedLink, files, server };
+      });
+    }
+    const idOf = (state) => ({ computerId: computers[state].computerId });
+    await old.api.computers.hibernateComputer(idOf(HIBERNATED));
+    await old.api.computers.resizeComputer({ ...idOf(STOPPED), size: '1cpu-512mb' });
+    await old.api.computers.discardComputer(idOf(DISCARDED));
+    await until('the erasure', async () => (await cluster.computer(idOf(DISCARDED).computerId)).eraseTime);
+    stored = await listEverything();
+    expect(stored.computers.map(({ state }) => state)).toEqual([DISCARDED, STOPPED, HIBERNATED, RUNNING]);
+
+    backup = join(cluster.folder, 'backup');
+    const flags = cluster.postgres ? ['--database-url', cluster.settings.databaseUrl] : [];
+    expect(await cluster.cli(['backup', backup, ...flags])).toMatchObject({ code: 0 });
+  }
+
+  /** All that the release's API shows, less what time changes. */
+  async function listEverything() {
+    const { api } = admin;
+    const lasting = (each) =>
+      each.state === RUNNING ? { ...each, hibernateTime: null, runningSeconds: null, cpuSeconds: null } : each;
+    return {
+      agents: (await api.agents.listAgents({})).agents,
+      tokens: (await api.tokens.listTokens({})).tokens,
+      turns: (await api.turns.listTurns({})).turns,
+      computers: (await api.computers.listComputers({})).computers.map(lasting),
+      nodes: (await api.fleet.listNodes({})).nodes.map(({ id }) => id),
+    };
+  }
+
+  async function expectWhole(turn, state) {
+    expect((await turn.exec(FILES)).stdout).toBe(computers[state].files);
+    expect((await turn.exec('printenv PLAIN KEY OTHER')).stdout).toBe('olá\ns3cret "*\n2\n');
+    expect((await turn.exec(SERVER)).stdout).toBe(state === STOPPED ? '' : computers[state].server);
+    await turn.writeFile('/tmp/written', 'after');
+    expect(await turn.readFile('/tmp/written', 'utf8')).toBe('after');
+  }
+
+  test("today's coordinator has all that was stored, and works with the release's node agent", async () => {
+    await cluster.coordinator.stop();
+    cluster.main = CASULO;
+    await cluster.startCoordinator();
+    await until('the node', async () => (await cluster.node(cluster.nodes[0].id)).state.endsWith('READY'));
+    expect(await listEverything()).toEqual(stored);
+    const leaked = connect(revokedToken.secret);
+    expect((await refusal(leaked.api.agents.listAgents({}))).reason).toBe('UNAUTHENTICATED');
+    leaked.close();
+    await expectWhole(old.computer(computers[RUNNING].computerId), RUNNING);
+    expect(await visit(computers[RUNNING].link)).toMatchObject({ status: 200, text: RUNNING });
+  });
+
+  test("today's node agent takes over every computer as it was", async () => {
+    const { id } = cluster.nodes[0];
+    await cluster.nodes[0].stop();
+    await cluster.startNode();
+    expect(cluster.nodes[0].id).toBe(id);
+    expect(await listEverything()).toEqual(stored);
+  });
+
+  test('the waiting turn resumes, with its files and processes', async () => {
+    expect((await cluster.turn(waiting.id)).state).toBe(TurnState.WAITING);
+    await old.resume(waiting.id, { expectedVersion: waiting.version }, async (turn) => {
+      expect(turn.start).toBe(Start.CONTINUED);
+      await expectWhole(turn, HIBERNATED);
+    });
+  });
+
+  test.each([
+    [RUNNING, Start.CONTINUED],
+    [STOPPED, Start.RESTARTED],
+  ])("a computer that was %s is whole for the release's client and for today's", async (state, start) => {
+    await old.turn(conversation(state), async (turn) => {
+      expect([turn.computerId, turn.start]).toEqual([computers[state].computerId, start]);
+      await expectWhole(turn, state);
+    });
+    await cluster.casulo.turn(conversation(state), (turn) => expectWhole(turn, state));
+  });
+
+  test('links still work, and revoked ones still do not', async () => {
+    for (const state of [RUNNING, HIBERNATED]) {
+      expect(await visit(computers[state].link)).toMatchObject({ status: 200, text: state });
+      expect((await visit(computers[state].revokedLink)).status).toBeGreaterThanOrEqual(400);
+    }
+  });
+
+  test("a discarded computer's conversation hears why, and events go on without a gap", async () => {
+    const turn = await old.turn(conversation(DISCARDED), (begun) => begun);
+    expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, 'CAUSE_REQUESTED']);
+    await cluster.turnEnded(turn);
+    const numbers = [...new Set(cluster.eventsOf(computers[STOPPED].computerId).map(({ data }) => data.sequence))];
+    expect(numbers.length).toBeGreaterThan(6);
+    expect(numbers).toEqual(numbers.map((_, at) => at + 1));
+  });
+
+  test("the release's backup is restored today", async () => {
+    await cluster.coordinator.stop();
+    cluster.dataDir = join(cluster.folder, 'restored');
+    expect(await cluster.cli(['restore', backup, ...(await cluster.newDatabase())])).toMatchObject({ code: 0 });
+    await cluster.startCoordinator();
+    expect((await old.api.agents.listAgents({})).agents).toEqual(stored.agents);
+    expect((await old.api.turns.listTurns({})).turns).toEqual(stored.turns);
+    await old.turn(conversation(RUNNING), (turn) => expectWhole(turn, RUNNING));
+  });
+});
