@@ -7,8 +7,6 @@ import { until } from './harness/wait.js';
 import { launchChromium, visit } from './harness/web.js';
 
 const SIGNAL_TIMEOUT_SECONDS = 10;
-/** Where scripts/test installs it. */
-const GRPCURL_FOLDER = '/var/cache/casulo/grpcurl/bin';
 
 let cluster, person, chatUrl;
 const programs = [];
@@ -25,7 +23,7 @@ const linesIn = (path, heading) => /```sh\n(.*?)```/s.exec(readFileSync(path, 'u
 const example = (heading) => linesIn('examples/README.md', heading);
 
 function shell(lines, env) {
-  const common = { CASULO_DATA_DIR: cluster.dataDir, PATH: `${process.env.PATH}:${GRPCURL_FOLDER}` };
+  const common = { CASULO_DATA_DIR: cluster.dataDir, PATH: `${process.env.PATH}:${process.cwd()}/node_modules/.bin` };
   const program = new Program('bash', ['-euo', 'pipefail', '-c', lines], { env: { ...common, ...env } });
   programs.push(program);
   return program;
@@ -201,8 +199,8 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     expect(second.stdout).not.toContain('turn.began "heard"');
   });
 
-  test("grpcurl lists the services and runs a turn, with the API page's lines", async () => {
-    const describeAll = 'rpc "$CASULO_ADDRESS" describe >/dev/null';
+  test("buf curl lists the services and runs a turn, with the API page's lines", async () => {
+    const describeAll = 'rpc --list-methods "http://$CASULO_ADDRESS" >/dev/null';
     const { code, stdout, stderr } = await shell(linesIn('docs/api.md', 'From a shell') + describeAll).finish();
     expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
     expect(stdout).toContain('casulo.v1.TurnService\n');
