@@ -10,7 +10,7 @@ export const GUEST_CHILD = 'guest';
 
 export class CgroupV2 extends LinuxCgroup {
   private shortages = 0;
-  private readonly peaks = new Map<string, number>();
+  private readonly peaks = new Map<string, number[]>();
 
   constructor(folder: string) {
     const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads', usage: 'memory.current' };
@@ -69,8 +69,9 @@ export class CgroupV2 extends LinuxCgroup {
 
   /** Before Linux 6.12 the mark cannot be set back, but each command starts with one of its own. */
   protected takePeak(slot: string, peakBytes: number): boolean {
-    const before = this.peaks.get(slot) ?? 0;
-    this.peaks.set(slot, peakBytes);
+    // A record counts twice, since its memory may still have been on its way out the first time.
+    const [before = 0, last = 0] = this.peaks.get(slot) ?? [];
+    this.peaks.set(slot, [last, peakBytes]);
     return peakBytes > before;
   }
 
