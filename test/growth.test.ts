@@ -55,7 +55,7 @@ test('3 GB at once on 1cpu-512mb kills nothing', async () => {
   expect((await cluster.computer(turn.computerId)).size).toMatch(/^(2cpu-4gb|4cpu-6gb)$/);
 });
 
-test('at max_size, and on a node with no room, the usual explanation names the limit that was reached', async () => {
+test('at max_size a larger size is suggested, and on a node with no room the host is named', async () => {
   const capped = await begin({ size: '1cpu-512mb', maxSize: '1cpu-1gb' });
   expect((await capped.exec(hog(1500))).explanation).toMatchObject({
     cause: Cause.OUT_OF_MEMORY,
@@ -68,8 +68,11 @@ test('at max_size, and on a node with no room, the usual explanation names the l
   const container = await cluster.container(crowded.computerId);
   await until('its limit to come down', async () => (await container.inspect()).HostConfig.Memory === GIB);
   expect((await crowded.exec(hog(1500))).explanation).toMatchObject({
-    cause: Cause.OUT_OF_MEMORY,
-    memoryKill: { size: '1cpu-1gb' },
+    cause: Cause.HOST_OUT_OF_MEMORY,
+    memoryKill: { size: '1cpu-1gb', suggestedSize: '', maxSize: '4cpu-8gb' },
+    message:
+      "The command was stopped because the computer's host was full, so the computer could not grow beyond the 1 GB " +
+      'of size 1cpu-1gb. Your files are safe. A larger size would not help. Try again in a moment.',
   });
 
   // A hibernated computer is room.
@@ -81,6 +84,40 @@ test('at max_size, and on a node with no room, the usual explanation names the l
   )(crowded);
   expect((await cluster.event('computer.stopped', large.computerId)).data.explanation.cause).toBe(Cause.EVICTED);
 });
+
+test.each([
+  ['at once', 1500, 0],
+  ['step by step', 50, 0.05],
+])(
+  'of two computers that take the same free memory %s, one lives, and the other hears that its host was full',
+  async (_, step, pause) => {
+    // That leaves 2,560 MB.
+    for (const size of ['2cpu-4gb', '1cpu-1gb', '1cpu-512mb']) await begin({ size });
+    const growing = { size: '1cpu-512mb', maxSize: '4cpu-8gb' };
+    const turns = [await begin(growing), await begin(growing)];
+    const take = `python3 -c "import time\nparts = []\nfor _ in range(1500 // ${step}): parts.append(b'x' * (${step} << 20)); time.sleep(${pause})\nprint('holding', flush=True); input()"`;
+    const commands = await Promise.all(turns.map((turn) => turn.spawn(take, { stdin: true })));
+    const holds = async (command) => {
+      for await (const { text } of command) if (text.includes('holding')) return true;
+      return false;
+    };
+    const held = await Promise.all(commands.map(holds));
+    expect(held.toSorted()).toEqual([false, true]);
+    const [winner, loser] = [held.indexOf(true), held.indexOf(false)];
+    expect((await commands[loser].wait()).explanation).toMatchObject({
+      cause: Cause.HOST_OUT_OF_MEMORY,
+      memoryKill: { suggestedSize: '' },
+      message: expect.stringContaining('host was full'),
+    });
+    const sizeOf = async (at) => (await cluster.computer(turns[at].computerId)).size;
+    await until(
+      'the sizes to settle',
+      async () => `${await sizeOf(winner)} ${await sizeOf(loser)}` === '1cpu-2gb 1cpu-512mb',
+    );
+    await commands[winner].write('\n');
+    expect((await commands[winner].wait()).exitCode).toBe(0);
+  },
+);
 
 test('work that stalls at its limit, which the kernel never kills, is ended as out of memory', async () => {
   const turn = await begin({ size: '1cpu-512mb' });

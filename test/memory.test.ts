@@ -196,3 +196,163 @@ test.each([
   expect((await cluster.event('computer.stopped', turn.computerId)).data.explanation.cause).toBe(Cause.OUT_OF_MEMORY);
   expect(cluster.eventsOf(turn.computerId, 'memory.exhausted').length).toBeGreaterThan(0);
 });
+
+describe('a runtime with a heap', () => {
+  const FILL = `-e 'for (const a = [];;) a.push(new Array(131072).fill(.5))'`;
+  const keep = (mib) => `node -e 'const a = []; while (a.length < ${mib}) a.push(new Array(131072).fill(.5))'`;
+  const HEAP = `node -p 'v8.getHeapStatistics().heap_size_limit / 2 ** 20' | cat`;
+  const verdictIn = (turn) => async (line) => {
+    const { explanation } = await turn.exec(line);
+    return [explanation.cause, explanation.memoryKill?.suggestedSize];
+  };
+
+  test('dies on the default size as out of memory, and the advice is a larger size', async () => {
+    const conversation = await cluster.conversationOf({});
+    await casulo.turn(conversation, (earlier) => earlier.exec('true'));
+    const turn = await casulo.beginTurn(conversation);
+    expect(await verdictIn(turn)(`node ${FILL}`)).toEqual([Cause.OUT_OF_MEMORY, '2cpu-4gb']);
+    const advice = { advisedSize: '2cpu-4gb', killedTurns: 1 };
+    expect(await api.agents.adviseSize({ agentId: conversation.agentId })).toMatchObject(advice);
+    await turn.end();
+    expect(await api.agents.adviseSize({ agentId: conversation.agentId })).toMatchObject(advice);
+  });
+
+  test('can use the whole size, growth included, beside the options of its agent and its profile', async () => {
+    const turn = await small({ env: { NODE_OPTIONS: '--title=mine' } });
+    expect((await turn.exec(keep(380))).exitCode).toBe(0);
+    expect((await turn.exec('node -p process.title')).stdout).toBe('mine\n');
+    const garbage = `node -e 'const a = []; for (let i = 0; i < 700; i++) a[i % 120] = new Array(131072).fill(.5)'`;
+    expect((await turn.exec(garbage)).exitCode).toBe(0);
+
+    const growing = await small({ maxSize: '1cpu-1gb' });
+    await growing.exec('echo export NODE_OPTIONS=--title=profile >>~/.profile');
+    expect(await growing.exec(`${keep(700)} && node -p process.title`)).toMatchObject({ stdout: 'profile\n' });
+    const without = await growing.exec('echo "[$JAVA_TOOL_OPTIONS]"', { env: { JAVA_TOOL_OPTIONS: '' } });
+    expect(without.stdout).toBe('[]\n');
+  });
+
+  test('can use a later size when a terminal or a driver starts it', async () => {
+    const turn = await small();
+    const line = `read -r; ${HEAP}; read -r`;
+    const waiting = [
+      await turn.spawn(line, { terminal: { columns: 80, rows: 24 } }),
+      await turn.drive(line, { stdin: true }),
+    ];
+    await api.computers.resizeComputer({ computerId: turn.computerId, size: '2cpu-4gb' });
+    for (const command of waiting) {
+      await command.write('\n');
+      let text = '';
+      for await (const output of command) if (/\d\s/.test((text += output.text))) break;
+      expect(Number(text)).toBeGreaterThan(4000);
+    }
+  });
+
+  test('that outgrows the size at which it started is told of a size that it has', async () => {
+    const turn = await small();
+    const old = await turn.spawn(`read -r; node ${FILL} || exit 1`, { stdin: true });
+    await api.computers.resizeComputer({ computerId: turn.computerId, size: '1cpu-2gb' });
+    await old.write('\n');
+    expect((await old.wait()).explanation).toMatchObject({
+      cause: Cause.OUT_OF_MEMORY,
+      memoryKill: { size: '1cpu-512mb', suggestedSize: '1cpu-2gb' },
+    });
+  });
+
+  test('is out of memory under a wrapper, in a worker, and without the options that it was given', async () => {
+    const turn = await small();
+    await turn.writeFile('build.sh', `node ${FILL}`);
+    await turn.writeFile('package.json', JSON.stringify({ scripts: { build: 'sh build.sh' } }));
+    await turn.writeFile('Makefile', 'all:\n\tsh build.sh\n');
+    await turn.writeFile('fill.js', 'for (const a = [];;) a.push(new Array(131072).fill(.5))');
+    for (const line of [
+      'npm run build',
+      'make >/dev/null 2>&1',
+      `node -e 'new worker_threads.Worker("./fill.js")'`,
+      'NODE_OPTIONS=--no-warnings sh build.sh || exit 1',
+    ]) {
+      expect(await verdictIn(turn)(line), line).toEqual([Cause.OUT_OF_MEMORY, '1cpu-1gb']);
+    }
+  });
+
+  test('has a limit of its own named as that', async () => {
+    const turn = await small();
+    const { explanation } = await turn.exec(`node --max-old-space-size=64 ${FILL}`);
+    expect(explanation).toMatchObject({ memoryKill: undefined, programLimit: { bytes: 64 * MIB } });
+    expect(explanation.message).toBe(
+      'The command was stopped because a program reached its own memory limit of 64 MB, which --max-old-space-size ' +
+        'sets. A larger size alone would not help. Raise that limit and try again.',
+    );
+    const slowly = `-e 'const a = []; setInterval(() => a.push(new Array(131072).fill(.5)), 4)'`;
+    await turn.writeFile('hidden.sh', `NODE_OPTIONS=--max-old-space-size=200 node ${slowly} || exit 1`);
+    for (const [line, setting, mib] of [
+      ['sh hidden.sh', '--max-old-space-size', 200],
+      [`node --max-old-space-size=100 ${FILL} 2>/dev/null`, '--max-old-space-size', 100],
+      [`ulimit -v 204800; python3 -c "b'x' * (300 << 20)"`, 'ulimit -v', 200],
+    ]) {
+      expect((await turn.exec(line)).explanation, line).toMatchObject({
+        cause: Cause.PROGRAM_MEMORY_LIMIT,
+        programLimit: { setting, bytes: mib * MIB },
+      });
+    }
+
+    const limited = await small({ locale: 'pt-BR', env: { NODE_OPTIONS: '--max-old-space-size=48' } });
+    await (await limited.drive(`node ${FILL}`)).wait();
+    expect((await limited.ended()).explanation.message).toBe(
+      'O turno foi encerrado porque um programa atingiu seu próprio limite de memória, de 48 MB, definido por ' +
+        '--max-old-space-size. Só um tamanho maior não ajudaria. Aumente esse limite e tente de novo.',
+    );
+  });
+
+  test('is not judged by printed words', async () => {
+    const turn = await small();
+    await turn.exec(`node --max-old-space-size=200 ${FILL} 2>crash.log`);
+    const words = 'echo "FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory" >&2';
+    for (const [line, cause] of [
+      [`${words}; kill -ABRT $$`, Cause.SIGNALED],
+      [`python3 -c "b'x' * (300 << 20)"; ${words}; kill -ABRT $$`, Cause.SIGNALED],
+      ['node --max-old-space-size=64 -e "process.abort()"', Cause.SIGNALED],
+      ['head -c 300M /dev/zero >big; rm big; cat crash.log; exit 134', Cause.EXITED],
+      ['python3 -c "raise MemoryError"', Cause.EXITED],
+    ]) {
+      expect(await verdictIn(turn)(line), line).toEqual([cause, undefined]);
+    }
+  });
+});
+
+test("a turn's peak has a spike that no sample saw, and no file cache", async () => {
+  const conversation = await cluster.conversationOf({ size: '2cpu-4gb' });
+  const peakOf = async (line) => {
+    const turn = await casulo.beginTurn(conversation);
+    expect((await turn.exec(line)).exitCode).toBe(0);
+    return (await turn.end()).peakMemoryBytes / MIB;
+  };
+  const spike = (mib) => `dd if=/dev/zero of=/dev/null bs=${mib}M count=1`;
+  for (const mib of [200, 150, 100]) {
+    const peak = await peakOf(spike(mib));
+    expect([peak > mib, peak < mib + 70], `${peak} for ${mib}`).toEqual([true, true]);
+  }
+  expect(await peakOf('head -c 200M /dev/zero >kept; head -c 200M /dev/zero >gone; rm gone')).toBeLessThan(80);
+  expect(await peakOf(`cat kept >/dev/null; ${spike(100)}`)).toBeLessThan(170);
+  await api.computers.discardComputer({ computerId: (await casulo.beginTurn(conversation)).computerId });
+});
+
+test('within its turn a process_id never runs twice, however many commands end and though the node agent restarts', async () => {
+  const turn = await small();
+  const once = () => turn.exec('echo ran >>runs; exit 7', { processId: 'once' });
+  await once();
+  const others = async (workspace) => {
+    for (let round = 0; round < 33; round++) await Promise.all(Array.from({ length: 8 }, () => workspace.exec(':')));
+  };
+  await others(turn);
+  await until('it to leave the list', async () => (await turn.processes()).every(({ id }) => id !== 'once'));
+  await cluster.nodes[0].stop('SIGKILL');
+  await cluster.startNode(0);
+  expect((await once()).exitCode).toBe(7);
+  expect((await (await turn.attach('once')).wait()).exitCode).toBe(7);
+  expect(await turn.readFile('runs', 'utf8')).toBe('ran\n');
+
+  await turn.end();
+  await casulo.turn({ agentId: turn.info.agentId, conversationId: turn.info.conversationId }, async (next) => {
+    expect((await next.exec('echo again', { processId: 'once' })).stdout).toBe('again\n');
+  });
+});

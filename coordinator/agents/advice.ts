@@ -9,7 +9,8 @@ const FITS_BELOW = 0.9;
 type Past = Pick<TurnRow, 'state' | 'peakBytes' | 'killedAtBytes'>;
 
 export function adviseSize(agent: Agent, recent: Past[]): AdviseSizeResponse {
-  const turns = recent.filter(({ state }) => state === TurnState.ENDED);
+  // An open turn has yet to show what it needs, unless it has already needed more than it had.
+  const turns = recent.filter(({ state, killedAtBytes }) => state === TurnState.ENDED || killedAtBytes);
   const presentSize = sizeOf(agent);
   const peakMemoryBytes = Math.max(
     0,

@@ -15,7 +15,11 @@ const LEAD: Record<Subject, string> = {
 
 const SAFE = 'Your files are safe.';
 
-function ranOut({ limit, size, byHost }: MemoryWords, who = 'the computer'): string {
+function ranOut({ limit, size, byHost, maxSize, heapFull }: MemoryWords, who = 'the computer'): string {
+  if (maxSize)
+    return `the computer's host was full, so the computer could not grow beyond the ${limit} of size ${size}.`;
+  if (heapFull)
+    return `a program ran out of memory: it filled the heap that it gets on size ${size}, which has ${limit}.`;
   if (byHost) return `the computer's host ran out of memory, though the computer was within its ${limit}.`;
   return `${who} ran out of memory: it reached the ${limit} of size ${size}.`;
 }
@@ -32,6 +36,8 @@ export function english(occasion: Occasion): string {
   if (size && cause === Cause.OUT_OF_MEMORY)
     return `The computer grew to size ${size} because it was about to run out of memory. Its work goes on.`;
   if (size && cause === Cause.IDLE) return `The computer went back to size ${size} when it was stopped.`;
+  if (size && cause === Cause.HOST_OUT_OF_MEMORY)
+    return `The computer went back to size ${size} because its host is full. It can grow again when there is room.`;
   if (setAside)
     return `The computer stopped, and could not start with its changes to system files. They were moved to ${setAside}, so packages may need installing again. Your other files are safe.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
@@ -42,7 +48,7 @@ export function english(occasion: Occasion): string {
   return sentence(occasion) + aside;
 }
 
-function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string {
+function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
   const ofTurn = subject === 'turn';
   switch (cause) {
@@ -90,6 +96,12 @@ function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string 
       return `${lead} because ${subject === 'stopped' ? 'its' : "the computer's"} files passed ${disk ? `the ${disk} of disk` : 'the disk space'} that it may use. ${SAFE} Delete some of them, or raise the agent's disk allowance.`;
     case Cause.PROCESS_LIMIT:
       return `${lead} because the computer reached its limit of ${LIMITS.tasksPerComputer} processes and threads. Run fewer at once and try again.`;
+    case Cause.PROGRAM_MEMORY_LIMIT: {
+      const limit = program
+        ? `its own memory limit of ${program.limit}, which ${program.setting} sets`
+        : 'its own memory limit';
+      return `${lead} because a program reached ${limit}. A larger size alone would not help. Raise that limit and try again.`;
+    }
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
     case Cause.UNSPECIFIED:

@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import type { Cause, Explanation, MemoryKill } from '../../shared/api.js';
+import type { Cause, Explanation, MemoryKill, ProgramLimit } from '../../shared/api.js';
 import { formatMemory } from '../../shared/units.js';
 import { english } from './en.js';
 import { brazilianPortuguese } from './pt-br.js';
@@ -19,6 +19,7 @@ export interface Verdict {
   cause: Cause;
   memoryKill?: MemoryKill | undefined;
   diskBytes?: number | undefined;
+  programLimit?: ProgramLimit | undefined;
   setAside?: string;
   size?: string;
 }
@@ -27,7 +28,7 @@ export interface Verdict {
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill, diskBytes, setAside, size }: Verdict,
+  { cause, memoryKill, diskBytes, programLimit, setAside, size }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
@@ -38,13 +39,14 @@ export function explain(
   };
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
   const disk = diskBytes ? formatMemory(diskBytes) : undefined;
-  const message = wording({ subject, cause, exitCode, signal, memory, disk, setAside, size });
-  return { cause, memoryKill, message, ...(diskBytes && { diskBytes }) };
+  const program = programLimit && { limit: formatMemory(programLimit.bytes), setting: programLimit.setting };
+  const message = wording({ subject, cause, exitCode, signal, memory, disk, program, setAside, size });
+  return { cause, memoryKill, message, ...(diskBytes && { diskBytes }), ...(programLimit && { programLimit }) };
 }
 
 /** At its own limit a computer's peak is that limit. */
-function byHost({ peakBytes, limitBytes, suggestedSize }: MemoryKill): boolean {
-  return peakBytes < limitBytes && !suggestedSize;
+function byHost({ peakBytes, limitBytes, suggestedSize, maxSize, heapFull }: MemoryKill): boolean {
+  return !!maxSize || (peakBytes < limitBytes && !suggestedSize && !heapFull);
 }
 
 function signalName(signal: number): string {

@@ -15,7 +15,10 @@ const LEAD: Record<Subject, string> = {
 
 const SAFE = 'Seus arquivos estão a salvo.';
 
-function ranOut({ limit, size, byHost }: MemoryWords, who = 'o computador '): string {
+function ranOut({ limit, size, byHost, maxSize, heapFull }: MemoryWords, who = 'o computador '): string {
+  if (maxSize)
+    return `o servidor estava cheio, e o computador não pôde crescer além do limite de ${limit} do tamanho ${size}.`;
+  if (heapFull) return `um programa ficou sem memória: encheu o heap que recebe no tamanho ${size}, que tem ${limit}.`;
   if (byHost) return `o servidor ficou sem memória, embora o computador estivesse dentro do limite de ${limit}.`;
   return `${who}ficou sem memória: atingiu o limite de ${limit} do tamanho ${size}.`;
 }
@@ -32,6 +35,8 @@ export function brazilianPortuguese(occasion: Occasion): string {
   if (size && cause === Cause.OUT_OF_MEMORY)
     return `O computador cresceu para o tamanho ${size} porque estava prestes a ficar sem memória. O trabalho continua.`;
   if (size && cause === Cause.IDLE) return `O computador voltou ao tamanho ${size} quando foi desligado.`;
+  if (size && cause === Cause.HOST_OUT_OF_MEMORY)
+    return `O computador voltou ao tamanho ${size} porque o servidor está cheio. Ele pode crescer de novo quando houver espaço.`;
   if (setAside)
     return `O computador parou e não conseguiu ligar com as mudanças feitas nos arquivos do sistema. Elas foram movidas para ${setAside}, e pode ser preciso reinstalar pacotes. Seus outros arquivos estão a salvo.`;
   if (memory && (cause === Cause.OUT_OF_MEMORY || cause === Cause.HOST_OUT_OF_MEMORY)) {
@@ -42,7 +47,7 @@ export function brazilianPortuguese(occasion: Occasion): string {
   return sentence(occasion) + aside;
 }
 
-function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string {
+function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
   const ofTurn = subject === 'turn';
   const driver = 'seu processo principal';
@@ -92,6 +97,10 @@ function sentence({ subject, cause, exitCode, signal, disk }: Occasion): string 
       return `${lead} porque os arquivos passaram do limite de ${disk ? `${disk} de ` : ''}disco. ${SAFE} Apague alguns deles ou aumente o limite de disco do agente.`;
     case Cause.PROCESS_LIMIT:
       return `${lead} porque o computador atingiu o limite de ${LIMITS.tasksPerComputer} processos e threads. Execute menos de cada vez e tente de novo.`;
+    case Cause.PROGRAM_MEMORY_LIMIT: {
+      const limit = program ? `, de ${program.limit}, definido por ${program.setting}` : '';
+      return `${lead} porque um programa atingiu seu próprio limite de memória${limit}. Só um tamanho maior não ajudaria. Aumente esse limite e tente de novo.`;
+    }
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
     case Cause.UNSPECIFIED:

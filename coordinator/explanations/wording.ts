@@ -11,6 +11,9 @@ export interface MemoryWords {
   suggestedSize: string;
   /** The computer was within its limit. */
   byHost: boolean;
+  /** Set if it could have grown, had its host had room. */
+  maxSize?: string | undefined;
+  heapFull?: boolean | undefined;
 }
 
 export interface Occasion {
@@ -21,6 +24,8 @@ export interface Occasion {
   /** Such as "SIGKILL". */
   signal?: string;
   memory?: MemoryWords;
+  /** A limit of the program's own, such as "64 MB" and "-Xmx". */
+  program?: { limit: string; setting: string };
   /** The allowance, such as "20 GB". */
   disk?: string;
   /** The folder to which a computer's changes were moved so that it could start. */

@@ -3,6 +3,7 @@ import { Bell } from '../../shared/bell.js';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { ExitStatus, FollowRequest, Output, RunRequest } from '../../shared/guest-protocol.js';
+import { lastComplaint } from './complaint.js';
 import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
 import { OutputPipe } from './output-pipe.js';
@@ -115,7 +116,8 @@ export class Command {
       for (const pipe of this.pipes) pipe.drain();
     }
     for (const pipe of this.pipes) pipe.discardRest();
-    this.exit = { ...ending, slot, outputBytes: this.log.end };
+    const complaint = ending.code === 0 ? undefined : lastComplaint(this.log);
+    this.exit = { ...ending, slot, outputBytes: this.log.end, complaint };
     this.changed.ring();
     this.listener.onExit(this, this.exit);
   }

@@ -24,6 +24,18 @@ export function ceilingFor(
   return within.find((each) => each.memoryBytes === within.at(-1)?.memoryBytes);
 }
 
+/** The most that it may ever have, on a node with room. */
+export function largestFor(size: Size, maxSize: string): Size {
+  return ceilingFor(size, maxSize, SIZES, Infinity) ?? size;
+}
+
+/** The size to go back to, if what it uses fits a smaller one than it has grown to. */
+export function shrunkSize(baseSize: Size, size: Size, sizes: readonly Size[], usedBytes: number): Size | undefined {
+  return [baseSize, ...above(baseSize, size.name, sizes)].find(
+    ({ memoryBytes }) => memoryBytes < size.memoryBytes && usedBytes <= GROW_AT * memoryBytes,
+  );
+}
+
 /** The size to take now, if a larger one. */
 export function grownSize(
   size: Size,

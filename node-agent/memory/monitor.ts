@@ -1,15 +1,22 @@
-import { Cause, type Explanation, type MemoryKill, type Size, type Usage } from '../../shared/api.js';
+import { Cause, type Explanation, type Size, type Usage } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
+import type { MemoryComplaint } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
+import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import type { Journal } from '../computers/journal.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
+import { Footprints } from './footprints.js';
+import { largestFor } from './growth.js';
+import { heapVerdict } from './heap-verdict.js';
 import {
   computerVerdict,
   CONSEQUENCE_MS,
   type DeathEvidence,
   describeKill,
   type MemoryCause,
+  type MemoryDeath,
+  outgrew,
   SURVIVAL_MS,
   whoseMemory,
 } from './verdict.js';
@@ -17,7 +24,7 @@ import { Stall } from './stall.js';
 import { climb, nextSampleInMs } from './warnings.js';
 
 const CLIMB_FACTOR = 1.05;
-const CLIMB_BYTES = 8 * 1024 * 1024;
+const CLIMB_BYTES = 8 * MIB;
 const STILL_LOOK_MS = 900;
 const STILL_FOR_MS = 15_000;
 /** An idle guest uses a little, and with this much nothing can have allocated more than a few megabytes. */
@@ -34,7 +41,12 @@ export class MemoryMonitor {
   usage?: Usage;
   /** Set when work must be ended for memory. Whoever does that clears it. */
   stalled = false;
+  /** When its use last rose, and when work last died because the node had no room for it to grow. */
+  roseAt = -Infinity;
+  starvedAt = -Infinity;
+  private lowBytes = Infinity;
   private readonly stall = new Stall();
+  private readonly footprints: Footprints;
   /** The most since the coordinator was last told, and what it was told then. */
   private peak = { bytes: 0, toldBytes: 0 };
   private dueAt = 0;
@@ -52,11 +64,17 @@ export class MemoryMonitor {
     private readonly processes: ProcessTable,
     /** A turn may be over before the next heartbeat, and its peak must reach the coordinator first. */
     private readonly onClimb: () => void,
-  ) {}
+  ) {
+    this.footprints = new Footprints(cgroup);
+  }
 
   /** The size whose memory is the kernel's limit. */
   private get limit(): Size {
     return this.journal.record.ceiling ?? this.journal.record.size;
+  }
+
+  private get largest(): Size {
+    return largestFor(this.journal.record.size, this.journal.record.terms.maxSize);
   }
 
   takePeak(): number {
@@ -67,6 +85,7 @@ export class MemoryMonitor {
 
   /** A turn may be beginning, which an earlier one's peak is nothing to. */
   forgetPeak(): void {
+    this.sample();
     this.peak.bytes = 0;
     this.peak.toldBytes = Math.min(this.peak.toldBytes, this.usage?.memoryBytes ?? 0);
     this.hurry();
@@ -101,6 +120,7 @@ export class MemoryMonitor {
 
   sample(): void {
     const now = this.clock.monotonic();
+    for (const process of this.processes.withCgroups()) this.footprints.collect(process);
     const sample = this.cgroup.sample();
     if (!sample) return;
     const { record } = this.journal;
@@ -121,8 +141,11 @@ export class MemoryMonitor {
     this.highestBytes = Math.max(this.highestBytes, memoryBytes);
     record.bootCpuSeconds = Math.max(record.bootCpuSeconds, cpuSeconds);
 
-    this.peak.bytes = Math.max(this.peak.bytes, memoryBytes);
-    if (memoryBytes > this.peak.toldBytes * CLIMB_FACTOR + CLIMB_BYTES) this.onClimb();
+    if (memoryBytes > this.lowBytes + CLIMB_BYTES) this.roseAt = now;
+    if (this.roseAt === now || memoryBytes < this.lowBytes) this.lowBytes = memoryBytes;
+    const peakBytes = Math.min(this.footprints.peakUpTo(sample), Math.max(memoryBytes, this.limit.memoryBytes));
+    this.peak.bytes = Math.max(this.peak.bytes, peakBytes);
+    if (peakBytes > this.peak.toldBytes * CLIMB_FACTOR + CLIMB_BYTES) this.onClimb();
     this.stalled ||= this.stall.judge(sample, this.limit.memoryBytes, this.journal.runningMs);
     this.noteLimit();
     // Kills first: a sample taken just after one is low, and would arm the warnings that belong to its climb.
@@ -136,11 +159,7 @@ export class MemoryMonitor {
     const kills = this.cgroup.kills(process.slot);
     if (kills > process.kills) {
       this.evidence.commandKillAt = this.clock.monotonic();
-      this.journal.atomically(() => {
-        const { cause: killCause, memoryKill } = this.exhausted(process);
-        const killAt = this.journal.runningMs;
-        this.processes.update(process, { kills, killAt, outlivedKillMs: 0, memoryKill, killCause });
-      });
+      this.journal.atomically(() => this.blame(process, this.exhausted(process), kills));
     }
     // Judged by what is seen, since news of an exit can be late: a large victim is slow to die.
     // In a terminal the first process only relays, and the command is its child.
@@ -155,10 +174,40 @@ export class MemoryMonitor {
     if (process.exit && this.cgroup.remove(process.slot)) this.processes.cgroupRemoved(process);
   }
 
+  /** For a command that has just ended, whose spike must count before its turn can end. */
+  checkEnded(process: ProcessRecord): void {
+    if (this.footprints.collect(process)) this.sample();
+    if (this.peak.bytes > this.peak.toldBytes + MIB) this.onClimb();
+    this.check(process);
+  }
+
   /** Reports that this command is to be killed in the kernel's place. */
-  condemn(process: ProcessRecord): void {
-    this.reachedAt = this.clock.monotonic();
-    this.journal.atomically(() => this.processes.update(process, { memoryKill: this.exhausted(process).memoryKill }));
+  condemn(process: ProcessRecord): MemoryCause {
+    const death = outgrew(this.limit, this.largest, process.id);
+    this.journal.atomically(() => this.processes.update(process, { memoryKill: this.tell(death, process).memoryKill }));
+    return death.cause;
+  }
+
+  /** Reports that one of this command's processes is to be killed, because the node can grant no more than `size`. */
+  starve(process: ProcessRecord, size: Size): void {
+    this.journal.atomically(() => this.blame(process, this.tell(outgrew(size, this.largest, process.id), process)));
+  }
+
+  /** For a command that failed with no kill to account for it: whether a program in it gave up for lack of memory. */
+  explainFailure(process: ProcessRecord, code: number, complaint?: MemoryComplaint): Explanation | undefined {
+    const { limit, largest } = this;
+    const { heapSize = limit, peakBytes = 0 } = process;
+    const size = heapSize.memoryBytes < limit.memoryBytes ? heapSize : limit;
+    const verdict = heapVerdict({ ...process, code, complaint, sizeBytes: size.memoryBytes });
+    if (!verdict) return undefined;
+    if (verdict !== 'size')
+      return { cause: Cause.PROGRAM_MEMORY_LIMIT, message: '', memoryKill: process.memoryKill, programLimit: verdict };
+    const resized = size !== limit;
+    const { cause, memoryKill } = outgrew(size, resized ? size : largest, process.id);
+    // A caller that takes the suggestion must not shrink the computer.
+    const suggestedSize = resized ? limit.name : memoryKill.suggestedSize;
+    const figures = { suggestedSize, peakBytes: Math.min(peakBytes, size.memoryBytes), heapFull: true };
+    return { message: '', ...this.tell({ cause, memoryKill: { ...memoryKill, ...figures } }, process) };
   }
 
   /** Why the computer died, by the evidence so far. */
@@ -181,34 +230,41 @@ export class MemoryMonitor {
     if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.update({ guestKills: kills });
   }
 
-  private exhausted(victim?: ProcessRecord): { cause: MemoryCause; memoryKill: MemoryKill } {
-    const size = this.limit;
+  private blame(process: ProcessRecord, { cause, memoryKill }: MemoryDeath, kills = process.kills): void {
+    const killAt = this.journal.runningMs;
+    this.processes.update(process, { kills, killAt, outlivedKillMs: 0, memoryKill, killCause: cause });
+  }
+
+  /** Reports a kill by the kernel. */
+  private exhausted(victim?: ProcessRecord): MemoryDeath {
+    const processId = victim?.id ?? '';
     this.noteLimit();
     // Once the cgroup is gone, so are its counts. The host would have picked a command before the first process.
     const cause = this.cgroup.sample() ? whoseMemory(this.reachedAt, this.clock.monotonic()) : Cause.OUT_OF_MEMORY;
-    const memoryKill = describeKill(
-      cause,
-      size,
-      Math.max(this.cgroup.peakBytes() ?? 0, this.highestBytes),
-      victim?.id ?? '',
-    );
+    if (cause === Cause.OUT_OF_MEMORY) return this.tell(outgrew(this.limit, this.largest, processId), victim);
+    const peakBytes = Math.max(this.cgroup.peakBytes() ?? 0, this.highestBytes);
+    return this.tell({ cause, memoryKill: describeKill(cause, this.limit, peakBytes, processId) }, victim);
+  }
+
+  private tell(death: MemoryDeath, victim?: ProcessRecord): MemoryDeath {
+    const { peakBytes, limitBytes, maxSize } = death.memoryKill;
     const usage = {
       time: new Date(this.clock.now()),
-      memoryBytes: memoryKill.peakBytes,
-      memoryLimitBytes: size.memoryBytes,
+      memoryBytes: peakBytes,
+      memoryLimitBytes: limitBytes,
       cpus: this.usage?.cpus ?? 0,
     };
+    if (maxSize) this.starvedAt = this.clock.monotonic();
     // A climb that fell between two samples crossed the thresholds all the same.
-    if (cause === Cause.OUT_OF_MEMORY) this.warn(usage);
-    const explanation = { cause, message: '', memoryKill };
+    if (peakBytes === this.limit.memoryBytes) this.warn(usage);
     this.journal.tell({
       kind: FactKind.MEMORY_EXHAUSTED,
-      explanation,
+      explanation: { ...death, message: '' },
       usage,
       turnId: victim?.turnId,
       service: victim?.service,
     });
-    return { cause, memoryKill };
+    return death;
   }
 
   private warn(usage: Usage): void {

@@ -65,6 +65,18 @@ export function whoseMemory(reachedAt: number, now: number): MemoryCause {
   return now - reachedAt <= CONSEQUENCE_MS ? Cause.OUT_OF_MEMORY : Cause.HOST_OUT_OF_MEMORY;
 }
 
+export interface MemoryDeath {
+  cause: MemoryCause;
+  memoryKill: MemoryKill;
+}
+
+/** For work that needed more than `size`, in a computer that was allowed to grow to `largest`. */
+export function outgrew(size: Size, largest: Size, processId: string): MemoryDeath {
+  const memoryKill = describeKill(Cause.OUT_OF_MEMORY, size, size.memoryBytes, processId);
+  if (largest.memoryBytes <= size.memoryBytes) return { cause: Cause.OUT_OF_MEMORY, memoryKill };
+  return { cause: Cause.HOST_OUT_OF_MEMORY, memoryKill: { ...memoryKill, suggestedSize: '', maxSize: largest.name } };
+}
+
 export function describeKill(cause: MemoryCause, size: Size, peakBytes: number, processId: string): MemoryKill {
   return {
     size: size.name,

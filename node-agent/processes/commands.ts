@@ -6,9 +6,12 @@ import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { ReleaseTurnRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
+import { LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
 import type { Boot, Connection } from '../computers/boot.js';
 import type { Computer } from '../computers/computer.js';
 import type { Shell } from '../guest/shells.js';
+import { largestFor } from '../memory/growth.js';
+import { heapOptions, limitsIn, ownLimits } from '../memory/runtimes.js';
 import { SIGKILL } from './supervisor.js';
 import { type ProcessRecord, toProcess } from './table.js';
 
@@ -45,11 +48,10 @@ export class Commands {
     const id = request.processId || `p${randomBytes(8).toString('hex')}`;
     const background = request.role === ProcessRole.BACKGROUND;
     while (this.launching.has(id)) await this.launching.get(id);
-    const known = this.computer.processes.find(id);
+    const known = this.computer.processes.repeated(id, request.turnId);
     if (known) {
-      yield* background
-        ? [started(known)]
-        : this.attach({ processId: id, offset: 0, takeOver: false, replayOnly: false }, signal);
+      const reading = { offset: 0, takeOver: false, replayOnly: false };
+      yield* background ? [started(known)] : this.follow(await this.computer.use(), known, reading, signal);
       return;
     }
 
@@ -71,11 +73,7 @@ export class Commands {
 
   async *attach({ processId: id, ...reading }: Reading, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     await this.launching.get(id);
-    const { boot, connection } = await this.computer.use();
-    const process = this.computer.processes.get(id);
-    yield started(process);
-    const output = connection.link.guest.follow({ ...reading, slot: process.slot }, { signal });
-    yield* this.relay(process, boot, output, reading.offset, signal, reading.replayOnly && !process.exit);
+    yield* this.follow(await this.computer.use(), this.computer.processes.get(id), reading, signal);
   }
 
   /** Starts a background command of Casulo's own. */
@@ -97,6 +95,7 @@ export class Commands {
     const { computer } = this;
     this.releasedTurnIds.push(turnId);
     if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();
+    computer.processes.releaseTurn(turnId);
     if (!keepDeadline) computer.renew();
     const doomed = computer.processes.boundToTurns().filter((process) => process.turnId === turnId);
     // A guest that never tells of an exit must not be woken for it again and again.
@@ -107,6 +106,17 @@ export class Commands {
     // A frozen process dies only when it thaws, and its readers are waiting for that.
     await computer.use();
     await this.awaitExits(doomed);
+  }
+
+  private async *follow(
+    { boot, connection }: { boot: Boot; connection: Connection },
+    process: ProcessRecord,
+    reading: Omit<Reading, 'processId'>,
+    signal: AbortSignal,
+  ): AsyncGenerator<ProcessEvent> {
+    yield started(process);
+    const output = connection.link.guest.follow({ ...reading, slot: process.slot }, { signal });
+    yield* this.relay(process, boot, output, reading.offset, signal, reading.replayOnly && !process.exit);
   }
 
   private async launch(id: string, request: Order, signal: AbortSignal): Promise<Launched> {
@@ -135,6 +145,9 @@ export class Commands {
   ): Promise<Launched> {
     const { processes, journal, record } = this.computer;
     const { command, cwd, stdin, role, turnId, timeout, terminal, marks } = request;
+    // These two go on starting programs after any resize, and their variables cannot be changed.
+    const lasting = terminal !== undefined || role === ProcessRole.DRIVER;
+    const heapSize = lasting ? sizeNamed(LARGEST_SIZE) : largestFor(record.size, record.terms.maxSize);
     const process: ProcessRecord = {
       id,
       slot,
@@ -147,6 +160,8 @@ export class Commands {
       timeoutAt: timeout && journal.runningMs + toMs(timeout),
       signalsSent: {},
       kills: 0,
+      heapSize,
+      ownLimits: ownLimits(limitsIn([...Object.values(request.env), command].join(' '))),
     };
     const env = {
       // nproc ignores a CPU quota, but obeys this.
@@ -164,8 +179,9 @@ export class Commands {
       processes.add(process);
       const background = role === ProcessRole.BACKGROUND;
       const drivenTurnId = role === ProcessRole.DRIVER ? turnId : '';
+      const options = heapOptions(heapSize.memoryBytes);
       const run = connection.link.guest.run(
-        { slot, command, cwd, env, stdin, background, drivenTurnId, terminal },
+        { slot, command, cwd, env, options, stdin, background, drivenTurnId, terminal },
         { signal },
       );
       const [, output] = await connection.watchdog.expect(firstAndRest(run));
@@ -191,6 +207,9 @@ export class Commands {
     }
     if (role === ProcessRole.DRIVER && running.some((other) => other.role === role && other.turnId === turnId)) {
       throw new CasuloError('TURN_HAS_DRIVER', `The turn ${quoted(turnId)} already has a driver. Attach to that one.`);
+    }
+    if (turnId && this.computer.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
+      throw new CasuloError('LIMIT_EXCEEDED', `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one.`);
     }
     if (running.length >= LIMITS.runningCommands) {
       throw new CasuloError('LIMIT_EXCEEDED', `The computer already runs ${running.length} commands. End some first.`);

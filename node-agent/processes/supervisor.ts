@@ -1,10 +1,13 @@
 import { constants } from 'node:os';
-import { Cause, ProcessRole } from '../../shared/api.js';
+import { kill } from 'node:process';
+import { Cause, ProcessRole, type Size } from '../../shared/api.js';
 import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
+import { unlessGone } from '../cgroups/files.js';
 import type { Journal } from '../computers/journal.js';
 import type { MemoryMonitor } from '../memory/monitor.js';
+import { largestFirst } from '../memory/programs.js';
 import { commandVerdict } from '../memory/verdict.js';
 import { FloodWatch } from './flood.js';
 import type { ProcessRecord, ProcessTable } from './table.js';
@@ -31,6 +34,19 @@ export class Supervisor {
     this.cgroup.signal(process.slot, signal);
   }
 
+  /** Kills the largest process, as the kernel would at the limit of `size`. Returns the host's id for it. */
+  killLargest(size: Size): number | undefined {
+    const owners = new Map(
+      this.processes.withCgroups().flatMap((process) => this.cgroup.pidsOf(process.slot).map((pid) => [pid, process])),
+    );
+    const [pid = 0] = largestFirst([...owners.keys()]);
+    const owner = owners.get(pid);
+    if (!owner) return undefined;
+    this.memory.starve(owner, size);
+    unlessGone(() => kill(pid, SIGKILL));
+    return pid;
+  }
+
   tick(resting: boolean): void {
     const now = this.journal.runningMs;
     const processes = this.processes.withCgroups();
@@ -47,15 +63,17 @@ export class Supervisor {
   }
 
   /** Takes the guest's word that a command ended, and the kernel's for why. */
-  settle({ slot, code, signaled, outputBytes }: ExitStatus): void {
+  settle({ slot, code, signaled, outputBytes, complaint }: ExitStatus): void {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
-    this.memory.check(process);
+    this.memory.checkEnded(process);
     if (code !== 0) this.stopFlood();
     const refusedFork = code !== 0 && this.flood.blames(process, this.journal.runningMs);
     const cause = commandVerdict({ ...process, code, signaled, refusedFork });
-    const explanation = { cause, message: '', memoryKill: process.memoryKill };
+    const unexplained = code !== 0 && (cause === Cause.EXITED || cause === Cause.SIGNALED);
     this.journal.atomically(() => {
+      const gaveUp = unexplained ? this.memory.explainFailure(process, code, complaint) : undefined;
+      const explanation = gaveUp ?? { cause, message: '', memoryKill: process.memoryKill };
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
       if (process.id === this.journal.record.screenId) {
         this.journal.tell({ kind: FactKind.SCREEN_STOPPED, exitCode: code, explanation }, { screenId: undefined });
@@ -83,8 +101,7 @@ export class Supervisor {
     const sizes = processes.map((process) => ({ process, bytes: this.cgroup.slotBytes(process.slot) }));
     const largest = sizes.sort((a, b) => b.bytes - a.bytes)[0]?.process;
     if (!largest || largest.signalsSent[SIGKILL]) return;
-    this.memory.condemn(largest);
-    this.signal(largest, SIGKILL, Cause.OUT_OF_MEMORY);
+    this.signal(largest, SIGKILL, this.memory.condemn(largest));
   }
 
   private stopFlood(): void {

@@ -1,7 +1,8 @@
-import { type Cause, type Exit, type MemoryKill, type Process, ProcessRole } from '../../shared/api.js';
+import { type Cause, type Exit, type MemoryKill, type Process, ProcessRole, type Size } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { OwnLimit } from '../memory/runtimes.js';
 import type { MemoryCause } from '../memory/verdict.js';
 import type { NodeStore } from '../store.js';
 
@@ -26,15 +27,30 @@ export interface ProcessRecord {
   outlivedKillMs?: number;
   memoryKill?: MemoryKill;
   killCause?: MemoryCause;
+  /** The size whose memory its runtimes were told to use, the other limits that they were seen to have, and the most that it held. */
+  heapSize?: Size;
+  ownLimits?: OwnLimit[];
+  peakBytes?: number;
   exit?: Exit;
   outputBytes?: number;
+}
+
+const ARCHIVED_COMMAND_CHARACTERS = 100;
+
+function shortened(record: ProcessRecord): ProcessRecord {
+  const { id, slot, pid, role, turnId, terminal, exit, outputBytes } = record;
+  const command = record.command.slice(0, ARCHIVED_COMMAND_CHARACTERS);
+  return { id, slot, pid, command, role, turnId, terminal, exit, outputBytes, signalsSent: {}, kills: 0 };
 }
 
 export function toProcess({ id, command, role, turnId, exit, terminal = false, service }: ProcessRecord): Process {
   return { id, command, role, turnId, exit, terminal, service: service ?? '' };
 }
 
-/** One computer's commands: all that run or left something running, and the latest that ended. */
+/**
+ * One computer's commands: all that run or left something running, and the latest that ended. Older ones stay on disk
+ * until their turn ends, so that no retry runs them again.
+ */
 export class ProcessTable {
   readonly changed = new Bell();
   private readonly byId = new Map<string, ProcessRecord>();
@@ -42,6 +58,9 @@ export class ProcessTable {
   private readonly bySlot = new Map<string, ProcessRecord>();
   /** The rest, in the order in which they are forgotten. */
   private readonly finished = new Set<ProcessRecord>();
+
+  /** How many commands each turn has started, for the turns that have asked. */
+  private readonly turnCounts = new Map<string, number>();
 
   constructor(
     private readonly store: NodeStore,
@@ -58,8 +77,25 @@ export class ProcessTable {
     return this.byId.get(id);
   }
 
+  /** The command that a start with these ids would repeat. */
+  repeated(id: string, turnId: string): ProcessRecord | undefined {
+    const archived = this.store.archivedTurnCommands(this.computerId, id).find((record) => record.turnId === turnId);
+    return archived ?? this.byId.get(id);
+  }
+
+  countIn(turnId: string): number {
+    const count = this.turnCounts.get(turnId) ?? this.store.countTurnCommands(this.computerId, turnId);
+    this.turnCounts.set(turnId, count);
+    return count;
+  }
+
+  releaseTurn(turnId: string): void {
+    this.turnCounts.delete(turnId);
+    this.store.deleteTurnCommands(this.computerId, turnId);
+  }
+
   get(id: string): ProcessRecord {
-    const record = this.byId.get(id);
+    const record = this.byId.get(id) ?? this.store.archivedTurnCommands(this.computerId, id).at(-1);
     if (record) return record;
     throw new CasuloError('PROCESS_NOT_FOUND', `The computer has no process ${quoted(id)}, or no longer remembers it.`);
   }
@@ -91,7 +127,12 @@ export class ProcessTable {
   }
 
   add(record: ProcessRecord): void {
-    this.store.saveProcess(this.computerId, record);
+    const { turnId } = record;
+    if (turnId) this.turnCounts.set(turnId, this.countIn(turnId) + 1);
+    this.store.atomically(() => {
+      this.store.saveProcess(this.computerId, record);
+      if (turnId) this.store.addTurnCommand(this.computerId, record);
+    });
     this.byId.set(record.id, record);
     this.bySlot.set(record.slot, record);
   }
@@ -129,7 +170,14 @@ export class ProcessTable {
     this.byId.delete(record.id);
     this.bySlot.delete(record.slot);
     this.finished.delete(record);
-    this.store.deleteProcess(this.computerId, record.id);
+    this.store.atomically(() => {
+      this.store.deleteProcess(this.computerId, record.id);
+      if (!record.turnId) return;
+      // One with no exit never ran, so a retry may run it.
+      if (record.exit) this.store.archiveTurnCommand(this.computerId, shortened(record));
+      else this.store.deleteTurnCommand(this.computerId, record);
+    });
+    if (!record.exit) this.turnCounts.delete(record.turnId);
     this.changed.ring();
   }
 }

@@ -1,0 +1,30 @@
+// Reads what a failed command last printed for talk of memory. The node agent checks that against the kernel's figures.
+import { type MemoryComplaint, Shortage } from '../../shared/guest-protocol.js';
+import { MIB } from '../../shared/units.js';
+import type { OutputLog } from './output-log.js';
+
+/** Enough for a stack trace, and for what the wrappers around a program add. */
+const TAIL_BYTES = 256 * 1024;
+/** An "invalid table size" or "invalid array length" is reported in the same words, and no larger heap helps those. */
+const NODE_ABORT = /FATAL ERROR: (?!invalid ).{0,100}JavaScript heap out of memory/;
+const NODE_COLLECTION = /\) -> (\d{1,6})\.\d \([\d.]{1,10}\) MB,/g;
+const NODE_WORKER = /Worker terminated due to reaching memory limit/;
+const JAVA = /OutOfMemoryError: (Java heap space|GC overhead limit exceeded)/;
+const ALLOCATION =
+  /MemoryError|cannot allocate|bad_alloc|out of memory|memory exhausted|memory allocation of|process OOM|could not reserve/i;
+
+export function complaintIn(text: string): MemoryComplaint | undefined {
+  const heapMib = NODE_ABORT.test(text) && [...text.matchAll(NODE_COLLECTION)].at(-1)?.[1];
+  if (heapMib) return { shortage: Shortage.NODE_HEAP, heapBytes: Number(heapMib) * MIB };
+  if (NODE_WORKER.test(text)) return { shortage: Shortage.NODE_HEAP, heapBytes: 0 };
+  if (JAVA.test(text)) return { shortage: Shortage.JAVA_HEAP, heapBytes: 0 };
+  return ALLOCATION.test(text) ? { shortage: Shortage.ALLOCATION, heapBytes: 0 } : undefined;
+}
+
+export function lastComplaint(log: OutputLog): MemoryComplaint | undefined {
+  let text = '';
+  for (const from = Math.max(log.start, log.end - TAIL_BYTES); from + text.length < log.end;) {
+    text += log.read(from + text.length).data.toString('latin1');
+  }
+  return complaintIn(text);
+}
