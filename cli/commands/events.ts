@@ -60,7 +60,12 @@ function detailOf({ type, data: { computer, turn, usage, explanation, thresholdP
   if (type === 'memory.warning' && usage) {
     return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
   }
-  if (type === 'computer.resized' && explanation?.cause === Cause.OUT_OF_MEMORY) return explanation.message;
+  if (
+    type === 'computer.resized' &&
+    explanation &&
+    [Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY].includes(explanation.cause)
+  )
+    return explanation.message;
   if (type === 'computer.created' || type === 'computer.resized') return computer?.size ?? '';
   if (type === 'turn.paused' && turn) return `waits for ${word(turn.waitReason)}`;
   return explanation?.message ?? '';
