@@ -1,4 +1,5 @@
 import { Duplex, PassThrough } from 'node:stream';
+import { atMost, systemClock } from '../../shared/clock.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
 import type { TunnelRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
@@ -6,6 +7,8 @@ import type { NodeLink } from '../nodes/node.js';
 
 /** The port that stands for the screen. */
 export const SCREEN_PORT = 0;
+/** How long a closed tunnel waits for its server to close too. */
+const CLOSE_MS = 1000;
 
 /** A connection into a computer, through its node agent and guest, as a socket. It is destroyed when the signal aborts. */
 export async function openTunnel(
@@ -14,15 +17,14 @@ export async function openTunnel(
   port: number,
   signal: AbortSignal,
 ): Promise<Duplex> {
-  const outgoing = new PassThrough();
-  const closed = new AbortController();
-  const close = (): void => {
-    signal.removeEventListener('abort', close);
-    closed.abort();
+  const outgoing = new PassThrough().on('error', () => undefined);
+  const call = new AbortController();
+  const cancel = (): void => {
+    call.abort();
     outgoing.destroy();
   };
-  signal.addEventListener('abort', close);
-  if (signal.aborted) close();
+  signal.addEventListener('abort', cancel);
+  if (signal.aborted) cancel();
 
   async function* requests(): AsyncGenerator<Partial<TunnelRequest>> {
     yield { computerId, port };
@@ -30,12 +32,12 @@ export async function openTunnel(
       for (let at = 0; at < data.length; at += CHUNK_BYTES) yield { data: data.subarray(at, at + CHUNK_BYTES) };
     }
   }
-  const [, answers] = await firstAndRest(inside.tunnel(requests(), { signal: closed.signal })).catch(
-    (error: unknown) => {
-      close();
+  const [, answers] = await firstAndRest(inside.tunnel(requests(), { signal: call.signal, group: computerId }))
+    .catch((error: unknown) => {
+      cancel();
       throw error;
-    },
-  );
+    })
+    .finally(() => signal.removeEventListener('abort', cancel));
   const incoming = answers[Symbol.asyncIterator]();
   const socket = new Duplex({
     allowHalfOpen: false,
@@ -48,10 +50,19 @@ export async function openTunnel(
       );
     },
     destroy(error, done) {
-      close();
+      signal.removeEventListener('abort', destroy);
+      // A cancelled call wears out the connections under it. Most servers close as soon as their client has.
+      outgoing.end();
+      void atMost(
+        systemClock,
+        CLOSE_MS,
+        incoming.next().catch(() => undefined),
+      ).then(cancel);
       done(error);
     },
   });
-  closed.signal.addEventListener('abort', () => socket.destroy());
+  const destroy = (): void => void socket.destroy();
+  signal.addEventListener('abort', destroy);
+  if (signal.aborted) destroy();
   return socket.on('error', () => undefined);
 }

@@ -1,16 +1,24 @@
-import { isIP } from 'node:net';
-import { checkServerIdentity } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
-import { LIMITS, WINDOW_BYTES } from '../limits.js';
+import { WINDOW_BYTES } from '../limits.js';
+import type { Peer } from './connection.js';
 import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
-import { parseEndpoint, UPLOADS_HEADER } from './listen.js';
+import { UPLOADS_HEADER } from './listen.js';
+import { Pool } from './pool.js';
 import { cancelled, fromStatus } from './status.js';
-import { writeAll } from './streams.js';
+import { readAhead, writeAll } from './streams.js';
+import { WideWindows } from './windows.js';
+
+export type { Trust } from './connection.js';
+
+/** HTTP/2's own default. */
+const NARROW_WINDOW_BYTES = 65_535;
 
 export interface CallOptions {
   signal?: AbortSignal;
   timeoutMs?: number;
+  /** @internal The computer that a stream is for, if it has no one request that says so. */
+  group?: string;
 }
 
 type Caller<M extends Method> = (
@@ -23,23 +31,8 @@ type Caller<M extends Method> = (
 /** A service as plain functions, which throw a CasuloError when refused. */
 export type Stub<S extends Service> = { [Name in keyof S['methods']]: Caller<S['methods'][Name]> };
 
-export interface Trust {
-  /** Unset: the system's authorities. */
-  ca?: Buffer | string;
-  /** The name that the certificate must have, if not the address's. */
-  serverName?: string;
-  /** This side's own certificate and key, for mutual TLS. */
-  cert?: string;
-  key?: string;
-}
-
-export interface ChannelOptions {
-  address: string;
+export interface ChannelOptions extends Peer {
   token?: string;
-  /** Unset: plaintext. */
-  tls?: Trust;
-  /** How long the peer has to answer a ping or a new connection. Unset: for ever, as for a peer that may be frozen. */
-  keepaliveMs?: number;
   /** For unary calls that set none. */
   timeoutMs?: number;
   /** Makes the error for a connection that failed or broke. */
@@ -50,13 +43,12 @@ export interface ChannelOptions {
 
 type Messages = AsyncIterable<unknown> | Iterable<unknown>;
 
-/** One connection, which comes back by itself, and a second once there is an upload. `widenWindows` says why. */
+/** The way to one peer, over as many connections as its calls need. */
 export class Channel {
-  private client: grpc.Client;
   private readonly metadata = new grpc.Metadata();
-  private readonly open = new Set<grpc.Call>();
-  private uploads?: Channel;
-  private connecting = false;
+  /** Wide uploads have connections of their own. `widenWindows` says why. */
+  private readonly pools: Record<'wide' | 'narrow' | 'uploads', Pool>;
+  private readonly windows = new WideWindows();
   private closed = false;
 
   constructor(private readonly options: ChannelOptions) {
@@ -65,98 +57,68 @@ export class Channel {
       checkToken(token);
       this.metadata.set('authorization', `Bearer ${token}`);
     }
-    this.client = createClient(options);
+    this.pools = {
+      wide: new Pool(options, WINDOW_BYTES),
+      narrow: new Pool(options, NARROW_WINDOW_BYTES),
+      uploads: new Pool(options, NARROW_WINDOW_BYTES),
+    };
   }
 
   stub<S extends Service>(service: S): Stub<S> {
     const callers = Object.entries(service.methods).map(([name, method]) => {
       const path = pathOf(service, method);
       const caller = (request: unknown, options: CallOptions = {}): unknown =>
-        method.responseStream
-          ? this.stream(path, method, request, options)
-          : (method.requestStream ? this.forUploads() : this).ask(path, method, request, options);
+        method.responseStream ? this.stream(path, method, request, options) : this.ask(path, method, request, options);
       return [name, caller];
     });
     return Object.fromEntries(callers) as Stub<S>;
   }
 
-  /** Ends the open calls too, which grpc-js would leave running. */
+  /** Ends the open calls too. */
   close(): void {
     this.closed = true;
-    this.hangUp();
-    this.uploads?.close();
-  }
-
-  private forUploads(): Channel {
-    if (this.closed) return this;
-    this.uploads ??= new Channel(this.options);
-    this.uploads.metadata.set(UPLOADS_HEADER, '1');
-    return this.uploads;
-  }
-
-  private hangUp(): void {
-    for (const call of this.open) call.cancel();
-    this.client.close();
-  }
-
-  /** grpc-js waits for ever on a frozen peer's greeting, and for minutes on a cut network, with calls queued behind. */
-  private limitConnecting(): void {
-    const { keepaliveMs } = this.options;
-    if (!keepaliveMs || this.connecting) return;
-    if (this.client.getChannel().getConnectivityState(false) === grpc.connectivityState.READY) return;
-    this.connecting = true;
-    this.client.waitForReady(Date.now() + keepaliveMs, (error) => {
-      this.connecting = false;
-      if (!error || this.closed) return;
-      this.hangUp();
-      this.client = createClient(this.options);
-    });
+    for (const pool of Object.values(this.pools)) pool.close();
   }
 
   private async ask(path: string, method: Method, request: unknown, options: CallOptions): Promise<unknown> {
     const timeoutMs = options.timeoutMs ?? (method.requestStream ? undefined : this.options.timeoutMs);
     const head = this.head(path, method, options.signal);
-    let untrack = (): void => undefined;
-    try {
-      return await new Promise((resolve, reject) => {
-        const done = (error: grpc.ServiceError | null, response: unknown): void =>
-          error ? reject(this.convert(error, options.signal)) : resolve(response);
-        if (method.requestStream) {
-          const call = this.client.makeClientStreamRequest(...head, this.metadata, deadline(timeoutMs), done);
-          untrack = this.track(call, options.signal);
-          send(request as Messages, call, reject);
-        } else {
-          const call = this.client.makeUnaryRequest(...head, request, this.metadata, deadline(timeoutMs), done);
-          untrack = this.track(call, options.signal);
-        }
-      });
-    } finally {
-      untrack();
-    }
+    return new Promise((resolve, reject) => {
+      const done = (error: grpc.ServiceError | null, response: unknown): void =>
+        error ? reject(this.convert(error, options.signal)) : resolve(response);
+      const call = this.start(method, options, (client, metadata) =>
+        method.requestStream
+          ? client.makeClientStreamRequest(...head, metadata, deadline(timeoutMs), done)
+          : client.makeUnaryRequest(...head, request, metadata, deadline(timeoutMs), done),
+      );
+      if (method.requestStream) send(request as Messages, call as grpc.ClientWritableStream<unknown>, reject);
+    });
   }
 
   private async *stream(path: string, method: Method, request: unknown, options: CallOptions): AsyncGenerator {
-    const head = this.head(path, method, options.signal);
-    let call: grpc.ClientReadableStream<unknown>;
+    const [, serialize, deserialize] = this.head(path, method, options.signal);
+    const decode = (bytes: Buffer): unknown => {
+      readAhead(call, bytes.length);
+      return deserialize(bytes);
+    };
+    const group = options.group ?? (request as { computerId?: string }).computerId;
+    const call: grpc.ClientReadableStream<unknown> = this.start(method, { ...options, group }, (client, metadata) =>
+      method.requestStream
+        ? client.makeBidiStreamRequest(path, serialize, decode, metadata, deadline(options.timeoutMs))
+        : client.makeServerStreamRequest(path, serialize, decode, request, metadata, deadline(options.timeoutMs)),
+    );
     let sendFailure: Error | undefined;
-    if (method.requestStream) {
-      const duplex = this.client.makeBidiStreamRequest(...head, this.metadata, deadline(options.timeoutMs));
-      send(request as Messages, duplex, (error) => (sendFailure = error));
-      call = duplex;
-    } else {
-      call = this.client.makeServerStreamRequest(...head, request, this.metadata, deadline(options.timeoutMs));
-    }
+    if (method.requestStream)
+      send(request as Messages, call as grpc.ClientDuplexStream<unknown, unknown>, (error) => (sendFailure = error));
     // Cancelling raises an error, by which time nobody may be reading.
     call.on('error', () => undefined);
     let finished = false;
     call.once('status', () => (finished = true));
-    const untrack = this.track(call, options.signal);
     try {
       yield* call;
     } catch (error) {
       throw sendFailure ?? this.convert(error as grpc.ServiceError, options.signal);
     } finally {
-      untrack();
       if (!finished) call.cancel();
     }
   }
@@ -168,7 +130,6 @@ export class Channel {
   ): [string, (message: unknown) => Buffer, (bytes: Buffer) => unknown] {
     if (signal?.aborted) throw cancelled();
     if (this.closed) throw this.options.unreachable('the connection was closed');
-    this.limitConnecting();
     const mostBytes = this.options.wary?.mostBytes(method.name) ?? Infinity;
     const decode = (bytes: Buffer): unknown => {
       if (bytes.length > mostBytes) throw new Error('the answer is too large');
@@ -177,14 +138,27 @@ export class Channel {
     return [path, (message) => encode(method.requestType, message), decode];
   }
 
-  private track(call: grpc.Call, signal?: AbortSignal): () => void {
+  /** Makes the call on a connection that suits it, and cancels it when the signal aborts. */
+  private start<Call extends grpc.Call>(
+    { name, requestStream, responseStream }: Method,
+    { signal, group = '' }: CallOptions,
+    make: (client: grpc.Client, metadata: grpc.Metadata) => Call,
+  ): Call {
+    const streams = requestStream || responseStream;
+    const giveBack = streams ? this.windows.take(name, group) : undefined;
+    let [pool, metadata] = [streams && !giveBack ? this.pools.narrow : this.pools.wide, this.metadata];
+    if (giveBack && !responseStream) {
+      [pool, metadata] = [this.pools.uploads, metadata.clone()];
+      metadata.set(UPLOADS_HEADER, '1');
+    }
+    const call = pool.start(responseStream, (client) => make(client, metadata));
     const cancel = (): void => call.cancel();
-    this.open.add(call);
     signal?.addEventListener('abort', cancel);
-    return () => {
-      this.open.delete(call);
+    call.once('status', () => {
       signal?.removeEventListener('abort', cancel);
-    };
+      giveBack?.();
+    });
+    return call;
   }
 
   private convert(error: grpc.ServiceError, signal?: AbortSignal): CasuloError {
@@ -197,30 +171,6 @@ export class Channel {
 function checkToken(token: string): void {
   if (/^[!-~]+$/.test(token)) return;
   throw new CasuloError('UNAUTHENTICATED', 'The token is empty, or holds a space or a character beyond ASCII.');
-}
-
-function createClient({ address, tls, keepaliveMs }: ChannelOptions): grpc.Client {
-  const name = tls?.serverName ?? parseEndpoint(address)?.host ?? address;
-  const bytes = (pem?: Buffer | string): Buffer | null => (pem ? Buffer.from(pem) : null);
-  const credentials = tls
-    ? grpc.credentials.createSsl(bytes(tls.ca), bytes(tls.key), bytes(tls.cert), {
-        checkServerIdentity: (_, peer) => checkServerIdentity(name, peer),
-      })
-    : grpc.credentials.createInsecure();
-  return new grpc.Client(address, credentials, {
-    // TLS allows no IP address as the name that a client asks for. The certificate is still checked against it.
-    ...(tls && { 'grpc.ssl_target_name_override': isIP(name) ? 'casulo' : name }),
-    'grpc.enable_http_proxy': 0,
-    'grpc.enable_channelz': 0,
-    'grpc.enable_retries': 0,
-    'grpc.service_config_disable_resolution': 1,
-    'grpc.use_local_subchannel_pool': 1,
-    'grpc.initial_reconnect_backoff_ms': 100,
-    'grpc.max_reconnect_backoff_ms': 1000,
-    'grpc.max_send_message_length': LIMITS.messageBytes,
-    'grpc-node.flow_control_window': WINDOW_BYTES,
-    ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
-  });
 }
 
 function deadline(timeoutMs: number | undefined): grpc.CallOptions {

@@ -1,9 +1,10 @@
 import type { Readable, Writable } from 'node:stream';
 import type * as grpc from '@grpc/grpc-js';
 import { CasuloError, messageOf, type Reason } from '../errors.js';
+import { LIMITS } from '../limits.js';
 import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { cancelled, toStatus } from './status.js';
-import { writeAll } from './streams.js';
+import { readAhead, writeAll } from './streams.js';
 
 type Handler<M extends Method> = (
   request: M['requestStream'] extends true ? AsyncIterable<Whole<M['requestType']>> : Whole<M['requestType']>,
@@ -135,6 +136,7 @@ export function decode(method: Method, bytes: Buffer): unknown {
 }
 
 async function* readAll(method: Method, call: Call): AsyncGenerator {
+  readAhead(call, LIMITS.messageBytes);
   try {
     for await (const bytes of call.iterator({ destroyOnReturn: false })) yield decode(method, bytes as Buffer);
   } catch (error) {

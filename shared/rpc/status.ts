@@ -13,6 +13,11 @@ export function toStatus(error: CasuloError): StatusObject {
   return { code: error.code, details: Buffer.from(error.message).toString(), metadata };
 }
 
+/** A handler ended the call with this status. */
+export function isRefusal({ metadata }: StatusObject): boolean {
+  return metadata.get(REASON_TRAILER).length > 0;
+}
+
 /** The error that a status stands for. One without a reason came from the transport, not from a handler. */
 export function fromStatus(
   { code, details, metadata }: StatusObject,

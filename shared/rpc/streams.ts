@@ -1,4 +1,12 @@
-import type { Writable } from 'node:stream';
+import type { Readable, Writable } from 'node:stream';
+
+const READ_AHEAD = { messages: 16, bytes: 16_384 };
+
+/** grpc-js reads 16 messages ahead of a stream's reader, whatever their size, and has no setting for that. */
+export function readAhead(stream: Readable, messageBytes: number): void {
+  const { _readableState: state } = stream as Readable & { _readableState: { highWaterMark: number } };
+  state.highWaterMark = Math.min(READ_AHEAD.messages, Math.ceil(READ_AHEAD.bytes / messageBytes));
+}
 
 /**
  * Writes each message once the transport has taken the one before, since grpc-js counts a stream's buffer in
