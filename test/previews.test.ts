@@ -15,6 +15,22 @@ const server = createServer((request, response) => {
   if (request.url === '/endless') return response.write('first');
   if (request.url === '/broken') return request.socket.destroy();
   if (request.url === '/away') return response.writeHead(302, { location: 'http://localhost:3000/there', 'set-cookie': 'a=1; Domain=localhost; Path=/' }).end();
+  if (request.url === '/never') return;
+  if (request.url === '/poll') return setTimeout(() => response.end('nothing yet'), 1500);
+  if (request.url === '/slow') return setTimeout(() => response.end('at last'), 5500);
+  if (request.url === '/beats' || request.url === '/news') {
+    let count = 0;
+    const next = () => (request.url === '/beats' ? ': ' : 'data: ') + ++count + '\\n\\n';
+    response.setHeader('content-type', 'text/event-stream');
+    return setInterval(() => (count < 32 || request.url === '/beats' ? response.write(next()) : response.writableEnded || response.end()), 250);
+  }
+  if (request.url === '/cached') return response.writeHead(200, { 'content-type': 'text/html', 'cache-control': 'public, max-age=3600' }).end('private page');
+  if (request.url === '/cached.js') return response.writeHead(200, { 'cache-control': 'max-age=3600, immutable' }).end('private script');
+  if (request.url === '/worker.js') return response.writeHead(200, { 'content-type': 'text/javascript' }).end('onfetch = (event) => event.respondWith(new Response("kept page"))');
+  if (request.url.startsWith('/accents')) {
+    const name = decodeURI(request.url.slice(9));
+    return request.socket.end('HTTP/1.1 200 OK\\r\\nContent-Length: 2\\r\\nSet-Cookie: n=João\\r\\nLocation: /café\\r\\nContent-Disposition: attachment; filename="' + name + '"\\r\\n\\r\\nhi');
+  }
   response.end(JSON.stringify({ url: request.url, ...request.headers }));
 });
 new WebSocketServer({ server }).on('connection', (socket) => socket.on('message', (data) => socket.send(data)));
@@ -31,8 +47,8 @@ async function install(workspace, name, done = new Set()) {
     await install(workspace, needed, done);
 }
 
-async function echoServer(cluster) {
-  return cluster.casulo.turn(cluster.conversation(), async (turn) => {
+async function echoServer(cluster, conversation = cluster.conversation()) {
+  return cluster.casulo.turn(conversation, async (turn) => {
     await install(turn, 'ws');
     await turn.writeFile('echo.mjs', ECHO);
     const server = await turn.spawn('node echo.mjs', { background: true });
@@ -182,6 +198,93 @@ describe('previews', () => {
     await once(socket, 'data');
     socket.destroy();
     await reaches(computer.computerId, ComputerState.HIBERNATED);
+  });
+
+  test('headers pass byte for byte, and a front proxy does not show', async () => {
+    const { url } = await echoServer(cluster);
+    const { origin, host } = new URL(url);
+    const text = (bytes) => Buffer.from(String(bytes), 'latin1').toString();
+    const bytes = (text) => Buffer.from(text).toString('latin1');
+    for (const name of ['relatório.txt', '報告.txt']) {
+      for (const method of ['GET', 'HEAD']) {
+        const { status, headers } = await visit(`${url}accents/${name}`, { method });
+        expect([
+          status,
+          ...['set-cookie', 'location', 'content-disposition'].map((each) => text(headers[each])),
+        ]).toEqual([200, 'n=João', '/café', `attachment; filename="${name}"`]);
+      }
+    }
+    const fronted = { 'x-forwarded-host': host, 'x-forwarded-proto': 'https', forwarded: `host=${host};proto=https` };
+    const own = { cookie: bytes('n=João'), 'x-forwarded-for': '192.0.2.1' };
+    const answer = await visit(url, { headers: { origin, ...fronted, ...own } });
+    expect(JSON.parse(answer.text)).toMatchObject({ host: 'localhost:3000', origin: 'http://localhost:3000', ...own });
+    expect(Object.keys(JSON.parse(answer.text)).filter((name) => name in fronted)).toEqual([]);
+  });
+
+  test("a revoked link shows nothing from the browser's cache, and says why in the agent's locale", async () => {
+    const { url, computer } = await echoServer(cluster, await cluster.conversationOf({ locale: 'pt-BR' }));
+    const page = await person.newPage();
+    const script = () => page.evaluate(() => fetch('/cached.js').then((response) => response.status));
+    await page.goto(`${url}cached`);
+    expect([await page.innerText('body'), await script()]).toEqual(['private page', 200]);
+    expect((await visit((await computer.exposePort(8080)).url)).text).toContain('Nada está escutando na porta 8080');
+    await page.goto('about:blank');
+    await computer.revokeLinks();
+    await page.goBack();
+    expect([await page.innerText('h1'), await page.getAttribute('html', 'lang'), await script()]).toEqual([
+      'Este link não é válido',
+      'pt-BR',
+      403,
+    ]);
+    await page.close();
+    const nowhere = `http://${cluster.httpAddress}/nowhere`;
+    expect((await visit(nowhere, { headers: { 'accept-language': 'pt-BR,en;q=0.5' } })).text).toContain('Não há nada');
+  });
+
+  test("nor does a revoked link's service worker live on", async () => {
+    const { url, computer } = await echoServer(cluster);
+    const page = await person.newPage();
+    const shown = () =>
+      page.goto(url).then(
+        () => page.innerText('body'),
+        () => '',
+      );
+    await page.goto(url);
+    await page.evaluate('navigator.serviceWorker.register("/worker.js").then(() => navigator.serviceWorker.ready)');
+    expect(await shown()).toBe('kept page');
+    await computer.revokeLinks();
+    // A browser looks for a new worker a moment after each visit.
+    await page.evaluate('navigator.serviceWorker.ready.then((worker) => worker.update()).catch(() => {})');
+    await until('the notice', async () => (await shown()).includes('not valid'));
+    await page.close();
+  });
+
+  test('silent streams, heartbeats and long polls let a computer hibernate', async () => {
+    const { url, computer } = await echoServer(cluster);
+    let open = true;
+    for (const path of ['endless', 'never', 'beats']) visit(url + path).catch(() => {});
+    const poll = () =>
+      visit(`${url}poll`, { headers: { 'sec-fetch-dest': 'empty' } }).then(
+        () => open && poll(),
+        () => {},
+      );
+    poll();
+    const socket = await openSocket(url);
+    const beating = setInterval(() => socket.send('{"type":"ping"}'), 250);
+    try {
+      // It is stopped only after it has stayed hibernated.
+      await cluster.event('computer.stopped', computer.computerId);
+    } finally {
+      open = false;
+      clearInterval(beating);
+      await api.computers.discardComputer({ computerId: computer.computerId });
+    }
+  });
+
+  test('a slow answer, and a stream with news, keep a computer awake to their end', async () => {
+    const [one, other] = await Promise.all([echoServer(cluster), echoServer(cluster)]);
+    const [slow, news] = await Promise.all([visit(`${one.url}slow`), visit(`${other.url}news`)]);
+    expect([slow.text, news.text]).toEqual(['at last', expect.stringContaining('data: 32\n')]);
   });
 
   test('a port with no server gives a page that says so', async () => {

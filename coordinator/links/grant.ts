@@ -31,16 +31,25 @@ export function signGrant(key: string, { computerId, purpose, port, expiresAt, t
   return base32.stringify(Buffer.concat([body, signature(key, body, epoch)])).toLowerCase();
 }
 
+function bytesOf(token: string): Buffer | undefined {
+  return /^[a-z2-7]{56}$/.test(token) ? Buffer.from(base32.parse(token.toUpperCase())) : undefined;
+}
+
+/** The computer that a token names, whether or not it is signed. */
+export function computerIdIn(token: string): string {
+  return `c${bytesOf(token)?.toString('hex', 0, 8) ?? ''}`;
+}
+
 /** Undefined unless this key signed the token for a computer that is still at that epoch. It may have expired. */
 export function readGrant(
   key: string,
   token: string,
   epochOf: (computerId: string) => number | undefined,
 ): Grant | undefined {
-  if (!/^[a-z2-7]{56}$/.test(token)) return undefined;
-  const bytes = Buffer.from(base32.parse(token.toUpperCase()));
+  const bytes = bytesOf(token);
+  if (!bytes) return undefined;
   const body = bytes.subarray(0, BODY_BYTES);
-  const computerId = `c${body.toString('hex', 0, 8)}`;
+  const computerId = computerIdIn(token);
   const [epoch, purpose] = [epochOf(computerId), PURPOSES[body.readUInt8(8) % TICKET]];
   if (epoch === undefined || !purpose || !timingSafeEqual(bytes.subarray(BODY_BYTES), signature(key, body, epoch)))
     return undefined;

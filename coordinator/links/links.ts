@@ -1,7 +1,7 @@
 import type { Clock } from '../../shared/clock.js';
 import type { Computer } from '../computers/computer.js';
 import type { Registry } from '../computers/registry.js';
-import { type Grant, type Purpose, readGrant, signGrant } from './grant.js';
+import { computerIdIn, type Grant, type Purpose, readGrant, signGrant } from './grant.js';
 
 /** How long an open viewer may be cut off and still come back by itself. */
 const TICKET_MS = 24 * 3_600_000;
@@ -71,6 +71,11 @@ export class Links {
     return grant.expiresAt * 1000 <= this.clock.now()
       ? 'expired'
       : { computer, grant, epoch: computer.row.linkEpoch ?? 0 };
+  }
+
+  /** The locale of a token's computer, even if the token was revoked or has expired. */
+  localeOf(token: string): string | undefined {
+    return this.registry.find(computerIdIn(token))?.row.locale;
   }
 
   /** Resolves true once the link is revoked or its computer discarded, or false if the signal aborts first. */

@@ -9,7 +9,17 @@ import type { Links, Visit } from '../links/links.js';
 import type { Metrics } from '../metrics.js';
 import type { WebConsole } from './console.js';
 import type { Origins } from './headers.js';
-import { CROWDED, EXPIRED, INVALID, NOT_FOUND, Notice, noticeFor, sendNotice, sendNoticeRaw } from './notice.js';
+import {
+  CROWDED,
+  EXPIRED,
+  FAULT,
+  INVALID,
+  NOT_FOUND,
+  type Notice,
+  noticeFor,
+  sendNotice,
+  sendNoticeRaw,
+} from './notice.js';
 import { Proxy, type Upgrade } from './proxy.js';
 import { Viewer } from './viewer.js';
 
@@ -31,7 +41,15 @@ export class Gateway {
   }
 
   onRequest(request: IncomingMessage, response: ServerResponse): void {
-    this.request(request, response).catch((error: unknown) => sendNotice(response, this.explain(error)));
+    this.request(request, response).catch((error: unknown) => {
+      const notice = this.explain(error);
+      const preview = this.previewToken(request);
+      // The origin never works again, but its service worker would go on showing the page.
+      if (preview && [INVALID, EXPIRED].includes(notice) && !response.headersSent)
+        response.setHeader('clear-site-data', '"storage"');
+      const token = preview ?? /^\/screen\/([^/?]+)/.exec(request.url ?? '')?.[1] ?? '';
+      sendNotice(response, notice, this.links.localeOf(token));
+    });
   }
 
   onUpgrade(upgrade: Upgrade): void {
@@ -88,13 +106,20 @@ export class Gateway {
     return part === 'status' ? this.viewer.status(visit, upgrade, signal) : this.viewer.picture(visit, upgrade, signal);
   }
 
-  private previewOf({ headers }: IncomingMessage): { visit: Visit; origins: Origins } | undefined {
+  private previewToken({ headers }: IncomingMessage): string | undefined {
     const { previewDomain, publicUrl } = this.links.settings;
     const host = (headers.host ?? '').toLowerCase().replace(/\.?(:\d+)?$/, '');
     if (!host.endsWith(`.${previewDomain}`) || host === publicUrl.hostname) return undefined;
-    const visit = this.admit(host.slice(0, -previewDomain.length - 1), ['preview']);
+    return host.slice(0, -previewDomain.length - 1);
+  }
+
+  private previewOf(request: IncomingMessage): { visit: Visit; origins: Origins } | undefined {
+    const token = this.previewToken(request);
+    if (token === undefined) return undefined;
+    const { previewDomain, publicUrl } = this.links.settings;
+    const visit = this.admit(token, ['preview']);
     const outer = new URL(publicUrl);
-    outer.hostname = host;
+    outer.hostname = `${token}.${previewDomain}`;
     return { visit, origins: { outer, port: visit.grant.port } };
   }
 
@@ -126,6 +151,6 @@ export class Gateway {
   private explain(error: unknown): Notice {
     const notice = noticeFor(error);
     if (!notice) this.core.context.log.error({ err: error }, 'an HTTP request failed');
-    return notice ?? new Notice(500, 'Something went wrong', "Casulo's log says more.");
+    return notice ?? FAULT;
   }
 }

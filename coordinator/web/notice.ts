@@ -2,12 +2,16 @@ import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { CasuloError } from '../../shared/errors.js';
 
+type Words = [title: string, advice: string];
+
 /** A refusal, as a page for whoever followed the link. Its texts are Casulo's own, never a user's. */
 export class Notice extends Error {
   constructor(
     readonly status: number,
     readonly title: string,
     advice: string,
+    /** Unset for one that only a program reads. */
+    readonly portuguese?: Words,
     /** The page loads itself again, for a cause that may pass. */
     readonly retry = false,
   ) {
@@ -15,24 +19,61 @@ export class Notice extends Error {
   }
 }
 
-export const NOT_FOUND = new Notice(404, 'There is nothing here', "This is Casulo's address for screens and previews.");
-export const EXPIRED = new Notice(403, 'This link has expired', 'Ask for a new one where you got it.');
+function passing(status: number, [title, advice]: Words, portuguese: Words): Notice {
+  const again: Words = [portuguese[0], `${portuguese[1]} Esta página tenta de novo sozinha.`];
+  return new Notice(status, title, `${advice} This page tries again by itself.`, again, true);
+}
+
+export const NOT_FOUND = new Notice(
+  404,
+  'There is nothing here',
+  "This is Casulo's address for screens and previews.",
+  ['Não há nada aqui', 'Este é o endereço do Casulo para telas e prévias.'],
+);
+export const EXPIRED = new Notice(403, 'This link has expired', 'Ask for a new one where you got it.', [
+  'Este link expirou',
+  'Peça um novo no lugar onde você o recebeu.',
+]);
 export const INVALID = new Notice(
   403,
   'This link is not valid',
   'It was revoked or altered, or its computer is gone. Ask for a new one.',
+  ['Este link não é válido', 'Ele foi revogado ou alterado, ou o computador não existe mais. Peça um novo.'],
 );
 export const CROWDED = new Notice(
   429,
   'This computer has too many connections',
   'Close some of its pages, and try again.',
+  ['Este computador tem conexões demais', 'Feche algumas das páginas dele e tente de novo.'],
+);
+export const FAULT = new Notice(500, 'Something went wrong', "Casulo's log says more.", [
+  'Algo deu errado',
+  'O log do Casulo tem os detalhes.',
+]);
+export const STANDBY = passing(
+  503,
+  ['This coordinator is standing by', 'It is not the active one.'],
+  ['Este coordenador está em espera', 'Ele não é o coordenador ativo.'],
 );
 
-export const STANDBY = new Notice(503, 'This coordinator is standing by', 'This page tries again by itself.', true);
-
 export function noServer(port: number): Notice {
-  const advice = `The computer is running, but no server in it listens on port ${port}. This page tries again by itself.`;
-  return new Notice(502, `Nothing is listening on port ${port}`, advice, true);
+  return passing(
+    502,
+    [`Nothing is listening on port ${port}`, `The computer is running, but no server in it listens on port ${port}.`],
+    [
+      `Nada está escutando na porta ${port}`,
+      `O computador está ligado, mas nenhum servidor nele escuta na porta ${port}.`,
+    ],
+  );
+}
+
+export function noAnswer(port: number): Notice {
+  return new Notice(
+    502,
+    `The server on port ${port} did not answer`,
+    'It closed the connection, or does not speak HTTP.',
+    [`O servidor na porta ${port} não respondeu`, 'Ele fechou a conexão ou não usa HTTP.'],
+  );
 }
 
 /** Undefined for an error that nobody expected. */
@@ -40,29 +81,44 @@ export function noticeFor(error: unknown): Notice | undefined {
   if (error instanceof Notice) return error;
   if (!(error instanceof CasuloError)) return undefined;
   if (error.reason === 'COMPUTER_DISCARDED') return INVALID;
-  const why = error.reason === 'NO_CAPACITY' ? 'Its host has no room to wake it.' : 'It is not answering.';
-  return new Notice(503, 'The computer cannot be reached', `${why} This page tries again by itself.`, true);
+  const full = error.reason === 'NO_CAPACITY';
+  return passing(
+    503,
+    ['The computer cannot be reached', full ? 'Its host has no room to wake it.' : 'It is not answering.'],
+    [
+      'Não foi possível acessar o computador',
+      full ? 'O servidor dele não tem espaço para acordá-lo.' : 'Ele não está respondendo.',
+    ],
+  );
 }
 
 const HEADERS = { 'content-type': 'text/html; charset=utf-8', 'cache-control': 'no-store' };
 
-function page({ title, message, retry }: Notice): string {
+function page(notice: Notice, locale: string): string {
+  const translated = /^pt\b/i.test(locale) ? notice.portuguese : undefined;
+  const [title, advice] = translated ?? [notice.title, notice.message];
   return `<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta name="color-scheme" content="light dark">${retry ? '<meta http-equiv="refresh" content="3">' : ''}
+<html lang="${translated ? 'pt-BR' : 'en'}"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark">${notice.retry ? '<meta http-equiv="refresh" content="3">' : ''}
 <title>${title}</title>
 <body style="font:16px/1.5 system-ui,sans-serif;display:grid;place-content:center;min-height:90vh;text-align:center">
-<h1 style="font-size:1.25rem;margin:0">${title}</h1><p style="max-width:28rem;opacity:.7">${message}</p>
+<h1 style="font-size:1.25rem;margin:0">${title}</h1><p style="max-width:28rem;opacity:.7">${advice}</p>
 `;
 }
 
-export function sendNotice(response: ServerResponse, notice: Notice): void {
-  if (response.headersSent) response.destroy();
-  else response.writeHead(notice.status, HEADERS).end(page(notice));
+/** With no computer to give a locale, the page follows the browser's first language. */
+export function sendNotice(
+  response: ServerResponse,
+  notice: Notice,
+  locale = response.req.headers['accept-language'] ?? '',
+): void {
+  if (response.headersSent) return void response.destroy();
+  // A writeHead that threw has left its own status text behind.
+  response.writeHead(notice.status, STATUS_CODES[notice.status], HEADERS).end(page(notice, locale));
 }
 
-/** For a request to upgrade, which has no response object. */
+/** For a request to upgrade, which has no response object. No browser shows this page. */
 export function sendNoticeRaw(socket: Duplex, notice: Notice): void {
   const head = `HTTP/1.1 ${notice.status} ${STATUS_CODES[notice.status]}\r\nconnection: close\r\ncontent-type: ${HEADERS['content-type']}`;
-  socket.end(`${head}\r\n\r\n${page(notice)}`, () => socket.destroy());
+  socket.end(`${head}\r\n\r\n${page(notice, 'en')}`, () => socket.destroy());
 }

@@ -1,18 +1,21 @@
 import { type IncomingHttpHeaders, type IncomingMessage, request as httpRequest, type ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { ComputerState } from '../../shared/api.js';
 import { hasReason } from '../../shared/errors.js';
 import { openBrowser } from '../computers/browser.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Visit } from '../links/links.js';
+import { answerFilter, LongPolls, socketFilter } from './activity.js';
 import { inward, type Origins, outward } from './headers.js';
-import { noServer, Notice } from './notice.js';
+import { noAnswer, noServer } from './notice.js';
 import { openTunnel } from './tunnel.js';
 
 /** How long a request waits for an App's start command to listen, after its computer has started. */
 const APP_START_MS = 30_000;
 const APP_POLL_MS = 100;
+const LONG_POLL_MS = 5000;
 
 export interface Upgrade {
   request: IncomingMessage;
@@ -23,35 +26,33 @@ export interface Upgrade {
 
 /** Carries previews and the browser's debugging socket into computers. Each signal aborts when the visitor has gone. */
 export class Proxy {
+  private readonly polls = new WeakMap<Computer, LongPolls>();
+
   constructor(private readonly core: Core) {}
 
-  preview(
+  async preview(
     { computer }: Visit,
     origins: Origins,
     request: IncomingMessage,
     response: ServerResponse,
     signal: AbortSignal,
   ): Promise<void> {
-    return this.core.access.call(computer.row.id, async () => {
+    const { access, context } = this.core;
+    const answering = new AbortController();
+    const isUse = !this.renewsPoll(computer, request, signal);
+    const release = isUse ? access.hold(computer) : undefined;
+    try {
       const tunnel = await this.reachServer(computer, origins.port, signal);
-      const { method, url: path } = request;
-      const headers = inward(request.headers, origins);
-      try {
-        const answer = await new Promise<IncomingMessage>((resolve, reject) => {
-          request.pipe(
-            httpRequest({ method, path, headers, createConnection: () => tunnel }, resolve).on('error', reject),
-          );
-        });
-        response.writeHead(answer.statusCode ?? 502, outward(answer.headers, origins)).flushHeaders();
-        await pipeline(answer, response, { signal });
-      } catch {
-        throw new Notice(
-          502,
-          `The server on port ${origins.port} did not answer`,
-          'It closed the connection, or does not speak HTTP.',
-        );
-      }
-    });
+      // A long poll may never be answered.
+      void context.clock.sleep(context.timers.idleTimeoutMs, answering.signal).then(release);
+      await exchange(tunnel, origins, request, response, signal, {
+        answered: () => answering.abort(),
+        used: () => isUse && access.touch(computer),
+      });
+    } finally {
+      answering.abort();
+      release?.();
+    }
   }
 
   async previewSocket({ computer }: Visit, origins: Origins, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
@@ -69,6 +70,16 @@ export class Proxy {
       host: 'localhost',
       origin: undefined,
     });
+  }
+
+  /** Never on a sleeping computer, which any request wakes. */
+  private renewsPoll(computer: Computer, request: IncomingMessage, gone: AbortSignal): boolean {
+    const { clock, timers } = this.core.context;
+    const polls = this.polls.get(computer) ?? new LongPolls(Math.min(LONG_POLL_MS, timers.idleTimeoutMs / 4));
+    this.polls.set(computer, polls);
+    const beganAt = clock.monotonic();
+    gone.addEventListener('abort', () => polls.ended(request, beganAt, clock.monotonic()));
+    return polls.repeats(request, beganAt) && computer.row.state === ComputerState.RUNNING;
   }
 
   private async reachServer(computer: Computer, port: number, signal: AbortSignal): Promise<Duplex> {
@@ -98,18 +109,37 @@ export class Proxy {
     const lines = all.flatMap(([name, values]) => [values ?? []].flat().map((value) => `${name}: ${value}\r\n`));
     tunnel.write(`${request.method} ${path} HTTP/1.1\r\n${lines.join('')}\r\n`, 'latin1');
     if (head.length > 0) tunnel.write(head);
-    // Vite's page only ever pings, and would keep the computer awake for as long as a tab is open.
-    if (request.headers['sec-websocket-protocol'] !== 'vite-hmr') {
-      socket.on('data', (data: Buffer) => isControlFrame(data) || this.core.access.touch(computer));
-    }
+    const isUse = socketFilter(request);
+    socket.on('data', (data: Buffer) => isUse(data) && this.core.access.touch(computer));
     socket.pipe(tunnel).pipe(socket);
     tunnel.once('close', () => socket.end(() => socket.destroy()));
   }
 }
 
-/** One whole WebSocket ping, pong or close from a browser, which no person sent. */
-function isControlFrame(data: Buffer): boolean {
-  const [first = 0, second = 0] = data;
-  const HEADER_AND_MASK_BYTES = 6;
-  return first >= 0x88 && first <= 0x8a && data.length === HEADER_AND_MASK_BYTES + (second & 0x7f);
+/** Passes one request on, and its answer back. */
+async function exchange(
+  tunnel: Duplex,
+  origins: Origins,
+  request: IncomingMessage,
+  response: ServerResponse,
+  signal: AbortSignal,
+  on: { answered(): void; used(): void },
+): Promise<void> {
+  const { method, url: path } = request;
+  const headers = inward(request.headers, origins);
+  try {
+    const answer = await new Promise<IncomingMessage>((resolve, reject) => {
+      request.pipe(httpRequest({ method, path, headers, createConnection: () => tunnel }, resolve).on('error', reject));
+      request.on('data', () => on.used());
+    });
+    on.answered();
+    // This sends the headers at once. So would flushHeaders, but it encodes their bytes as UTF-8 once more.
+    response.writeHead(answer.statusCode ?? 502, outward(answer.headers, origins, request.headers)).write('', 'latin1');
+    const isNews = answerFilter(answer);
+    const sent = pipeline(answer, response, { signal });
+    answer.on('data', (data: Buffer) => isNews(data) && on.used());
+    await sent;
+  } catch {
+    throw noAnswer(origins.port);
+  }
 }

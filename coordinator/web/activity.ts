@@ -1,0 +1,95 @@
+// What, of the traffic through a link, is use of its computer. A page that is merely open makes traffic too.
+import type { IncomingMessage } from 'node:http';
+
+const LONGEST_HEARTBEAT_BYTES = 125;
+/** The usual ways to say nothing but "still here", each a whole message. */
+const HEARTBEATS = [
+  // Blank lines, and an event stream's comments.
+  /^(?:\s|:[^\n]*\n)*$/,
+  /^(?:data: ?)?"?(?:ping|pong|heartbeat|keep-?alive)"?\s*$/i,
+  /^event: ?(?:ping|pong|heartbeat|keep-?alive)\r?\n(?:.+\r?\n)*\s*$/i,
+  /^(?:data: ?)?\{.*"(?:type|event|op|action)": ?"(?:ping|pong|heartbeat|keep-?alive)".*\s*$/i,
+  // Phoenix's, and SignalR's.
+  /^\[.*"phoenix","heartbeat"|^\{"type":6\}.$/,
+];
+
+function isHeartbeat(data: Buffer): boolean {
+  return data.length <= LONGEST_HEARTBEAT_BYTES && HEARTBEATS.some((form) => form.test(data.toString()));
+}
+
+/** Tells, of each part of an answer in turn, whether it is news. */
+export function answerFilter({ headers }: Pick<IncomingMessage, 'headers'>): (data: Buffer) => boolean {
+  if (headers['content-length']) return () => true;
+  let last: Buffer | undefined;
+  return (data) => {
+    const repeated = last?.equals(data);
+    last = data.length <= LONGEST_HEARTBEAT_BYTES ? data : undefined;
+    return !repeated && !isHeartbeat(data);
+  };
+}
+
+/** Tells, of each part of what a visitor sends on a WebSocket, whether it is more than a heartbeat. */
+export function socketFilter({
+  headers,
+  url = '',
+}: Pick<IncomingMessage, 'headers' | 'url'>): (data: Buffer) => boolean {
+  // Vite's page only ever pings.
+  if (headers['sec-websocket-protocol'] === 'vite-hmr') return () => false;
+  const socketIo = /[?&]EIO=/.test(url);
+  let beating = false;
+  return (data) => {
+    const frame = shortFrame(data);
+    if (frame?.control) return false;
+    const before = beating;
+    beating =
+      !!frame &&
+      (socketIo
+        ? /^[23]$/.test(frame.payload.toString())
+        : /\S/.test(frame.payload.toString()) && isHeartbeat(frame.payload));
+    // A person may well send one "ping".
+    return !(beating && before);
+  };
+}
+
+/** Undefined unless the data is one whole, short frame from a WebSocket's client. */
+function shortFrame(data: Buffer): { control: boolean; payload: Buffer } | undefined {
+  const HEADER_AND_MASK_BYTES = 6;
+  const [first = 0, second = 0] = data;
+  const length = second & 0x7f;
+  if (first < 0x80 || length > LONGEST_HEARTBEAT_BYTES || data.length !== HEADER_AND_MASK_BYTES + length)
+    return undefined;
+  const payload = data.subarray(HEADER_AND_MASK_BYTES).map((byte, at) => byte ^ data.readUInt8(2 + (at % 4)));
+  return { control: first >= 0x88 && first <= 0x8a, payload: Buffer.from(payload) };
+}
+
+/** An event stream connects again after 3 s. */
+const POLL_GAP_MS = 5000;
+const REMEMBERED_POLLS = 16;
+
+/** Knows a long poll when it comes round: a page's script asks again for what it has just waited long for. */
+export class LongPolls {
+  private readonly endedAt = new Map<string, number>();
+
+  constructor(
+    /** How long a wait is long. */
+    private readonly longMs: number,
+  ) {}
+
+  repeats(request: IncomingMessage, now: number): boolean {
+    return now - (this.endedAt.get(pollOf(request) ?? '') ?? -Infinity) <= POLL_GAP_MS;
+  }
+
+  ended(request: IncomingMessage, beganAt: number, now: number): void {
+    const poll = pollOf(request);
+    if (!poll) return;
+    this.endedAt.delete(poll);
+    if (now - beganAt >= this.longMs) this.endedAt.set(poll, now);
+    const [oldest = ''] = this.endedAt.keys();
+    if (this.endedAt.size > REMEMBERED_POLLS) this.endedAt.delete(oldest);
+  }
+}
+
+/** Without its query, which holds a cursor or the time. */
+function pollOf({ method, headers, url = '' }: IncomingMessage): string | undefined {
+  return method === 'GET' && headers['sec-fetch-dest'] === 'empty' ? `${headers.host}${url.split('?')[0]}` : undefined;
+}
