@@ -33,14 +33,14 @@ export class OutputLog {
   }
 
   /** The longest stretch of one stream at an offset from `start` up to, but not at, `end`. */
-  read(offset: number): { stream: StreamName; data: Buffer } {
+  read(offset: number, mostBytes = PAGE_BYTES): { stream: StreamName; data: Buffer } {
     const index = this.runAt(offset);
     const page = this.pages[Math.floor(offset / PAGE_BYTES) - Math.floor(this.start / PAGE_BYTES)];
     const run = this.runs[index];
     if (!page || !run) throw new RangeError(`offset ${offset} is outside ${this.start}..${this.end}`);
     const at = offset % PAGE_BYTES;
     const until = this.runs[index + 1]?.from ?? this.end;
-    return { stream: run.stream, data: page.subarray(at, at + until - offset) };
+    return { stream: run.stream, data: page.subarray(at, at + Math.min(until - offset, mostBytes)) };
   }
 
   /** Lets go of the oldest pages until it costs at most `bytes`, but of nothing from `keepFrom` on. */

@@ -2,10 +2,13 @@ import { once } from 'node:events';
 import { connect, type NetConnectOpts, type Socket } from 'node:net';
 import { CasuloError } from '../../../shared/errors.js';
 import type { TunnelRequest, TunnelResponse } from '../../../shared/generated/casulo/node/v1/inside.js';
+import { Chunks } from '../../../shared/rpc/chunks.js';
 import { firstAndRest, writeAll } from '../../../shared/rpc/streams.js';
 
 /** Made by bin/screen. */
 const SCREEN_SOCKET = '/tmp/.casulo-screen';
+
+const chunks = new Chunks();
 
 export async function* tunnel(
   messages: AsyncIterable<TunnelRequest>,
@@ -20,7 +23,7 @@ export async function* tunnel(
   writeAll(dataOf(rest), socket, signal).then(() => socket.end(), close);
   try {
     yield {};
-    for await (const data of socket) yield { data: data as Buffer };
+    for await (const read of chunks.of<Buffer>(socket)) for (const data of chunks.split(read)) yield { data };
   } catch {
     throw new CasuloError('UNAVAILABLE', 'The connection inside the computer broke.');
   } finally {
