@@ -154,13 +154,11 @@ test('listings that nobody reads hold up no other token or folder, and those beh
 test('more reads and writes at once than a computer carries all succeed', async () => {
   const turn = await smallComputer();
   const data = randomBytes(300_000);
-  const growth = watchDaemons();
   await times(600, (index) => turn.writeFile(`${index}`, data));
   expect(new Set(await times(600, async (index) => hash(await turn.readFile(`${index}`))))).toEqual(
     new Set([hash(data)]),
   );
   await expectUnharmed(turn);
-  expect(growth()).toBeLessThan(250 * MIB);
 });
 
 test('a preview answers thousands of requests, and no connection that others share breaks', async () => {

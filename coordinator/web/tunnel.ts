@@ -32,7 +32,9 @@ export async function openTunnel(
       for (let at = 0; at < data.length; at += CHUNK_BYTES) yield { data: data.subarray(at, at + CHUNK_BYTES) };
     }
   }
-  const [, answers] = await firstAndRest(inside.tunnel(requests(), { signal: call.signal, group: computerId }))
+  // The channel shares out its wide windows by computer.
+  const messages = Object.assign(requests(), { computerId });
+  const [, answers] = await firstAndRest(inside.tunnel(messages, { signal: call.signal }))
     .catch((error: unknown) => {
       cancel();
       throw error;

@@ -17,8 +17,6 @@ const NARROW_WINDOW_BYTES = 65_535;
 export interface CallOptions {
   signal?: AbortSignal;
   timeoutMs?: number;
-  /** @internal The computer that a stream is for, if it has no one request that says so. */
-  group?: string;
 }
 
 type Caller<M extends Method> = (
@@ -101,7 +99,7 @@ export class Channel {
       readAhead(call, bytes.length);
       return deserialize(bytes);
     };
-    const group = options.group ?? (request as { computerId?: string }).computerId;
+    const { computerId: group } = request as { computerId?: string };
     const call: grpc.ClientReadableStream<unknown> = this.start(method, { ...options, group }, (client, metadata) =>
       method.requestStream
         ? client.makeBidiStreamRequest(path, serialize, decode, metadata, deadline(options.timeoutMs))
@@ -141,7 +139,7 @@ export class Channel {
   /** Makes the call on a connection that suits it, and cancels it when the signal aborts. */
   private start<Call extends grpc.Call>(
     { name, requestStream, responseStream }: Method,
-    { signal, group = '' }: CallOptions,
+    { signal, group = '' }: CallOptions & { group?: string },
     make: (client: grpc.Client, metadata: grpc.Metadata) => Call,
   ): Call {
     const streams = requestStream || responseStream;
