@@ -23,6 +23,7 @@ import { fleetService } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
 import { Rations } from './api/rations.js';
 import { screenService } from './api/screen-service.js';
+import { limitFiles, limitOutput } from './api/stream-limits.js';
 import { tokenService } from './api/token-service.js';
 import { turnService } from './api/turn-service.js';
 import { type Core, startCore } from './core.js';
@@ -123,8 +124,8 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     offer(api.AgentServiceDefinition, agentService(core), CALLER);
     offer(api.TurnServiceDefinition, turnService(core), CALLER);
     offer(api.ComputerServiceDefinition, computerService(core), CALLER);
-    offer(api.ProcessServiceDefinition, processService(core), CALLER);
-    offer(api.FileServiceDefinition, fileService(core), CALLER);
+    offer(api.ProcessServiceDefinition, limitOutput(processService(core)), CALLER);
+    offer(api.FileServiceDefinition, limitFiles(clock, fileService(core)), CALLER);
     offer(api.ScreenServiceDefinition, screenService(core, links), CALLER);
     offer(api.FleetServiceDefinition, fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }), ADMIN);
     offer(api.TokenServiceDefinition, tokenService(tokens), ADMIN);

@@ -4,6 +4,7 @@ import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { ExitStatus, FollowRequest, Output, RunRequest } from '../../shared/guest-protocol.js';
 import { lastComplaint } from './complaint.js';
+import { Chunks } from '../../shared/rpc/chunks.js';
 import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
 import { OutputPipe } from './output-pipe.js';
@@ -12,6 +13,8 @@ import type { Ending, Shell } from './shells.js';
 
 /** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
 const LAST_WORDS_MS = 25;
+
+const chunks = new Chunks();
 
 export interface CommandListener {
   onOutput(command: Command): void;
@@ -60,7 +63,11 @@ export class Command {
     return this.pace.caughtUp;
   }
 
-  async *follow(
+  follow(request: Omit<FollowRequest, 'slot'>, signal: AbortSignal): AsyncGenerator<Output> {
+    return chunks.of(this.read(request, signal));
+  }
+
+  private async *read(
     { offset: from, takeOver, replayOnly }: Omit<FollowRequest, 'slot'>,
     signal: AbortSignal,
   ): AsyncGenerator<Output> {
@@ -80,7 +87,7 @@ export class Command {
         reader.offset = log.start;
         yield { output: { $case: 'skippedBytes', value: skipped } };
       } else if (reader.offset < log.end) {
-        const { stream, data } = log.read(reader.offset);
+        const { stream, data } = log.read(reader.offset, chunks.bytes);
         reader.offset += data.length;
         this.pace.advanced(reader);
         yield { output: { $case: stream, value: data } };

@@ -2,10 +2,10 @@ import { constants } from 'node:fs';
 import { chmod, type FileHandle, open } from 'node:fs/promises';
 import { nameToBytes } from '../../../shared/file-names.js';
 import type { FileServiceDefinition } from '../../../shared/generated/casulo/v1/file.js';
-import { CHUNK_BYTES } from '../../../shared/limits.js';
 import type { Handlers } from '../../../shared/rpc/serve.js';
 import { firstAndRest, prepend } from '../../../shared/rpc/streams.js';
 import { absolute } from '../account.js';
+import { readChunks } from '../file-chunks.js';
 import { describe, list, makeFolders, move, remove } from './entries.js';
 import { explain, incomplete, notAFile, requireFolder } from './errors.js';
 import { watchFolder } from './watch.js';
@@ -23,18 +23,14 @@ async function at<T>(given: string, step: (path: string) => Promise<T>): Promise
 const done = (): object => ({});
 
 export const fileService: Handlers<FileServiceDefinition> = {
-  async *readFile({ path: given, offset: start, length = Infinity }) {
+  async *readFile({ path: given, offset, length = Infinity }) {
     const path = absolute(given);
     let file: FileHandle | undefined;
     try {
       // Opening a FIFO would otherwise wait for a writer.
       file = await open(nameToBytes(path), constants.O_RDONLY | constants.O_NONBLOCK);
       if (!(await file.stat()).isFile()) throw notAFile(path);
-      if (length === 0) return;
-      const end = Math.min(start + length - 1, Number.MAX_SAFE_INTEGER);
-      for await (const data of file.createReadStream({ start, end, highWaterMark: CHUNK_BYTES, autoClose: false })) {
-        yield { data: data as Buffer };
-      }
+      for await (const data of readChunks(file, offset, length)) yield { data };
     } catch (error) {
       throw explain(error, path);
     } finally {
