@@ -123,7 +123,8 @@ describe('a computer on request', () => {
   useCluster({}, (started) => (cluster = started));
   const limits = async (id) => {
     const { Memory, MemorySwap, CpuQuota, CpuPeriod } = (await (await cluster.container(id)).inspect()).HostConfig;
-    return { Memory, MemorySwap, cpus: CpuQuota / CpuPeriod };
+    // The kernel keeps whole pages.
+    return { Memory, MemorySwap: MemorySwap - (MemorySwap % 4096), cpus: CpuQuota / CpuPeriod };
   };
 
   test('grows with everything kept, even frozen, and shrinks by stopping', async () => {
