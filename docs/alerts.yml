@@ -56,3 +56,10 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: '{{ $labels.hostname }} has under 10 GB of disk left for its computers.'
+
+      - alert: CasuloNodeHasOrphans
+        expr: casulo_node_orphans > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: '{{ $labels.hostname }} has containers that no node agent knows. Run "casulo orphans ls" there.'
