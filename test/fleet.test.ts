@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Admission, Casulo, Cause, ComputerState, NodeState, parseEvent, Start } from 'casulo';
 import { AckPolicy, connect } from 'nats';
 import { afterEach, describe, expect, test } from 'vitest';
@@ -296,6 +297,25 @@ describe('moving', () => {
     await api.fleet.uncordonNode({ nodeId: host.id });
     expect((await fleet.cli(['node', 'drain', data.nodeId])).code).toBe(0);
     expect(await casulo.turn(busy.conversation, manifest)).toBe(before);
+  });
+
+  test('a drain holds back the new turns of a shared computer that is never free, and they begin where it goes', async () => {
+    const [host] = hosts;
+    const { agentId } = await fleet.conversationOf({ sharedEnvironment: true });
+    let busy = await fleet.beginOn(host, fleet.conversation(agentId));
+    await busy.writeFile('note', 'kept');
+    await api.fleet.drainNode({ nodeId: host.id });
+    // Each turn lasts until the next has begun, or has been kept waiting.
+    await until('a turn on another host', async () => {
+      const next = casulo.beginTurn(fleet.conversation(agentId));
+      await Promise.race([next, sleep(2000)]);
+      expect((await busy.end()).explanation.cause).toBe(Cause.COMPLETED);
+      busy = await next;
+      return busy.computer.nodeId !== host.id;
+    });
+    expect(await busy.readFile('note', 'utf8')).toBe('kept');
+    await until('the drain', async () => (await fleet.node(host.id)).admission === Admission.DRAINED);
+    await busy.end();
   });
 
   test('killing the source, the target or the coordinator in the middle loses nothing', async () => {

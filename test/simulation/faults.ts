@@ -146,7 +146,8 @@ export class Faults {
       const { revokedAt, removed, admission } = database.nodes.get(nodeId);
       if (removed) continue;
       if (truth.removed.has(nodeId)) await caller.ask('fleet', 'removeNode', { nodeId, discardComputers: true });
-      else if (admission === Admission.CORDONED) await caller.ask('fleet', 'uncordonNode', { nodeId });
+      else if (admission === Admission.CORDONED || (host === hosts[0] && admission && admission !== Admission.OPEN))
+        await caller.ask('fleet', 'uncordonNode', { nodeId });
       else if (revokedAt !== undefined && active) {
         host.keyId += '+';
         await active.core.nodes.enrol(nodeId, host.keyId, Infinity).catch(() => undefined);

@@ -15,6 +15,8 @@ export class Guest {
   readonly fates = new Set();
   /** The container outlives a guest that was killed for memory. */
   containerUp = true;
+  /** It does what it can to stay awake. */
+  strays = false;
   private guestKills = 0;
   private readonly slots = new Map();
   private readonly pauses = new Map();
@@ -119,7 +121,8 @@ export class Guest {
       yield { output: { output: { $case: 'exit', value: command.exit } } };
   }
 
-  private async play(slot, { ms, ending, pauses }, turnId) {
+  private async play(slot, { ms, ending, pauses, strays }, turnId) {
+    if (strays && !this.strays) void this.keepPausing();
     const command = this.slots.get(slot);
     const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
     truth.driverSignals = !pauses;
@@ -140,6 +143,13 @@ export class Guest {
     truth.causes.add(cause);
     if (ending === 'memory') command.kills++;
     this.exit(slot, code, ending === 'memory');
+  }
+
+  /** What a command left running, and that speaks for a turn that it made up. */
+  private async keepPausing() {
+    this.strays = true;
+    for (let count = 0; ; await this.process.clock.sleep(2 * SIGNAL_EVERY_MS))
+      this.watcher?.push({ pauses: [{ id: `stray${++count}`, turnId: 'made-up', reason: WaitReason.APPROVAL }] });
   }
 
   private exit(slot, code, signaled) {

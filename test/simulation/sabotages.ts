@@ -2,6 +2,7 @@
 import { vi } from 'vitest';
 import { Reports } from '../../coordinator/computers/reports.js';
 import * as plan from '../../coordinator/renewal/plan.js';
+import { Commands } from '../../node-agent/processes/commands.js';
 import { Uplink } from '../../node-agent/uplink.js';
 
 /** Each has a name, the violation that it must lead to, and the function that puts it in. */
@@ -9,6 +10,7 @@ export const SABOTAGES = [
   ['touched computers renewed before busy ones', /^awake/, () => renewBy((a, b) => a.busy - b.busy)],
   ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline)],
   ['a new stream that reconciles nothing', /^settles: \w+ is COMPUTER_STATE/, dropReconciliation],
+  ['a made-up turn that renews its computer', /keeps itself awake/, renewAtEveryRelease],
 ];
 
 /** Renews those that are due in another order. */
@@ -28,4 +30,11 @@ function dropReconciliation() {
     for await (const message of speak.call(this, session)) if (message.hello || message.capacity) yield message;
   });
   vi.spyOn(Reports.prototype, 'refresh').mockResolvedValue();
+}
+
+function renewAtEveryRelease() {
+  const { releaseTurn } = Commands.prototype;
+  vi.spyOn(Commands.prototype, 'releaseTurn').mockImplementation(function (request) {
+    return releaseTurn.call(this, { ...request, keepDeadline: false });
+  });
 }

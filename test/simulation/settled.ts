@@ -26,6 +26,7 @@ export function* unsettled({ active, database, hosts }) {
     if (admission === Admission.DRAINED && own.length > 0) yield `${id} is drained, but has computers`;
     for (const { id: computerId, state, size } of own) {
       const container = docker.containers.get(computerId);
+      if (state === RUNNING && container?.guest?.strays) yield `${computerId} keeps itself awake`;
       if (STATE_OF_CONTAINER[container?.state] !== state) yield `${computerId} is ${state}, but ${container?.state}`;
       else if (container.size.name !== size) yield `${computerId} is ${size}, but ${container.size.name}`;
     }

@@ -24,6 +24,7 @@ const SITUATIONS = [
   ...['move for a drain', 'move for room', 'takeover from a dead coordinator', 'takeover from a frozen coordinator'],
   ...['lost', 'returned', 'drained', 'revoked', 'removed'].map((verb) => `node.${verb}`),
   ...['node at its busy limit', 'frozen under a busy turn in an outage', 'computer.resized', 'turn.resumed'],
+  'turns held back for a drain',
 ];
 
 /** Lets vitest hear from its worker between two seeds. */

@@ -55,7 +55,11 @@ export class Conversation {
 
   /** A long command outside any turn, which competes with the busy for renewal. */
   async touch() {
-    const command = JSON.stringify({ ms: this.world.chance.between(3000, 20_000), ending: 'succeed' });
+    const command = JSON.stringify({
+      ms: this.world.chance.between(3000, 20_000),
+      ending: 'succeed',
+      strays: this.world.chance.odds(0.2),
+    });
     const request = { computerId: this.computerId, processId: this.name('command'), command };
     const { refusal } = await this.ask('processes', 'exec', request, 25_000);
     if (refusal === 'COMPUTER_DISCARDED') this.computerId = undefined;
@@ -144,6 +148,19 @@ export class Conversation {
 
   private name(kind) {
     return `${this.conversationId}-${kind}${++this.count}`;
+  }
+}
+
+/** An operator who drains whichever node has the shared computer. */
+export async function keepDrainingShared(world) {
+  const { caller, database, scheduler } = world;
+  let nodeId;
+  for (; !world.calm; await scheduler.sleep(500)) {
+    if (world.active?.core.upkeep.drain.holds.size > 0) world.reach('turns held back for a drain');
+    const shared = [...database.computers.values()].findLast(({ hadTurn }) => hadTurn);
+    if (shared?.nodeId === nodeId) continue;
+    if (nodeId) await caller.ask('fleet', 'uncordonNode', { nodeId });
+    await caller.ask('fleet', 'drainNode', { nodeId: (nodeId = shared.nodeId) });
   }
 }
 

@@ -13,7 +13,7 @@ import { Host } from './node.js';
 import { Scheduler } from './scheduler.js';
 import { checkStory, unsettled } from './settled.js';
 import { Truth } from './truth.js';
-import { Conversation, endTurn, SIZE_NAMES } from './workload.js';
+import { Conversation, endTurn, keepDrainingShared, SIZE_NAMES } from './workload.js';
 
 const TIMERS = {
   idleTimeoutMs: 8000,
@@ -38,6 +38,8 @@ const SHAPES = [
   { hosts: 2, memoryGib: 3, conversations: 5, faultGapMs: 1200 },
   // The network is never good, and callers change their minds quickly, so that late calls meet newer ones.
   { hosts: 2, memoryGib: 2, conversations: 4, faultGapMs: 4000, mishapOdds: 0.15, habits: RESTLESS },
+  // All share one computer, which is seldom free, and an operator keeps draining its node.
+  { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
 ];
 
 class World {
@@ -119,7 +121,8 @@ class World {
 
   async play() {
     const { chance, scheduler, shape } = this;
-    const sharing = chance.odds(0.3) ? 2 : 0;
+    const sharing = shape.drainsShared ? shape.conversations : chance.odds(0.3) ? 2 : 0;
+    if (shape.drainsShared) this.watch(keepDrainingShared(this));
     for (let index = 0; index < shape.conversations; index++)
       this.watch(
         new Conversation(this, index < sharing ? 'shared' : 'own', `chat${index + 1}`, shape.habits ?? HABITS).run(),
