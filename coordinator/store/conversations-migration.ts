@@ -73,8 +73,9 @@ async function fillFromTurns(db: Kysely<Tables>): Promise<void> {
   const latest = db
     .selectFrom('turns')
     .select(['position', 'body'])
-    .where('position', '=', ({ selectFrom }) =>
-      selectFrom('turns as other')
+    .where('position', '=', (row) =>
+      row
+        .selectFrom('turns as other')
         .select(({ fn }) => fn.max('other.position').as('last'))
         .whereRef('other.agent_id', '=', 'turns.agent_id')
         .whereRef('other.conversation_id', '=', 'turns.conversation_id'),

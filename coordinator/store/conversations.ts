@@ -44,14 +44,24 @@ export async function keepCauses(db: Kysely<Tables>, computers: ComputerRow[]): 
   for (const cause of new Set(computers.map(causeOf))) {
     const ids = computers.filter((computer) => causeOf(computer) === cause).map(({ id }) => id);
     // A shared computer may have had any number of conversations.
-    const some = db.selectFrom('conversations').select(KEY).where('computer_id', 'in', ids).limit(ROWS_PER_STATEMENT);
+    const some = db
+      .selectFrom('conversations')
+      .select(KEY)
+      .where('computer_id', 'in', ids)
+      .orderBy('computer_id')
+      .limit(ROWS_PER_STATEMENT);
     const update = db.updateTable('conversations').set({ computer_id: '', discard_cause: cause }).where(among(some));
     await inSteps(async () => (await update.executeTakeFirst()).numUpdatedRows);
   }
 }
 
 export async function forgetConversations(db: Kysely<Tables>, agentId: string): Promise<void> {
-  const some = db.selectFrom('conversations').select(KEY).where('agent_id', '=', agentId).limit(ROWS_PER_STATEMENT);
+  const some = db
+    .selectFrom('conversations')
+    .select(KEY)
+    .where('agent_id', '=', agentId)
+    .orderBy('conversation_id')
+    .limit(ROWS_PER_STATEMENT);
   const deletion = db.deleteFrom('conversations').where(among(some));
   await inSteps(async () => (await deletion.executeTakeFirst()).numDeletedRows);
 }

@@ -109,6 +109,7 @@ function readOnlyPool(url: string, takeoverMs: number, max: number): pg.Pool {
     connectionTimeoutMillis: patienceMs,
     statement_timeout: patienceMs,
     allowExitOnIdle: true,
+    // eslint-disable-next-line @typescript-eslint/no-misused-promises -- The pool awaits it, though its type says void.
     onConnect: (client) => client.query('SET default_transaction_read_only = on'),
   });
   return pool.on('error', () => undefined);

@@ -37,7 +37,10 @@ export async function bodies<T>(query: { execute(): Promise<{ body: string }[]> 
   return (await query.execute()).map(({ body }) => JSON.parse(body) as T);
 }
 
-/** Repeats a statement that changes at most ROWS_PER_STATEMENT rows until none are left. Other work gets in between. */
+/**
+ * Repeats a statement that changes at most ROWS_PER_STATEMENT rows until none are left. Other work gets in between.
+ * It should take its rows in an index's order, or PostgreSQL may scan the table from its start each time.
+ */
 export async function inSteps(step: () => Promise<bigint>): Promise<void> {
   while ((await step()) >= ROWS_PER_STATEMENT) await setImmediate();
 }

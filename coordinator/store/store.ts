@@ -135,7 +135,12 @@ export class Store {
   /** In small steps, so that it holds up no commit. The agent goes last, so one that was cut short can be repeated. */
   async deleteAgent(id: string): Promise<void> {
     const { db } = this;
-    const some = db.selectFrom('turns').select('position').where('agent_id', '=', id).limit(ROWS_PER_STATEMENT);
+    const some = db
+      .selectFrom('turns')
+      .select('position')
+      .where('agent_id', '=', id)
+      .orderBy('position')
+      .limit(ROWS_PER_STATEMENT);
     const deletion = db.deleteFrom('turns').where('position', 'in', some);
     await inSteps(async () => (await deletion.executeTakeFirst()).numDeletedRows);
     await forgetConversations(db, id);
