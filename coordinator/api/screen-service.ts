@@ -8,7 +8,7 @@ import {
   type ScreenServiceDefinition,
 } from '../../shared/api.js';
 import { toMs } from '../../shared/clock.js';
-import { CasuloError, quoted } from '../../shared/errors.js';
+import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { openBrowser } from '../computers/browser.js';
@@ -66,8 +66,25 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
       if (complete || dropped < 0) return {};
       throw new CasuloError(
         'UNSUPPORTED',
-        `This computer cannot hold a button or a key down until its node agent is upgraded and it has started again. It stopped before action ${dropped + 1}.`,
+        `This computer cannot hold a button or a key down ${UNTIL_UPGRADED}. It stopped before action ${dropped + 1}.`,
       );
+    },
+
+    listDownloads: (request, signal) =>
+      onScreen(request.computerId, ({ inside }) => inside.getDownloads(request, { signal })).catch(
+        tooOld('list downloads, which are in ~/Downloads,'),
+      ),
+
+    uploadFiles(request, signal) {
+      const { computerId, paths, selector, at } = request;
+      if (paths.length < 1 || paths.length > LIMITS.uploadedFiles)
+        throw invalid(`Give from 1 to ${LIMITS.uploadedFiles} paths.`);
+      for (const path of paths) checkText('A path', path, LIMITS.pathBytes);
+      checkOptionalText('selector', selector);
+      if (selector && at) throw invalid('Give either selector or at, not both.');
+      checkPoints(at);
+      const upload = { ...request, selector: selector || 'input[type=file]' };
+      return onScreen(computerId, ({ inside }) => inside.upload(upload, { signal })).catch(tooOld('upload files'));
     },
 
     async exposePort({ computerId, port }) {
@@ -88,6 +105,15 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
   };
 }
 
+const UNTIL_UPGRADED = 'until its node agent is upgraded and it has started again';
+
+function tooOld(what: string): (error: unknown) => never {
+  return (error) => {
+    if (!hasReason(error, 'UNSUPPORTED')) throw error;
+    throw new CasuloError('UNSUPPORTED', `This computer cannot ${what} ${UNTIL_UPGRADED}.`);
+  };
+}
+
 function checkActions(actions: Action[]): void {
   if (actions.length < 1 || actions.length > LIMITS.actions) throw invalid(`Give from 1 to ${LIMITS.actions} actions.`);
   const typed = actions.map(({ action }) => (action?.$case === 'type' ? action.value : ''));
@@ -95,9 +121,7 @@ function checkActions(actions: Action[]): void {
   actions.forEach(checkAction);
   const heldMs = actions.map(({ action }) => (action?.$case === 'hold' ? heldFor(action.value) : 0));
   if (heldMs.reduce((sum, ms) => sum + ms) > LIMITS.heldSeconds * 1000) {
-    throw invalid(
-      `Keys can be held for at most ${LIMITS.heldSeconds} s in one call. For longer, use key_down and key_up.`,
-    );
+    throw invalid(`Keys can be held for at most ${LIMITS.heldSeconds} s in one call.`);
   }
 }
 

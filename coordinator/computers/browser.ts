@@ -1,13 +1,19 @@
 import { Cause } from '../../shared/api.js';
+import { browserVariables } from '../../shared/browser.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { OpenBrowserResponse } from '../../shared/node-protocol.js';
 import type { Core } from '../core.js';
 import { explain } from '../explanations/explain.js';
 
 /** Wakes the computer, and starts its screen and browser unless they run. */
-export function openBrowser({ access, reports }: Core, computerId: string, url: string): Promise<OpenBrowserResponse> {
+export function openBrowser(
+  { access, agents, reports }: Core,
+  computerId: string,
+  url: string,
+): Promise<OpenBrowserResponse> {
   return access.call(computerId, async ({ node }, computer) => {
-    const answer = await node.openBrowser({ computerId, url });
+    const { env, secretEnv } = agents.of(computer.row);
+    const answer = await node.openBrowser({ computerId, url, env: browserVariables({ ...env, ...secretEnv }) });
     if (answer.report) await reports.receive(computer, answer.report);
     const { code, explanation } = answer.failure ?? {};
     if (!explanation) return answer;

@@ -46,8 +46,8 @@ export class LocalSocket {
     this.opening.delete(id);
   }
 
-  private open(target: string, response: ServerResponse): void {
-    const ask = { id: randomUUID(), url: target.startsWith('/') ? pathToFileURL(target).href : target };
+  private open({ target = '', ...env }: Record<string, string>, response: ServerResponse): void {
+    const ask = { id: randomUUID(), url: target.startsWith('/') ? pathToFileURL(target).href : target, env };
     this.opening.set(ask.id, { ask, response });
     response.once('close', () => this.opening.delete(ask.id));
     this.news.browserAsk(ask);
@@ -60,7 +60,7 @@ export class LocalSocket {
     if (url.pathname === '/open' && this.opening.size >= LIMITS.browserAsks) {
       response.writeHead(429).end('xdg-open: too many pages are being opened at once.\n');
     } else if (url.pathname === '/open') {
-      this.open(url.searchParams.get('target') ?? '', response);
+      this.open(Object.fromEntries(url.searchParams), response);
     } else if (turnId && url.pathname === '/signal' && Buffer.byteLength(turnId) <= LIMITS.idBytes) {
       this.news.signal(turnId);
       response.end();

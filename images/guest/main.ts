@@ -3,6 +3,7 @@ import { stat } from 'node:fs/promises';
 import { ServerCredentials } from '@grpc/grpc-js';
 import { InsideServiceDefinition } from '../../shared/generated/casulo/node/v1/inside.js';
 import { FileServiceDefinition } from '../../shared/generated/casulo/v1/file.js';
+import { Action } from '../../shared/generated/casulo/v1/screen.js';
 import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { bind, createGrpcServer, widenWindows } from '../../shared/rpc/listen.js';
 import { type Handlers, serve } from '../../shared/rpc/serve.js';
@@ -59,7 +60,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
   },
   async readyBrowser({ url }, signal) {
     const devTools = await browser.ready(signal);
-    if (url) await browser.show(devTools, url);
+    if (url) await browser.show(devTools, url, signal);
     return { cdpPort: devTools.port, cdpPath: devTools.path };
   },
   answerBrowserAsk(request) {
@@ -76,6 +77,12 @@ const insideService: Handlers<InsideServiceDefinition> = {
   tunnel,
   capture: async () => ({ png: await capture() }),
   act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({ complete: true })),
+  getDownloads: async () => ({ downloads: await browser.downloads() }),
+  async upload({ paths, selector, at }, signal) {
+    const click = Action.fromPartial({ action: { $case: 'click', value: { at } } });
+    await browser.upload(paths, at ? () => hands.perform([click], signal) : selector);
+    return {};
+  },
 };
 
 const options = { onFault: (error: unknown, method: string): void => console.error(method, error) };

@@ -25,6 +25,7 @@ const ITS_REASONS: Reason[] = [
     'BAD_OFFSET',
     'SCREEN_NOT_RUNNING',
     'BROWSER_FAILED',
+    'PAGE_NOT_LOADED',
     'PORT_CLOSED',
   ] as const),
   ...(['FILE_NOT_FOUND', 'NOT_A_FILE', 'NOT_A_FOLDER', 'FILE_FAILED', 'FILE_EXISTS', 'FOLDER_NOT_EMPTY'] as const),

@@ -1,5 +1,7 @@
+import { constants } from 'node:os';
 import { Mutex } from 'async-mutex';
 import type { Exit } from '../../shared/api.js';
+import { browserVariables } from '../../shared/browser.js';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import { type BrowserAsk, GUEST_MOUNT, type ReadyBrowserResponse } from '../../shared/guest-protocol.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
@@ -11,30 +13,39 @@ import type { ProcessRecord } from '../processes/table.js';
 /** Longer than the guest's own patience with a browser. */
 const READY_TIMEOUT_MS = 100_000;
 
+const { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP } = constants.signals;
+/** As a shell reports them. Any other end was somebody's wish, or for want of memory. */
+const CRASH_CODES = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP].map((signal) => 128 + signal);
+/** A browser that crashes again within this stays closed. */
+const STABLE_MS = 30_000;
+
 export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: Exit };
 
 /** One computer's screen and browser. Each is a command with a cgroup of its own, so its death has a true cause. */
 export class Desktop {
   private readonly starting = new Mutex();
   private asks = 0;
+  private guarded?: ProcessRecord;
+  private restartedAt = -Infinity;
 
   constructor(private readonly computer: Computer) {}
 
-  async open(url: string, use = { wake: true }): Promise<Opened> {
+  async open(url: string, env: Record<string, string> = {}, use = { wake: true }): Promise<Opened> {
     const { journal, processes } = this.computer;
-    const { reused, parts } = await this.starting.runExclusive(async () => {
+    const { reused, screen, browser } = await this.starting.runExclusive(async () => {
       await this.computer.use(use);
       const before = journal.record.screenId;
-      const screen = await this.ensure('screen');
+      const screen = await this.ensure('screen', {});
       if (screen.id !== before && !screen.exit) {
         journal.tell({ kind: FactKind.SCREEN_STARTED, screenId: screen.id }, { screenId: screen.id });
       }
-      return { reused: screen.id === before, parts: [screen, await this.ensure('browser')] };
+      return { reused: screen.id === before, screen, browser: await this.ensure('browser', browserVariables(env)) };
     });
+    if (this.guarded !== browser) this.restartAfterCrash(screen, browser, env).catch(() => undefined);
 
     const { connection } = await this.computer.use(use);
     const over = new AbortController();
-    const failure = (): Exit | undefined => parts.find((part) => part.exit)?.exit;
+    const failure = (): Exit | undefined => screen.exit ?? browser.exit;
     void processes.changed.until(() => !!failure(), over.signal).then(() => over.abort());
     try {
       const options = { signal: over.signal, timeoutMs: READY_TIMEOUT_MS };
@@ -49,13 +60,13 @@ export class Desktop {
   }
 
   /** For an `xdg-open` inside the computer. */
-  async answer({ id, url }: BrowserAsk, link: GuestLink): Promise<void> {
+  async answer({ id, url, env }: BrowserAsk, link: GuestLink): Promise<void> {
     if (this.asks >= 2 * LIMITS.browserAsks) return;
     this.asks++;
     let failure = '';
     try {
       if (url.length > LIMITS.urlBytes) throw new CasuloError('INVALID_ARGUMENT', 'The URL is too long.');
-      const opened = await this.open(url, { wake: false });
+      const opened = await this.open(url, env, { wake: false });
       if ('failure' in opened) {
         const { code, explanation } = opened.failure;
         failure = explanation?.memoryKill ? 'The browser ran out of memory.' : `The browser exited with code ${code}.`;
@@ -67,9 +78,23 @@ export class Desktop {
     this.asks--;
   }
 
-  private async ensure(service: 'screen' | 'browser'): Promise<ProcessRecord> {
+  private async restartAfterCrash(
+    screen: ProcessRecord,
+    browser: ProcessRecord,
+    env: Record<string, string>,
+  ): Promise<void> {
+    const { journal, processes } = this.computer;
+    this.guarded = browser;
+    await processes.changed.until(() => !!browser.exit || processes.find(browser.id) !== browser);
+    const crashed = CRASH_CODES.includes(browser.exit?.code ?? 0) && !browser.memoryKill && !screen.exit;
+    if (!crashed || journal.runningMs < this.restartedAt + STABLE_MS) return;
+    this.restartedAt = journal.runningMs;
+    await this.open('', env, { wake: false });
+  }
+
+  private async ensure(service: 'screen' | 'browser', env: Record<string, string>): Promise<ProcessRecord> {
     const { processes, commands } = this.computer;
     const command = `${GUEST_MOUNT}/${service} ${SCREEN.width} ${SCREEN.height}`;
-    return processes.service(service) ?? commands.startService({ service }, command, {});
+    return processes.service(service) ?? commands.startService({ service }, command, env);
   }
 }

@@ -1,20 +1,28 @@
+import { writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Mutex } from 'async-mutex';
+import { BROWSER_CLOSED } from '../../../shared/browser.js';
 import { CasuloError, messageOf } from '../../../shared/errors.js';
+import type { Download } from '../../../shared/generated/casulo/v1/screen.js';
+import { SOCKET_FOLDER } from '../../../shared/guest-protocol.js';
 import { account } from '../account.js';
-import { keepCookies } from './cookies.js';
+import { Cookies } from './cookies.js';
 import { DevTools } from './devtools.js';
+import { Downloads } from './downloads.js';
+import { show } from './navigation.js';
+import { ensureTab } from './tabs.js';
+import { upload, type Way } from './uploads.js';
+import { closeDialogs, nameScreen } from './windows.js';
 
 /** Made by bin/browser. */
 const PROFILE = join(account.home, '.config/casulo-browser');
+/** Read by bin/browser, which an upgrade replaces under a guest that runs on. */
+const OPENS_TABS = `/${SOCKET_FOLDER}/opens-tabs`;
 const START_MS = 60_000;
 const POLL_MS = 25;
-const LOAD_MS = 5000;
-const ALIVE_MS = 2000;
 const FOCUS_MS = 1000;
-const LOADED = `document.readyState === 'complete' || new Promise((done) => addEventListener('load', done))`;
 /** A frame's keys do not reach its parent, which knows only that the frame has the focus. */
 const GETS_KEYS = `document.hasFocus() && (document.activeElement?.tagName === 'IFRAME' ||
   new Promise((done) => addEventListener('keyup', () => done(true), { capture: true, once: true })))`;
@@ -23,19 +31,31 @@ const GETS_KEYS = `document.hasFocus() && (document.activeElement?.tagName === '
 export class Browser {
   private devTools?: DevTools;
   private readonly connecting = new Mutex();
+  private readonly changingTabs = new Mutex();
+  private readonly naming = new Mutex();
+  private readonly latestDownloads = new Downloads();
+
+  constructor() {
+    writeFileSync(OPENS_TABS, '');
+  }
 
   /** Waits until it has a page, and its cookies are back. */
   ready(signal: AbortSignal): Promise<DevTools> {
     return this.connecting.runExclusive(async () => {
       const giveUpAt = performance.now() + START_MS;
       while (!this.devTools?.open) {
+        let devTools: DevTools | undefined;
         try {
           const [port, path = ''] = (await readFile(join(PROFILE, 'DevToolsActivePort'), 'utf8')).split('\n');
-          const devTools = await DevTools.connect(Number(port), path);
-          while ((await devTools.pages()).length === 0 && performance.now() < giveUpAt) await sleep(POLL_MS);
-          await keepCookies(devTools, join(PROFILE, 'cookies.json'));
+          devTools = await DevTools.connect(Number(port), path);
+          await ensureTab(devTools);
+          const cookies = new Cookies(devTools, join(PROFILE, 'cookies.json'));
+          await cookies.keep();
+          await this.latestDownloads.follow(devTools);
+          await this.attend(devTools, cookies);
           this.devTools = devTools;
         } catch (error) {
+          devTools?.close();
           if (signal.aborted || performance.now() > giveUpAt) throw failed('did not start', error);
           await sleep(POLL_MS);
         }
@@ -44,18 +64,28 @@ export class Browser {
     });
   }
 
-  /** In the tab that is in front. A page that is slow, or that fails to load, is shown as it is. */
-  async show(devTools: DevTools, url: string): Promise<void> {
-    try {
-      const [page] = await devTools.pages();
-      if (page && (await devTools.inPage(page, (session) => navigate(devTools, session, url)))) return;
-      // The tab has crashed, hangs or is blocked by a dialog, so a new one takes its place.
-      const { targetId } = await devTools.call<{ targetId: string }>('Target.createTarget', { url: 'about:blank' });
-      if (page) await devTools.call('Target.closeTarget', { targetId: page });
-      await devTools.inPage(targetId, (session) => navigate(devTools, session, url, LOAD_MS));
-    } catch (error) {
-      throw failed('could not open the page', error);
-    }
+  /** One page at a time, so that each call's page is really opened. */
+  show(devTools: DevTools, url: string, signal: AbortSignal): Promise<void> {
+    return this.changingTabs.runExclusive(async () => {
+      signal.throwIfAborted();
+      await closeDialogs();
+      await show(devTools, url).catch((error: unknown) => Promise.reject(failed('could not open the page', error)));
+    });
+  }
+
+  async downloads(): Promise<Download[]> {
+    // Once this is answered, so is every event that another connection has already heard.
+    if (this.devTools?.open) await this.devTools.call('Browser.getVersion').catch(() => undefined);
+    return this.latestDownloads.list();
+  }
+
+  upload(paths: string[], way: Way): Promise<void> {
+    return this.changingTabs.runExclusive(async () => {
+      if (!this.devTools?.open) throw new CasuloError('BROWSER_FAILED', 'The browser is closed. Open a page first.');
+      await upload(this.devTools, paths, way).catch((error: unknown) =>
+        Promise.reject(failed('did not take the files', error)),
+      );
+    });
   }
 
   /**
@@ -77,18 +107,21 @@ export class Browser {
       return true;
     });
   }
-}
 
-/** False if the tab does not answer. */
-async function navigate(devTools: DevTools, session: string, url: string, patienceMs = ALIVE_MS): Promise<boolean> {
-  if (!(await devTools.evaluate('true', session, patienceMs))) return false;
-  const begun = await devTools.call('Page.navigate', { url }, session, LOAD_MS).catch(() => undefined);
-  if (begun) await devTools.evaluate(LOADED, session, LOAD_MS);
-  // Else the keyboard stays in the address bar.
-  await devTools.call('Page.bringToFront', {}, session, LOAD_MS).catch(() => undefined);
-  return true;
+  /** Keeps the screen from going black unexplained. */
+  private async attend(devTools: DevTools, cookies: Cookies): Promise<void> {
+    devTools.on('Target.targetDestroyed', () => {
+      const logins = cookies.latest.filter(({ session }) => session);
+      const reopen = async (): Promise<unknown> => (await ensureTab(devTools)) && cookies.restore(logins);
+      return this.changingTabs.runExclusive(reopen).catch(() => undefined);
+    });
+    await devTools.call('Target.setDiscoverTargets', { discover: true, filter: [{ type: 'page' }] });
+    await this.naming.runExclusive(() => nameScreen('casulo'));
+    void devTools.closed.then(() => this.naming.runExclusive(() => nameScreen(BROWSER_CLOSED)));
+  }
 }
 
 function failed(what: string, error: unknown): CasuloError {
+  if (error instanceof CasuloError) return error;
   return new CasuloError('BROWSER_FAILED', `The browser ${what}: ${messageOf(error).slice(0, 200)}.`);
 }

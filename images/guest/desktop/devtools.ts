@@ -1,4 +1,4 @@
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { WebSocket } from 'ws';
 
 const ANSWER_MS = 15_000;
@@ -9,9 +9,17 @@ interface Answer {
   error?: { message: string };
 }
 
+interface Event {
+  method?: string;
+  params?: unknown;
+  sessionId?: string;
+}
+
 /** The few calls that the guest makes on Chromium's debugging socket. */
 export class DevTools {
+  readonly closed: Promise<void>;
   private nextId = 1;
+  private readonly events = new EventEmitter();
   private readonly waiting = new Map<number, (answer: Answer) => void>();
 
   private constructor(
@@ -20,9 +28,11 @@ export class DevTools {
     readonly path: string,
   ) {
     socket.on('message', (data: Buffer) => {
-      const answer = JSON.parse(data.toString()) as Answer;
-      this.waiting.get(answer.id ?? 0)?.(answer);
+      const message = JSON.parse(data.toString()) as Answer & Event;
+      if (message.method) this.events.emit(message.method, message.params, message.sessionId);
+      else this.waiting.get(message.id ?? 0)?.(message);
     });
+    this.closed = new Promise((resolve) => socket.once('close', () => resolve()));
     socket.on('close', () => this.waiting.forEach((settle) => settle({ error: { message: 'the browser closed' } })));
   }
 
@@ -37,6 +47,10 @@ export class DevTools {
 
   get open(): boolean {
     return this.socket.readyState === WebSocket.OPEN;
+  }
+
+  close(): void {
+    this.socket.terminate();
   }
 
   call<Result>(method: string, params: object = {}, sessionId?: string, timeoutMs = ANSWER_MS): Promise<Result> {
@@ -54,6 +68,13 @@ export class DevTools {
     });
   }
 
+  /** Listens until the signal aborts. */
+  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- the caller knows the event's shape
+  on<Params>(event: string, listener: (params: Params, sessionId?: string) => unknown, signal?: AbortSignal): void {
+    this.events.on(event, listener);
+    signal?.addEventListener('abort', () => this.events.off(event, listener));
+  }
+
   /** The ids of the tabs, the one in front first. */
   async pages(): Promise<string[]> {
     const response = await fetch(`http://127.0.0.1:${this.port}/json/list`, { signal: AbortSignal.timeout(ANSWER_MS) });
@@ -62,12 +83,21 @@ export class DevTools {
       .map(({ id }) => id);
   }
 
+  /** Returns the session's id. */
+  async attach(targetId: string): Promise<string> {
+    return (await this.call<{ sessionId: string }>('Target.attachToTarget', { targetId, flatten: true })).sessionId;
+  }
+
+  async detach(sessionId: string): Promise<void> {
+    await this.call('Target.detachFromTarget', { sessionId }).catch(() => undefined);
+  }
+
   async inPage<T>(targetId: string, step: (sessionId: string) => Promise<T>): Promise<T> {
-    const { sessionId } = await this.call<{ sessionId: string }>('Target.attachToTarget', { targetId, flatten: true });
+    const sessionId = await this.attach(targetId);
     try {
       return await step(sessionId);
     } finally {
-      this.call('Target.detachFromTarget', { sessionId }).catch(() => undefined);
+      void this.detach(sessionId);
     }
   }
 
