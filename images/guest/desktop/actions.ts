@@ -1,8 +1,9 @@
 import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Mutex } from 'async-mutex';
+import { toMs } from '../../../shared/clock.js';
 import { CasuloError, messageOf, quoted } from '../../../shared/errors.js';
-import { type Action, MouseButton, type Point } from '../../../shared/generated/casulo/v1/screen.js';
+import { type Action, type Hold, MouseButton, type Point } from '../../../shared/generated/casulo/v1/screen.js';
 import { LIMITS } from '../../../shared/limits.js';
 import type { Browser } from './browser.js';
 import { stretchesOf } from './keymap.js';
@@ -46,20 +47,26 @@ const clicks = (button: string, count: number): string[] =>
 /** The mouse and the keyboard. There is one of each, so callers take turns. */
 export class Hands {
   private readonly queue = new Mutex();
+  /** The chords that are down, each with the timer that lets go of it if its caller forgets to. */
+  private readonly held = new Map<string, NodeJS.Timeout>();
 
   constructor(private readonly browser: Browser) {}
 
-  perform(actions: Action[], signal: AbortSignal): Promise<void> {
-    return this.queue.runExclusive(async () => {
+  async perform(actions: Action[], signal: AbortSignal): Promise<void> {
+    await this.queue.acquire();
+    try {
       for (const { action } of actions) {
-        if (signal.aborted || !action) return;
-        await this.one(action);
+        if (signal.aborted) return;
+        if (!action) throw new CasuloError('UNSUPPORTED', 'This computer cannot perform that action.');
+        await this.one(action, signal);
         await sleep(SETTLE_MS);
       }
-    });
+    } finally {
+      this.queue.release();
+    }
   }
 
-  private one({ $case, value }: NonNullable<Action['action']>): Promise<unknown> {
+  private one({ $case, value }: NonNullable<Action['action']>, signal: AbortSignal): Promise<unknown> {
     switch ($case) {
       case 'move':
         return run('xdotool', moveTo(value));
@@ -83,26 +90,72 @@ export class Hands {
       case 'type':
         return this.type(value);
       case 'press':
-        return this.press(value);
-      default:
-        throw new CasuloError('UNSUPPORTED', 'This computer cannot perform that action.');
+        return sendKeys('key', value);
+      case 'mouseDown':
+      case 'mouseUp':
+        return run('xdotool', [...moveTo(value.at), $case.toLowerCase(), BUTTONS[value.button] ?? '1']);
+      case 'keyDown':
+        return this.keyDown(value);
+      case 'keyUp':
+        return this.keyUp(value);
+      case 'hold':
+        return this.hold(value, signal);
+    }
+  }
+
+  private async keyDown(chord: string): Promise<void> {
+    const name = inXNames(chord);
+    const letGo = (): Promise<void> => this.keyUp(chord).catch(() => undefined);
+    clearTimeout(this.held.get(name));
+    this.held.set(
+      name,
+      setTimeout(() => void letGo(), LIMITS.heldSeconds * 1000),
+    );
+    try {
+      await sendKeys('keydown', chord);
+    } catch (error) {
+      // xdotool has pressed those of the keys that it knows.
+      await letGo();
+      throw error;
+    }
+  }
+
+  private keyUp(chord: string): Promise<void> {
+    const name = inXNames(chord);
+    clearTimeout(this.held.get(name));
+    this.held.delete(name);
+    return sendKeys('keyup', chord);
+  }
+
+  /** Other callers, such as a person on a control link, get their turns meanwhile. */
+  private async hold({ keys, duration }: Hold, signal: AbortSignal): Promise<void> {
+    await this.keyDown(keys);
+    this.queue.release();
+    await sleep(duration ? toMs(duration) : 0, undefined, { signal }).catch(() => undefined);
+    try {
+      await this.keyUp(keys);
+    } finally {
+      await this.queue.acquire();
     }
   }
 
   private async type(text: string): Promise<void> {
-    const keys = (part: string): Promise<unknown> => run('xdotool', ['type', '--delay', '6', '--file', '-'], part);
+    for (const chord of [...this.held.keys()]) await this.keyUp(chord);
+    // Clearing the modifiers turns Caps Lock off.
+    const keys = (part: string): Promise<unknown> =>
+      run('xdotool', ['type', '--clearmodifiers', '--delay', '6', '--file', '-'], part);
     for (const [index, part] of text
       .replace(/\r\n?/g, '\n')
       .split(/([\n\t])/)
       .entries()) {
       if (index % 2 === 1) {
-        await this.press(part === '\n' ? 'Return' : 'Tab');
+        await sendKeys('key', part === '\n' ? 'Return' : 'Tab');
         await sleep(SETTLE_MS);
       } else if (/^[ -~]*$/.test(part)) {
         if (part) await keys(part);
       } else {
         const inserted = await this.browser
-          .insertText(part, () => this.press('Shift_L'))
+          .insertText(part, () => sendKeys('key', 'Shift_L'))
           .catch((error: unknown) => {
             throw new CasuloError('BROWSER_FAILED', `The browser did not take the text: ${messageOf(error)}.`);
           });
@@ -115,16 +168,19 @@ export class Hands {
       }
     }
   }
+}
 
-  private async press(chord: string): Promise<void> {
-    const keys = chord.split('+').map((key) => KEY_NAMES.get(key.toLowerCase()) ?? key);
-    // In a chord, "L" would mean shift as well.
-    const named = keys.map((key) => (keys.length > 1 && key.length === 1 ? key.toLowerCase() : key));
-    const { stderr } = await run('xdotool', ['key', '--', named.join('+')]);
-    if (!stderr.includes('No such key')) return;
-    throw new CasuloError(
-      'INVALID_ARGUMENT',
-      `${quoted(chord)} names a key that X lacks. Try names such as Return, Page_Down or F5.`,
-    );
-  }
+function inXNames(chord: string): string {
+  const keys = chord.split('+').map((key) => KEY_NAMES.get(key.toLowerCase()) ?? key);
+  // In a chord, "L" would mean shift as well.
+  return keys.map((key) => (keys.length > 1 && key.length === 1 ? key.toLowerCase() : key)).join('+');
+}
+
+async function sendKeys(command: 'key' | 'keydown' | 'keyup', chord: string): Promise<void> {
+  const { stderr } = await run('xdotool', [command, '--', inXNames(chord)]);
+  if (!stderr.includes('No such key')) return;
+  throw new CasuloError(
+    'INVALID_ARGUMENT',
+    `${quoted(chord)} names a key that X lacks. Try names such as Return, Page_Down or F5.`,
+  );
 }
