@@ -11,5 +11,14 @@ export interface ViewerStatus {
   ticket: string;
 }
 
-/** With control, the page sends text to type, which gets this answer. An empty message only wakes the computer. */
-export const TYPED = 'typed';
+/**
+ * With control, the page sends these as JSON on the picture's socket, in line with its keys and clicks, which are
+ * binary. It sends no more input until the outcome has come back. Any message on the status socket wakes the computer.
+ */
+export interface TextInput {
+  kind: 'type' | 'paste';
+  text: string;
+}
+
+/** `ignored`: nothing on the screen took the paste. `failed`: all, some or none of the text has arrived. */
+export type TextOutcome = 'done' | 'ignored' | 'failed';

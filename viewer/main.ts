@@ -1,20 +1,26 @@
 // The viewer page. The coordinator decides what a link may do; this only shows it.
-import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../shared/viewer-status.js';
+import { STATUS_EVERY_MS, type ViewerStatus } from '../shared/viewer-status.js';
+import { InputQueue, type Route } from './input-queue.js';
 import { forwardKeyboard } from './keyboard.js';
 import { Picture } from './picture.js';
+import { forwardPointer } from './pointer.js';
+import { ProblemDialog } from './problem-dialog.js';
 import { type Phrase, say } from './words.js';
 
 const RETRY_MS = 500;
+/** Input that takes longer than this gets a notice. */
+const SLOW_MS = 400;
 const FORBIDDEN = 403;
 
 const element = <T extends HTMLElement>(id: string): T => document.getElementById(id) as T;
-const picture = new Picture(element('stage'), element('still'), show);
+const input = new InputQueue(route, show);
+const picture = new Picture(element('stage'), element('still'), update, forwardPointer(input));
+const dialog = new ProblemDialog(element('problem'), input);
 let token = location.pathname.split('/').pop() ?? '';
 let status: ViewerStatus | undefined;
 /** Set while the coordinator is answering. */
 let socket: WebSocket | undefined;
 let ended = false;
-let onTyped = (): void => undefined;
 const keys = element<HTMLTextAreaElement>('keys');
 
 const socketUrl = (part: string): string => new URL(`${token}/${part}`, location.href).href.replace(/^http/, 'ws');
@@ -23,25 +29,44 @@ function phrase(): Phrase {
   if (ended) return 'ended';
   if (!status) return 'connecting';
   if (!socket || status.state === 'unreachable') return 'reconnecting';
-  if (status.state === 'hibernated') return status.control ? 'wakeable' : 'hibernated';
+  if (status.state === 'hibernated' && !status.control) return 'hibernated';
+  if (status.state === 'hibernated') return input.delayMs === undefined ? 'wakeable' : 'waking';
   if (status.state === 'stopped') return 'stopped';
   if (!status.screenId) return 'closed';
   if (!picture.live) return 'connecting';
-  return status.control ? 'inControl' : 'live';
+  if (!status.control) return 'live';
+  return (input.delayMs ?? 0) > SLOW_MS ? 'sending' : 'inControl';
+}
+
+function route(): Route {
+  if (ended || !status?.control || !status.screenId || status.state === 'stopped') return 'gone';
+  return (socket && status.state === 'running' && picture.socket) || 'away';
 }
 
 function show(): void {
   const now = phrase();
   const { locale = '', screenId = '' } = status ?? {};
-  const state = { inControl: 'live', wakeable: 'hibernated' }[now as string] ?? now;
+  const state =
+    { inControl: 'live', sending: 'live', wakeable: 'hibernated', waking: 'hibernated' }[now as string] ?? now;
   const text = say(now, locale);
   const { dataset } = document.body;
-  if (element('notice').textContent === text && dataset.screenId === screenId) return;
-  element('notice').textContent = text;
+  dialog.show(locale);
+  if (element('notice').textContent !== text) element('notice').textContent = text;
   document.documentElement.lang = locale || 'en';
+  if (dataset.state === state && dataset.screenId === screenId) return;
   Object.assign(dataset, { state, screenId });
   // For the chat that embeds this page. It holds nothing secret.
   parent.postMessage({ source: 'casulo-viewer', state }, '*');
+}
+
+function wake(): void {
+  if (status?.control && status.state === 'hibernated') socket?.send('');
+}
+
+function update(): void {
+  input.advance();
+  if (input.delayMs !== undefined) wake();
+  show();
 }
 
 function connectPicture(): void {
@@ -58,7 +83,6 @@ function followStatus(): Promise<void> {
       opened.onmessage = opened.onclose = null;
       opened.close();
       socket = undefined;
-      onTyped();
       resolve();
     };
     let silence = setTimeout(close, 3 * STATUS_EVERY_MS);
@@ -66,31 +90,26 @@ function followStatus(): Promise<void> {
     opened.onmessage = ({ data }) => {
       clearTimeout(silence);
       silence = setTimeout(close, 3 * STATUS_EVERY_MS);
-      if (data === TYPED) return onTyped();
-      status = JSON.parse(data as string) as ViewerStatus;
+      const news = JSON.parse(data as string) as ViewerStatus;
+      const replaced = news.screenId !== status?.screenId;
+      status = news;
       keys.disabled = !status.control;
       token = status.ticket;
       socket = opened;
+      // What waits was meant for the screen that the person saw.
+      if (replaced && input.delayMs !== undefined) input.fail({ phrase: 'notSent' });
       connectPicture();
-      show();
+      update();
     };
   });
 }
 
-for (const type of ['pointerdown', 'keydown']) {
-  addEventListener(type, () => status?.state === 'hibernated' && socket?.send(''), { capture: true });
-}
-addEventListener('pointerup', () => keys.focus({ preventScroll: true }), { capture: true });
-forwardKeyboard(keys, {
-  key: (type, init) => picture.key(type, init),
-  text: (text) =>
-    new Promise((resolve) => {
-      onTyped = resolve;
-      if (socket) socket.send(text);
-      else resolve();
-    }),
-});
-setInterval(connectPicture, RETRY_MS);
+for (const type of ['pointerdown', 'keydown']) addEventListener(type, wake, { capture: true });
+forwardKeyboard(keys, input);
+setInterval(() => {
+  connectPicture();
+  update();
+}, RETRY_MS);
 show();
 
 while (!ended) {
@@ -105,4 +124,4 @@ while (!ended) {
   if (!ended) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
 }
 picture.erase();
-show();
+update();

@@ -3,7 +3,7 @@
 // The part of noVNC that the viewer uses. The package ships no types.
 declare module '@novnc/novnc' {
   export default class RFB extends EventTarget {
-    constructor(target: HTMLElement, url: string);
+    constructor(target: HTMLElement, socket: WebSocket);
     viewOnly: boolean;
     focusOnClick: boolean;
     scaleViewport: boolean;

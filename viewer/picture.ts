@@ -1,16 +1,25 @@
 import RFB from '@novnc/novnc';
+import { PictureSocket, type Pointer } from './picture-socket.js';
 
 /** The screen's picture. It outlasts the connection that drew it. */
 export class Picture {
   /** A connection is open and has drawn the whole screen. */
   live = false;
-  private connection?: { rfb: RFB; frame: HTMLElement };
+  private connection?: { rfb: RFB; socket: PictureSocket };
 
   constructor(
     private readonly stage: HTMLElement,
     private readonly still: HTMLCanvasElement,
     private readonly onChange: () => void,
-  ) {}
+    private readonly onPointer: (pointer: Pointer) => void,
+  ) {
+    still.addEventListener('click', (event) => this.clickStill(event));
+  }
+
+  /** Undefined unless the picture is live. */
+  get socket(): PictureSocket | undefined {
+    return this.live && this.connection?.socket.open ? this.connection.socket : undefined;
+  }
 
   get connected(): boolean {
     return this.connection !== undefined;
@@ -18,7 +27,9 @@ export class Picture {
 
   connect(url: string, control: boolean): void {
     const frame = this.stage.appendChild(document.createElement('div'));
-    const rfb = new RFB(frame, url);
+    // Before the first frame, a click would land on something that the person cannot see.
+    const socket = new PictureSocket(url, (pointer) => this.live && this.onPointer(pointer));
+    const rfb = new RFB(frame, socket.forNoVnc);
     Object.assign(rfb, {
       viewOnly: !control,
       focusOnClick: false,
@@ -28,7 +39,7 @@ export class Picture {
     });
     // noVNC takes its canvas out of the page before it says that it has disconnected.
     const canvas = frame.querySelector('canvas') as HTMLCanvasElement;
-    const connection = (this.connection = { rfb, frame });
+    const connection = (this.connection = { rfb, socket });
     const awaitFirstFrame = (): void => {
       if (this.connection !== connection) return;
       if (!isDrawn(canvas)) return void requestAnimationFrame(awaitFirstFrame);
@@ -45,10 +56,6 @@ export class Picture {
     });
   }
 
-  key(type: string, init: KeyboardEventInit): void {
-    this.connection?.frame.querySelector('canvas')?.dispatchEvent(new KeyboardEvent(type, init));
-  }
-
   disconnect(): void {
     this.connection?.rfb.disconnect();
   }
@@ -58,6 +65,16 @@ export class Picture {
     this.live = false;
     this.still.hidden = true;
     this.disconnect();
+  }
+
+  /** The keys that follow a click on the last picture are meant for the field that it chose. */
+  private clickStill({ offsetX, offsetY }: MouseEvent): void {
+    const { width, height, clientWidth, clientHeight } = this.still;
+    const scale = Math.min(clientWidth / width, clientHeight / height);
+    const x = Math.floor(width / 2 + (offsetX - clientWidth / 2) / scale);
+    const y = Math.floor(height / 2 + (offsetY - clientHeight / 2) / scale);
+    if (x < 0 || y < 0 || x >= width || y >= height) return;
+    for (const buttons of [1, 0]) this.onPointer({ x, y, buttons });
   }
 
   private keep(canvas: HTMLCanvasElement): void {

@@ -30,7 +30,7 @@ const KINDS = new Map<number, Kind>([
 ]);
 
 /** The viewer's side of the handshake, which is the same for all: it cannot choose to shut other viewers out. */
-const HANDSHAKE = [Buffer.from(VERSION), Buffer.of(NO_SECURITY), Buffer.of(SHARED)];
+export const HANDSHAKE = [Buffer.from(VERSION), Buffer.of(NO_SECURITY), Buffer.of(SHARED)];
 
 export interface Passed {
   data: Buffer;

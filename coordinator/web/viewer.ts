@@ -1,19 +1,18 @@
 import { type WebSocket, WebSocketServer } from 'ws';
 import { ComputerState } from '../../shared/api.js';
-import { LIMITS } from '../../shared/limits.js';
-import { STATUS_EVERY_MS, TYPED, type ViewerStatus } from '../../shared/viewer-status.js';
-import type { Computer } from '../computers/computer.js';
+import { STATUS_EVERY_MS, type ViewerStatus } from '../../shared/viewer-status.js';
 import type { Core } from '../core.js';
 import type { Links, Visit } from '../links/links.js';
 import { Notice } from './notice.js';
 import { Page } from './page.js';
 import type { Upgrade } from './proxy.js';
 import { RfbGate } from './rfb-gate.js';
+import { TextEntry } from './text-entry.js';
 import { openTunnel, SCREEN_PORT } from './tunnel.js';
 
 const MAX_UNSENT_BYTES = 1024 * 1024;
 
-/** The viewer page and its two sockets: one says how the computer is, and one carries the picture. */
+/** The viewer page and its two sockets: one says how the computer is, and one carries the picture and the input. */
 export class Viewer {
   private readonly sockets = new WebSocketServer({
     noServer: true,
@@ -35,7 +34,9 @@ export class Viewer {
     const { computer, grant } = visit;
     const control = grant.purpose === 'control';
     const socket = await this.accept(upgrade, signal);
-    if (socket && control) this.takeInput(computer, socket, signal);
+    socket?.on('message', () => {
+      if (control && computer.row.state === ComputerState.HIBERNATED) this.core.access.touch(computer);
+    });
     const now = (): Omit<ViewerStatus, 'ticket'> => {
       const { state, screenId = '', locale } = computer.row;
       const awake = state === ComputerState.RUNNING ? 'running' : 'stopped';
@@ -59,9 +60,15 @@ export class Viewer {
     }
     const tunnel = await openTunnel(await nodes.reach(computer.node), computer.row.id, SCREEN_PORT, signal);
     const socket = await this.accept(upgrade, signal);
-    const gate = new RfbGate(grant.purpose === 'control');
-    socket?.on('message', (message: Buffer) => {
+    const control = grant.purpose === 'control';
+    const gate = new RfbGate(control);
+    const entry = control ? new TextEntry(access, computer.row.id, signal) : undefined;
+    socket?.on('message', (message: Buffer, isBinary) => {
       try {
+        if (!isBinary) {
+          if (!entry) return socket.terminate();
+          return void entry.enter(message.toString()).then((outcome) => socket.send(outcome));
+        }
         const { data, acted } = gate.push(message);
         if (acted) access.touch(computer);
         if (data.length > 0) tunnel.write(data);
@@ -76,23 +83,6 @@ export class Viewer {
       // The page connects again.
     }
     socket?.terminate();
-  }
-
-  private takeInput(computer: Computer, socket: WebSocket, signal: AbortSignal): void {
-    const { access } = this.core;
-    let typing = false;
-    socket.on('message', (message: Buffer) => {
-      const { id: computerId, state, screenId } = computer.row;
-      if (message.length === 0) return void (state === ComputerState.HIBERNATED && access.touch(computer));
-      if (typing || !screenId || message.length > LIMITS.typedBytes) return socket.send(TYPED);
-      typing = true;
-      const actions = [{ action: { $case: 'type' as const, value: message.toString() } }];
-      const done = (): void => {
-        typing = false;
-        socket.send(TYPED);
-      };
-      access.call(computerId, ({ inside }) => inside.act({ computerId, actions }, { signal })).then(done, done);
-    });
   }
 
   /** Undefined if the request was no WebSocket's. */
