@@ -95,6 +95,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       openBrowser: safe(screens.openBrowser),
       getScreen: safe(screens.getScreen),
       takeScreenshot: safe(screens.takeScreenshot),
+      listDownloads: safe(screens.listDownloads),
       exposePort: safe(screens.exposePort),
       revokeLinks: safe(screens.revokeLinks),
     },

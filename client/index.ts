@@ -5,6 +5,7 @@ export {
   Cause,
   ChangeKind,
   ComputerState,
+  DownloadState,
   FileType,
   MouseButton,
   NodeState,
@@ -17,6 +18,7 @@ export {
 export type {
   Agent,
   Computer,
+  Download,
   EventData,
   Exit,
   Explanation,
@@ -44,5 +46,5 @@ export type { Data } from './data.js';
 export { type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
-export type { Browser, ClickOptions, OpenedBrowser } from './browser.js';
+export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';
 export type { Range, WatchOptions } from './files.js';

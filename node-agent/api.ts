@@ -61,9 +61,9 @@ export function createServices(host: Host, computers: Computers): Services {
     },
     releaseTurn: ({ computerId, ...request }) =>
       reportAfter(computerId, (computer) => computer.commands.releaseTurn(request)),
-    async openBrowser({ computerId, url }) {
+    async openBrowser({ computerId, url, env }) {
       const computer = computers.get(computerId);
-      return { ...(await computer.desktop.open(url)), report: computer.report() };
+      return { ...(await computer.desktop.open(url, env)), report: computer.report() };
     },
     setApp: (request) => reportAfter(request.computerId, (computer) => Promise.resolve(computer.app.set(request))),
     async answerPause({ computerId, pauseId, payload }) {

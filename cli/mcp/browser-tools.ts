@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { Workspace } from '../../client/index.js';
+import { DownloadState, type Workspace } from '../../client/index.js';
 import { hasReason } from '../../shared/errors.js';
-import { SCREEN } from '../../shared/limits.js';
+import { LIMITS, SCREEN } from '../../shared/limits.js';
 import { type Content, tool } from './tool.js';
 
 const point = { x: z.number().min(0), y: z.number().min(0) };
@@ -40,6 +40,15 @@ export const BROWSER_TOOLS = {
     },
     run: (computer, { x, y, ...options }) => after(computer, computer.browser.click(x, y, options)),
   }),
+  mouse: tool({
+    description: 'Move the pointer to a point, and press or release the left button there. To drag: down, move, up.',
+    input: { ...point, action: z.enum(['move', 'down', 'up']) },
+    run(computer, { action, ...at }) {
+      const { browser } = computer;
+      if (action === 'move') return after(computer, browser.move(at.x, at.y));
+      return after(computer, browser[action === 'down' ? 'mouseDown' : 'mouseUp']({ at }));
+    },
+  }),
   type_text: tool({
     description: 'Type into whatever has the focus. A newline presses Enter.',
     input: { text: z.string() },
@@ -47,8 +56,31 @@ export const BROWSER_TOOLS = {
   }),
   press_key: tool({
     description: 'Press a key or a chord, such as Return or ctrl+l.',
-    input: { keys: z.string() },
-    run: (computer, { keys }) => after(computer, computer.browser.press(keys)),
+    input: {
+      keys: z.string(),
+      hold_seconds: z.number().positive().max(LIMITS.heldSeconds).optional().describe('To keep it down'),
+    },
+    run: (computer, { keys, hold_seconds }) =>
+      after(computer, hold_seconds ? computer.browser.hold(keys, hold_seconds * 1000) : computer.browser.press(keys)),
+  }),
+  upload_files: tool({
+    description: 'Give files of the computer to the page, through the button at this point that opens a file picker.',
+    input: { paths: z.array(z.string()).min(1).describe('Relative paths start at /workspace'), ...point },
+    run: (computer, { paths, ...at }) => after(computer, computer.browser.upload(paths, { at })),
+  }),
+  list_downloads: tool({
+    description: "The browser's latest downloads, and where the computer has them.",
+    input: {},
+    readOnly: true,
+    async run({ browser }) {
+      const lines = ((await browser.screen()) ? await browser.downloads() : []).map(
+        ({ state, path, name, receivedBytes }) =>
+          path
+            ? `${path} (${receivedBytes} bytes)`
+            : `${name}: ${state === DownloadState.FAILED ? 'failed' : `${receivedBytes} bytes so far`}`,
+      );
+      return lines.join('\n') || 'Nothing was downloaded.';
+    },
   }),
   scroll: tool({
     description: 'Turn the wheel at a point, by notches. A negative number scrolls up.',

@@ -92,6 +92,12 @@ export function addScreen(program: Command): void {
     .addOption(new Option('--button <button>', 'if not the left one').choices(['left', 'middle', 'right']))
     .option('--double', 'click twice')
     .action(load(module, 'click'));
+  about(browser, 'mouse', 'move the pointer, or press or release a button at a point')
+    .addArgument(new Argument('<action>').choices(['move', 'down', 'up']))
+    .argument('<x>', 'pixels from the left', wholeNumber)
+    .argument('<y>', 'pixels from the top', wholeNumber)
+    .addOption(new Option('--button <button>', 'if not the left one').choices(['left', 'middle', 'right']))
+    .action(load(module, 'mouse'));
   about(browser, 'scroll', 'turn the wheel where the pointer is')
     .addArgument(new Argument('<direction>').choices(['up', 'down', 'left', 'right']))
     .argument('[notches]', 'how far', count, 3)
@@ -100,7 +106,25 @@ export function addScreen(program: Command): void {
     .showHelpAfterError('Put -- before text that begins with a dash.')
     .argument('<text>')
     .action(load(module, 'type'));
-  about(browser, 'press', 'press a key').argument('<keys>', 'such as Enter or ctrl+l').action(load(module, 'press'));
+  about(browser, 'press', 'press a key')
+    .argument('<keys>', 'such as Enter or ctrl+l')
+    .addOption(new Option('--hold <duration>', 'keep it down for this long').argParser(duration))
+    .addOption(new Option('--down', 'leave it down').conflicts(['hold', 'up']))
+    .addOption(new Option('--up', 'let go of it').conflicts('hold'))
+    .action(load(module, 'press'));
+  about(browser, 'download', 'download a URL with its logins, and print where the computer has the file')
+    .argument('<url>')
+    .option('--timeout <duration>', 'how long to wait, if not 5m', duration)
+    .action(load(module, 'download'));
+  about(browser, 'downloads', 'list its latest downloads', true).action(load(module, 'downloads'));
+  about(browser, 'upload', "give files of the computer to the page's file input")
+    .argument('<paths...>')
+    .option('--selector <css>', 'which input, if the page has several')
+    .addOption(new Option('--at <x,y>', 'where a click opens the file picker').conflicts('selector'))
+    .action(load(module, 'upload'));
+  about(browser, 'relay', 'serve a CDP URL here, over which downloads and uploads reach this machine').action(
+    load(module, 'relay'),
+  );
 
   about(program, 'expose', 'print a link to a server in the computer', true)
     .argument('<port>', "the server's port", count)
