@@ -77,14 +77,14 @@ class Target {
     const permissions = mode & 0o777;
     if (type === 'Directory') {
       if (!(await lstat(this.at(path)).catch(unlessMissing))?.isDirectory())
-        await mkdir(await this.cleared(path), permissions | 0o700);
+        await this.make(path, (at) => mkdir(at, permissions | 0o700));
       this.folders.set(path, mtime);
     } else if (type === 'File') {
-      this.file = { handle: await open(await this.cleared(path), 'wx', permissions), path, mtime };
+      this.file = { handle: await this.make(path, (at) => open(at, 'wx', permissions)), path, mtime };
     } else if (type === 'SymbolicLink' && target) {
       this.links.push({ path, target, mtime });
     } else if (type === 'Link' && target && (await this.isFile(target))) {
-      await link(this.at(target), await this.cleared(path));
+      await this.make(path, (at) => link(this.at(target), at));
     } else this.skipped.push(path);
   }
 
@@ -105,7 +105,7 @@ class Target {
   async finish(): Promise<void> {
     for (const { path, target, mtime } of this.links) {
       if (this.staysInside(posix.dirname(path), target)) {
-        await symlink(nameToBytes(target), await this.cleared(path));
+        await this.make(path, (at) => symlink(nameToBytes(target), at));
         await this.setTime(path, mtime);
       } else this.skipped.push(path);
     }
@@ -132,10 +132,15 @@ class Target {
     return !target.startsWith('/');
   }
 
-  /** Fails if a folder is there. */
-  private async cleared(path: string): Promise<Buffer> {
-    await unlink(this.at(path)).catch(unlessMissing);
-    return this.at(path);
+  /** Replaces what is there, unless that is a folder. */
+  private async make<T>(path: string, create: (at: Buffer) => Promise<T>): Promise<T> {
+    try {
+      return await create(this.at(path));
+    } catch (error) {
+      if (errnoOf(error) !== 'EEXIST') throw error;
+      await unlink(this.at(path));
+      return create(this.at(path));
+    }
   }
 
   private async setTime(path: string, mtime: Date | undefined): Promise<void> {
