@@ -69,7 +69,6 @@ export class DevTools {
   }
 
   /** Listens until the signal aborts. */
-  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- the caller knows the event's shape
   on<Params>(event: string, listener: (params: Params, sessionId?: string) => unknown, signal?: AbortSignal): void {
     this.events.on(event, listener);
     signal?.addEventListener('abort', () => this.events.off(event, listener));
