@@ -155,7 +155,7 @@ export class Hands {
         if (part) await keys(part);
       } else {
         const inserted = await this.browser
-          .insertText(part, () => sendKeys('key', 'Shift_L'))
+          .insertText(part, () => sendKeys('key', 'Shift_R'))
           .catch((error: unknown) => {
             throw new CasuloError('BROWSER_FAILED', `The browser did not take the text: ${messageOf(error)}.`);
           });
