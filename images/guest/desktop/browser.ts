@@ -25,7 +25,11 @@ const POLL_MS = 25;
 const FOCUS_MS = 1000;
 /** A frame's keys do not reach its parent, which knows only that the frame has the focus. */
 const GETS_KEYS = `document.hasFocus() && (document.activeElement?.tagName === 'IFRAME' ||
-  new Promise((done) => addEventListener('keyup', () => done(true), { capture: true, once: true })))`;
+  new Promise((done) => addEventListener('keyup', function heard({ code }) {
+    if (code !== 'ShiftRight') return;
+    removeEventListener('keyup', heard, true);
+    done(true);
+  }, true)))`;
 
 /** The browser that the node agent started, as the guest drives it. */
 export class Browser {
@@ -90,7 +94,7 @@ export class Browser {
 
   /**
    * Puts text at the cursor, as an input method does. False unless a page has the focus. Playwright makes every
-   * page claim that, so `tap` presses a harmless key, which the page must see.
+   * page claim that, so `tap` presses the right Shift, which the page must see, after all the keys before it.
    */
   async insertText(text: string, tap: () => Promise<void>): Promise<boolean> {
     const { devTools } = this;
