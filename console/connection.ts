@@ -94,7 +94,7 @@ class Connection {
     if (part.$case === 'end' || part.$case === 'refusal') this.calls.delete(id);
     if (part.$case !== 'refusal') return void call?.receive(part);
     const { reason, message } = part.value;
-    if (id === 0) session.set(null, message);
+    if (id === 0 || reason === 'UNAUTHENTICATED') session.set(null, message);
     call?.fail(new Refused(reason, message));
   }
 

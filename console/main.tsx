@@ -76,9 +76,9 @@ function Console(): VNode {
         </p>
       )}
       <main tabIndex={-1} class={awaySince ? 'stale' : ''}>
-        <Uploads />
         {pageAt(parts)}
       </main>
+      <Uploads />
     </>
   );
 }

@@ -449,7 +449,7 @@ test('of a long history, only the latest events are read', async () => {
   const [nats, archive] = [await connectNats({ servers: cluster.natsUrl }), new Archive({ url: cluster.natsUrl })];
   const publish = (id, sequence) =>
     nats
-      .jetstream()
+      .jetstream({ timeout: 60_000 })
       .publish(`casulo.events.turn.began.${id}`, envelope('test', 'turn.began', id, 0, { sequence }).body);
   const sequences = Array.from({ length: 3000 }, (_, at) => at + 1);
   await Promise.all(sequences.map((sequence) => publish('long', sequence)));

@@ -48,7 +48,9 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
   };
   return (
     <form onSubmit={save}>
-      <p class={`notice ${advice.killedTurns > 0 ? 'bad' : ''}`}>{sizeAdvice(advice, agent.maxSize).join(' ')}</p>
+      <p class={`notice lines ${advice.killedTurns > 0 ? 'bad' : ''}`}>
+        {sizeAdvice(advice, agent.maxSize).join('\n')}
+      </p>
       <fieldset class="sizes" disabled={agent.kind === AgentKind.APP}>
         <legend>Size{agent.kind === AgentKind.APP && ': an App always has the largest'}</legend>
         {sizes.map(({ name, memoryBytes }) => (

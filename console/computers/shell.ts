@@ -50,7 +50,8 @@ export class Shell {
         const error = (attempt.signal.reason ?? thrown) as Error;
         if (signal.aborted) return;
         const passing = error instanceof Refused && PASSING_REASONS.includes(error.reason);
-        this.onState({ is: passing ? 'away' : 'ended', why: error.message });
+        const gone = error instanceof Refused && error.reason === 'PROCESS_NOT_FOUND';
+        this.onState({ is: passing ? 'away' : 'ended', why: gone ? 'This shell has ended.' : error.message });
         if (!passing) return;
       } finally {
         signal.removeEventListener('abort', stop);

@@ -1,11 +1,12 @@
 // Uploads and downloads. An upload goes on while the person looks at another view.
 import { ReadFileRequest, type WriteFileRequest } from '../../shared/api.js';
+import { CHUNK_BYTES } from '../../shared/limits.js';
 import { api } from '../api.js';
 import { Disconnected } from '../connection.js';
 import { session } from '../session.js';
 
-/** Small, since keys in a terminal wait behind it on the same socket. */
-const CHUNK_BYTES = 64 * 1024;
+/** Each read is a round trip to another of the browser's processes. */
+const READ_BYTES = 16 * CHUNK_BYTES;
 
 export interface Upload {
   computerId: string;
@@ -51,11 +52,13 @@ export function dismiss(one: Upload): void {
 async function* messagesOf(one: Upload): AsyncGenerator<Partial<WriteFileRequest>> {
   const { computerId, path, file } = one;
   yield { computerId, path, more: true };
-  while (one.sentBytes < file.size) {
-    const data = new Uint8Array(await file.slice(one.sentBytes, one.sentBytes + CHUNK_BYTES).arrayBuffer());
-    yield { data, more: true };
-    one.sentBytes += CHUNK_BYTES;
-    changed();
+  for (let from = 0; from < file.size; from += READ_BYTES) {
+    const bytes = new Uint8Array(await file.slice(from, from + READ_BYTES).arrayBuffer());
+    for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+      yield { data: bytes.subarray(at, at + CHUNK_BYTES), more: true };
+      one.sentBytes = from + at + CHUNK_BYTES;
+      changed();
+    }
   }
   yield { more: false };
 }

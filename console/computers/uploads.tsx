@@ -58,7 +58,7 @@ export function Uploads(): VNode {
   useEvents('uploads');
   const [running, ...waiting] = [...uploads].filter(({ error }) => !error);
   return (
-    <>
+    <div class="uploads">
       {[...uploads].map(
         (one) =>
           one.error && (
@@ -76,6 +76,6 @@ export function Uploads(): VNode {
           <button onClick={() => [running, ...waiting].forEach(dismiss)}>Cancel</button>
         </p>
       )}
-    </>
+    </div>
   );
 }

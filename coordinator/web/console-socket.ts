@@ -19,6 +19,7 @@ const MAX_UNSENT_BYTES = LIMITS.consoleCalls * MIB;
 /** One page's socket, and the calls on it. */
 export class ConsoleSocket {
   private readonly calls = new Map<number, ConsoleCall>();
+  private readonly closed = new AbortController();
   private authorization?: string;
   private silentBeats = 0;
 
@@ -44,6 +45,7 @@ export class ConsoleSocket {
       })
       .once('close', () => {
         stopBeating();
+        this.closed.abort();
         this.cancelAll();
       });
   }
@@ -56,22 +58,24 @@ export class ConsoleSocket {
     this.send(0);
   }
 
-  private checkToken(): boolean {
+  /** Closes the socket unless its token is good. Then it returns the signal of that token's revocation. */
+  private checkToken(): AbortSignal | undefined {
     try {
-      return !!this.tokens.check(this.authorization, TokenRole.CALLER);
+      return this.tokens.check(this.authorization, TokenRole.CALLER).revoked.signal;
     } catch (error) {
       this.refuse(0, error);
       this.socket.close();
       this.cancelAll();
-      return false;
+      return undefined;
     }
   }
 
   private receive({ call: id, part }: Frame): void {
     if (!part || this.socket.readyState !== this.socket.OPEN) return;
     if (part.$case === 'authorization') {
+      if (this.authorization !== undefined) return this.socket.terminate();
       this.authorization = part.value;
-      return this.beat();
+      return this.checkToken()?.addEventListener('abort', () => this.checkToken(), { signal: this.closed.signal });
     }
     const call = this.calls.get(id);
     if (part.$case === 'method') return call ? this.socket.terminate() : void this.answer(id, part.value);
