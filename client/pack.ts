@@ -39,7 +39,7 @@ async function* entries(root: Buffer, name: Buffer, firstNames: Map<string, Buff
   } else if (found.isFile()) {
     const inode = `${found.dev} ${found.ino}`;
     const firstName = firstNames.get(inode);
-    if (firstName) return yield head({ ...kept, type: 'Link' }, name, firstName);
+    if (firstName) return void (yield head({ ...kept, type: 'Link' }, name, firstName));
     if (found.nlink > 1) firstNames.set(inode, name);
     const size = Number(found.size);
     yield head({ ...kept, type: 'File', size }, name);
