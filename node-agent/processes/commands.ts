@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { type AttachRequest, type Cause, ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
+import { type AttachRequest, ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
 import { type Clock, toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import type { RunResponse } from '../../shared/guest-protocol.js';
