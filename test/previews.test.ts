@@ -158,8 +158,6 @@ describe('previews', () => {
       location: `${origin}/there`,
       'set-cookie': ['a=1; Path=/'],
     });
-    const body = randomBytes(20 * MIB);
-    expect((await visit(`${url}echo`, { method: 'POST', body })).data.equals(body)).toBe(true);
     expect(await visit(`${url}broken`)).toMatchObject({ status: 502, text: expect.stringContaining('did not answer') });
 
     const socket = await openSocket(`${url}live`);
@@ -167,6 +165,8 @@ describe('previews', () => {
     socket.send('wake up');
     await until('the echo', () => socket.received.join() === 'wake up');
     socket.close();
+    const body = randomBytes(20 * MIB);
+    expect((await visit(`${url}echo`, { method: 'POST', body })).data.equals(body)).toBe(true);
   });
 
   test("a preview's scripts can read neither another preview nor Casulo's pages", async () => {
@@ -298,7 +298,7 @@ describe('previews', () => {
   });
 
   test('revoking or discarding ends links and their connections, and no other', async () => {
-    const [one, other] = [await echoServer(cluster), await echoServer(cluster)];
+    const [one, other] = await Promise.all([echoServer(cluster), echoServer(cluster)]);
     const socket = await openSocket(one.url);
     const endless = visit(`${one.url}endless`).then(
       () => 'whole',

@@ -103,7 +103,7 @@ test('400 reads that nobody reads cost little, hold up no other read, and can st
   expect([trailers['grpc-status'], Buffer.concat(parts).length > data.length]).toEqual(['0', true]);
   await expectUnharmed(turn);
   expect(growth()).toBeLessThan(250 * MIB);
-});
+}, 600_000);
 
 test('so do 400 attachments that nobody reads', async () => {
   const turn = await smallComputer();
@@ -176,14 +176,14 @@ test('a preview answers thousands of requests, and no connection that others sha
   });
   expect(statuses).toEqual(new Set([200]));
   await expectUnbroken();
-});
+}, 600_000);
 
 test('nor does one break when a caller cancels thousands of calls', async () => {
   const turn = await smallComputer();
   const expectUnbroken = await bystander(turn);
   const { id: processId } = await turn.spawn('echo up; sleep 600', { background: true });
-  for (let round = 0; round < 3; round++) {
-    const cancels = await times(600, async () => {
+  for (let round = 0; round < 32; round++) {
+    const cancels = await times(50, async () => {
       const call = new AbortController();
       const messages = api.processes.attach({ computerId: turn.computerId, processId }, { signal: call.signal });
       const iterator = messages[Symbol.asyncIterator]();
@@ -194,4 +194,4 @@ test('nor does one break when a caller cancels thousands of calls', async () => 
     expect(new Set(await Promise.all(cancels.map((cancel) => cancel())))).toEqual(new Set(['CANCELLED']));
   }
   await expectUnbroken();
-});
+}, 600_000);

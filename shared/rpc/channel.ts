@@ -29,7 +29,7 @@ type Caller<M extends Method> = (
 /** A service as plain functions, which throw a CasuloError when refused. */
 export type Stub<S extends Service> = { [Name in keyof S['methods']]: Caller<S['methods'][Name]> };
 
-export interface ChannelOptions extends Peer {
+export interface ChannelOptions extends Omit<Peer, 'heard'> {
   token?: string;
   /** For unary calls that set none. */
   timeoutMs?: number;
@@ -47,6 +47,7 @@ export class Channel {
   /** Wide uploads have connections of their own. `widenWindows` says why. */
   private readonly pools: Record<'wide' | 'narrow' | 'uploads', Pool>;
   private readonly windows = new WideWindows();
+  private heard = 0;
   private closed = false;
 
   constructor(private readonly options: ChannelOptions) {
@@ -55,10 +56,11 @@ export class Channel {
       checkToken(token);
       this.metadata.set('authorization', `Bearer ${token}`);
     }
+    const peer = { ...options, heard: () => this.heard };
     this.pools = {
-      wide: new Pool(options, WINDOW_BYTES),
-      narrow: new Pool(options, NARROW_WINDOW_BYTES),
-      uploads: new Pool(options, NARROW_WINDOW_BYTES),
+      wide: new Pool(peer, WINDOW_BYTES),
+      narrow: new Pool(peer, NARROW_WINDOW_BYTES),
+      uploads: new Pool(peer, NARROW_WINDOW_BYTES),
     };
   }
 
@@ -130,6 +132,7 @@ export class Channel {
     if (this.closed) throw this.options.unreachable('the connection was closed');
     const mostBytes = this.options.wary?.mostBytes(method.name) ?? Infinity;
     const decode = (bytes: Buffer): unknown => {
+      this.heard++;
       if (bytes.length > mostBytes) throw new Error('the answer is too large');
       return decodeMessage(method.responseType, bytes);
     };

@@ -20,6 +20,8 @@ export interface Peer {
   tls?: Trust;
   /** How long the peer has to answer a ping or a new connection. Unset: for ever, as for a peer that may be frozen. */
   keepaliveMs?: number;
+  /** How many messages it has sent so far, on any connection. */
+  heard(): number;
 }
 
 /** One HTTP/2 connection, which comes back by itself. */
@@ -62,9 +64,12 @@ export class Connection {
     if (!keepaliveMs || this.connecting) return;
     if (this.client.getChannel().getConnectivityState(false) === grpc.connectivityState.READY) return;
     this.connecting = true;
+    const heard = this.peer.heard();
     this.client.waitForReady(Date.now() + keepaliveMs, (error) => {
       this.connecting = false;
       if (!error || this.closed) return;
+      // A peer that answers on other connections is only busy.
+      if (this.peer.heard() > heard) return this.limitConnecting();
       this.hangUp();
       this.client = createClient(this.peer, this.windowBytes);
     });
