@@ -16,6 +16,8 @@ export const NATS_ENV = { PATH: `${process.env.PATH}:/usr/sbin` };
 export const NO_NATS_SERVER = 'nats-server is not installed. Run "apt-get install nats-server", or give --nats-url.';
 const COMMAND_NOT_FOUND = 127;
 const RESTART_MS = 500;
+/** NATS's own 2 s are too few for a client on a busy host. */
+const HANDSHAKE_SECONDS = 20;
 
 export interface NatsServer extends NatsAddress {
   stop(): Promise<void>;
@@ -34,9 +36,9 @@ export async function startNatsServer(
   const token = ensureToken(dataDir, 'nats-token');
   const config = {
     listen: formatEndpoint(endpoint),
-    authorization: { token },
+    authorization: { token, timeout: HANDSHAKE_SECONDS },
     jetstream: { store_dir: '.' },
-    tls: tls && { cert_file: tls.certFile, key_file: tls.keyFile },
+    tls: tls && { cert_file: tls.certFile, key_file: tls.keyFile, timeout: HANDSHAKE_SECONDS },
   };
   // In a file, because a command line is there for anyone to read.
   writePrivateFile(join(folder, 'nats.conf'), JSON.stringify(config, undefined, 2));
