@@ -76,7 +76,10 @@ test('the containers of a deleted data folder are stopped and reported, and remo
     const all = JSON.parse((await cli(lost, 'orphans', 'ls', '--json')).stdout);
     return all.filter(({ dataDir }) => dataDir.startsWith(folder)).map(({ name, running }) => [name, running]);
   };
-  const reported = async (dataDir) => JSON.parse((await cli(dataDir, 'node', 'ls', '--json')).stdout)[0].orphans ?? 0;
+  const reported = async (dataDir) => {
+    const casulo = new Casulo({ dataDir });
+    return (await casulo.api.fleet.listNodes({}).finally(() => casulo.close())).nodes[0].orphans;
+  };
   const name = `casulo-${orphan.id}`;
   await first.stop();
   rmSync(lost, { recursive: true });
