@@ -200,7 +200,6 @@ test.each([
 describe('a runtime with a heap', () => {
   const FILL = `-e 'for (const a = [];;) a.push(new Array(131072).fill(.5))'`;
   const keep = (mib) => `node -e 'const a = []; while (a.length < ${mib}) a.push(new Array(131072).fill(.5))'`;
-  const HEAP = `node -p 'v8.getHeapStatistics().heap_size_limit / 2 ** 20' | cat`;
   const verdictIn = (turn) => async (line) => {
     const { explanation } = await turn.exec(line);
     return [explanation.cause, explanation.memoryKill?.suggestedSize];
@@ -231,20 +230,11 @@ describe('a runtime with a heap', () => {
     expect(without.stdout).toBe('[]\n');
   });
 
-  test('can use a later size when a terminal or a driver starts it', async () => {
+  test('collects its garbage in time in a terminal and under a driver too', async () => {
     const turn = await small();
-    const line = `read -r; ${HEAP}; read -r`;
-    const waiting = [
-      await turn.spawn(line, { terminal: { columns: 80, rows: 24 } }),
-      await turn.drive(line, { stdin: true }),
-    ];
-    await api.computers.resizeComputer({ computerId: turn.computerId, size: '2cpu-4gb' });
-    for (const command of waiting) {
-      await command.write('\n');
-      let text = '';
-      for await (const output of command) if (/\d\s/.test((text += output.text))) break;
-      expect(Number(text)).toBeGreaterThan(4000);
-    }
+    const garbage = `node -e 'const a = []; for (let i = 0; i < 900; i++) a[i % 150] = new Array(131072).fill(.5)'`;
+    expect((await (await turn.spawn(garbage, { terminal: { columns: 80, rows: 24 } })).wait()).exitCode).toBe(0);
+    expect((await (await turn.drive(garbage)).wait()).exitCode).toBe(0);
   });
 
   test('that outgrows the size at which it started is told of a size that it has', async () => {

@@ -6,7 +6,6 @@ import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { ReleaseTurnRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import { LARGEST_SIZE, sizeNamed } from '../../shared/sizes.js';
 import type { Boot, Connection } from '../computers/boot.js';
 import type { Computer } from '../computers/computer.js';
 import type { Shell } from '../guest/shells.js';
@@ -145,9 +144,8 @@ export class Commands {
   ): Promise<Launched> {
     const { processes, journal, record } = this.computer;
     const { command, cwd, stdin, role, turnId, timeout, terminal, marks } = request;
-    // These two go on starting programs after any resize, and their variables cannot be changed.
-    const lasting = terminal !== undefined || role === ProcessRole.DRIVER;
-    const heapSize = lasting ? sizeNamed(LARGEST_SIZE) : largestFor(record.size, record.terms.maxSize);
+    // With a heap larger than the computer, Node would let its garbage grow until the kernel killed it.
+    const heapSize = largestFor(record.size, record.terms.maxSize);
     const process: ProcessRecord = {
       id,
       slot,
