@@ -70,6 +70,10 @@ export class Computers implements Room {
     return bytes;
   }
 
+  settled(): Promise<void> {
+    return this.admissions.waitForUnlock();
+  }
+
   /** One that is new here, or that a move brings. */
   addNew(record: ComputerRecord): Computer {
     if (this.capacity().lowOnDisk)

@@ -11,6 +11,8 @@ export interface Room {
   all(): Iterable<Computer>;
   /** What is free, or held by idle hibernated computers. */
   grantableBytes(): number;
+  /** Resolves once no room is being made. Until then, a computer that is being evicted counts as nobody's to take. */
+  settled(): Promise<void>;
   /** Reserves this much for it in all, stopping only idle hibernated computers, or throws. */
   admit(computer: Computer, totalBytes: number): Promise<void>;
 }
@@ -132,6 +134,7 @@ export class Sizing {
 
   private async killExcess(): Promise<void> {
     const { clock } = this.host;
+    await this.room.settled();
     const { boot } = this.computer;
     boot?.memory.sample();
     const size = this.overdrawnAt();
