@@ -5,6 +5,8 @@ import type { OutputLog } from './output-log.js';
 
 /** Enough for a stack trace, and for what the wrappers around a program add. */
 const TAIL_BYTES = 256 * 1024;
+/** A refused allocation is told in common words, so they count only near the very end. */
+const LAST_WORDS_BYTES = 4096;
 /** An "invalid table size" or "invalid array length" is reported in the same words, and no larger heap helps those. */
 const NODE_ABORT = /FATAL ERROR: (?!invalid ).{0,100}JavaScript heap out of memory/;
 const NODE_COLLECTION = /\) -> (\d{1,6})\.\d \([\d.]{1,10}\) MB,/g;
@@ -18,7 +20,7 @@ export function complaintIn(text: string): MemoryComplaint | undefined {
   if (heapMib) return { shortage: Shortage.NODE_HEAP, heapBytes: Number(heapMib) * MIB };
   if (NODE_WORKER.test(text)) return { shortage: Shortage.NODE_HEAP, heapBytes: 0 };
   if (JAVA.test(text)) return { shortage: Shortage.JAVA_HEAP, heapBytes: 0 };
-  return ALLOCATION.test(text) ? { shortage: Shortage.ALLOCATION, heapBytes: 0 } : undefined;
+  return ALLOCATION.test(text.slice(-LAST_WORDS_BYTES)) ? { shortage: Shortage.ALLOCATION, heapBytes: 0 } : undefined;
 }
 
 export function lastComplaint(log: OutputLog): MemoryComplaint | undefined {

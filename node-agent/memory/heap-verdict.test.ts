@@ -8,6 +8,7 @@ import { heapOptions, limitsIn, ownLimits } from './runtimes.js';
 
 const node = (mib) => ({ shortage: Shortage.NODE_HEAP, heapBytes: mib * MIB });
 const java = { shortage: Shortage.JAVA_HEAP, heapBytes: 0 };
+const refused = { shortage: Shortage.ALLOCATION, heapBytes: 0 };
 const own = (mib, setting) => ({ bytes: mib * MIB, setting });
 
 test.each([
@@ -21,6 +22,8 @@ test.each([
   ['npm test', 1, node(32), 60, own(32, '--max-old-space-size')],
   ['env -i node a', 134, node(2040), 2100, own(2040, '--max-old-space-size')],
   ['node a 2>/dev/null', 134, undefined, 4090, 'size'],
+  ['cd a && ulimit -v 1024; python3 b', 1, refused, 10, own(1, 'ulimit -v')],
+  ["grep 'ulimit -v 1024' a; echo out of memory; false", 1, refused, 10, undefined],
   ['node a', 134, undefined, 2000, undefined],
   ['node --max-old-space-size=64 a', 134, undefined, 2000, undefined],
 ])('on 4 GB, %s with code %d, %j and a peak of %d MB', (line, code, complaint, mib, verdict) => {

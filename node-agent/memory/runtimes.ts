@@ -37,7 +37,7 @@ export function limitsIn(text: string): OwnLimit[] {
   return [
     ...find(Shortage.NODE_HEAP, /--max[-_]old[-_]space[-_]size=(\d{1,7})\b/g, 'm'),
     ...find(Shortage.JAVA_HEAP, /-(?:Xmx|XX:MaxHeapSize=)(\d{1,12})([kmgKMG])?\b/g, ''),
-    ...find(Shortage.ALLOCATION, /\bulimit -[SH]?v (\d{1,12})\b/g, 'k'),
+    ...find(Shortage.ALLOCATION, /(?:^|[;&({]|-c ['"])[ \t]{0,80}ulimit -[SH]?v (\d{1,12})\b/gm, 'k'),
   ].filter(({ bytes }) => bytes > 0 && Number.isSafeInteger(bytes));
 }
 

@@ -159,7 +159,7 @@ export class Commands {
       signalsSent: {},
       kills: 0,
       heapSize,
-      ownLimits: ownLimits(limitsIn([...Object.values(request.env), command].join(' '))),
+      ownLimits: ownLimits(limitsIn([...Object.values(request.env), command].join('\n'))),
     };
     const env = {
       // nproc ignores a CPU quota, but obeys this.
