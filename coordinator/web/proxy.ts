@@ -38,19 +38,31 @@ export class Proxy {
     signal: AbortSignal,
   ): Promise<void> {
     const { access, context } = this.core;
-    const answering = new AbortController();
+    const { clock, timers } = context;
+    const over = new AbortController();
     const isUse = !this.renewsPoll(computer, request, signal);
     const release = isUse ? access.hold(computer) : undefined;
+    let holdUntil = Infinity;
+    const holdFor = (ms: number): void => void (holdUntil = clock.monotonic() + ms);
+    // A long poll may never be answered, and a stream may fall silent. An answer that flows must not be cut by a move.
+    const quietMs = timers.idleTimeoutMs / 10;
+    const releaseWhenQuiet = async (): Promise<void> => {
+      while (!over.signal.aborted && clock.monotonic() < holdUntil) await clock.sleep(quietMs, over.signal);
+      release?.();
+    };
     try {
       const tunnel = await this.reachServer(computer, origins.port, signal);
-      // A long poll may never be answered.
-      void context.clock.sleep(context.timers.idleTimeoutMs, answering.signal).then(release);
+      holdFor(timers.idleTimeoutMs - quietMs);
+      void releaseWhenQuiet();
       await exchange(tunnel, origins, request, response, signal, {
-        answered: () => answering.abort(),
-        used: () => isUse && access.touch(computer),
+        answered: () => holdFor(quietMs),
+        used() {
+          holdUntil = Math.max(holdUntil, clock.monotonic() + quietMs);
+          if (isUse) access.touch(computer);
+        },
       });
     } finally {
-      answering.abort();
+      over.abort();
       release?.();
     }
   }
