@@ -46,6 +46,7 @@ export const LIMITS = {
   consoleCalls: 64,
   consoleDownloads: 1000,
   transfers: { tokenInComputer: 512, computer: 768, token: 1024 },
+  openingWritesPerToken: 64,
   listings: { tokenInComputer: 32, computer: 48, token: 256, folder: 8 },
   outputStreamsPerComputer: 1024,
   unreadOutputStreamsPerToken: 1024,

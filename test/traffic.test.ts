@@ -66,9 +66,10 @@ async function unread(count, service, name, request) {
     'content-type': 'application/grpc',
     authorization: `Bearer ${cluster.token}`,
   };
+  const framed = Buffer.concat([head, body]);
   return Array.from({ length: count }, () => {
     const stream = session.request(headers).on('error', () => {});
-    stream.end(Buffer.concat([head, body]));
+    stream.end(framed);
     return Object.assign(stream, { answered: once(stream, 'response').catch(() => {}) });
   });
 }
@@ -158,6 +159,16 @@ test('more reads and writes at once than a computer carries all succeed', async 
   expect(new Set(await times(600, async (index) => hash(await turn.readFile(`${index}`))))).toEqual(
     new Set([hash(data)]),
   );
+  await expectUnharmed(turn);
+});
+
+test('writes that are each one large message wait unread for their turn', async () => {
+  const turn = await smallComputer();
+  const grown = watchDaemons();
+  const write = { computerId: turn.computerId, path: 'large', data: Buffer.alloc(3 * MIB) };
+  await answered(await unread(256, FileServiceDefinition, 'writeFile', write));
+  expect((await turn.stat('large')).sizeBytes).toBe(3 * MIB);
+  expect(grown()).toBeLessThan(256 * 3 * MIB);
   await expectUnharmed(turn);
 });
 

@@ -47,7 +47,8 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
     };
   }
 
-  async function* inChunks(messages: AsyncIterable<WriteFileRequest>, place: Place): AsyncGenerator<WriteFileRequest> {
+  async function* inChunks(messages: AsyncIterable<WriteFileRequest>, place: Place, opening: Place): AsyncGenerator<WriteFileRequest> {
+    let first = true;
     for await (const message of messages) {
       place.stalledAt = undefined;
       let left = message.data.length;
@@ -55,6 +56,8 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
       else
         for (const data of uploads.split(message.data))
           yield { ...message, data, more: (left -= data.length) > 0 || message.more };
+      if (first) opening.leave();
+      first = false;
       place.stalledAt = clock.monotonic();
     }
     place.stalledAt = undefined;
@@ -73,15 +76,27 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
       ...quotasOf('listings', caller, computerId),
     ]),
     async writeFile(messages, signal, caller) {
-      const [first, rest] = await firstAndRest(messages);
-      if (!first) return files.writeFile(rest, signal, caller);
-      const place = await quotas.enter(quotasOf('transfers', caller, first.computerId), signal);
-      const ended = uploads.begin();
+      // Only the first message names the computer, and it may be a whole file of 4 MiB, so reading it waits its turn too.
+      const opening = await quotas.enter(
+        [{ key: `openings by ${caller}`, most: LIMITS.openingWritesPerToken, what: 'new writes of this token' }],
+        signal,
+      );
       try {
-        return await files.writeFile(inChunks(prepend(first, rest), place), signal, caller);
+        opening.stalledAt = clock.monotonic();
+        const [first, rest] = await firstAndRest(messages);
+        if (!first) return await files.writeFile(rest, signal, caller);
+        opening.stalledAt = undefined;
+        if (first.data.length <= uploads.bytes) opening.leave();
+        const place = await quotas.enter(quotasOf('transfers', caller, first.computerId), signal);
+        const ended = uploads.begin();
+        try {
+          return await files.writeFile(inChunks(prepend(first, rest), place, opening), signal, caller);
+        } finally {
+          ended();
+          place.leave();
+        }
       } finally {
-        ended();
-        place.leave();
+        opening.leave();
       }
     },
   };
