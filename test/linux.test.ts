@@ -119,6 +119,9 @@ describe('the start-up files', () => {
     );
     expect(await output('nvm install node22 && node22')).toBe('node22');
     expect(await output('node22; ls /proc/$$/fd; true')).toMatch(/^node22\n0\n1\n2(\n3)?$/);
+    await append('~/.bashrc', 'echo >>~/.readings');
+    for (let count = 0; count < 3; count++) await output('nvm use node22');
+    expect(await output('wc -l <~/.readings')).toBe('1');
   });
 
   test.each([

@@ -22,7 +22,7 @@ export class Commands implements CommandListener {
   private readonly waiting = new Map<string, Shell>();
   /** Oldest first; a command moves to the end when it exits. */
   private readonly commands = new Map<string, Command>();
-  private readonly usingFunctions = new WeakSet<Command>();
+  private readonly changingTools = new WeakSet<Command>();
   private reads = 0;
 
   constructor(
@@ -66,7 +66,7 @@ export class Commands implements CommandListener {
     this.waiting.delete(slot);
     const command = new Command(shell, request, this);
     this.commands.set(slot, command);
-    if (definitions) this.usingFunctions.add(command);
+    if (definitions && this.profile.mayChangeTools(request.command)) this.changingTools.add(command);
     if (command.drivenTurnId) {
       // A driver cannot signal by its output while a slow reader holds that back.
       const timer = setInterval(() => {
@@ -101,7 +101,7 @@ export class Commands implements CommandListener {
     this.commands.delete(exit.slot);
     this.commands.set(exit.slot, command);
     this.news.exit(exit, !command.followed);
-    if (this.usingFunctions.has(command)) this.profile.functionWasUsed();
+    if (this.changingTools.has(command)) this.profile.toolsChanged();
     for (const [slot, old] of this.commands) {
       if (this.commands.size <= LIMITS.runningCommands + LIMITS.rememberedCommands) break;
       if (old.exit) this.commands.delete(slot);

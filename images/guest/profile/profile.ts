@@ -49,8 +49,12 @@ export class Profile {
     return '';
   }
 
-  /** Such a tool changes what the same files give, as `nvm install` does. */
-  functionWasUsed(): void {
+  /** Whether a command that got the functions may change what the same files give, as `nvm install` does. */
+  mayChangeTools(command: string): boolean {
+    return /\s(i|install|uninstall|alias|default|global|init|config)(\s|$)/.test(command);
+  }
+
+  toolsChanged(): void {
     if (!this.slow) this.awaited = this.read();
     else if (!this.reading) void this.read();
   }
