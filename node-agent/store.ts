@@ -136,6 +136,11 @@ export class NodeStore {
     return this.bodies(select, computerId, id);
   }
 
+  pageOfTurnCommands(computerId: string, after: number, most: number): { at: number; id: string; body: string | null }[] {
+    const select = 'SELECT rowid AS at, id, body FROM turn_commands WHERE computer_id = ? AND rowid > ? ORDER BY rowid LIMIT ?';
+    return this.statement(select).all(computerId, after, most) as { at: number; id: string; body: string | null }[];
+  }
+
   countTurnCommands(computerId: string, turnId: string): number {
     const select = 'SELECT count(*) FROM turn_commands WHERE computer_id = ? AND turn_id = ?';
     return this.statement(select).pluck().get(computerId, turnId) as number;

@@ -277,6 +277,8 @@ describe('moving', () => {
     expect(await busy.exec(CHANGES)).toMatchObject({ exitCode: 0 });
     const before = await manifest(busy);
     expect(before).toContain('installed\nonly\n2 ');
+    const once = () => waiting.exec('echo >>runs; exit 3', { processId: 'once' });
+    await once();
     await waiting.pause('approval');
     await idle.end();
 
@@ -289,6 +291,7 @@ describe('moving', () => {
     expect(await host.containers()).toEqual([]);
     await waiting.resume();
     expect([waiting.start, waiting.explanation.cause]).toEqual([Start.RESTARTED, Cause.EVICTED]);
+    expect([(await once()).exitCode, await waiting.readFile('runs', 'utf8')]).toEqual([3, '\n']);
     await waiting.end();
 
     const { data } = await fleet.event('computer.moved', busy.computerId);

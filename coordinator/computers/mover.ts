@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { Admission, Cause, ComputerState } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
-import { CasuloError, messageOf } from '../../shared/errors.js';
+import { CasuloError, hasReason, messageOf } from '../../shared/errors.js';
 import { Part, type ReceiveRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import type { Context } from '../context.js';
@@ -105,6 +105,7 @@ export class Mover {
     );
     const { size, boot, factSequence: sequence, runningSeconds, cpuSeconds } = computer.row;
     await to.moves.expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds });
+    if (computer.turns.size > 0) await relayTurnCommands(from, to, computerId, copyId);
     await relay(this.context.clock, from, to, { part: Part.FILES, computerId, copyId });
     await relay(this.context.clock, from, to, { part: Part.CHECK, computerId, copyId });
 
@@ -115,6 +116,20 @@ export class Mover {
       throw new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
     }
     await this.registry.change(computer, (change) => change.moved(copy));
+  }
+}
+
+async function relayTurnCommands(from: NodeLink, to: NodeLink, computerId: string, copyId: string): Promise<void> {
+  try {
+    for (let after = 0; ; ) {
+      const { records, last } = await from.moves.listTurnCommands({ computerId, after });
+      if (records.length === 0) return;
+      await to.moves.addTurnCommands({ computerId, copyId, records });
+      after = last;
+    }
+  } catch (error) {
+    // An older node agent keeps no such list, and must still be drained.
+    if (!hasReason(error, 'UNSUPPORTED')) throw error;
   }
 }
 

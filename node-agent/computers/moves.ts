@@ -85,6 +85,15 @@ export function moveService(
       return {};
     },
 
+    listTurnCommands: ({ computerId, after }) => computers.get(computerId).processes.turnCommandsAfter(after),
+
+    addTurnCommands({ computerId, copyId, records }) {
+      const computer = computers.find(computerId);
+      if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
+      computer.processes.addTurnCommands(records);
+      return {};
+    },
+
     async dropCopy({ computerId, copyId }) {
       const computer = computers.find(computerId);
       if (computer && (computer.record.copyId ?? '') === copyId) await computers.erase(computerId, Cause.REQUESTED);

@@ -36,6 +36,8 @@ export interface ProcessRecord {
 }
 
 const ARCHIVED_COMMAND_CHARACTERS = 100;
+/** With the longest ids, this many still fit in a message. */
+const PAGE_OF_COMMANDS = 250;
 
 function shortened(record: ProcessRecord): ProcessRecord {
   const { id, slot, pid, role, turnId, terminal, exit, outputBytes } = record;
@@ -87,6 +89,23 @@ export class ProcessTable {
     const count = this.turnCounts.get(turnId) ?? this.store.countTurnCommands(this.computerId, turnId);
     this.turnCounts.set(turnId, count);
     return count;
+  }
+
+  /** For a move: a page of its open turns' commands, all of which have ended. */
+  turnCommandsAfter(after: number): { records: string[]; last: number } {
+    const rows = this.store.pageOfTurnCommands(this.computerId, after, PAGE_OF_COMMANDS);
+    const records = rows.map(({ id, body }) => body ?? JSON.stringify(shortened(this.get(id))));
+    return { records, last: rows.at(-1)?.at ?? after };
+  }
+
+  addTurnCommands(records: string[]): void {
+    this.store.atomically(() => {
+      for (const text of records) {
+        const record = JSON.parse(text) as ProcessRecord;
+        this.store.addTurnCommand(this.computerId, record);
+        this.store.archiveTurnCommand(this.computerId, record);
+      }
+    });
   }
 
   releaseTurn(turnId: string): void {
