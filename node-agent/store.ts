@@ -136,8 +136,13 @@ export class NodeStore {
     return this.bodies(select, computerId, id);
   }
 
-  pageOfTurnCommands(computerId: string, after: number, most: number): { at: number; id: string; body: string | null }[] {
-    const select = 'SELECT rowid AS at, id, body FROM turn_commands WHERE computer_id = ? AND rowid > ? ORDER BY rowid LIMIT ?';
+  pageOfTurnCommands(
+    computerId: string,
+    after: number,
+    most: number,
+  ): { at: number; id: string; body: string | null }[] {
+    const select =
+      'SELECT rowid AS at, id, body FROM turn_commands WHERE computer_id = ? AND rowid > ? ORDER BY rowid LIMIT ?';
     return this.statement(select).all(computerId, after, most) as { at: number; id: string; body: string | null }[];
   }
 

@@ -33,7 +33,11 @@ test('no quota is exceeded, and no stream waits while its quotas have room', () 
       const streams = [];
       for (const each of steps) {
         if (Array.isArray(each)) streams.push(enter(...each));
-        else for (const ended of streams.splice(each % streams.length, 1)) (ended.call.abort(), ended.place?.leave());
+        else
+          for (const ended of streams.splice(each % streams.length, 1)) {
+            ended.call.abort();
+            ended.place?.leave();
+          }
         await settle();
         for (const { token, computer, place } of streams) {
           const running = streams.filter((other) => other.place);

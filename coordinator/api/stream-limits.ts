@@ -47,7 +47,11 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
     };
   }
 
-  async function* inChunks(messages: AsyncIterable<WriteFileRequest>, place: Place, opening: Place): AsyncGenerator<WriteFileRequest> {
+  async function* inChunks(
+    messages: AsyncIterable<WriteFileRequest>,
+    place: Place,
+    opening: Place,
+  ): AsyncGenerator<WriteFileRequest> {
     let first = true;
     for await (const message of messages) {
       place.stalledAt = undefined;

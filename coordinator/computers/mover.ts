@@ -121,7 +121,7 @@ export class Mover {
 
 async function relayTurnCommands(from: NodeLink, to: NodeLink, computerId: string, copyId: string): Promise<void> {
   try {
-    for (let after = 0; ; ) {
+    for (let after = 0; ;) {
       const { records, last } = await from.moves.listTurnCommands({ computerId, after });
       if (records.length === 0) return;
       await to.moves.addTurnCommands({ computerId, copyId, records });
