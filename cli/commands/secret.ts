@@ -1,11 +1,10 @@
 import { isUtf8 } from 'node:buffer';
-import { createInterface } from 'node:readline';
-import { Writable } from 'node:stream';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { printable, say, sayJson } from '../output.js';
+import { askSecret } from '../secret-prompt.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -56,7 +55,9 @@ function variable(name: string): string {
 }
 
 async function input(name: string): Promise<string> {
-  const value = await (process.stdin.isTTY ? askUnseen(`The value of ${printable(name)} (not shown): `) : readPiped());
+  const value = await (process.stdin.isTTY
+    ? askSecret(`Type or paste ${printable(name)}, then press Enter (not shown): `)
+    : readPiped());
   if (value) return value;
   throw new SetupError('No value came, so nothing was set. Type it, pipe it in, or use --from-env.');
 }
@@ -73,21 +74,4 @@ async function readPiped(): Promise<string> {
   const whole = Buffer.concat(parts);
   if (!isUtf8(whole)) throw new SetupError('The value is not UTF-8 text. Encode it, with base64 for one.');
   return new TextDecoder().decode(whole).replace(/\r?\n$/, '');
-}
-
-/** Lines that arrive together were pasted, and are one value. */
-function askUnseen(question: string): Promise<string> {
-  const output = new Writable({ write: (_, __, done) => done() });
-  const reader = createInterface({ input: process.stdin, output, terminal: true });
-  process.stderr.write(question);
-  const lines: string[] = [];
-  return new Promise((resolve) => {
-    reader.on('line', (line) => {
-      if (lines.push(line) === 1) setImmediate(() => reader.close());
-    });
-    reader.once('close', () => {
-      process.stderr.write('\n');
-      resolve(lines.length > 0 && reader.line ? [...lines, reader.line].join('\n') : lines.join('\n'));
-    });
-  });
 }
