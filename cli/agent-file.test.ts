@@ -100,6 +100,14 @@ test.each(['*hush', '!hush', '&hush tail', '! hush', '!!str'])('the secret %s mu
   expect(() => agentsIn(`id: a\nsecret_env:\n  KEY: ${secret}`)).toThrow(/^a\.yaml:3: (?!.*hush).*Put quotes around/),
 );
 
+test('an unused anchor is a fault only where it may be the start of a variable', () => {
+  expect(agentsIn('id: &i env\nsize: &s 2cpu-4gb\nnetwork: [&n internet]')).toMatchObject([
+    { id: 'env', size: '2cpu-4gb', network: ['internet'] },
+  ]);
+  for (const text of ['id: a\nenv:\n  A: &b c', '- id: a\n  secretEnv:\n    A: &b c'])
+    expect(() => agentsIn(text)).toThrow(/^a\.yaml:3: .*Put quotes around/);
+});
+
 test('an anchor that is used is no fault', () => {
   expect(agentsIn('- id: a\n  env: &both { A: &one 1, B: *one }\n- id: b\n  env: *both')[1].env).toEqual({
     A: '1',

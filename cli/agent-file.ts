@@ -64,6 +64,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
 };
 
 const loosely = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
+const holdsVariables = (key: string): boolean => ['env', 'secretenv'].includes(loosely(key));
 
 const isEmpty = (value: unknown): boolean =>
   !isNode(value) || (isScalar(value) && value.type === 'PLAIN' && /^(|~|null)$/i.test(String(value.value)));
@@ -80,7 +81,7 @@ export interface Declared {
 
 /** A file holds one agent, a list of them, or several documents. Throws at the first fault, with its line and field. */
 export function readAgents(source: string, name: string): Declared[] {
-  const found = readDocuments(source, name).flatMap(({ contents, placeOf, valueOf }) => {
+  const found = readDocuments(source, name, holdsVariables).flatMap(({ contents, placeOf, valueOf }) => {
     if (!contents || (isScalar(contents) && !contents.value)) return [];
     return (isSeq(contents) ? contents.items : [contents]).map((item) => readAgent(item, placeOf, valueOf));
   });

@@ -3,6 +3,7 @@ import {
   type ErrorCode,
   isAlias,
   isNode,
+  isPair,
   isScalar,
   LineCounter,
   type Node,
@@ -38,8 +39,11 @@ export interface PlainDocument {
   valueOf: (node: Node) => unknown;
 }
 
-/** Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed. Throws at the first fault. */
-export function readDocuments(text: string, name: string): PlainDocument[] {
+/**
+ * Every value is read as text, so `VERSION: 1.10` and `network: no` stay as typed. Throws at the first fault.
+ * `isFreeText` picks the keys under which a value may begin with any mark.
+ */
+export function readDocuments(text: string, name: string, isFreeText: (key: string) => boolean): PlainDocument[] {
   // YAML allows a lone CR as a line's end, and the parser does not.
   const source = text.replace(/\r(?!\n)/g, '\n');
   const lineCounter = new LineCounter();
@@ -57,7 +61,7 @@ export function readDocuments(text: string, name: string): PlainDocument[] {
     const anchors = new Map<string, Node>();
     // A tag, or an anchor that nothing uses, is the start of a value that would be dropped from it.
     const unused = new Set<Node>();
-    visit(document, (_, node) => {
+    visit(document, (_, node, above) => {
       if (isAlias(node)) {
         const anchored = anchors.get(node.source);
         if (!anchored) throw notPlain(placeOf(node));
@@ -65,7 +69,7 @@ export function readDocuments(text: string, name: string): PlainDocument[] {
       } else if (isNode(node) && node.anchor) anchors.set(node.anchor, node);
       if (!isScalar(node) || node.type !== 'PLAIN') return;
       if (node.tag === '!' || (node.tag && !node.value)) throw notPlain(placeOf(node));
-      if (node.anchor) unused.add(node);
+      if (node.anchor && above.some((each) => isPair(each) && isFreeText(String(each.key)))) unused.add(node);
       if (/^[“‘].*[”’]$/.test(String(node.value)))
         throw new SetupError(`${placeOf(node)}: Curly quotes would be part of the value. Use straight ones.`);
     });
