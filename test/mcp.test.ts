@@ -44,6 +44,12 @@ test('the official client runs a command, edits a file and takes a screenshot', 
   expect([mimeType, Buffer.from(data, 'base64').readUInt32BE(16)]).toEqual(['image/png', 1280]);
 });
 
+test('an argument that a tool does not know is refused by name', async () => {
+  expect(await said('run_command', { command: 'true', workdir: '/tmp' })).toMatch(/^ERROR .*workdir.*cwd/s);
+  for (const { name, inputSchema } of (await client.listTools()).tools)
+    expect([name, inputSchema.additionalProperties]).toEqual([name, false]);
+});
+
 test('long output is trimmed, a background command can be read, and explanations are passed on', async () => {
   const long = await said('run_command', { command: 'seq 1500000' });
   expect([long.length < 17_000, long]).toEqual([

@@ -3,9 +3,10 @@ import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
 import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
+import { z } from 'zod';
 import type { Workspace } from '../../client/index.js';
 import { systemClock as clock } from '../../shared/clock.js';
-import { messageOf } from '../../shared/errors.js';
+import { messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
 import { type ConversationFlags, inConversation, withClient } from '../connect.js';
 import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
@@ -17,6 +18,17 @@ import { aborted, untilStopped } from '../signals.js';
 const PROGRESS_MS = 2000;
 
 const text = (words: string): Content => [{ type: 'text', text: words }];
+
+/** A misspelt argument must not pass for one that was left out. */
+function schemaOf({ input }: Tool): z.ZodObject<z.ZodRawShape, z.core.$strict> {
+  const known = Object.keys(input).join(', ') || 'none';
+  return z.strictObject(input, {
+    error: (issue) =>
+      issue.code === 'unrecognized_keys'
+        ? `There is no argument ${issue.keys.map((key) => quoted(key)).join(' or ')}. This tool takes ${known}.`
+        : undefined,
+  });
+}
 
 /** A tool that fails is a result for the model, and no failure of the turn. */
 async function use(
@@ -58,7 +70,8 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     const server = new McpServer({ name: 'casulo', version: packageVersion() });
     const underWay = new Set<Promise<unknown>>();
     for (const [name, tool] of Object.entries({ ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS })) {
-      const { description, input: inputSchema, readOnly: readOnlyHint = false } = tool;
+      const { description, readOnly: readOnlyHint = false } = tool;
+      const inputSchema = schemaOf(tool);
       server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) => {
         const { signal } = extra;
         const call = inConversation(casulo, conversation, (computer, lost) => use(tool, computer, input, signal, lost));
