@@ -65,7 +65,7 @@ test('without the token nothing shows', async () => {
   expect((await visit(`${address}/console/downloads/`, { method: 'POST', body: 'x' })).status).toBe(403);
 });
 
-test('the socket refuses a call with no token, an unknown or unreadable one, and too many', async () => {
+test('the socket refuses an unknown or unreadable call, and too many', async () => {
   const socket = await openSocket(`${address}/console/socket`);
   const send = (call, $case, value) => socket.send(Frame.encode({ call, part: { $case, value } }).finish());
   const refused = (id) =>
@@ -73,8 +73,6 @@ test('the socket refuses a call with no token, an unknown or unreadable one, and
       ({ part }) => part.value.reason,
     );
   const list = '/casulo.v1.ComputerService/ListComputers';
-  send(1, 'method', list);
-  expect(await refused(1)).toBe('UNAUTHENTICATED');
   send(0, 'authorization', `Bearer ${cluster.token}`);
   send(2, 'method', '/casulo.v1.ComputerService/Nothing');
   send(3, 'method', list);
@@ -84,6 +82,38 @@ test('the socket refuses a call with no token, an unknown or unreadable one, and
   expect(await refused(165)).toBe('LIMIT_EXCEEDED');
   socket.send(Buffer.from([0xff]));
   await once(socket, 'close');
+});
+
+test('a socket with no token may send little, and the oldest of too many makes room', async () => {
+  const open = async () => (await openSocket(`${address}/console/socket`)).on('error', () => undefined);
+  const frame = (call, $case, value) => Frame.encode({ call, part: { $case, value } }).finish();
+  const closed = (socket, ms) => until('it to close', () => socket.readyState === socket.CLOSED, ms);
+  const signIn = async () => {
+    const socket = await open();
+    socket.send(frame(0, 'authorization', `Bearer ${cluster.token}`));
+    socket.send(frame(1, 'message', Buffer.alloc(100_000)));
+    await until('a heartbeat', () => socket.received.length > 0);
+    return socket;
+  };
+  const early = await signIn();
+  for (const misuse of [
+    (socket) => socket.send(frame(1, 'method', '/casulo.v1.ComputerService/ListComputers')),
+    (socket) => socket.send(Buffer.alloc(20_000), { fin: false }),
+    (socket) => Array.from({ length: 200 }, () => socket.ping(Buffer.alloc(125))),
+  ]) {
+    const socket = await open();
+    misuse(socket);
+    // Sooner than it would for its silence.
+    await closed(socket, 8000);
+    expect(socket.received).toEqual([]);
+  }
+  const silent = [await open()];
+  while (silent.length <= 1000) silent.push(...(await Promise.all(Array.from({ length: 100 }, open))));
+  await closed(silent[0], 3000);
+  const late = await signIn();
+  await closed(silent.at(-1), 25_000);
+  expect([early.readyState, late.readyState]).toEqual([early.OPEN, late.OPEN]);
+  for (const socket of [early, late]) socket.close();
 });
 
 test('from the list to a computer that died of memory, to a larger size, to a terminal', async () => {

@@ -1,3 +1,4 @@
+import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { TokenRole } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
@@ -13,6 +14,7 @@ import type { ConsoleRoutes } from './console-routes.js';
 
 /** A terminal whose page has vanished would keep its computer awake. */
 const SILENT_BEATS = 30;
+const SIGN_IN_BEATS = (LIMITS.consoleSignIn.seconds * 1000) / HEARTBEAT_MS;
 /** More than all of a page's calls have room for, so only one that does not read its socket gets here. */
 const MAX_UNSENT_BYTES = LIMITS.consoleCalls * MIB;
 
@@ -21,17 +23,25 @@ export class ConsoleSocket {
   private readonly calls = new Map<number, ConsoleCall>();
   private readonly closed = new AbortController();
   private authorization?: string;
+  private signedIn = false;
   private silentBeats = 0;
 
   constructor(
     private readonly socket: WebSocket,
     private readonly tokens: Tokens,
     private readonly routes: ConsoleRoutes,
+    private readonly onSignIn: () => void,
   ) {}
 
-  serve(): void {
+  /** `transport` is the connection under the socket. */
+  serve(transport: Duplex): void {
     const stopBeating = clock.every(HEARTBEAT_MS, () => this.beat());
-    const heard = (): void => void (this.authorization && (this.silentBeats = 0));
+    const heard = (): void => void (this.signedIn && (this.silentBeats = 0));
+    // Counted here, so that pings and unfinished frames count too. The socket has already handled each piece.
+    let receivedBytes = 0;
+    transport.on('data', ({ length }: Buffer) => {
+      if (!this.signedIn && (receivedBytes += length) > LIMITS.consoleSignIn.bytes) this.socket.terminate();
+    });
     this.socket
       .on('error', () => undefined)
       .on('pong', heard)
@@ -51,8 +61,8 @@ export class ConsoleSocket {
   }
 
   private beat(): void {
-    if (++this.silentBeats > SILENT_BEATS) return this.socket.terminate();
-    if (!this.authorization || !this.checkToken()) return;
+    if (++this.silentBeats > (this.signedIn ? SILENT_BEATS : SIGN_IN_BEATS)) return this.socket.terminate();
+    if (!this.signedIn || !this.checkToken()) return;
     // A browser answers a ping even while it holds a hidden page's timers back, but does not show it to the page.
     this.socket.ping();
     this.send(0);
@@ -70,13 +80,20 @@ export class ConsoleSocket {
     }
   }
 
+  private signIn(authorization: string): void {
+    this.authorization = authorization;
+    const revoked = this.checkToken();
+    if (!revoked) return;
+    revoked.addEventListener('abort', () => this.checkToken(), { signal: this.closed.signal });
+    this.signedIn = true;
+    this.onSignIn();
+  }
+
   private receive({ call: id, part }: Frame): void {
-    if (!part || this.socket.readyState !== this.socket.OPEN) return;
-    if (part.$case === 'authorization') {
-      if (this.authorization !== undefined) return this.socket.terminate();
-      this.authorization = part.value;
-      return this.checkToken()?.addEventListener('abort', () => this.checkToken(), { signal: this.closed.signal });
-    }
+    if (this.socket.readyState !== this.socket.OPEN) return;
+    if (!this.signedIn) return part?.$case === 'authorization' ? this.signIn(part.value) : this.socket.terminate();
+    if (!part) return;
+    if (part.$case === 'authorization') return this.socket.terminate();
     const call = this.calls.get(id);
     if (part.$case === 'method') return call ? this.socket.terminate() : void this.answer(id, part.value);
     if (part.$case === 'refusal') return call?.fail(cancelled());

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { WebSocketServer } from 'ws';
+import { type WebSocket, WebSocketServer } from 'ws';
 import type { TokenRole } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Service } from '../../shared/rpc/definition.js';
@@ -21,6 +21,8 @@ export class WebConsole {
     maxPayload: LIMITS.messageBytes,
     clientTracking: false,
   });
+  /** Those that have shown no good token, oldest first. */
+  private readonly anonymous = new Set<WebSocket>();
   private readonly routes: ConsoleRoutes;
   private readonly downloads: ConsoleDownloads;
   private readonly page: Page;
@@ -56,8 +58,16 @@ export class WebConsole {
 
   /** Any site may open the socket: it gives nothing without the token, which no browser sends by itself. */
   accept({ request, socket, head }: Upgrade): void {
-    this.sockets.handleUpgrade(request, socket, head, (accepted) =>
-      new ConsoleSocket(accepted, this.tokens, this.routes).serve(),
-    );
+    this.sockets.handleUpgrade(request, socket, head, (accepted) => {
+      const forget = (): void => void this.anonymous.delete(accepted);
+      this.anonymous.add(accepted.once('close', forget));
+      // A page signs in at once. Refusing the newest instead would let idle sockets keep it out.
+      for (const oldest of this.anonymous) {
+        if (this.anonymous.size <= LIMITS.consoleSignIn.sockets) break;
+        this.anonymous.delete(oldest);
+        oldest.terminate();
+      }
+      new ConsoleSocket(accepted, this.tokens, this.routes, forget).serve(socket);
+    });
   }
 }
