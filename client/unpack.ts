@@ -3,8 +3,10 @@
 import { type FileHandle, link, lstat, lutimes, mkdir, open, symlink, unlink } from 'node:fs/promises';
 import { posix, sep } from 'node:path';
 import { Parser, type ReadEntry } from 'tar';
-import { errnoOf } from '../shared/errors.js';
+import { CasuloError, errnoOf } from '../shared/errors.js';
 import { nameFromBytes, nameToBytes } from '../shared/file-names.js';
+import { LIMITS } from '../shared/limits.js';
+import { MIB } from '../shared/units.js';
 
 /** The percent sign comes first. The parser ends a name at a newline, and on Windows takes a backslash for a slash. */
 const ENCODED = [0x25, 0x0a, 0x5c, ...Array.from({ length: 0x80 }, (_, at) => 0x80 + at)];
@@ -35,7 +37,11 @@ async function* parse(archive: AsyncIterable<Buffer>): AsyncGenerator<ReadEntry 
   const parser = new Parser({ strict: true })
     .on('error', (error: Error) => (state.failure ??= error))
     .on('eof', () => (state.ended = true))
+    // The entry after such a header would be made under a shortened name.
+    .on('ignoredEntry', ({ meta }: ReadEntry) => meta && (state.failure ??= tooLong()))
     .on('entry', (entry: ReadEntry) => {
+      // With it, each 512 bytes of the archive could cost a whole target's work and memory.
+      if (entry.globalExtended?.linkpath) state.failure ??= new Error('the archive gives one target for all its links');
       pieces.push(entry);
       entry.on('end', () => pieces.push('end')).on('data', (data) => pieces.push(data));
     });
@@ -51,9 +57,15 @@ async function* parse(archive: AsyncIterable<Buffer>): AsyncGenerator<ReadEntry 
   if (!state.ended) throw new Error('the archive ended early');
 }
 
+function tooLong(): Error {
+  return new Error(`a path or a link's target in it is over the limit of ${LIMITS.pathBytes} bytes`);
+}
+
 function decodeName(encoded: string): string | undefined {
+  if (encoded.length > LIMITS.pathBytes * '%ff'.length) throw tooLong();
   const parts = encoded.split(/%([\da-f]{2})/).map((part, at) => Buffer.from(part, at % 2 ? 'hex' : 'utf8'));
   const bytes = Buffer.concat(parts);
+  if (bytes.length > LIMITS.pathBytes) throw tooLong();
   const name = nameFromBytes(bytes);
   return bytes.includes(0) || (sep === '\\' && /[\\:]/.test(name)) ? undefined : name;
 }
@@ -65,6 +77,7 @@ class Target {
   private readonly folders = new Map<string, Date | undefined>([['.', undefined]]);
   private readonly links: { path: string; target: string; mtime: Date | undefined }[] = [];
   private file?: { handle: FileHandle; path: string; mtime: Date | undefined };
+  private readonly kept = { entries: 0, nameBytes: 0 };
 
   constructor(private readonly root: string) {}
 
@@ -72,20 +85,22 @@ class Target {
     const path = decodeName(entry.path)?.replace(/\/$/, '');
     const target = decodeName(entry.linkpath ?? '');
     if (path === '.') return;
-    if (path === undefined || !this.holds(path)) return void this.skipped.push(path ?? entry.path);
+    if (path === undefined || !this.holds(path)) return this.skip(path ?? entry.path);
     // Root on this machine would otherwise make a set-uid program of the computer's choosing.
     const permissions = mode & 0o777;
     if (type === 'Directory') {
+      if (!this.folders.has(path)) this.count(path);
       if (!(await lstat(this.at(path)).catch(unlessMissing))?.isDirectory())
         await this.make(path, (at) => mkdir(at, permissions | 0o700));
       this.folders.set(path, mtime);
     } else if (type === 'File') {
       this.file = { handle: await this.make(path, (at) => open(at, 'wx', permissions)), path, mtime };
     } else if (type === 'SymbolicLink' && target) {
+      this.count(path, target);
       this.links.push({ path, target, mtime });
     } else if (type === 'Link' && target && (await this.isFile(target))) {
       await this.make(path, (at) => link(this.at(target), at));
-    } else this.skipped.push(path);
+    } else this.skip(path);
   }
 
   async append(data: Buffer): Promise<void> {
@@ -110,6 +125,23 @@ class Target {
       } else this.skipped.push(path);
     }
     for (const [path, mtime] of this.folders) await this.setTime(path, mtime);
+  }
+
+  private skip(path: string): void {
+    this.count(path);
+    // A copy, since a slice of a header would keep all of that in memory.
+    this.skipped.push(Buffer.from(path).toString());
+  }
+
+  /** For each entry that stays in memory until the end. */
+  private count(path: string, target = ''): void {
+    const { entries, nameBytes } = LIMITS.copiedOut;
+    this.kept.nameBytes += Buffer.byteLength(path) + Buffer.byteLength(target);
+    if (++this.kept.entries <= entries && this.kept.nameBytes <= nameBytes) return;
+    throw new CasuloError(
+      'LIMIT_EXCEEDED',
+      `The folder was not copied whole: it has over ${entries} folders, links and special files, or over ${nameBytes / MIB} MiB of their names. Copy it in parts.`,
+    );
   }
 
   private holds(path: string): boolean {
