@@ -1,11 +1,8 @@
-import { randomUUID } from 'node:crypto';
-import { createReadStream, createWriteStream } from 'node:fs';
-import { mkdir, readdir, rm, stat } from 'node:fs/promises';
-import { basename, join, posix } from 'node:path';
-import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
 import type { Download } from '../shared/api.js';
-import { hasReason, messageOf } from '../shared/errors.js';
+import { messageOf } from '../shared/errors.js';
+import { Behavior, Beginning, CdpDownloads, Completion } from './cdp-downloads.js';
+import { CdpUploads } from './cdp-uploads.js';
 import type { Files } from './files.js';
 
 export interface RemoteBrowser {
@@ -14,20 +11,30 @@ export interface RemoteBrowser {
   downloads(): Promise<Download[]>;
 }
 
+const sessionId = z.string().optional();
+const CALL_WORDS = ['setDownloadBehavior', 'setFileInputFiles', 'Target.closeTarget'];
 const Call = z.discriminatedUnion('method', [
   z.looseObject({
-    method: z.literal('Browser.setDownloadBehavior'),
-    params: z.looseObject({ behavior: z.enum(['allow', 'allowAndName']), downloadPath: z.string() }),
+    method: z.literal(['Browser.setDownloadBehavior', 'Page.setDownloadBehavior']),
+    params: Behavior,
+    sessionId,
   }),
   z.looseObject({
     method: z.literal('DOM.setFileInputFiles'),
     params: z.looseObject({ files: z.array(z.string()) }),
+    sessionId,
+  }),
+  z.looseObject({ method: z.literal('Target.closeTarget'), params: z.looseObject({ targetId: z.string() }) }),
+]);
+const EVENT_WORDS = ['.downloadWillBegin', '.downloadProgress', 'Target.detachedFromTarget'];
+const Event = z.discriminatedUnion('method', [
+  z.looseObject({ method: z.literal(['Browser.downloadWillBegin', 'Page.downloadWillBegin']), params: Beginning }),
+  z.looseObject({ method: z.literal(['Browser.downloadProgress', 'Page.downloadProgress']), params: Completion }),
+  z.looseObject({
+    method: z.literal('Target.detachedFromTarget'),
+    params: z.object({ sessionId: z.string(), targetId: z.string() }),
   }),
 ]);
-const Completion = z.looseObject({
-  method: z.literal('Browser.downloadProgress'),
-  params: z.looseObject({ state: z.literal('completed'), guid: z.guid(), filePath: z.string() }),
-});
 
 /** Few messages are of interest, and some are very large. */
 function read<T>(data: Buffer, words: string[], shape: z.ZodType<T>): T | undefined {
@@ -44,25 +51,26 @@ function read<T>(data: Buffer, words: string[], shape: z.ZodType<T>): T | undefi
  * connection, this copies them across. Only the driver chooses local folders: the computer is not trusted to.
  */
 export class CdpFiles {
-  /** By the folder in the computer that stands for each. */
-  private readonly folders = new Map<string, { local: string; byId: boolean }>();
-  private readonly fetches = new Map<string, Promise<string | undefined>>();
   private readonly closed = new AbortController();
+  private readonly downloads: CdpDownloads;
+  private readonly uploads: CdpUploads;
 
-  constructor(private readonly browser: RemoteBrowser) {}
+  constructor(browser: RemoteBrowser) {
+    this.downloads = new CdpDownloads(browser.files, () => browser.downloads(), this.closed.signal);
+    this.uploads = new CdpUploads(browser.files, this.closed.signal);
+  }
 
   /** The call as the browser should get it, or else the answer to it. */
   async outward(data: Buffer): Promise<{ call?: Buffer | string; answer?: string }> {
-    const call = read(data, ['setDownloadBehavior', 'setFileInputFiles'], Call);
+    const call = read(data, CALL_WORDS, Call);
     if (!call) return { call: data };
     try {
-      if (call.method === 'DOM.setFileInputFiles') {
-        for (const [at, path] of call.params.files.entries()) call.params.files[at] = await this.send(path);
-      } else {
-        const downloadPath = `/tmp/casulo-downloads/${randomUUID()}`;
-        this.folders.set(downloadPath, { local: call.params.downloadPath, byId: call.params.behavior !== 'allow' });
-        Object.assign(call.params, { behavior: 'allowAndName', downloadPath, eventsEnabled: true });
-      }
+      if (call.method === 'Target.closeTarget') this.uploads.expectClose(call.params.targetId);
+      else if (call.method === 'DOM.setFileInputFiles')
+        call.params.files = await this.uploads.send(call.params.files, call.sessionId);
+      else if (call.method === 'Page.setDownloadBehavior')
+        call.params = this.downloads.setForPage(call.params, call.sessionId);
+      else call.params = this.downloads.setForContext(call.params);
       return { call: JSON.stringify(call) };
     } catch (error) {
       const { id, sessionId } = call;
@@ -72,65 +80,25 @@ export class CdpFiles {
 
   /** The news that a download is complete, once it is true here. Undefined for every other message. */
   inward(data: Buffer): Promise<string> | undefined {
-    const event = this.folders.size > 0 ? read(data, ['Browser.downloadProgress'], Completion) : undefined;
-    if (!event) return undefined;
-    const { guid, filePath } = event.params;
-    // Each session that listens is told.
-    const fetched = this.fetches.get(guid) ?? this.fetch(guid, filePath).catch(() => undefined);
-    this.fetches.set(guid, fetched);
-    return fetched.then((path) =>
-      JSON.stringify({ ...event, params: { ...event.params, filePath: path, state: path ? 'completed' : 'canceled' } }),
-    );
+    const event = read(data, EVENT_WORDS, Event);
+    switch (event?.method) {
+      case undefined:
+        return undefined;
+      case 'Target.detachedFromTarget':
+        return void this.uploads.detached(event.params.sessionId, event.params.targetId);
+      case 'Browser.downloadWillBegin':
+      case 'Page.downloadWillBegin':
+        return void this.downloads.begin(event.params);
+      case 'Browser.downloadProgress':
+      case 'Page.downloadProgress':
+        return this.downloads
+          .complete(event.params)
+          ?.then((outcome) => JSON.stringify({ ...event, params: { ...event.params, ...outcome } }));
+    }
   }
 
   close(): void {
     this.closed.abort();
-    for (const folder of this.folders.keys()) this.browser.files.remove(folder).catch(() => undefined);
-  }
-
-  private async fetch(id: string, saved: string): Promise<string | undefined> {
-    const { files } = this.browser;
-    const own = this.folders.get(posix.dirname(saved));
-    // The browser obeys whichever connection spoke last.
-    const folder = own ?? [...this.folders.values()].at(-1);
-    if (!folder) return undefined;
-    const all = await this.browser.downloads().catch((error: unknown) => {
-      if (hasReason(error, 'UNSUPPORTED')) return [];
-      throw error;
-    });
-    const download = all.find((each) => each.id === id);
-    const source = download?.path || saved;
-    const name = (!folder.byId && download?.name.replace(/^\.+|[/\\:]/g, '_')) || id;
-    const target = join(folder.local, name);
-    await mkdir(folder.local, { recursive: true });
-    try {
-      await pipeline(files.readFileStream(source), createWriteStream(target), { signal: this.closed.signal });
-    } catch (error) {
-      await rm(target, { force: true });
-      throw error;
-    }
-    if (own && source !== saved) await files.remove(saved).catch(() => undefined);
-    return target;
-  }
-
-  /** Where the computer has it. A path that this machine lacks is taken for one of the computer's. */
-  private async send(path: string): Promise<string> {
-    if (!(await stat(path).catch(() => undefined))) {
-      await this.browser.files.stat(path);
-      return path;
-    }
-    const target = `/tmp/casulo-uploads/${randomUUID()}/${basename(path)}`;
-    await this.copy(path, target);
-    return target;
-  }
-
-  private async copy(path: string, target: string): Promise<void> {
-    const { files } = this.browser;
-    const { signal } = this.closed;
-    const found = await stat(path);
-    if (found.isFile()) await files.writeFile(target, createReadStream(path, { signal }));
-    if (!found.isDirectory()) return;
-    await files.makeFolder(target);
-    for (const name of await readdir(path)) await this.copy(join(path, name), `${target}/${name}`);
+    this.downloads.close();
   }
 }

@@ -6,9 +6,12 @@ import type { Duplex } from 'node:stream';
 import { WebSocket, WebSocketServer } from 'ws';
 import { messageOf } from '../shared/errors.js';
 import { LIMITS, WINDOW_BYTES } from '../shared/limits.js';
+import { MIB } from '../shared/units.js';
 import { CdpFiles, type RemoteBrowser } from './cdp-files.js';
 
 const UNUSED_MS = 60_000;
+/** Of events that wait for a download's copy. Chromium sends a few hundred bytes for each. */
+const MAX_HELD_BYTES = 8 * MIB;
 const OPTIONS = { maxPayload: LIMITS.cdpMessageBytes, perMessageDeflate: false };
 
 /**
@@ -53,6 +56,7 @@ export async function relayCdp(browser: RemoteBrowser, signal?: AbortSignal): Pr
 }
 
 function join(local: WebSocket, remote: WebSocket, files: CdpFiles): void {
+  let heldBytes = 0;
   let sending = Promise.resolve();
   local.on('error', () => undefined);
   local.on('message', (data: Buffer) => {
@@ -65,8 +69,13 @@ function join(local: WebSocket, remote: WebSocket, files: CdpFiles): void {
   });
   remote.on('message', (data: Buffer) => {
     const held = files.inward(data);
-    if (held) void held.then((event) => local.send(event));
-    else pass(data, remote, local);
+    if (!held) return pass(data, remote, local);
+    // Pausing instead would stall the driver's other work for as long as a copy takes.
+    if ((heldBytes += data.length) > MAX_HELD_BYTES) remote.terminate();
+    void held.then((event) => {
+      heldBytes -= data.length;
+      pass(event, remote, local);
+    });
   });
   remote.once('close', () => local.close());
   local.once('close', () => files.close());
