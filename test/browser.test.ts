@@ -134,6 +134,26 @@ test('a viewer keeps one connection through five turns, and recovers from a hibe
   await viewer.is('ended');
 });
 
+test('a viewer says that a killed browser is not open, and is live again once it is', async () => {
+  const turn = await casulo.beginTurn(cluster.conversation());
+  await turn.writeFile('green.html', coloured([0, 200, 0]));
+  const { screen } = await turn.browser.open();
+  const early = await view(screen.controlUrl);
+  await early.is('live');
+  await turn.exec('pkill -9 -x chromium');
+  await early.is('closed');
+  const viewers = [early, await view(screen.viewUrl)];
+  for (const { is, page } of viewers) {
+    await is('closed');
+    expect(await page.textContent('#notice')).toBe('The browser is not open.');
+  }
+  await turn.browser.open('file:///workspace/green.html');
+  for (const viewer of viewers) {
+    await viewer.is('live');
+    await viewer.shows([0, 200, 0]);
+  }
+});
+
 test('Playwright and the actions drive one browser, and the viewer shows it', async () => {
   const turn = await casulo.beginTurn(cluster.conversation());
   const site = await serveFiles(turn, { 'form.html': FORM });
@@ -157,7 +177,6 @@ test('Playwright and the actions drive one browser, and the viewer shows it', as
   await turn.browser.scroll({ at: { x: 600, y: 600 }, down: 5 });
   await until('the page to scroll', () => page.evaluate('scrollY > 100'));
   await turn.browser.press('ctrl+L');
-  // More letters than there are spare keys for.
   const query = 'açãoÇÃáéíóúàâêôñ日本🙂';
   await turn.browser.type(`${site}/form.html?q=${query}\n`);
   await page.waitForURL(`${site}/form.html?q=${encodeURIComponent(query)}`);

@@ -34,6 +34,7 @@ function phrase(): Phrase {
   if (status.state === 'stopped') return 'stopped';
   if (!status.screenId) return 'closed';
   if (!picture.live) return 'connecting';
+  if (picture.browserClosed) return 'closed';
   if (!status.control) return 'live';
   return (input.delayMs ?? 0) > SLOW_MS ? 'sending' : 'inControl';
 }

@@ -1,10 +1,13 @@
 import RFB from '@novnc/novnc';
+import { BROWSER_CLOSED } from '../shared/browser.js';
 import { PictureSocket, type Pointer } from './picture-socket.js';
 
 /** The screen's picture. It outlasts the connection that drew it. */
 export class Picture {
   /** A connection is open and has drawn the whole screen. */
   live = false;
+  /** The screen runs on, with no browser on it. */
+  browserClosed = false;
   private connection?: { rfb: RFB; socket: PictureSocket };
 
   constructor(
@@ -47,6 +50,10 @@ export class Picture {
       this.onChange();
     };
     rfb.addEventListener('connect', awaitFirstFrame);
+    rfb.addEventListener('desktopname', (event) => {
+      this.browserClosed = (event as CustomEvent<{ name: string }>).detail.name === BROWSER_CLOSED;
+      this.onChange();
+    });
     rfb.addEventListener('disconnect', () => {
       if (this.live) this.keep(canvas);
       frame.remove();
