@@ -82,14 +82,16 @@ export class Browser {
     return (await this.link.api.screens.listDownloads({ computerId: this.computerId })).downloads;
   }
 
-  /** Opens the URL or calls the function, and waits until the download that this begins is a file of the computer. */
+  /** Saves the URL or calls the function, and waits until the download that this begins is a file of the computer. */
   async download(start: string | (() => unknown), options: { timeoutMs?: number } = {}): Promise<Download> {
     check('start', start, typeof start === 'function' ? is.callback : is.text);
     checkOptions('download', options, { timeoutMs: is.milliseconds });
     const timeoutMs = options.timeoutMs ?? DOWNLOAD_MS;
     if (typeof start === 'string') await this.open();
     const earlier = new Set((await this.downloads()).map(({ id }) => id));
-    await (typeof start === 'string' ? this.open(start) : start());
+    await (typeof start === 'string'
+      ? this.link.api.screens.startDownload({ computerId: this.computerId, url: start })
+      : start());
     for (const startedAt = clock.monotonic(); ; await clock.sleep(DOWNLOAD_POLL_MS)) {
       const waitedMs = clock.monotonic() - startedAt;
       const download = (await this.downloads()).find(({ id }) => !earlier.has(id));
@@ -134,7 +136,7 @@ export class Browser {
     await this.act({ $case: 'click', value: { ...buttonChange({ at: { x, y }, button }), count } });
   }
 
-  /** The button stays down until `mouseUp()`. */
+  /** The button stays down until `mouseUp()`, a click, a drag or typing. */
   async mouseDown(options: ButtonOptions = {}): Promise<void> {
     checkOptions('mouseDown', options, { at: POINT, button: BUTTON });
     await this.act({ $case: 'mouseDown', value: buttonChange(options) });

@@ -35,6 +35,9 @@ const PAGES = {
   '/link': big('<a href="/report">Report</a>'),
   '/login': big(`<button onclick="Notification.requestPermission().then(note)"></button>
     <form action="/" method="post"><input name="user" value="ana"><input type="password" id="password"><button>Send</button></form>`),
+  '/pdf-link': big('<a href="/file.pdf">Report</a>'),
+  '/editor': big(`<textarea></textarea><input><script>keys = []; clicks = [];
+    onkeydown = ({ key }) => key === 'Shift' || keys.push(key); onmousedown = ({ detail }) => clicks.push(detail)</script>`),
   '/input': big(`<div></div><script>for (const type of ['mousedown', 'mouseup', 'keydown', 'keyup'])
     addEventListener(type, (event) => event.repeat || note([type, event.key ?? event.clientX, event.shiftKey].join(' ')))</script>`),
 };
@@ -60,6 +63,9 @@ require('http').createServer(async (request, response) => {
     response.writeHead(200, { 'content-type': 'text/csv', 'content-disposition': "attachment; filename*=UTF-8''relat%C3%B3rio.csv" });
     return path === '/report' ? response.end('a,b\\n'.repeat(200_000)) : response.write('a,b\\n'.repeat(2000));
   }
+  if (path === '/moved') return response.writeHead(302, { location: '/file.json' }).end();
+  const type = { '/file.pdf': 'application/pdf', '/file.json': 'application/json', '/file.png': 'image/png' }[path];
+  if (type) return response.writeHead(200, { 'content-type': type, 'content-disposition': 'inline; filename=my-' + path.slice(1) }).end('for ' + request.headers.cookie);
   if (!(path in pages)) return response.writeHead(404).end();
   setTimeout(() => response.writeHead(200, { 'content-type': 'text/html' }).end(head + pages[path]), query === 'slow' ? 7000 : 0);
 }).listen(8000, () => console.log('Serving'));`;
@@ -205,6 +211,71 @@ describe('pages', () => {
       expect((await refusal(call())).reason).toBe('INVALID_ARGUMENT');
   });
 
+  test('a button that was left down is let go of before a click, a drag and typing', async () => {
+    for (const next of [
+      () => browser.click(300, 250),
+      () => browser.drag({ x: 300, y: 250 }, { x: 400, y: 250 }),
+      () => browser.type('a'),
+    ]) {
+      await visit('/input');
+      await browser.mouseDown({ at: FIRST });
+      await next();
+      await noted('mouseup 200 false');
+    }
+  });
+
+  test('a triple click is one on a screen that stalls', async () => {
+    const { page } = await playwright((await visit('/editor')).cdpUrl);
+    const stalls = await computer.spawn(
+      'x=$(pgrep -x Xtigervnc); until [ -e calm ]; do kill -STOP $x; sleep 0.08; kill -CONT $x; sleep 0.002; done',
+    );
+    try {
+      for (const x of [100, 200, 300]) await browser.click(x, FIRST.y, { count: 3 });
+    } finally {
+      await computer.writeFile('calm', '');
+      await stalls.wait();
+    }
+    await until('the clicks', () => page.evaluate('clicks.length === 9'));
+    expect(await page.evaluate('clicks')).toEqual([1, 2, 3, 1, 2, 3, 1, 2, 3]);
+  });
+
+  test('long text reaches a field at once, and short text and other elements get keys', async () => {
+    const { page } = await playwright((await visit('/editor')).cdpUrl);
+    const line = 'Some "plain" text. '.repeat(150);
+    await browser.click(FIRST.x, FIRST.y);
+    await browser.type(`${line}\n\n${line}\t${line}`);
+    await browser.type('ok');
+    await until('the last key', async () => (await page.inputValue('input')).endsWith('ok'));
+    expect([await page.inputValue('textarea'), await page.inputValue('input')]).toEqual([
+      `${line}\n\n${line}`,
+      `${line}ok`,
+    ]);
+    expect(await page.evaluate(`keys.splice(0).join(' ').slice(0, 99)`)).toBe('Enter Enter Tab o k');
+
+    await browser.click(600, 700);
+    await browser.type('x'.repeat(250));
+    await until('every key', () => page.evaluate('keys.length === 250'));
+  });
+
+  test('any text reaches the address bar of a browser that stalls', async () => {
+    const { page } = await playwright((await visit()).cdpUrl);
+    await browser.press('ctrl+l');
+    const stalls = await computer.spawn(
+      'b=$(pgrep -o -x chromium); until [ -e typed ]; do kill -STOP $b; sleep 1.5; kill -CONT $b; sleep 0.5; done',
+    );
+    const [first, second] = ['açãoÇÃáéíóúàâêôñ ', 'абвгдежзийклмнопрстуфхцчшщ日本🙂.'];
+    try {
+      await browser.type(`${SITE}/#${first}`);
+      await browser.type(second);
+    } finally {
+      await computer.writeFile('typed', '');
+      await stalls.wait();
+    }
+    await browser.press('Enter');
+    await page.waitForURL(/#/);
+    expect(decodeURI(page.url())).toBe(`${SITE}/#${first}${second}`);
+  });
+
   test('nothing asks to save a password or for a permission', async () => {
     const { page } = await playwright((await visit('/login')).cdpUrl);
     await page.type('#password', 'hunter2');
@@ -243,6 +314,31 @@ describe('pages', () => {
       [`${SITE}/endless`, /has not finished/],
     ])
       expect((await refusal(browser.download(start, { timeoutMs: 1500 }))).message).toMatch(why);
+  });
+
+  test('a URL that the browser could show is saved with its logins, and so is a PDF that is clicked', async () => {
+    const { page } = await playwright((await visit('/pdf-link')).cdpUrl);
+    const shown = page.url();
+    await page.evaluate(`document.cookie = 'who=ana; SameSite=Strict'`);
+    for (const [start, name] of [
+      [`${SITE}/moved`, 'my-file.json'],
+      [`${SITE}/file.png`, 'my-file.png'],
+      [`${SITE}/file.pdf`, 'my-file.pdf'],
+      [() => browser.click(FIRST.x, FIRST.y), 'my-file (1).pdf'],
+    ]) {
+      const { path } = await browser.download(start);
+      expect([path, await computer.readFile(path, 'utf8')]).toEqual([`/home/user/Downloads/${name}`, 'for who=ana']);
+    }
+    for (const [url, why] of [
+      [`${SITE}/missing`, /404/],
+      ['http://localhost:8001/', /refused/],
+    ])
+      expect(await refusal(browser.download(url))).toMatchObject({
+        reason: 'PAGE_NOT_LOADED',
+        message: expect.stringMatching(why),
+      });
+    await until('one tab', () => page.context().pages().length === 1);
+    expect(page.url()).toBe(shown);
   });
 
   test("Playwright saves downloads to its own machine, and uploads that machine's files and folders", async () => {

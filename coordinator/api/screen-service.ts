@@ -42,10 +42,7 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
 
   return {
     async openBrowser({ computerId, url }) {
-      checkOptionalText('url', url, LIMITS.urlBytes);
-      if (url && (!URL.canParse(url) || /^localhost:\d/i.test(url))) {
-        throw invalid(`${quoted(url)} is no URL. Begin it with its scheme, http:// or https://.`);
-      }
+      if (url) checkUrl(url);
       const computer = await usable(computerId);
       const { reused } = await openBrowser(core, computerId, url);
       return { screen: screenOf(computer), cdpUrl: links.url(computer, 'cdp', links.expiry()), reused };
@@ -67,6 +64,13 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
       throw new CasuloError(
         'UNSUPPORTED',
         `This computer cannot hold a button or a key down ${UNTIL_UPGRADED}. It stopped before action ${dropped + 1}.`,
+      );
+    },
+
+    startDownload(request, signal) {
+      checkUrl(request.url);
+      return onScreen(request.computerId, ({ inside }) => inside.beginDownload(request, { signal })).catch(
+        tooOld('download a URL'),
       );
     },
 
@@ -112,6 +116,12 @@ function tooOld(what: string): (error: unknown) => never {
     if (!hasReason(error, 'UNSUPPORTED')) throw error;
     throw new CasuloError('UNSUPPORTED', `This computer cannot ${what} ${UNTIL_UPGRADED}.`);
   };
+}
+
+function checkUrl(url: string): void {
+  checkText('url', url, LIMITS.urlBytes);
+  if (URL.canParse(url) && !/^localhost:\d/i.test(url)) return;
+  throw invalid(`${quoted(url)} is no URL. Begin it with its scheme, http:// or https://.`);
 }
 
 function checkActions(actions: Action[]): void {

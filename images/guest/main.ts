@@ -78,6 +78,7 @@ const insideService: Handlers<InsideServiceDefinition> = {
   capture: async () => ({ png: await capture() }),
   act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({ complete: true })),
   getDownloads: async () => ({ downloads: await browser.downloads() }),
+  beginDownload: ({ url }) => browser.save(url).then(() => ({})),
   async upload({ paths, selector, at }, signal) {
     const click = Action.fromPartial({ action: { $case: 'click', value: { at } } });
     await browser.upload(paths, at ? () => hands.perform([click], signal) : selector);

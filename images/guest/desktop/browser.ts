@@ -12,6 +12,7 @@ import { Cookies } from './cookies.js';
 import { DevTools } from './devtools.js';
 import { Downloads } from './downloads.js';
 import { show } from './navigation.js';
+import { save } from './saving.js';
 import { ensureTab } from './tabs.js';
 import { upload, type Way } from './uploads.js';
 import { closeDialogs, nameScreen } from './windows.js';
@@ -23,13 +24,24 @@ const OPENS_TABS = `/${SOCKET_FOLDER}/opens-tabs`;
 const START_MS = 60_000;
 const POLL_MS = 25;
 const FOCUS_MS = 1000;
-/** A frame's keys do not reach its parent, which knows only that the frame has the focus. */
-const GETS_KEYS = `document.hasFocus() && (document.activeElement?.tagName === 'IFRAME' ||
-  new Promise((done) => addEventListener('keyup', function heard({ code }) {
+/** `field` takes any text. `page` is anything else in a page, which may heed only keys. */
+export type Focus = 'field' | 'page';
+/** A frame's keys do not reach its parent, which knows of another origin's frame only that it has the focus. */
+const FOCUS = `document.hasFocus() && new Promise((done) => {
+  const within = (element) => {
+    const inner = (element?.shadowRoot ?? element?.contentDocument)?.activeElement;
+    return inner ? within(inner) : element;
+  };
+  const focused = () => within(document.activeElement);
+  if (focused()?.tagName === 'IFRAME') return done('page');
+  const view = focused()?.ownerDocument.defaultView ?? window;
+  view.addEventListener('keyup', function heard({ code }) {
     if (code !== 'ShiftRight') return;
-    removeEventListener('keyup', heard, true);
-    done(true);
-  }, true)))`;
+    view.removeEventListener('keyup', heard, true);
+    const field = ':read-write:not([type^=date], [type=time], [type=month], [type=week], [type=number])';
+    done(focused()?.matches(field) ? 'field' : 'page');
+  }, true);
+})`;
 
 /** The browser that the node agent started, as the guest drives it. */
 export class Browser {
@@ -83,32 +95,41 @@ export class Browser {
     return this.latestDownloads.list();
   }
 
+  save(url: string): Promise<void> {
+    return this.whileOpen('could not download the file', (devTools) => save(devTools, url));
+  }
+
   upload(paths: string[], way: Way): Promise<void> {
-    return this.changingTabs.runExclusive(async () => {
-      if (!this.devTools?.open) throw new CasuloError('BROWSER_FAILED', 'The browser is closed. Open a page first.');
-      await upload(this.devTools, paths, way).catch((error: unknown) =>
-        Promise.reject(failed('did not take the files', error)),
-      );
-    });
+    return this.whileOpen('did not take the files', (devTools) => upload(devTools, paths, way));
   }
 
   /**
-   * Puts text at the cursor, as an input method does. False unless a page has the focus. Playwright makes every
-   * page claim that, so `tap` presses the right Shift, which the page must see, after all the keys before it.
+   * Puts text at the cursor, as an input method does. Undefined unless the focus is one of `where`. Playwright makes
+   * every page claim it, so `tap` presses the right Shift, which the page must see, after all the keys before it.
    */
-  async insertText(text: string, tap: () => Promise<void>): Promise<boolean> {
+  async insertText(text: string, where: Focus[], tap: () => Promise<void>): Promise<Focus | undefined> {
     const { devTools } = this;
-    if (!devTools?.open) return false;
+    if (!devTools?.open) return undefined;
     const [page] = await devTools.pages();
-    if (!page) return false;
+    if (!page) return undefined;
     return devTools.inPage(page, async (session) => {
-      const focused = devTools.evaluate(GETS_KEYS, session, FOCUS_MS);
+      // The longer the text, the more it is worth waiting for a busy page.
+      const patienceMs = FOCUS_MS + text.length;
+      const asked = devTools.evaluate(FOCUS, session, patienceMs);
       // Once this is answered, the page is listening.
-      await devTools.evaluate('true', session, FOCUS_MS);
+      await devTools.evaluate('true', session, patienceMs);
       await tap();
-      if (!(await focused)) return false;
-      await devTools.call('Input.insertText', { text }, session);
-      return true;
+      const answer = await asked;
+      const focus = where.find((each) => each === answer);
+      if (focus) await devTools.call('Input.insertText', { text }, session);
+      return focus;
+    });
+  }
+
+  private whileOpen(failure: string, step: (devTools: DevTools) => Promise<void>): Promise<void> {
+    return this.changingTabs.runExclusive(async () => {
+      if (!this.devTools?.open) throw new CasuloError('BROWSER_FAILED', 'The browser is closed. Open a page first.');
+      await step(this.devTools).catch((error: unknown) => Promise.reject(failed(failure, error)));
     });
   }
 

@@ -28,7 +28,7 @@ const CAUSES: [RegExp, string][] = [
   [/ERR_ABORTED/, 'it gave no page to show, or loading was stopped'],
 ];
 
-interface Navigated {
+export interface Navigated {
   /** Unset for a move within the same document. */
   loaderId?: string;
   errorText?: string;
@@ -90,10 +90,7 @@ async function navigate(devTools: DevTools, tab: string, url: string, fresh: boo
     const { loaderId, errorText, isDownload } = await navigation;
     if (isDownload) return true;
     if (errorText === ABORTED && !fresh && /^https?:/i.test(url) && !answered.has(loaderId ?? '')) return false;
-    if (errorText && !ANSWERS.includes(errorText)) {
-      const cause = CAUSES.find(([pattern]) => pattern.test(errorText))?.[1] ?? 'the request failed';
-      throw notLoaded(url, `${cause} (${errorText})`);
-    }
+    if (errorText && !ANSWERS.includes(errorText)) throw notLoaded(url, causeOf(errorText));
     if (loaderId && !(await inTime(committed, COMMIT_MS))) return false;
     await Promise.race([devTools.evaluate(LOADED, session, LOAD_MS), blocked]);
     // Else the keyboard stays in the address bar.
@@ -112,6 +109,10 @@ async function navigate(devTools: DevTools, tab: string, url: string, fresh: boo
   }
 }
 
-function notLoaded(url: string, why: string): CasuloError {
+export function causeOf(errorText: string): string {
+  return `${CAUSES.find(([pattern]) => pattern.test(errorText))?.[1] ?? 'the request failed'} (${errorText})`;
+}
+
+export function notLoaded(url: string, why: string): CasuloError {
   return new CasuloError('PAGE_NOT_LOADED', `The browser is open, but could not load ${quoted(url)}: ${why}.`);
 }

@@ -38,8 +38,18 @@ export async function ensureTab(devTools: DevTools): Promise<boolean> {
   return true;
 }
 
-async function newTab(devTools: DevTools): Promise<string> {
-  return (await devTools.call<{ targetId: string }>('Target.createTarget', { url: 'about:blank' })).targetId;
+export async function inBackgroundTab(devTools: DevTools, step: (sessionId: string) => Promise<void>): Promise<void> {
+  const tab = await newTab(devTools, true);
+  try {
+    await devTools.inPage(tab, step);
+  } finally {
+    await close(devTools, tab);
+  }
+}
+
+async function newTab(devTools: DevTools, background?: true): Promise<string> {
+  return (await devTools.call<{ targetId: string }>('Target.createTarget', { url: 'about:blank', background }))
+    .targetId;
 }
 
 async function close(devTools: DevTools, targetId: string): Promise<void> {

@@ -18,6 +18,12 @@ export async function nameScreen(name: string): Promise<void> {
   await ask('tigervncconfig', '-set', `desktop=${name}`);
 }
 
+export async function anotherProgramHasFocus(): Promise<boolean> {
+  const window = (await ask('xdotool', 'getwindowfocus')).trim();
+  const names = window && (await ask('xprop', '-id', window, 'WM_CLASS'));
+  return names.includes('"') && !/"chromium/i.test(names);
+}
+
 /** Cancels the browser's file pickers, which cover the page and take its input. */
 export async function closeDialogs(): Promise<void> {
   for (let attempt = 0; attempt < CLOSE_ATTEMPTS; attempt++) {
