@@ -463,6 +463,15 @@ describe.each([
     await gone('GtkFileChooserDialog');
   });
 
+  test('the address bar takes letters that no key has, also under Caps Lock', async () => {
+    const { page } = await playwright((await visit()).cdpUrl);
+    for (const keys of ['ctrl+l', 'Caps_Lock']) await browser.press(keys);
+    await browser.type(`${SITE}/#Ação 日本\n`);
+    await browser.press('Caps_Lock');
+    await page.waitForURL(/#/);
+    expect(decodeURI(page.url())).toBe(`${SITE}/#Ação 日本`);
+  });
+
   test('a pop-up can be closed', async () => {
     await visit('/opener');
     await browser.click(FIRST.x, FIRST.y);
