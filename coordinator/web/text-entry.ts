@@ -62,7 +62,8 @@ export class TextEntry {
     try {
       outcome = await paste(await openTunnel(link, this.computerId, SCREEN_PORT, clipboard.signal), text);
       this.lastPasteSettled = sleep(BETWEEN_PASTES_MS);
-      return outcome;
+      // Typing nothing lets the browser catch up.
+      return outcome === 'done' ? await this.type(link, '') : outcome;
     } finally {
       clearTimeout(timeout);
       // A busy page must not get a paste that the person was told it had not taken.

@@ -89,9 +89,13 @@ export class Browser {
     });
   }
 
+  async ping(): Promise<void> {
+    if (this.devTools?.open) await this.devTools.call('Browser.getVersion').catch(() => undefined);
+  }
+
   async downloads(): Promise<Download[]> {
     // Once this is answered, so is every event that another connection has already heard.
-    if (this.devTools?.open) await this.devTools.call('Browser.getVersion').catch(() => undefined);
+    await this.ping();
     return this.latestDownloads.list();
   }
 

@@ -12,9 +12,11 @@ const REMAPPED_KEY_MS = 100;
 const LONG_TEXT = 200;
 /** For a line that is no longer, keys are as quick as asking the page. */
 const SHORT_LINE = 16;
+const CATCH_UP_TURNS = 8;
 const BEYOND_ASCII = /([^ -~]{1,100})/u;
 
 export async function type(browser: Browser, text: string, signal: AbortSignal): Promise<void> {
+  if (!text) return catchUp(browser);
   const insert = (part: string, where: Focus[]): Promise<Focus | undefined> =>
     browser
       .insertText(part, where, () => sendKeys('key', 'Shift_R'))
@@ -38,6 +40,17 @@ export async function type(browser: Browser, text: string, signal: AbortSignal):
       inField = !!(await insert(part, ['field']));
       if (!inField) await pressKeys(part);
     } else await pressKeys(part);
+  }
+}
+
+/**
+ * The address bar reads a paste in several exchanges with the screen, which keys can overtake, and gives no sign when
+ * it is done. So both get turns to answer, which take the longer the busier they are.
+ */
+async function catchUp(browser: Browser): Promise<void> {
+  for (let turn = 0; turn < CATCH_UP_TURNS; turn++) {
+    await browser.ping();
+    await run('xdotool', ['getdisplaygeometry']);
   }
 }
 
