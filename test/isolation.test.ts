@@ -207,7 +207,7 @@ test('links, .. and special files touch nothing outside the computer, and hang n
     // A computer may put anything in the place of tar.
     const archive = `import sys, tarfile, io
 with tarfile.open(fileobj=sys.stdout.buffer, mode='w|') as out:
-    for name, kind, target in [('a', tarfile.SYMTYPE, '..'), ('a/secret', tarfile.REGTYPE, ''), ('../secret', tarfile.REGTYPE, ''), ('${outside}/made', tarfile.REGTYPE, ''), ('hard', tarfile.LNKTYPE, '../secret'), ('hard', tarfile.REGTYPE, ''), ('null', tarfile.CHRTYPE, '')]:
+    for name, kind, target in [('.', tarfile.DIRTYPE, ''), ('./a', tarfile.SYMTYPE, '..'), ('./a/secret', tarfile.REGTYPE, ''), ('./../secret', tarfile.REGTYPE, ''), ('../secret', tarfile.REGTYPE, ''), ('${outside}/made', tarfile.REGTYPE, ''), ('./hard', tarfile.LNKTYPE, '../secret'), ('./hard', tarfile.REGTYPE, ''), ('null', tarfile.CHRTYPE, '')]:
         entry = tarfile.TarInfo(name); entry.type = kind; entry.linkname = target; out.addfile(entry, io.BytesIO())`;
     await turn.writeFile('~/.local/bin/tar', `#!/usr/bin/python3\n${archive}`, { mode: 0o755 });
     expect(await turn.copyOut('d', join(outside, 'second'))).toEqual(expect.arrayContaining(['../secret', 'null']));
