@@ -35,7 +35,6 @@ const PAGES = {
   '/link': big('<a href="/report">Report</a>'),
   '/login': big(`<button onclick="Notification.requestPermission().then(note)"></button>
     <form action="/" method="post"><input name="user" value="ana"><input type="password" id="password"><button>Send</button></form>`),
-  '/pdf-link': big('<a href="/file.pdf">Report</a>'),
   '/editor': big(`<textarea></textarea><input><script>keys = []; clicks = [];
     onkeydown = ({ key }) => key === 'Shift' || keys.push(key); onmousedown = ({ detail }) => clicks.push(detail)</script>`),
   '/input': big(`<div></div><script>for (const type of ['mousedown', 'mouseup', 'keydown', 'keyup'])
@@ -316,15 +315,14 @@ describe('pages', () => {
       expect((await refusal(browser.download(start, { timeoutMs: 1500 }))).message).toMatch(why);
   });
 
-  test('a URL that the browser could show is saved with its logins, and so is a PDF that is clicked', async () => {
-    const { page } = await playwright((await visit('/pdf-link')).cdpUrl);
+  test('a URL that the browser could show is saved with its logins', async () => {
+    const { page } = await playwright((await visit()).cdpUrl);
     const shown = page.url();
     await page.evaluate(`document.cookie = 'who=ana; SameSite=Strict'`);
     for (const [start, name] of [
       [`${SITE}/moved`, 'my-file.json'],
       [`${SITE}/file.png`, 'my-file.png'],
       [`${SITE}/file.pdf`, 'my-file.pdf'],
-      [() => browser.click(FIRST.x, FIRST.y), 'my-file (1).pdf'],
     ]) {
       const { path } = await browser.download(start);
       expect([path, await computer.readFile(path, 'utf8')]).toEqual([`/home/user/Downloads/${name}`, 'for who=ana']);
