@@ -95,6 +95,21 @@ test('pastes, keys and clicks arrive in the order in which they were made, also 
   await eventually('[notes.value, sent]').toEqual(['first', [`${password}é!`]]);
 });
 
+test('no key overtakes a click while the window manager is slow', async () => {
+  const viewer = await open(screen.controlUrl);
+  await viewer.click('notes');
+  await viewer.keyboard.type('name');
+  await eventually('notes.value').toBe('name');
+  expect((await turn.exec('pkill -STOP -x openbox')).exitCode).toBe(0);
+  try {
+    await viewer.click('secret');
+    await viewer.keyboard.type('password');
+    await eventually('[notes.value, secret.value]').toEqual(['name', 'password']);
+  } finally {
+    await turn.exec('pkill -CONT -x openbox');
+  }
+});
+
 test('a pasted tab or newline is text, in a field and in the address bar', async () => {
   const viewer = await open(screen.controlUrl);
   await viewer.click('secret');

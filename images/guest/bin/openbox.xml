@@ -8,11 +8,9 @@
     <font place="ActiveWindow"><size>12</size></font>
     <font place="InactiveWindow"><size>12</size></font>
   </theme>
+  <!-- To focus on a click, Openbox would hold each click back until it had seen it, and later keys would overtake it. -->
+  <focus><followMouse>yes</followMouse><focusDelay>0</focusDelay></focus>
   <mouse>
-    <context name="Client">
-      <mousebind button="Left" action="Press"><action name="Focus"/><action name="Raise"/></mousebind>
-      <mousebind button="Right" action="Press"><action name="Focus"/><action name="Raise"/></mousebind>
-    </context>
     <context name="Titlebar">
       <mousebind button="Left" action="Press"><action name="Focus"/><action name="Raise"/></mousebind>
       <mousebind button="Left" action="Drag"><action name="Move"/></mousebind>
