@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { Casulo, Cause, type Computer, TurnState, type Workspace } from '../client/index.js';
+import { Casulo, Cause, type Computer, Start, TurnState, type Workspace } from '../client/index.js';
 import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
@@ -82,8 +82,9 @@ export async function inConversation<T>(
   try {
     return await casulo.turn(conversation, (turn) => {
       begun = true;
-      // Whoever asked for a loss need not be told of it.
-      return work(turn, turn.explanation?.cause === Cause.REQUESTED ? undefined : turn.explanation?.message);
+      // Whoever asked for a loss need not be told of it. Files may have been discarded by someone else.
+      const asked = turn.explanation?.cause === Cause.REQUESTED && (clean || turn.start !== Start.CLEAN);
+      return work(turn, asked ? undefined : turn.explanation?.message);
     });
   } catch (error) {
     if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw error;

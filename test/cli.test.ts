@@ -90,6 +90,7 @@ test('agent, sizes, resize, ls and rm speak in tables and in JSON', async () => 
   expect(JSON.parse((await cli('ls', '-a', 'coder', '--all', '--json')).stdout)).toMatchObject([
     { conversationId: odd, state: 'COMPUTER_STATE_DISCARDED' },
   ]);
+  expect((await cli('exec', '-a', 'coder', odd, '--', 'true')).stderr).toMatch(/files|arquivos/);
   expect((await cli('agent', 'rm', 'coder')).code).toBe(0);
   expect(await cli('exec', '-a', 'coder', 'a', '--', 'true')).toMatchObject({
     code: 125,

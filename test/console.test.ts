@@ -377,7 +377,9 @@ test('every file of a large folder can be reached', async () => {
 
 test('a computer is discarded, once that is confirmed', async () => {
   const { computerId } = await newComputer();
+  await cluster.casulo.computer(computerId).exec('tail /dev/zero');
   await open(`computers/${computerId}`);
+  await page.getByRole('status').filter({ hasText: 'ran out of memory' }).waitFor();
   await click('button', 'Discard computer');
   await page.getByRole('dialog').waitFor();
   await page.keyboard.press('Enter');
@@ -385,7 +387,9 @@ test('a computer is discarded, once that is confirmed', async () => {
   await click('button', 'Discard computer');
   await confirm('Discard');
   await page.getByRole('heading', { name: /discarded/ }).waitFor();
-  expect((await cluster.computer(computerId)).state).toBe(ComputerState.DISCARDED);
+  const { state, explanation } = await cluster.computer(computerId);
+  expect(state).toBe(ComputerState.DISCARDED);
+  await page.getByRole('status').filter({ hasText: explanation.message }).waitFor();
 });
 
 test('Save does not bring a deleted agent back', async () => {

@@ -15,7 +15,8 @@ const msOf = (time: Date | undefined): number => time?.getTime() ?? 0;
  */
 export function answerFor(computer: Computer, last: Turn | undefined, events: PastEvent[]): Answer | undefined {
   const own = computer.state === ComputerState.RUNNING ? undefined : computer.explanation;
-  if (isTrouble(own?.cause)) return { explanation: own };
+  // Earlier trouble says that the files are safe.
+  if (isTrouble(own?.cause) || computer.state === ComputerState.DISCARDED) return { explanation: own };
   const turn = { explanation: last?.explanation, time: last?.endTime };
   // A stop outside any turn is in no record but its event, once the computer runs again.
   const stop = events.findLast(({ type }) => type === 'computer.stopped');
