@@ -1,6 +1,7 @@
 // What a release stored opens whole today, and a program written for it keeps working.
 import { join } from 'node:path';
 import { ComputerState, Start, TurnState } from 'casulo';
+import { chromium } from 'playwright-core';
 import { afterAll, describe, expect, test } from 'vitest';
 import { CASULO } from '../harness/programs.js';
 import { useCluster } from '../harness/use-cluster.js';
@@ -135,6 +136,22 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
       await expectWhole(turn, state);
     });
     await cluster.casulo.turn(conversation(state), (turn) => expectWhole(turn, state));
+  });
+
+  // One has the release's guest, and the other only its image. The database has no part in this.
+  test(`the browser works in a computer that was ${database === 'SQLite' ? RUNNING : STOPPED}`, async () => {
+    await old.turn(conversation(database === 'SQLite' ? RUNNING : STOPPED), async (turn) => {
+      await turn.writeFile('/tmp/form.html', '<meta charset="utf-8"><input style="width: 100%; height: 100vh">');
+      const remote = await chromium.connectOverCDP((await turn.browser.open('file:///tmp/form.html')).cdpUrl);
+      const [page] = remote.contexts()[0].pages();
+      await until('the field to have the focus', async () => {
+        await turn.browser.click(600, 500);
+        return page.evaluate('document.activeElement.localName === "input"');
+      });
+      await turn.browser.type('São Paulo');
+      await expect.poll(() => page.inputValue('input'), { timeout: 20_000 }).toBe('São Paulo');
+      await remote.close();
+    });
   });
 
   test('links still work, and revoked ones still do not', async () => {

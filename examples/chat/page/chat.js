@@ -40,7 +40,11 @@ async function post(fields) {
       scrollToEnd();
     }
   } catch (error) {
-    add('p', 'notice', error instanceof Error ? error.message : String(error));
+    add(
+      'p',
+      'notice',
+      `That did not get through. Try again. (${error instanceof Error ? error.message : String(error)})`,
+    );
   } finally {
     setBusy(false);
   }
