@@ -14,7 +14,7 @@ export const HOG = `python3 -c "b'x' * (700 << 20)"`;
 
 // Emulation is some twenty times slower than the host.
 const WAIT_MS = 120_000;
-const CHECK_MS = 300_000;
+const CHECK_MS = 600_000;
 
 export const until = (what, probe) => untilWithin(what, probe, WAIT_MS);
 export const run = (program, ...args) => execFileSync(program, args, { encoding: 'utf8', timeout: WAIT_MS });
