@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { z } from 'zod';
-import { DEFAULT_ADDRESS, DEFAULT_NODE_ADDRESS, defaultDataDir } from '../shared/connection.js';
+import { DEFAULT_ADDRESS, DEFAULT_IMAGE_DIR, DEFAULT_NODE_ADDRESS, defaultDataDir } from '../shared/connection.js';
 import { SetupError } from '../shared/errors.js';
 import type { Endpoint } from '../shared/rpc/listen.js';
 import * as values from './values.js';
@@ -24,6 +24,8 @@ function toggle(flag: string, help: string): Option {
   return given.data ? option.default(true) : option;
 }
 
+const folder = (text: string): string => resolve(values.nonEmpty(text));
+
 export function withFlags(command: Command, ...groups: Option[][]): Command {
   for (const option of groups.flat()) command.addOption(option);
   return command;
@@ -34,12 +36,7 @@ export interface DataFlags {
 }
 
 export const dataFlags = (): Option[] => [
-  setting(
-    '--data-dir <folder>',
-    "the installation's data folder",
-    (text) => resolve(values.nonEmpty(text)),
-    defaultDataDir(),
-  ),
+  setting('--data-dir <folder>', "the installation's data folder", folder, defaultDataDir()),
 ];
 
 export interface ConnectFlags extends DataFlags {
@@ -179,11 +176,43 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
   ),
 ];
 
-export interface CapacityFlags {
+export interface ImageFlags {
+  imageDir: string;
+}
+
+export const imageFlags = (): Option[] => [
+  setting(
+    '--image-dir <folder>',
+    "where images' files are unpacked, for all of the host's installations",
+    folder,
+    DEFAULT_IMAGE_DIR,
+  ),
+];
+
+export interface PoolFlags extends ImageFlags {
+  poolSize?: number;
+  poolDir?: string;
+  diskReserve: number;
+}
+
+export const poolDirFlag = (): Option =>
+  setting('--pool-dir <folder>', 'an XFS volume for the disks, in place of a file in the data folder', folder);
+
+export const poolFlags = (): Option[] => [
+  setting(
+    '--pool-size <size>',
+    "the most that the pool of computers' disks grows to; by default half of the free space",
+    values.bytes,
+  ),
+  poolDirFlag().conflicts('poolSize'),
+  setting('--disk-reserve <size>', "what to leave free of the host's disk", values.bytes, '2gb'),
+  ...imageFlags(),
+];
+
+export interface CapacityFlags extends PoolFlags {
   renewalCapacity: number;
   nodeMemory?: number;
   warm: number;
-  diskReserve: number;
   guestTimeout: number;
   cgroupParent?: string;
 }
@@ -196,7 +225,7 @@ export const capacityFlags = (): Option[] => [
     values.memory,
   ),
   setting('--warm <count>', 'computers to keep started for new conversations; 0 for none', values.warmCount, '2'),
-  setting('--disk-reserve <size>', 'take no new computers with less disk free than this', values.bytes, '2gb'),
+  ...poolFlags(),
   setting('--guest-timeout <duration>', 'until a computer that does not answer is stopped', values.duration, '30s'),
   setting('--cgroup-parent <name>', "the cgroup, or systemd's slice, to put new computers under", values.nonEmpty),
 ];

@@ -11,7 +11,7 @@ const TONES: Record<string, string> = {
 };
 const TROUBLES = new Set([
   ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.PROGRAM_MEMORY_LIMIT],
-  ...[Cause.DISK_FULL, Cause.PROCESS_LIMIT],
+  ...[Cause.DISK_FULL, Cause.HOST_DISK_FULL, Cause.PROCESS_LIMIT],
   ...[Cause.CRASHED, Cause.NODE_LOST, Cause.NO_SIGNAL, Cause.TIMED_OUT, Cause.SIGNALED, Cause.FAILED],
 ]);
 

@@ -7,30 +7,29 @@ import { messageOf, SetupError } from '../shared/errors.js';
 import { packagePath } from '../shared/package-root.js';
 import { SIZES } from '../shared/sizes.js';
 import { debianBase, imageId, ownBase } from './base.js';
-import { imageOf, labelsOf, listSizeImages } from './labels.js';
+import { imageOf, labelsOf, listSizeImages, type SizeImage } from './labels.js';
 import { followEngine, type Progress } from './progress.js';
 
 const SOURCES = ['Dockerfile', 'set-up'];
 const PROXY_VARIABLES = /^(https?|no)_proxy$/i;
 
 export interface BuildOptions {
-  /** A team's own Debian-based image. Unset: the one from the last build. Empty: plain Debian. */
-  base?: string;
+  /** A team's own Debian-based image. Empty: plain Debian. */
+  base: string;
   /** Build even if the images are current, and use no cached layer. */
   force?: boolean;
 }
 
 /** Whether all eight exist, built from these sources on this base. */
-export async function imagesAreCurrent(docker: Docker, base?: string): Promise<boolean> {
-  const images = await listSizeImages(docker);
+export async function imagesAreCurrent(docker: Docker, images: SizeImage[], base?: string): Promise<boolean> {
   const inputs = await hashInputs(docker, base ?? images[0]?.base ?? '');
   return images.length === SIZES.length && images.every((image) => image.inputs === inputs);
 }
 
 /** Returns false if there was nothing to do. */
 export async function buildImages(docker: Docker, options: BuildOptions, progress: Progress): Promise<boolean> {
-  if (!options.force && (await imagesAreCurrent(docker, options.base))) return false;
-  const base = options.base ?? (await listSizeImages(docker))[0]?.base ?? '';
+  const { base } = options;
+  if (!options.force && (await imagesAreCurrent(docker, await listSizeImages(docker), base))) return false;
   const context = mkdtempSync(join(tmpdir(), 'casulo-images-'));
   try {
     // Without a Node to copy, the image installs Debian's, which is new enough from trixie on.

@@ -1,11 +1,5 @@
 import { constants } from 'node:os';
-import {
-  Cause,
-  ComputerState,
-  FileServiceDefinition,
-  type ProcessServiceDefinition,
-  type WriteFileRequest,
-} from '../shared/api.js';
+import { Cause, ComputerState, FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
 import { CasuloError, hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import {
@@ -15,9 +9,11 @@ import {
 } from '../shared/node-protocol.js';
 import { forward } from '../shared/rpc/forward.js';
 import type { Handlers } from '../shared/rpc/serve.js';
+import { firstAndRest, prepend } from '../shared/rpc/streams.js';
 import type { Computer } from './computers/computer.js';
 import type { Computers } from './computers/computers.js';
 import { moveService } from './computers/moves.js';
+import { hostDiskFull } from './disks/watch.js';
 import type { Host } from './host.js';
 import { toProcess } from './processes/table.js';
 
@@ -106,21 +102,23 @@ export function createServices(host: Host, computers: Computers): Services {
     },
   };
 
-  async function* withinAllowance(messages: AsyncIterable<WriteFileRequest>): AsyncGenerator<WriteFileRequest> {
-    let computer: Computer | undefined;
-    for await (const message of messages) {
-      await computer?.allowance.admitWrite(message.data.length);
-      computer ??= computers.get(message.computerId);
-      yield message;
-    }
-  }
   const guestFiles = forward(
     FileServiceDefinition,
     async ({ computerId }) => (await use(computerId)).connection.link.files,
   );
   const files: Services['files'] = {
     ...guestFiles,
-    writeFile: (messages, ...rest) => guestFiles.writeFile(withinAllowance(messages), ...rest),
+    async writeFile(messages, ...rest) {
+      const [first, others] = await firstAndRest(messages);
+      try {
+        if (host.disks.room().exhausted) throw hostDiskFull();
+        return await guestFiles.writeFile(first ? prepend(first, others) : others, ...rest);
+      } catch (error) {
+        // The guest cannot tell whose disk it was.
+        const disk = hasReason(error, 'DISK_FULL') && computers.find(first?.computerId ?? '')?.boot?.disk;
+        throw disk && disk.rationed() ? hostDiskFull() : error;
+      }
+    },
   };
 
   const inside = forward(InsideServiceDefinition, async ({ computerId, port }) => {

@@ -1,10 +1,12 @@
 import { accessSync, constants, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { mem } from 'systeminformation/linux';
+import { ComputerState } from '../shared/api.js';
 import { messageOf, SetupError } from '../shared/errors.js';
 import { allowedRanges, INTERNET } from '../shared/network.js';
 import { GIB } from '../shared/units.js';
 import { CGROUP_ROOT } from './cgroups/linux.js';
+import type { ComputerRecord } from './computers/journal.js';
 import type { Engine } from './engine/engine.js';
 import { tryRules } from './network/nft.js';
 import { rulesFor } from './network/rules.js';
@@ -34,7 +36,7 @@ export async function defaultNodeMemory(): Promise<number> {
   return Math.max(0, Math.floor(total - Math.max(GIB, total / 10)));
 }
 
-/** On the wrong engine every computer would look removed, and be given up for good. */
+/** On the wrong engine, a computer whose files are still in its container would look removed, and be given up for good. */
 export async function checkSameEngine(
   store: NodeStore,
   identity: Identity,
@@ -43,7 +45,8 @@ export async function checkSameEngine(
 ): Promise<void> {
   const before = identity.dockerHost;
   if (before === dockerHost) return;
-  if (before && store.computers().length > 0 && (await engine.list()).size === 0) {
+  const needsEngine = ({ state, image }: ComputerRecord): boolean => !image || state !== ComputerState.STOPPED;
+  if (before && store.computers().some(needsEngine) && (await engine.list()).size === 0) {
     throw new SetupError(
       `This node's computers are on the engine at ${before}, not ${dockerHost}. Set DOCKER_HOST=${before}.`,
     );

@@ -1,21 +1,23 @@
 import type { Clock } from '../shared/clock.js';
 import type { Log } from '../shared/log.js';
 import type { Cgroup } from './cgroups/cgroup.js';
-import type { Disk } from './disk/disk.js';
-import type { Cargo } from './engine/cargo.js';
+import type { Label } from './computers/recovery.js';
+import type { Disks } from './disks/disks.js';
+import type { Transfers } from './disks/transfers.js';
 import type { Engine } from './engine/engine.js';
 import type { GuestLink } from './guest/link.js';
 import type { Identity, NodeStore } from './store.js';
 import type { Unsent } from './unsent.js';
+import type { View } from './view/views.js';
 
 /** Everything outside the node agent's own logic. */
 export interface Host {
   clock: Clock;
   log: Log;
   engine: Engine;
-  cargo: Cargo;
-  disk: Disk;
-  /** With less free, the node takes no new computers. */
+  disks: Disks<Label>;
+  transfers: Transfers;
+  /** What is to stay free of the host's own disk. */
   diskReserveBytes: number;
   /** How long a guest has to start, and to answer. */
   guestTimeoutMs: number;
@@ -25,6 +27,9 @@ export interface Host {
   identity: Identity;
   unsent: Unsent;
   swapFreeBytes(): number;
+  /** On the file system where the engine keeps containers. */
+  engineFreeBytes(): number;
+  viewOf(pid: number, cgroup: Cgroup): View;
   cgroupOf(pid: number): Cgroup;
   /** Undefined while the container has no guest socket. */
   linkToGuest(pid: number): GuestLink | undefined;

@@ -16,26 +16,27 @@ import { createServices } from './api.js';
 import { cgroupOf, swapFreeBytes } from './cgroups/linux.js';
 import { checkCgroups, checkFirewall, checkSameEngine, defaultNodeMemory } from './checks.js';
 import { Computers } from './computers/computers.js';
+import { recoverDisks } from './computers/recovery.js';
 import { Upkeep } from './computers/upkeep.js';
-import { LinuxDisk } from './disk/linux.js';
+import { ask } from './engine/calls.js';
 import type { EngineConnection } from './engine/connect.js';
-import { DockerCargo } from './engine/docker-cargo.js';
 import { DockerEngine } from './engine/docker.js';
 import { OrphanWatch } from './engine/orphans.js';
-import { StartPermits } from './engine/permits.js';
 import { installGuest } from './guest/install.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
 import { facing, serveCoordinator } from './listener.js';
+import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
+import { freeBytesAt } from './system/files.js';
 import { Unsent } from './unsent.js';
 import { Uplink, type UplinkOptions } from './uplink.js';
+import { Views } from './view/views.js';
 
 const VERIFY_MS = 3000;
 
-export interface NodeAgentSettings extends Pick<Host, 'diskReserveBytes' | 'guestTimeoutMs' | 'warmCount'> {
-  dataDir: string;
+export interface NodeAgentSettings extends StorageSettings, Pick<Host, 'guestTimeoutMs' | 'warmCount'> {
   coordinators: Enrolment;
   /** Unset: the address from which this host reaches them. */
   listen?: net.Endpoint;
@@ -102,11 +103,14 @@ export function startNodeAgent(
 
     const store = new NodeStore(nodeStorePath(dataDir));
     teardown.add(() => store.close());
-    const identity = store.identity();
+    const pool = await openPool(settings, store, log, teardown);
+    const identity = identityFor(pool, store, log);
     const credentials = await ensureJoined(store, identity, coordinators);
-    const site = { guestFolder: installGuest(dataDir), permits: new StartPermits(dataDir), cgroupParent };
-    const engine = new DockerEngine(docker, identity, site);
+    const engine = new DockerEngine(docker, identity, { guestFolder: installGuest(dataDir), dataDir, cgroupParent });
     await checkSameEngine(store, identity, engine, dockerHost);
+    await claimPool(pool, store, identity);
+    const { DockerRootDir: engineFolder } = (await ask(docker.info())) as { DockerRootDir: string };
+    const [stopping, views] = [new AbortController(), new Views()];
     const host: Host = {
       ...{
         clock,
@@ -122,13 +126,16 @@ export function startNodeAgent(
       },
       warmCount,
       swapFreeBytes,
-      cargo: new DockerCargo(docker),
-      disk: await LinuxDisk.of(docker),
+      ...disksOn(pool, settings, { nodeId: identity.nodeId, docker, log, signal: stopping.signal }),
+      engineFreeBytes: () => freeBytesAt(engineFolder),
+      viewOf: (pid, cgroup) => views.open(pid, cgroup),
       unsent: new Unsent(),
     };
+    await recoverDisks(host);
     const computers = new Computers(host, settings.memoryBytes ?? (await defaultNodeMemory()));
     const upkeep = new Upkeep(host, computers);
     teardown.add(() => upkeep.stop());
+    teardown.add(() => stopping.abort());
     await upkeep.start();
     const { installationId } = identity;
     const orphans = new OrphanWatch(docker, { engine, clock, log, dataDir, installationId }, (count) => {

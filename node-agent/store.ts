@@ -15,6 +15,8 @@ const MIGRATIONS = [
   `CREATE TABLE turn_commands (computer_id TEXT NOT NULL, turn_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT,
      UNIQUE (computer_id, id, turn_id));
    CREATE INDEX turn_commands_by_turn ON turn_commands (computer_id, turn_id);`,
+  // From here on a computer may have no container, which an older node agent would take for the loss of its files.
+  '',
 ];
 
 export interface Identity {
@@ -30,6 +32,8 @@ export interface Identity {
   idleTimeoutMs: number;
   /** Where its computers were last seen. */
   dockerHost?: string;
+  /** The pool that has their disks. */
+  poolId?: string;
 }
 
 export function nodeStorePath(dataDir: string): string {

@@ -195,7 +195,7 @@ export class Uplink {
       .filter(({ record }) => record.state === ComputerState.RUNNING)
       .map(({ record, boot, journal }) => ({
         computerId: record.id,
-        usage: boot?.memory.usage,
+        usage: boot?.usage,
         peakBytes: boot?.memory.takePeak() ?? 0,
         runningSeconds: journal.runningMs / 1000,
         cpuSeconds: journal.cpuSeconds,

@@ -6,6 +6,8 @@ import { errnoOf, messageOf, SetupError } from './errors.js';
 export const DEFAULT_ADDRESS = '127.0.0.1:7411';
 /** Where a coordinator listens for node agents. */
 export const DEFAULT_NODE_ADDRESS = '127.0.0.1:7413';
+/** Where a host's installations keep images' files. */
+export const DEFAULT_IMAGE_DIR = '/var/lib/casulo-images';
 
 /** connection.json: how to reach an installation from its own machine. It exists while the coordinator runs. */
 export interface Connection {

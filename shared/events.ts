@@ -16,6 +16,7 @@ export const EVENT_TYPES = [
   'turn.ended',
   'memory.warning',
   'memory.exhausted',
+  'disk.exhausted',
   'screen.started',
   'screen.stopped',
   'node.joined',

@@ -7,7 +7,7 @@ import { errnoOf, messageOf, SetupError } from './errors.js';
  * Makes the data folder and claims it for one daemon of this kind. SQLite's lock is the kernel's,
  * so it ends with the process, however that ends. Returns the function that gives it up.
  */
-export function lockFolder(dataDir: string, daemon: string): () => void {
+export function lockFolder(dataDir: string, daemon: string, flag = '--data-dir'): () => void {
   let lock: Database.Database | undefined;
   try {
     mkdirSync(dataDir, { recursive: true, mode: 0o700 });
@@ -17,7 +17,7 @@ export function lockFolder(dataDir: string, daemon: string): () => void {
     lock?.close();
     throw new SetupError(
       errnoOf(error) === 'SQLITE_BUSY'
-        ? `Another Casulo is running with the data folder ${dataDir}. Stop it, or give this one its own --data-dir.`
+        ? `Another Casulo is running with the data folder ${dataDir}. Stop it, or give this one its own ${flag}.`
         : `Cannot use the data folder ${dataDir}: ${messageOf(error)}`,
     );
   }

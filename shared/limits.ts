@@ -64,5 +64,10 @@ export const WINDOW_BYTES = 1024 * KIB;
 
 export const SCREEN = { width: 1280, height: 800 } as const;
 
-/** A computer's disk allowance. */
-export const DISK_BYTES = { least: 64 * KIB ** 2, usual: 20 * KIB ** 3, most: 1024 * KIB ** 4 } as const;
+/** A computer's disk allowance. One above `largestDisk` gives a disk of that size. */
+export const DISK_BYTES = {
+  least: 64 * KIB ** 2,
+  usual: 20 * KIB ** 3,
+  largestDisk: 8 * KIB ** 4,
+  most: 1024 * KIB ** 4,
+} as const;

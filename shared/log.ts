@@ -1,5 +1,6 @@
 import { type Logger, pino } from 'pino';
 import { CasuloError, errnoOf } from './errors.js';
+import { MIB } from './units.js';
 
 export type Log = Logger;
 
@@ -13,5 +14,7 @@ function describeError(error: unknown): object {
 /** JSON lines on standard error, which leaves standard output to people. */
 export function createLog(level: string): Log {
   const serializers = { err: describeError };
-  return pino({ level, serializers, base: undefined, timestamp: pino.stdTimeFunctions.isoTime }, pino.destination(2));
+  // A log on a full disk loses lines, and ends no daemon.
+  const output = pino.destination({ dest: 2, maxLength: MIB }).on('error', () => undefined);
+  return pino({ level, serializers, base: undefined, timestamp: pino.stdTimeFunctions.isoTime }, output);
 }

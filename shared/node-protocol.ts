@@ -9,7 +9,7 @@ export * from './generated/casulo/node/v1/join.js';
 export * from './generated/casulo/node/v1/move.js';
 
 /** A coordinator serves node agents of its own protocol and older ones, so coordinators are upgraded first. */
-export const PROTOCOL = 1;
+export const PROTOCOL = 2;
 
 /** A container's label cannot change, so a warm computer has its id from the start. No node can choose another's. */
 export function warmId(nodeId: string, seed: string): string {

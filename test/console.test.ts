@@ -197,6 +197,14 @@ test('a kill in the terminal is on the overview and in the list, which filters b
   await page.getByRole('status').getByText('The turn finished its work').waitFor();
 });
 
+test('the overview shows a full disk', async () => {
+  const computer = await newComputer(await cluster.conversationOf({ size: '1cpu-512mb', diskBytes: 64 * MIB }));
+  await computer.exec('cat /dev/zero >big');
+  await open(`computers/${computer.computerId}`);
+  await sees("Writes fail because the computer's 64 MB of disk is full.");
+  await sees(/^(6\d) MB of \1 MB in use: it is full/);
+});
+
 test('the search ignores case in any script, finds a shared computer, and outlasts Back and a reload', async () => {
   await newComputer({ conversationId: 'AÇÃO' });
   await newComputer({ ...(await cluster.conversationOf({ sharedEnvironment: true })), conversationId: 'lodger' });

@@ -1,9 +1,10 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Admission, Casulo, Cause, ComputerState, NodeState, parseEvent, Start } from 'casulo';
 import { AckPolicy, connect } from 'nats';
 import { afterEach, describe, expect, test } from 'vitest';
+import { DEFAULT_IMAGE_DIR } from '../shared/connection.js';
 import { Fleet } from './harness/fleet.js';
 import { PASSWORD } from './harness/postgres.js';
 import { run } from './harness/programs.js';
@@ -45,7 +46,7 @@ async function countingTurn() {
   });
 }
 
-/** Each live computer has one container, on its own node, and its events are whole and in order. */
+/** Each live computer has one disk, on its own node, and its events are whole and in order. */
 afterEach(async () => {
   await fleet.allReady();
   for (const { id } of hosts) await api.fleet.uncordonNode({ nodeId: id });
@@ -53,7 +54,7 @@ afterEach(async () => {
     Object.values(await fleet.census())
       .map(String)
       .reduce((a, b) => a === b);
-  await until('stray containers to go', agree).catch(() => {});
+  await until('stray disks to go', agree).catch(() => {});
   const { listed, found } = await fleet.census();
   expect(found).toEqual(listed);
   const ids = listed.map((each) => each.split(' ')[0]);
@@ -288,7 +289,7 @@ describe('moving', () => {
     expect((await busy.end()).explanation.cause).toBe(Cause.COMPLETED);
     expect(await draining).toMatchObject({ code: 0, stdout: expect.stringContaining('is drained') });
     await fleet.event('node.drained', host.id);
-    expect(await host.containers()).toEqual([]);
+    expect([await host.containers(), host.computerIds()]).toEqual([[], []]);
     await waiting.resume();
     expect([waiting.start, waiting.explanation.cause]).toEqual([Start.RESTARTED, Cause.EVICTED]);
     expect([(await once()).exitCode, await waiting.readFile('runs', 'utf8')]).toEqual([3, '\n']);
@@ -337,19 +338,12 @@ describe('moving', () => {
     for (const [moves, strike] of [() => restartNode(source), () => restartNode(target), restartActive].entries()) {
       await api.fleet.uncordonNode({ nodeId: target.id });
       await api.fleet.drainNode({ nodeId: source.id });
-      await until('part of the file to arrive', async () => {
-        const layer = (
-          await target
-            .container(computerId)
-            .inspect()
-            .catch(() => {})
-        )?.GraphDriver.Data.UpperDir;
-        return layer && Number(await run('stat', ['-c', '%s', join(layer, 'workspace/big')]).catch(() => 0)) > MIB;
-      });
+      const draft = join(target.dataDir, 'pool/disks', computerId, 'draft');
+      await until('part of the disk to arrive', () => statSync(draft, { throwIfNoEntry: false })?.blocks * 512 > MIB);
       expect((await fleet.computer(computerId)).nodeId).toBe(source.id);
       await strike();
       await until('the drain', async () => (await fleet.node(source.id)).admission === Admission.DRAINED, 60_000);
-      expect([await source.computerIds(), await target.computerIds()]).toEqual([[], [computerId]]);
+      expect([source.computerIds(), target.computerIds()]).toEqual([[], [computerId]]);
       expect(await casulo.turn(turn.conversation, async (next) => (await next.exec('md5sum <big')).stdout)).toBe(hash);
       await until('its event', () => fleet.eventsOf(computerId, 'computer.moved').length === moves + 1);
       [source, target] = [target, source];
@@ -377,9 +371,14 @@ describe('moving', () => {
     expect(await casulo.turn(growing.conversation, look)).toEqual([false, '2cpu-4gb', growing.id]);
   });
 
-  test('a computer takes its image with it to a host that built another, which drops it with the computer', async () => {
+  test('a computer takes its image with it to a host that built another, which drops it some time after the computer', async () => {
     const [source, target, third] = hosts;
     const image = 'casulo/computer:1cpu-512mb';
+    // The other hosts share this machine's images.
+    const ownImages = join(source.folder, 'images');
+    await run('cp', ['-al', DEFAULT_IMAGE_DIR, ownImages]);
+    await source.agent.stop();
+    await fleet.startNode(source, ['--image-dir', ownImages]);
     const { Id: usual, Config } = await source.docker.getImage(image).inspect();
     // The least that boots, since a whole image takes minutes to carry.
     const builder = await source.docker.createContainer({ Image: image, Cmd: ['bash', '-c', SMALL_IMAGE] });
@@ -388,6 +387,10 @@ describe('moving', () => {
     const files = await builder.getArchive({ path: '/small/.' });
     await (await source.docker.importImage(files, { repo: 'casulo/computer', tag: '1cpu-512mb', changes })).toArray();
     await builder.remove();
+    await until(
+      'it to be unpacked',
+      () => new Set(JSON.parse(readFileSync(join(ownImages, 'current.json'))).map(({ name }) => name)).size > 1,
+    );
     const turn = await fleet.beginOn(source, await fleet.conversationOf({ size: '1cpu-512mb' }));
     await source.docker.getImage(usual).tag({ repo: 'casulo/computer', tag: '1cpu-512mb' });
     await turn.end();
@@ -395,10 +398,21 @@ describe('moving', () => {
     expect((await fleet.cli(['node', 'drain', source.id])).code).toBe(0);
 
     expect((await casulo.computer(turn.computerId).stat('/only-in-this-image')).sizeBytes).toBe(0);
-    const inherited = () => target.docker.listImages({ filters: { reference: ['casulo/inherited'] } });
-    expect([(await inherited()).length, (await target.docker.getImage(image).inspect()).Id]).toEqual([1, usual]);
+    const users = readdirSync(DEFAULT_IMAGE_DIR)
+      .map((name) => join(DEFAULT_IMAGE_DIR, name, 'users'))
+      .find((each) => existsSync(join(each, `${target.id}-${turn.computerId}`)));
+    const ageIt = () => utimesSync(users, 1, 1);
+    // Any change to an engine's images has its node look for unused ones.
+    const collect = () => target.docker.getImage(image).tag({ repo: 'casulo/test', tag: `${Date.now()}` });
+    ageIt();
+    await collect();
+    await target.container(turn.computerId).kill();
+    await fleet.event('computer.stopped', turn.computerId, ({ data }) => data.explanation.cause === Cause.CRASHED);
+    expect((await casulo.computer(turn.computerId).stat('/only-in-this-image')).sizeBytes).toBe(0);
     await api.computers.discardComputer({ computerId: turn.computerId });
-    expect(await inherited()).toEqual([]);
+    ageIt();
+    await collect();
+    await until('the image to go', () => !existsSync(join(users, '..')));
   });
 });
 
@@ -435,7 +449,7 @@ test('a revoked node is refused and keeps its files, rejoins with a new line, an
   // Should it ever be let back in, what was given up is deleted.
   await fleet.install(host, (await fleet.cli(['node', 'join-command'])).stdout.trim());
   await fleet.startNode(host);
-  await until('its container to go', async () => (await host.containers()).length === 0);
+  await until('its disk to go', () => host.computerIds().length === 0);
 });
 
 test('no log holds a secret, and every line is JSON', () => {

@@ -1,7 +1,7 @@
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Casulo, Cause, Start, TurnState } from 'casulo';
+import { Casulo, Cause, TurnState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Cluster } from './harness/cluster.js';
 import { limitedParent } from './harness/parent-cgroup.js';
@@ -94,53 +94,12 @@ describe('beside a neighbour that works all the while', () => {
     await usable(offender);
   });
 
-  test('a disk filler is stopped with DISK_FULL, and can be woken to read and delete', async () => {
-    const { explanation } = await offender.exec('cat /dev/zero >big');
-    const message = "because the computer's files passed the 200 MB of disk that it may use. Your files are safe.";
-    expect(explanation).toMatchObject({
-      cause: Cause.DISK_FULL,
-      diskBytes: 200 * MIB,
-      message: expect.stringContaining(message),
-    });
-    expect(await cluster.turn(offender.id)).toMatchObject({
-      state: TurnState.ENDED,
-      explanation: { cause: Cause.DISK_FULL },
-    });
+  test('a disk filler is refused its writes, and neither it nor the neighbour is stopped', async () => {
+    expect(await causeOf(offender, 'fallocate -l 100G big; cat /dev/zero >rest')).toBe(Cause.DISK_FULL);
     await neighbourWorks();
-    await casulo.turn(offender.conversation, async (next) => {
-      expect([next.start, next.explanation.cause]).toEqual([Start.RESTARTED, Cause.DISK_FULL]);
-      expect(await next.readFile('note', 'utf8')).toBe('fine\n');
-      expect((await refusal(next.writeFile('more', 'x'))).reason).toBe('DISK_FULL');
-      expect(await causeOf(next, 'rm big')).toBe(Cause.EXITED);
-      await next.writeFile('more', 'x');
-    });
-  });
-});
-
-describe('the disk allowance', () => {
-  test.each([
-    ['a file that is deleted but open', 'exec 3>gone; rm gone; head -c 100M /dev/zero >&3; sleep 600'],
-    ['a file that Docker mounts', 'head -c 100M /dev/zero | sudo tee /etc/hostname >/dev/null; sleep 600'],
-    ['empty files', 'seq 20000 | xargs touch; sleep 600'],
-  ])('counts %s', async (_, line) => {
-    expect(await causeOf(await small({ diskBytes: 64 * MIB }), line)).toBe(Cause.DISK_FULL);
-  });
-
-  test('refuses an upload that would pass it, and leaves nothing of it', async () => {
-    const turn = await small({ diskBytes: 64 * MIB });
-    expect((await refusal(turn.writeFile('big', Buffer.alloc(80 * MIB)))).reason).toBe('DISK_FULL');
-    await until('the draft to go', async () => (await turn.list('.')).length === 0);
-    await usable(turn);
-  });
-
-  test('runs no more commands in a computer that keeps filling, until files are removed', async () => {
-    const { computerId } = await small({ diskBytes: 64 * MIB });
-    const computer = casulo.computer(computerId);
-    for (let count = 0; count < 3; count++)
-      expect(await causeOf(computer, 'head -c 70M /dev/zero >>big; sleep 600')).toBe(Cause.DISK_FULL);
-    expect((await refusal(computer.exec('true'))).message).toContain('RemoveFile');
-    await computer.remove('big');
-    await usable(computer);
+    expect((await cluster.turn(offender.id)).state).toBe(TurnState.BUSY);
+    expect(await causeOf(offender, 'rm big rest')).toBe(Cause.EXITED);
+    await usable(offender);
   });
 });
 
@@ -267,8 +226,9 @@ test('a node that is low on disk takes no new computers, and one that cannot set
     expect((await refusal(own.casulo.beginTurn(conversation))).message).toContain(
       'rules could not be set: no such table',
     );
-    const { State, GraphDriver } = await (await own.container(computerId)).inspect();
-    expect([State.Running, existsSync(join(GraphDriver.Data.UpperDir, 'workspace/note'))]).toEqual([false, true]);
+    expect(await own.container(computerId)).toBeUndefined();
+    rmSync(join(own.folder, 'nft.broken'));
+    expect(await own.casulo.turn(conversation, (turn) => turn.readFile('note', 'utf8'))).toBe('fine\n');
   });
 });
 

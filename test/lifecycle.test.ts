@@ -1,3 +1,5 @@
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
 import { AgentKind, Cause, ComputerState, Start } from 'casulo';
 import { describe, expect, test } from 'vitest';
 import { GIB, ms, useCluster } from './harness/use-cluster.js';
@@ -213,9 +215,15 @@ describe('a computer on request', () => {
     expect((await cluster.cli(['ls', '--search', 'acao'])).stdout).toBe('No computer matches.\n');
   });
 
-  test('whose container an operator removed is replaced, and the conversation is told', async () => {
+  test('whose container an operator removed keeps its files, and one whose disk was deleted is replaced', async () => {
     const conversation = cluster.conversation();
-    const id = await cluster.casulo.turn(conversation, (turn) => turn.computerId);
+    const id = await cluster.casulo.turn(conversation, (turn) => turn.exec('>kept').then(() => turn.computerId));
+    await (await cluster.container(id)).remove({ force: true });
+    await cluster.casulo.turn(conversation, async (turn) => {
+      expect([turn.start, turn.explanation.cause]).toEqual([Start.RESTARTED, Cause.CRASHED]);
+      expect((await turn.exec('ls')).stdout).toBe('kept\n');
+    });
+    rmSync(join(cluster.nodeDataDir(), 'pool/disks', id), { recursive: true });
     await (await cluster.container(id)).remove({ force: true });
     await cluster.casulo.turn(conversation, (turn) => {
       expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, Cause.CRASHED]);

@@ -1,10 +1,12 @@
 import { createHash } from 'node:crypto';
-import { rmSync, symlinkSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { Casulo, Cause, Start, TurnState } from 'casulo';
 import { afterEach, describe, expect, test } from 'vitest';
+import { docker } from './harness/cluster.js';
+import { diskIdsOf } from './harness/disks.js';
 import { runCasulo } from './harness/programs.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
@@ -23,13 +25,11 @@ const DAEMONS = {
 
 const paused = async (id) => (await (await cluster.container(id)).inspect()).State.Paused;
 
-/** The containers are exactly the live computers, and each one's events are whole and in order. */
+/** The disks are exactly the live computers, and each one's events are whole and in order. */
 afterEach(async () => {
   const live = async () => (await api.computers.listComputers({ excludeDiscarded: true, pageSize: 1000 })).computers;
   const ids = (await live()).map(({ id }) => id).sort();
-  const contained = async () => (await cluster.containers()).map(({ Labels }) => Labels['casulo.computer']).sort();
-  await until('stray containers to go', async () => (await contained()).length === ids.length).catch(() => {});
-  expect(await contained()).toEqual(ids);
+  await expect.poll(() => diskIdsOf(cluster.nodeDataDir()), { timeout: 60_000 }).toEqual(ids);
 
   await Promise.all(ids.map((computerId) => api.computers.discardComputer({ computerId })));
   for (const id of ids) {
@@ -239,29 +239,17 @@ describe('docker restart', () => {
     return { computerId, container, running, comesBack };
   }
 
-  test('starts no computer, even while the node agent is down, and docker cp still reads its files', async () => {
+  test('starts no computer, even while the node agent is down', async () => {
     const { container, running, comesBack } = await offlineComputer();
     await DAEMONS['node agent'].kill();
     try {
       for (const attempt of [() => container.restart(), () => container.start()]) {
-        expect((await refusal(attempt())).message).toContain('only-casulo-starts-computers');
+        expect((await refusal(attempt())).message).toContain("only Casulo's node agent starts a computer");
         expect(await running()).toBe(false);
       }
-      expect(String(await (await container.getArchive({ path: '/workspace' })).toArray())).toContain('workspace/kept');
     } finally {
       await DAEMONS['node agent'].start();
     }
-    await comesBack();
-  });
-
-  test('of a container that Docker does start is undone, without a wait for it to end', async () => {
-    const { computerId, container, running, comesBack } = await offlineComputer();
-    // A container that was made with no need of a permit is like one that always has it.
-    for (const { PathOnHost } of (await container.inspect()).HostConfig.Devices ?? [])
-      symlinkSync('/dev/null', PathOnHost);
-    await container.restart();
-    await until('it to be stopped', async () => !(await running()), 30_000);
-    expect((await cluster.event('computer.stopped', computerId)).data.explanation.cause).toBe(Cause.CRASHED);
     await comesBack();
   });
 });
@@ -270,7 +258,8 @@ test('a node agent refuses an engine that is not the one with its computers', as
   const computerId = await casulo.turn(cluster.conversation(), (turn) => turn.computerId);
   await DAEMONS['node agent'].kill();
   const socket = join(cluster.folder, 'empty.sock');
-  const empty = createServer((_, response) => response.end('[]')).listen(socket);
+  const info = JSON.stringify(await docker.info());
+  const empty = createServer(({ url }, response) => response.end(url.includes('/info') ? info : '[]')).listen(socket);
   const { code, stderr } = await runCasulo(['node-agent', ...cluster.nodeFlags(0)], {
     env: { DOCKER_HOST: `unix://${socket}` },
   });

@@ -5,7 +5,8 @@ import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { containersLabelled, docker, removeContainers, scratchFolder } from './harness/cluster.js';
-import { freePort, Program, runCasulo, startCasulo } from './harness/programs.js';
+import { loopFilesUnder, poolsGone, releaseImages } from './harness/disks.js';
+import { CASULO, freePort, Program, runCasulo, startCasulo } from './harness/programs.js';
 import { refusal, until } from './harness/wait.js';
 
 const ANY_PORTS = ['--listen', '127.0.0.1:0', '--http-listen', '127.0.0.1:0'];
@@ -16,6 +17,8 @@ beforeEach(() => {
 afterEach(async () => {
   await Promise.all(programs.map((program) => program.stop()));
   for (const id of nodeIds) await removeContainers(`casulo.node=${id}`);
+  await poolsGone(folder);
+  releaseImages([...nodeIds]);
   rmSync(folder, { recursive: true, force: true });
 });
 
@@ -62,15 +65,26 @@ test('several up run at once; each keeps its computers when it stops or is kille
 
   await again.stop();
   expect((await cli(one, 'down')).stdout).toBe('Discarded 1 computer.\n');
+  expect([existsSync(join(one, 'pool.xfs')), loopFilesUnder(one)]).toEqual([false, []]);
   expect([(await mine.containers()).length, (await theirs.containers()).length]).toEqual([0, 1]);
   expect((await cli(two, 'down')).stdout).toBe('Discarded 1 computer.\n');
   expect(await theirs.containers()).toEqual([]);
 });
 
-test('the containers of a deleted data folder are stopped and reported, and removed only when asked', async () => {
+test('the containers of a deleted data folder are reported and stopped, and one that holds files is removed only when asked', async () => {
   const [lost, other] = [join(folder, 'lost'), join(folder, 'other')];
   const [first] = await Promise.all([up(lost, '--warm', '0'), up(other, '--warm', '0')]);
-  const [orphan, theirs] = [await hello(lost, 'echo mine >kept'), await hello(other, 'true')];
+  const [spent, theirs] = [await hello(lost, 'true'), await hello(other, 'true')];
+  // As version 0.1 made them.
+  const orphan = { id: `c${process.pid}`, containers: () => containersLabelled(`casulo.computer=${orphan.id}`) };
+  const old = await docker.createContainer({
+    name: `casulo-${orphan.id}`,
+    Image: 'casulo/computer:1cpu-512mb',
+    Cmd: ['sh', '-c', 'echo mine >kept; exec sleep 600'],
+    Labels: { 'casulo.computer': orphan.id, 'casulo.node': [...nodeIds][0] },
+    HostConfig: { Binds: [`${lost}/guest:/opt/casulo:ro`] },
+  });
+  await old.start();
   const state = async ({ containers }) => (await containers()).map(({ State }) => State);
   const listed = async () => {
     const all = JSON.parse((await cli(lost, 'orphans', 'ls', '--json')).stdout);
@@ -83,11 +97,16 @@ test('the containers of a deleted data folder are stopped and reported, and remo
   const name = `casulo-${orphan.id}`;
   await first.stop();
   rmSync(lost, { recursive: true });
-  expect(await listed()).toEqual([[name, true]]);
+  expect(new Set(await listed())).toEqual(new Set([name, `casulo-${spent.id}`].map((each) => [each, true])));
 
   const second = await up(lost, '--warm', '0');
   const successor = await hello(lost, 'true');
-  expect(await Promise.all([orphan, theirs, successor].map(state))).toEqual([['exited'], ['running'], ['running']]);
+  expect(await Promise.all([spent, orphan, theirs, successor].map(state))).toEqual([
+    [],
+    ['exited'],
+    ['running'],
+    ['running'],
+  ]);
   expect([await listed(), await reported(lost), await reported(other)]).toEqual([[[name, false]], 1, 0]);
   expect(second.stderr).toContain(name);
   expect((await cli(lost, 'node', 'ls')).stdout).toContain('No node agent knows 1 container');
@@ -189,6 +208,15 @@ test('with nothing running, commands say so, and doctor says what is missing', a
   expect((await cli(folder, 'images', 'build')).stdout).toBe('The images are current.\n');
 });
 
+test('on a host without xfsprogs, doctor and up name it', async () => {
+  const hidden = ['--mount', 'sh', '-c', 'mount -t tmpfs tmpfs /usr/sbin && exec "$@"', 'sh', process.execPath, CASULO];
+  const without = (...words) =>
+    new Program('unshare', [...hidden, ...words, '--data-dir', join(folder, 'new')]).finish();
+  expect((await without('doctor')).stdout).toMatch(/^fail +disk tools .*apt-get install xfsprogs/m);
+  expect(await without('up', ...ANY_PORTS)).toMatchObject({ code: 1, stderr: expect.stringContaining('xfsprogs') });
+  expect(existsSync(join(folder, 'new'))).toBe(false);
+});
+
 test('the eight images share all their layers, and their labels give their limits', async () => {
   const images = await docker.listImages({ filters: { reference: ['casulo/computer'] } });
   const inspected = await Promise.all(images.map(({ Id }) => docker.getImage(Id).inspect()));
@@ -214,7 +242,7 @@ test('the demo plays both failures, and leaves nothing behind', { timeout: 240_0
   expect(stdout).toMatch(
     /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*computer\.resized.*build finished.*Prevented/s,
   );
-  const mounts = (await containersLabelled('casulo.computer')).flatMap(({ Mounts }) => Mounts);
-  expect(mounts.filter(({ Source }) => Source?.startsWith(folder))).toEqual([]);
+  const dataDirs = (await containersLabelled('casulo.data-dir')).map(({ Labels }) => Labels['casulo.data-dir']);
+  expect([dataDirs.filter((each) => each.startsWith(folder)), loopFilesUnder(folder)]).toEqual([[], []]);
   expect(execFileSync('ls', ['-A', folder]).toString()).toBe('');
 });

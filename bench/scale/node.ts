@@ -19,7 +19,12 @@ import { RENEWAL_CAPACITY } from './load.js';
 const ignore = () => {};
 const log = { info: ignore, warn: ignore, error: console.error };
 const store = { saveIdentity: ignore, saveComputer: ignore };
-const CAPACITY = { memoryBytes: 256 * GIB, diskFreeBytes: 1024 * GIB, sizes: SIZES.map(({ name }) => name) };
+const CAPACITY = {
+  memoryBytes: 256 * GIB,
+  ownDisks: true,
+  diskFreeBytes: 1024 * GIB,
+  sizes: SIZES.map(({ name }) => name),
+};
 
 /** The node agent's own join, uplink and listener, with no engine and no disk behind them. */
 export class SimulatedNode {

@@ -1,34 +1,41 @@
 import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from '../../client/index.js';
-import { listSizeImages } from '../../images/labels.js';
 import { checkCgroups, defaultNodeMemory } from '../../node-agent/checks.js';
 import { SIZES } from '../../shared/sizes.js';
 import { Teardown } from '../../shared/teardown.js';
+import { prepareHost } from '../daemons/host.js';
 import { startInstallation } from '../daemons/installation.js';
 import { discardAll, privateFlags } from '../daemons/temporary.js';
 import { memoryScene } from '../demo/memory.js';
 import { DEMO_RENEWAL, RENEWAL_SCENE_BYTES, renewalScene } from '../demo/renewal.js';
 import { Stage } from '../demo/stage.js';
-import type { DataFlags } from '../flags.js';
+import type { DataFlags, ImageFlags } from '../flags.js';
 import { say } from '../output.js';
 import { untilStopped } from '../signals.js';
-import { buildWithProgress, engineFor } from './images.js';
+import { engineFor, ensureImages } from './images.js';
 
-export async function demo(flags: DataFlags): Promise<void> {
+/** /tmp is often in memory, and too small for a pool of disks. */
+const SCRATCH = process.env.TMPDIR ?? '/var/tmp';
+
+export async function demo(flags: DataFlags & ImageFlags): Promise<void> {
   checkCgroups();
   const engine = await engineFor(flags);
-  if ((await listSizeImages(engine.docker)).length < SIZES.length) await buildWithProgress(engine.docker, {});
+  await prepareHost(engine.docker);
+  await ensureImages(engine.docker, flags, SIZES.length);
   const stopping = untilStopped();
   const teardown = new Teardown();
   say('Casulo exists to prevent two failures. This plays both on real computers, in a temporary installation.');
   try {
-    const dataDir = mkdtempSync(join(tmpdir(), 'casulo-demo-'));
+    const dataDir = mkdtempSync(join(SCRATCH, 'casulo-demo-'));
     teardown.add(() => rmSync(dataDir, { recursive: true, force: true }));
     const hostBytes = await defaultNodeMemory();
     const nodeMemory = Math.max(hostBytes, RENEWAL_SCENE_BYTES);
-    const installation = await startInstallation(privateFlags(dataDir, { ...DEMO_RENEWAL, nodeMemory }), engine, true);
+    const installation = await startInstallation(
+      privateFlags(dataDir, { ...DEMO_RENEWAL, nodeMemory, imageDir: flags.imageDir }),
+      engine,
+      true,
+    );
     teardown.add(() => installation.stop());
     const { address, token, natsUrl, natsToken } = installation.connection;
     const janitor = new Casulo({ address, token });

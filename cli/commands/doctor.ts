@@ -1,25 +1,31 @@
 import { execFile } from 'node:child_process';
-import { accessSync, constants, existsSync, statfsSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { accessSync, constants, existsSync, statfsSync, statSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import type Docker from 'dockerode';
 import { mem } from 'systeminformation/linux';
 import { imagesAreCurrent } from '../../images/build.js';
-import { listSizeImages } from '../../images/labels.js';
-import { CGROUP_ROOT } from '../../node-agent/cgroups/linux.js';
 import { checkCgroups, checkFirewall, defaultNodeMemory } from '../../node-agent/checks.js';
 import { findOrphans } from '../../node-agent/engine/orphans.js';
+import { BTRFS, checkKernel, checkTools, checkVolume, EXT4, XFS } from '../../node-agent/pool/checks.js';
+import { OWNER } from '../../node-agent/pool/layout.js';
+import { LEVELS } from '../../node-agent/pool/plan.js';
+import { poolFileIn } from '../../node-agent/pool/pool.js';
+import { ABOVE_RESERVE_BYTES, growableBytes, MARGIN_BYTES } from '../../node-agent/pool/space.js';
+import { planRegistration } from '../../node-agent/runtime/register.js';
+import { freeBytesAt } from '../../node-agent/system/files.js';
 import { readConnection } from '../../shared/connection.js';
-import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
+import { hasReason, messageOf } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
-import { formatMemory, GIB } from '../../shared/units.js';
+import { formatMemory } from '../../shared/units.js';
 import { withClient } from '../connect.js';
 import { NATS_ENV, NO_NATS_SERVER } from '../daemons/nats-server.js';
-import type { DataFlags } from '../flags.js';
+import type { DataFlags, PoolFlags } from '../flags.js';
 import { counted, say, sayJson } from '../output.js';
-import { engineFor } from './images.js';
+import { engineFor, imagesOn } from './images.js';
 
-const LEAST_DISK_BYTES = 5 * GIB;
+/** Those that can set room aside for a file, and map the ids of an image's files. */
+const FIT_FILE_SYSTEMS = [EXT4, XFS, BTRFS];
 
 type Verdict = [status: 'ok' | 'warn' | 'fail', detail: string];
 
@@ -36,7 +42,7 @@ async function examine(name: string, look: () => Verdict | Promise<Verdict>): Pr
   return { check: name, status, detail };
 }
 
-export async function doctor(flags: DataFlags & { json?: boolean }): Promise<void> {
+export async function doctor(flags: DataFlags & PoolFlags & { json?: boolean }): Promise<void> {
   const findings = [
     ...(await checkHost(flags)),
     await examine('nats-server', checkNats),
@@ -53,7 +59,7 @@ export function showFindings(findings: Finding[], json = false): boolean {
 }
 
 /** What a node agent needs. */
-export async function checkHost(flags: DataFlags): Promise<Finding[]> {
+export async function checkHost(flags: DataFlags & PoolFlags): Promise<Finding[]> {
   const findings: Finding[] = [];
   const check = async (...what: Parameters<typeof examine>): Promise<unknown> => findings.push(await examine(...what));
 
@@ -62,6 +68,8 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
       ? ['ok', `Linux, Node ${process.versions.node}`]
       : ['fail', 'The daemons run only on Linux.'],
   );
+  await check('kernel', () => ['ok', `${checkKernel()}, with loop devices and user namespaces`]);
+  await check('disk tools', () => checkTools().then((): Verdict => ['ok', 'xfsprogs, e2fsprogs, util-linux and Perl']));
   await check('cgroups', () => ['ok', `${checkCgroups()}, with the memory controller`]);
   await check('firewall', () => checkFirewall().then((): Verdict => ['ok', "nftables sets each computer's rules"]));
   await check('memory', checkMemory);
@@ -77,11 +85,11 @@ export async function checkHost(flags: DataFlags): Promise<Finding[]> {
     await check('limits', () => checkLimits(docker));
     await check('seccomp', () => checkSeccomp(docker));
     await check('restarts', () => checkLiveRestore(docker));
-    await check('storage', () => checkStorage(docker));
-    await check('disk', () => checkDisk(docker));
-    await check('images', () => checkImages(docker));
+    await check('runtime', () => checkRuntime(docker));
+    await check('images', () => checkImages(docker, flags));
     await check('orphans', () => checkOrphans(docker));
   }
+  await check('disk', () => checkDisk(flags));
   await check('data folder', () => checkDataFolder(flags.dataDir));
   return findings;
 }
@@ -113,14 +121,11 @@ async function checkLiveRestore(docker: Docker): Promise<Verdict> {
       ];
 }
 
-async function checkStorage(docker: Docker): Promise<Verdict> {
-  const { Driver: driver } = (await docker.info()) as { Driver: string };
-  return /^overlay(2|fs)$/.test(driver)
-    ? ['ok', driver]
-    : [
-        'warn',
-        `The engine stores containers with ${driver}, so computers cannot move to or from this host. Use overlay2.`,
-      ];
+async function checkRuntime(docker: Docker): Promise<Verdict> {
+  const config = (await planRegistration(docker))?.config;
+  return config
+    ? ['warn', `Docker lacks Casulo's runtime. Starting "casulo up" or the node agent adds it to ${config}.`]
+    : ['ok', "Docker has Casulo's runtime"];
 }
 
 async function checkMemory(): Promise<Verdict> {
@@ -134,8 +139,6 @@ async function checkMemory(): Promise<Verdict> {
 
 async function checkSwap(): Promise<Verdict> {
   const { swaptotal } = await mem();
-  if (checkCgroups() === 'v2' && !existsSync(`${CGROUP_ROOT}/memory.reclaim`))
-    return ['warn', 'This kernel cannot push a hibernated computer out to swap. Use Linux 5.19 or later.'];
   if (swaptotal > 0) return ['ok', `${formatMemory(swaptotal)} for hibernated computers`];
   const add = 'fallocate -l 16G /swapfile && chmod 600 /swapfile && mkswap /swapfile && swapon /swapfile';
   return [
@@ -154,22 +157,47 @@ async function checkLimits(docker: Docker): Promise<Verdict> {
   return ['ok', 'the engine can limit memory, swap and CPU'];
 }
 
-async function checkDisk(docker: Docker): Promise<Verdict> {
-  const { DockerRootDir: folder } = (await docker.info()) as { DockerRootDir: string };
-  if (!existsSync(folder)) throw new SetupError("The engine is on another host. The node agent needs this host's own.");
-  const { bavail, bsize } = statfsSync(folder);
-  const detail = `${formatMemory(bavail * bsize)} free in ${folder}`;
-  return bavail * bsize >= LEAST_DISK_BYTES
-    ? ['ok', detail]
-    : ['warn', `Only ${detail}, where computers keep their files. Free some.`];
+async function checkDisk({ dataDir, poolDir, imageDir, diskReserve }: DataFlags & PoolFlags): Promise<Verdict> {
+  if (poolDir) await checkVolume(poolDir);
+  const folder = nearestTo(poolDir ?? dataDir);
+  const hasPool = existsSync(poolDir ? join(poolDir, OWNER) : poolFileIn(dataDir));
+  const poolBytes = poolDir ? 0 : (statSync(poolFileIn(dataDir), { throwIfNoEntry: false })?.size ?? 0);
+  const freeBytes = freeBytesAt(folder);
+  const detail = `${formatMemory(freeBytes)} free in ${folder}${poolBytes ? `, beside a pool of ${formatMemory(poolBytes)}` : ''}`;
+  const neededBytes =
+    (hasPool ? 0 : LEVELS.least * MARGIN_BYTES) + (poolDir ? 0 : diskReserve + (hasPool ? 0 : ABOVE_RESERVE_BYTES));
+  // A full host that has computers must still be able to upgrade.
+  if (freeBytes < neededBytes)
+    return [
+      hasPool ? 'warn' : 'fail',
+      `Only ${detail}, and new computers need ${formatMemory(neededBytes)}. Free some, lower --disk-reserve, or give --pool-dir.`,
+    ];
+  const pool = poolDir ? { folder: poolDir } : { folder: join(dataDir, 'pool'), file: poolFileIn(dataDir) };
+  if (
+    existsSync(join(pool.folder, OWNER)) &&
+    freeBytesAt(pool.folder) + growableBytes(pool) < LEVELS.eased * MARGIN_BYTES
+  )
+    return [
+      'warn',
+      `The pool is full, so this host takes no new computers. Raise --pool-size, or discard some. There is ${detail}.`,
+    ];
+  for (const [flag, path] of [
+    ['--pool-dir', folder],
+    ['--image-dir', nearestTo(imageDir)],
+  ] as const) {
+    if (!FIT_FILE_SYSTEMS.includes(statfsSync(path).type >>> 0))
+      return ['warn', `${path} is not on ext4, XFS or Btrfs, which disks need. Give another ${flag}.`];
+  }
+  return ['ok', detail];
 }
 
-async function checkImages(docker: Docker): Promise<Verdict> {
-  const { length } = await listSizeImages(docker);
+async function checkImages(docker: Docker, flags: PoolFlags): Promise<Verdict> {
+  const images = await imagesOn(docker, flags);
+  const { length } = images;
   const fix = 'Run "casulo images build".';
   if (length < SIZES.length)
-    return [length > 0 ? 'warn' : 'fail', `The engine has ${length} of the ${SIZES.length} images. ${fix}`];
-  return (await imagesAreCurrent(docker))
+    return [length > 0 ? 'warn' : 'fail', `The host has ${length} of the ${SIZES.length} images. ${fix}`];
+  return (await imagesAreCurrent(docker, images))
     ? ['ok', 'all eight sizes, current']
     : ['warn', `The images are out of date. ${fix}`];
 }
@@ -191,9 +219,12 @@ function checkNats(): Promise<Verdict> {
   );
 }
 
+function nearestTo(folder: string): string {
+  return existsSync(folder) ? folder : nearestTo(dirname(folder));
+}
+
 function checkDataFolder(dataDir: string): Verdict {
-  let nearest = dataDir;
-  while (!existsSync(nearest)) nearest = dirname(nearest);
+  const nearest = nearestTo(dataDir);
   try {
     accessSync(`${nearest}/`, constants.W_OK);
     return ['ok', dataDir];

@@ -5,13 +5,14 @@ import { hasReason, SetupError } from '../../shared/errors.js';
 import { withClient } from '../connect.js';
 import { startInstallation } from '../daemons/installation.js';
 import { discardAll, privateFlags } from '../daemons/temporary.js';
-import type { ConnectFlags } from '../flags.js';
+import type { ConnectFlags, PoolFlags } from '../flags.js';
 import { counted, say, sayJson } from '../output.js';
 import { engineFor } from './images.js';
 
+type DownFlags = ConnectFlags & Pick<PoolFlags, 'poolDir' | 'imageDir'>;
 type Result = Awaited<ReturnType<typeof discardAll>>;
 
-export async function down(flags: ConnectFlags & { json?: boolean }): Promise<void> {
+export async function down(flags: DownFlags & { json?: boolean }): Promise<void> {
   const result = (await whileRunning(flags)) ?? (await whileStopped(flags));
   if (flags.json) return sayJson(result);
   const { discarded, unerased } = result;
@@ -31,13 +32,17 @@ async function whileRunning(flags: ConnectFlags): Promise<Result | undefined> {
 }
 
 /** Runs the daemons for a moment, so that the database and the events tell of this as of any discard. */
-async function whileStopped({ dataDir }: ConnectFlags): Promise<Result> {
+async function whileStopped({ dataDir, poolDir, imageDir }: DownFlags): Promise<Result> {
   if (!['coordinator.db', 'node-agent.db'].every((name) => existsSync(join(dataDir, name)))) {
     throw new SetupError(
       `${dataDir} holds no installation made by "casulo up", and no coordinator is running there. Check --data-dir.`,
     );
   }
-  const installation = await startInstallation(privateFlags(dataDir), await engineFor({ dataDir }), false);
+  const installation = await startInstallation(
+    privateFlags(dataDir, { poolDir, imageDir }),
+    await engineFor({ dataDir }),
+    false,
+  );
   try {
     rmSync(connectionPath(dataDir), { force: true });
     return await withClient(

@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { imagesAreCurrent } from '../../images/build.js';
 import { connectEngine } from '../../node-agent/engine/connect.js';
 import { enrolNode } from '../../node-agent/index.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
@@ -9,12 +10,13 @@ import { packagePath } from '../../shared/package-root.js';
 import { formatEndpoint } from '../../shared/rpc/listen.js';
 import { MIB } from '../../shared/units.js';
 import { enrolmentOf } from '../daemons/enrolment.js';
+import { prepareHost } from '../daemons/host.js';
 import { nodeAgentUnit } from '../daemons/unit.js';
 import type { NodeAgentFlags } from '../flags.js';
 import { say } from '../output.js';
 import { shellQuote } from '../shell-quote.js';
 import { checkHost, showFindings } from './doctor.js';
-import { buildWithProgress, pullWithProgress } from './images.js';
+import { buildWithProgress, imagesOn, pullWithProgress, unpackImages } from './images.js';
 
 const UNIT = 'casulo-node-agent.service';
 const SYSTEM_UNITS = '/etc/systemd/system';
@@ -50,8 +52,11 @@ export async function install(flags: InstallFlags): Promise<void> {
   const nodeId = await enrolNode(dataDir, coordinators).finally(() => wasRunning && systemctl('start', UNIT));
   say(`This host is node ${nodeId}.`);
 
+  await prepareHost(docker);
   if (flags.pull) await pullWithProgress(docker, flags.pull);
-  else await buildWithProgress(docker, { base: flags.base });
+  else if (!(await imagesAreCurrent(docker, await imagesOn(docker, flags), flags.base)))
+    await buildWithProgress(docker, flags);
+  await unpackImages(docker, flags);
   if (!showFindings(await checkHost(flags)))
     throw new SetupError('This host cannot run computers yet. Fix what failed, and run the line again.');
 
@@ -83,6 +88,9 @@ function lastingFlags(flags: InstallFlags, addresses: string[]): string[] {
     '--node-memory': flags.nodeMemory && `${Math.floor(flags.nodeMemory / MIB)}mb`,
     '--warm': String(flags.warm),
     '--disk-reserve': `${Math.floor(flags.diskReserve / MIB)}mb`,
+    '--pool-size': flags.poolSize && `${Math.floor(flags.poolSize / MIB)}mb`,
+    '--pool-dir': flags.poolDir,
+    '--image-dir': flags.imageDir,
     '--guest-timeout': `${flags.guestTimeout}ms`,
     '--cgroup-parent': flags.cgroupParent,
     '--log-level': flags.logLevel,

@@ -3,6 +3,7 @@ import { startNodeAgent } from '../../node-agent/index.js';
 import { createLog } from '../../shared/log.js';
 import { formatMemory } from '../../shared/units.js';
 import { enrolmentOf } from '../daemons/enrolment.js';
+import { prepareHost } from '../daemons/host.js';
 import { capacitySettings } from '../daemons/settings.js';
 import type { NodeAgentFlags } from '../flags.js';
 import { note, say } from '../output.js';
@@ -11,6 +12,7 @@ import { aborted, untilStopped } from '../signals.js';
 export async function nodeAgent(flags: NodeAgentFlags): Promise<void> {
   const coordinators = enrolmentOf(flags);
   const engine = await connectEngine();
+  await prepareHost(engine.docker);
   const stopped = aborted(untilStopped());
   const settings = {
     dataDir: flags.dataDir,
@@ -26,7 +28,7 @@ export async function nodeAgent(flags: NodeAgentFlags): Promise<void> {
     const ready = daemon.joined.then(() => {
       const where = coordinators.addresses.join(', ');
       say(
-        `The node agent is ready: node ${daemon.nodeId} has joined ${where}, with ${formatMemory(daemon.memoryBytes)} for computers.`,
+        `The node agent is ready: node ${daemon.nodeId} has joined ${where}, with ${formatMemory(daemon.memoryBytes)} of memory for computers.`,
       );
     });
     await Promise.race([ready.then(() => stopped), stopped]);

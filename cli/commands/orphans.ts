@@ -20,9 +20,12 @@ export async function ls(flags: DataFlags & { json?: boolean }): Promise<void> {
       dataDir,
     ]),
   );
+  const saving = orphans.some(({ holdsFiles }) => holdsFiles)
+    ? 'docker export CONTAINER | tar -x workspace'
+    : 'docker exec CONTAINER tar -c workspace | tar -x   (while it runs)';
   say(`
 Their data folders have no record of them, so no conversation can reach them.
-To save one's files:  docker export CONTAINER | tar -x workspace
+To save one's files:  ${saving}
 To delete them:       casulo orphans rm CONTAINER..., or --all`);
 }
 

@@ -1,19 +1,20 @@
-import { listSizeImages } from '../../images/labels.js';
 import { connectEngine } from '../../node-agent/engine/connect.js';
 import { defaultDataDir } from '../../shared/connection.js';
 import { formatMemory } from '../../shared/units.js';
 import { serveUntil } from '../daemons/announce.js';
+import { prepareHost } from '../daemons/host.js';
 import { checkInstallation, startInstallation } from '../daemons/installation.js';
 import type { UpFlags } from '../flags.js';
 import { say } from '../output.js';
 import { shellQuote } from '../shell-quote.js';
 import { untilStopped } from '../signals.js';
-import { buildWithProgress } from './images.js';
+import { ensureImages } from './images.js';
 
 export async function up(flags: UpFlags): Promise<void> {
   await checkInstallation(flags);
   const engine = await connectEngine();
-  if ((await listSizeImages(engine.docker)).length === 0) await buildWithProgress(engine.docker, {});
+  await prepareHost(engine.docker);
+  await ensureImages(engine.docker, flags, 1);
   const stopping = untilStopped();
   const installation = await startInstallation(flags, engine, !flags.natsUrl);
   const { connection, node } = installation;
@@ -25,7 +26,7 @@ export async function up(flags: UpFlags): Promise<void> {
   Console ${connection.httpUrl}/console/${process.stdout.isTTY ? `#token=${connection.token}` : ''}
   API     ${connection.address}
   Events  ${connection.natsUrl.replace(/\/\/.*@/, '//')}
-  Engine  ${connection.dockerHost}, with ${formatMemory(node.memoryBytes)} for computers
+  Engine  ${connection.dockerHost}, with ${formatMemory(node.memoryBytes)} of memory for computers
   Data    ${flags.dataDir} (the tokens are in connection.json)
 
 Try it in another terminal:

@@ -41,13 +41,13 @@ function addRunning(program: Command): void {
     flags.capacityFlags(),
   ).action(load(() => import('../commands/up.js'), 'up'));
 
-  reporting(program.command('down').description("discard all of an installation's computers, with their files")).action(
-    load(() => import('../commands/down.js'), 'down'),
-  );
+  reporting(withFlags(program.command('down'), [flags.poolDirFlag()], flags.imageFlags()))
+    .description("discard all of an installation's computers, with their files, and give their disk space back")
+    .action(load(() => import('../commands/down.js'), 'down'));
 
   withFlags(
     program.command('demo').description('play the two failures that Casulo prevents, in about a minute'),
-    flags.dataFlags().map((option) => option.hideHelp()),
+    [...flags.dataFlags(), ...flags.imageFlags()].map((option) => option.hideHelp()),
   ).action(load(() => import('../commands/demo.js'), 'demo'));
 
   withFlags(
@@ -147,7 +147,7 @@ function addSecrets(secret: Command): void {
 }
 
 function addHost(program: Command): void {
-  withFlags(program.command('doctor'), flags.jsonFlag(), flags.dataFlags())
+  withFlags(program.command('doctor'), flags.jsonFlag(), flags.dataFlags(), flags.poolFlags())
     .description('say what is missing on this host, and how to fix it')
     .action(load(() => import('../commands/doctor.js'), 'doctor'));
 
@@ -161,10 +161,10 @@ function addHost(program: Command): void {
     .action(load(() => import('../commands/orphans.js'), 'rm'));
 
   const images = program.command('images').description("build or pull the computers' images");
-  withFlags(images.command('pull <repository>'), flags.dataFlags())
+  withFlags(images.command('pull <repository>'), flags.dataFlags(), flags.imageFlags())
     .description('take the eight images from a repository whose tags are the sizes')
     .action(load(() => import('../commands/images.js'), 'imagesPull'));
-  withFlags(images.command('build'), flags.dataFlags())
+  withFlags(images.command('build'), flags.dataFlags(), flags.imageFlags())
     .description('make the eight images, unless they are current')
     .option('--base <image>', 'your own Debian-based image, kept for later builds; "" returns to plain Debian')
     .option('--force', 'build them again, with the latest packages')

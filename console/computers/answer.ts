@@ -20,8 +20,9 @@ export function answerFor(computer: Computer, last: Turn | undefined, events: Pa
   const turn = { explanation: last?.explanation, time: last?.endTime };
   // A stop outside any turn is in no record but its event, once the computer runs again.
   const stop = events.findLast(({ type }) => type === 'computer.stopped');
+  const full = events.findLast(({ type }) => type === 'disk.exhausted');
   const troubles: Answer[] = [
-    { explanation: stop?.data?.explanation, time: stop?.time },
+    ...[stop, full].map((event) => ({ explanation: event?.data?.explanation, time: event?.time })),
     { explanation: computer.lastMemoryKill, time: computer.lastMemoryKillTime },
     turn,
   ].filter(({ explanation, time }) => isTrouble(explanation?.cause) && msOf(time) >= msOf(last?.beginTime));

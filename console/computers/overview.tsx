@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
-import { Cause, type Computer, ComputerState, type Turn } from '../../shared/api.js';
+import { Cause, type Computer, ComputerState, type Turn, type Usage } from '../../shared/api.js';
 import type { PastEvent } from '../../shared/console-protocol.js';
-import { formatMemory } from '../../shared/units.js';
+import { formatMemory, MIB } from '../../shared/units.js';
 import { link } from '../address.js';
 import { api } from '../api.js';
 import { useLive } from '../live.js';
@@ -28,6 +28,23 @@ function Answer({ computer, last, events }: { computer: Computer; last?: Turn; e
       {explanation.cause === Cause.OUT_OF_MEMORY && <a href={link('agents', computer.agentId)}>Change the size</a>}{' '}
       <When time={time} />
     </p>
+  );
+}
+
+function DiskUse({ usage }: { usage?: Usage }): VNode | null {
+  if (!usage?.diskLimitBytes) return null;
+  const { diskBytes, diskLimitBytes } = usage;
+  return (
+    <>
+      <h2>Disk</h2>
+      <p class="card disk">
+        {formatMemory(diskBytes)} of {formatMemory(diskLimitBytes)} in use
+        {diskLimitBytes - diskBytes < MIB && (
+          <strong>: it is full, so writes fail. Delete files, or raise the agent's disk allowance.</strong>
+        )}
+        <meter value={diskBytes} max={diskLimitBytes} high={0.85 * diskLimitBytes} aria-label="Disk in use" />
+      </p>
+    </>
   );
 }
 
@@ -82,6 +99,7 @@ export function Overview({ computer }: { computer: Computer }): VNode {
       )}
       <h2>Memory</h2>
       <Loaded live={memory}>{({ points }) => <Chart points={points} events={events.value ?? []} />}</Loaded>
+      <DiskUse usage={memory.value?.usage} />
       <div class="columns">
         <section>
           <h2>Latest turns</h2>

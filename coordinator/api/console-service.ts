@@ -12,7 +12,10 @@ export function consoleService({ registry, access }: Core, archive: Archive): Ha
       const { id } = await registry.row(checkText('computer_id', computerId));
       return { events: await archive.read(id, after, signal) };
     },
-    getMemoryHistory: ({ computerId }) => ({ points: registry.find(computerId)?.history?.points() }),
+    getMemoryHistory({ computerId }) {
+      const { history, usage } = registry.find(computerId) ?? {};
+      return { points: history?.points(), usage };
+    },
 
     async *sendInput(requests, signal) {
       const [first, rest] = await firstAndRest(requests);

@@ -20,6 +20,9 @@ import type { NodeLink } from '../nodes/node.js';
 import type { OpenTurn } from '../turns/open-turn.js';
 import { checkEnv, checkOptionalPath, checkOptionalText, checkText, invalid } from './checks.js';
 
+/** These may have stopped the computer. DISK_FULL does on a node agent of version 0.1. */
+const STOPPING_CAUSES = new Set([Cause.CRASHED, Cause.HOST_DISK_FULL, Cause.DISK_FULL]);
+
 export function processService(core: Core): Handlers<ProcessServiceDefinition> {
   const { agents, turns, registry, reports, lifecycle, access } = core;
 
@@ -53,7 +56,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
           // Whoever hears this exit must find the turn and the computer already changed by it.
           const known =
             !!memoryKill?.processId && turn?.row.lastMemoryKill?.memoryKill?.processId === memoryKill.processId;
-          if (driver || (memoryKill && !known) || cause === Cause.CRASHED || cause === Cause.DISK_FULL) {
+          if (driver || (memoryKill && !known) || (cause && STOPPING_CAUSES.has(cause))) {
             await lifecycle.orLater(
               computer,
               registry.locked(computer, () => reports.refresh(computer)),

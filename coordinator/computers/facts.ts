@@ -81,6 +81,11 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
       return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });
     }
+    case FactKind.DISK_EXHAUSTED: {
+      const [only, other] = change.openTurns;
+      const explanation = explain(change.computer.locale, 'write', verdict);
+      return change.emit('disk.exhausted', { explanation, turn: turn ?? (other ? undefined : only) });
+    }
     case FactKind.DRIVER_EXITED: {
       const byItself = fact.exitCode === 0 ? Cause.COMPLETED : Cause.FAILED;
       const cause = verdict.cause === Cause.EXITED ? byItself : verdict.cause;

@@ -5,6 +5,7 @@ import type { MemoryWords, Occasion, Subject } from './wording.js';
 const LEAD: Record<Subject, string> = {
   command: 'The command was stopped',
   process: 'A process was stopped',
+  write: 'Writes fail',
   browser: 'The browser, or one of its pages, was stopped',
   turn: 'The turn ended',
   hibernated: 'The computer hibernated',
@@ -50,6 +51,7 @@ export function english(occasion: Occasion): string {
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
+  const failed = subject === 'command' ? 'The command failed' : lead;
   const ofTurn = subject === 'turn';
   switch (cause) {
     case Cause.EXITED:
@@ -59,6 +61,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.TIMED_OUT:
       return `${lead} because ${ofTurn ? 'its driver' : 'it'} ran past its timeout. Allow it more time and try again.`;
     case Cause.REQUESTED:
+      if (subject === 'stopped' && disk) return `${lead} to take its larger disk of ${disk}. ${SAFE}`;
       if (subject === 'stopped') return `${lead} to take a smaller size. ${SAFE}`;
       if (subject === 'discarded') return `${lead} on request, with its files.`;
       if (ofTurn)
@@ -93,7 +96,9 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.SUPERSEDED:
       return `${lead} because the conversation went on while it was waiting for an answer.`;
     case Cause.DISK_FULL:
-      return `${lead} because ${subject === 'stopped' ? 'its' : "the computer's"} files passed ${disk ? `the ${disk} of disk` : 'the disk space'} that it may use. ${SAFE} Delete some of them, or raise the agent's disk allowance.`;
+      return `${failed} because the computer's ${disk ? `${disk} of ` : ''}disk is full. ${SAFE} Delete some of them, or raise the agent's disk allowance.`;
+    case Cause.HOST_DISK_FULL:
+      return `${failed} because the computer's host ran out of disk space. ${SAFE} A larger allowance would not help. Delete what you no longer need, or try again later.`;
     case Cause.PROCESS_LIMIT:
       return `${lead} because the computer reached its limit of ${LIMITS.tasksPerComputer} processes and threads. Run fewer at once and try again.`;
     case Cause.PROGRAM_MEMORY_LIMIT: {

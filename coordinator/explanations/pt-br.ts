@@ -5,6 +5,7 @@ import type { MemoryWords, Occasion, Subject } from './wording.js';
 const LEAD: Record<Subject, string> = {
   command: 'O comando foi interrompido',
   process: 'Um processo foi interrompido',
+  write: 'As gravações falham',
   browser: 'O navegador, ou uma de suas páginas, foi interrompido',
   turn: 'O turno foi encerrado',
   hibernated: 'O computador hibernou',
@@ -49,6 +50,7 @@ export function brazilianPortuguese(occasion: Occasion): string {
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
+  const failed = subject === 'command' ? 'O comando falhou' : lead;
   const ofTurn = subject === 'turn';
   const driver = 'seu processo principal';
   switch (cause) {
@@ -59,6 +61,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.TIMED_OUT:
       return `${lead} porque ${ofTurn ? `${driver} ` : ''}passou do tempo limite. Dê mais tempo e tente de novo.`;
     case Cause.REQUESTED:
+      if (subject === 'stopped' && disk) return `${lead} para passar a um disco maior, de ${disk}. ${SAFE}`;
       if (subject === 'stopped') return `${lead} para passar a um tamanho menor. ${SAFE}`;
       if (subject === 'discarded') return `${lead} a pedido, com seus arquivos.`;
       if (ofTurn)
@@ -94,7 +97,9 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.SUPERSEDED:
       return `${lead} porque a conversa seguiu adiante enquanto ele esperava uma resposta.`;
     case Cause.DISK_FULL:
-      return `${lead} porque os arquivos passaram do limite de ${disk ? `${disk} de ` : ''}disco. ${SAFE} Apague alguns deles ou aumente o limite de disco do agente.`;
+      return `${failed} porque o disco ${disk ? `de ${disk} ` : ''}do computador está cheio. ${SAFE} Apague alguns deles ou aumente o limite de disco do agente.`;
+    case Cause.HOST_DISK_FULL:
+      return `${failed} porque o servidor ficou sem espaço em disco. ${SAFE} Um limite maior não ajudaria. Apague o que não for mais necessário ou tente de novo mais tarde.`;
     case Cause.PROCESS_LIMIT:
       return `${lead} porque o computador atingiu o limite de ${LIMITS.tasksPerComputer} processos e threads. Execute menos de cada vez e tente de novo.`;
     case Cause.PROGRAM_MEMORY_LIMIT: {

@@ -1,7 +1,8 @@
 import type { Cause } from '../../shared/api.js';
 
 /** What an explanation is about. `process`: whichever one the kernel killed. The last four: a computer that was. */
-export type Subject = 'command' | 'process' | 'browser' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
+export type Subject =
+  'command' | 'process' | 'write' | 'browser' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
 
 export interface MemoryWords {
   size: string;

@@ -34,6 +34,7 @@ export class Node {
     lowOnDisk: false,
     warmSeeds: [],
     orphans: 0,
+    ownDisks: false,
   };
   /** Its stream, while it has one. */
   session?: Session;

@@ -61,7 +61,7 @@ function candidates(size: Size, offers: Offer[]): Offer[] | { shortage: string }
   if (withDisk.length === 0)
     return {
       shortage:
-        'Disk is short: every node that could take the computer is under its --disk-reserve. Free some, lower that, or add a node. See "casulo node ls".',
+        'Disk is short: every node that could take the computer has a full pool, or is under its --disk-reserve. Free some, raise --pool-size, or add a node. See "casulo node ls".',
     };
   const withImage = withDisk.filter((offer) => offer.sizes.includes(size.name));
   if (withImage.length > 0) return withImage;

@@ -36,11 +36,17 @@ export class Placer {
 
   /** For a move. A node that it failed to reach is tried again only after the others. */
   chooseTarget({ node, failedTargets }: Computer, size: string, rule: typeof place): Node {
-    for (const forgiven of failedTargets.keys()) {
-      const placement = rule(sizeNamed(size), this.offers([node, ...failedTargets.slice(forgiven)]));
+    const unlike = this.nodes.all().filter(({ capacity }) => capacity.ownDisks !== node.capacity.ownDisks);
+    const except = [node, ...unlike];
+    for (let forgiven = 0; forgiven <= failedTargets.length; forgiven++) {
+      const placement = rule(sizeNamed(size), this.offers([...except, ...failedTargets.slice(forgiven)]));
       if ('nodeId' in placement) return this.nodes.get(placement.nodeId);
     }
-    return this.choose(size, [node], rule);
+    const other = this.choose(size, [node], rule);
+    throw new CasuloError(
+      'NO_CAPACITY',
+      `The computer cannot move to ${other.id}, because ${node.capacity.ownDisks ? other.id : node.id} runs a node agent from before computers had disks of their own. Upgrade that one: it needs no drain.`,
+    );
   }
 
   requireRenewalRoom(node: Node): void {

@@ -3,7 +3,7 @@ import { Bell } from '../../shared/bell.js';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { ExitStatus, FollowRequest, Output, RunRequest } from '../../shared/guest-protocol.js';
-import { lastComplaint } from './complaint.js';
+import { lastComplaints } from './complaint.js';
 import { Chunks } from '../../shared/rpc/chunks.js';
 import { Input } from './input.js';
 import { OutputLog, type StreamName } from './output-log.js';
@@ -123,8 +123,8 @@ export class Command {
       for (const pipe of this.pipes) pipe.drain();
     }
     for (const pipe of this.pipes) pipe.discardRest();
-    const complaint = ending.code === 0 ? undefined : lastComplaint(this.log);
-    this.exit = { ...ending, slot, outputBytes: this.log.end, complaint };
+    const complaints = ending.code === 0 ? { noSpace: false } : lastComplaints(this.log);
+    this.exit = { ...ending, slot, outputBytes: this.log.end, ...complaints };
     this.changed.ring();
     this.listener.onExit(this, this.exit);
   }

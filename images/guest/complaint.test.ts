@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Shortage } from '../../shared/guest-protocol.js';
 import { MIB } from '../../shared/units.js';
-import { complaintIn, lastComplaint } from './complaint.js';
+import { complaintIn, lastComplaints } from './complaint.js';
 import { OutputLog } from './output-log.js';
 
 const collection = (mib) => `[7:0x20] 522 ms: Mark-Compact 31.6 (64.5) -> ${mib}.6 (640.5) MB, 31.92 / 0.00 ms\n`;
@@ -21,7 +21,7 @@ test('only the end of the output is read, across both streams', () => {
   const log = new OutputLog();
   log.append('stdout', Buffer.alloc(MIB - 5, 'é'));
   log.append('stderr', Buffer.from('MemoryError'));
-  expect(lastComplaint(log).shortage).toBe(Shortage.ALLOCATION);
+  expect(lastComplaints(log).complaint.shortage).toBe(Shortage.ALLOCATION);
   log.append('stdout', Buffer.alloc(MIB, 'x'));
-  expect(lastComplaint(log)).toBeUndefined();
+  expect(lastComplaints(log).complaint).toBeUndefined();
 });

@@ -1,5 +1,5 @@
-// Reads what a failed command last printed for talk of memory. The node agent checks that against the kernel's figures.
-import { type MemoryComplaint, Shortage } from '../../shared/guest-protocol.js';
+// Reads what a failed command last printed for talk of memory or disk. The node agent checks that against the kernel's figures.
+import { type ExitStatus, type MemoryComplaint, Shortage } from '../../shared/guest-protocol.js';
 import { MIB } from '../../shared/units.js';
 import type { OutputLog } from './output-log.js';
 
@@ -14,6 +14,7 @@ const NODE_WORKER = /Worker terminated due to reaching memory limit/;
 const JAVA = /OutOfMemoryError: (Java heap space|GC overhead limit exceeded)/;
 const ALLOCATION =
   /MemoryError|cannot allocate|bad_alloc|out of memory|memory exhausted|memory allocation of|process OOM|could not reserve/i;
+const NO_SPACE = /no space left on device|não há espaço disponível|disk is full|enough free (disk )?space/i;
 
 export function complaintIn(text: string): MemoryComplaint | undefined {
   const heapMib = NODE_ABORT.test(text) && [...text.matchAll(NODE_COLLECTION)].at(-1)?.[1];
@@ -23,10 +24,10 @@ export function complaintIn(text: string): MemoryComplaint | undefined {
   return ALLOCATION.test(text.slice(-LAST_WORDS_BYTES)) ? { shortage: Shortage.ALLOCATION, heapBytes: 0 } : undefined;
 }
 
-export function lastComplaint(log: OutputLog): MemoryComplaint | undefined {
+export function lastComplaints(log: OutputLog): Pick<ExitStatus, 'complaint' | 'noSpace'> {
   let text = '';
   for (const from = Math.max(log.start, log.end - TAIL_BYTES); from + text.length < log.end;) {
     text += log.read(from + text.length).data.toString('latin1');
   }
-  return complaintIn(text);
+  return { complaint: complaintIn(text), noSpace: NO_SPACE.test(Buffer.from(text, 'latin1').toString()) };
 }

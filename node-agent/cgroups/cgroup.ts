@@ -35,6 +35,13 @@ export interface Cgroup {
    * only if it set a new record. Undefined for a slot that has held next to nothing.
    */
   spikeBytes(slot: string): number | undefined;
+  /** The most that the slot has held, file cache included: ever on v2, and on v1 since `spikeBytes` was last asked. */
+  slotPeakBytes(slot: string): number;
+  /** What it has written to files, and the kernel has yet to write out. */
+  dirtyBytes(): number;
+  /** The CPUs that it runs on, and those that it could be given. Both are empty where the kernel has no cpusets. */
+  cpus(): { own: number[]; allowed: number[] };
+  keepTo(cpus: number[]): Promise<void>;
   pidsOf(slot: string): number[];
   /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
   pushOut(signal: AbortSignal): Promise<number | undefined>;

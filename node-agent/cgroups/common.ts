@@ -1,10 +1,10 @@
 import { spawn } from 'node:child_process';
 import { mkdirSync, readdirSync, rmdirSync } from 'node:fs';
 import { constants, setPriority } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { errnoOf } from '../../shared/errors.js';
 import type { Cgroup, CgroupSample } from './cgroup.js';
-import { field, innerPidOf, move, pidsIn, read, unlessGone } from './files.js';
+import { field, innerPidOf, move, parseCpus, pidsIn, read, unlessGone, writeSlowly } from './files.js';
 
 const SLOT_PREFIX = 'command-';
 /** A process may fork between being listed and being killed. */
@@ -16,13 +16,21 @@ export abstract class LinuxCgroup implements Cgroup {
   constructor(
     protected readonly folder: string,
     private readonly guestFolder: string,
-    private readonly files: { kills: string; peak: string; tasks: string; pidEvents: string; usage: string },
+    private readonly files: {
+      kills: string;
+      peak: string;
+      tasks: string;
+      pidEvents: string;
+      usage: string;
+      cpus: string;
+    },
   ) {}
 
   abstract pushOut(signal: AbortSignal): Promise<number | undefined>;
   abstract holdIn(): void;
   abstract thawed(): boolean;
   abstract cpuSeconds(): number;
+  abstract dirtyBytes(): number;
   abstract reached(limitBytes: number): boolean;
   abstract sample(folder?: string): CgroupSample | undefined;
   /** Whether the slot reached this high-water mark after the last call. */
@@ -57,6 +65,19 @@ export abstract class LinuxCgroup implements Cgroup {
     // Linux 5.19 brought the mark to v2.
     if ((peakBytes || bytesIn(this.files.usage)) < SMALL_SLOT_BYTES) return undefined;
     return this.takePeak(slot, peakBytes) ? Math.max(0, peakBytes - bytesIn(this.files.usage)) : 0;
+  }
+
+  slotPeakBytes(slot: string): number {
+    return Number(read(join(this.slotFolder(slot), this.files.peak)));
+  }
+
+  cpus(): { own: number[]; allowed: number[] } {
+    const { cpus } = this.files;
+    return { own: parseCpus(read(cpus)), allowed: parseCpus(read(join(cpus, '../..', basename(cpus)))) };
+  }
+
+  async keepTo(cpus: number[]): Promise<void> {
+    await writeSlowly(join(this.files.cpus, '../cpuset.cpus'), String(cpus));
   }
 
   pidsOf(slot: string): number[] {

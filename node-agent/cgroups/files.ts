@@ -45,10 +45,21 @@ export function innerPidOf(pid: number): number {
   return Number(/^NSpid:.*\t(\d+)$/m.exec(read(`/proc/${pid}/status`))?.[1]);
 }
 
-/** The kernel takes up to 10 ms over this, so it is kept off the event loop. */
-export async function move(pid: number, folder: string): Promise<boolean> {
+/** From a list such as `0-3,8`. */
+export function parseCpus(list: string): number[] {
+  return [...list.matchAll(/(\d+)(?:-(\d+))?/g)].flatMap(([, first, last = first]) =>
+    Array.from({ length: Number(last) - Number(first) + 1 }, (_, at) => Number(first) + at),
+  );
+}
+
+export function move(pid: number, folder: string): Promise<boolean> {
+  return writeSlowly(join(folder, 'cgroup.procs'), String(pid));
+}
+
+/** For what the kernel takes up to 10 ms over, which is kept off the event loop. False if the file is gone. */
+export async function writeSlowly(path: string, value: string): Promise<boolean> {
   try {
-    await writeFile(join(folder, 'cgroup.procs'), String(pid));
+    await writeFile(path, value, { flag: 'r+' });
     return true;
   } catch (error) {
     if (GONE.has(errnoOf(error) ?? '')) return false;

@@ -18,6 +18,7 @@ export class CgroupV1 extends LinuxCgroup {
       tasks: 'tasks',
       usage: 'memory.usage_in_bytes',
       pidEvents: join(folderOf('pids'), 'pids.events'),
+      cpus: join(folderOf('cpuset'), 'cpuset.effective_cpus'),
     });
     this.cpuFolder = folderOf('cpuacct');
     this.freezerFolder = folderOf('freezer');
@@ -48,6 +49,11 @@ export class CgroupV1 extends LinuxCgroup {
 
   cpuSeconds(): number {
     return Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9;
+  }
+
+  dirtyBytes(): number {
+    const stat = read(join(this.folder, 'memory.stat'));
+    return field(stat, 'total_dirty') + field(stat, 'total_writeback');
   }
 
   sample(folder = this.folder): CgroupSample | undefined {

@@ -14,7 +14,11 @@ export class CgroupV2 extends LinuxCgroup {
 
   constructor(folder: string) {
     const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads', usage: 'memory.current' };
-    super(folder, join(folder, GUEST_CHILD), { ...files, pidEvents: join(folder, 'pids.events') });
+    super(folder, join(folder, GUEST_CHILD), {
+      ...files,
+      pidEvents: join(folder, 'pids.events'),
+      cpus: join(folder, 'cpuset.cpus.effective'),
+    });
   }
 
   async pushOut(signal: AbortSignal): Promise<number | undefined> {
@@ -51,6 +55,11 @@ export class CgroupV2 extends LinuxCgroup {
 
   cpuSeconds(): number {
     return field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6;
+  }
+
+  dirtyBytes(): number {
+    const stat = read(join(this.folder, 'memory.stat'));
+    return field(stat, 'file_dirty') + field(stat, 'file_writeback');
   }
 
   sample(folder = this.folder): CgroupSample | undefined {

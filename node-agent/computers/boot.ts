@@ -1,9 +1,11 @@
+import { ProcessRole, type Usage } from '../../shared/api.js';
 import { within } from '../../shared/clock.js';
 import type { BrowserAsk, WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
+import { DiskWatch } from '../disks/watch.js';
 import type { GuestLink } from '../guest/link.js';
 import { Shells } from '../guest/shells.js';
 import { checkNews } from '../guest/wary.js';
@@ -12,6 +14,7 @@ import type { Host } from '../host.js';
 import { MemoryMonitor } from '../memory/monitor.js';
 import { SIGKILL, Supervisor } from '../processes/supervisor.js';
 import type { ProcessTable } from '../processes/table.js';
+import type { View } from '../view/views.js';
 import type { Journal } from './journal.js';
 
 /** The pause after each piece of a guest's news, which is all that a flood can then cost. */
@@ -19,6 +22,7 @@ const PACE_MS = 20;
 /** A sound guest's stream breaks only when the node agent restarts. */
 const CONNECTIONS = 3;
 const THAW_LOOK = { everyMs: 1, times: 200 };
+const SHOW_MS = { working: 200, resting: 5000 };
 
 export interface Connection {
   link: GuestLink;
@@ -35,6 +39,7 @@ export interface BootListener {
 export class Boot {
   readonly cgroup: Cgroup;
   readonly memory: MemoryMonitor;
+  readonly disk: DiskWatch;
   readonly supervisor: Supervisor;
   /** Unset until the guest has been reached, and once it is lost. */
   connection?: Connection;
@@ -45,6 +50,11 @@ export class Boot {
   /** Cgroups that may belong to no command, to be removed once they are empty. */
   private straySlots: string[] = [];
   private connections = 0;
+  /** Unset for one that has no disk, which sees its host. */
+  private readonly view?: View;
+  private refusedDiskBytes?: number;
+  private shownSize?: string;
+  private shownAt = -Infinity;
 
   constructor(
     private readonly host: Host,
@@ -57,7 +67,10 @@ export class Boot {
     this.memory = new MemoryMonitor(host.clock, this.cgroup, journal, processes, () =>
       host.unsent.sample(journal.record.id),
     );
-    this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory);
+    const onDisk = !!journal.record.image;
+    this.disk = new DiskWatch(() => (onDisk ? host.disks.usage(pid) : undefined), journal);
+    if (onDisk) this.view = host.viewOf(pid, this.cgroup);
+    this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory, this.disk);
     processes.cgroupsFound(this.cgroup.slots());
   }
 
@@ -88,10 +101,60 @@ export class Boot {
 
   tick(resting: boolean): void {
     this.memory.tick();
+    const showing = this.host.clock.monotonic() - this.shownAt >= SHOW_MS[resting ? 'resting' : 'working'];
+    if (showing || !resting) this.disk.sample();
+    if (showing) void this.show();
     this.supervisor.tick(resting);
     this.connection?.watchdog.tick(this.host.clock.monotonic());
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
+  }
+
+  /** Resolves once the computer sees its present size. */
+  async showSize(): Promise<void> {
+    if (this.shownSize !== this.journal.record.size.name) await this.show();
+  }
+
+  /** A failure is no reason to refuse the computer anything. */
+  private async show(): Promise<void> {
+    const { id, size, bootCpuSeconds: cpuSeconds } = this.journal.record;
+    const { memoryBytes: usedBytes = this.cgroup.sample()?.memoryBytes ?? 0, cpus = 0 } = this.memory.usage ?? {};
+    this.shownAt = this.host.clock.monotonic();
+    this.shownSize = size.name;
+    await this.view
+      ?.show({ size, usedBytes, cpuSeconds }, cpus)
+      .catch((error: unknown) =>
+        this.host.log.warn({ computerId: id, err: error }, "a computer's view of itself is stale"),
+      );
+  }
+
+  /** Takes a larger allowance at once, if the kernel lets it. Otherwise the next start does. */
+  async enlargeDisk(): Promise<void> {
+    const { id, image, terms, diskBytes = 0 } = this.journal.record;
+    if (!image || terms.diskBytes <= diskBytes || terms.diskBytes === this.refusedDiskBytes) return;
+    try {
+      await this.host.disks.enlarge(id, terms.diskBytes);
+      this.journal.update({ diskBytes: terms.diskBytes });
+    } catch (error) {
+      this.refusedDiskBytes = terms.diskBytes;
+      this.host.log.info({ computerId: id, err: error }, 'a disk gets its larger allowance at its next start');
+    }
+  }
+
+  /** Its disk is nearly full and could not grow while in use, and nobody waits for a command of its. */
+  needsRestartForDisk(): boolean {
+    if (this.refusedDiskBytes !== this.journal.record.terms.diskBytes) return false;
+    return this.disk.nearlyFull() && this.processes.running().every(({ role }) => role === ProcessRole.BACKGROUND);
+  }
+
+  get usage(): Usage | undefined {
+    const { usedBytes: diskBytes = 0, sizeBytes: diskLimitBytes = 0 } = this.disk.usage ?? {};
+    return this.memory.usage && { ...this.memory.usage, diskBytes, diskLimitBytes };
+  }
+
+  /** It no longer runs, for now or for good. */
+  leaveCpus(): void {
+    this.view?.close();
   }
 
   /** Its guest hangs, or talks nonsense, so the computer is to be stopped. */

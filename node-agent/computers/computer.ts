@@ -5,7 +5,6 @@ import { Bell } from '../../shared/bell.js';
 import { atMost } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind, type Report } from '../../shared/node-protocol.js';
-import { Allowance } from '../disk/allowance.js';
 import type { Host } from '../host.js';
 import { Commands } from '../processes/commands.js';
 import { SIGKILL } from '../processes/supervisor.js';
@@ -13,8 +12,10 @@ import { ProcessTable } from '../processes/table.js';
 import { App } from '../services/app.js';
 import { Desktop } from '../services/desktop.js';
 import { Boot, type Connection } from './boot.js';
+import { ensureDisk } from './disk.js';
 import { type ComputerRecord, Journal } from './journal.js';
-import { limitsKey, type Room, Sizing } from './sizing.js';
+import { labelSoon } from './recovery.js';
+import { type Room, Sizing } from './sizing.js';
 import { startContainer } from './start.js';
 
 const { STARTING, RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
@@ -37,7 +38,6 @@ export class Computer {
   readonly commands: Commands;
   readonly desktop = new Desktop(this);
   readonly app: App;
-  readonly allowance: Allowance;
   readonly sizing: Sizing;
   /** Set while it has processes, frozen or not. */
   boot?: Boot;
@@ -58,10 +58,9 @@ export class Computer {
   ) {
     this.journal = new Journal(host, record);
     this.processes = new ProcessTable(host.store, record.id);
-    this.commands = new Commands(host.clock, this);
+    this.commands = new Commands(host.clock, host.disks, this);
     this.app = new App(host, this);
     this.sizing = new Sizing(host, this, room);
-    this.allowance = new Allowance(host, this, () => this.inBackground(() => this.stopForDisk()));
     this.settleReservation();
     this.deadline = host.clock.monotonic() + host.identity.idleTimeoutMs;
   }
@@ -85,6 +84,15 @@ export class Computer {
   /** Its first start failed, and the engine was away when it was to be cleaned up. */
   get abandoned(): boolean {
     return this.record.state === STARTING && !this.arriving && !this.queue.isLocked();
+  }
+
+  /** Version 0.1 made it, and its files are still in its container. */
+  get inContainer(): boolean {
+    return !this.record.image && (this.alive || this.record.state === STOPPED);
+  }
+
+  get hasContainer(): boolean {
+    return this.alive || !!this.boot;
   }
 
   private get alive(): boolean {
@@ -141,7 +149,6 @@ export class Computer {
     this.boot?.tick(resting);
     const due = (): boolean => this.host.clock.monotonic() >= this.deadline;
     if (this.queue.isLocked()) return;
-    this.allowance.tick(resting);
     if (this.sizing.due) this.inBackground(() => this.adjustSize());
     if (!due()) return this.app.tick();
     this.inBackground(async () => {
@@ -152,6 +159,7 @@ export class Computer {
   /** Makes it run, with a full idle timeout ahead. */
   start(admit: Admit, terms = this.record.terms): Promise<void> {
     return this.change(async () => {
+      const raised = terms.diskBytes > this.record.terms.diskBytes;
       if (!isDeepStrictEqual(terms, this.record.terms)) {
         this.journal.update({ terms });
         // A power cut must not give it back a network that was taken away. A first boot flushes by itself.
@@ -159,6 +167,12 @@ export class Computer {
       }
       if (this.record.sealed && !this.arriving) this.journal.update({ sealed: undefined });
       await this.makeRun(admit);
+      await this.boot?.enlargeDisk();
+      // New terms come only with a turn that is alone on it. A full disk is of less use than what runs in the background.
+      if (raised && this.boot?.needsRestartForDisk()) {
+        await this.stop({ ...because(Cause.REQUESTED), diskBytes: terms.diskBytes });
+        await this.makeRun(admit);
+      }
       this.boot?.memory.forgetPeak();
       this.renew();
     });
@@ -209,12 +223,31 @@ export class Computer {
     });
   }
 
+  stopIfRunning(cause: Cause): void {
+    this.inBackground(async () => {
+      if (this.record.state === RUNNING) await this.stop(because(cause));
+    });
+  }
+
+  migrateIfStopped(signal: AbortSignal): Promise<void> {
+    return this.change(async () => {
+      if (this.record.state === STOPPED) await ensureDisk(this.host, this.journal, signal);
+    });
+  }
+
+  /** The image that its disk stands on, for a move. One that has no disk is stopped and given one. */
+  findImage(): Promise<string> {
+    return this.change(async () => {
+      if (this.inContainer && this.alive) await this.stop(because(Cause.EVICTED));
+      return ensureDisk(this.host, this.journal);
+    });
+  }
+
   /** Stops it, and keeps it stopped while its files are copied. */
   seal(): Promise<void> {
     return this.change(async () => {
       await this.reconcile();
       if (this.record.state === DISCARDED) return;
-      await this.findLayer();
       if (this.alive) await this.stop(because(Cause.EVICTED));
       this.journal.update({ sealed: true });
     });
@@ -227,18 +260,6 @@ export class Computer {
         throw new CasuloError('UNAVAILABLE', 'The move was given up.');
       return step();
     });
-  }
-
-  /** The caller holds the queue. */
-  async findLayer(): Promise<string> {
-    const layer = this.record.layer ?? (await this.host.engine.layerOf(this.record.id));
-    if (!layer)
-      throw new CasuloError(
-        'MOVE_FAILED',
-        "The node's Docker engine does not keep containers on the overlay file system.",
-      );
-    this.journal.update({ layer });
-    return layer;
   }
 
   resize(size: Size, admit: Admit): Promise<void> {
@@ -263,8 +284,8 @@ export class Computer {
       this.boot?.memory.sample();
       await this.host.engine.remove(this.record.id);
       this.endBoot(because(cause));
+      await this.host.disks.remove(this.record.id);
       this.journal.update({ state: DISCARDED });
-      if (this.record.imageKey) await this.host.cargo.releaseImage(this.record.imageKey);
     });
   }
 
@@ -290,7 +311,8 @@ export class Computer {
     }
     if (action === 'die') this.died.ring();
     if (['die', 'destroy', 'pause', 'unpause', 'start'].includes(action)) {
-      const expected = { die: STOPPED, destroy: DISCARDED, pause: HIBERNATED }[action] ?? RUNNING;
+      const expected =
+        { die: STOPPED, destroy: this.inContainer ? DISCARDED : STOPPED, pause: HIBERNATED }[action] ?? RUNNING;
       this.inBackground(async () => {
         if (this.record.state !== expected) await this.reconcile();
       });
@@ -298,16 +320,16 @@ export class Computer {
   }
 
   /** If the engine refuses a step, it knows something that the record does not. So look, and try once more. */
-  private change(step: () => Promise<void>): Promise<void> {
+  private change<T>(step: () => Promise<T>): Promise<T> {
     return this.queue.runExclusive(async () => {
       try {
-        await step();
+        return await step();
       } catch (error) {
         if (!hasReason(error, 'COMPUTER_FAILED')) throw error;
         const before = this.record.sequence;
         await this.reconcile();
         if (this.record.sequence === before) throw error;
-        await step();
+        return await step();
       } finally {
         this.settleReservation();
       }
@@ -346,12 +368,15 @@ export class Computer {
   }
 
   private async bootUp(admit: Admit): Promise<void> {
-    // A warm one may have died.
-    if (this.boot && !this.boot.connection) await this.reconcile();
+    // A warm one may have died, and a start that was cut short may still have the disk.
+    if (this.halfStarted || (this.boot && !this.boot.connection)) await this.reconcile();
+    // Before it takes any memory, since this may take minutes.
+    if (this.inContainer) await ensureDisk(this.host, this.journal);
     await admit(this, this.limitBytes);
     if (this.boot?.connection) {
       // It is warm.
       await this.sizing.applyLimits();
+      await this.boot.showSize();
       await this.refence();
     } else {
       await this.bootContainer();
@@ -360,23 +385,24 @@ export class Computer {
     this.markRunning({ boot: this.record.boot + 1, warnedPercent: 0, crashed: undefined });
     // Before anyone is told that it runs, since a record that a power cut leaves as STARTING is erased with its files.
     this.host.store.flush();
+    void labelSoon(this.host, this.record);
   }
 
   private async bootContainer(): Promise<void> {
-    const { engine, store } = this.host;
-    const { id, size, state } = this.record;
-    if (state === STARTING) {
-      this.journal.update({ limits: limitsKey(size) });
-      store.flush();
-      await engine.create(id, size);
+    if (this.record.state === STARTING) {
+      this.journal.update();
+      this.host.store.flush();
     }
+    const image = await ensureDisk(this.host, this.journal);
     await this.sizing.applyLimits();
     this.halfStarted = true;
-    this.boot = await startContainer(this.host, this.journal, (pid) => this.newBoot(pid)).catch((error: unknown) => {
+    const launch = { image, limits: this.sizing.limits, newBoot: (pid: number): Boot => this.newBoot(pid) };
+    this.boot = await startContainer(this.host, this.journal, launch).catch((error: unknown) => {
       this.halfStarted = hasReason(error, 'NODE_UNAVAILABLE');
       throw error;
     });
     this.halfStarted = false;
+    await this.boot.showSize();
   }
 
   /** A change of its agent's network, for one that has its processes. */
@@ -385,18 +411,12 @@ export class Computer {
     if (fenced === String(terms.network)) return;
     this.journal.update({ fenced: undefined });
     try {
-      await this.host.engine.fence(id, terms.network, false);
+      await this.host.engine.fence(id, terms.network);
     } catch (error) {
       if (this.alive && hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
       throw error;
     }
     this.journal.update({ fenced: String(terms.network) });
-  }
-
-  private async stopForDisk(): Promise<void> {
-    if (!this.alive || !this.allowance.passed) return;
-    await this.stop({ ...because(Cause.DISK_FULL), diskBytes: this.record.terms.diskBytes });
-    this.allowance.strike();
   }
 
   private newBoot(pid: number): Boot {
@@ -417,7 +437,16 @@ export class Computer {
     if (await boot.connect()) return;
     boot.memory.sample();
     if (boot.memory.evidence.guestKillAt === undefined) await atMost(this.host.clock, DIE_EVENT_MS, dieEvent);
-    await this.stop(boot.memory.explainDeath());
+    await this.stop(this.explainDeath());
+  }
+
+  private explainDeath(): Explanation {
+    if (this.host.disks.wasStopped(this.record.id)) return because(Cause.HOST_DISK_FULL);
+    return this.boot?.memory.explainDeath() ?? because(Cause.CRASHED);
+  }
+
+  private endContainer(): Promise<void> {
+    return this.host.engine[this.inContainer ? 'kill' : 'remove'](this.record.id);
   }
 
   private async freeze(cause: Cause): Promise<void> {
@@ -429,7 +458,7 @@ export class Computer {
 
   private async stop(explanation: Explanation): Promise<void> {
     this.journal.update({ leavingFor: explanation.cause });
-    await this.host.engine.kill(this.record.id);
+    await this.endContainer();
     this.markStopped(explanation);
   }
 
@@ -442,7 +471,7 @@ export class Computer {
   }
 
   private async reconcile(): Promise<void> {
-    const { engine } = this.host;
+    const { engine, disks } = this.host;
     const { id, state, pid, leavingFor } = this.record;
     if (state === DISCARDED || this.arriving) return;
     if (state === STARTING) {
@@ -455,7 +484,8 @@ export class Computer {
     // Nobody knows when it died while the node agent was down, so it is billed only up to the last record.
     if (!this.boot && !sameBoot) this.journal.record.runningSince = undefined;
 
-    if (!container) {
+    if (this.inContainer ? !container : !disks.has(id)) {
+      await engine.remove(id);
       const explanation = because(Cause.CRASHED);
       this.endBoot(explanation);
       return this.journal.tell({ kind: FactKind.VANISHED, explanation }, { state: DISCARDED });
@@ -470,9 +500,9 @@ export class Computer {
       if (this.record.leavingFor) this.journal.update({ leavingFor: undefined });
       await this.reachGuest();
     } else {
-      const death = this.alive && (leavingFor ? because(leavingFor) : this.boot?.memory.explainDeath());
-      // Someone else started it, or a start was cut short.
-      if (up) await engine.kill(id);
+      const death = leavingFor ? because(leavingFor) : this.alive && this.explainDeath();
+      // If it is up, someone else started it, or a start was cut short.
+      if (this.inContainer ? up : container) await this.endContainer();
       this.halfStarted = false;
       if (this.alive) this.markStopped(death || because(Cause.CRASHED));
     }
@@ -489,6 +519,7 @@ export class Computer {
 
   private markHibernated(cause: Cause): void {
     this.boot?.memory.sample();
+    this.boot?.leaveCpus();
     const fact = { kind: FactKind.HIBERNATED, explanation: because(cause) };
     this.journal.tell(fact, { state: HIBERNATED, leavingFor: undefined });
   }
@@ -512,6 +543,7 @@ export class Computer {
 
   private endBoot(explanation: Explanation): void {
     this.boot?.disconnect();
+    this.boot?.leaveCpus();
     this.boot = undefined;
     this.halfStarted = false;
     this.reservedBytes = 0;

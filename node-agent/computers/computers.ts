@@ -44,8 +44,7 @@ export class Computers implements Room {
   }
 
   capacity(): Omit<Capacity, 'renewalCapacity'> {
-    const diskFreeBytes = this.host.disk.freeBytes();
-    const lowOnDisk = diskFreeBytes < this.host.diskReserveBytes;
+    const { freeBytes: diskFreeBytes, low: lowOnDisk } = this.host.disks.room();
     return {
       memoryBytes: this.memoryBytes,
       sizes: this.sizes.map((size) => size.name),
@@ -53,6 +52,7 @@ export class Computers implements Room {
       lowOnDisk,
       warmSeeds: this.warm.seeds,
       orphans: this.orphans,
+      ownDisks: true,
     };
   }
 
@@ -77,7 +77,10 @@ export class Computers implements Room {
   /** One that is new here, or that a move brings. */
   addNew(record: ComputerRecord): Computer {
     if (this.capacity().lowOnDisk)
-      throw new CasuloError('NO_CAPACITY', 'Disk is short: the node is under its --disk-reserve.');
+      throw new CasuloError(
+        'NO_CAPACITY',
+        "Disk is short: the node's pool is full, or its host is under its --disk-reserve.",
+      );
     const warm = this.warm.take(record.id);
     if (!warm) return this.add(record);
     warm.journal.update({ size: record.size });
@@ -92,7 +95,8 @@ export class Computers implements Room {
   }
 
   async create(id: string, sizeName: string, heldIds: string[], terms?: Terms): Promise<Computer> {
-    if (this.warm.has(id) && !this.warm.ready(id)) await this.warm.drop(id);
+    if (terms) this.warm.diskBytes = terms.diskBytes;
+    if (this.warm.has(id) && !this.warm.fits(id)) await this.warm.drop(id);
     const computer = this.byId.get(id) ?? this.addNew(newRecord(id, this.size(sizeName)));
     try {
       await computer.start(this.admitSparing(heldIds), terms);
@@ -115,7 +119,17 @@ export class Computers implements Room {
       computer.journal.delete();
       this.byId.delete(id);
     }
+    await this.giveBackPool();
     return computer.report();
+  }
+
+  /** A pool that has grown can be given back only with no disk in it, a warm computer's included. */
+  private async giveBackPool(): Promise<void> {
+    const { disks, log } = this.host;
+    if (this.byId.size > 0 || !disks.grown()) return;
+    await this.warm
+      .whileEmpty(() => disks.shrink())
+      .catch((error: unknown) => log.warn({ err: error }, 'the pool could not be made anew'));
   }
 
   size(name: string): Size {

@@ -1,18 +1,21 @@
-import { type Cause, ComputerState, type Size } from '../../shared/api.js';
+import { type Cause, ComputerState, type Size, type Usage } from '../../shared/api.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { Fact, FactKind, type Terms } from '../../shared/node-protocol.js';
-import type { Overdraft } from '../disk/allowance.js';
 import type { Host } from '../host.js';
 
 /** Past this many unacknowledged facts, those that a computer can cause at will are dropped. */
 const MAX_FACTS = 256;
-const DROPPABLE = new Set([FactKind.MEMORY_WARNING, FactKind.MEMORY_EXHAUSTED, FactKind.PAUSE_ASKED]);
+const DROPPABLE = new Set([
+  FactKind.MEMORY_WARNING,
+  FactKind.MEMORY_EXHAUSTED,
+  FactKind.DISK_EXHAUSTED,
+  FactKind.PAUSE_ASKED,
+]);
 
 export interface ComputerRecord {
   id: string;
-  /** STARTING only until its first boot, or until the files that a move brings are checked. DISCARDED: its container is gone. */
+  /** STARTING only until its first boot, or until the files that a move brings are checked. DISCARDED: its files are gone. */
   state: ComputerState;
-  /** A container's labels cannot change, so this is the only record of its present size. */
   size: Size;
   /** The size to return to at its next stop, once it has grown by itself. */
   baseSize?: Size;
@@ -27,8 +30,10 @@ export interface ComputerRecord {
   terms: Terms;
   /** The network whose rules are in force in this boot, between commas. */
   fenced?: string;
-  /** Set from a stop for its disk until it is back within its allowance. */
-  overdraft?: Overdraft;
+  /** What its disk stands on. Unset until it has a disk. */
+  image?: string;
+  /** The allowance that it last started with. */
+  diskBytes?: number;
   /** Its last boot ended with no sound guest. */
   crashed?: boolean;
   /** Where files went so that it could start, until the coordinator is told. */
@@ -54,11 +59,10 @@ export interface ComputerRecord {
   guestKills: number;
   /** The process that is its screen, once the coordinator has been told of it. */
   screenId?: string;
-  /** The host's folder with its changes to its image, once that has been asked for. */
+  /** Of one that version 0.1 made, until it has a disk: the host's folder with its changes to its image. */
   layer?: string;
-  /** These two are set if a move brought it. */
+  /** Set if a move brought it. */
   copyId?: string;
-  imageKey?: string;
   /** Its files are being copied, so only the coordinator's word starts it. */
   sealed?: boolean;
 }
@@ -119,7 +123,10 @@ export class Journal {
   }
 
   /** Records a fact together with the changes that it tells of. */
-  tell(fact: Partial<Fact> & { kind: FactKind }, changes: Partial<ComputerRecord> = {}): void {
+  tell(
+    fact: Partial<Omit<Fact, 'usage'>> & { kind: FactKind; usage?: Partial<Usage> },
+    changes: Partial<ComputerRecord> = {},
+  ): void {
     const { record } = this;
     if (record.facts.length >= MAX_FACTS && DROPPABLE.has(fact.kind)) return;
     const { size, boot } = { ...record, ...changes };

@@ -3,16 +3,17 @@ import { CasuloError } from '../../shared/errors.js';
 import { type MoveServiceDefinition, Part, type ReceiveRequest } from '../../shared/node-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import type { Bytes } from '../engine/cargo.js';
 import type { Host } from '../host.js';
+import type { Bytes } from '../system/tools.js';
 import type { Computers } from './computers.js';
 import { newRecord } from './journal.js';
+import { labelOf } from './recovery.js';
 
 const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
 
 /** This node's side of a move, as source or as target. */
 export function moveService(
-  { cargo, engine, store, unsent }: Host,
+  { transfers, disks, store, unsent }: Host,
   computers: Computers,
 ): Handlers<MoveServiceDefinition> {
   async function receiveFiles(
@@ -24,17 +25,21 @@ export function moveService(
     if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
     await computer.whileSealed(async () => {
       if (!computer.arriving) throw givenUp();
-      const layer = await computer.findLayer();
-      if (part === Part.FILES) return cargo.receiveFiles(layer, archive, signal);
-      await cargo.compareFiles(layer, archive, signal);
+      if (part === Part.FILES) return transfers.receiveDisk(computerId, archive);
+      let digest: Uint8Array = new Uint8Array();
+      for await (const data of archive) digest = data;
+      await transfers.acceptDisk(computerId, digest, signal);
+      await disks.label(computerId, labelOf(computer.record));
       computer.journal.update({ state: ComputerState.STOPPED });
       store.flush();
     });
   }
 
   return {
-    nameImage: async ({ computerId }) => ({ imageKey: await cargo.imageKeyOf(computers.get(computerId).record.id) }),
-    findImage: async ({ imageKey }) => ({ found: (await cargo.findImage(imageKey)) !== undefined }),
+    async nameImage({ computerId }) {
+      return { imageKey: await transfers.imageKeyOf(await computers.get(computerId).findImage()) };
+    },
+    findImage: async ({ imageKey }) => ({ found: await transfers.hasImage(imageKey) }),
 
     async seal({ computerId, order }) {
       const computer = computers.get(computerId);
@@ -43,35 +48,32 @@ export function moveService(
     },
 
     async *send({ computerId, part }, signal) {
-      const { record } = computers.get(computerId);
-      const layer = record.sealed ? record.layer : undefined;
-      const archive =
-        part === Part.IMAGE
-          ? cargo.sendImage(computerId, signal)
-          : layer && cargo[part === Part.FILES ? 'sendFiles' : 'sendCheck'](layer, signal);
-      if (!archive) throw givenUp();
-      for await (const data of archive) yield { data };
+      const { image, sealed } = computers.get(computerId).record;
+      if (!image || (part !== Part.IMAGE && !sealed)) throw givenUp();
+      const parts =
+        part === Part.CHECK
+          ? [await transfers.digestOf(computerId, signal)]
+          : part === Part.IMAGE
+            ? transfers.sendImage(image, signal)
+            : transfers.sendDisk(computerId, signal);
+      for await (const data of parts) yield { data };
     },
 
     async expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds }) {
-      const image = await cargo.findImage(imageKey);
-      if (!image || computers.find(computerId)) throw givenUp();
+      if (!(await transfers.hasImage(imageKey)) || computers.find(computerId)) throw givenUp();
       const history = { boot, sequence, runningMs: runningSeconds * 1000, earlierCpuSeconds: cpuSeconds };
       const computer = computers.addNew({
         ...newRecord(computerId, computers.size(size)),
         ...history,
         copyId,
-        imageKey,
         sealed: true,
-        // Whatever it brings is no reason to stop it.
-        overdraft: { strikes: 0 },
       });
       // If this call came late, its move is over, and only a report gets the copy deleted.
       unsent.report(computerId);
-      await computer.whileSealed(() => {
+      await computer.whileSealed(async () => {
         computer.journal.update();
         store.flush();
-        return engine.create(computerId, computer.record.size, image);
+        computer.journal.update({ image: await transfers.expectDisk(computerId, imageKey) });
       });
       return {};
     },
@@ -80,7 +82,7 @@ export function moveService(
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw givenUp();
       await (first.part === Part.IMAGE
-        ? cargo.receiveImage(first.imageKey, whole(rest), signal)
+        ? transfers.receiveImage(first.imageKey, whole(rest), signal)
         : receiveFiles(first, whole(rest), signal));
       return {};
     },

@@ -83,9 +83,10 @@ export class Sizing {
     await this.setLimits(limits);
     journal.tell({ kind: FactKind.RESIZED }, { size, ceiling, resizingTo: undefined, baseSize: undefined });
     this.computer.boot?.memory.hurry();
+    await this.computer.boot?.showSize();
   }
 
-  /** It has stopped. The engine hears of this before the next start. */
+  /** It has stopped. */
   giveBack(): void {
     const { journal, record } = this.computer;
     journal.update({ ceiling: undefined });
@@ -107,11 +108,12 @@ export class Sizing {
   private async setLimits(limits: Size): Promise<void> {
     const { journal, record } = this.computer;
     journal.update({ limits: undefined });
-    await this.host.engine.setLimits(record.id, limits);
+    // A stopped one gets them with its next container.
+    if (this.computer.hasContainer) await this.host.engine.setLimits(record.id, limits);
     journal.update({ limits: limitsKey(limits) });
   }
 
-  private get limits(): Size {
+  get limits(): Size {
     const { size, ceiling = size } = this.computer.record;
     return { ...size, memoryBytes: ceiling.memoryBytes };
   }
@@ -130,6 +132,7 @@ export class Sizing {
     const ceiling = (record.ceiling?.memoryBytes ?? 0) > size.memoryBytes ? record.ceiling : undefined;
     const explanation = { cause: Cause.OUT_OF_MEMORY, message: '', memoryKill: undefined };
     journal.tell({ kind: FactKind.RESIZED, explanation }, { size, ceiling, baseSize: record.baseSize ?? record.size });
+    await this.computer.boot?.showSize();
   }
 
   private async killExcess(): Promise<void> {

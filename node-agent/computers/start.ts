@@ -1,7 +1,8 @@
-// From a container that does not run to a guest that answers, even if the computer has damaged the files that this needs.
+// From a disk to a guest that answers, even if the computer has damaged the files that this needs.
+import type { Size } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { GUEST_RUNTIME } from '../../shared/guest-protocol.js';
-import type { SetAside } from '../disk/disk.js';
+import type { SetAside } from '../disks/disks.js';
 import type { Host } from '../host.js';
 import type { Boot } from './boot.js';
 import type { Journal } from './journal.js';
@@ -10,83 +11,94 @@ const POLL_MS = 5;
 /** Casulo's own, which no package of the computer's changes. */
 const GUEST_FILES = [GUEST_RUNTIME, '/opt/node/bin/node'];
 const SYSTEM_FOLDERS = ['/bin', '/etc', '/lib', '/lib64', '/opt', '/sbin', '/usr'];
+const NO_GUEST = "The computer's guest did not start.";
+/** runc's words for a program that is missing, and for a file in the place of a folder that it mounts on. */
+const BAD_FILES = /\bexec\b|error mounting/;
 
 /** The container ran and its guest ended, or the engine found nothing to run: the computer's files may be the cause. */
 class Unbootable extends CasuloError {
-  constructor(computerId: string) {
-    super(
-      'COMPUTER_FAILED',
-      `The computer's guest did not start. On its host, "docker logs casulo-${computerId}" may say why.`,
-    );
+  constructor(lastWords: string) {
+    super('COMPUTER_FAILED', `${NO_GUEST} ${lastWords}`.trim());
   }
 }
 
-/** If it throws anything but NODE_UNAVAILABLE, nothing runs in the container. */
-export async function startContainer(host: Host, journal: Journal, newBoot: (pid: number) => Boot): Promise<Boot> {
-  const { id, layer, boot, crashed } = journal.record;
-  const attempt = (): Promise<Boot> => startOnce(host, journal, newBoot);
-  if (!layer || boot === 0) return attempt();
+export interface Launch {
+  image: string;
+  limits: Size;
+  newBoot: (pid: number) => Boot;
+}
+
+/** If it throws anything but NODE_UNAVAILABLE, nothing runs on the disk. */
+export async function startContainer(host: Host, journal: Journal, launch: Launch): Promise<Boot> {
+  const { id, boot, crashed } = journal.record;
+  const attempt = (): Promise<Boot> => startOnce(host, journal, launch);
+  if (boot === 0) return attempt();
   const setAside = async (paths: string[]): Promise<SetAside | undefined> => {
-    // An earlier start may have been cut short, and whatever runs could turn a folder into a link to the host.
-    await host.engine.kill(id);
-    const aside = host.disk.setAside(layer, paths);
+    // An earlier start may have been cut short, and still have the disk.
+    await host.engine.remove(id);
+    const aside = await host.disks.setAside(id, paths);
     if (aside) journal.update({ setAside: aside.folder });
     if (aside)
       host.log.warn({ computerId: id, paths }, "set aside a computer's changes that may keep it from starting");
     return aside;
   };
-  const retry = (): Promise<Boot | undefined> =>
-    attempt().catch((error: unknown) => (error instanceof Unbootable ? undefined : Promise.reject(error as Error)));
+  const retry = (): Promise<Boot | Unbootable> =>
+    attempt().catch((error: unknown) => (error instanceof Unbootable ? error : Promise.reject(error as Error)));
 
   if (crashed) await setAside(GUEST_FILES);
-  let started = await retry();
-  if (started) return started;
+  let outcome = await retry();
+  if (!(outcome instanceof Unbootable)) return outcome;
   // Also the second chance for a start that failed by no fault of the files.
   await setAside(GUEST_FILES);
-  started = await retry();
-  if (started) return started;
+  outcome = await retry();
+  if (!(outcome instanceof Unbootable)) return outcome;
   const earlier = journal.record.setAside;
   const aside = await setAside(SYSTEM_FOLDERS);
-  if (!aside) throw new Unbootable(id);
-  return attempt().catch((error: unknown) => {
+  if (!aside) throw outcome;
+  return attempt().catch(async (error: unknown) => {
     if (hasReason(error, 'NODE_UNAVAILABLE')) throw error;
-    aside.putBack();
+    await aside.putBack();
     journal.update({ setAside: earlier });
     throw error;
   });
 }
 
-async function startOnce(host: Host, journal: Journal, newBoot: (pid: number) => Boot): Promise<Boot> {
-  const { engine, clock, guestTimeoutMs } = host;
-  const { id, terms, boot: boots, layer } = journal.record;
-  await engine.start(id).catch((error: unknown) => {
-    throw hasReason(error, 'COMPUTER_FAILED') && /\bexec\b/.test(error.message) ? new Unbootable(id) : error;
-  });
-  journal.update({ earlierCpuSeconds: journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0, fenced: undefined });
-  const pid = (await engine.inspect(id))?.pid;
-  if (!pid) throw new Unbootable(id);
+async function startOnce(host: Host, journal: Journal, { image, limits, newBoot }: Launch): Promise<Boot> {
+  const { engine, disks, clock, guestTimeoutMs } = host;
+  const { id, terms, size, boot: boots } = journal.record;
+  let pid = 0;
   try {
+    const root = await disks.prepare(id, image, terms.diskBytes);
+    await engine.run(id, size, limits, root).catch((error: unknown) => {
+      throw hasReason(error, 'COMPUTER_FAILED') && BAD_FILES.test(error.message)
+        ? new Unbootable(error.message)
+        : error;
+    });
+    const counts = { earlierCpuSeconds: journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 };
+    journal.update({ ...counts, fenced: undefined, diskBytes: root.allowanceBytes });
+    pid = (await engine.inspect(id))?.pid ?? 0;
+    if (!pid) throw new Unbootable(await engine.lastWords(id));
     const boot = newBoot(pid);
-    await engine.fence(id, terms.network, boots === 0);
-    // Some engines say this only of a container that runs, and the computer may never boot again.
-    journal.update({ pid, fenced: String(terms.network), layer: layer ?? (await engine.layerOf(id)) });
+    await engine.fence(id, terms.network);
+    journal.update({ pid, fenced: String(terms.network) });
     for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
       if (boot.cgroup.guestKills() > 0)
         throw new CasuloError(
           'NO_CAPACITY',
           "Memory is short: the computer's host killed it as it started. Try again later.",
         );
-      if (host.guestHasEnded(pid) || !boot.cgroup.sample()) throw new Unbootable(id);
+      if (host.guestHasEnded(pid) || !boot.cgroup.sample()) throw new CasuloError('COMPUTER_FAILED', NO_GUEST);
       if (clock.monotonic() < giveUpAt) continue;
       // A slow host is no reason to touch its system's files, but the guest's own are set aside next time.
       const again = boots > 0 && !journal.record.crashed;
       journal.update({ crashed: true });
-      throw new CasuloError(again ? 'UNAVAILABLE' : 'COMPUTER_FAILED', new Unbootable(id).message);
+      throw new CasuloError(again ? 'UNAVAILABLE' : 'COMPUTER_FAILED', NO_GUEST);
     }
     return boot;
   } catch (error) {
-    const died = host.guestHasEnded(pid);
-    await engine.kill(id);
-    throw died && hasReason(error, 'COMPUTER_FAILED') ? new Unbootable(id) : error;
+    const died = pid > 0 && host.guestHasEnded(pid) && hasReason(error, 'COMPUTER_FAILED');
+    const failure = died ? new Unbootable(await engine.lastWords(id)) : error;
+    await engine.remove(id);
+    throw failure;
   }
 }

@@ -3,6 +3,7 @@ import { type ContainerState, IMAGE_EVENT } from '../engine/engine.js';
 import type { Host } from '../host.js';
 import type { Computer } from './computer.js';
 import type { Computers } from './computers.js';
+import { Migrations } from './migrations.js';
 
 const TICK_MS = 50;
 const AUDIT_MS = 15_000;
@@ -29,6 +30,7 @@ export class Upkeep {
     this.stopping.signal.addEventListener('abort', () => timers.forEach((stop) => stop()));
     void this.followEvents();
     void this.keepPushingOut();
+    void new Migrations(this.host, this.computers).run(this.stopping.signal);
   }
 
   /** Lets go of the computers, and leaves them as they are. */
@@ -60,7 +62,11 @@ export class Upkeep {
 
   private tick(): void {
     const now = this.host.clock.monotonic();
-    this.computers.warm.tick(this.computers.freeBytes(), this.computers.sizes);
+    try {
+      this.computers.warm.tick(this.computers.freeBytes(), this.computers.sizes);
+    } catch (error) {
+      this.host.log.error({ err: error }, 'the warm computers could not be checked');
+    }
     for (const computer of this.computers.all()) {
       try {
         computer.tick(now);
@@ -98,8 +104,8 @@ export class Upkeep {
   }
 
   private async audit(): Promise<void> {
-    const { engine } = this.host;
-    const [{ sizes, version }, containers] = await Promise.all([engine.images(), engine.list()]);
+    const { engine, disks, log } = this.host;
+    const [{ sizes, version }, containers] = await Promise.all([disks.sizes(), engine.list()]);
     if (this.stopping.signal.aborted) return;
     this.computers.sizes = sizes;
     this.computers.warm.noteImages(version);
@@ -107,30 +113,33 @@ export class Upkeep {
       // Saves the billing totals.
       if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
       if (computer.abandoned) await this.computers.erase(computer.record.id, Cause.CRASHED);
-      else if (!agrees(computer, containers.get(computer.record.id))) await computer.audit();
+      else if (!this.agrees(computer, containers.get(computer.record.id)?.state)) await computer.audit();
     });
     for (const result of await Promise.allSettled(checks)) {
-      if (result.status === 'rejected') this.host.log.warn({ err: result.reason }, 'a computer could not be audited');
+      if (result.status === 'rejected') log.warn({ err: result.reason }, 'a computer could not be audited');
     }
-    for (const [id, state] of containers) {
-      // A creation that Docker finished after the node agent had given it up. It never ran, so it holds no files.
-      if (state === 'created' && !this.computers.find(id) && !this.computers.warm.has(id)) await engine.remove(id);
+    for (const [id, { disposable }] of containers) {
+      // Such as a creation that Docker finished after the node agent had given it up.
+      if (disposable && !this.computers.find(id) && !this.computers.warm.has(id)) await engine.remove(id);
     }
+    disks.collectImages().catch((error: unknown) => log.warn({ err: error }, 'an unused image could not be deleted'));
   }
-}
 
-function agrees({ record, boot, arriving, halfStarted }: Computer, container: ContainerState | undefined): boolean {
-  if (arriving) return true;
-  // The engine was away when it was asked for one of these.
-  if (record.resizingTo || record.leavingFor || halfStarted) return false;
-  switch (record.state) {
-    case ComputerState.RUNNING:
-      return container === 'running' && boot?.connection !== undefined;
-    case ComputerState.HIBERNATED:
-      return container === 'paused' && boot !== undefined;
-    case ComputerState.STOPPED:
-      return container === 'exited' || container === 'created';
-    default:
-      return container === undefined;
+  private agrees(computer: Computer, container: ContainerState | undefined): boolean {
+    const { record, boot, arriving, halfStarted, inContainer } = computer;
+    if (arriving) return true;
+    // The engine was away when it was asked for one of these.
+    if (record.resizingTo || record.leavingFor || halfStarted) return false;
+    const hasFiles = (): boolean => (inContainer ? container !== undefined : this.host.disks.has(record.id));
+    switch (record.state) {
+      case ComputerState.RUNNING:
+        return container === 'running' && boot?.connection !== undefined && hasFiles();
+      case ComputerState.HIBERNATED:
+        return container === 'paused' && boot !== undefined && hasFiles();
+      case ComputerState.STOPPED:
+        return container === (inContainer ? 'exited' : undefined) && hasFiles();
+      default:
+        return container === undefined;
+    }
   }
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { Cause, type Size } from '../../shared/api.js';
+import { DISK_BYTES } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
 import { warmId } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE } from '../../shared/sizes.js';
@@ -26,6 +27,8 @@ interface Warm {
  * nothing. Their records are STARTING, so a node agent that restarts deletes them.
  */
 export class WarmPool {
+  /** The allowance that was last asked for. A mounted disk cannot change its size, so new ones get this. */
+  diskBytes: number = DISK_BYTES.usual;
   private readonly byId = new Map<string, Warm>();
   private refillAt = 0;
   private images?: string;
@@ -43,8 +46,10 @@ export class WarmPool {
     return this.byId.has(id);
   }
 
-  ready(id: string): boolean {
-    return this.byId.get(id)?.ready === true;
+  /** It is ready, and has a disk of the allowance that was last asked for. */
+  fits(id: string): boolean {
+    const warm = this.byId.get(id);
+    return !!warm?.ready && warm.computer.record.diskBytes === this.diskBytes;
   }
 
   /** It is then no longer the pool's. */
@@ -74,6 +79,13 @@ export class WarmPool {
     await Promise.allSettled([...this.byId.keys()].map((id) => this.drop(id)));
   }
 
+  async whileEmpty(work: () => Promise<void>): Promise<void> {
+    this.refillAt = Infinity;
+    await this.dropAll()
+      .then(work)
+      .finally(() => (this.refillAt = 0));
+  }
+
   /** `images` changes when the engine's images do, which the warm computers would otherwise outlive. */
   noteImages(images: string): void {
     if (this.images !== undefined && this.images !== images) void this.dropAll();
@@ -81,11 +93,12 @@ export class WarmPool {
   }
 
   tick(freeBytes: number, sizes: Size[]): void {
-    const { clock, log, warmCount } = this.host;
+    const { clock, log, disks, warmCount } = this.host;
     const all = [...this.byId.values()];
-    if (clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.changing)) return;
+    if (warmCount === 0 || clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.changing)) return;
     const size = sizes.find(({ name }) => name === DEFAULT_SIZE) ?? sizes[0];
-    const wanted = size ? Math.min(warmCount, Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES)) : 0;
+    const wanted =
+      size && !disks.room().low ? Math.min(warmCount, Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES)) : 0;
     const unwanted = all.find(({ ready, computer }) => !ready || !computer.boot?.connection) ?? all[wanted];
     const step = unwanted ? this.drop(unwanted.computer.record.id) : size && all.length < wanted && this.add(size);
     if (!step) return;
@@ -98,7 +111,10 @@ export class WarmPool {
   private async add(size: Size): Promise<void> {
     const seed = randomBytes(8).toString('hex');
     const record = newRecord(warmId(this.host.identity.nodeId, seed), size);
-    const computer = this.make({ ...record, terms: { ...record.terms, network: [INTERNET] } });
+    const computer = this.make({
+      ...record,
+      terms: { ...record.terms, network: [INTERNET], diskBytes: this.diskBytes },
+    });
     const warm: Warm = { seed, computer, ready: false };
     this.byId.set(record.id, warm);
     await computer.warmUp();

@@ -6,7 +6,6 @@ const CALL_TIMEOUT_MS = 60_000;
 /** An engine that is stopping or starting may lack its containerd, and says so only in the words of a status 500. */
 const RUNTIME_AWAY =
   /transport|connection (error|is closing)|error reading from server|context canceled|: unavailable|code = Unavailable/;
-export const NOT_MODIFIED = 304;
 export const NOT_FOUND = 404;
 export const CONFLICT = 409;
 

@@ -5,9 +5,15 @@ import type { Size } from '../../shared/api.js';
 import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/units.js';
+import type { Root } from '../disks/disks.js';
+import { RUNTIME_NAME, type StartRecord } from '../runtime/starts.js';
+import { sizeFiles, usageFiles, VIEW_FOLDER } from '../view/files.js';
 import { type ShareScale, sharesFor } from './cpu-shares.js';
-import type { StartPermits } from './permits.js';
 
+export const HOSTNAME = 'casulo';
+export const RESOLV_CONF = 'resolv.conf';
+/** The label of a container that holds no files. Its value is its node's data folder. */
+export const DATA_DIR_LABEL = 'casulo.data-dir';
 export const CPU_PERIOD_US = 100_000;
 /** What sudo, apt and dpkg use. Without NET_ADMIN and NET_RAW, root can neither change its rules nor go round them. */
 const CAPABILITIES = ['AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID'];
@@ -17,18 +23,38 @@ const RUN_GUEST = `${GUEST_RUNTIME} --max-semi-space-size=2 --no-incremental-mar
 
 export interface Site {
   guestFolder: string;
-  permits: StartPermits;
+  dataDir: string;
   cgroupParent?: string;
 }
 
+export function nameOf(computerId: string): string {
+  return `casulo-${computerId}`;
+}
+
+/** What the runtime adds. */
+export function startRecord({ disk, image, pidLink }: Root, size: Size, { guestFolder }: Site): StartRecord {
+  const resolvers = { name: RESOLV_CONF, at: `/etc/${RESOLV_CONF}`, text: '', writable: true };
+  const files = [...usageFiles({ size, usedBytes: 0, cpuSeconds: 0 }), ...sizeFiles(size), resolvers];
+  return {
+    disk,
+    image,
+    pidLink,
+    guest: guestFolder,
+    guestAt: GUEST_MOUNT,
+    files,
+    filesAt: `/${VIEW_FOLDER.join('/')}`,
+  };
+}
+
 export function containerSettings(
-  computerId: string,
+  { env }: Root,
   limits: Docker.HostConfig,
-  { guestFolder, permits, cgroupParent }: Site,
+  { cgroupParent }: Site,
 ): Docker.ContainerCreateOptions {
   return {
-    Hostname: 'casulo',
-    User: 'root',
+    Hostname: HOSTNAME,
+    User: '0:0',
+    Env: env,
     // The image's is the workspace, and a computer must start whatever its commands did to that.
     WorkingDir: '/',
     Entrypoint: ['/usr/bin/tini', '--'],
@@ -36,6 +62,12 @@ export function containerSettings(
     Healthcheck: { Test: ['NONE'] },
     HostConfig: {
       ...limits,
+      Runtime: RUNTIME_NAME,
+      // The runtime gives it a user namespace of its own, whether or not the engine has one for all.
+      UsernsMode: 'host',
+      // An engine may be set to give these otherwise, through mounts that the runtime leaves out.
+      Init: false,
+      IpcMode: 'private',
       CgroupParent: cgroupParent,
       CapDrop: ['ALL'],
       CapAdd: CAPABILITIES,
@@ -47,12 +79,8 @@ export function containerSettings(
       ],
       // Well below the smallest size: a full /dev/shm must leave room for the command that empties it.
       ShmSize: 128 * MIB,
-      // Docker names it only once it has a network.
-      ExtraHosts: ['casulo:127.0.1.1'],
       // /etc/hosts gives ::1 for localhost, and before version 26 Docker turns that off. A kernel may have no IPv6.
       Sysctls: existsSync('/proc/sys/net/ipv6') ? { 'net.ipv6.conf.lo.disable_ipv6': '0' } : {},
-      Mounts: [{ Type: 'bind', Source: guestFolder, Target: GUEST_MOUNT, ReadOnly: true }],
-      Devices: [permits.deviceOf(computerId)],
       Tmpfs: { [`/${SOCKET_FOLDER}`]: 'size=64k,nr_inodes=16,mode=755' },
       LogConfig: { Type: 'json-file', Config: { 'max-size': '1m' } },
     },

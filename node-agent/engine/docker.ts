@@ -1,24 +1,46 @@
-import { readFile } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
 import type Docker from 'dockerode';
-import { imageOf, listSizeImages } from '../../images/labels.js';
+import { followEngine } from '../../images/progress.js';
 import type { Size } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { allowedRanges } from '../../shared/network.js';
 import { cpuWeightOf, isCgroupV2 } from '../cgroups/linux.js';
+import type { Root } from '../disks/disks.js';
 import { setRules } from '../network/nft.js';
 import { rulesFor } from '../network/rules.js';
 import { BRIDGE, Surveyor } from '../network/surroundings.js';
-import { ask, askUnless, CONFLICT, NOT_FOUND, NOT_MODIFIED } from './calls.js';
-import { containerSettings, CPU_PERIOD_US, limitsOf, type Site } from './container.js';
+import { withStartRecord } from '../runtime/starts.js';
+import { rewrite } from '../view/files.js';
+import { ask, askUnless, CONFLICT, NOT_FOUND } from './calls.js';
+import {
+  containerSettings,
+  CPU_PERIOD_US,
+  DATA_DIR_LABEL,
+  limitsOf,
+  nameOf,
+  RESOLV_CONF,
+  type Site,
+  startRecord,
+} from './container.js';
 import { scaleSeen, type ShareScale, sharesFor } from './cpu-shares.js';
-import { type Container, type ContainerState, type Engine, type EngineEvent, IMAGE_EVENT } from './engine.js';
-import { upperFolderIn } from './layer.js';
+import {
+  type Container,
+  type ContainerState,
+  type Engine,
+  type EngineEvent,
+  IMAGE_EVENT,
+  type Listed,
+} from './engine.js';
 
 const EVENTS = ['start', 'pause', 'unpause', 'oom', 'kill', 'die', 'destroy', 'tag', 'untag'];
 const KILL = { againMs: 50, forMs: 60_000 };
+/** Docker wants an image, though all of a computer's files come from the runtime. */
+const EMPTY = { repo: 'casulo/empty', tag: 'latest' };
+const RUN_ATTEMPTS = 3;
+const LAST_WORDS = { lines: 3, characters: 300 };
 
 export interface Owner {
   installationId: string;
@@ -38,18 +60,12 @@ export class DockerEngine implements Engine {
     this.surveyor = new Surveyor(docker);
   }
 
-  async images(): Promise<{ sizes: Size[]; version: string }> {
-    const images = await ask(listSizeImages(this.docker));
-    return { sizes: images.map(({ size }) => size), version: String(images.map(({ id }) => id)) };
-  }
-
-  async list(): Promise<Map<string, ContainerState>> {
+  async list(): Promise<Map<string, Listed>> {
     const containers = await ask(this.docker.listContainers({ all: true, filters: { label: [this.ownLabel] } }));
     return new Map(
       containers.map(({ Labels, State }) => [
         Labels['casulo.computer'] ?? '',
-        // One that a move brought holds files though it never ran.
-        Labels['casulo.moved'] && State === 'created' ? 'exited' : toState(State),
+        { state: toState(State), disposable: DATA_DIR_LABEL in Labels },
       ]),
     );
   }
@@ -59,35 +75,47 @@ export class DockerEngine implements Engine {
     return found && { state: toState(found.State.Status), pid: found.State.Pid };
   }
 
-  async create(computerId: string, size: Size, image?: string): Promise<void> {
-    const created = this.docker.createContainer({
-      name: nameOf(computerId),
-      Image: image ?? imageOf(size.name),
-      Labels: {
-        'casulo.computer': computerId,
-        'casulo.installation': this.owner.installationId,
-        'casulo.node': this.owner.nodeId,
-        ...(image && { 'casulo.moved': 'true' }),
-      },
-      ...containerSettings(computerId, limitsOf(size, this.shareScale), this.site),
-    });
-    await ask(created);
-  }
-
-  async start(computerId: string): Promise<void> {
-    await this.disconnect(computerId);
-    await this.site.permits.during(computerId, () => askUnless([NOT_MODIFIED], this.container(computerId).start()));
+  async run(computerId: string, size: Size, limits: Size, root: Root): Promise<void> {
+    const create = (): Promise<Docker.Container> =>
+      this.docker.createContainer({
+        name: nameOf(computerId),
+        Image: `${EMPTY.repo}:${EMPTY.tag}`,
+        Labels: {
+          'casulo.computer': computerId,
+          'casulo.installation': this.owner.installationId,
+          'casulo.node': this.owner.nodeId,
+          [DATA_DIR_LABEL]: this.site.dataDir,
+        },
+        ...containerSettings(root, limitsOf(limits, this.shareScale), this.site),
+      });
+    const record = startRecord(root, size, this.site);
+    // It may have a container already. And a prune may take the image, or the new container before it runs.
+    for (let attempt = 1; ; attempt++) {
+      const harmless = attempt < RUN_ATTEMPTS ? [NOT_FOUND, CONFLICT] : [];
+      const container = await askUnless(harmless, create());
+      if (container) {
+        await this.disconnect(computerId);
+        const start = (): Promise<true | undefined> =>
+          askUnless(
+            harmless,
+            container.start().then(() => true),
+          );
+        if (await withStartRecord(container.id, record, start)) break;
+      }
+      await Promise.all([this.remove(computerId), this.ensureEmptyImage()]);
+    }
     await this.correctShares(computerId);
   }
 
-  async fence(computerId: string, network: readonly string[], unused: boolean): Promise<void> {
+  async fence(computerId: string, network: readonly string[]): Promise<void> {
     const found = await ask(this.container(computerId).inspect());
     const allowed = allowedRanges(network);
-    const around = await this.surveyor.around(found, unused);
+    const around = await this.surveyor.around(found, DATA_DIR_LABEL in found.Config.Labels);
     await setRules(found.State.Pid, found.Id, rulesFor(allowed, around));
     if (BRIDGE in found.NetworkSettings.Networks) return;
     await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).connect({ Container: found.Id }));
-    const resolvers = unused ? this.surveyor.resolversOnceJoined(found) : around.resolvers;
+    const { text, resolvers } = this.surveyor.onceJoined(found);
+    rewrite(found.State.Pid, [{ name: RESOLV_CONF, text }]);
     if (!isDeepStrictEqual(resolvers, around.resolvers))
       await setRules(found.State.Pid, found.Id, rulesFor(allowed, { ...around, resolvers }));
   }
@@ -102,15 +130,10 @@ export class DockerEngine implements Engine {
 
   async kill(computerId: string): Promise<void> {
     // Docker's own wait could outlast a `docker restart`, and then wait for the run that follows.
-    for (const giveUpAt = clock.monotonic() + KILL.forMs; ; await clock.sleep(KILL.againMs)) {
+    await repeatUntil(async () => {
       await askUnless([NOT_FOUND, CONFLICT], this.container(computerId).kill());
-      if (!(await this.inspect(computerId))?.pid) break;
-      if (clock.monotonic() > giveUpAt)
-        throw new CasuloError(
-          'NODE_UNAVAILABLE',
-          "The node's Docker engine does not stop the computer. Try again soon.",
-        );
-    }
+      return !(await this.inspect(computerId))?.pid;
+    });
     // Then a `docker start` gives it no network either.
     await this.disconnect(computerId);
   }
@@ -120,22 +143,26 @@ export class DockerEngine implements Engine {
     if (!this.shareScale) await this.correctShares(computerId);
   }
 
-  async remove(computerId: string): Promise<void> {
-    await askUnless([NOT_FOUND], this.container(computerId).remove({ force: true, v: true }));
+  remove(computerId: string): Promise<void> {
+    // The conflict is with another removal, such as a prune's.
+    return repeatUntil(async () => {
+      const removed = this.container(computerId).remove({ force: true, v: true });
+      return (
+        (await askUnless(
+          [NOT_FOUND, CONFLICT],
+          removed.then(() => true),
+        )) ?? !(await this.inspect(computerId))
+      );
+    });
   }
 
-  async layerOf(computerId: string): Promise<string | undefined> {
-    const { GraphDriver, Driver, State } = await ask(this.container(computerId).inspect());
-    if (Driver === 'overlay2') return (GraphDriver.Data as { UpperDir?: string }).UpperDir;
-    if (Driver !== 'overlayfs') return undefined;
-    // With containerd's image store only the kernel says, and only while the container runs.
-    if (State.Pid) return upperFolderIn(await readFile(`/proc/${State.Pid}/mountinfo`, 'utf8'));
-    await this.start(computerId);
-    try {
-      return upperFolderIn(await readFile(`/proc/${(await this.inspect(computerId))?.pid}/mountinfo`, 'utf8'));
-    } finally {
-      await this.kill(computerId);
-    }
+  async lastWords(computerId: string): Promise<string> {
+    const logs = this.container(computerId).logs({ stderr: true, tail: LAST_WORDS.lines, follow: false });
+    const frames = Buffer.from((await askUnless([NOT_FOUND, CONFLICT], logs)) ?? '');
+    let text = '';
+    for (let at = 0; at + 8 <= frames.length; at += 8 + frames.readUInt32BE(at + 4))
+      text += frames.toString('utf8', at + 8, at + 8 + frames.readUInt32BE(at + 4));
+    return text.replace(/[\s\p{Cc}]+/gu, ' ').slice(-LAST_WORDS.characters);
   }
 
   async events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>> {
@@ -155,10 +182,17 @@ export class DockerEngine implements Engine {
     if (wanted !== shares) await ask(this.container(computerId).update({ CpuShares: wanted }));
   }
 
+  /** A prune may delete it at any time. */
+  private async ensureEmptyImage(): Promise<void> {
+    if (await askUnless([NOT_FOUND], this.docker.getImage(`${EMPTY.repo}:${EMPTY.tag}`).inspect())) return;
+    const answer = await ask(this.docker.importImage(Readable.from([Buffer.alloc(1024)]), EMPTY));
+    await ask(followEngine(answer, { step: () => undefined, detail: () => undefined }));
+  }
+
   private async disconnect(computerId: string): Promise<void> {
     const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
     for (const name of Object.keys(found?.NetworkSettings.Networks ?? {})) {
-      await ask(this.docker.getNetwork(name).disconnect({ Container: found?.Id }));
+      await askUnless([NOT_FOUND], this.docker.getNetwork(name).disconnect({ Container: found?.Id }));
     }
   }
 
@@ -171,12 +205,15 @@ export class DockerEngine implements Engine {
   }
 }
 
-export function nameOf(computerId: string): string {
-  return `casulo-${computerId}`;
+async function repeatUntil(stopped: () => Promise<boolean>): Promise<void> {
+  for (const giveUpAt = clock.monotonic() + KILL.forMs; !(await stopped()); await clock.sleep(KILL.againMs)) {
+    if (clock.monotonic() > giveUpAt)
+      throw new CasuloError('NODE_UNAVAILABLE', "The node's Docker engine does not stop the computer. Try again soon.");
+  }
 }
 
 function toState(status: string): ContainerState {
-  return status === 'created' || status === 'running' || status === 'paused' ? status : 'exited';
+  return status === 'running' || status === 'paused' ? status : 'exited';
 }
 
 async function* parseEvents(input: NodeJS.ReadableStream, nodeId: string): AsyncGenerator<EngineEvent> {

@@ -1,11 +1,18 @@
 import type { Size } from '../../shared/api.js';
+import type { Root } from '../disks/disks.js';
 
-export type ContainerState = 'created' | 'running' | 'paused' | 'exited';
+export type ContainerState = 'running' | 'paused' | 'exited';
 
 export interface Container {
   state: ContainerState;
   /** The host's id for its first process, while it has one. */
   pid: number;
+}
+
+export interface Listed {
+  state: ContainerState;
+  /** It holds no files. Those that version 0.1 made do. */
+  disposable: boolean;
 }
 
 /** The action of an event that is about no computer: an image got or lost a name. */
@@ -19,25 +26,24 @@ export interface EngineEvent {
 
 /** The container engine, as the node agent needs it. It sees only this node's containers, by computer id. */
 export interface Engine {
-  /** The sizes that have an image, with the limits from its labels, and a text that changes when any image does. */
-  images(): Promise<{ sizes: Size[]; version: string }>;
-  list(): Promise<Map<string, ContainerState>>;
+  list(): Promise<Map<string, Listed>>;
   inspect(computerId: string): Promise<Container | undefined>;
-  /** From the size's own image, unless a move names another. */
-  create(computerId: string, size: Size, image?: string): Promise<void>;
-  /** With no network, since what first runs in it is the computer's own to change. Nobody else can start it. */
-  start(computerId: string): Promise<void>;
-  /** Sets what a started one may reach, and only then gives it a network. `unused`: only its image has ever run in it. */
-  fence(computerId: string, network: readonly string[], unused: boolean): Promise<void>;
+  /**
+   * Starts a new container, in place of any that the computer had. It has no network, since what first runs in it is the
+   * computer's own to change. Nobody else can start it.
+   */
+  run(computerId: string, size: Size, limits: Size, root: Root): Promise<void>;
+  /** Sets what a started one may reach, and only then gives it a network. */
+  fence(computerId: string, network: readonly string[]): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;
-  /** Returns once nothing runs in it. */
+  /** Returns once nothing runs in it. For one that holds files. */
   kill(computerId: string): Promise<void>;
   setLimits(computerId: string, size: Size): Promise<void>;
-  /** Deletes it and its files, if it exists. */
+  /** Kills and deletes it, if it exists. */
   remove(computerId: string): Promise<void>;
-  /** The host's folder with its changes to its image, if the engine keeps one. It may run the container for a moment. */
-  layerOf(computerId: string): Promise<string | undefined>;
+  /** The end of what its guest printed. */
+  lastWords(computerId: string): Promise<string>;
   /** Resolves once it listens. */
   events(signal: AbortSignal): Promise<AsyncIterable<EngineEvent>>;
 }

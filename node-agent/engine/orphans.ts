@@ -6,7 +6,7 @@ import { GUEST_MOUNT } from '../../shared/guest-protocol.js';
 import type { Log } from '../../shared/log.js';
 import { computerIdsIn } from '../store.js';
 import { ask } from './calls.js';
-import { nameOf } from './docker.js';
+import { DATA_DIR_LABEL, nameOf } from './container.js';
 import type { Engine } from './engine.js';
 
 const LOOK_AGAIN_MS = 5000;
@@ -19,10 +19,12 @@ export interface Orphan {
   /** That of the node agent that made it. */
   dataDir: string;
   running: boolean;
+  /** Version 0.1 made it, so its computer's files are in it. */
+  holdsFiles: boolean;
   createTime: Date;
 }
 
-/** A container's mount names the data folder that it was made from. It is an orphan if that has no record of it. */
+/** A container names the data folder that it was made from. It is an orphan if that has no record of it. */
 export async function findOrphans(docker: Docker, among: (each: Orphan) => boolean = () => true): Promise<Orphan[]> {
   const candidates = (await listComputers(docker)).filter(among);
   const folders = new Set(candidates.map(({ dataDir }) => dataDir));
@@ -39,14 +41,16 @@ async function listComputers(docker: Docker): Promise<Orphan[]> {
   return containers.flatMap(({ Names, Labels, Mounts, State, Created }) => {
     const computerId = Labels['casulo.computer'] ?? '';
     const guestFolder = Mounts.find(({ Destination }) => Destination === GUEST_MOUNT)?.Source;
+    const dataDir = Labels[DATA_DIR_LABEL] ?? (guestFolder && dirname(guestFolder));
     // One that was renamed, or made from a commit of a computer, is its operator's own.
-    if (!guestFolder || !Names.includes(`/${nameOf(computerId)}`)) return [];
+    if (!dataDir || !Names.includes(`/${nameOf(computerId)}`)) return [];
     return {
       name: nameOf(computerId),
       computerId,
       installationId: Labels['casulo.installation'] ?? '',
       nodeId: Labels['casulo.node'] ?? '',
-      dataDir: dirname(guestFolder),
+      dataDir,
+      holdsFiles: !(DATA_DIR_LABEL in Labels),
       running: State === 'running' || State === 'paused',
       createTime: new Date(Created * 1000),
     };
@@ -55,7 +59,7 @@ async function listComputers(docker: Docker): Promise<Orphan[]> {
 
 /**
  * Counts the orphans of a node's data folder or installation, until an operator has removed them. It stops those of
- * its own folder, which nobody else can have while it holds that folder's lock, and deletes nothing.
+ * its own folder, which nobody else can have while it holds that folder's lock, and deletes no files.
  */
 export class OrphanWatch {
   private readonly stopping = new AbortController();
@@ -87,10 +91,13 @@ export class OrphanWatch {
   private async look(): Promise<boolean> {
     const { engine, log, dataDir, installationId } = this.node;
     try {
-      const orphans = await findOrphans(
+      const found = await findOrphans(
         this.docker,
         (each) => each.dataDir === dataDir || each.installationId === installationId,
       );
+      const spent = found.filter((each) => each.dataDir === dataDir && !each.holdsFiles);
+      await Promise.all(spent.map(({ computerId }) => engine.remove(computerId)));
+      const orphans = found.filter((each) => !spent.includes(each));
       if (orphans.length > this.count) {
         const containers = orphans.map(({ name }) => name);
         log.warn({ containers }, 'no node agent knows these containers; see "casulo orphans ls"');

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { packagePath } from '../../shared/package-root.js';
 
 /**
- * Copies the guest into the data folder, and returns where. A container's mounts are fixed for life, so they must
+ * Copies the guest into the data folder, and returns where. A running container's mounts are fixed, so they must
  * not point into the package, which an upgrade may move.
  */
 export function installGuest(dataDir: string): string {

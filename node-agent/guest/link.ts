@@ -1,12 +1,11 @@
-import { closeSync, constants, fstatSync, lstatSync, openSync } from 'node:fs';
+import { closeSync, fstatSync, lstatSync } from 'node:fs';
 import { FileServiceDefinition } from '../../shared/api.js';
-import { CasuloError, errnoOf } from '../../shared/errors.js';
+import { CasuloError } from '../../shared/errors.js';
 import { GUEST_ENDED, GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { InsideServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel, type Stub } from '../../shared/rpc/channel.js';
+import { O_PATH, openInside } from '../system/inside.js';
 import { wary } from './wary.js';
-
-const O_PATH = 0o10000000;
 
 export interface GuestLink {
   guest: Stub<GuestServiceDefinition>;
@@ -16,9 +15,8 @@ export interface GuestLink {
 }
 
 /**
- * Reaches the guest's socket through the container's own root, so no host folder is shared with it. Root in the
- * computer may have put a link there: each step is opened without following one, and the connection is made to the
- * open descriptor. That also keeps the path short enough for a unix socket.
+ * Reaches the guest's socket through the container's own root, so no host folder is shared with it. The connection
+ * is made to an open descriptor, so it follows no link, and its path is short enough for a unix socket.
  */
 export function linkToGuest(pid: number): GuestLink | undefined {
   const fd = openSocket(pid);
@@ -53,17 +51,8 @@ export function guestHasEnded(pid: number): boolean {
 }
 
 function openSocket(pid: number): number | undefined {
-  let folder: number | undefined;
-  try {
-    folder = openSync(`/proc/${pid}/root/${SOCKET_FOLDER}`, O_PATH | constants.O_NOFOLLOW | constants.O_DIRECTORY);
-    const socket = openSync(`/proc/self/fd/${folder}/${GUEST_SOCKET}`, O_PATH | constants.O_NOFOLLOW);
-    if (fstatSync(socket).isSocket()) return socket;
-    closeSync(socket);
-    return undefined;
-  } catch (error) {
-    if (['ENOENT', 'ENOTDIR', 'ESRCH'].includes(errnoOf(error) ?? '')) return undefined;
-    throw error;
-  } finally {
-    if (folder !== undefined) closeSync(folder);
-  }
+  const socket = openInside(pid, [SOCKET_FOLDER, GUEST_SOCKET], O_PATH);
+  if (socket === undefined || fstatSync(socket).isSocket()) return socket;
+  closeSync(socket);
+  return undefined;
 }

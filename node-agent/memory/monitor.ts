@@ -35,10 +35,12 @@ const WORKING_CPUS = 0.05;
 /** Work that pauses for less than this, as between a build's steps, is still work. */
 const REST_AFTER_MS = 3000;
 
+type MemoryUsage = Omit<Usage, 'diskBytes' | 'diskLimitBytes'>;
+
 /** Watches one boot's cgroup: its usage, its warnings, and whom the kernel killed. */
 export class MemoryMonitor {
   readonly evidence: DeathEvidence = {};
-  usage?: Usage;
+  usage?: MemoryUsage;
   /** Set when work must be ended for memory. Whoever does that clears it. */
   stalled = false;
   /** When its use last rose, and when work last died because the node had no room for it to grow. */
@@ -267,7 +269,7 @@ export class MemoryMonitor {
     return death;
   }
 
-  private warn(usage: Usage): void {
+  private warn(usage: MemoryUsage): void {
     const before = this.journal.record.warnedPercent;
     const { warnedPercent, crossed } = climb(before, usage.memoryBytes, usage.memoryLimitBytes);
     if (warnedPercent === before) return;

@@ -10,14 +10,15 @@ import type { Surroundings } from './rules.js';
 
 export const BRIDGE = 'bridge';
 
-/** Finds what is around a computer. Its own resolv.conf is believed only while nobody has used it. */
+/** Finds what is around a computer. */
 export class Surveyor {
   private resolvers?: Range[];
 
   constructor(private readonly docker: Docker) {}
 
-  async around({ ResolvConfPath, Image }: Docker.ContainerInspectInfo, unused: boolean): Promise<Surroundings> {
-    const resolvers = unused
+  /** `untouched`: the computer cannot write to Docker's resolv.conf, as one that version 0.1 made can. */
+  async around({ ResolvConfPath, Image }: Docker.ContainerInspectInfo, untouched: boolean): Promise<Surroundings> {
+    const resolvers = untouched
       ? (this.resolvers ?? resolversIn(readFileSync(ResolvConfPath, 'utf8')))
       : (this.resolvers ??= resolversIn(await this.freshResolvConf(Image)));
     const bridge = await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).inspect());
@@ -27,11 +28,12 @@ export class Surveyor {
   }
 
   /**
-   * For an unused computer that has just joined the bridge: from Docker 26, only then are the host's loopback resolvers
+   * For a computer that has just joined the bridge: from Docker 26, only then are the host's loopback resolvers
    * replaced by some that it can reach.
    */
-  resolversOnceJoined({ ResolvConfPath }: Docker.ContainerInspectInfo): Range[] {
-    return (this.resolvers = resolversIn(readFileSync(ResolvConfPath, 'utf8')));
+  onceJoined({ ResolvConfPath }: Docker.ContainerInspectInfo): { text: string; resolvers: Range[] } {
+    const resolvConf = readFileSync(ResolvConfPath, 'utf8');
+    return { text: resolvConf, resolvers: (this.resolvers = resolversIn(resolvConf)) };
   }
 
   private async freshResolvConf(image: string): Promise<string> {

@@ -8,6 +8,8 @@ import type { ReleaseTurnRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Boot, Connection } from '../computers/boot.js';
 import type { Computer } from '../computers/computer.js';
+import type { Disks } from '../disks/disks.js';
+import { hostDiskFull } from '../disks/watch.js';
 import type { Shell } from '../guest/shells.js';
 import { largestFor } from '../memory/growth.js';
 import { heapOptions, limitsIn, ownLimits } from '../memory/runtimes.js';
@@ -40,6 +42,7 @@ export class Commands {
 
   constructor(
     private readonly clock: Clock,
+    private readonly disks: Pick<Disks<unknown>, 'room'>,
     private readonly computer: Computer,
   ) {}
 
@@ -123,7 +126,7 @@ export class Commands {
       // The computer's own work starts services too. A caller that wants one has woken it already.
       const { boot, connection } = await this.computer.use({ wake: !request.marks });
       this.checkAllowed(request);
-      if (this.computer.record.overdraft) await this.computer.allowance.admitCommand();
+      if (this.disks.room().exhausted) throw hostDiskFull();
       const shell = await connection.shells.take();
       try {
         return await this.launchIn(shell, boot, connection, id, request, signal);
@@ -155,6 +158,7 @@ export class Commands {
       turnId,
       ...marks,
       terminal: terminal !== undefined,
+      beganAt: journal.runningMs,
       timeoutAt: timeout && journal.runningMs + toMs(timeout),
       signalsSent: {},
       kills: 0,
@@ -162,7 +166,7 @@ export class Commands {
       ownLimits: ownLimits(limitsIn([...Object.values(request.env), command].join('\n'))),
     };
     const env = {
-      // nproc ignores a CPU quota, but obeys this.
+      // nproc obeys this even where the host has no cpusets.
       OMP_THREAD_LIMIT: String(record.size.cpus),
       ...(terminal && { TERM: 'xterm-256color' }),
       ...request.env,

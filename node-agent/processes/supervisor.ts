@@ -6,6 +6,7 @@ import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { unlessGone } from '../cgroups/files.js';
 import type { Journal } from '../computers/journal.js';
+import type { DiskWatch } from '../disks/watch.js';
 import type { MemoryMonitor } from '../memory/monitor.js';
 import { largestFirst } from '../memory/programs.js';
 import { commandVerdict } from '../memory/verdict.js';
@@ -23,6 +24,7 @@ export class Supervisor {
     private readonly journal: Journal,
     private readonly processes: ProcessTable,
     private readonly memory: MemoryMonitor,
+    private readonly disk: DiskWatch,
   ) {
     this.flood = new FloodWatch(cgroup);
   }
@@ -63,16 +65,20 @@ export class Supervisor {
   }
 
   /** Takes the guest's word that a command ended, and the kernel's for why. */
-  settle({ slot, code, signaled, outputBytes, complaint }: ExitStatus): void {
+  settle({ slot, code, signaled, outputBytes, complaint, noSpace }: ExitStatus): void {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
+    const peakBytes = code === 0 ? 0 : this.cgroup.slotPeakBytes(slot);
     this.memory.checkEnded(process);
     if (code !== 0) this.stopFlood();
     const refusedFork = code !== 0 && this.flood.blames(process, this.journal.runningMs);
     const cause = commandVerdict({ ...process, code, signaled, refusedFork });
     const unexplained = code !== 0 && (cause === Cause.EXITED || cause === Cause.SIGNALED);
     this.journal.atomically(() => {
-      const gaveUp = unexplained ? this.memory.explainFailure(process, code, complaint) : undefined;
+      const failure = { beganAt: process.beganAt ?? 0, complained: noSpace, peakBytes };
+      const gaveUp = unexplained
+        ? (this.memory.explainFailure(process, code, complaint) ?? this.disk.explainFailure(failure, process.turnId))
+        : undefined;
       const explanation = gaveUp ?? { cause, message: '', memoryKill: process.memoryKill };
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
       if (process.id === this.journal.record.screenId) {

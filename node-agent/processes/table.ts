@@ -19,6 +19,7 @@ export interface ProcessRecord {
   service?: 'screen' | 'browser' | 'app';
   appRevision?: number;
   /** On the computer's own clock. */
+  beganAt?: number;
   timeoutAt?: number;
   signalsSent: Record<number, Cause>;
   /** Kills for memory in its cgroup that have been reported; when the last was noticed, on the computer's clock; and what it was. */

@@ -45,7 +45,7 @@ export class App {
       return;
     }
     const now = computer.journal.runningMs;
-    if (!wanted.command || computer.record.overdraft || now < this.launchedAt + this.delayMs) return;
+    if (!wanted.command || now < this.launchedAt + this.delayMs) return;
     this.delayMs = now - this.launchedAt > STABLE_MS ? FIRST_DELAY_MS : Math.min(LONGEST_DELAY_MS, 2 * this.delayMs);
     this.launchedAt = now;
     this.launching = true;

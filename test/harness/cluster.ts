@@ -1,14 +1,17 @@
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import Docker from 'dockerode';
+import { poolsGone, releaseImages } from './disks.js';
 import { CASULO, freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
 import { until } from './wait.js';
 
 export const docker = new Docker();
 
-export const scratchFolder = () => mkdtempSync(join(tmpdir(), 'casulo-test-'));
+/** /tmp is often in memory, and too small for a pool of disks. */
+const SCRATCH = '/var/tmp';
+
+export const scratchFolder = () => mkdtempSync(join(SCRATCH, 'casulo-test-'));
 
 export function containersLabelled(label) {
   return docker.listContainers({ all: true, filters: { label: [label] } });
@@ -91,10 +94,14 @@ export class Cluster {
     await this.coordinator.says('is ready');
   }
 
+  nodeDataDir(index = 0) {
+    return this.nodeSettings[index].dataDir ?? join(this.folder, `node-${index}`);
+  }
+
   nodeFlags(index) {
     const { joinToken, caFingerprint } = this.ticket;
     const own = {
-      dataDir: join(this.folder, `node-${index}`),
+      dataDir: this.nodeDataDir(index),
       coordinator: this.nodeAddress,
       joinToken,
       caFingerprint,
@@ -176,6 +183,8 @@ export class Cluster {
     await this.nats?.stop();
     if (process.env.SHOW_LOGS) for (const daemon of this.daemons) console.error(daemon.stderr);
     if (this.installationId) await removeContainers(`casulo.installation=${this.installationId}`);
+    await poolsGone(this.folder);
+    releaseImages(this.events.filter(({ type }) => type === 'node.joined').map(({ subject }) => subject));
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

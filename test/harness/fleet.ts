@@ -59,7 +59,7 @@ export class Fleet extends Cluster {
   /** Runs the line as a shell on the host would, with the host's own folders in place of the machine's. */
   async install(host, line) {
     const own = {
-      dataDir: join(host.folder, 'data'),
+      dataDir: host.dataDir,
       unitDir: host.folder,
       warm: 0,
       ...this.nodeSettings[this.hosts.indexOf(host)],
@@ -74,8 +74,14 @@ export class Fleet extends Cluster {
   }
 
   /** Runs what its unit says. */
-  async startNode(host) {
-    host.agent = host.start(['sh', '-c', `exec ${/^ExecStart=(.*)$/m.exec(readFileSync(host.unit, 'utf8'))[1]}`]);
+  async startNode(host, moreFlags = []) {
+    host.agent = host.start([
+      'sh',
+      '-c',
+      `exec ${/^ExecStart=(.*)$/m.exec(readFileSync(host.unit, 'utf8'))[1]} "$@"`,
+      'sh',
+      ...moreFlags,
+    ]);
     this.daemons.push(host.agent);
     await host.agent.says('is ready', 60_000);
   }
@@ -103,12 +109,10 @@ export class Fleet extends Cluster {
     return Object.assign(turn, { conversation });
   }
 
-  /** The live computers' ids, and those of every host's containers, each with its node. */
+  /** The live computers' ids, and those of every host's disks, each with its node. */
   async census() {
     const { computers } = await this.api.computers.listComputers({ excludeDiscarded: true, pageSize: 1000 });
-    const found = await Promise.all(
-      this.hosts.map(async (host) => (await host.computerIds()).map((id) => `${id} on ${host.id}`)),
-    );
+    const found = this.hosts.map((host) => host.computerIds().map((id) => `${id} on ${host.id}`));
     return { listed: computers.map(({ id, nodeId }) => `${id} on ${nodeId}`).sort(), found: found.flat().sort() };
   }
 

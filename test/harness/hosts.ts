@@ -13,6 +13,7 @@ import {
 import { join } from 'node:path';
 import Docker from 'dockerode';
 import { docker as mainEngine } from './cluster.js';
+import { diskIdsOf, poolsGone } from './disks.js';
 import { Program, run } from './programs.js';
 import { until } from './wait.js';
 
@@ -47,8 +48,13 @@ export class Host {
       'live-restore': true,
       'storage-driver': 'overlay2',
       dns: [RESOLVER],
+      // Some operators set these, and computers must start all the same.
+      init: true,
+      'default-ipc-mode': 'shareable',
     };
-    writeFileSync(`${this.folder}/daemon.json`, JSON.stringify(settings));
+    // Casulo adds its runtime to it.
+    if (!existsSync(`${this.folder}/daemon.json`))
+      writeFileSync(`${this.folder}/daemon.json`, JSON.stringify(settings));
     // The names matter where the machine runs a containerd, which every engine then shares.
     const apart = [
       '--containerd-namespace',
@@ -75,8 +81,13 @@ export class Host {
     return this.docker.listContainers({ all: true });
   }
 
-  async computerIds() {
-    return (await this.containers()).map(({ Labels }) => Labels['casulo.computer']);
+  get dataDir() {
+    return join(this.folder, 'data');
+  }
+
+  /** Those whose disks it has, while its node agent runs. */
+  computerIds() {
+    return diskIdsOf(this.dataDir);
   }
 
   container(computerId) {
@@ -105,6 +116,7 @@ export class Host {
       );
       await this.stopEngine();
     }
+    await poolsGone(this.folder);
     const mounts = readFileSync('/proc/mounts', 'utf8')
       .split('\n')
       .map((line) => line.split(' ')[1] ?? '');

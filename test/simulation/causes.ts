@@ -19,6 +19,7 @@ export function isTrueOfTurn(world, turn, before) {
       return causes.has(cause);
     case Cause.CRASHED:
     case Cause.OUT_OF_MEMORY:
+    case Cause.HOST_DISK_FULL:
       return causes.has(cause) || runs.slice(firstRun).some(({ fates }) => fates.has(cause));
     case Cause.NO_SIGNAL:
       // Whatever kept a working driver from being heard is an excuse, or a cause of its own.

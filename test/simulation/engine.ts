@@ -1,8 +1,6 @@
 // One host's Docker. It outlives the node agent, and finishes a step whose caller has died.
-import { Cause } from '../../shared/api.js';
 import { Bell } from '../../shared/bell.js';
 import { CasuloError } from '../../shared/errors.js';
-import { SIZES } from '../../shared/sizes.js';
 import { Guest } from './guest.js';
 import { Inbox } from './network.js';
 
@@ -15,17 +13,15 @@ export class Docker {
   readonly changed = new Bell();
   down = false;
   dropsEvents = false;
-  /** Added to each step of a copy. */
-  copyDelayMs = 0;
+  askedAt = 0;
   private readonly subscribers = new Set();
-  private hasImage = false;
 
   constructor(
     private readonly world,
     private readonly host,
   ) {}
 
-  /** The `Engine` and `Cargo` of one node agent. A method that is not written here succeeds and does nothing. */
+  /** The `Engine` of one node agent. A method that is not written here succeeds and does nothing. */
   clientFor(process) {
     const remote = (steps) =>
       new Proxy(steps, {
@@ -34,8 +30,7 @@ export class Docker {
           (...args) =>
             this.ask(process, () => steps[name]?.(...args)),
       });
-    const engine = remote({ ...this.steps(), events: (signal) => this.subscribe(process, signal) });
-    return { engine, cargo: this.cargo(process) };
+    return remote({ ...this.steps(), events: (signal) => this.subscribe(process, signal) });
   }
 
   goDown() {
@@ -44,16 +39,22 @@ export class Docker {
     this.subscribers.clear();
   }
 
-  /** `byFault`: not at Casulo's own wish. */
-  stop(container, byFault?) {
+  /** `fate`: why, if not at Casulo's own wish. */
+  stop(container, fate?) {
     const { guest } = container;
     if (!guest) return;
-    if (byFault) guest.fates.add(Cause.CRASHED);
+    if (fate) guest.fates.add(fate);
     guest.containerUp = false;
     guest.process.kill();
     container.guest = undefined;
     this.emit(container, 'kill');
     this.become(container, 'exited', 'die');
+  }
+
+  remove(container, fate?) {
+    this.stop(container, fate);
+    this.become(container, 'removed', 'destroy');
+    this.containers.delete(container.id);
   }
 
   emit({ id }, action) {
@@ -70,18 +71,15 @@ export class Docker {
       return container;
     };
     return {
-      images: () => ({ sizes: [...SIZES], version: '' }),
-      list: () => new Map([...containers].map(([id, { state }]) => [id, state])),
+      list: () => new Map([...containers].map(([id, { state, disposable }]) => [id, { state, disposable }])),
       inspect: (id) => containers.get(id) && { state: get(id).state, pid: get(id).guest?.pid ?? 0 },
-      layerOf: (id) => get(id).id,
-      create: (id, size) => {
-        if (containers.has(id)) throw refused('the name is in use');
-        containers.set(id, { id, size, files: new Set() });
-        this.become(get(id), 'created', 'create');
-      },
-      start: (id) => {
-        const container = get(id, 'created', 'exited', 'running');
-        if (container.guest) return;
+      lastWords: () => '',
+      run: (id, _, size) => {
+        if (containers.has(id)) this.remove(get(id));
+        const files = host.pool.disks.get(id)?.files;
+        if (!files) throw refused("cannot open the computer's disk");
+        const container = { id, size, files, disposable: true };
+        containers.set(id, container);
         container.guest = new Guest(world, host, container, this.guests.size + 1);
         this.guests.set(container.guest.pid, container.guest);
         world.truth.computer(id).runs.push(container.guest);
@@ -102,42 +100,7 @@ export class Docker {
         get(id).size = size;
         world.invariants.memoryTaken(host);
       },
-      remove: (id) => {
-        if (!containers.has(id)) return;
-        this.stop(get(id));
-        this.become(get(id), 'removed', 'destroy');
-        containers.delete(id);
-      },
-    };
-  }
-
-  private cargo(process) {
-    const filesOf = (layer) => {
-      if (!this.containers.has(layer)) throw new CasuloError('MOVE_FAILED', 'The layer is gone.');
-      return this.containers.get(layer).files;
-    };
-    const pause = () => process.clock.sleep(this.copyDelayMs + this.world.chance.between(5, 60));
-    async function* pack(list) {
-      for (const name of list()) yield (await pause(), Buffer.from(name));
-    }
-    async function unpack(archive, into) {
-      for await (const data of archive) into.add(Buffer.from(data).toString());
-      await pause();
-      return into;
-    }
-    return {
-      imageKeyOf: () => this.ask(process, () => 'key'),
-      findImage: () => this.ask(process, () => (this.hasImage ? 'image' : undefined)),
-      releaseImage: () => this.ask(process, () => undefined),
-      sendImage: () => pack(() => ['image']),
-      receiveImage: async (_, archive) => void (this.hasImage = (await unpack(archive, new Set())).has('image')),
-      sendFiles: (layer) => pack(() => [...filesOf(layer)]),
-      sendCheck: (layer) => pack(() => [...filesOf(layer)]),
-      receiveFiles: async (layer, archive) => void (await unpack(archive, filesOf(layer))),
-      async compareFiles(layer, archive) {
-        const sent = await unpack(archive, new Set());
-        if ([...sent].some((name) => !filesOf(layer).has(name))) throw new CasuloError('MOVE_FAILED', 'Files differ.');
-      },
+      remove: (id) => containers.has(id) && this.remove(get(id)),
     };
   }
 
@@ -145,6 +108,7 @@ export class Docker {
   private async ask(process, step) {
     const { scheduler, chance } = this.world;
     const { bootedAt } = this.host.machine;
+    this.askedAt = scheduler.now;
     await scheduler.sleep(chance.between(1, 20));
     let result;
     try {

@@ -1,5 +1,5 @@
 // What goes wrong. Each fault that lasts mends itself.
-import { Admission } from '../../shared/api.js';
+import { Admission, Cause } from '../../shared/api.js';
 
 /** Each takes the world and a host, and resolves once it is over. */
 export const FAULTS = {
@@ -69,7 +69,27 @@ export const FAULTS = {
 
   'docker kill'({ chance }, { docker }) {
     const victim = chance.pick([...docker.containers.values()].filter(({ guest }) => guest));
-    if (victim) docker.stop(victim, true);
+    if (victim) docker.stop(victim, Cause.CRASHED);
+  },
+
+  'docker rm'({ chance }, { docker }) {
+    const victim = chance.pick([...docker.containers.values()].filter(({ disposable }) => disposable));
+    if (victim) docker.remove(victim, Cause.CRASHED);
+  },
+
+  "a kill by the pool's guard"({ chance }, { docker, pool }) {
+    const victim = chance.pick([...docker.containers.values()].filter((each) => each.disposable && each.guest));
+    if (!victim) return;
+    pool.disks.get(victim.id).stopped = true;
+    docker.stop(victim, Cause.HOST_DISK_FULL);
+  },
+
+  async 'upgrade from files in containers'(world, host) {
+    host.process.kill();
+    await during(world, [host], 200, 3000);
+    // Another fault may have ended, and started it.
+    if (!host.process.alive && world.scheduler.now - host.docker.askedAt > 100) host.putFilesInContainers();
+    host.start();
   },
 
   'memory kill'({ chance }, { docker }) {

@@ -48,6 +48,7 @@ export class Guest {
     refusedForks: () => 0,
     pids: () => [],
     pidsOf: () => [],
+    slotPeakBytes: () => 0,
     spikeBytes: () => undefined,
     cpuSeconds: () => 0,
     holdIn: () => undefined,

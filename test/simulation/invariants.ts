@@ -66,7 +66,7 @@ export class Invariants {
   }
 
   filesKept({ id, nodeId }) {
-    const kept = this.world.host(nodeId).docker.containers.get(id)?.files;
+    const kept = this.world.host(nodeId).pool.filesOf(id);
     const lost = this.world.truth.computer(id).files.filter((path) => !kept?.has(path));
     this.world.check(lost.length === 0, 'files', `${id} on ${nodeId} lacks ${lost}`);
   }

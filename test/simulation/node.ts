@@ -1,14 +1,16 @@
 // A host, with the real node agent wired as node-agent/index.ts wires it.
 import { createServices } from '../../node-agent/api.js';
 import { Computers } from '../../node-agent/computers/computers.js';
+import { recoverDisks } from '../../node-agent/computers/recovery.js';
 import { Upkeep } from '../../node-agent/computers/upkeep.js';
 import { NodeStore } from '../../node-agent/store.js';
 import { Unsent } from '../../node-agent/unsent.js';
 import { Uplink } from '../../node-agent/uplink.js';
-import { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
+import { Cause, FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { GuestServiceDefinition } from '../../shared/guest-protocol.js';
 import * as protocol from '../../shared/node-protocol.js';
+import { Pool } from './disks.js';
 import { Docker } from './engine.js';
 import { Machine, Process } from './scheduler.js';
 
@@ -22,12 +24,13 @@ export const NODE_SERVICES = {
 const RESTART_MS = 1000;
 const unreachable = (details) => new CasuloError('UNAVAILABLE', `No answer (${details}).`);
 const NO_CGROUP = { sample: () => undefined, slots: () => [], refusedForks: () => 0 };
-const EMPTY_DISK = { freeBytes: () => 2 ** 40, usedBytes: () => 0, measure: async () => 0, setAside: () => undefined };
+const NO_VIEW = { show: async () => undefined, close: () => undefined };
 
 export class Host {
   readonly machine;
   readonly docker;
-  readonly store = new NodeStore(':memory:');
+  readonly pool;
+  store = new NodeStore(':memory:');
   keyId = 'key';
   process;
   computers;
@@ -41,6 +44,7 @@ export class Host {
   ) {
     this.machine = new Machine(id);
     this.docker = new Docker(world, this);
+    this.pool = new Pool(world, this);
     this.store.saveIdentity({ nodeId: id, installationId: 'simulated', idleTimeoutMs: 0 });
   }
 
@@ -57,21 +61,46 @@ export class Host {
 
   reboot() {
     this.process.kill();
-    for (const container of this.docker.containers.values()) this.docker.stop(container, true);
+    for (const container of this.docker.containers.values()) this.docker.stop(container, Cause.CRASHED);
     this.machine.bootedAt = this.world.scheduler.now;
+  }
+
+  /** While no node agent runs: leaves the computers as version 0.1 would have, with their files in their containers. */
+  putFilesInContainers() {
+    const { store, docker, pool } = this;
+    for (const record of store.computers()) {
+      const { id, size, state, image } = record;
+      const files = pool.disks.get(id)?.files;
+      if (!image || !files || /STARTING|DISCARDED/.test(state)) continue;
+      if (!docker.containers.has(id)) docker.containers.set(id, { id, size, state: 'exited' });
+      Object.assign(docker.containers.get(id), { files, disposable: false });
+      pool.disks.delete(id);
+      store.saveComputer({ ...record, image: undefined });
+    }
+  }
+
+  /** While no node agent runs. The identity is what the pool would give back. */
+  loseDatabase() {
+    const identity = this.store.identity();
+    this.store.close();
+    this.store = new NodeStore(':memory:');
+    this.store.saveIdentity(identity);
+    for (const { guest } of this.docker.containers.values()) guest?.fates.add(Cause.CRASHED);
   }
 
   private async run(process) {
     const { world, id, store, docker, renewalCapacity } = this;
     const { network } = world;
     const host = {
-      ...docker.clientFor(process),
+      engine: docker.clientFor(process),
+      ...this.pool.clientFor(process),
       clock: process.clock,
       log: world.logFor(id),
       store,
       identity: store.identity(),
       unsent: new Unsent(),
-      disk: EMPTY_DISK,
+      engineFreeBytes: () => 2 ** 40,
+      viewOf: () => NO_VIEW,
       diskReserveBytes: 0,
       guestTimeoutMs: 30_000,
       guestHasEnded: () => false,
@@ -84,6 +113,7 @@ export class Host {
         return { guest: stub(GuestServiceDefinition), files: stub(FileServiceDefinition), close };
       },
     };
+    await recoverDisks(host);
     const computers = (this.computers = new Computers(host, this.memoryBytes));
     await new Upkeep(host, computers).start();
 

@@ -74,7 +74,7 @@ test('during a move, a change of the agent is answered, and its other conversati
     const { caller, scheduler } = world;
     const { turn, computer } = await begin(world, 'own', 'moving');
     await work(world, turn, 0);
-    world.host(computer.nodeId).docker.copyDelayMs = 20_000;
+    world.host(computer.nodeId).pool.copyDelayMs = 20_000;
     await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
     await scheduler.sleep(1000);
     const moving = begin(world, 'own', 'moving');
@@ -103,4 +103,28 @@ test('an agent is not deleted, nor made shared, under a turn that is beginning',
     world.truth.deletedAgents.add('own');
     const [second] = await during('deleteAgent', { agentId: 'own' });
     expect(database.computers.get(second.computer.id).erasedAt).toBeDefined();
+  }));
+
+test('a node whose database is lost finds its disks, also one that a move brought', () =>
+  stage(async (world) => {
+    const { caller, scheduler, database } = world;
+    const { turn, computer } = await begin(world, 'own', 'moved');
+    await work(world, turn, 0);
+    await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
+    await scheduler.sleep(3000);
+    const other = await begin(world, 'own', 'busy');
+    const host = world.host(other.computer.nodeId);
+    expect(database.computers.get(computer.id).nodeId).toBe(host.id);
+    await scheduler.sleep(500);
+
+    host.process.kill();
+    host.loseDatabase();
+    host.start();
+    await scheduler.sleep(3000);
+    expect(database.turns.get(other.turn.id).explanation.cause).toBe(Cause.CRASHED);
+    expect(await begin(world, 'own', 'moved')).toMatchObject({ start: Start.RESTARTED, computer: { id: computer.id } });
+    expect(await begin(world, 'own', 'busy')).toMatchObject({
+      start: Start.RESTARTED,
+      computer: { id: other.computer.id },
+    });
   }));

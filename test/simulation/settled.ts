@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { Admission, ComputerState, TurnState } from '../../shared/api.js';
 
 const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
-const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, exited: STOPPED, created: STOPPED };
+const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, undefined: STOPPED };
 
 /** Each thing that has yet to come to rest. */
 export function* unsettled({ active, database, hosts }) {
@@ -15,7 +15,7 @@ export function* unsettled({ active, database, hosts }) {
     if (state === DISCARDED || database.nodes.get(nodeId).removed) yield `${id} is not erased`;
     if (spares?.length) yield `${id} has a spare copy`;
   }
-  for (const { id, docker, computers } of hosts) {
+  for (const { id, docker, pool, computers } of hosts) {
     const { removed, lost, admission } = database.nodes.get(id);
     if (removed) continue;
     const node = active.core.nodes.get(id);
@@ -28,9 +28,13 @@ export function* unsettled({ active, database, hosts }) {
       const container = docker.containers.get(computerId);
       if (state === RUNNING && container?.guest?.strays) yield `${computerId} keeps itself awake`;
       if (STATE_OF_CONTAINER[container?.state] !== state) yield `${computerId} is ${state}, but ${container?.state}`;
-      else if (container.size.name !== size) yield `${computerId} is ${size}, but ${container.size.name}`;
+      else if (container && container.size.name !== size) yield `${computerId} is ${size}, but ${container.size.name}`;
     }
-    for (const held of [...docker.containers.keys(), ...[...computers.all()].map(({ record }) => record.id)])
+    for (const held of [
+      ...docker.containers.keys(),
+      ...pool.disks.keys(),
+      ...[...computers.all()].map(({ record }) => record.id),
+    ])
       if (!own.some((row) => row.id === held)) yield `${id} has the stray ${held}`;
   }
 }

@@ -14,7 +14,8 @@ const { SEED, SEEDS = 250 } = process.env;
 const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + 1);
 const timeout = 120_000 + seeds.length * 2000;
 
-const TURN_ENDS = 'COMPLETED CANCELLED FAILED NO_SIGNAL SUPERSEDED EXPIRED CRASHED OUT_OF_MEMORY NODE_LOST REQUESTED';
+const TURN_ENDS =
+  'HOST_DISK_FULL COMPLETED CANCELLED FAILED NO_SIGNAL SUPERSEDED EXPIRED CRASHED OUT_OF_MEMORY NODE_LOST REQUESTED';
 /** What the invariants are about. They would prove nothing of a situation that no seed brings about. */
 const SITUATIONS = [
   ...Object.keys(FAULTS),
@@ -24,7 +25,7 @@ const SITUATIONS = [
   ...['move for a drain', 'move for room', 'takeover from a dead coordinator', 'takeover from a frozen coordinator'],
   ...['lost', 'returned', 'drained', 'revoked', 'removed'].map((verb) => `node.${verb}`),
   ...['node at its busy limit', 'frozen under a busy turn in an outage', 'computer.resized', 'turn.resumed'],
-  'turns held back for a drain',
+  ...['turns held back for a drain', 'migration'],
 ];
 
 /** Lets vitest hear from its worker between two seeds. */

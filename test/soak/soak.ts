@@ -86,16 +86,13 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
     );
   }
   expect((await fleet.cli(['down'])).code).toBe(0);
-  await until(
-    'all but the warm containers to go',
-    async () => (await fleet.census()).found.length === fleet.hosts.length,
-  );
+  await until('all but the warm disks to go', async () => (await fleet.census()).found.length === fleet.hosts.length);
   for (const { agent } of fleet.hosts) await agent.stop();
   expect((await fleet.census()).found).toEqual([]);
 
   const count = (type) => fleet.events.filter((event) => event.type === type).length;
   console.log(
-    `${turns.length} turns, none lost; ${count('computer.created')} computers, ${count('computer.moved')} moves, no container left`,
+    `${turns.length} turns, none lost; ${count('computer.created')} computers, ${count('computer.moved')} moves, no disk left`,
   );
   console.table(struck);
   const third = Math.ceil(samples.length / 3);

@@ -23,12 +23,17 @@ const AGENT = {
 };
 const CHANGES = `set -e
   head -c 1M /dev/urandom >data; ln data hard; ln -s data soft; chmod 640 data; mkdir -p 'a folder/empty'
+  truncate -s 1T sparse; echo end >>sparse; mkfifo fifo; touch .wh.data $'\\xff'
+  python3 -c "import os; os.setxattr('data', 'user.note', b'kept')"
   echo note >~/.note; echo scratch >/tmp/scratch
   sudo sh -ec 'mkdir /srv/own; echo tool >/usr/local/bin/tool; chmod 4755 /usr/local/bin/tool; chown 123:456 /srv/own
-    echo "# mine" >>/etc/bash.bashrc; rm /usr/bin/jq'`;
+    echo "# mine" >>/etc/bash.bashrc; rm /usr/bin/jq; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/only'`;
 const FILES = `
-  paths='/workspace /home/user/.note /tmp/scratch /srv/own /usr/local/bin/tool /etc/bash.bashrc'
-  find $paths -mindepth 0 -printf '%p %y %m %U:%G %n %l\\n' -type f -printf '%T@ ' -exec sha256sum {} \\; ; type jq 2>&1`;
+  paths='/workspace /home/user/.note /tmp/scratch /srv/own /usr/local/bin/tool /etc/bash.bashrc /etc/skel'
+  find $paths -type d -printf '%p %m %U:%G\\n' -o -printf '%p %y %m %U:%G %n %l %s %T@\\n' | LC_ALL=C sort
+  find $paths -type f -size -9M -exec sha256sum {} + | LC_ALL=C sort
+  stat -c %i data hard | uniq | wc -l; du -k sparse; tail -c 4 sparse
+  python3 -c "import os; print(os.getxattr('data', 'user.note'))"; type jq 2>&1`;
 const SERVER = 'pgrep -f "^python3 -u -m http.server"';
 const CASES = RELEASES.flatMap((commit) => ['SQLite', 'PostgreSQL'].map((database) => [commit, database]));
 
@@ -58,7 +63,9 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
         await turn.revokeLinks();
         const { url: link } = await turn.exposePort(8000);
         const [files, server] = [(await turn.exec(FILES)).stdout, (await turn.exec(SERVER)).stdout];
-        expect(files).toMatch(/^\/usr\/local\/bin\/tool f 4755 0:0 .*jq: not found/ms);
+        expect(files).toMatch(
+          /^\/usr\/local\/bin\/tool f 4755 0:0 .*^1\n\d{1,2}\tsparse\nend\nb'kept'.*jq: not found/ms,
+        );
         if (state === HIBERNATED) waiting = await turn.pause('approval');
         return { computerId: turn.computerId, link, revokedLink, files, server };
       });
@@ -159,6 +166,20 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
       expect(await visit(computers[state].link)).toMatchObject({ status: 200, text: state });
       expect((await visit(computers[state].revokedLink)).status).toBeGreaterThanOrEqual(400);
     }
+  });
+
+  test('the stopped one is on a disk, and one that ran moves onto a disk when it next starts', async () => {
+    const ownIds = async (state) =>
+      (await cluster.casulo.computer(computers[state].computerId).exec('cat /proc/self/uid_map')).stdout.match(
+        /\d+/g,
+      )[1] !== '0';
+    expect([await ownIds(STOPPED), await ownIds(HIBERNATED)]).toEqual([true, false]);
+    const { computerId } = computers[HIBERNATED];
+    await old.api.computers.resizeComputer({ computerId, size: '1cpu-512mb' });
+    await old.turn(conversation(HIBERNATED), async (turn) => {
+      expect((await turn.exec(FILES)).stdout).toBe(computers[HIBERNATED].files);
+    });
+    expect(await ownIds(HIBERNATED)).toBe(true);
   });
 
   test("a discarded computer's conversation hears why, and events go on without a gap", async () => {

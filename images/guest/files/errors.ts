@@ -41,7 +41,10 @@ export function explain(error: unknown, path: string): unknown {
       return new CasuloError('PERMISSION_DENIED', `${name} is read-only or protected.`);
     case 'ENOSPC':
     case 'EDQUOT':
-      return new CasuloError('DISK_FULL', `There is no room for ${name}. Delete some files and try again.`);
+      return new CasuloError(
+        'DISK_FULL',
+        `There is no room for ${name}. Delete some files, or raise the agent's disk allowance.`,
+      );
     case 'ENAMETOOLONG':
       return new CasuloError('INVALID_ARGUMENT', `A name in the path ${name} is longer than 255 bytes.`);
     case 'ELOOP':

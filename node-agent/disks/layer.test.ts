@@ -1,6 +1,8 @@
 import {
   chmodSync,
   chownSync,
+  lchownSync,
+  lstatSync,
   mkdirSync,
   mkdtempSync,
   rmSync,
@@ -15,12 +17,12 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { run } from '../../test/harness/programs.js';
 import { collect } from '../../test/harness/wait.js';
-import { compare, pack, packForCheck, unpack, upperFolderIn } from './layer.js';
+import { compare, mapOwners, pack, unpack } from './layer.js';
 
 let folder, from, to;
 const { signal } = new AbortController();
 const archive = () => pack(from, signal);
-const check = () => compare(to, packForCheck(from, signal), signal);
+const check = () => compare(from, to, signal);
 beforeEach(async () => {
   folder = mkdtempSync(join(tmpdir(), 'casulo-test-'));
   [from, to] = [join(folder, 'from'), join(folder, 'to')];
@@ -53,7 +55,7 @@ test.each([
 test('the check finds a changed byte in a terabyte of holes', async () => {
   writeFileSync(join(to, 'sparse'), 'b', { flag: 'r+' });
   utimesSync(join(to, 'sparse'), 1, 1);
-  await expect(check()).rejects.toThrow('a sparse file differs');
+  await expect(check()).rejects.toThrow('sparse file differs');
 });
 
 test('a file that is half preallocated, and so arrives as holes, agrees', async () => {
@@ -64,14 +66,16 @@ test('a file that is half preallocated, and so arrives as holes, agrees', async 
 
 test('half an archive is refused', async () => {
   const whole = Buffer.concat(await collect(archive()));
-  await expect(unpack(to, [whole.subarray(0, 262_144)], signal)).rejects.toThrow('could not be copied');
+  await expect(unpack(to, [whole.subarray(0, 262_144)], signal)).rejects.toThrow('Unexpected EOF');
 });
 
-test("the layer is that of the container's root, not of a mount inside it", () => {
-  const mounts = [
-    '9 8 0:5 / /inner rw - overlay overlay rw,lowerdir=/l,upperdir=/wrong,workdir=/w',
-    '8 1 0:4 / / rw,relatime master:1 - overlay overlay rw,lowerdir=/a:/b,upperdir=/var/my\\040disk/7/fs,workdir=/w',
-  ];
-  expect(upperFolderIn(mounts.join('\n'))).toBe('/var/my disk/7/fs');
-  expect(upperFolderIn('8 1 0:4 / / rw - btrfs /dev/sda rw')).toBeUndefined();
+test("owners that a user namespace lacks become nobody, and a link's target is left alone", async () => {
+  chownSync(join(to, 'file'), 70_000, 1234);
+  chownSync(join(to, 'sparse'), 65_535, 65_536);
+  lchownSync(join(to, 'link'), 70_000, 70_000);
+  await mapOwners(to);
+  const owners = ['file', 'sparse', 'link']
+    .map((name) => lstatSync(join(to, name)))
+    .map(({ uid, gid }) => `${uid}:${gid}`);
+  expect([...owners, statSync('/etc').uid]).toEqual(['65534:1234', '65535:65534', '65534:65534', 0]);
 });

@@ -1,0 +1,69 @@
+import { Cause, ComputerState } from '../../shared/api.js';
+import { MIB } from '../../shared/units.js';
+import type { Host } from '../host.js';
+import type { Computers } from './computers.js';
+
+const LOOK_MS = 250;
+const RETRY_MS = 5 * 60_000;
+/** How far the host's free space may fall under its reserve before those at work are blamed. */
+const SLACK_BYTES = 32 * MIB;
+
+/** Sees to the computers that version 0.1 made, whose files are still in their containers, until there are none. */
+export class Migrations {
+  private readonly failedAt = new Map<string, number>();
+  private migrating = false;
+  private highestBytes = 0;
+
+  constructor(
+    private readonly host: Host,
+    private readonly computers: Computers,
+  ) {}
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { clock, log } = this.host;
+    for (; !signal.aborted; await clock.sleep(LOOK_MS, signal)) {
+      if (![...this.computers.all()].some((computer) => computer.inContainer)) return;
+      try {
+        this.keepReserve();
+        this.migrateNext(signal);
+      } catch (error) {
+        log.warn({ err: error }, 'the computers that have no disk yet could not be checked');
+      }
+    }
+  }
+
+  /** Nothing limits what these write, so those at work are stopped when the host's reserve is going. */
+  private keepReserve(): void {
+    const { clock, diskReserveBytes } = this.host;
+    const freeBytes = this.host.engineFreeBytes();
+    this.highestBytes = Math.max(this.highestBytes, freeBytes);
+    if (freeBytes >= Math.min(diskReserveBytes, this.highestBytes - SLACK_BYTES)) return;
+    this.highestBytes = freeBytes;
+    for (const computer of this.computers.all()) {
+      if (computer.inContainer && !computer.boot?.memory.resting(clock.monotonic()))
+        computer.stopIfRunning(Cause.HOST_DISK_FULL);
+    }
+  }
+
+  /** One at a time, so that a start which needs its own does not share the host's disk with many. */
+  private migrateNext(signal: AbortSignal): void {
+    const { clock, log } = this.host;
+    const next = [...this.computers.all()].find(
+      ({ inContainer, record, changing }) =>
+        inContainer &&
+        record.state === ComputerState.STOPPED &&
+        !changing &&
+        clock.monotonic() - (this.failedAt.get(record.id) ?? -Infinity) > RETRY_MS,
+    );
+    if (this.migrating || !next) return;
+    this.migrating = true;
+    next
+      .migrateIfStopped(signal)
+      .catch((error: unknown) => {
+        this.failedAt.set(next.record.id, clock.monotonic());
+        if (!signal.aborted)
+          log.warn({ computerId: next.record.id, err: error }, "a computer's files stay in its container for now");
+      })
+      .finally(() => (this.migrating = false));
+  }
+}

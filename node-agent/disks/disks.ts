@@ -1,0 +1,74 @@
+import type { Size } from '../../shared/api.js';
+
+/** Where a container's root comes from. */
+export interface Root {
+  disk: string;
+  /** The folder of the image's files, and the image's variables. */
+  image: string;
+  env: string[];
+  /** Where the runtime leaves word of the container's first process. */
+  pidLink: string;
+  /** What the disk can hold, which is less than was asked for if it could not grow. */
+  allowanceBytes: number;
+}
+
+export interface Room {
+  /** What computers can still write, counting what the pool can grow by. */
+  freeBytes: number;
+  /** The node takes no new computers. */
+  low: boolean;
+  /** So little is left that no command may start. */
+  exhausted: boolean;
+}
+
+/** Of a disk that is in use. */
+export interface DiskUsage {
+  usedBytes: number;
+  sizeBytes: number;
+  /** What can be written before a write fails. 0 if no file can be made. */
+  freeBytes: number;
+  /** The host is short of room, and holds it to less than its size. */
+  rationed: boolean;
+}
+
+export interface SetAside {
+  /** As seen in the computer. */
+  folder: string;
+  putBack(): Promise<void>;
+}
+
+/** A host's disks, by computer id. `Label` is what is kept beside each, for when the node's database is lost. */
+export interface Disks<Label> {
+  /** The sizes that have an image, and a text that changes when any image does. */
+  sizes(): Promise<{ sizes: Size[]; version: string }>;
+  room(): Room;
+  /** An empty one. Returns the name of the image that it stands on. */
+  create(computerId: string, size: Size, allowanceBytes: number): Promise<string>;
+  /** Copies the files of a stopped container that is from before disks, and verifies them. Returns as `create` does. */
+  migrate(computerId: string, layer: string | undefined, allowanceBytes: number, signal?: AbortSignal): Promise<string>;
+  /** Before each start: checks it if it was not shut down cleanly, and gives it its allowance. */
+  prepare(computerId: string, image: string, allowanceBytes: number): Promise<Root>;
+  /** Gives one that is in use a larger allowance. Throws where the kernel refuses that. */
+  enlarge(computerId: string, allowanceBytes: number): Promise<void>;
+  /** Throws if it cannot tell. */
+  has(computerId: string): boolean;
+  remove(computerId: string): Promise<void>;
+  label(computerId: string, label: Label): Promise<void>;
+  /** Every disk, with its label if it has one. */
+  labels(): Map<string, Label | undefined>;
+  /** Of the container with this first process. Undefined once that has ended. */
+  usage(pid: number): DiskUsage | undefined;
+  /** Whether its last run was killed for writing to a pool that had no room. */
+  wasStopped(computerId: string): boolean;
+  /**
+   * Moves a stopped computer's changes to these paths into a folder at its top, so that its image's files show again.
+   * Undefined if there were none.
+   */
+  setAside(computerId: string, paths: string[]): Promise<SetAside | undefined>;
+  /** Deletes the images that nothing has stood on for a while. */
+  collectImages(): Promise<void>;
+  /** The pool is larger than a new one. */
+  grown(): boolean;
+  /** Makes a grown pool anew, if it holds no disk. */
+  shrink(): Promise<void>;
+}

@@ -1,0 +1,114 @@
+import { createHash, type Hash } from 'node:crypto';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Mutex } from 'async-mutex';
+import { CasuloError } from '../../shared/errors.js';
+import { diskFile } from '../pool/layout.js';
+import { commit, readJson, writeDurably } from '../system/files.js';
+import { type Bytes, readFrom } from '../system/tools.js';
+import { digestOf, readBlocks, writeBlocks } from './blocks.js';
+import { checkForeign, diskBytesFor, mend } from './ext4.js';
+import { TAR, unpack } from './layer.js';
+import { type DiskParts, userOf } from './pool-disks.js';
+import type { Transfers } from './transfers.js';
+
+/** The same files always give the same archive. */
+const SAME_EACH_TIME = [
+  '--format=posix',
+  '--sort=name',
+  '--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime',
+];
+
+/**
+ * An image's key is the hash of the Docker image that it came from, then the hash of its archive. A node trusts the first
+ * only for what it unpacked from its own engine. What it receives is stored under the whole key, and checked against it.
+ */
+export class PoolTransfers implements Transfers {
+  private readonly hashing = new Mutex();
+
+  constructor(private readonly parts: DiskParts) {}
+
+  /** The first time reads the whole image, which a second move, or a second try, then waits for. */
+  imageKeyOf(image: string): Promise<string> {
+    return this.hashing.runExclusive(() => this.keyOf(image));
+  }
+
+  private async keyOf(image: string): Promise<string> {
+    const path = join(this.parts.store.folderOf(image), '../digest');
+    let digest = readJson<string>(path);
+    if (!digest) {
+      const hash = createHash('sha256');
+      for await (const data of this.sendImage(image)) hash.update(data);
+      digest = hash.digest('hex');
+      await writeDurably(path, JSON.stringify(digest));
+    }
+    return `${image.split('-')[0]}-${digest}`;
+  }
+
+  hasImage(key: string): Promise<boolean> {
+    return Promise.resolve(this.find(key) !== undefined);
+  }
+
+  sendImage(image: string, signal?: AbortSignal): Bytes {
+    const cwd = this.parts.store.folderOf(image);
+    return readFrom([...TAR, '--create', ...SAME_EACH_TIME, 'env', 'root'], { cwd, signal, silent: true });
+  }
+
+  async receiveImage(key: string, archive: Bytes, signal: AbortSignal): Promise<void> {
+    const { store } = this.parts;
+    const fill = async (folder: string): Promise<void> => {
+      const hash = createHash('sha256');
+      await unpack(folder, hashed(store.withinReserve(archive), hash), signal);
+      if (hash.digest('hex') !== key.split('-')[1])
+        throw new CasuloError('MOVE_FAILED', 'The image that arrived is not the one that was sent.');
+    };
+    await store.add(key, fill, signal);
+  }
+
+  async expectDisk(computerId: string, key: string): Promise<string> {
+    const { pool, store, nodeId } = this.parts;
+    const image = this.find(key);
+    if (!image) throw new CasuloError('UNAVAILABLE', "The computer's image is no longer on its new node. Try again.");
+    await pool.addDisk(computerId);
+    await store.use(image, userOf(nodeId, computerId));
+    return image;
+  }
+
+  async *sendDisk(computerId: string, signal: AbortSignal): Bytes {
+    const disk = diskFile(this.parts.pool.folder, computerId, 'disk');
+    // The other node takes only a disk in which there is nothing to mend.
+    await mend(disk);
+    yield* readBlocks(disk, signal);
+  }
+
+  async receiveDisk(computerId: string, blocks: Bytes): Promise<void> {
+    const { pool } = this.parts;
+    const draft = diskFile(pool.folder, computerId, 'draft');
+    await rm(draft, { force: true });
+    await writeBlocks(draft, pool.paced(blocks), diskBytesFor(Infinity));
+  }
+
+  digestOf(computerId: string, signal: AbortSignal): Promise<Uint8Array> {
+    return digestOf(diskFile(this.parts.pool.folder, computerId, 'disk'), signal);
+  }
+
+  async acceptDisk(computerId: string, digest: Uint8Array, signal: AbortSignal): Promise<void> {
+    const { folder } = this.parts.pool;
+    const draft = diskFile(folder, computerId, 'draft');
+    if (!(await digestOf(draft, signal)).equals(digest))
+      throw new CasuloError('MOVE_FAILED', 'The disk that arrived is not the one that was sent.');
+    await checkForeign(draft, signal);
+    await commit(draft, diskFile(folder, computerId, 'disk'));
+  }
+
+  private find(key: string): string | undefined {
+    return [key.split('-')[0] ?? '', key].find((name) => this.parts.store.has(name));
+  }
+}
+
+async function* hashed(archive: Bytes, hash: Hash): Bytes {
+  for await (const data of archive) {
+    hash.update(data);
+    yield data;
+  }
+}

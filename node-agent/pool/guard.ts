@@ -1,0 +1,171 @@
+// Applies the rules of plan.ts to a pool.
+import { rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { kill } from 'node:process';
+import type { Log } from '../../shared/log.js';
+import { read, unlessGone, write } from '../cgroups/files.js';
+import { BLOCK_BYTES, RESERVED_BLOCKS } from '../disks/ext4.js';
+import { freeBytesAt } from '../system/files.js';
+import { DISK_FILES, HELD } from './layout.js';
+import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, oversteps, rationFor } from './plan.js';
+import { growPoolFile } from './pool-file.js';
+import * as space from './space.js';
+import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
+
+const RETRY_GROWTH_MS = 5000;
+
+type Use = Pick<AttachedDisk, 'heldBytes' | 'writtenBytes'>;
+
+/** Each measure errs high in its own way. */
+const takenSince = (from: Use, now: Use): number =>
+  Math.min(now.heldBytes - from.heldBytes, now.writtenBytes - from.writtenBytes);
+
+/** Of one container, since the pool became tight. */
+interface Account {
+  from: Use;
+  rationBytes: number;
+  killed?: boolean;
+}
+
+export class Guard {
+  private mode: Mode = 'open';
+  private growing?: Promise<void>;
+  /** Set from a failed growth until one has been finished. */
+  private growthFailedAt?: number;
+  private readonly accounts = new Map<number, Account>();
+  /** In the order in which they were stopped. */
+  private held: number[] = [];
+
+  constructor(
+    private readonly pool: PoolPlace,
+    private readonly log: Log,
+  ) {}
+
+  /** Takes over from a guard that may have been killed at any step. */
+  begin(): void {
+    this.held = read(join(this.pool.folder, HELD)).split(' ').filter(Boolean).map(Number);
+    this.release();
+    this.look();
+    if (this.mode !== 'rationing') this.liftRations(space.attachedDisks(this.pool.folder));
+    this.grow(0);
+  }
+
+  /** Returns when to look again. */
+  look(): number {
+    const { pool } = this;
+    const freeBytes = freeBytesAt(pool.folder);
+    const leastBytes = freeBytes - space.hostDirtyBytes();
+    const failed = this.growthFailedAt !== undefined;
+    if (performance.now() - (this.growthFailedAt ?? Infinity) > RETRY_GROWTH_MS) this.grow(0);
+    const growableBytes = leastBytes < LEVELS.grow * MARGIN_BYTES && !failed ? space.growableBytes(pool) : 0;
+    if (this.mode === 'open' && leastBytes >= LEVELS.eased * MARGIN_BYTES && growableBytes === 0 && !this.growing)
+      return nextLookInMs(leastBytes, MARGIN_BYTES);
+
+    const disks = space.attachedDisks(pool.folder);
+    // Read again, so that what was written out meanwhile is counted twice, rather than not at all.
+    const spareBytes = Math.min(freeBytes, freeBytesAt(pool.folder)) - space.dirtyBytesOf(disks);
+    const growthBytes = growthFor({ spareBytes, growableBytes }, MARGIN_BYTES);
+    if (growthBytes > 0) this.grow(growthBytes);
+    // The file is larger before the pool is, and meanwhile what it can grow by is not known.
+    const coming = this.growing && !failed ? Infinity : growableBytes;
+    this.enter(modeFor({ spareBytes, growableBytes: coming }, MARGIN_BYTES, this.mode), disks);
+    if (this.mode !== 'open') this.restrain(disks, spareBytes, freeBytes);
+    return nextLookInMs(spareBytes, MARGIN_BYTES);
+  }
+
+  /** Leaves rations in force for the next guard. */
+  async end(): Promise<void> {
+    await this.growing;
+    this.release();
+  }
+
+  private grow(bytes: number): void {
+    const { file, folder } = this.pool;
+    if (!file) return;
+    this.growing ??= growPoolFile(file, folder, bytes)
+      .then(() => (this.growthFailedAt = undefined))
+      .catch((error: unknown) => {
+        this.growthFailedAt = performance.now();
+        this.log.warn({ err: error }, 'the pool could not grow');
+      })
+      .finally(() => (this.growing = undefined));
+  }
+
+  private enter(mode: Mode, disks: AttachedDisk[]): void {
+    if (mode === this.mode) return;
+    if (this.mode === 'rationing') this.liftRations(disks);
+    this.mode = mode;
+    this.accounts.clear();
+    this.log.info({ mode, disks: disks.length }, "the pool's room has changed");
+    if (mode === 'open') this.release();
+  }
+
+  private restrain(disks: AttachedDisk[], spareBytes: number, freeBytes: number): void {
+    const running = disks.flatMap(({ container, ...disk }) => (container ? { ...disk, ...container } : []));
+    for (const pid of this.accounts.keys()) if (!running.some((each) => each.pid === pid)) this.accounts.delete(pid);
+    const newcomers = running.filter(({ pid }) => !this.accounts.has(pid));
+    let promisedBytes = 0;
+    for (const disk of running) {
+      const account = this.accounts.get(disk.pid);
+      if (account) promisedBytes += Math.max(0, account.rationBytes - Math.max(0, takenSince(account.from, disk)));
+    }
+    const rationing = this.mode === 'rationing';
+    const rationBytes = rationing ? rationFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
+    for (const { device, pid, ...from } of newcomers)
+      if (!rationing || ration(device, pid, rationBytes)) this.accounts.set(pid, { from, rationBytes });
+    if (rationing) this.release();
+
+    for (const { pid, cgroup, path, ...use } of running) {
+      const account = this.accounts.get(pid);
+      if (
+        !account ||
+        account.killed ||
+        !oversteps(takenSince(account.from, use), account.rationBytes, freeBytes, MARGIN_BYTES)
+      )
+        continue;
+      if (spareBytes < LEVELS.stop * MARGIN_BYTES) {
+        // Only SIGKILL ends a write that is under way, which can be of gigabytes.
+        for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
+        account.killed = true;
+        unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
+        this.log.warn(
+          { disk: path, spareBytes, takenBytes: takenSince(account.from, use) },
+          'killed a computer that wrote on though the pool is nearly full',
+        );
+      } else if (!rationing) {
+        this.hold(cgroup.pids());
+      }
+    }
+  }
+
+  /** Not with the freezer, which is Docker's. Parents stop first and go on last, so no shell sees a job stop. */
+  private hold(pids: number[]): void {
+    const fresh = pids.filter((pid) => !this.held.includes(pid) && !/^State:\t[Tt]/m.test(read(`/proc/${pid}/status`)));
+    if (fresh.length === 0) return;
+    this.held.push(...fresh.sort((a, b) => a - b));
+    writeFileSync(join(this.pool.folder, HELD), this.held.join(' '));
+    for (const pid of fresh) unlessGone(() => kill(pid, 'SIGSTOP'));
+  }
+
+  private release(): void {
+    if (this.held.length === 0) return;
+    // After a reboot the numbers are other processes'.
+    for (const pid of this.held.splice(0).reverse())
+      if (space.isInComputer(pid)) unlessGone(() => kill(pid, 'SIGCONT'));
+    rmSync(join(this.pool.folder, HELD), { force: true });
+  }
+
+  private liftRations(disks: AttachedDisk[]): void {
+    for (const { device } of disks) write(reservedOf(device), `${RESERVED_BLOCKS}`);
+  }
+}
+
+const reservedOf = (device: string): string => `/sys/fs/ext4/${device}/reserved_clusters`;
+
+/** ext4 then refuses a write past the ration by itself, and at once. False if the container has no root of its own yet. */
+function ration(device: string, pid: number, bytes: number): boolean {
+  const freeBlocks = unlessGone(() => statfsSync(`/proc/${pid}/root`).bfree);
+  if (freeBlocks === undefined) return false;
+  write(reservedOf(device), `${Math.max(RESERVED_BLOCKS, freeBlocks - Math.floor(bytes / BLOCK_BYTES))}`);
+  return true;
+}

@@ -1,0 +1,40 @@
+// What a pool holds.
+import { join } from 'node:path';
+import { CasuloError } from '../../shared/errors.js';
+
+export const DISKS = 'disks';
+/** The node's identity. A folder without it is no pool, or one that is not mounted. */
+export const OWNER = 'node.json';
+export const LIMITS = 'limits.json';
+export const GUARD_PID = 'guard.pid';
+/** The processes that the guard has paused, for the next one if it dies. */
+export const HELD = 'held';
+
+/** In each computer's folder. */
+export const DISK_FILES = {
+  disk: 'disk',
+  /** A disk that is being made, resized or received. It becomes the disk by a rename. */
+  draft: 'draft',
+  label: 'label.json',
+  /** A link to the file that has its container's first process, for as long as there is one. */
+  pid: 'pid',
+  /** Left by the guard when it kills the computer. */
+  stopped: 'stopped',
+} as const;
+
+/** How far a pool in a file may grow. */
+export interface PoolLimits {
+  /** From --pool-size. */
+  givenBytes?: number;
+  defaultBytes: number;
+  reserveBytes: number;
+}
+
+export function diskFolder(pool: string, computerId: string): string {
+  if (!/^\w{1,64}$/.test(computerId)) throw new CasuloError('INVALID_ARGUMENT', 'That is not the id of a computer.');
+  return join(pool, DISKS, computerId);
+}
+
+export function diskFile(pool: string, computerId: string, which: keyof typeof DISK_FILES): string {
+  return join(diskFolder(pool, computerId), DISK_FILES[which]);
+}

@@ -1,0 +1,92 @@
+// What the kernel says of a pool, and of the disks in use on it.
+import { readdirSync, statSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { dirname, join } from 'node:path';
+import { MIB } from '../../shared/units.js';
+import type { Cgroup } from '../cgroups/cgroup.js';
+import { read, unlessGone } from '../cgroups/files.js';
+import { cgroupOf } from '../cgroups/linux.js';
+import { BLOCK_BYTES } from '../disks/ext4.js';
+import { freeBytesAt, readJson } from '../system/files.js';
+import { DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
+import { marginFor } from './plan.js';
+
+export const MARGIN_BYTES = marginFor(availableParallelism());
+/** So that the daemons' own writes do not take a host whose pool has stopped growing under its reserve. */
+export const ABOVE_RESERVE_BYTES = 128 * MIB;
+/** XFS does not grow by much less. */
+const LEAST_GROWTH_BYTES = 16 * MIB;
+const SECTOR_BYTES = 512;
+
+export interface PoolPlace {
+  /** Where it is mounted. */
+  folder: string;
+  /** Unset for an operator's volume. */
+  file?: string;
+}
+
+export interface AttachedDisk {
+  /** Such as `loop7`. */
+  device: string;
+  path: string;
+  /** Unset while no container runs on it. */
+  container?: { pid: number; cgroup: Cgroup };
+  /** What it has accepted and not yet written out, or more. */
+  dirtyBytes: number;
+  /** That, and what it has in the pool. What is being written out at this moment counts twice. */
+  heldBytes: number;
+  /** All that it has accepted since it was mounted, though some of it took no new room. */
+  writtenBytes: number;
+}
+
+export function growableBytes({ folder, file }: PoolPlace): number {
+  const limits = readJson<PoolLimits>(join(folder, LIMITS));
+  const size = file && statSync(file, { throwIfNoEntry: false })?.size;
+  if (!limits || !size) return 0;
+  const hostBytes = freeBytesAt(dirname(file)) - limits.reserveBytes - ABOVE_RESERVE_BYTES;
+  const bytes = Math.min((limits.givenBytes ?? limits.defaultBytes) - size, hostBytes);
+  return bytes < LEAST_GROWTH_BYTES ? 0 : bytes;
+}
+
+/** The process that guards the pool, if one does. */
+export function guardOf(folder: string): number | undefined {
+  const pid = Number(read(join(folder, GUARD_PID)));
+  return read(`/proc/${pid}/cmdline`).includes(`guard-main.js\0${folder}\0`) ? pid : undefined;
+}
+
+/** Far cheaper than asking each disk, and never less than their sum. */
+export function hostDirtyBytes(): number {
+  const lines = read('/proc/meminfo').matchAll(/^(?:Dirty|Writeback):\s+(\d+)/gm);
+  return [...lines].reduce((sum, [, kib]) => sum + Number(kib) * 1024, 0);
+}
+
+export function attachedDisks(folder: string): AttachedDisk[] {
+  return readdirSync('/sys/block').flatMap((device) => {
+    const path = device.startsWith('loop') ? read(`/sys/block/${device}/loop/backing_file`).trim() : '';
+    if (!path.startsWith(`${join(folder, DISKS)}/`)) return [];
+    const container = containerOf(Number(read(join(dirname(path), DISK_FILES.pid))));
+    // Before the rest, so that what is written out meanwhile is not counted twice.
+    const writtenOutBytes = SECTOR_BYTES * Number(read(`/sys/block/${device}/stat`).trim().split(/\s+/)[6] ?? 0);
+    const delayedBytes = BLOCK_BYTES * Number(read(`/sys/fs/ext4/${device}/delayed_allocation_blocks`));
+    const dirtyBytes = Math.max(delayedBytes, container?.cgroup.dirtyBytes() ?? 0);
+    const heldBytes = dirtyBytes + SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
+    return { device, path, container, dirtyBytes, heldBytes, writtenBytes: writtenOutBytes + dirtyBytes };
+  });
+}
+
+export const dirtyBytesOf = (disks: AttachedDisk[]): number =>
+  disks.reduce((sum, { dirtyBytes }) => sum + dirtyBytes, 0);
+
+/** If its ids are the host's, it has only taken the number of a process that ended. */
+export function isInComputer(pid: number): boolean {
+  return /^\s*0\s+[1-9]/.test(read(`/proc/${pid}/uid_map`));
+}
+
+function containerOf(pid: number): AttachedDisk['container'] {
+  if (!isInComputer(pid)) return undefined;
+  try {
+    return { pid, cgroup: cgroupOf(pid) };
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,45 @@
+import { randomUUID } from 'node:crypto';
+import { readFileSync, statfsSync } from 'node:fs';
+import { open, rename, rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { errnoOf } from '../../shared/errors.js';
+
+/** Puts a file, or a folder's list of names, beyond the reach of a power cut. */
+export async function flush(path: string): Promise<void> {
+  const file = await open(path);
+  await file.sync().finally(() => file.close());
+}
+
+/** Gives a finished draft its name, so that a power cut leaves either it, whole, or what was there before. */
+export async function commit(draft: string, path: string): Promise<void> {
+  await flush(draft);
+  await rename(draft, path);
+  await flush(dirname(path));
+}
+
+export async function writeDurably(path: string, data: string | Buffer, mode = 0o600): Promise<void> {
+  const draft = `${path}.${randomUUID()}`;
+  try {
+    const file = await open(draft, 'wx', 0o600);
+    await Promise.all([file.writeFile(data), file.chmod(mode)]).finally(() => file.close());
+    await commit(draft, path);
+  } finally {
+    await rm(draft, { force: true });
+  }
+}
+
+/** For Casulo's own files. Undefined if there is none. */
+export function readJson<T>(path: string): T | undefined {
+  try {
+    return JSON.parse(readFileSync(path, 'utf8')) as T;
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}
+
+/** On the file system that holds the path. */
+export function freeBytesAt(path: string): number {
+  const { bavail, bsize } = statfsSync(path);
+  return bavail * bsize;
+}

@@ -1,0 +1,104 @@
+// One host's pool. It outlives the node agent, and finishes a step whose caller has died.
+import { CasuloError } from '../../shared/errors.js';
+import { SIZES } from '../../shared/sizes.js';
+
+const IMAGE = 'image';
+const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
+
+export class Pool {
+  /** By computer: `files`, `label`, a `draft` that is arriving, and whether the guard `stopped` it. */
+  readonly disks = new Map();
+  /** Added to each step of a copy. */
+  copyDelayMs = 0;
+  private hasImage = false;
+
+  constructor(
+    private readonly world,
+    private readonly host,
+  ) {}
+
+  /** A computer's files, wherever they are. */
+  filesOf(id) {
+    const { docker } = this.host;
+    const container = docker.containers.get(id);
+    return container && !container.disposable ? container.files : this.disks.get(id)?.files;
+  }
+
+  /** The `Disks` and `Transfers` of one node agent. */
+  clientFor(process) {
+    const { world, host, disks } = this;
+    const pause = () => process.clock.sleep(this.copyDelayMs + world.chance.between(5, 60));
+    const step =
+      (work) =>
+      async (...args) => {
+        await process.clock.sleep(world.chance.between(1, 10));
+        const result = work(...args);
+        await process.clock.sleep(world.chance.between(1, 10));
+        return result;
+      };
+    const unused = (id) => {
+      world.check(!host.docker.containers.get(id)?.guest, 'files', `the files of ${id} were copied while it ran`);
+      return id;
+    };
+    const filesOn = (id) => {
+      if (!disks.get(id)?.files) throw failed('The disk is gone.');
+      return disks.get(id).files;
+    };
+    async function* pack(list) {
+      for (const name of list()) yield (await pause(), Buffer.from(name));
+    }
+    async function unpack(archive) {
+      const files = new Set();
+      for await (const data of archive) files.add(Buffer.from(data).toString());
+      await pause();
+      return files;
+    }
+    const digest = (files) => Buffer.from(`digest of ${[...files].sort()}`);
+
+    return {
+      disks: {
+        sizes: async () => ({ sizes: [...SIZES], version: '' }),
+        room: () => ({ freeBytes: 2 ** 40, low: false, exhausted: false }),
+        create: step((id) => (disks.set(id, { files: new Set() }), IMAGE)),
+        migrate: async (id) => {
+          const files = host.docker.containers.get(unused(id))?.files;
+          if (!files) throw failed('no such container');
+          disks.set(id, {});
+          await pause();
+          disks.set(id, { files: new Set(files) });
+          world.reach('migration', id);
+          await pause();
+          return IMAGE;
+        },
+        prepare: step((id, _, allowanceBytes) => (filesOn(id), (disks.get(id).stopped = false), { allowanceBytes })),
+        has: (id) => !!disks.get(id)?.files,
+        remove: step((id) => void disks.delete(id)),
+        label: step((id, label) => void (disks.has(id) && (disks.get(id).label = structuredClone(label)))),
+        labels: () => new Map([...disks].map(([id, { label }]) => [id, label])),
+        usage: () => undefined,
+        wasStopped: (id) => !!disks.get(id)?.stopped,
+        setAside: step(() => undefined),
+        collectImages: async () => undefined,
+        grown: () => false,
+      },
+      transfers: {
+        imageKeyOf: step(() => 'key'),
+        hasImage: step(() => this.hasImage),
+        sendImage: () => pack(() => [IMAGE]),
+        receiveImage: async (_, archive) => void (this.hasImage = (await unpack(archive)).has(IMAGE)),
+        expectDisk: step((id) => (disks.set(id, {}), IMAGE)),
+        sendDisk: (id) => pack(() => [...filesOn(unused(id))]),
+        async receiveDisk(id, blocks) {
+          const disk = disks.get(id);
+          disk.draft = await unpack(blocks);
+        },
+        digestOf: step((id) => digest(filesOn(id))),
+        acceptDisk: step((id, sent) => {
+          const disk = disks.get(id);
+          if (!disk.draft || !digest(disk.draft).equals(sent)) throw new CasuloError('MOVE_FAILED', 'Files differ.');
+          disk.files = disk.draft;
+        }),
+      },
+    };
+  }
+}
