@@ -18,7 +18,7 @@ subject('isolation', { cgroupParent: 'casulo.slice' }, (check) => {
       assert.ok(!resolvers.includes('127.0.0.1'));
       assert.deepEqual(rules.match(/\S+(?= meta .*dport 53)/g), resolvers);
 
-      await assert.rejects(container.restart(), /only-casulo-starts-computers/);
+      await assert.rejects(container.restart(), /only Casulo's node agent starts a computer/);
       assert.equal((await turn.ended()).explanation.cause, Cause.CRASHED);
     },
   );

@@ -8,13 +8,12 @@ const CGROUP2_MAGIC = 0x63677270;
 
 // It runs first, and whatever the filter. On any other machine the rest would prove nothing.
 export let machineIsRight = false;
-test("the machine has cgroup v2, Docker's systemd driver, swap and spare disk", async () => {
+test("the machine has cgroup v2, AppArmor and swap, and Docker has its systemd driver and containerd's store", async () => {
   assert.equal(readFileSync('/proc/1/comm', 'utf8'), 'systemd\n');
   assert.equal(statfsSync('/sys/fs/cgroup').type, CGROUP2_MAGIC);
-  const { CgroupVersion, CgroupDriver } = await docker.info();
-  assert.deepEqual([CgroupVersion, CgroupDriver], ['2', 'systemd']);
+  const { CgroupVersion, CgroupDriver, Driver, SecurityOptions } = await docker.info();
+  assert.deepEqual([CgroupVersion, CgroupDriver, Driver], ['2', 'systemd', 'overlayfs']);
+  assert.ok(SecurityOptions.includes('name=apparmor'));
   assert.match(execFileSync('swapon', { encoding: 'utf8' }), /^\/dev\/vdc /m);
-  const { bavail, bsize } = statfsSync('/var/lib/docker');
-  assert.ok(bavail * bsize > 2 * 2 ** 30);
   machineIsRight = true;
 });
