@@ -4,12 +4,13 @@ import { sayTable } from '../cli/output.js';
 import { Cluster, docker, removeContainers } from '../test/harness/cluster.js';
 import { BASELINE_LABEL } from './baseline.js';
 import * as density from './density.js';
+import * as disk from './disk.js';
 import * as latency from './latency.js';
 import * as throughput from './throughput.js';
 
 const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
-for (const [name, measure] of [latency, throughput, density].flatMap(Object.entries)) {
+for (const [name, measure] of [latency, throughput, disk, density].flatMap(Object.entries)) {
   if (!wanted.test(name)) continue;
   console.error(`Measuring ${name}`);
   const cluster = await Cluster.start(measure.settings);
