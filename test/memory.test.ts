@@ -293,6 +293,17 @@ describe('a runtime with a heap', () => {
     );
   });
 
+  test('that dies in silence is judged alike whenever a sample falls, as when its memory is being freed', async () => {
+    const die = async (turn) => {
+      const causes = [];
+      while (causes.length < 15)
+        causes.push((await turn.exec(`node --max-old-space-size=100 ${FILL} 2>/dev/null`)).explanation.cause);
+      return causes;
+    };
+    const causes = await Promise.all([small(), small(), small()].map((beginning) => beginning.then(die)));
+    expect(new Set(causes.flat())).toEqual(new Set([Cause.PROGRAM_MEMORY_LIMIT]));
+  });
+
   test('is not judged by printed words', async () => {
     const turn = await small();
     await turn.exec(`node --max-old-space-size=200 ${FILL} 2>crash.log`);

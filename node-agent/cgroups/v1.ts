@@ -9,6 +9,7 @@ const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
 export class CgroupV1 extends LinuxCgroup {
   private readonly cpuFolder: string;
   private readonly freezerFolder: string;
+  private readonly marks = new Map<string, number>();
 
   constructor(folderOf: (controller: string) => string) {
     // On v1 only a victim's own cgroup counts the kill, so the container's count is the guest's.
@@ -42,9 +43,20 @@ export class CgroupV1 extends LinuxCgroup {
     return high;
   }
 
-  protected takePeak(slot: string): boolean {
-    write(join(this.slotFolder(slot), PEAK), '0');
+  /**
+   * A mark that has just risen is left for the next look. The climb may go on between reading it and setting it back,
+   * and memory that is on its way out makes a spike look smaller than it was.
+   */
+  protected takePeak(slot: string, peakBytes: number): boolean {
+    if (peakBytes === this.marks.get(slot)) write(join(this.slotFolder(slot), PEAK), '0');
+    this.marks.set(slot, peakBytes);
     return true;
+  }
+
+  override remove(slot: string): boolean {
+    const gone = super.remove(slot);
+    if (gone) this.marks.delete(slot);
+    return gone;
   }
 
   cpuSeconds(): number {
