@@ -6,6 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { CasuloError, messageOf } from '../../shared/errors.js';
+import { TOOL_ENV } from '../system/tools.js';
 
 const TIMEOUT_MS = 30_000;
 
@@ -40,7 +41,7 @@ async function nft(wrapper: string, flags: string[], rules: string, namespace?: 
     unlinkSync(path);
     writeFileSync(file, rules);
     const child = spawn(wrapper, [...flags, 'nft', '-f', '/proc/self/fd/4'], {
-      env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },
+      env: TOOL_ENV,
       stdio: ['ignore', 'ignore', 'pipe', namespace ?? 'ignore', file],
       timeout: TIMEOUT_MS,
     });

@@ -56,8 +56,9 @@ async function finished(): Promise<boolean> {
   );
 }
 
-for (let lastError = ''; !(await finished());) {
+for (let lastError = ''; ;) {
   try {
+    if (await finished()) break;
     await sleep(Math.min(guard.look(), state.alone ? ALONE_LOOK_MS : Infinity));
   } catch (error) {
     if (lastError !== (lastError = String(error))) log.error({ err: error }, 'a look at the pool failed');
