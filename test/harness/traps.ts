@@ -37,7 +37,7 @@ export class Traps {
     return () => rmSync(path);
   }
 
-  sprung(pattern) {
-    return until(`the step ${pattern}`, () => !existsSync(join(this.folder, 'armed')), 120_000);
+  sprung(pattern, timeoutMs = 120_000) {
+    return until(`the step ${pattern}`, () => !existsSync(join(this.folder, 'armed')), timeoutMs);
   }
 }

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import { Cluster, scratchFolder } from '../../harness/cluster.js';
-import { startCasulo, toFlags } from '../../harness/programs.js';
+import { CASULO, startCasulo, toFlags } from '../../harness/programs.js';
 
 // Emulation is some twenty times slower than the host.
 export const WAIT_MS = 180_000;
@@ -12,15 +12,22 @@ export class Installation extends Cluster {
   #logs = [];
   #listening;
 
-  constructor({ dataDir = scratchFolder(), ...settings }) {
+  constructor({ dataDir = scratchFolder(), main = CASULO, ...settings }) {
     super();
+    this.main = main;
     this.dataDir = dataDir;
     this.settings = { nodeMemory: '16gb', warm: 0, guestTimeout: '3m', ...settings };
   }
 
+  /** Starts `casulo up`, and does not wait for it. */
+  launch(env) {
+    const flags = toFlags({ dataDir: this.dataDir, ...this.settings });
+    this.#logs.push((this.program = startCasulo(['up', ...flags], { main: this.main, env })));
+    return this.program;
+  }
+
   async up() {
-    this.program = startCasulo(['up', ...toFlags({ dataDir: this.dataDir, ...this.settings })], { main: this.main });
-    this.#logs.push(this.program);
+    this.launch();
     await this.program.says('is ready', WAIT_MS);
     this.casulo ??= new Casulo({ dataDir: this.dataDir, retryForMs: WAIT_MS });
     this.api = this.casulo.api;
@@ -38,13 +45,6 @@ export class Installation extends Cluster {
     this.#listening?.abort();
     await this.heard;
     await this.program?.stop(signal);
-  }
-
-  /** As a new installation of another version. */
-  async startOver(main) {
-    await this.remove();
-    Object.assign(this, { main, dataDir: scratchFolder(), casulo: undefined });
-    await this.up();
   }
 
   async remove() {

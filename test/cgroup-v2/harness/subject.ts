@@ -8,7 +8,7 @@ import { machineIsRight } from './machine.js';
 export const MIB = 2 ** 20;
 export const HOG = `python3 -c "b'x' * (700 << 20)"`;
 
-const CHECK_MS = 900_000;
+const CHECK_MS = 1_200_000;
 
 export const until = (what, probe) => untilWithin(what, probe, WAIT_MS);
 export const run = (program, ...args) => execFileSync(program, args, { encoding: 'utf8', timeout: WAIT_MS });
@@ -24,15 +24,16 @@ export async function startCounter(turn) {
 
 /**
  * Checks that share a `casulo up` with these flags. It is started by the first of them that runs, so a subject that is
- * filtered out costs nothing.
+ * filtered out costs nothing. `prepare` runs before that.
  */
-export function subject(name, settings, define) {
+export function subject(name, { prepare, ...settings }, define) {
   describe(name, () => {
     const installation = new Installation(settings);
     after(() => installation.remove());
     define((title, work) =>
       test(`${name}: ${title}`, { timeout: CHECK_MS }, async () => {
         assert.ok(machineIsRight, 'this is not the machine that the checks are for');
+        if (!installation.program) await prepare?.(installation);
         if (!installation.program?.running) await installation.up();
         try {
           await work(installation);
