@@ -6,7 +6,7 @@ import { CasuloError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import { steadyHeap } from '../shared/heap.js';
 import type { Log } from '../shared/log.js';
-import { Door, type Entrance, hangUp, refusing, secured } from '../shared/rpc/door.js';
+import { Port, type ConnectionHandler, hangUp, refusing, secured } from '../shared/rpc/port.js';
 import * as net from '../shared/rpc/listen.js';
 import { Teardown } from '../shared/teardown.js';
 import { ensureToken } from '../shared/tokens.js';
@@ -47,32 +47,30 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     teardown.add(lockFolder(dataDir, 'coordinator'));
     const token = ensureToken(dataDir, 'api-token');
     const metrics = new Metrics();
-    const callers = await Door.open('--listen', settings.listen);
+    const callers = await Port.open('--listen', settings.listen);
     teardown.add(() => callers.close());
-    const nodes = await Door.open('--node-listen', settings.nodeListen);
+    const nodes = await Port.open('--node-listen', settings.nodeListen);
     teardown.add(() => nodes.close());
     const http = await HttpListener.open(settings.httpListen, security, metrics);
     teardown.add(() => http.close());
 
-    const guarded = (entrance: Entrance): Entrance =>
-      security.tls
-        ? secured(security.tls, 'Give the client its tls option, or the command --tls.', entrance)
-        : entrance;
+    const guarded = (handler: ConnectionHandler): ConnectionHandler =>
+      security.tls ? secured(security.tls, 'Give the client its tls option, or the command --tls.', handler) : handler;
     const show = (term: Term | undefined): void => {
-      callers.leadTo(guarded(term?.forCallers ?? refusing(STANDBY)));
-      nodes.leadTo(term?.forNodes ?? hangUp);
-      http.leadTo(term?.gateway);
+      callers.setHandler(guarded(term?.forCallers ?? refusing(STANDBY)));
+      nodes.setHandler(term?.forNodes ?? hangUp);
+      http.setHandler(term?.gateway);
     };
     const { host, port } = nodes.endpoint;
     const nodeAddresses = settings.advertise ?? [
       net.formatEndpoint({ host: net.isWildcard(host) ? hostname() : host, port }),
     ];
-    const seat = { settings, log, metrics, token, httpUrl: http.url, nodeAddresses };
+    const own = { settings, log, metrics, token, httpUrl: http.url, nodeAddresses };
     // The lock on the data folder is what keeps a second coordinator off SQLite.
     const campaign: Campaign = postgres
       ? () => leasePostgres(postgres.url, postgres.takeoverMs)
       : () => Promise.resolve({ db: openSqlite(sqlitePath(dataDir)), lost: new AbortController().signal });
-    const succession = new Succession(clock, log, campaign, (lease) => startTerm(seat, lease), show);
+    const succession = new Succession(clock, log, campaign, (lease) => startTerm(own, lease), show);
     teardown.add(() => succession.stop());
     await succession.start();
     teardown.add(() => log.info('stopping; computers run on'));

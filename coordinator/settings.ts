@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { lockFolder } from '../shared/folder-lock.js';
 import * as net from '../shared/rpc/listen.js';
-import type { RationSettings } from './api/rations.js';
+import type { RateLimitSettings } from './api/rate-limits.js';
 import type { StreamSettings } from './events/jetstream.js';
 import type { Retention } from './store/retention.js';
 import { checkTimers, type Timers } from './timers.js';
@@ -24,7 +24,7 @@ export interface CoordinatorSettings {
   /** Without a public URL, links name the HTTP listener itself. */
   links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };
   timers: Timers;
-  rations: RationSettings;
+  rateLimits: RateLimitSettings;
 }
 
 /** Refuses settings that cannot work, before anything is made. */

@@ -1,4 +1,4 @@
-import { Bell } from '../shared/bell.js';
+import { Condition } from '../shared/condition.js';
 import type { Clock } from '../shared/clock.js';
 import { messageOf } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
@@ -68,8 +68,8 @@ export class Succession<Term extends Stoppable> {
   }
 
   private async serve({ lost }: Lease): Promise<void> {
-    const ended = new Bell();
-    lost.addEventListener('abort', () => ended.ring());
+    const ended = new Condition();
+    lost.addEventListener('abort', () => ended.notify());
     if (await ended.until(() => lost.aborted, this.stopping.signal)) {
       this.log.warn({ reason: messageOf(lost.reason) }, 'lost the database, and with it the lead; standing by');
     } else {

@@ -8,7 +8,7 @@ import { CasuloError, type Reason } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
 import { JoinServiceDefinition, UplinkServiceDefinition } from '../shared/node-protocol.js';
 import type { Service } from '../shared/rpc/definition.js';
-import { type Entrance, entranceOf, refusing, secured } from '../shared/rpc/door.js';
+import { type ConnectionHandler, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { createGrpcServer } from '../shared/rpc/listen.js';
 import { type Handlers, serve, type ServeOptions } from '../shared/rpc/serve.js';
@@ -21,7 +21,7 @@ import { serveHealth, serveReflection } from './api/discovery.js';
 import { fileService } from './api/file-service.js';
 import { fleetService } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
-import { Rations } from './api/rations.js';
+import { RateLimits } from './api/rate-limits.js';
 import { screenService } from './api/screen-service.js';
 import { limitFiles, limitOutput } from './api/stream-limits.js';
 import { tokenService } from './api/token-service.js';
@@ -47,7 +47,7 @@ import { Gateway } from './web/gateway.js';
 const PUBLIC_SERVICES = ['Agent', 'Turn', 'Computer', 'Process', 'File', 'Screen', 'Fleet', 'Token'];
 
 /** What the process has, whether or not it is active. */
-export interface Seat {
+export interface CoordinatorProcess {
   settings: CoordinatorSettings;
   log: Log;
   metrics: Metrics;
@@ -60,8 +60,8 @@ export interface Seat {
 export interface Term {
   core: Core;
   caFingerprint: string;
-  forCallers: Entrance;
-  forNodes: Entrance;
+  forCallers: ConnectionHandler;
+  forNodes: ConnectionHandler;
   gateway: Gateway;
   /** Resolves once the events so far are on NATS, or soon if that is away. */
   flushEvents(): Promise<void>;
@@ -71,7 +71,7 @@ export interface Term {
   stop(): Promise<void>;
 }
 
-export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Lease): Promise<Term> {
+export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess, lease: Lease): Promise<Term> {
   return Teardown.guard(async (teardown) => {
     const { timers, nats, retention } = settings;
     teardown.add(() => lease.db.destroy());
@@ -79,7 +79,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     teardown.add(() => store.settled());
     const authority = await Authority.open(store);
     const credentials = await authority.coordinatorCredentials();
-    const { publicUrl = new URL(seat.httpUrl), ...linkSettings } = settings.links;
+    const { publicUrl = new URL(own.httpUrl), ...linkSettings } = settings.links;
     const key = await store.secret('link-key', newSecret);
     const relay = nats && new Relay(store, () => connectJetStream(nats, retention.eventsMs), clock, log);
     teardown.add(() => relay?.stop());
@@ -91,7 +91,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     teardown.add(() => core.upkeep.stop());
     lease.tighten?.();
     const { tokens } = core;
-    await tokens.adopt(seat.token, hostname(), settings.dataDir);
+    await tokens.adopt(own.token, hostname(), settings.dataDir);
     const over = new AbortController();
     const pruning = keepPruning(context, tokens, retention, over.signal);
     teardown.add(() => (over.abort(), pruning));
@@ -102,12 +102,12 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));
     const inFlight = new InFlight();
     const onFault = (err: unknown, method: string): void => log.error({ err, method }, 'a call failed');
-    const rations = new Rations(settings.rations);
+    const rateLimits = new RateLimits(settings.rateLimits);
     const onCall: ServeOptions['onCall'] = (method, caller) => {
       const ends: ((reason?: Reason) => void)[] = [metrics.call(method)];
       const end = (reason?: Reason): void => ends.forEach((each) => each(reason));
       try {
-        ends.push(rations.take(method, caller));
+        ends.push(rateLimits.take(method, caller));
         ends.push(inFlight.begin(method));
       } catch (error) {
         end((error as CasuloError).reason);
@@ -127,7 +127,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     offer(api.ProcessServiceDefinition, limitOutput(processService(core)), CALLER);
     offer(api.FileServiceDefinition, limitFiles(clock, fileService(core)), CALLER);
     offer(api.ScreenServiceDefinition, screenService(core, links), CALLER);
-    offer(api.FleetServiceDefinition, fleetService(core, { addresses: seat.nodeAddresses, caFingerprint }), ADMIN);
+    offer(api.FleetServiceDefinition, fleetService(core, { addresses: own.nodeAddresses, caFingerprint }), ADMIN);
     offer(api.TokenServiceDefinition, tokenService(tokens), ADMIN);
     webConsole.offer(ConsoleServiceDefinition, consoleService(core, archive), CALLER);
     serveHealth(
@@ -142,7 +142,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     });
     const uplink = uplinkService(context, core.nodes, core.registry, core.reports);
     serve(nodes, UplinkServiceDefinition, uplink, { guard: certificateGuard, onFault });
-    const known = entranceOf(nodes);
+    const known = grpcHandler(nodes);
     const foreign = refusing(
       new CasuloError('UNAUTHENTICATED', "The certificate is not from this installation's authority."),
     );
@@ -155,7 +155,7 @@ export function startTerm({ settings, log, metrics, ...seat }: Seat, lease: Leas
     return {
       core,
       caFingerprint,
-      forCallers: entranceOf(callers),
+      forCallers: grpcHandler(callers),
       forNodes,
       gateway: new Gateway(core, links, metrics, webConsole),
       flushEvents: async () => relay?.flush(),

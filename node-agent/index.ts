@@ -9,7 +9,7 @@ import type { Log } from '../shared/log.js';
 import { PROTOCOL, UplinkServiceDefinition } from '../shared/node-protocol.js';
 import { packageVersion } from '../shared/package-root.js';
 import { Channel } from '../shared/rpc/channel.js';
-import { Door } from '../shared/rpc/door.js';
+import { Port } from '../shared/rpc/port.js';
 import * as net from '../shared/rpc/listen.js';
 import { Teardown } from '../shared/teardown.js';
 import { createServices } from './api.js';
@@ -98,8 +98,8 @@ export function startNodeAgent(
     checkCgroups();
     await checkFirewall();
     teardown.add(lockFolder(dataDir, 'node-agent'));
-    const door = await Door.open('--listen', listen);
-    teardown.add(() => door.close());
+    const port = await Port.open('--listen', listen);
+    teardown.add(() => port.close());
 
     const store = new NodeStore(nodeStorePath(dataDir));
     teardown.add(() => store.close());
@@ -144,7 +144,7 @@ export function startNodeAgent(
     teardown.add(() => orphans.stop());
     await orphans.start();
 
-    const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: door.endpoint.port });
+    const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: port.endpoint.port });
     const uplink = new Uplink(host, computers, {
       addresses: coordinators.addresses,
       dial: (coordinator) => dial(coordinator, credentials),
@@ -152,7 +152,7 @@ export function startNodeAgent(
       renewalCapacity,
     });
     teardown.add(() => uplink.stop());
-    teardown.add(serveCoordinator(door, credentials, createServices(host, computers), () => uplink.term, log));
+    teardown.add(serveCoordinator(port, credentials, createServices(host, computers), () => uplink.term, log));
     teardown.add(() => log.info('stopping; computers run on'));
 
     return {

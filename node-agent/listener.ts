@@ -7,7 +7,7 @@ import { systemClock as clock } from '../shared/clock.js';
 import { CasuloError, errnoOf, SetupError } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
 import { InsideServiceDefinition, MoveServiceDefinition, NodeServiceDefinition } from '../shared/node-protocol.js';
-import { type Door, type Entrance, entranceOf, refusing, secured } from '../shared/rpc/door.js';
+import { type Port, type ConnectionHandler, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { createGrpcServer, type Endpoint, isLoopback, parseEndpoint } from '../shared/rpc/listen.js';
 import { bearerOf, serve, type ServeOptions } from '../shared/rpc/serve.js';
@@ -45,7 +45,7 @@ async function sourceFor(address: string): Promise<string> {
 
 /** Serves the active coordinator, and nobody else. Returns the function that stops it, once its calls are answered. */
 export function serveCoordinator(
-  door: Door,
+  port: Port,
   credentials: Credentials,
   services: Services,
   currentTerm: () => string | undefined,
@@ -69,20 +69,20 @@ export function serveCoordinator(
   serve(server, InsideServiceDefinition, services.inside, options);
 
   const advice = "Only this node's coordinator may call it.";
-  const welcome: Entrance = entranceOf(server);
+  const welcome: ConnectionHandler = grpcHandler(server);
   const stranger = refusing(
     new CasuloError('UNAUTHENTICATED', `The caller has no certificate of a coordinator. ${advice}`),
   );
   // Other nodes have certificates from the same authority.
   const tls = { ...credentials, requestCert: true, rejectUnauthorized: false };
-  door.leadTo(
+  port.setHandler(
     secured(tls, advice, (socket) =>
       (socket.authorized && socket.getPeerCertificate().subject.CN === COORDINATOR_NAME ? welcome : stranger)(socket),
     ),
   );
   return async () => {
     await inFlight.finish(clock, new CasuloError('NODE_UNAVAILABLE', 'The node agent is stopping. Try again.'));
-    door.close();
+    port.close();
     server.forceShutdown();
   };
 }

@@ -1,4 +1,4 @@
-import { Bell } from '../shared/bell.js';
+import { Condition } from '../shared/condition.js';
 import { LIMITS } from '../shared/limits.js';
 import type { Signal } from '../shared/node-protocol.js';
 
@@ -11,7 +11,7 @@ export class Unsent {
   readonly sampleIds = new Set<string>();
   /** Every message carries it, so this only asks for a message. */
   capacity = false;
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   /** By computer, so that one which makes up turns crowds out no other's. */
   private readonly signals = new Map<string, Set<string>>();
 
@@ -21,23 +21,23 @@ export class Unsent {
 
   report(computerId: string): void {
     this.computerIds.add(computerId);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   sample(computerId: string): void {
     this.sampleIds.add(computerId);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   noteCapacity(): void {
     this.capacity = true;
-    this.changed.ring();
+    this.changed.notify();
   }
 
   signal(computerId: string, turnId: string): void {
     const turnIds = this.signals.get(computerId) ?? new Set();
     if (turnIds.size < LIMITS.openTurnsPerComputer) this.signals.set(computerId, turnIds.add(turnId));
-    this.changed.ring();
+    this.changed.notify();
   }
 
   takeSignals(): Signal[] {

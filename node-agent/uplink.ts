@@ -1,5 +1,5 @@
 import { ComputerState } from '../shared/api.js';
-import { Bell } from '../shared/bell.js';
+import { Condition } from '../shared/condition.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
 import type {
   ConnectRequest,
@@ -44,7 +44,7 @@ export class Uplink {
   term?: string;
   private settleJoined!: (refusal?: Error) => void;
   private current?: Session;
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
   private readonly complaints = new Map<string, string>();
   private readonly stopping = new AbortController();
 
@@ -117,7 +117,7 @@ export class Uplink {
       end();
       close();
       if (this.current === session) this.current = undefined;
-      this.changed.ring();
+      this.changed.notify();
     }
   }
 
@@ -131,7 +131,7 @@ export class Uplink {
     identity.idleTimeoutMs = welcome.idleTimeoutMs;
     store.saveIdentity(identity);
     this.complaints.clear();
-    this.changed.ring();
+    this.changed.notify();
   }
 
   private hear({ renewals, acknowledgements, ready }: ConnectResponse, address: string): void {

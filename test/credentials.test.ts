@@ -13,7 +13,7 @@ import {
   UplinkServiceDefinition,
 } from '../shared/node-protocol.js';
 import { Channel } from '../shared/rpc/channel.js';
-import { Door, entranceOf, secured } from '../shared/rpc/door.js';
+import { Port, grpcHandler, secured } from '../shared/rpc/port.js';
 import { createGrpcServer } from '../shared/rpc/listen.js';
 import { serve } from '../shared/rpc/serve.js';
 import { freePort, run, runCasulo, toFlags } from './harness/programs.js';
@@ -193,9 +193,9 @@ describe('between the daemons', () => {
     });
     expect((await refusal(direct)).message).toContain('no certificate of a coordinator');
 
-    const [server, door] = [createGrpcServer(), closing(await Door.open('', { host: '127.0.0.1', port: 0 }))];
+    const [server, door] = [createGrpcServer(), closing(await Port.open('', { host: '127.0.0.1', port: 0 }))];
     serve(server, NodeServiceDefinition, { ping: () => ({}) }, { onFault() {} });
-    door.leadTo(secured(tls, '', entranceOf(server)));
+    door.setHandler(secured(tls, '', grpcHandler(server)));
     const done = new AbortController();
     async function* lies() {
       yield* hello({ address: `127.0.0.1:${door.endpoint.port}` });

@@ -8,7 +8,7 @@ import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { PROTOCOL, UplinkServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
-import { Door } from '../../shared/rpc/door.js';
+import { Port } from '../../shared/rpc/port.js';
 import { formatEndpoint } from '../../shared/rpc/listen.js';
 import { SIZES } from '../../shared/sizes.js';
 import { GIB } from '../../shared/units.js';
@@ -45,8 +45,8 @@ export class SimulatedNode {
   async join(coordinator, ticket) {
     const addresses = [coordinator];
     const credentials = await ensureJoined(store, this.#host.identity, { addresses, ticket });
-    const door = await Door.open('--listen', { host: '127.0.0.1', port: 0 });
-    const address = formatEndpoint(door.endpoint);
+    const port = await Port.open('--listen', { host: '127.0.0.1', port: 0 });
+    const address = formatEndpoint(port.endpoint);
     const computers = {
       all: () => this.computers.values(),
       find: (id) => this.computers.get(id),
@@ -59,7 +59,7 @@ export class SimulatedNode {
       renewalCapacity: RENEWAL_CAPACITY,
     });
     const services = { node: this.#nodeService(), moves: {}, processes: {}, files: {}, inside: {} };
-    this.#teardown.add(serveCoordinator(door, credentials, services, () => uplink.term, log));
+    this.#teardown.add(serveCoordinator(port, credentials, services, () => uplink.term, log));
     this.#teardown.add(() => uplink.stop());
     await uplink.joined;
   }

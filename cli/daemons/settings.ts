@@ -38,7 +38,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     nats: nats && { ...nats, replicas: flags.natsReplicas },
     retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },
     links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
-    rations: { callsPerSecond: flags.rateLimit, openCalls: flags.openCallLimit },
+    rateLimits: { callsPerSecond: flags.rateLimit, openCalls: flags.openCallLimit },
     timers: {
       idleTimeoutMs: flags.idleTimeout,
       stopAfterMs: flags.stopAfter,

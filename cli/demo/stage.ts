@@ -1,5 +1,5 @@
 import type { Casulo, CasuloEvent } from '../../client/index.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { SetupError } from '../../shared/errors.js';
 import { describeEvent } from '../commands/events.js';
 import { say } from '../output.js';
@@ -12,7 +12,7 @@ export class Stage {
   readonly events: CasuloEvent[] = [];
   /** Which events the audience sees as they come. */
   shows: (event: CasuloEvent) => boolean = () => false;
-  private readonly arrived = new Bell();
+  private readonly arrived = new Condition();
   private sceneAt = Date.now();
 
   constructor(
@@ -25,7 +25,7 @@ export class Stage {
       this.events.push(event);
       // The scene quotes the explanations itself.
       if (this.shows(event)) this.moment(describeEvent({ ...event, data: { ...event.data, explanation: undefined } }));
-      this.arrived.ring();
+      this.arrived.notify();
     }
   }
 

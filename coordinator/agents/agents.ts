@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Agent, Cause } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
@@ -20,7 +20,7 @@ export class Agents {
   private readonly locks = new Locks();
   /** By agent, the revisions that turns are beginning with. */
   private readonly uses = new Map<string, Set<{ row: AgentRow }>>();
-  private readonly useEnded = new Bell();
+  private readonly useEnded = new Condition();
 
   constructor(
     private readonly store: Store,
@@ -85,7 +85,7 @@ export class Agents {
     } finally {
       const uses = this.uses.get(id);
       if (uses?.delete(use) && uses.size === 0) this.uses.delete(id);
-      this.useEnded.ring();
+      this.useEnded.notify();
     }
   }
 

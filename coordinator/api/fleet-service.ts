@@ -12,12 +12,12 @@ import { checkLifetime, checkText, pageById } from './checks.js';
 const JOIN_LIFETIME_MS = 3_600_000;
 
 /** What a node agent needs to know of the installation, beside a join token. */
-export interface Whereabouts {
+export interface JoinDetails {
   addresses: string[];
   caFingerprint: string;
 }
 
-export function fleetService(core: Core, whereabouts: Whereabouts): Handlers<FleetServiceDefinition> {
+export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<FleetServiceDefinition> {
   const { nodes, tokens, registry, lifecycle } = core;
 
   async function change(nodeId: string, step: (node: Node) => Promise<unknown>): Promise<{ node: NodeView }> {
@@ -38,7 +38,7 @@ export function fleetService(core: Core, whereabouts: Whereabouts): Handlers<Fle
         TokenRole.JOIN,
         checkLifetime(lifetime) ?? JOIN_LIFETIME_MS,
       );
-      return { ...whereabouts, joinToken: secret, expireTime: toDate(row.expiresAt) };
+      return { ...joinDetails, joinToken: secret, expireTime: toDate(row.expiresAt) };
     },
 
     listNodes(request) {

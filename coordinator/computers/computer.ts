@@ -1,5 +1,5 @@
 import { ComputerState, type Usage } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import type { Sample } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
@@ -54,7 +54,7 @@ export class Computer {
   usedAt: number;
   runningSeconds: number;
   cpuSeconds: number;
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   private counted = { runningBytes: 0, evictableBytes: 0, busy: 0 };
 
   constructor(
@@ -111,7 +111,7 @@ export class Computer {
     const timeMs = usage.time?.getTime() ?? 0;
     this.history ??= new MemoryHistory(timeMs);
     this.history.note(timeMs, Math.max(peakBytes, usage.memoryBytes), usage.memoryLimitBytes);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   /** Counts it as busy or in use, until the returned function is called. */

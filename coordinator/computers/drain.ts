@@ -1,7 +1,7 @@
 // When a computer leaves a draining node. It goes once it is free, which a shared one whose turns overlap never is by
 // itself. So once the turns that the drain found on it have ended, new ones are held back until it is free and has moved.
 import { Admission } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Context } from '../context.js';
@@ -28,7 +28,7 @@ export class Drain {
   private readonly waits = new Map<Computer, Wait>();
   /** Until when each computer's new turns are held back, on the monotonic clock. */
   private readonly holds = new Map<Computer, number>();
-  private readonly holdEnded = new Bell();
+  private readonly holdEnded = new Condition();
 
   constructor(
     private readonly context: Context,
@@ -81,7 +81,7 @@ export class Drain {
       const failed = now < computer.moveAt;
       if (heldUntil === undefined || !(over || failed || now >= heldUntil)) continue;
       this.holds.delete(computer);
-      this.holdEnded.ring();
+      this.holdEnded.notify();
       if (over || failed || computer.moving) continue;
       node.problem = `The shared computer ${computer.row.id} was still in use after its new turns had waited ${holdMs / 1000} s. The drain will try again.`;
       this.waitForTurns(computer, 2 * holdMs);

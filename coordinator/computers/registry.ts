@@ -138,7 +138,7 @@ export class Registry {
       computer.node.computers.delete(computer);
     }
     computer.recount();
-    computer.changed.ring();
+    computer.changed.notify();
   }
 
   private applyTurn(computer: Computer, row: TurnRow): void {

@@ -1,4 +1,4 @@
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { atMost, type Clock } from '../../shared/clock.js';
 import { messageOf } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
@@ -20,7 +20,7 @@ export interface Publisher {
 export class Relay {
   private readonly stopping = new AbortController();
   private readonly running: Promise<void>;
-  private readonly emptied = new Bell();
+  private readonly emptied = new Condition();
   private publisher?: Publisher;
   private down = false;
 
@@ -36,7 +36,7 @@ export class Relay {
   /** Resolves once the outbox is empty, or soon if the broker is away. */
   async flush(): Promise<void> {
     const emptied = this.emptied.next();
-    this.store.outboxGrew.ring();
+    this.store.outboxGrew.notify();
     if (!this.down) await atMost(this.clock, LAST_EVENTS_MS, emptied);
   }
 
@@ -75,7 +75,7 @@ export class Relay {
     while (!signal.aborted) {
       const grew = this.store.outboxGrew.next(signal);
       for (let rows; (rows = await this.store.outbox(BATCH)).length > 0;) await this.publish(publisher, rows);
-      this.emptied.ring();
+      this.emptied.notify();
       let quiet = true;
       await atMost(
         this.clock,

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Admission } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError, messageOf, quoted } from '../../shared/errors.js';
 import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -23,8 +23,8 @@ const MISSED_HEARTBEATS = 3;
 export class Nodes {
   /** What this coordinator's calls carry, for as long as it is active. */
   readonly term = randomUUID();
-  /** Rings when a node speaks or its row changes. */
-  readonly changed = new Bell();
+  /** Notified when a node speaks or its row changes. */
+  readonly changed = new Condition();
   private readonly byId = new Map<string, Node>();
   private readonly locks = new Locks();
   private lastOrder = 0;
@@ -109,14 +109,14 @@ export class Nodes {
 
   heard(node: Node): number {
     node.heardAt = this.context.clock.monotonic();
-    this.changed.ring();
+    this.changed.notify();
     return node.heardAt;
   }
 
   markSynced(node: Node, session: Session): void {
     session.synced = true;
-    for (const computer of node.computers) computer.changed.ring();
-    this.changed.ring();
+    for (const computer of node.computers) computer.changed.notify();
+    this.changed.notify();
   }
 
   /** It is connected and has spoken lately, so what its computers say can arrive. */
@@ -207,7 +207,7 @@ export class Nodes {
       events: type ? [envelope(store.installationId, type, row.id, clock.now(), data)] : [],
     });
     node.row = row;
-    this.changed.ring();
+    this.changed.notify();
     if (!type) return;
     this.context.tally?.(type, {});
     log.info({ nodeId: row.id }, type);

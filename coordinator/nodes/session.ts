@@ -1,4 +1,4 @@
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import type { Acknowledgement, ConnectResponse, Renewal } from '../../shared/node-protocol.js';
 
 /** What waits to go down one node's stream. For each computer only the latest word is kept. */
@@ -10,34 +10,34 @@ export class Session {
   private ready = false;
   private beatDue = false;
   private failure?: Error;
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
 
   renew(renewals: Renewal[]): void {
     for (const renewal of renewals) this.renewals.set(renewal.computerId, renewal);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   acknowledge(word: Acknowledgement): void {
     if (word.sequence >= (this.acknowledged.get(word.computerId)?.sequence ?? 0))
       this.acknowledged.set(word.computerId, word);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   /** Sends a message even if there is nothing to say. */
   beat(): void {
     this.beatDue = true;
-    this.changed.ring();
+    this.changed.notify();
   }
 
   announceReady(): void {
     this.ready = true;
-    this.changed.ring();
+    this.changed.notify();
   }
 
   /** Ends the stream. The node opens another, and says everything again. */
   fail(error: Error): void {
     this.failure ??= error;
-    this.changed.ring();
+    this.changed.notify();
   }
 
   async *outgoing(signal: AbortSignal): AsyncGenerator<Partial<ConnectResponse>> {

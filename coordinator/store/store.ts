@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import type { Kysely, SelectQueryBuilder } from 'kysely';
 import { Agent, ComputerState, type ListComputersRequest, TurnState } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { forgetConversations, keepCauses, lastVisit, saveVisits } from './conversations.js';
 import {
   type AgentRow,
@@ -48,7 +48,7 @@ export interface LiveState {
 }
 
 export class Store {
-  readonly outboxGrew = new Bell();
+  readonly outboxGrew = new Condition();
   /** A commit has failed. If that is because the connection broke, it may have landed, and memory is behind. */
   inDoubt = false;
   /** Events that are on the broker and still in the outbox. Deleting each at once would cost a wait for the disk. */
@@ -295,7 +295,7 @@ export class Store {
       await upsert(db, 'nodes', nodes, ['body']);
       for (const rows of chunks(events)) await db.insertInto('outbox').values(rows).execute();
     });
-    if (events.length > 0) this.outboxGrew.ring();
+    if (events.length > 0) this.outboxGrew.notify();
   }
 }
 

@@ -1,5 +1,5 @@
 import { TurnState } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import type { TurnRow } from '../store/rows.js';
 
 /** A watcher further behind than this misses the oldest changes, never the last. */
@@ -12,7 +12,7 @@ export class OpenTurn {
   /** Saved with the turn's next change. */
   peakBytes = 0;
   private readonly backlogs = new Set<TurnRow[]>();
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
 
   constructor(
     public row: TurnRow,
@@ -42,7 +42,7 @@ export class OpenTurn {
     this.row = row;
     if (!shown) return;
     for (const backlog of this.backlogs) if (backlog.push(row) > WATCHER_BACKLOG) backlog.shift();
-    this.changed.ring();
+    this.changed.notify();
   }
 
   async *watch(signal: AbortSignal): AsyncGenerator<TurnRow> {

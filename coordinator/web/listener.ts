@@ -43,14 +43,14 @@ export class HttpListener {
   }
 
   /** Cuts the connections so far. */
-  leadTo(gateway: Gateway | undefined): void {
+  setHandler(gateway: Gateway | undefined): void {
     this.gateway = gateway;
     this.server.closeAllConnections();
     for (const socket of this.upgraded) socket.destroy();
   }
 
   close(): void {
-    this.leadTo(undefined);
+    this.setHandler(undefined);
     this.server.close();
   }
 

@@ -1,5 +1,5 @@
 import { closeSync } from 'node:fs';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { ExitStatus, FollowRequest, Output, RunRequest } from '../../shared/guest-protocol.js';
@@ -29,7 +29,7 @@ export class Command {
   readonly drivenTurnId: string;
   exit?: ExitStatus;
   private readonly pipes: OutputPipe[];
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
   private readonly pace: Pace | SharedPace;
 
   constructor(
@@ -106,7 +106,7 @@ export class Command {
     return new OutputPipe(fd, (data) => {
       this.log.append(stream, data);
       this.listener.onOutput(this);
-      this.changed.ring();
+      this.changed.notify();
       return !this.held;
     });
   }
@@ -125,7 +125,7 @@ export class Command {
     for (const pipe of this.pipes) pipe.discardRest();
     const complaints = ending.code === 0 ? { noSpace: false } : lastComplaints(this.log);
     this.exit = { ...ending, slot, outputBytes: this.log.end, ...complaints };
-    this.changed.ring();
+    this.changed.notify();
     this.listener.onExit(this, this.exit);
   }
 }

@@ -9,7 +9,7 @@ import { bind, createGrpcServer, widenWindows } from '../../shared/rpc/listen.js
 import { type Handlers, serve } from '../../shared/rpc/serve.js';
 import { account } from './account.js';
 import { Commands } from './commands.js';
-import { capture, Hands } from './desktop/actions.js';
+import { capture, InputDevices } from './desktop/actions.js';
 import { Browser } from './desktop/browser.js';
 import { tunnel } from './desktop/tunnel.js';
 import { fileService } from './files/service.js';
@@ -26,7 +26,7 @@ const shells = new Shells(account);
 const commands = new Commands(shells, news, new Profile(shells, account.home));
 const localSocket = new LocalSocket(news);
 const browser = new Browser();
-const hands = new Hands(browser);
+const input = new InputDevices(browser);
 
 const guestService: Handlers<GuestServiceDefinition> = {
   async *watch(_, signal) {
@@ -76,12 +76,12 @@ const guestService: Handlers<GuestServiceDefinition> = {
 const insideService: Handlers<InsideServiceDefinition> = {
   tunnel,
   capture: async () => ({ png: await capture() }),
-  act: ({ actions }, signal) => hands.perform(actions, signal).then(() => ({ complete: true })),
+  act: ({ actions }, signal) => input.perform(actions, signal).then(() => ({ complete: true })),
   getDownloads: async () => ({ downloads: await browser.downloads() }),
   beginDownload: ({ url }) => browser.save(url).then(() => ({})),
   async upload({ paths, selector, at }, signal) {
     const click = Action.fromPartial({ action: { $case: 'click', value: { at } } });
-    await browser.upload(paths, at ? () => hands.perform([click], signal) : selector);
+    await browser.upload(paths, at ? () => input.perform([click], signal) : selector);
     return {};
   },
 };

@@ -1,4 +1,4 @@
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import type { BrowserAsk, ExitStatus, Pause, WatchResponse } from '../../shared/guest-protocol.js';
 
 const FLUSH_MS = 100;
@@ -9,23 +9,23 @@ export class News {
   private unsent?: WatchResponse;
   private timer?: NodeJS.Timeout;
   private readonly signalled = new Set<string>();
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
 
   /** An exit that is on its way in the command's own stream can wait, and share a message with others. */
   exit(exit: ExitStatus, urgent: boolean): void {
     this.unsent?.exits.push(exit);
-    if (urgent) this.changed.ring();
+    if (urgent) this.changed.notify();
     else this.flushSoon();
   }
 
   pause(pause: Pause): void {
     this.unsent?.pauses.push(pause);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   browserAsk(ask: BrowserAsk): void {
     this.unsent?.browserAsks.push(ask);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   signal(turnId: string): void {
@@ -37,7 +37,7 @@ export class News {
     const unsent: WatchResponse = { runningSlots: [], exits: [], pauses: [], browserAsks: [], signalledTurnIds: [] };
     const any = (): boolean => Object.values(unsent).some((list: unknown[]) => list.length > 0);
     this.unsent = unsent;
-    this.changed.ring();
+    this.changed.notify();
     try {
       yield snapshot;
       while ((await this.changed.until(() => any() || this.unsent !== unsent, signal)) && any()) {
@@ -61,6 +61,6 @@ export class News {
     this.timer = undefined;
     if (this.unsent) this.unsent.signalledTurnIds = [...new Set([...this.unsent.signalledTurnIds, ...this.signalled])];
     this.signalled.clear();
-    this.changed.ring();
+    this.changed.notify();
   }
 }

@@ -8,7 +8,7 @@ import type { Cgroup } from '../cgroups/cgroup.js';
 import { DiskWatch } from '../disks/watch.js';
 import type { GuestLink } from '../guest/link.js';
 import { Shells } from '../guest/shells.js';
-import { checkNews } from '../guest/wary.js';
+import { checkNews } from '../guest/untrusted.js';
 import { Watchdog } from '../guest/watchdog.js';
 import type { Host } from '../host.js';
 import { MemoryMonitor } from '../memory/monitor.js';

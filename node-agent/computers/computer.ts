@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Mutex } from 'async-mutex';
 import { Cause, ComputerState, type Explanation, ProcessRole, type Size } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { atMost } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind, type Report } from '../../shared/node-protocol.js';
@@ -49,7 +49,7 @@ export class Computer {
   private deadline = 0;
   private tickedAt = 0;
   private readonly queue = new Mutex();
-  private readonly died = new Bell();
+  private readonly died = new Condition();
 
   constructor(
     private readonly host: Host,
@@ -309,7 +309,7 @@ export class Computer {
       memory.sample();
       memory.hurry();
     }
-    if (action === 'die') this.died.ring();
+    if (action === 'die') this.died.notify();
     if (['die', 'destroy', 'pause', 'unpause', 'start'].includes(action)) {
       const expected =
         { die: STOPPED, destroy: this.inContainer ? DISCARDED : STOPPED, pause: HIBERNATED }[action] ?? RUNNING;
@@ -411,7 +411,7 @@ export class Computer {
     if (fenced === String(terms.network)) return;
     this.journal.update({ fenced: undefined });
     try {
-      await this.host.engine.fence(id, terms.network);
+      await this.host.engine.setFirewall(id, terms.network);
     } catch (error) {
       if (this.alive && hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
       throw error;

@@ -156,7 +156,7 @@ export class Computers implements Room {
     return this.admissions.runExclusive(async () => {
       const neededBytes = totalBytes - newcomer.reservedBytes;
       const starting = newcomer.record.state !== ComputerState.RUNNING;
-      const tenants = [...this.all()].map(({ record, reservedBytes, evictable, sizing }) => ({
+      const occupants = [...this.all()].map(({ record, reservedBytes, evictable, sizing }) => ({
         id: record.id,
         usedAt: record.usedAt,
         reservedBytes: Math.max(
@@ -166,7 +166,7 @@ export class Computers implements Room {
         swapped: record.heldBytes !== undefined,
         evictable: evictable && mayStop(record),
       }));
-      const plan = planRoom(this.memoryBytes, tenants, neededBytes);
+      const plan = planRoom(this.memoryBytes, occupants, neededBytes);
       if ('shortBytes' in plan) {
         throw new CasuloError(
           'NO_CAPACITY',

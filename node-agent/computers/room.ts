@@ -1,4 +1,4 @@
-export interface Tenant {
+export interface Occupant {
   id: string;
   reservedBytes: number;
   /** Hibernated, and holding no work. */
@@ -11,14 +11,14 @@ export interface Tenant {
 export type RoomPlan = { evict: string[] } | { shortBytes: number };
 
 /** Whom to stop so that `neededBytes` more fit: the least recently used, those in swap last, and nobody unless that is enough. */
-export function planRoom(memoryBytes: number, tenants: Tenant[], neededBytes: number): RoomPlan {
-  let shortBytes = tenants.reduce((sum, tenant) => sum + tenant.reservedBytes, neededBytes - memoryBytes);
+export function planRoom(memoryBytes: number, occupants: Occupant[], neededBytes: number): RoomPlan {
+  let shortBytes = occupants.reduce((sum, occupant) => sum + occupant.reservedBytes, neededBytes - memoryBytes);
   const evict: string[] = [];
-  const order = (a: Tenant, b: Tenant): number => Number(!!a.swapped) - Number(!!b.swapped) || a.usedAt - b.usedAt;
-  for (const tenant of tenants.filter((each) => each.evictable).sort(order)) {
+  const order = (a: Occupant, b: Occupant): number => Number(!!a.swapped) - Number(!!b.swapped) || a.usedAt - b.usedAt;
+  for (const occupant of occupants.filter((each) => each.evictable).sort(order)) {
     if (shortBytes <= 0) break;
-    evict.push(tenant.id);
-    shortBytes -= tenant.reservedBytes;
+    evict.push(occupant.id);
+    shortBytes -= occupant.reservedBytes;
   }
   return shortBytes > 0 ? { shortBytes } : { evict };
 }

@@ -79,7 +79,7 @@ async function startOnce(host: Host, journal: Journal, { image, limits, newBoot 
     pid = (await engine.inspect(id))?.pid ?? 0;
     if (!pid) throw new Unbootable(await engine.lastWords(id));
     const boot = newBoot(pid);
-    await engine.fence(id, terms.network);
+    await engine.setFirewall(id, terms.network);
     journal.update({ pid, fenced: String(terms.network) });
     for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
       if (boot.cgroup.guestKills() > 0)

@@ -107,7 +107,7 @@ export class DockerEngine implements Engine {
     await this.correctShares(computerId);
   }
 
-  async fence(computerId: string, network: readonly string[]): Promise<void> {
+  async setFirewall(computerId: string, network: readonly string[]): Promise<void> {
     const found = await ask(this.container(computerId).inspect());
     const allowed = allowedRanges(network);
     const around = await this.surveyor.around(found, DATA_DIR_LABEL in found.Config.Labels);

@@ -34,7 +34,7 @@ export interface Engine {
    */
   run(computerId: string, size: Size, limits: Size, root: Root): Promise<void>;
   /** Sets what a started one may reach, and only then gives it a network. */
-  fence(computerId: string, network: readonly string[]): Promise<void>;
+  setFirewall(computerId: string, network: readonly string[]): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;
   /** Returns once nothing runs in it. For one that holds files. */

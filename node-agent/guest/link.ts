@@ -5,7 +5,7 @@ import { GUEST_ENDED, GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from
 import { InsideServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel, type Stub } from '../../shared/rpc/channel.js';
 import { O_PATH, openInside } from '../system/inside.js';
-import { wary } from './wary.js';
+import { untrusted } from './untrusted.js';
 
 export interface GuestLink {
   guest: Stub<GuestServiceDefinition>;
@@ -24,7 +24,7 @@ export function linkToGuest(pid: number): GuestLink | undefined {
   const channel = new Channel({
     address: `unix:/proc/self/fd/${fd}`,
     unreachable: () => new CasuloError('UNAVAILABLE', 'The computer stopped answering. Try again.'),
-    wary,
+    untrusted,
   });
   let open = true;
   return {

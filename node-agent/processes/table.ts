@@ -1,5 +1,5 @@
 import { type Cause, type Exit, type MemoryKill, type Process, ProcessRole, type Size } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { OwnLimit } from '../memory/runtimes.js';
@@ -55,7 +55,7 @@ export function toProcess({ id, command, role, turnId, exit, terminal = false, s
  * until their turn ends, so that no retry runs them again.
  */
 export class ProcessTable {
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   private readonly byId = new Map<string, ProcessRecord>();
   /** Those whose cgroup still exists. */
   private readonly bySlot = new Map<string, ProcessRecord>();
@@ -160,7 +160,7 @@ export class ProcessTable {
   update(record: ProcessRecord, changes: Partial<ProcessRecord>): void {
     Object.assign(record, changes);
     if (this.byId.get(record.id) === record) this.store.saveProcess(this.computerId, record);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   /** After a restart: these slots exist, so commands that ended in them left something running. */
@@ -198,6 +198,6 @@ export class ProcessTable {
       else this.store.deleteTurnCommand(this.computerId, record);
     });
     if (!record.exit) this.turnCounts.delete(record.turnId);
-    this.changed.ring();
+    this.changed.notify();
   }
 }

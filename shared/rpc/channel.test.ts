@@ -6,7 +6,7 @@ import { FileServiceDefinition } from '../api.js';
 import { CasuloError } from '../errors.js';
 import { CHUNK_BYTES } from '../limits.js';
 import { Channel } from './channel.js';
-import { entranceOf } from './door.js';
+import { grpcHandler } from './port.js';
 import { createGrpcServer } from './listen.js';
 import { serve } from './serve.js';
 
@@ -26,10 +26,10 @@ async function setUp() {
     },
   };
   serve(server, FileServiceDefinition, handlers, { onFault: () => {} });
-  const entrance = entranceOf(server);
+  const handler = grpcHandler(server);
   const listener = createServer({ noDelay: true }, (socket) => {
     sockets.add(socket.once('close', () => sockets.delete(socket)));
-    entrance(socket);
+    handler(socket);
   });
   await once(listener.listen(0, '127.0.0.1'), 'listening');
   const address = `127.0.0.1:${listener.address().port}`;

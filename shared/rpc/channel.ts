@@ -36,7 +36,7 @@ export interface ChannelOptions extends Omit<Peer, 'heard'> {
   /** Makes the error for a connection that failed or broke. */
   unreachable: (details: string) => CasuloError;
   /** For a peer that is not trusted: how large each answer may be, and what to make of its refusals. */
-  wary?: { mostBytes(method: string): number; refusal(error: CasuloError): CasuloError };
+  untrusted?: { mostBytes(method: string): number; refusal(error: CasuloError): CasuloError };
 }
 
 type Messages = AsyncIterable<unknown> | Iterable<unknown>;
@@ -130,7 +130,7 @@ export class Channel {
   ): [string, (message: unknown) => Buffer, (bytes: Buffer) => unknown] {
     if (signal?.aborted) throw cancelled();
     if (this.closed) throw this.options.unreachable('the connection was closed');
-    const mostBytes = this.options.wary?.mostBytes(method.name) ?? Infinity;
+    const mostBytes = this.options.untrusted?.mostBytes(method.name) ?? Infinity;
     const decode = (bytes: Buffer): unknown => {
       this.heard++;
       if (bytes.length > mostBytes) throw new Error('the answer is too large');
@@ -165,7 +165,7 @@ export class Channel {
   private convert(error: grpc.ServiceError, signal?: AbortSignal): CasuloError {
     if (signal?.aborted) return cancelled();
     const refusal = fromStatus(error, this.options.unreachable);
-    return this.options.wary?.refusal(refusal) ?? refusal;
+    return this.options.untrusted?.refusal(refusal) ?? refusal;
   }
 }
 

@@ -1,4 +1,4 @@
-import { Bell } from '../bell.js';
+import { Condition } from '../condition.js';
 import type { Clock } from '../clock.js';
 import type { CasuloError } from '../errors.js';
 import type { Method } from './definition.js';
@@ -11,7 +11,7 @@ const FLUSH_MS = 20;
 export class InFlight {
   private count = 0;
   private refusal?: CasuloError;
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
 
   /** Returns the function to call at its end. Throws once the daemon is stopping. */
   begin(method: Method): () => void {
@@ -20,7 +20,7 @@ export class InFlight {
     this.count++;
     return () => {
       this.count--;
-      this.changed.ring();
+      this.changed.notify();
     };
   }
 

@@ -1,5 +1,5 @@
 // One host's Docker. It outlives the node agent, and finishes a step whose caller has died.
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { Guest } from './guest.js';
 import { Inbox } from './network.js';
@@ -10,7 +10,7 @@ const refused = (why) => new CasuloError('COMPUTER_FAILED', `The node's Docker e
 export class Docker {
   readonly containers = new Map();
   readonly guests = new Map();
-  readonly changed = new Bell();
+  readonly changed = new Condition();
   down = false;
   dropsEvents = false;
   askedAt = 0;
@@ -131,7 +131,7 @@ export class Docker {
 
   private become(container, state, action) {
     container.state = state;
-    this.changed.ring();
+    this.changed.notify();
     this.world.note(this.host.id, `docker: ${container.id} is ${state}`);
     this.emit(container, action);
   }

@@ -1,6 +1,6 @@
 // One run of a container: its guest, its commands and its cgroup. A command is a script in JSON.
 import { Cause, FileServiceDefinition, WaitReason } from '../../shared/api.js';
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { prepend } from '../../shared/rpc/streams.js';
 import { MIB } from '../../shared/units.js';
@@ -20,7 +20,7 @@ export class Guest {
   private guestKills = 0;
   private readonly slots = new Map();
   private readonly pauses = new Map();
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
   private watcher;
 
   constructor(
@@ -90,7 +90,7 @@ export class Guest {
       },
       follow: ({ slot }, signal) => this.output(slot, signal),
       ping: () => ({}),
-      answerPause: ({ pauseId }) => (this.pauses.delete(pauseId), this.changed.ring(), {}),
+      answerPause: ({ pauseId }) => (this.pauses.delete(pauseId), this.changed.notify(), {}),
     };
   }
 
@@ -159,7 +159,7 @@ export class Guest {
     command.exit = { slot, code, signaled };
     this.pauses.delete(slot);
     if (command.running) this.watcher?.push({ exits: [command.exit] });
-    this.changed.ring();
+    this.changed.notify();
   }
 }
 

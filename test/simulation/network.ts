@@ -1,5 +1,5 @@
 // Calls as gRPC makes them: each stream keeps its order, and breaks as a whole.
-import { Bell } from '../../shared/bell.js';
+import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { cancelled } from '../../shared/rpc/status.js';
 
@@ -10,17 +10,17 @@ export const LATEST_DELIVERY_MS = 3000;
 
 export class Inbox {
   private readonly messages = [];
-  private readonly changed = new Bell();
+  private readonly changed = new Condition();
   private ending;
 
   push(message) {
     if (!this.ending) this.messages.push(message);
-    this.changed.ring();
+    this.changed.notify();
   }
 
   end(error?) {
     this.ending ??= { error };
-    this.changed.ring();
+    this.changed.notify();
   }
 
   async *[Symbol.asyncIterator]() {

@@ -46,7 +46,7 @@ class Held {
 }
 
 /** The mouse and the keyboard. There is one of each, so callers take turns. */
-export class Hands {
+export class InputDevices {
   private readonly queue = new Mutex();
   private readonly keys = new Held((chord) => sendKeys('keyup', chord));
   private readonly buttons = new Held((button) => run('xdotool', ['mouseup', button]));

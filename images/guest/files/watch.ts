@@ -1,5 +1,5 @@
 import { relative } from 'node:path';
-import { Bell } from '../../../shared/bell.js';
+import { Condition } from '../../../shared/condition.js';
 import { CasuloError } from '../../../shared/errors.js';
 import type { FileChange, WatchFolderRequest, WatchFolderResponse } from '../../../shared/generated/casulo/v1/file.js';
 import { LIMITS } from '../../../shared/limits.js';
@@ -23,7 +23,7 @@ export async function* watchFolder(
   if (watches >= LIMITS.watchesPerComputer) {
     throw new CasuloError('LIMIT_EXCEEDED', `The computer already has ${watches} folders watched. Close one first.`);
   }
-  const changed = new Bell();
+  const changed = new Condition();
   const changes: FileChange[] = [];
   const state: { overflowed?: boolean; failure?: Error } = {};
   const watcher = new TreeWatcher(root, {
@@ -32,12 +32,12 @@ export async function* watchFolder(
     onChange(kind, path) {
       if (changes.length >= LIMITS.unsentChanges) state.overflowed = true;
       else changes.push({ kind, path: relative(root, path) });
-      changed.ring();
+      changed.notify();
     },
     onFailure(error) {
       state.failure ??= error as Error;
       watcher.close();
-      changed.ring();
+      changed.notify();
     },
   });
   watches++;

@@ -2,7 +2,7 @@ import { TokenBucket } from 'limiter';
 import { CasuloError } from '../../shared/errors.js';
 import type { Method } from '../../shared/rpc/definition.js';
 
-export interface RationSettings {
+export interface RateLimitSettings {
   callsPerSecond: number;
   openCalls: number;
 }
@@ -11,30 +11,30 @@ export interface RationSettings {
 const COUNTED_APART = new Set(['SignalTurn', 'EndTurn']);
 
 /** What each token may ask of the coordinator, so that one caller cannot take it from the others. */
-export class Rations {
+export class RateLimits {
   private readonly byCaller = new Map<string, { bucket: TokenBucket; open: number }>();
 
-  constructor(private readonly settings: RationSettings) {}
+  constructor(private readonly settings: RateLimitSettings) {}
 
   /** Throws if the caller is over a limit. Returns the function to call at the call's end. */
   take({ name }: Method, caller: string): () => void {
     const { callsPerSecond, openCalls } = this.settings;
     const key = COUNTED_APART.has(name) ? `${caller} turns` : caller;
-    const ration = this.byCaller.get(key) ?? this.open(key);
-    if (ration.open >= openCalls) {
+    const budget = this.byCaller.get(key) ?? this.open(key);
+    if (budget.open >= openCalls) {
       throw new CasuloError(
         'LIMIT_EXCEEDED',
         `The token has ${openCalls} calls open. Close some, or raise --open-call-limit.`,
       );
     }
-    if (!ration.bucket.tryRemoveTokens(1)) {
+    if (!budget.bucket.tryRemoveTokens(1)) {
       throw new CasuloError(
         'RATE_LIMITED',
         `The token has made over ${callsPerSecond} calls a second. Try again in a moment, or raise --rate-limit.`,
       );
     }
-    ration.open++;
-    return () => ration.open--;
+    budget.open++;
+    return () => budget.open--;
   }
 
   private open(caller: string): { bucket: TokenBucket; open: number } {
@@ -45,8 +45,8 @@ export class Rations {
       interval: 'second',
     });
     bucket.content = callsPerSecond;
-    const ration = { bucket, open: 0 };
-    this.byCaller.set(caller, ration);
-    return ration;
+    const budget = { bucket, open: 0 };
+    this.byCaller.set(caller, budget);
+    return budget;
   }
 }

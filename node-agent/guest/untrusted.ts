@@ -32,7 +32,7 @@ const ITS_REASONS: Reason[] = [
   ...(['PERMISSION_DENIED', 'WRITE_INCOMPLETE', 'DISK_FULL'] as const),
 ];
 
-export const wary: NonNullable<ChannelOptions['wary']> = {
+export const untrusted: NonNullable<ChannelOptions['untrusted']> = {
   mostBytes: (method) => MOST_BYTES[method] ?? 2 * CHUNK_BYTES,
   refusal: ({ reason, message }) =>
     new CasuloError(ITS_REASONS.includes(reason) ? reason : 'COMPUTER_FAILED', message.slice(0, MESSAGE_CHARACTERS)),

@@ -10,33 +10,33 @@ const TLS_HANDSHAKE_RECORD = 0x16;
 const GREETING_TIMEOUT_MS = 10_000;
 
 /** Takes a connection. */
-export type Entrance<S = Socket> = (socket: S) => void;
+export type ConnectionHandler<S = Socket> = (socket: S) => void;
 
 /** A listening port that outlasts the servers behind it, so that a standby keeps its address. */
-export class Door {
+export class Port {
   endpoint!: Endpoint;
-  private entrance: Entrance = hangUp;
+  private handler: ConnectionHandler = hangUp;
   private readonly sockets = new Set<Socket>();
   private readonly server = createServer({ noDelay: true }, (socket) => {
     this.sockets.add(socket);
     socket.on('error', () => undefined).once('close', () => this.sockets.delete(socket));
-    this.entrance(socket);
+    this.handler(socket);
   });
 
-  static async open(flag: string, endpoint: Endpoint): Promise<Door> {
-    const door = new Door();
-    door.endpoint = await listenNet(door.server, flag, endpoint);
-    return door;
+  static async open(flag: string, endpoint: Endpoint): Promise<Port> {
+    const port = new Port();
+    port.endpoint = await listenNet(port.server, flag, endpoint);
+    return port;
   }
 
   /** Cuts the connections so far. */
-  leadTo(entrance: Entrance): void {
-    this.entrance = entrance;
+  setHandler(handler: ConnectionHandler): void {
+    this.handler = handler;
     for (const socket of this.sockets) socket.destroy();
   }
 
   close(): void {
-    this.leadTo(hangUp);
+    this.setHandler(hangUp);
     this.server.close();
   }
 }
@@ -45,14 +45,14 @@ export function hangUp(socket: Socket): void {
   socket.destroy();
 }
 
-export function entranceOf(server: grpc.Server): Entrance {
+export function grpcHandler(server: grpc.Server): ConnectionHandler {
   const injector = server.createConnectionInjector(grpc.ServerCredentials.createInsecure());
   widenWindows(server);
   return (socket) => injector.injectConnection(socket);
 }
 
 /** Answers every call with this error. */
-export function refusing(error: CasuloError): Entrance {
+export function refusing(error: CasuloError): ConnectionHandler {
   const { code, details, metadata } = toStatus(error);
   const status = { 'grpc-status': code, 'grpc-message': encodeURI(details), ...metadata.toHttp2Headers() };
   const server = createHttp2Server().setTimeout(GREETING_TIMEOUT_MS);
@@ -64,11 +64,11 @@ export function refusing(error: CasuloError): Entrance {
   return (socket) => void server.emit('connection', socket);
 }
 
-/** TLS in front of an entrance. A plaintext peer would see only a reset, so it is told why instead. */
-export function secured(options: TlsOptions, advice: string, entrance: Entrance<TLSSocket>): Entrance {
+/** TLS in front of a handler. A plaintext peer would see only a reset, so it is told why instead. */
+export function secured(options: TlsOptions, advice: string, handler: ConnectionHandler<TLSSocket>): ConnectionHandler {
   const server = createTlsServer(
     { ...options, ALPNProtocols: ['h2'], handshakeTimeout: GREETING_TIMEOUT_MS },
-    (socket) => entrance(socket.on('error', () => undefined)),
+    (socket) => handler(socket.on('error', () => undefined)),
   );
   server.on('tlsClientError', (_, socket) => socket.destroy());
   const plaintext = refusing(new CasuloError('TLS_REQUIRED', `This port takes only TLS. ${advice}`));

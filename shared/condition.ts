@@ -1,17 +1,17 @@
 import { atMost, type Clock } from './clock.js';
 
-/** Wakes whoever waits for a change. It holds no values, so a slow waiter costs nothing and delays nobody. */
-export class Bell {
+/** A condition variable: wakes whoever waits for a change. It holds no values, so a slow waiter costs nothing and delays nobody. */
+export class Condition {
   private waiters = new Set<() => void>();
 
-  ring(): void {
+  notify(): void {
     if (this.waiters.size === 0) return;
     const waiters = this.waiters;
     this.waiters = new Set();
     for (const wake of waiters) wake();
   }
 
-  /** Resolves at the next ring, or as soon as the signal aborts. */
+  /** Resolves at the next `notify`, or as soon as the signal aborts. */
   next(signal?: AbortSignal): Promise<void> {
     if (signal?.aborted) return Promise.resolve();
     return new Promise((resolve) => {
