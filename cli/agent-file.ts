@@ -1,7 +1,7 @@
 // Agents as YAML, of which JSON is a part. No message here repeats a secret.
 import { isMap, isNode, isScalar, isSeq, type Node } from 'yaml';
 import { z } from 'zod';
-import { checkText } from '../coordinator/api/checks.js';
+import { checkText } from '../coordinator/checks.js';
 import { editAgent } from '../coordinator/agents/edit.js';
 import { Agent, AgentKind } from '../shared/api.js';
 import { messageOf, quoted, SetupError } from '../shared/errors.js';

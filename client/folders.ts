@@ -3,11 +3,18 @@ import { mkdir, stat } from 'node:fs/promises';
 import { FileType } from '../shared/api.js';
 import { CasuloError, messageOf, quoted } from '../shared/errors.js';
 import { nameToBytes } from '../shared/file-names.js';
+import type { Command, Outcome } from './command.js';
+import type { Data } from './data.js';
+import type { Files } from './files.js';
 import { pack } from './pack.js';
 import { ARCHIVE_COMMAND, unpack } from './unpack.js';
-import type { Workspace } from './workspace.js';
 
 const COMPLAINT_CHARACTERS = 2000;
+
+interface Workspace extends Files {
+  exec(line: string, options: { cwd: string; stdin: Data }): Promise<Outcome & { stderr: string }>;
+  spawn(line: string, options: { cwd: string }): Promise<Command>;
+}
 
 export async function copyIn(workspace: Workspace, local: string, path: string): Promise<void> {
   const root = nameToBytes(local);

@@ -1,10 +1,8 @@
 import { Agents } from './agents/agents.js';
 import { Access } from './computers/access.js';
 import { Drain } from './computers/drain.js';
-import { Lifecycle } from './computers/lifecycle.js';
-import { Mover } from './computers/mover.js';
-import { Registry } from './computers/registry.js';
-import { Reports } from './computers/reports.js';
+import { type Directory, Registry } from './computers/registry.js';
+import { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
 import { Tokens } from './credentials/tokens.js';
 import type { Dial } from './nodes/node.js';
@@ -17,9 +15,8 @@ import { Upkeep } from './upkeep.js';
 export interface Core {
   context: Context;
   nodes: Nodes;
-  registry: Registry;
-  reports: Reports;
-  lifecycle: Lifecycle;
+  registry: Directory;
+  workers: Workers;
   access: Access;
   agents: Agents;
   turns: Turns;
@@ -31,16 +28,14 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const state = await context.store.load();
   const nodes = new Nodes(context, dial, state.nodes);
   const registry = new Registry(context, nodes, state);
-  const reports = new Reports(context, nodes, registry);
   const placer = new Placer(nodes, context.timers);
-  const mover = new Mover(context, nodes, registry, reports);
-  const lifecycle = new Lifecycle(context, nodes, registry, reports, placer, mover, (row) => agents.of(row));
-  const access = new Access(context.clock, nodes, registry, lifecycle);
-  const agents: Agents = new Agents(context.store, registry, lifecycle, state.agents);
+  const agents = new Agents(context.store, (agentId) => registry.ofAgent(agentId), state.agents);
   await agents.ensureDefault();
-  const drain = new Drain(context, placer, mover);
-  const turns = new Turns(context, agents, nodes, registry, lifecycle, placer, drain);
+  const workers = new Workers({ context, nodes, registry, placer, agents });
+  const access = new Access(context.clock, nodes, registry, workers);
+  const drain = new Drain(context, placer);
+  const turns = new Turns(context, agents, registry, workers, drain);
   const tokens = new Tokens(context, state.tokens);
-  const upkeep = new Upkeep(context, nodes, registry, reports, lifecycle, mover, drain, agents);
-  return { context, nodes, registry, reports, lifecycle, access, agents, turns, tokens, upkeep };
+  const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents);
+  return { context, nodes, registry, workers, access, agents, turns, tokens, upkeep };
 }

@@ -5,7 +5,7 @@ import type { Reason } from '../shared/errors.js';
 import type { Method } from '../shared/rpc/definition.js';
 import type { Context } from './context.js';
 import type { Core } from './core.js';
-import { nodeView } from './nodes/view.js';
+import { nodeView } from './api/node-view.js';
 
 /** Each has the labels `node` and `hostname`. Undefined leaves the node out. */
 const NODE_GAUGES: Record<string, [help: string, read: (node: NodeView) => number | undefined]> = {

@@ -1,11 +1,12 @@
 import { existsSync } from 'node:fs';
+import { SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import * as net from '../shared/rpc/listen.js';
 import type { RateLimitSettings } from './api/rate-limits.js';
 import type { StreamSettings } from './events/jetstream.js';
-import type { Retention } from './store/retention.js';
-import { checkTimers, type Timers } from './timers.js';
-import { SetupError } from '../shared/errors.js';
+import { busyLimit } from './renewal/plan.js';
+import type { Retention } from './retention.js';
+import type { Timers } from './timers.js';
 
 export interface CoordinatorSettings {
   dataDir: string;
@@ -47,4 +48,13 @@ export async function checkCoordinatorSettings(settings: CoordinatorSettings): P
     await net.probePort(flag, endpoint);
   }
   await net.probePort('--node-listen', nodeListen);
+}
+
+function checkTimers(timers: Timers): void {
+  if (busyLimit(1, timers) >= 1) return;
+  throw new SetupError(
+    `--idle-timeout (${timers.idleTimeoutMs / 1000}s) must be at least 4 times --renewal-interval ` +
+      `(${timers.renewalIntervalMs / 1000}s), or a busy computer could hibernate before its renewal comes. ` +
+      'Raise the first or lower the second.',
+  );
 }

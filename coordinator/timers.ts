@@ -1,6 +1,3 @@
-import { SetupError } from '../shared/errors.js';
-import { busyLimit } from './renewal/plan.js';
-
 export interface Timers {
   idleTimeoutMs: number;
   stopAfterMs: number;
@@ -32,13 +29,4 @@ export function silenceMs(timers: Timers): number {
 /** A peer is pinged this often, and has as long again to answer. */
 export function keepaliveMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs, timers.signalTimeoutMs) / 3, 2000, 10_000);
-}
-
-export function checkTimers(timers: Timers): void {
-  if (busyLimit(1, timers) >= 1) return;
-  throw new SetupError(
-    `--idle-timeout (${timers.idleTimeoutMs / 1000}s) must be at least 4 times --renewal-interval ` +
-      `(${timers.renewalIntervalMs / 1000}s), or a busy computer could hibernate before its renewal comes. ` +
-      'Raise the first or lower the second.',
-  );
 }

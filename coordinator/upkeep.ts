@@ -1,20 +1,19 @@
 import { Admission, Cause, ComputerState } from '../shared/api.js';
 import type { Agents } from './agents/agents.js';
-import { type Chore, choreFor } from './computers/chores.js';
 import type { Computer } from './computers/computer.js';
 import type { Drain } from './computers/drain.js';
-import type { Lifecycle } from './computers/lifecycle.js';
-import type { Mover } from './computers/mover.js';
-import type { Registry } from './computers/registry.js';
-import type { Reports } from './computers/reports.js';
+import { plan, type Step } from './computers/plan.js';
+import type { Directory } from './computers/registry.js';
+import { droppableSpares, type Worker } from './computers/worker.js';
+import type { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
 import { renewIfDue } from './renewal/round.js';
 import { heartbeatMs, tickMs } from './timers.js';
-import type { OpenTurn } from './turns/open-turn.js';
+import type { OpenTurn } from './computers/open-turn.js';
 
-const CHORES_PER_NODE = 8;
+const STEPS_PER_NODE = 8;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
@@ -23,15 +22,15 @@ const STALL_MS = 500;
 export class Upkeep {
   private lastTickAt: number;
   private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<void>>();
+  /** After a step has failed, on the monotonic clock. */
+  private readonly retryAt = new WeakMap<Computer, number>();
   private readonly stopTimer: () => void;
 
   constructor(
     private readonly context: Context,
     private readonly nodes: Nodes,
-    private readonly registry: Registry,
-    private readonly reports: Reports,
-    private readonly lifecycle: Lifecycle,
-    private readonly mover: Mover,
+    private readonly registry: Directory,
+    private readonly workers: Workers,
     private readonly drain: Drain,
     private readonly agents: Agents,
   ) {
@@ -58,7 +57,8 @@ export class Upkeep {
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
       if (this.drained(node))
         this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, Admission.DRAINING));
-      renewIfDue(node, now, timers);
+      const computers = this.registry.on(node);
+      renewIfDue(node, () => [...computers].flatMap((computer) => computer.renewable(now) ?? []), now, timers);
       if (now >= node.beatAt) {
         node.beatAt = now + heartbeatMs(timers);
         node.session?.beat();
@@ -67,24 +67,24 @@ export class Upkeep {
       // A node is found inaudible only after some silence, which its turns are let off too.
       const deafMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
       if (!audible) node.excusedAt = now;
-      for (const computer of node.computers) {
+      for (const computer of computers) {
         for (const turn of computer.turns.values()) {
           turn.excuse(deafMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
         }
         if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
         // A crash cut its node's removal short.
-        if (node.row.removed)
-          this.run(computer, () => this.registry.locked(computer, () => this.lifecycle.abandon(computer)));
-        if (audible && now >= computer.choreAt && node.chores < CHORES_PER_NODE && this.choreOf(computer)) {
-          this.run(computer, () => this.doChore(computer));
-        }
+        if (node.row.removed) this.run(computer, () => this.workers.run(computer, (worker) => worker.abandon()));
+        // A move keeps room on its target, so it must end even if its source is away.
+        const due = (audible || computer.move) && node.steps < STEPS_PER_NODE && this.nextStep(computer);
+        if (due && now >= (this.retryAt.get(computer) ?? 0)) this.run(computer, () => this.takeStep(computer));
       }
     }
   }
 
   private drained(node: Node): boolean {
-    if (node.admission !== Admission.DRAINING || !node.listed || node.computers.size + node.arrivals > 0) return false;
+    const { computers, arrivals } = node.load.total;
+    if (node.admission !== Admission.DRAINING || !node.listed || computers + arrivals > 0) return false;
     for (const { row } of this.registry.all()) if (row.spares?.some(({ nodeId }) => nodeId === node.id)) return false;
     return true;
   }
@@ -97,59 +97,54 @@ export class Upkeep {
   }
 
   private endIfDead(computer: Computer, turn: OpenTurn): Promise<void> {
-    return this.registry.locked(computer, async () => {
+    return this.workers.run(computer, async (worker) => {
       const cause = computer.turns.has(turn.row.id) && this.deathOf(computer, turn);
-      if (cause) await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
+      if (cause) await worker.change((change) => change.endTurn(turn.row, { cause }));
     });
   }
 
-  private choreOf(computer: Computer): Chore | undefined {
-    const { row, held, turns, unreleasedTurnIds, strayTurnIds, usedAt, appRevision } = computer;
-    const hasSpare = !!row.spares?.length && this.mover.droppable(computer).length > 0;
-    const mustLeave = this.drain.isDue(computer);
-    const appOutdated = row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== appRevision;
-    const unusedMs = this.context.clock.now() - usedAt;
+  private nextStep(computer: Computer): Step | undefined {
+    const { row, state, unreleasedTurns } = computer;
     // Made for every computer at every tick, where a spread would cost more than all the rest.
-    const standing = {
-      state: row.state,
-      held,
-      hasOpenTurn: turns.size > 0,
-      hasUnreleasedTurn: unreleasedTurnIds.size > 0,
-      hasStrayTurn: strayTurnIds.size > 0,
-      appOutdated,
-      hasSpare,
-      mustLeave,
-      unusedMs,
+    const observed = {
+      held: computer.held,
+      hasOpenTurn: computer.turns.size > 0,
+      hasUnreleasedTurn: unreleasedTurns.ended.size > 0,
+      hasStrayTurn: unreleasedTurns.stray.size > 0,
+      appOutdated: state === 'running' && this.agents.appOf(row).revision !== computer.reported.appRevision,
+      hasSpare: !!row.spares?.length && droppableSpares(row, this.nodes).length > 0,
+      mustLeave: this.drain.isDue(computer),
+      unusedMs: this.context.clock.now() - computer.usedAt,
     };
-    return choreFor(standing, this.context.timers);
+    return plan(state, observed, this.context.timers);
   }
 
-  private async doChore(computer: Computer): Promise<void> {
-    const { lifecycle } = this;
+  private async takeStep(computer: Computer): Promise<void> {
     const { node } = computer;
-    const steps: Record<Chore, () => Promise<void>> = {
-      erase: () => lifecycle.erase(computer),
-      'release turns': () => lifecycle.releaseTurns(computer),
-      'set app': () => lifecycle.setApp(computer, this.agents.appOf(computer.row)),
-      'drop spares': () => this.mover.dropSpares(computer),
-      move: () => this.drain.evacuate(computer),
-      wake: () => lifecycle.start(computer),
-      expire: () => lifecycle.discard(computer, Cause.EXPIRED),
-      stop: () => lifecycle.stopIdle(computer),
-      inspect: () => this.reports.refresh(computer),
+    const steps: Record<Step, (worker: Worker) => unknown> = {
+      erase: (worker) => worker.erase(),
+      'release turns': (worker) => worker.releaseTurns(),
+      'set app': (worker) => worker.setApp(),
+      'drop spares': (worker) => worker.dropSpares(),
+      move: (worker) => this.drain.evacuate(worker),
+      'finish move': (worker) => worker.awaitMove(),
+      wake: (worker) => worker.start(),
+      expire: (worker) => worker.discard(Cause.EXPIRED),
+      stop: (worker) => worker.stopIdle(),
+      inspect: (worker) => worker.refresh(),
     };
-    node.chores++;
+    node.steps++;
     try {
-      await this.registry.locked(computer, async () => {
-        // Things may have changed during the wait for the lock.
-        const chore = this.choreOf(computer);
-        if (chore) await steps[chore]();
+      await this.workers.run(computer, async (worker) => {
+        // Things may have changed during the wait for the worker.
+        const step = this.nextStep(computer);
+        if (step) await steps[step](worker);
       });
     } catch (error) {
-      computer.choreAt = this.context.clock.monotonic() + RETRY_MS;
+      this.retryAt.set(computer, this.context.clock.monotonic() + RETRY_MS);
       throw error;
     } finally {
-      node.chores--;
+      node.steps--;
     }
   }
 

@@ -6,7 +6,7 @@ import { messageOf, SetupError } from '../shared/errors.js';
 import { allowedRanges, INTERNET } from '../shared/network.js';
 import { GIB } from '../shared/units.js';
 import { CGROUP_ROOT } from './cgroups/linux.js';
-import type { ComputerRecord } from './computers/journal.js';
+import type { StoredRecord } from './computers/record.js';
 import type { Engine } from './engine/engine.js';
 import { tryRules } from './network/nft.js';
 import { rulesFor } from './network/rules.js';
@@ -45,8 +45,8 @@ export async function checkSameEngine(
 ): Promise<void> {
   const before = identity.dockerHost;
   if (before === dockerHost) return;
-  const needsEngine = ({ state, image }: ComputerRecord): boolean => !image || state !== ComputerState.STOPPED;
-  if (before && store.computers().some(needsEngine) && (await engine.list()).size === 0) {
+  const needsEngine = ({ state, image }: StoredRecord): boolean => !image || state !== ComputerState.STOPPED;
+  if (before && store.computers<StoredRecord>().some(needsEngine) && (await engine.list()).size === 0) {
     throw new SetupError(
       `This node's computers are on the engine at ${before}, not ${dockerHost}. Set DOCKER_HOST=${before}.`,
     );

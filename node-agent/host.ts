@@ -1,7 +1,6 @@
 import type { Clock } from '../shared/clock.js';
 import type { Log } from '../shared/log.js';
 import type { Cgroup } from './cgroups/cgroup.js';
-import type { Label } from './computers/recovery.js';
 import type { Disks } from './disks/disks.js';
 import type { Transfers } from './disks/transfers.js';
 import type { Engine } from './engine/engine.js';
@@ -15,7 +14,7 @@ export interface Host {
   clock: Clock;
   log: Log;
   engine: Engine;
-  disks: Disks<Label>;
+  disks: Disks;
   transfers: Transfers;
   /** What is to stay free of the host's own disk. */
   diskReserveBytes: number;
@@ -26,6 +25,8 @@ export interface Host {
   store: NodeStore;
   identity: Identity;
   unsent: Unsent;
+  /** How many containers on the host no node agent knows. */
+  orphans(): number;
   swapFreeBytes(): number;
   /** On the file system where the engine keeps containers. */
   engineFreeBytes(): number;

@@ -12,12 +12,9 @@ import { Channel } from '../shared/rpc/channel.js';
 import { Port } from '../shared/rpc/port.js';
 import * as net from '../shared/rpc/listen.js';
 import { Teardown } from '../shared/teardown.js';
-import { createServices } from './api.js';
 import { cgroupOf, swapFreeBytes } from './cgroups/linux.js';
 import { checkCgroups, checkFirewall, checkSameEngine, defaultNodeMemory } from './checks.js';
-import { Computers } from './computers/computers.js';
-import { recoverDisks } from './computers/recovery.js';
-import { Upkeep } from './computers/upkeep.js';
+import { composeNode } from './compose.js';
 import { ask } from './engine/calls.js';
 import type { EngineConnection } from './engine/connect.js';
 import { DockerEngine } from './engine/docker.js';
@@ -26,12 +23,12 @@ import { installGuest } from './guest/install.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
-import { facing, serveCoordinator } from './listener.js';
+import { facing, serverForCoordinator } from './listener.js';
 import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
 import { freeBytesAt } from './system/files.js';
 import { Unsent } from './unsent.js';
-import { Uplink, type UplinkOptions } from './uplink.js';
+import type { UplinkOptions } from './uplink.js';
 import { Views } from './view/views.js';
 
 const VERIFY_MS = 3000;
@@ -110,55 +107,36 @@ export function startNodeAgent(
     await checkSameEngine(store, identity, engine, dockerHost);
     await claimPool(pool, store, identity);
     const { DockerRootDir: engineFolder } = (await ask(docker.info())) as { DockerRootDir: string };
+    const { installationId } = identity;
+    const orphans = new OrphanWatch(docker, { engine, clock, log, dataDir, installationId });
+    teardown.add(() => orphans.stop());
+    await orphans.start();
     const [stopping, views] = [new AbortController(), new Views()];
     const host: Host = {
-      ...{
-        clock,
-        log,
-        engine,
-        store,
-        identity,
-        diskReserveBytes,
-        guestTimeoutMs,
-        cgroupOf,
-        linkToGuest,
-        guestHasEnded,
-      },
-      warmCount,
-      swapFreeBytes,
+      ...{ clock, log, engine, store, identity, diskReserveBytes, guestTimeoutMs, warmCount },
+      ...{ cgroupOf, linkToGuest, guestHasEnded, swapFreeBytes },
       ...disksOn(pool, settings, { nodeId: identity.nodeId, docker, log, signal: stopping.signal }),
       engineFreeBytes: () => freeBytesAt(engineFolder),
       viewOf: (pid, cgroup) => views.open(pid, cgroup),
+      orphans: () => orphans.count,
       unsent: new Unsent(),
     };
-    await recoverDisks(host);
-    const computers = new Computers(host, settings.memoryBytes ?? (await defaultNodeMemory()));
-    const upkeep = new Upkeep(host, computers);
-    teardown.add(() => upkeep.stop());
-    teardown.add(() => stopping.abort());
-    await upkeep.start();
-    const { installationId } = identity;
-    const orphans = new OrphanWatch(docker, { engine, clock, log, dataDir, installationId }, (count) => {
-      computers.orphans = count;
-    });
-    teardown.add(() => orphans.stop());
-    await orphans.start();
-
     const address = net.formatEndpoint({ host: settings.advertiseHost ?? listen.host, port: port.endpoint.port });
-    const uplink = new Uplink(host, computers, {
+    const { computers, uplink } = await composeNode(host, teardown, {
+      stopping,
+      memoryBytes: settings.memoryBytes ?? (await defaultNodeMemory()),
+      listen: () => serverForCoordinator(port, credentials),
       addresses: coordinators.addresses,
       dial: (coordinator) => dial(coordinator, credentials),
       hello: { protocol: PROTOCOL, version: packageVersion(), hostname: hostname(), address, runId: randomUUID() },
       renewalCapacity,
     });
-    teardown.add(() => uplink.stop());
-    teardown.add(serveCoordinator(port, credentials, createServices(host, computers), () => uplink.term, log));
     teardown.add(() => log.info('stopping; computers run on'));
 
     return {
       nodeId: identity.nodeId,
-      memoryBytes: computers.memoryBytes,
-      sizes: computers.sizes.map((size) => size.name),
+      memoryBytes: computers.room.memoryBytes,
+      sizes: computers.room.sizes.map((size) => size.name),
       joined: uplink.joined,
       stop: () => teardown.run(),
     };

@@ -5,6 +5,7 @@ import { SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import type { Log } from '../shared/log.js';
 import type { Teardown } from '../shared/teardown.js';
+import type { StoredRecord } from './computers/record.js';
 import { DockerImages } from './disks/docker-images.js';
 import { ImageStore } from './disks/image-store.js';
 import { PoolDisks } from './disks/pool-disks.js';
@@ -33,7 +34,7 @@ export async function openPool(
   const pool = new Pool(settings, log);
   teardown.add(() => pool.close());
   const whole = [ComputerState.RUNNING, ComputerState.HIBERNATED, ComputerState.STOPPED];
-  const holdsDisks = store.computers().some(({ image, state }) => image && whole.includes(state));
+  const holdsDisks = store.computers<StoredRecord>().some(({ image, state }) => image && whole.includes(state));
   await pool.open(holdsDisks ? store.identity().poolId : undefined);
   return pool;
 }

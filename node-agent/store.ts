@@ -4,8 +4,6 @@ import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import type { Credentials } from '../shared/certificates.js';
 import { SetupError } from '../shared/errors.js';
-import type { ComputerRecord } from './computers/journal.js';
-import type { ProcessRecord } from './processes/table.js';
 
 /** Numbered by position. A released one never changes. */
 const MIGRATIONS = [
@@ -18,6 +16,12 @@ const MIGRATIONS = [
   // From here on a computer may have no container, which an older node agent would take for the loss of its files.
   '',
 ];
+
+/** A row is stored whole, as JSON. These are the fields that it is found by. */
+interface Command {
+  id: string;
+  turnId: string;
+}
 
 export interface Identity {
   nodeId: string;
@@ -94,11 +98,11 @@ export class NodeStore {
     this.flush();
   }
 
-  computers(): ComputerRecord[] {
+  computers<Row>(): Row[] {
     return this.bodies('SELECT body FROM computers');
   }
 
-  saveComputer(record: ComputerRecord): void {
+  saveComputer(record: { id: string }): void {
     this.statement('REPLACE INTO computers VALUES (?, ?)').run(record.id, JSON.stringify(record));
   }
 
@@ -111,11 +115,11 @@ export class NodeStore {
   }
 
   /** Oldest first. */
-  processes(computerId: string): ProcessRecord[] {
+  processes<Row>(computerId: string): Row[] {
     return this.bodies('SELECT body FROM processes WHERE computer_id = ? ORDER BY rowid', computerId);
   }
 
-  saveProcess(computerId: string, record: ProcessRecord): void {
+  saveProcess(computerId: string, record: Command): void {
     const upsert = 'INSERT INTO processes VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body';
     this.statement(upsert).run(computerId, record.id, JSON.stringify(record));
   }
@@ -124,18 +128,18 @@ export class NodeStore {
     this.statement('DELETE FROM processes WHERE computer_id = ? AND id = ?').run(computerId, id);
   }
 
-  addTurnCommand(computerId: string, { turnId, id }: ProcessRecord): void {
+  addTurnCommand(computerId: string, { turnId, id }: Command): void {
     this.statement('REPLACE INTO turn_commands VALUES (?, ?, ?, NULL)').run(computerId, turnId, id);
   }
 
   /** Does nothing once the command's turn has been deleted. */
-  archiveTurnCommand(computerId: string, record: ProcessRecord): void {
+  archiveTurnCommand(computerId: string, record: Command): void {
     const update = 'UPDATE turn_commands SET body = ? WHERE computer_id = ? AND id = ? AND turn_id = ?';
     this.statement(update).run(JSON.stringify(record), computerId, record.id, record.turnId);
   }
 
   /** At most one for each turn, oldest first. */
-  archivedTurnCommands(computerId: string, id: string): ProcessRecord[] {
+  archivedTurnCommands<Row>(computerId: string, id: string): Row[] {
     const select = 'SELECT body FROM turn_commands WHERE computer_id = ? AND id = ? AND body NOT NULL ORDER BY rowid';
     return this.bodies(select, computerId, id);
   }
@@ -155,7 +159,7 @@ export class NodeStore {
     return this.statement(select).pluck().get(computerId, turnId) as number;
   }
 
-  deleteTurnCommand(computerId: string, { turnId, id }: ProcessRecord): void {
+  deleteTurnCommand(computerId: string, { turnId, id }: Command): void {
     const remove = 'DELETE FROM turn_commands WHERE computer_id = ? AND id = ? AND turn_id = ?';
     this.statement(remove).run(computerId, id, turnId);
   }

@@ -1,4 +1,3 @@
-import { ComputerState } from '../shared/api.js';
 import { Condition } from '../shared/condition.js';
 import { CasuloError, messageOf } from '../shared/errors.js';
 import type {
@@ -126,7 +125,7 @@ export class Uplink {
     this.current?.over.abort();
     this.current = session;
     session.welcome = welcome;
-    if (this.term !== welcome.term) for (const computer of this.computers.all()) computer.lastOrder = 0;
+    if (this.term !== welcome.term) for (const computer of this.computers.all()) computer.forgetOrder();
     this.term = welcome.term;
     identity.idleTimeoutMs = welcome.idleTimeoutMs;
     store.saveIdentity(identity);
@@ -137,11 +136,11 @@ export class Uplink {
   private hear({ renewals, acknowledgements, ready }: ConnectResponse, address: string): void {
     const { identity, unsent, log } = this.host;
     for (const { computerId, hibernateInMs } of renewals) {
-      this.computers.find(computerId)?.renew(hibernateInMs);
+      this.computers.find(computerId)?.worker.renew({ by: 'coordinator', ms: hibernateInMs });
       unsent.report(computerId);
     }
     for (const { computerId, sequence, idle } of acknowledgements) {
-      this.computers.find(computerId)?.journal.acknowledge(sequence, idle);
+      this.computers.find(computerId)?.worker.acknowledge(sequence, idle);
     }
     if (ready) {
       log.info({ nodeId: identity.nodeId, address }, 'connected to the coordinator');
@@ -156,7 +155,7 @@ export class Uplink {
     await this.changed.until(() => !!session.welcome, signal);
     if (!session.welcome || signal.aborted) return;
     const { heartbeatMs } = session.welcome;
-    for (const computer of this.computers.all()) unsent.computerIds.add(computer.record.id);
+    for (const computer of this.computers.all()) unsent.computerIds.add(computer.id);
     while (unsent.computerIds.size > 0 && !signal.aborted) yield { reports: this.takeReports() };
 
     let beatAt = -Infinity;
@@ -191,14 +190,6 @@ export class Uplink {
     const { sampleIds } = this.host.unsent;
     const computers = all ? [...this.computers.all()] : [...sampleIds].flatMap((id) => this.computers.find(id) ?? []);
     sampleIds.clear();
-    return computers
-      .filter(({ record }) => record.state === ComputerState.RUNNING)
-      .map(({ record, boot, journal }) => ({
-        computerId: record.id,
-        usage: boot?.usage,
-        peakBytes: boot?.memory.takePeak() ?? 0,
-        runningSeconds: journal.runningMs / 1000,
-        cpuSeconds: journal.cpuSeconds,
-      }));
+    return computers.flatMap((computer) => computer.worker.takeSample() ?? []);
   }
 }

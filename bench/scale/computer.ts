@@ -1,6 +1,7 @@
-import { Journal, newRecord } from '../../node-agent/computers/journal.js';
-import { ComputerState } from '../../shared/api.js';
-import { FactKind } from '../../shared/node-protocol.js';
+import { JournalWriter } from '../../node-agent/computers/journal.js';
+import { fromStored, newRecord, toStored } from '../../node-agent/computers/record.js';
+import { reported } from '../../node-agent/computers/state.js';
+import { Fact, FactKind } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { MIB } from '../../shared/units.js';
 
@@ -11,35 +12,44 @@ export class SimulatedComputer {
   /** The least time that it ever had left. At zero or below, a real one would have hibernated. */
   leastMarginMs = Infinity;
 
-  constructor(host, id, size, past = {}) {
+  constructor(host, id, size, past) {
     this.host = host;
-    this.record = { ...newRecord(id, sizeNamed(size)), ...past };
-    this.journal = new Journal(host, this.record);
+    this.id = id;
+    this.worker = this;
+    const fresh = newRecord(id, sizeNamed(size));
+    this.record = past ? fromStored({ ...toStored(fresh), ...past }) : fresh;
+    this.journal = new JournalWriter(host, this.record);
   }
 
   get running() {
-    return this.record.state === ComputerState.RUNNING;
+    return this.record.state.is === 'running';
   }
 
-  /** What the uplink samples. */
-  get boot() {
+  takeSample() {
+    if (!this.running) return undefined;
     const usage = {
       time: new Date(),
       memoryBytes: 200 * MIB,
       memoryLimitBytes: this.record.size.memoryBytes,
       cpus: 0.5,
     };
-    return { memory: { usage, takePeak: () => usage.memoryBytes } };
+    return { computerId: this.id, usage, peakBytes: usage.memoryBytes, ...this.journal.totals };
   }
 
   start() {
     this.noteMargin();
     this.deadline = performance.now() + this.host.identity.idleTimeoutMs;
     if (this.running) return;
-    this.journal.tell({ kind: FactKind.STARTED }, { state: ComputerState.RUNNING, boot: this.record.boot + 1 });
+    this.journal.tell({ kind: FactKind.STARTED }, { state: { is: 'running' }, boot: this.record.boot + 1 });
   }
 
-  renew(ms) {
+  forgetOrder() {}
+
+  acknowledge(sequence) {
+    this.journal.acknowledge(sequence);
+  }
+
+  renew({ ms }) {
     this.noteMargin();
     this.renewals++;
     this.deadline = Math.max(this.deadline, performance.now() + ms);
@@ -53,11 +63,11 @@ export class SimulatedComputer {
     const { id, state, size, boot, sequence } = this.record;
     return {
       computerId: id,
-      state,
+      state: reported(state),
       size: size.name,
       boot,
       sequence,
-      facts: this.journal.facts,
+      facts: this.record.facts.map((fact) => Fact.fromJSON(fact)),
       hibernateInMs: this.running ? Math.max(0, this.deadline - performance.now()) : 0,
       runningSeconds: this.journal.runningMs / 1000,
     };

@@ -1,12 +1,12 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { ensureJoined } from '../../node-agent/join.js';
-import { serveCoordinator } from '../../node-agent/listener.js';
+import { serverForCoordinator } from '../../node-agent/listener.js';
 import { Unsent } from '../../node-agent/unsent.js';
 import { Uplink } from '../../node-agent/uplink.js';
 import { COORDINATOR_NAME } from '../../shared/certificates.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
-import { PROTOCOL, UplinkServiceDefinition } from '../../shared/node-protocol.js';
+import { NodeServiceDefinition, PROTOCOL, UplinkServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
 import { Port } from '../../shared/rpc/port.js';
 import { formatEndpoint } from '../../shared/rpc/listen.js';
@@ -58,8 +58,10 @@ export class SimulatedNode {
       hello: { protocol: PROTOCOL, version: 'simulated', hostname: this.id, address, runId: randomUUID() },
       renewalCapacity: RENEWAL_CAPACITY,
     });
-    const services = { node: this.#nodeService(), moves: {}, processes: {}, files: {}, inside: {} };
-    this.#teardown.add(serveCoordinator(port, credentials, services, () => uplink.term, log));
+    const { offer, close } = serverForCoordinator(port, credentials);
+    offer(NodeServiceDefinition, this.#nodeService(), { onFault: console.error });
+    this.#teardown.add(() => port.close());
+    this.#teardown.add(close);
     this.#teardown.add(() => uplink.stop());
     await uplink.joined;
   }

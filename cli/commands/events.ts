@@ -1,12 +1,11 @@
-import { type CasuloEvent, Cause, subscribeToEvents } from '../../client/index.js';
+import { subscribeToEvents } from '../../client/index.js';
 import { readConnection } from '../../shared/connection.js';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { EVENT_TYPES } from '../../shared/events.js';
-import { formatMemory } from '../../shared/units.js';
-import { word } from '../../shared/word.js';
 import { natsAccessOf, natsAddressOf } from '../daemons/nats-settings.js';
+import { conversationOf, describeEvent } from '../event-line.js';
 import type { DataFlags, NatsFlags } from '../flags.js';
-import { note, printable, say } from '../output.js';
+import { note, say } from '../output.js';
 import { untilStopped } from '../signals.js';
 
 export interface EventFlags extends DataFlags, NatsFlags {
@@ -44,29 +43,4 @@ export async function events(flags: EventFlags): Promise<void> {
       continue;
     say(flags.json ? JSON.stringify(event.raw) : `${event.time.toTimeString().slice(0, 8)}  ${describeEvent(event)}`);
   }
-}
-
-function conversationOf({ data }: CasuloEvent): string | undefined {
-  return data.turn?.conversationId ?? data.computer?.conversationId;
-}
-
-export function describeEvent(event: CasuloEvent): string {
-  const { computer } = event.data;
-  const who = conversationOf(event) || (computer ? `${computer.agentId} (shared)` : event.subject);
-  return `${event.type.padEnd(19)}  ${printable(who).padEnd(12)}  ${detailOf(event)}`.trimEnd();
-}
-
-function detailOf({ type, data: { computer, turn, usage, explanation, thresholdPercent } }: CasuloEvent): string {
-  if (type === 'memory.warning' && usage) {
-    return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
-  }
-  if (
-    type === 'computer.resized' &&
-    explanation &&
-    [Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY].includes(explanation.cause)
-  )
-    return explanation.message;
-  if (type === 'computer.created' || type === 'computer.resized') return computer?.size ?? '';
-  if (type === 'turn.paused' && turn) return `waits for ${word(turn.waitReason)}`;
-  return explanation?.message ?? '';
 }

@@ -1,7 +1,7 @@
 import type { Casulo, CasuloEvent } from '../../client/index.js';
 import { Condition } from '../../shared/condition.js';
 import { SetupError } from '../../shared/errors.js';
-import { describeEvent } from '../commands/events.js';
+import { describeEvent } from '../event-line.js';
 import { say } from '../output.js';
 
 const WIDTH = 100;

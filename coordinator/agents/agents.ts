@@ -1,12 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { Agent, Cause } from '../../shared/api.js';
-import { inBatches } from '../../shared/batches.js';
+import { Agent } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { SetAppRequest } from '../../shared/node-protocol.js';
-import type { Lifecycle } from '../computers/lifecycle.js';
-import type { Registry } from '../computers/registry.js';
 import { Locks } from '../locks.js';
 import type { AgentRow, ComputerRow } from '../store/rows.js';
 import type { Store } from '../store/store.js';
@@ -24,8 +21,8 @@ export class Agents {
 
   constructor(
     private readonly store: Store,
-    private readonly registry: Registry,
-    private readonly lifecycle: Lifecycle,
+    /** An agent's computers that have not been discarded. */
+    private readonly computersOf: (agentId: string) => { row: ComputerRow }[],
     rows: AgentRow[],
   ) {
     for (const row of rows) this.revisions.set(row.agent.id, [...(this.revisions.get(row.agent.id) ?? []), row]);
@@ -107,8 +104,8 @@ export class Agents {
         throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.agents} agents already. Delete some.`);
       const changesSharing = agent.sharedEnvironment !== current?.agent.sharedEnvironment;
       // A turn that is beginning may be about to make the first computer.
-      if (changesSharing && this.registry.countOf(id) === 0) await this.unused(id);
-      const computers = this.registry.ofAgent(id);
+      if (changesSharing && this.computersOf(id).length === 0) await this.unused(id);
+      const computers = this.computersOf(id);
       if (changesSharing && computers.length > 0) {
         const message = `shared_environment cannot change while the agent has computers. Discard its ${computers.length} first.`;
         throw new CasuloError('AGENT_IN_USE', message);
@@ -127,7 +124,7 @@ export class Agents {
     });
   }
 
-  delete(id: string): Promise<void> {
+  delete(id: string, discardComputers: () => Promise<unknown>): Promise<void> {
     return this.locks.exclusive(id, async () => {
       this.get(id);
       if (id === DEFAULT_AGENT) {
@@ -137,15 +134,13 @@ export class Agents {
         );
       }
       await this.unused(id);
-      await inBatches(this.registry.ofAgent(id), (computer) =>
-        this.registry.locked(computer, () => this.lifecycle.discard(computer, Cause.REQUESTED)),
-      );
+      await discardComputers();
       await this.store.deleteAgent(id);
       this.revisions.delete(id);
     });
   }
 
-  /** The caller holds the lock, which keeps new uses out. */
+  /** Within the agent's lock, which keeps new uses out. */
   private async unused(id: string): Promise<void> {
     await this.useEnded.until(() => !this.uses.has(id));
   }

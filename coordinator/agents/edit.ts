@@ -4,7 +4,7 @@ import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
 import { allowedRanges, INTERNET } from '../../shared/network.js';
 import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
-import { checkEnv, checkOptionalText, invalid } from '../api/checks.js';
+import { checkEnv, checkOptionalText, invalid } from '../checks.js';
 import { knowsLocale } from '../explanations/explain.js';
 
 const NETWORK_ENTRY_BYTES = 64;

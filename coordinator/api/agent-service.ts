@@ -1,16 +1,17 @@
-import type { Agent, AgentServiceDefinition } from '../../shared/api.js';
+import { Cause, type Agent, type AgentServiceDefinition } from '../../shared/api.js';
+import { inBatches } from '../../shared/batches.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { SIZES } from '../../shared/sizes.js';
 import { ADVISED_TURNS, adviseSize } from '../agents/advice.js';
 import { editAgent } from '../agents/edit.js';
 import type { Core } from '../core.js';
-import { checkEnv, checkText, invalid, pageById } from './checks.js';
+import { checkEnv, checkText, invalid, pageById } from '../checks.js';
 
 type Secrets = Agent['secretEnv'];
 
 const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
 
-export function agentService({ agents, context }: Core): Handlers<AgentServiceDefinition> {
+export function agentService({ agents, context, registry, workers }: Core): Handlers<AgentServiceDefinition> {
   const changeExisting = (id: string, edit: (current: Agent) => Agent): Promise<Agent> =>
     agents.change(id, () => edit(agents.get(id).agent));
 
@@ -67,7 +68,11 @@ export function agentService({ agents, context }: Core): Handlers<AgentServiceDe
     },
 
     async deleteAgent({ agentId }) {
-      await agents.delete(checkText('agent_id', agentId));
+      await agents.delete(checkText('agent_id', agentId), () =>
+        inBatches(registry.ofAgent(agentId), (computer) =>
+          workers.run(computer, (worker) => worker.discard(Cause.REQUESTED)),
+        ),
+      );
       return {};
     },
   };

@@ -9,14 +9,14 @@ import {
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { checkAppSize } from '../agents/edit.js';
-import type { Computer } from '../computers/computer.js';
+import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
-import { checkOptionalText, checkText, readPage } from './checks.js';
+import { checkOptionalText, checkText, readPage } from '../checks.js';
 
-export function computerService({ context, agents, registry, lifecycle }: Core): Handlers<ComputerServiceDefinition> {
-  async function change(id: string, step: (computer: Computer) => Promise<void>): Promise<{ computer: ComputerView }> {
+export function computerService({ context, agents, registry, workers }: Core): Handlers<ComputerServiceDefinition> {
+  async function change(id: string, job: (worker: Worker) => Promise<void>): Promise<{ computer: ComputerView }> {
     const computer = await registry.usable(checkText('computer_id', id));
-    await registry.locked(computer, () => step(computer));
+    await workers.run(computer, job);
     return { computer: registry.view(computer.row) };
   }
 
@@ -35,32 +35,32 @@ export function computerService({ context, agents, registry, lifecycle }: Core):
       return { computers: rows.map((row) => registry.view(row)), nextPageToken };
     },
 
-    hibernateComputer: ({ computerId }) => change(computerId, (computer) => lifecycle.hibernate(computer)),
+    hibernateComputer: ({ computerId }) => change(computerId, (worker) => worker.hibernate()),
 
     resizeComputer({ computerId, size }) {
       sizeNamed(size);
-      return change(computerId, async (computer) => {
-        const { agent, sizeRevision } = agents.get(computer.row.agentId);
+      return change(computerId, async (worker) => {
+        const { agent, sizeRevision } = agents.get(worker.computer.row.agentId);
         if (agent.kind === AgentKind.APP) checkAppSize(size);
-        await lifecycle.resize(computer, size);
+        await worker.resize(size);
         // This is newer than any size that the agent was given before.
-        await registry.change(computer, (draft) => draft.update({ sizeRevision }));
+        await worker.change((draft) => draft.update({ sizeRevision }));
       });
     },
 
     async discardComputer({ computerId }) {
       const row = await registry.row(checkText('computer_id', computerId));
       const computer = registry.find(computerId);
-      if (computer) await registry.locked(computer, () => lifecycle.discard(computer, Cause.REQUESTED));
+      if (computer) await workers.run(computer, (worker) => worker.discard(Cause.REQUESTED));
       return { computer: registry.view(computer?.row ?? row) };
     },
 
     async *watchUsage({ computerId }, signal) {
       const computer = await registry.usable(checkText('computer_id', computerId));
       let sent: Usage | undefined;
-      const fresh = (): boolean => computer.row.state === ComputerState.RUNNING && computer.usage !== sent;
+      const fresh = (): boolean => computer.row.state === ComputerState.RUNNING && computer.meter.usage !== sent;
       while ((await computer.changed.until(() => fresh() || computer.discarded, signal)) && !computer.discarded) {
-        sent = computer.usage;
+        sent = computer.meter.usage;
         yield { usage: sent };
       }
     },

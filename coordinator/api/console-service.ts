@@ -4,7 +4,7 @@ import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { Archive } from '../events/archive.js';
-import { checkText } from './checks.js';
+import { checkText } from '../checks.js';
 
 export function consoleService({ registry, access }: Core, archive: Archive): Handlers<ConsoleServiceDefinition> {
   return {
@@ -13,7 +13,7 @@ export function consoleService({ registry, access }: Core, archive: Archive): Ha
       return { events: await archive.read(id, after, signal) };
     },
     getMemoryHistory({ computerId }) {
-      const { history, usage } = registry.find(computerId) ?? {};
+      const { history, usage } = registry.find(computerId)?.meter ?? {};
       return { points: history?.points(), usage };
     },
 

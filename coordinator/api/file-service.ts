@@ -5,7 +5,7 @@ import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { NodeLink } from '../nodes/node.js';
-import { checkOptionalPath, checkOptionalText, checkPath, checkText, invalid } from './checks.js';
+import { checkOptionalPath, checkOptionalText, checkPath, checkText, invalid } from '../checks.js';
 
 interface Target {
   computerId: string;

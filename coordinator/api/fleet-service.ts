@@ -2,12 +2,12 @@ import { Admission, Cause, type FleetServiceDefinition, type Node as NodeView, T
 import { inBatches } from '../../shared/batches.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
-import type { Computer } from '../computers/computer.js';
 import { toDate } from '../computers/views.js';
+import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
 import type { Node } from '../nodes/node.js';
-import { nodeView } from '../nodes/view.js';
-import { checkLifetime, checkText, pageById } from './checks.js';
+import { nodeView } from './node-view.js';
+import { checkLifetime, checkText, pageById } from '../checks.js';
 
 const JOIN_LIFETIME_MS = 3_600_000;
 
@@ -18,7 +18,7 @@ export interface JoinDetails {
 }
 
 export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<FleetServiceDefinition> {
-  const { nodes, tokens, registry, lifecycle } = core;
+  const { nodes, tokens, registry, workers } = core;
 
   async function change(nodeId: string, step: (node: Node) => Promise<unknown>): Promise<{ node: NodeView }> {
     const node = nodes.named(checkText('node_id', nodeId));
@@ -26,9 +26,11 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
     return { node: nodeView(core, node) };
   }
 
-  async function forEachOn(node: Node, step: (computer: Computer) => Promise<void>): Promise<void> {
-    // One may have moved away during the wait for its lock.
-    await inBatches([...node.computers], (each) => registry.locked(each, async () => each.node === node && step(each)));
+  async function forEachOn(node: Node, job: (worker: Worker) => Promise<void>): Promise<void> {
+    // One may have moved away during the wait for its worker.
+    await inBatches([...registry.on(node)], (each) =>
+      workers.run(each, async (worker) => each.node === node && job(worker)),
+    );
   }
 
   return {
@@ -52,20 +54,20 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
     uncordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN)),
     drainNode: ({ nodeId }) =>
       change(nodeId, async (node) => {
-        for (const computer of node.computers) computer.moveAt = computer.failedMoves = 0;
+        for (const computer of registry.on(node)) computer.moveRetry.reset();
         if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING);
       }),
     revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),
 
     async removeNode({ nodeId, discardComputers }) {
       const node = nodes.named(checkText('node_id', nodeId), true);
-      const countLive = (): number => [...node.computers].filter((computer) => !computer.discarded).length;
+      const countLive = (): number => [...registry.on(node)].filter((computer) => !computer.discarded).length;
       const requireEmpty = (): void => {
-        if (discardComputers || node.row.removed || countLive() + node.arrivals === 0) return;
+        if (discardComputers || node.row.removed || countLive() + node.load.total.arrivals === 0) return;
         const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
         throw new CasuloError(
           'NODE_IN_USE',
-          `The node ${nodeId} has the files of ${countLive() + node.arrivals} computers. ${advice}`,
+          `The node ${nodeId} has the files of ${countLive() + node.load.total.arrivals} computers. ${advice}`,
         );
       };
       requireEmpty();
@@ -73,9 +75,9 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       requireEmpty();
       const discardedComputers = countLive();
       // One that can still be reached deletes the files.
-      await forEachOn(node, (computer) => lifecycle.discard(computer, Cause.NODE_LOST));
+      await forEachOn(node, (worker) => worker.discard(Cause.NODE_LOST));
       await nodes.shutOut(node, 'node.removed');
-      await forEachOn(node, (computer) => lifecycle.abandon(computer));
+      await forEachOn(node, (worker) => worker.abandon());
       return { discardedComputers };
     },
   };

@@ -17,14 +17,14 @@ import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import { explain } from '../explanations/explain.js';
 import type { NodeLink } from '../nodes/node.js';
-import type { OpenTurn } from '../turns/open-turn.js';
-import { checkEnv, checkOptionalPath, checkOptionalText, checkText, invalid } from './checks.js';
+import type { OpenTurn } from '../computers/open-turn.js';
+import { checkEnv, checkOptionalPath, checkOptionalText, checkText, invalid } from '../checks.js';
 
 /** These may have stopped the computer. DISK_FULL does on a node agent of version 0.1. */
 const STOPPING_CAUSES = new Set([Cause.CRASHED, Cause.HOST_DISK_FULL, Cause.DISK_FULL]);
 
 export function processService(core: Core): Handlers<ProcessServiceDefinition> {
-  const { agents, turns, registry, reports, lifecycle, access } = core;
+  const { agents, turns, registry, workers, access } = core;
 
   const worded = ({ row }: Computer, exit: Exit | undefined): Exit | undefined =>
     exit?.explanation && { code: exit.code, explanation: explain(row.locale, 'command', exit.explanation, exit.code) };
@@ -57,10 +57,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
           const known =
             !!memoryKill?.processId && turn?.row.lastMemoryKill?.memoryKill?.processId === memoryKill.processId;
           if (driver || (memoryKill && !known) || (cause && STOPPING_CAUSES.has(cause))) {
-            await lifecycle.orLater(
-              computer,
-              registry.locked(computer, () => reports.refresh(computer)),
-            );
+            await workers.run(computer, (worker) => worker.orLater(worker.refresh()));
           }
           event.value = worded(computer, event.value) ?? event.value;
         }

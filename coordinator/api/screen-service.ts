@@ -11,18 +11,18 @@ import { toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
-import { openBrowser } from '../computers/browser.js';
+import { openBrowser } from './browser.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Links } from '../links/links.js';
 import type { NodeLink } from '../nodes/node.js';
-import { checkOptionalText, checkText, invalid } from './checks.js';
+import { checkOptionalText, checkText, invalid } from '../checks.js';
 
 /** What every guest and node agent can do. They drop any other action that they do not know. */
 const BASIC_ACTIONS = new Set(['move', 'click', 'drag', 'scroll', 'type', 'press']);
 
 export function screenService(core: Core, links: Links): Handlers<ScreenServiceDefinition> {
-  const { registry, access } = core;
+  const { registry, access, workers } = core;
   const usable = (id: string): Promise<Computer> => registry.usable(checkText('computer_id', id));
 
   function screenOf(computer: Computer | undefined): Screen | undefined {
@@ -101,8 +101,8 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
       await registry.row(checkText('computer_id', computerId));
       const computer = registry.find(computerId);
       if (!computer) return {};
-      await registry.locked(computer, () =>
-        registry.change(computer, (change) => change.update({ linkEpoch: (change.computer.linkEpoch ?? 0) + 1 })),
+      await workers.run(computer, (worker) =>
+        worker.change((change) => change.update({ linkEpoch: (change.computer.linkEpoch ?? 0) + 1 })),
       );
       return {};
     },

@@ -3,7 +3,7 @@ import type { Handlers } from '../../shared/rpc/serve.js';
 import { toDate } from '../computers/views.js';
 import type { Tokens } from '../credentials/tokens.js';
 import type { TokenRow } from '../store/rows.js';
-import { checkLifetime, checkText, invalid, pageById } from './checks.js';
+import { checkLifetime, checkText, invalid, pageById } from '../checks.js';
 
 const NAME_BYTES = 200;
 const ROLES = [TokenRole.CALLER, TokenRole.ADMIN, TokenRole.METRICS];

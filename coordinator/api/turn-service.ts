@@ -12,7 +12,7 @@ import { DEFAULT_AGENT } from '../agents/agents.js';
 import { turnView } from '../computers/views.js';
 import type { Core } from '../core.js';
 import type { Arrival, TurnRow } from '../store/rows.js';
-import { checkOptionalText, checkText, invalid, readPage } from './checks.js';
+import { checkOptionalText, checkText, invalid, readPage } from '../checks.js';
 
 const CALLER_CAUSES = [Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED];
 
@@ -56,7 +56,7 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
         throw invalid(`payload has ${request.payload.length} bytes, and the limit is ${LIMITS.payloadBytes}.`);
       }
       const row = await turns.resume(request, signal);
-      const hasDriver = registry.find(row.computerId)?.drivenTurnIds.includes(row.id);
+      const hasDriver = registry.find(row.computerId)?.reported.drivenTurnIds.includes(row.id);
       return { ...(await arrived(row, row.resumed ?? { start: Start.CONTINUED })), hasDriver };
     },
 

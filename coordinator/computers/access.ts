@@ -2,24 +2,25 @@ import { ComputerState } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import type { NodeLink } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
-import type { OpenTurn } from '../turns/open-turn.js';
+import type { OpenTurn } from './open-turn.js';
 import type { Computer } from './computer.js';
-import type { Lifecycle } from './lifecycle.js';
-import { discardedError, type Registry } from './registry.js';
+import { type Directory, discardedError } from './registry.js';
+import type { Workers } from './workers.js';
 
 /** Lets commands and transfers into a computer: wakes it, and counts them while they last. */
 export class Access {
   constructor(
     private readonly clock: Clock,
     private readonly nodes: Nodes,
-    private readonly registry: Registry,
-    private readonly lifecycle: Lifecycle,
+    private readonly registry: Directory,
+    private readonly workers: Workers,
   ) {}
 
   async wake(computer: Computer): Promise<NodeLink> {
     const asleep = (): boolean => computer.row.state !== ComputerState.RUNNING;
-    if (asleep() || computer.moving)
-      await this.registry.locked(computer, async () => asleep() && this.lifecycle.start(computer));
+    if (asleep() || computer.move) {
+      await this.workers.run(computer, async (worker) => (asleep() || computer.move) && worker.start());
+    }
     const link = await this.nodes.reach(computer.node);
     if (computer.discarded) throw discardedError(computer.row);
     return link;
@@ -27,31 +28,20 @@ export class Access {
 
   /** Work within a turn signals that turn, and work outside any touches the computer, until the returned function is called. */
   hold(computer: Computer, turn?: OpenTurn): () => void {
-    if (turn) {
-      turn.streams++;
-      return once(() => {
-        turn.streams--;
-        turn.signal(this.clock.monotonic());
-      });
-    }
-    const release = computer.hold('openCalls');
-    return once(() => {
-      this.noteUse(computer);
-      release();
-    });
+    const release = turn ? turn.holdOpen(() => this.clock.monotonic()) : computer.hold('calls');
+    let released = false;
+    return () => {
+      if (!released) release();
+      released = true;
+    };
   }
 
   /** A keystroke, or a message on a socket: a use that is over at once, and that nobody waits on. */
   touch(computer: Computer): void {
-    this.noteUse(computer);
-    if (computer.row.state === ComputerState.RUNNING || computer.openCalls > 0) return;
+    computer.touch();
+    if (computer.row.state === ComputerState.RUNNING || computer.hasOpenCall) return;
     // The next touch tries again.
     this.call(computer.row.id, () => Promise.resolve()).catch(() => undefined);
-  }
-
-  private noteUse(computer: Computer): void {
-    computer.touchedAt = this.clock.monotonic();
-    computer.usedAt = this.clock.now();
   }
 
   /** Runs one call that has no stream to outlast it. */
@@ -68,12 +58,4 @@ export class Access {
       release();
     }
   }
-}
-
-function once(step: () => void): () => void {
-  let done = false;
-  return () => {
-    if (!done) step();
-    done = true;
-  };
 }

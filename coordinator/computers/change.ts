@@ -1,8 +1,8 @@
-// Every change to a computer and its turns, as plain steps on a draft. The registry commits the draft.
+// Every change to a computer and its turns, as plain steps on a draft. Its worker has the draft committed.
 import { Cause, ComputerState, type EventData, type Explanation, TurnState, WaitReason } from '../../shared/api.js';
 import type { EventType } from '../../shared/events.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import type { Arrival, ComputerRow, Copy, TurnRow } from '../store/rows.js';
+import type { Arrival, ComputerRow, Move, TurnRow } from '../store/rows.js';
 
 export interface DraftEvent extends Partial<
   Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId'>
@@ -80,15 +80,22 @@ export class Change {
     this.update({ lastMemoryKill: { explanation, at: this.at } });
   }
 
-  /** The copy becomes the computer, and what was the computer a spare. */
-  moved(copy: Copy): void {
+  /** The move's copy becomes the computer, and what was the computer a spare. */
+  moved(copy: Pick<Move, 'nodeId' | 'copyId'>): void {
     const { nodeId, copyId = '', spares = [] } = this.computer;
-    const others = spares.filter((spare) => spare.copyId !== copy.copyId);
-    this.update({ ...copy, spares: [...others, { nodeId, copyId }] });
+    this.update({ nodeId: copy.nodeId, copyId: copy.copyId, move: undefined, spares: [...spares, { nodeId, copyId }] });
     this.emit('computer.moved', { fromNodeId: nodeId });
   }
 
+  /** What the move has copied so far becomes a spare. `again`: the move goes on, from its beginning. */
+  moveCutShort({ again } = { again: false }): void {
+    const { move, spares = [] } = this.computer;
+    if (move?.copyId) this.update({ spares: [...spares, { nodeId: move.nodeId, copyId: move.copyId }] });
+    if (move && (move.copyId || !again)) this.update({ move: again ? { ...move, copyId: undefined } : undefined });
+  }
+
   discarded(cause: Cause): void {
+    this.moveCutShort();
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
     const explanation = explain(this.computer.locale, 'discarded', { cause });
     this.screenStopped(explanation);

@@ -1,75 +1,101 @@
-import { ComputerState, type Usage } from '../../shared/api.js';
+import { ComputerState, TurnState } from '../../shared/api.js';
+import type { Clock } from '../../shared/clock.js';
 import { Condition } from '../../shared/condition.js';
-import type { Sample } from '../../shared/node-protocol.js';
+import type { Report, Sample } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
-import type { ComputerRow } from '../store/rows.js';
-import type { OpenTurn } from '../turns/open-turn.js';
-import { MemoryHistory } from './memory-history.js';
+import type { Nodes } from '../nodes/nodes.js';
+import type { Candidate } from '../renewal/plan.js';
+import { type ComputerRow, goneAt, type Move, type TurnRow } from '../store/rows.js';
+import { Meter } from './meter.js';
+import { MoveRetry } from './move-retry.js';
+import { OpenTurn } from './open-turn.js';
+import { type State, stateOf } from './plan.js';
 
 /** The key of a conversation's computer, or of a shared one with no conversation id. Ids hold no NUL. */
 export function homeOf({ agentId, conversationId }: { agentId: string; conversationId: string }): string {
   return `${agentId}\0${conversationId}`;
 }
 
+/** The newest that its node has said, which may be ahead of the row. `deadline` is on the monotonic clock. */
+type Reported = Pick<Report, 'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds'> & {
+  deadline: number;
+};
+
+/** All that its share of its node depends on. */
+interface Standing {
+  row: ComputerRow;
+  node: Node;
+  reported: Reported;
+  /** Turns that are beginning or resuming on it, and commands and transfers that are open outside any turn. */
+  claims: number;
+  calls: number;
+  /** A move whose commit is under way. */
+  proposedMove?: Move;
+}
+
+const UNREPORTED = { sequence: 0, state: ComputerState.STARTING, appRevision: 0, drivenTurnIds: [], deadline: 0 };
+
 /** A computer whose files may still exist: its committed row, and what only this coordinator's memory knows. */
 export class Computer {
-  readonly turns = new Map<string, OpenTurn>();
-  /** On the monotonic clock, as its node last reported. */
-  deadline = 0;
-  /** The newest that its node has said, which may still be waiting for the lock. */
-  reported = { sequence: 0, state: ComputerState.STARTING };
-  /** When it was last used outside any turn, on the monotonic clock. */
-  touchedAt = -Infinity;
-  /** Commands and transfers that are open outside any turn. */
-  openCalls = 0;
-  /** Turns that are beginning or resuming on it. */
-  claims = 0;
-  /** Turns that have ended, and whose commands its node has yet to kill. */
-  readonly unreleasedTurnIds = new Set<string>();
-  /** Turns that are not open, though its node reports a command or a pause of theirs. It may have made them up. */
-  readonly strayTurnIds = new Set<string>();
-  /** No upkeep before this time, on the monotonic clock. */
-  choreAt = 0;
-  /** It is on its way to another node, and calls must wait. */
-  moving = false;
-  /** A drain leaves it alone until this time, on the monotonic clock, after so many failed moves. */
-  moveAt = 0;
-  failedMoves = 0;
-  /** The nodes that those moves were to, the latest last. */
-  failedTargets: Node[] = [];
-  usage?: Usage;
-  history?: MemoryHistory;
-  /** What it holds of its host's memory, if it is hibernated and the rest is in swap. */
-  heldBytes?: number;
-  /** When it last started with no processes, on the monotonic clock. */
-  bootedAt = -Infinity;
-  /** The revision of its agent whose start command its node keeps running, as last reported. */
-  appRevision = 0;
-  /** Open connections through its links. */
-  visitors = 0;
-  /** The turns that had a driver when its node last reported. */
-  drivenTurnIds: string[] = [];
-  /** These three change too often to commit each time, and are saved with the next change. */
-  usedAt: number;
-  runningSeconds: number;
-  cpuSeconds: number;
   readonly changed = new Condition();
-  private counted = { runningBytes: 0, evictableBytes: 0, busy: 0 };
+  readonly meter: Meter;
+  readonly moveRetry = new MoveRetry();
+  /** Its worker's list of turns whose commands its node has yet to kill. A `stray` one was never open, and may be made up. */
+  readonly unreleasedTurns = { ended: new Set<string>(), stray: new Set<string>() };
+  private readonly openTurns = new Map<string, OpenTurn>();
+  private standing: Readonly<Standing>;
+  private counted: (() => void)[] = [];
+  /** `usedAt` is the time of day. The others are on the monotonic clock. */
+  private readonly times = { usedAt: 0, touchedAt: -Infinity, bootedAt: -Infinity };
 
   constructor(
-    public row: ComputerRow,
-    public node: Node,
+    row: ComputerRow,
+    private readonly nodes: Nodes,
+    private readonly clock: Clock,
   ) {
-    ({ usedAt: this.usedAt, runningSeconds: this.runningSeconds, cpuSeconds: this.cpuSeconds } = row);
+    this.meter = new Meter(row);
+    this.standing = { row, node: nodes.get(row.nodeId), reported: UNREPORTED, claims: 0, calls: 0 };
+    this.set({});
+  }
+
+  get row(): Readonly<ComputerRow> {
+    return this.standing.row;
+  }
+
+  /** Its row with what has yet to be committed. A discarded one's totals stay as its last event gave them. */
+  get current(): ComputerRow {
+    return this.discarded ? this.row : { ...this.row, ...this.meter.totals, usedAt: this.usedAt };
+  }
+
+  get node(): Node {
+    return this.standing.node;
+  }
+
+  get reported(): Readonly<Reported> {
+    return this.standing.reported;
+  }
+
+  get turns(): ReadonlyMap<string, OpenTurn> {
+    return this.openTurns;
+  }
+
+  get move(): Move | undefined {
+    return this.row.move ?? this.standing.proposedMove;
+  }
+
+  get state(): State {
+    return stateOf(this.row.state, !!this.move);
   }
 
   get discarded(): boolean {
     return this.row.state === ComputerState.DISCARDED;
   }
 
-  get latestState(): ComputerState {
-    return this.reported.sequence > this.row.factSequence ? this.reported.state : this.row.state;
+  /** By its node's newest word. */
+  get runs(): boolean {
+    const { row, reported } = this;
+    return (reported.sequence > row.factSequence ? reported.state : row.state) === ComputerState.RUNNING;
   }
 
   get copyId(): string {
@@ -77,81 +103,117 @@ export class Computer {
   }
 
   get busy(): boolean {
-    for (const turn of this.turns.values()) if (turn.busy) return true;
+    for (const turn of this.openTurns.values()) if (turn.busy) return true;
     return false;
+  }
+
+  get claimed(): boolean {
+    return this.standing.claims > 0;
+  }
+
+  get hasOpenCall(): boolean {
+    return this.standing.calls > 0;
   }
 
   /** Work is under way on it, so it is neither stopped nor left frozen. */
   get held(): boolean {
-    return this.openCalls + this.claims > 0 || this.busy;
+    return this.claimed || this.hasOpenCall || this.busy;
   }
 
-  peakDuring(turnId: string): number {
-    const turn = this.turns.get(turnId);
-    // A turn may be over before its first sample.
-    return turn ? turn.peakBytes || (this.usage?.memoryBytes ?? 0) : 0;
+  get usedAt(): number {
+    return Math.max(this.times.usedAt, this.row.usedAt);
   }
 
-  noteTotals({ runningSeconds, cpuSeconds }: Pick<Sample, 'runningSeconds' | 'cpuSeconds'>): void {
-    this.runningSeconds = Math.max(this.runningSeconds, runningSeconds);
-    this.cpuSeconds = Math.max(this.cpuSeconds, cpuSeconds);
+  /** When it last started with no processes. */
+  get bootedAt(): number {
+    return this.times.bootedAt;
   }
 
-  /** Its row with what has yet to be committed. A discarded one's totals stay as its last event gave them. */
-  get current(): ComputerRow {
-    const { row, usedAt, runningSeconds, cpuSeconds } = this;
-    return this.discarded ? row : { ...row, usedAt, runningSeconds, cpuSeconds };
+  /** All that a round of renewals goes by: a busy turn, an open call, or the last `touch`. */
+  renewable(now: number): Candidate | undefined {
+    if (!this.runs) return undefined;
+    const touchedAt = this.hasOpenCall ? now : this.times.touchedAt;
+    return { computerId: this.row.id, deadline: this.reported.deadline, busy: this.busy, touchedAt };
   }
 
-  noteSample({ usage, peakBytes, ...totals }: Omit<Sample, 'computerId'>): void {
-    for (const turn of this.turns.values()) turn.peakBytes = Math.max(turn.peakBytes, peakBytes);
-    this.noteTotals(totals);
-    if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return;
-    this.usage = usage;
-    const timeMs = usage.time?.getTime() ?? 0;
-    this.history ??= new MemoryHistory(timeMs);
-    this.history.note(timeMs, Math.max(peakBytes, usage.memoryBytes), usage.memoryLimitBytes);
-    this.changed.notify();
+  /** A use outside any turn. */
+  touch(): void {
+    this.times.touchedAt = this.clock.monotonic();
+    this.times.usedAt = this.clock.now();
   }
 
   /** Counts it as busy or in use, until the returned function is called. */
-  hold(counter: 'claims' | 'openCalls'): () => void {
-    this[counter]++;
-    this.recount();
+  hold(counter: 'claims' | 'calls'): () => void {
+    this.set({ [counter]: this.standing[counter] + 1 });
     return () => {
-      this[counter]--;
-      this.recount();
+      if (counter === 'calls') this.touch();
+      this.set({ [counter]: this.standing[counter] - 1 });
     };
   }
 
-  moveTo(node: Node): void {
-    this.count({ runningBytes: 0, evictableBytes: 0, busy: 0 });
-    this.node.held.delete(this);
-    this.node.computers.delete(this);
-    this.node = node;
-    node.computers.add(this);
-    this.recount();
+  /** A move counts from the moment that its target is chosen, so that the next choice and the next call see it. */
+  proposeMove(proposedMove: Move | undefined): void {
+    this.set({ proposedMove });
   }
 
-  /** Keeps its node's totals true. Call it after any change to its state, size, turns or holds. */
-  recount(): void {
-    const { held } = this.node;
-    const { state, size } = this.row;
+  hear(report: Report): void {
+    const { reported } = this;
+    const { sequence, state, heldBytes } = report.sequence >= reported.sequence ? report : reported;
+    const told = report.state === ComputerState.RUNNING ? this.clock.monotonic() + report.hibernateInMs : 0;
+    const { appRevision, drivenTurnIds } = report;
+    const deadline = Math.max(reported.deadline, told);
+    this.meter.noteTotals(report);
+    this.set({ reported: { sequence, state, heldBytes, appRevision, drivenTurnIds, deadline } });
+  }
+
+  noteSample(sample: Sample): void {
+    for (const turn of this.openTurns.values()) turn.peakBytes = Math.max(turn.peakBytes, sample.peakBytes);
+    if (this.meter.note(sample)) this.changed.notify();
+  }
+
+  peakDuring(turnId: string): number {
+    const turn = this.openTurns.get(turnId);
+    // A turn may be over before its first sample.
+    return turn ? turn.peakBytes || (this.meter.usage?.memoryBytes ?? 0) : 0;
+  }
+
+  /** For the registry, once these are committed. */
+  apply(row: ComputerRow, turns: TurnRow[]): void {
+    const now = this.clock.monotonic();
+    if (row.boot !== this.row.boot) this.times.bootedAt = now;
+    for (const each of turns) {
+      const turn = this.openTurns.get(each.id) ?? new OpenTurn(each, now);
+      if (each.version !== turn.row.version) turn.signal(now);
+      turn.update(each);
+      if (each.state !== TurnState.ENDED) this.openTurns.set(each.id, turn);
+      else if (this.openTurns.delete(each.id)) this.unreleasedTurns.ended.add(each.id);
+    }
+    this.set({ row, node: this.nodes.get(row.nodeId) });
+    this.changed.notify();
+  }
+
+  /** The only way to change its standing, so its node's load is always right. */
+  private set(changes: Partial<Standing>): void {
+    this.standing = { ...this.standing, ...changes };
+    for (const takeOff of this.counted) takeOff();
+    this.counted = goneAt(this.row) === undefined ? this.count() : [];
+  }
+
+  private count(): (() => void)[] {
+    const { row, node, move, reported } = this;
     const inUse = this.held && !this.discarded;
-    const bytes = sizeNamed(size).memoryBytes;
-    const running = inUse || state === ComputerState.RUNNING || state === ComputerState.STARTING;
-    this.count({
+    const bytes = sizeNamed(row.size).memoryBytes;
+    const running = inUse || row.state === ComputerState.RUNNING || row.state === ComputerState.STARTING;
+    const share = {
+      computers: 1,
       runningBytes: running ? bytes : 0,
-      evictableBytes: !running && state === ComputerState.HIBERNATED ? (this.heldBytes ?? bytes) : 0,
-      busy: Number(inUse && (this.claims > 0 || this.busy)),
-    });
-    if (inUse) held.add(this);
-    else held.delete(this);
-  }
-
-  private count(next: Node['load']): void {
-    for (const key of ['runningBytes', 'evictableBytes', 'busy'] as const)
-      this.node.load[key] += next[key] - this.counted[key];
-    this.counted = next;
+      evictableBytes: !running && row.state === ComputerState.HIBERNATED ? (reported.heldBytes ?? bytes) : 0,
+      busy: Number(inUse && (this.claimed || this.busy)),
+      departures: Number(!!move),
+    };
+    const here = node.load.add(share, inUse ? row.id : undefined);
+    if (!move) return [here];
+    const runningBytes = move.runSize ? sizeNamed(move.runSize).memoryBytes : 0;
+    return [here, this.nodes.get(move.nodeId).load.add({ arrivals: 1, runningBytes, busy: Number(!!move.forTurn) })];
   }
 }

@@ -8,12 +8,11 @@ import type { Context } from '../context.js';
 import type { Node } from '../nodes/node.js';
 import { place, placeStopped } from '../placement/place.js';
 import type { Placer } from '../placement/placer.js';
-import type { OpenTurn } from '../turns/open-turn.js';
+import type { OpenTurn } from './open-turn.js';
 import type { Computer } from './computer.js';
-import type { Mover } from './mover.js';
+import type { Worker } from './worker.js';
 
 const MOVES_PER_NODE = 2;
-const RETRY_MS = 1000;
 
 /** Of a shared computer that a drain found busy. */
 interface Wait {
@@ -33,23 +32,23 @@ export class Drain {
   constructor(
     private readonly context: Context,
     private readonly placer: Placer,
-    private readonly mover: Mover,
   ) {}
 
   /** Its node is draining, and can start its move. */
   isDue(computer: Computer): boolean {
-    const { node, moveAt } = computer;
-    if (node.admission !== Admission.DRAINING || this.context.clock.monotonic() < moveAt) return false;
+    const { node, moveRetry } = computer;
+    if (node.admission !== Admission.DRAINING || this.context.clock.monotonic() < moveRetry.at || computer.move)
+      return false;
     // A hold keeps a place among the node's moves.
-    let moves = node.departures;
-    for (const other of this.holds.keys()) if (other !== computer && other.node === node && !other.moving) moves++;
+    let moves = node.load.total.departures;
+    for (const other of this.holds.keys()) if (other !== computer && other.node === node && !other.move) moves++;
     return moves < MOVES_PER_NODE;
   }
 
-  /** `toRun`: a turn is about to begin on it. The caller holds the lock. */
-  async evacuate(computer: Computer, toRun = this.holds.has(computer)): Promise<void> {
-    const target = this.targetFor(computer, toRun);
-    if (target) await this.mover.move(computer, target, toRun ? computer.row.size : undefined);
+  /** Moves it, if it has somewhere to go. `toRun`: a turn is about to begin on it. */
+  async evacuate(worker: Worker, toRun = this.holds.has(worker.computer)): Promise<void> {
+    const target = this.targetFor(worker.computer, toRun);
+    if (target) await worker.moveTo(target, 'drain', toRun ? worker.computer.row.size : undefined);
   }
 
   /** Resolves once a turn may become busy on it. */
@@ -66,7 +65,7 @@ export class Drain {
     if (!wait) return this.waitForTurns(computer, timers.signalTimeoutMs);
     wait.awaited = wait.awaited.filter((turn) => turn.busy);
     // An open shell or transfer would keep it here all the same.
-    if (wait.awaited.length > 0 || computer.openCalls > 0 || !this.isDue(computer)) return;
+    if (wait.awaited.length > 0 || computer.hasOpenCall || !this.isDue(computer)) return;
     if (this.targetFor(computer, true)) this.holds.set(computer, clock.monotonic() + wait.holdMs);
   }
 
@@ -78,11 +77,11 @@ export class Drain {
       const over = !draining || computer.node !== node || computer.discarded;
       if (over) this.waits.delete(computer);
       const heldUntil = this.holds.get(computer);
-      const failed = now < computer.moveAt;
+      const failed = now < computer.moveRetry.at;
       if (heldUntil === undefined || !(over || failed || now >= heldUntil)) continue;
       this.holds.delete(computer);
       this.holdEnded.notify();
-      if (over || failed || computer.moving) continue;
+      if (over || failed || computer.move) continue;
       node.problem = `The shared computer ${computer.row.id} was still in use after its new turns had waited ${holdMs / 1000} s. The drain will try again.`;
       this.waitForTurns(computer, 2 * holdMs);
     }
@@ -96,11 +95,16 @@ export class Drain {
   /** With none, it goes on serving where it is. */
   private targetFor(computer: Computer, toRun: boolean): Node | undefined {
     try {
-      return this.placer.chooseTarget(computer, computer.row.size, toRun ? place : placeStopped);
+      return this.placer.chooseTarget(
+        computer.node,
+        computer.moveRetry.failedTargets,
+        computer.row.size,
+        toRun ? place : placeStopped,
+      );
     } catch (error) {
       if (!hasReason(error, 'NO_CAPACITY')) throw error;
       computer.node.problem = error.message;
-      computer.moveAt = Math.max(computer.moveAt, this.context.clock.monotonic() + RETRY_MS);
+      computer.moveRetry.postpone(this.context.clock.monotonic());
       return undefined;
     }
   }

@@ -1,125 +1,134 @@
 import { randomBytes } from 'node:crypto';
-import { Admission, Cause, ComputerState } from '../../shared/api.js';
-import type { Clock } from '../../shared/clock.js';
+import { Admission, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason, messageOf } from '../../shared/errors.js';
 import { Part, type ReceiveRequest } from '../../shared/node-protocol.js';
-import { sizeNamed } from '../../shared/sizes.js';
-import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
 import type { Node, NodeLink } from '../nodes/node.js';
-import type { Nodes } from '../nodes/nodes.js';
-import type { Copy } from '../store/rows.js';
+import type { Move } from '../store/rows.js';
 import type { Computer } from './computer.js';
-import { discardedError, type Registry } from './registry.js';
-import type { Reports } from './reports.js';
+import { discardedError } from './registry.js';
+import type { Fleet, Worker } from './worker.js';
 
-/** An engine writes a whole image to disk before it sends a byte, and again after the last. */
+/** A node writes a whole image to disk before it sends a byte, and again after the last. */
 const STALL_MS = 15 * 60_000;
-const FIRST_RETRY_MS = 1000;
-const LONGEST_RETRY_MS = 5 * 60_000;
+
+type Run = <T>(computer: Computer, job: (worker: Worker) => Promise<T>) => Promise<T>;
 
 /**
- * Takes a computer's files to another node. The database names every copy before it is made, and one commit switches
- * from the old to the checked new one. So whatever dies, one whole copy serves, and the others are deleted in time.
- * The caller of each method holds the lock of the computer's home.
+ * Carries out the moves that workers have stored. It has the computer's worker only for a moment before the copy and a
+ * moment after it. The database names every copy before it is made, and one commit switches from the old to the checked
+ * new one. So whatever dies, one whole copy serves, and the others are deleted in time.
  */
 export class Mover {
+  private readonly underWay = new Map<Computer, Promise<Error | undefined>>();
   private readonly imageLocks = new Locks();
 
   constructor(
-    private readonly context: Context,
-    private readonly nodes: Nodes,
-    private readonly registry: Registry,
-    private readonly reports: Reports,
+    private readonly fleet: Fleet,
+    private readonly run: Run,
   ) {}
 
-  /** `forSize`: it is to run on arrival, at this size, so that room is kept for it meanwhile. */
-  async move(computer: Computer, target: Node, forSize?: string): Promise<void> {
-    const { clock, log } = this.context;
-    const source = computer.node;
-    // A turn that is beginning takes its place among the busy with it.
-    const busy = Number(computer.claims > 0);
-    const count = (sign: number): void => {
-      computer.moving = sign > 0;
-      source.departures += sign;
-      target.arrivals += sign;
-      target.load.busy += sign * busy;
-      if (forSize) target.load.runningBytes += sign * sizeNamed(forSize).memoryBytes;
-    };
-    count(1);
+  /** Resolves once the computer's move is over, with the error if it failed. One that a restart cut short begins again. */
+  async finish(computer: Computer): Promise<Error | undefined> {
+    const { move } = computer.row;
+    if (move && !this.underWay.has(computer)) {
+      const outcome = this.attempt(computer, move).finally(() => this.underWay.delete(computer));
+      this.underWay.set(computer, outcome);
+    }
+    return this.underWay.get(computer);
+  }
+
+  private async attempt(computer: Computer, move: Move): Promise<Error | undefined> {
+    const { clock, log } = this.fleet.context;
+    const [source, target] = [computer.node, this.fleet.nodes.get(move.nodeId)];
+    const fields = { computerId: computer.row.id, from: source.id, to: target.id };
+    // A discard ends the move.
+    const over = new AbortController();
+    void computer.changed.until(() => !computer.row.move, over.signal).then(() => over.abort());
     try {
-      await this.carry(computer, target);
-      computer.failedMoves = 0;
-      computer.failedTargets = [];
+      await this.carry(computer, target, over.signal);
+      computer.moveRetry.reset();
       source.problem = '';
-      log.info({ computerId: computer.row.id, from: source.id, to: target.id }, 'computer moved');
+      return void log.info(fields, 'computer moved');
     } catch (error) {
-      computer.moveAt = clock.monotonic() + Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** computer.failedMoves++);
-      computer.failedTargets = [...computer.failedTargets.filter((node) => node !== target), target];
+      if (computer.discarded) return undefined;
+      computer.moveRetry.failed(target, clock.monotonic());
       source.problem = `The computer ${computer.row.id} did not move to ${target.id}: ${messageOf(error)}`;
-      throw error;
+      log.warn({ ...fields, err: error }, 'a move failed');
+      await this.run(computer, (worker) => worker.change((change) => change.moveCutShort()));
+      return error as Error;
     } finally {
-      count(-1);
+      over.abort();
     }
   }
 
-  /** The spare copies that can be dealt with now. */
-  droppable({ row }: Computer): Copy[] {
-    return (row.spares ?? []).filter(({ nodeId }) => {
-      const node = this.nodes.get(nodeId);
-      return this.nodes.answering(node) || node.row.removed;
-    });
-  }
-
-  async dropSpares(computer: Computer): Promise<void> {
-    if (this.droppable(computer).length === 0) return;
-    // In a database that went back in time, the spare may be the only copy that is left.
-    await this.reports.refresh(computer);
-    const vanished = computer.discarded && computer.row.explanation?.cause === Cause.CRASHED;
-    for (const spare of this.droppable(computer)) {
-      const node = this.nodes.get(spare.nodeId);
-      if (!node.row.removed && !vanished)
-        await (await this.nodes.reach(node)).moves.dropCopy({ computerId: computer.row.id, copyId: spare.copyId });
-      const spares = computer.row.spares?.filter(({ copyId }) => copyId !== spare.copyId);
-      await this.registry.change(computer, (change) => change.update({ spares }));
-    }
-  }
-
-  private async carry(computer: Computer, target: Node): Promise<void> {
+  private async carry(computer: Computer, target: Node, signal: AbortSignal): Promise<void> {
+    const { nodes } = this.fleet;
     const computerId = computer.row.id;
-    const [from, to] = [await this.nodes.reach(computer.node), await this.nodes.reach(target)];
-    await this.dropSpares(computer);
+    const [from, to] = [await nodes.reach(computer.node), await nodes.reach(target)];
+    const copy = (first: Partial<ReceiveRequest>): Promise<void> =>
+      this.copy(from, to, { ...first, computerId }, signal);
+    await this.run(computer, async (worker) => {
+      await worker.change((change) => change.moveCutShort({ again: true }));
+      await worker.dropSpares();
+    });
     // The image goes first, while the computer still has its processes.
-    const { imageKey } = await from.moves.nameImage({ computerId });
+    const { imageKey } = await from.moves.nameImage({ computerId }, { signal });
     await this.imageLocks.exclusive(`${target.id} ${imageKey}`, async () => {
-      if (!(await to.moves.findImage({ imageKey })).found)
-        await relay(this.context.clock, from, to, { part: Part.IMAGE, computerId, imageKey });
+      if (!(await to.moves.findImage({ imageKey })).found) await copy({ part: Part.IMAGE, imageKey });
     });
 
-    await this.reports.apply(computer, await from.moves.seal({ computerId, order: this.nodes.nextOrder() }));
-    if (computer.discarded) throw discardedError(computer.row);
-    const copy = { nodeId: target.id, copyId: randomBytes(6).toString('hex') };
-    const { copyId } = copy;
-    await this.registry.change(computer, (change) =>
-      change.update({ spares: [...(change.computer.spares ?? []), copy] }),
-    );
-    const { size, boot, factSequence: sequence, runningSeconds, cpuSeconds } = computer.row;
+    const copyId = randomBytes(6).toString('hex');
+    const sealed = await this.run(computer, async (worker) => {
+      await worker.seal();
+      const { move } = computer.row;
+      if (!move) throw discardedError(computer.row);
+      await worker.change((change) => change.update({ move: { ...move, copyId } }));
+      return computer.row;
+    });
+    const { size, boot, factSequence: sequence, runningSeconds, cpuSeconds } = sealed;
     await to.moves.expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds });
-    if (computer.turns.size > 0) await relayTurnCommands(from, to, computerId, copyId);
-    await relay(this.context.clock, from, to, { part: Part.FILES, computerId, copyId });
-    await relay(this.context.clock, from, to, { part: Part.CHECK, computerId, copyId });
+    if (computer.turns.size > 0) await copyTurnCommands(from, to, computerId, copyId);
+    await copy({ part: Part.FILES, copyId });
+    await copy({ part: Part.CHECK, copyId });
 
-    // A Start that was given up on earlier may have landed since, and changed the files.
-    await this.reports.refresh(computer);
-    const welcome = !target.row.lost && target.admission === Admission.OPEN;
-    if (computer.row.state !== ComputerState.STOPPED || computer.row.factSequence !== sequence || !welcome) {
-      throw new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
+    await this.run(computer, async (worker) => {
+      // A Start that was given up on earlier may have landed since, and changed the files.
+      await worker.refresh();
+      const welcome = !target.row.lost && target.admission === Admission.OPEN;
+      if (computer.row.state !== ComputerState.STOPPED || computer.row.factSequence !== sequence || !welcome)
+        throw new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
+      await worker.change((change) => change.moved({ nodeId: target.id, copyId }));
+    });
+  }
+
+  private async copy(from: NodeLink, to: NodeLink, first: Partial<ReceiveRequest>, ended: AbortSignal): Promise<void> {
+    const { clock } = this.fleet.context;
+    const over = new AbortController();
+    const signal = AbortSignal.any([over.signal, ended]);
+    let progressAt = clock.monotonic();
+    const stopWatching = clock.every(STALL_MS / 10, () => clock.monotonic() - progressAt > STALL_MS && over.abort());
+    async function* messages(): AsyncGenerator<Partial<ReceiveRequest>> {
+      yield first;
+      for await (const message of from.moves.send({ computerId: first.computerId, part: first.part }, { signal })) {
+        progressAt = clock.monotonic();
+        yield message;
+      }
+      yield { last: true };
     }
-    await this.registry.change(computer, (change) => change.moved(copy));
+    try {
+      await to.moves.receive(messages(), { signal });
+    } catch (error) {
+      if (!over.signal.aborted) throw error;
+      throw new CasuloError('MOVE_FAILED', `The copy stood still for ${STALL_MS / 60_000} minutes.`);
+    } finally {
+      stopWatching();
+      over.abort();
+    }
   }
 }
 
-async function relayTurnCommands(from: NodeLink, to: NodeLink, computerId: string, copyId: string): Promise<void> {
+async function copyTurnCommands(from: NodeLink, to: NodeLink, computerId: string, copyId: string): Promise<void> {
   try {
     for (let after = 0; ;) {
       const { records, last } = await from.moves.listTurnCommands({ computerId, after });
@@ -130,30 +139,5 @@ async function relayTurnCommands(from: NodeLink, to: NodeLink, computerId: strin
   } catch (error) {
     // An older node agent keeps no such list, and must still be drained.
     if (!hasReason(error, 'UNSUPPORTED')) throw error;
-  }
-}
-
-async function relay(clock: Clock, from: NodeLink, to: NodeLink, first: Partial<ReceiveRequest>): Promise<void> {
-  const over = new AbortController();
-  const { signal } = over;
-  let progressAt = clock.monotonic();
-  const stopWatching = clock.every(STALL_MS / 10, () => clock.monotonic() - progressAt > STALL_MS && over.abort());
-  async function* messages(): AsyncGenerator<Partial<ReceiveRequest>> {
-    yield first;
-    for await (const message of from.moves.send({ computerId: first.computerId, part: first.part }, { signal })) {
-      progressAt = clock.monotonic();
-      yield message;
-    }
-    yield { last: true };
-  }
-  try {
-    await to.moves.receive(messages(), { signal });
-  } catch (error) {
-    throw signal.aborted
-      ? new CasuloError('MOVE_FAILED', `The copy stood still for ${STALL_MS / 60_000} minutes.`)
-      : error;
-  } finally {
-    stopWatching();
-    over.abort();
   }
 }

@@ -1,26 +1,28 @@
-import { type Computer as ComputerView, TurnState } from '../../shared/api.js';
+import { type Computer as ComputerView, ComputerState, TurnState } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
-import { Locks } from '../locks.js';
+import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import { type ComputerRow, goneAt, type OutgoingEvent, type TurnRow } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
-import { OpenTurn } from '../turns/open-turn.js';
-import { Change, type DraftEvent } from './change.js';
+import type { OpenTurn } from './open-turn.js';
+import type { Change, DraftEvent } from './change.js';
 import { Computer, homeOf } from './computer.js';
 import { computerView, turnView } from './views.js';
 
-/**
- * The live computers and their open turns. Memory follows the database: a change is made under the lock of the
- * computer's home, committed with its events, and only then seen by anyone.
- */
+const NONE = new Set<Computer>();
+
+/** The registry as all but a worker have it. */
+export type Directory = Omit<Registry, 'add' | 'commit'>;
+
+/** The live computers and their open turns. Memory follows the database: nobody sees a change before it is committed. */
 export class Registry {
   private readonly byId = new Map<string, Computer>();
   private readonly byHome = new Map<string, Computer>();
   private readonly byAgent = new Map<string, Set<Computer>>();
   private readonly byTurnId = new Map<string, Computer>();
-  private readonly locks = new Locks();
+  private readonly byNode = new Map<Node, Set<Computer>>();
 
   constructor(
     private readonly context: Context,
@@ -30,8 +32,7 @@ export class Registry {
     for (const row of computers) this.add(row);
     for (const row of openTurns) {
       const computer = this.byId.get(row.computerId);
-      if (computer) this.applyTurn(computer, row);
-      computer?.recount();
+      if (computer) this.apply(computer, computer.row, [row]);
     }
   }
 
@@ -45,6 +46,10 @@ export class Registry {
 
   atHome(home: string): Computer | undefined {
     return this.byHome.get(home);
+  }
+
+  on(node: Node): ReadonlySet<Computer> {
+    return this.byNode.get(node) ?? NONE;
   }
 
   ofAgent(agentId: string): Computer[] {
@@ -82,81 +87,54 @@ export class Registry {
     return computerView(computer.current, computer.node.row.lost, this.hibernatesAt(computer));
   }
 
-  lockHome<T>(home: string, step: () => Promise<T>): Promise<T> {
-    return this.locks.exclusive(home, step);
-  }
-
-  locked<T>(computer: Computer, step: () => Promise<T>): Promise<T> {
-    return this.lockHome(homeOf(computer.row), step);
-  }
-
   /** Counts a computer from now on. A new one is stored by its first change. */
   add(row: ComputerRow): Computer {
-    const computer = new Computer(row, this.nodes.get(row.nodeId));
-    this.byId.set(row.id, computer);
-    computer.node.computers.add(computer);
-    if (!computer.discarded) {
-      this.byHome.set(homeOf(row), computer);
-      this.byAgent.set(row.agentId, (this.byAgent.get(row.agentId) ?? new Set()).add(computer));
-    }
-    computer.recount();
+    const computer = new Computer(row, this.nodes, this.context.clock);
+    this.index(computer, true);
     return computer;
   }
 
-  /** Commits what the steps do to a draft, if they do anything. The caller holds the lock. */
-  async change<T>(computer: Computer, steps: (change: Change) => T): Promise<T> {
-    const before = computer.current;
-    const openTurns = [...computer.turns.values()].map((turn) => turn.row);
-    const change = new Change(before, openTurns, this.context.clock.now(), (id) => computer.peakDuring(id));
-    const result = steps(change);
-    if (change.computer === before && change.turnStates.length === 0) return result;
-
+  async commit(computer: Computer, change: Change): Promise<void> {
     await this.context.store.commit({
       computer: change.computer,
       turns: [...new Map(change.turnStates.map((turn) => [turn.id, turn])).values()],
       events: change.events.map((event) => this.toEvent(computer, event)),
     });
-    this.apply(computer, change);
-    return result;
-  }
-
-  private apply(computer: Computer, change: Change): void {
-    if (change.computer.boot !== computer.row.boot) computer.bootedAt = this.context.clock.monotonic();
-    const row = (computer.row = change.computer);
-    computer.usedAt = Math.max(computer.usedAt, row.usedAt);
-    if (row.nodeId !== computer.node.id) computer.moveTo(this.nodes.get(row.nodeId));
-    for (const turn of change.turnStates) this.applyTurn(computer, turn);
+    this.apply(computer, change.computer, change.turnStates);
     for (const { type, explanation, at } of change.events) {
-      if (type === 'computer.hibernated' || type === 'computer.stopped') computer.history?.noteGap(at);
+      if (type === 'computer.hibernated' || type === 'computer.stopped') computer.meter.history?.noteGap(at);
       this.context.tally?.(type, { cause: explanation?.cause, underBusyTurn: computer.busy });
     }
-    if (computer.discarded && this.byHome.get(homeOf(row)) === computer) this.byHome.delete(homeOf(row));
-    if (computer.discarded && this.byAgent.get(row.agentId)?.delete(computer) && this.countOf(row.agentId) === 0)
-      this.byAgent.delete(row.agentId);
-    if (goneAt(row) !== undefined) {
-      this.byId.delete(row.id);
-      computer.node.computers.delete(computer);
-    }
-    computer.recount();
-    computer.changed.notify();
   }
 
-  private applyTurn(computer: Computer, row: TurnRow): void {
-    const now = this.context.clock.monotonic();
-    const turn = computer.turns.get(row.id) ?? new OpenTurn(row, now);
-    if (row.version !== turn.row.version) turn.signal(now);
-    turn.update(row);
-    if (row.state === TurnState.ENDED) {
-      computer.turns.delete(row.id);
-      this.byTurnId.delete(row.id);
-      computer.unreleasedTurnIds.add(row.id);
-    } else {
-      computer.turns.set(row.id, turn);
-      this.byTurnId.set(row.id, computer);
+  private apply(computer: Computer, row: ComputerRow, turns: TurnRow[]): void {
+    const elsewhere = row.nodeId !== computer.node.id || row.state === ComputerState.DISCARDED;
+    if (elsewhere) this.index(computer, false);
+    computer.apply(row, turns);
+    if (elsewhere && goneAt(row) === undefined) this.index(computer, true);
+    for (const { id, state } of turns) {
+      if (state === TurnState.ENDED) this.byTurnId.delete(id);
+      else this.byTurnId.set(id, computer);
     }
   }
 
-  private hibernatesAt({ deadline }: Computer): number {
+  /** A discarded one is still on its node, and no longer its conversation's or its agent's. */
+  private index(computer: Computer, present: boolean): void {
+    const { row, node, discarded } = computer;
+    const file = <K>(map: Map<K, Computer>, key: K): unknown => (present ? map.set(key, computer) : map.delete(key));
+    const group = <K>(map: Map<K, Set<Computer>>, key: K): void => {
+      const members = map.get(key) ?? new Set();
+      if (present) map.set(key, members.add(computer));
+      else if (members.delete(computer) && members.size === 0) map.delete(key);
+    };
+    file(this.byId, row.id);
+    group(this.byNode, node);
+    if (discarded) return;
+    file(this.byHome, homeOf(row));
+    group(this.byAgent, row.agentId);
+  }
+
+  private hibernatesAt({ reported: { deadline } }: Computer): number {
     const { clock } = this.context;
     return clock.now() + Math.max(0, deadline - clock.monotonic());
   }

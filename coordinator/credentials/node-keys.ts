@@ -1,37 +1,16 @@
 // A node is its key. The certificate ties that key to an id, and the node's row says whether it is still welcome.
-import { createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
+import { type KeyObject, X509Certificate } from 'node:crypto';
 import { CasuloError } from '../../shared/errors.js';
-import type { JoinServiceDefinition } from '../../shared/node-protocol.js';
-import type { Guard, Handlers } from '../../shared/rpc/serve.js';
+import type { Guard } from '../../shared/rpc/serve.js';
 import { sha256 } from '../../shared/tokens.js';
-import { invalid } from '../api/checks.js';
-import type { Core } from '../core.js';
-import type { Authority } from './authority.js';
 
-const NODE_ID = /^n[\da-f]{12}$/;
+export const NODE_ID = /^n[\da-f]{12}$/;
 
-const keyIdOf = (key: KeyObject): string => sha256(key.export({ type: 'spki', format: 'der' })).slice(0, 32);
+export const keyIdOf = (key: KeyObject): string => sha256(key.export({ type: 'spki', format: 'der' })).slice(0, 32);
 
 /** The name in a node's certificate. It holds the key, so an older certificate of the same node does not have it. */
 export function serverNameOf(keyId: string): string {
   return `${keyId}.node.casulo`;
-}
-
-export function joinService({ context, nodes, tokens }: Core, authority: Authority): Handlers<JoinServiceDefinition> {
-  return {
-    async join({ nodeId, publicKey }, _, tokenId) {
-      if (!NODE_ID.test(nodeId)) throw invalid('node_id must be "n" and 12 hex digits.');
-      const key = readKey(publicKey);
-      const keyId = keyIdOf(key);
-      await nodes.enrol(nodeId, keyId, tokens.find(tokenId)?.createdAt ?? 0);
-      const certificate = await authority.issue(
-        nodeId,
-        serverNameOf(keyId),
-        key.export({ type: 'spki', format: 'der' }),
-      );
-      return { certificate, installationId: context.store.installationId };
-    },
-  };
 }
 
 /** Names the caller as "<node id> <key id>", from a certificate that TLS has checked. */
@@ -46,13 +25,3 @@ export const certificateGuard: Guard = (call) => {
   }
   return { caller: `${nodeId} ${keyIdOf(new X509Certificate(peer.raw).publicKey)}` };
 };
-
-function readKey(der: Uint8Array): KeyObject {
-  try {
-    const key = createPublicKey({ key: Buffer.from(der), type: 'spki', format: 'der' });
-    if (key.asymmetricKeyDetails?.namedCurve === 'prime256v1') return key;
-  } catch {
-    // Refused below, like a key of another kind.
-  }
-  throw invalid('public_key must be an ECDSA P-256 key, as DER.');
-}

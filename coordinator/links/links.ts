@@ -1,6 +1,6 @@
 import type { Clock } from '../../shared/clock.js';
 import type { Computer } from '../computers/computer.js';
-import type { Registry } from '../computers/registry.js';
+import type { Directory } from '../computers/registry.js';
 import { computerIdIn, type Grant, type Purpose, readGrant, signGrant } from './grant.js';
 
 /** How long an open viewer may be cut off and still come back by itself. */
@@ -27,7 +27,7 @@ export class Links {
   constructor(
     readonly settings: LinkSettings,
     private readonly clock: Clock,
-    private readonly registry: Registry,
+    private readonly registry: Directory,
   ) {}
 
   /**

@@ -8,8 +8,8 @@ import {
   warmId,
 } from '../../shared/node-protocol.js';
 import type { Stub } from '../../shared/rpc/channel.js';
-import type { Computer } from '../computers/computer.js';
 import type { NodeRow } from '../store/rows.js';
+import { Load } from './load.js';
 import type { Session } from './session.js';
 
 /** The way to call a node agent. */
@@ -46,17 +46,11 @@ export class Node {
   excusedAt = 0;
   /** When its stream is next due a heartbeat. */
   beatAt = 0;
-  chores = 0;
-  /** Computers that are on their way from it, and to it. */
-  departures = 0;
-  arrivals = 0;
+  /** How many steps of upkeep are under way on it. */
+  steps = 0;
   /** What keeps it from connecting or draining. */
   problem = '';
-  readonly computers = new Set<Computer>();
-  /** Those with a busy turn or an open call. */
-  readonly held = new Set<Computer>();
-  /** The sum of its computers' loads. */
-  readonly load = { runningBytes: 0, evictableBytes: 0, busy: 0 };
+  readonly load = new Load();
   /** Of the warm computers that it still offers, those that have been given to a conversation. */
   private takenSeeds: string[] = [];
 
@@ -96,9 +90,5 @@ export class Node {
     if (seed === undefined) return undefined;
     this.takenSeeds.push(seed);
     return warmId(this.id, seed);
-  }
-
-  get heldIds(): string[] {
-    return [...this.held].map((computer) => computer.row.id);
   }
 }

@@ -113,9 +113,8 @@ export class Nodes {
     return node.heardAt;
   }
 
-  markSynced(node: Node, session: Session): void {
+  markSynced(session: Session): void {
     session.synced = true;
-    for (const computer of node.computers) computer.changed.notify();
     this.changed.notify();
   }
 

@@ -1,7 +1,6 @@
 import { Admission } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { sizeNamed } from '../../shared/sizes.js';
-import type { Computer } from '../computers/computer.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import { nodeUnavailable } from '../nodes/refusals.js';
@@ -35,7 +34,7 @@ export class Placer {
   }
 
   /** For a move. A node that it failed to reach is tried again only after the others. */
-  chooseTarget({ node, failedTargets }: Computer, size: string, rule: typeof place): Node {
+  chooseTarget(node: Node, failedTargets: Node[], size: string, rule: typeof place): Node {
     const unlike = this.nodes.all().filter(({ capacity }) => capacity.ownDisks !== node.capacity.ownDisks);
     const except = [node, ...unlike];
     for (let forgiven = 0; forgiven <= failedTargets.length; forgiven++) {
@@ -50,7 +49,7 @@ export class Placer {
   }
 
   requireRenewalRoom(node: Node): void {
-    if (node.load.busy < busyLimit(node.capacity.renewalCapacity, this.timers)) return;
+    if (node.load.total.busy < busyLimit(node.capacity.renewalCapacity, this.timers)) return;
     throw new CasuloError('NO_CAPACITY', renewalShortage("the node with this conversation's files"));
   }
 
@@ -58,16 +57,16 @@ export class Placer {
     return this.nodes
       .all()
       .filter((node) => this.nodes.answering(node) && !except.includes(node))
-      .map(({ id, capacity, load, admission, computers, arrivals }) => ({
+      .map(({ id, capacity, load, admission }) => ({
         nodeId: id,
         sizes: capacity.sizes,
         memoryBytes: capacity.memoryBytes,
         lowOnDisk: capacity.lowOnDisk,
-        runningBytes: load.runningBytes,
-        evictableBytes: load.evictableBytes,
-        busy: load.busy,
+        runningBytes: load.total.runningBytes,
+        evictableBytes: load.total.evictableBytes,
+        busy: load.total.busy,
         open: admission === Admission.OPEN,
-        computers: computers.size + arrivals,
+        computers: load.total.computers + load.total.arrivals,
         busyLimit: busyLimit(capacity.renewalCapacity, this.timers),
       }));
   }

@@ -26,6 +26,18 @@ export interface Copy {
   copyId: string;
 }
 
+/** A move that is under way. It outlives its coordinator, and the next one carries it out. */
+export interface Move {
+  /** Where to. */
+  nodeId: string;
+  /** The copy there, from just before that is made. The computer is sealed by then. */
+  copyId?: string;
+  /** It is to run on arrival at this size, so that room is kept for it meanwhile. */
+  runSize?: string;
+  /** A turn waits to begin on it, which takes its place among the busy with it. */
+  forTurn?: boolean;
+}
+
 export interface ComputerRow {
   id: string;
   /** Rises with each new computer or turn, and orders the lists. */
@@ -35,6 +47,7 @@ export interface ComputerRow {
   nodeId: string;
   /** Which copy on that node is the computer. Unset until it first moves. */
   copyId?: string;
+  move?: Move;
   /** Copies that a move made or left, which never serve and are to be deleted. */
   spares?: Copy[];
   size: string;

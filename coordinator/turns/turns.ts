@@ -13,21 +13,15 @@ import type { Agents } from '../agents/agents.js';
 import { sizeOf } from '../agents/edit.js';
 import { type Computer, homeOf } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
-import type { Lifecycle } from '../computers/lifecycle.js';
-import type { Registry } from '../computers/registry.js';
+import type { Directory } from '../computers/registry.js';
+import type { Worker } from '../computers/worker.js';
+import type { Claimed, Home, Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
-import type { Nodes } from '../nodes/nodes.js';
-import type { Placer } from '../placement/placer.js';
 import type { AgentRow, TurnRow } from '../store/rows.js';
 import { arrival } from './arrival.js';
-import type { OpenTurn } from './open-turn.js';
+import type { OpenTurn } from '../computers/open-turn.js';
 import { hasHad, isRepeatedResume, resumeWasDelivered, withCall } from './repeats.js';
-
-interface Claimed {
-  computer: Computer;
-  unclaim: () => void;
-}
 
 /** Begins, pauses, resumes and ends turns. */
 export class Turns {
@@ -37,10 +31,8 @@ export class Turns {
   constructor(
     private readonly context: Context,
     private readonly agents: Agents,
-    private readonly nodes: Nodes,
-    private readonly registry: Registry,
-    private readonly lifecycle: Lifecycle,
-    private readonly placer: Placer,
+    private readonly registry: Directory,
+    private readonly workers: Workers,
     private readonly drain: Drain,
   ) {}
 
@@ -86,20 +78,17 @@ export class Turns {
       if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
       return this.agents.using(agentId, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
-        const home = homeOf({ agentId, conversationId: owner });
-        return this.registry.lockHome(home, () => this.beginAt(home, owner, agent, { ...request, turnId: id }));
+        return this.workers.runAt(agent, owner, (home) => this.beginAt(home, agent, { ...request, turnId: id }));
       });
     });
   }
 
   pause({ turnId, reason, pauseId }: PauseTurnRequest): Promise<TurnRow> {
-    return this.whileOpen(turnId, async (computer, { row }) => {
+    return this.whileOpen(turnId, async (worker, { row }) => {
       const waits = row.state === TurnState.WAITING && row.waitReason === reason;
       if (hasHad(row, 'pause', pauseId) || (waits && !pauseId)) return row;
       const noted = withCall(row, 'pause', pauseId);
-      return this.registry.change(computer, (change) =>
-        waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason),
-      );
+      return worker.change((change) => (waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason)));
     });
   }
 
@@ -111,27 +100,26 @@ export class Turns {
     if (isRepeatedResume(current, resumeId)) return current;
     const home = this.registry.find(current.computerId);
     if (home && current.state === TurnState.WAITING) await this.drain.admit(home, signal);
-    return this.whileOpen(turnId, async (computer, turn) => {
+    return this.whileOpen(turnId, async (worker, turn) => {
       if (isRepeatedResume(turn.row, resumeId)) return turn.row;
       checkResumable(turn.row, expectedVersion);
       const { version, pauseId: awaitedPauseId } = turn.row;
-      const unclaim = await this.claim(computer);
+      const unclaim = await worker.claim();
       try {
-        await this.lifecycle.start(computer);
+        await worker.start();
         // The node's answer may have brought news.
         checkResumable(turn.row, awaitedPauseId ? version : expectedVersion);
         const { pauseId } = turn.row;
         // The payload is never stored, so it is delivered first: after a crash the caller repeats a resume that it saw fail.
-        const { node } = await this.nodes.reach(computer.node);
         if (pauseId) {
           const delivered = (resumeWasDelivered(turn.row) && turn.row.answered?.resumeId) || '';
-          await this.registry.change(computer, (change) =>
+          await worker.change((change) =>
             change.updateTurn(withCall(turn.row, 'resume', delivered), { answered: { resumeId, pauseId } }),
           );
-          await node.answerPause({ computerId: computer.row.id, pauseId, payload });
+          await worker.answerPause(pauseId, payload);
         }
-        const found = arrival(computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
-        return await this.registry.change(computer, (change) =>
+        const found = arrival(worker.computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
+        return await worker.change((change) =>
           change.resumeTurn(withCall(turn.row, 'resume', resumeId), { ...found, resumeId }),
         );
       } finally {
@@ -144,44 +132,42 @@ export class Turns {
     const open = this.registry.openTurn(id);
     if (!open) return this.get(id);
     const { computer, turn } = open;
-    return this.registry.locked(computer, async () => {
+    return this.workers.run(computer, async (worker) => {
       if (turn.row.state === TurnState.ENDED) return turn.row;
-      await this.registry.change(computer, (change) => change.endTurn(turn.row, { cause }));
-      if (this.nodes.answering(computer.node))
-        await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer, { id, cause }));
+      await worker.change((change) => change.endTurn(turn.row, { cause }));
+      if (worker.nodeAnswers) await worker.orLater(worker.releaseTurns({ id, cause }));
       return turn.row;
     });
   }
 
-  private async whileOpen<T>(id: string, step: (computer: Computer, turn: OpenTurn) => Promise<T>): Promise<T> {
+  private async whileOpen<T>(id: string, job: (worker: Worker, turn: OpenTurn) => Promise<T>): Promise<T> {
     const { computer, turn } = await this.open(id);
-    return this.registry.locked(computer, () => {
+    return this.workers.run(computer, (worker) => {
       if (turn.row.state === TurnState.ENDED) throw turnEnded(turn.row);
-      return step(computer, turn);
+      return job(worker, turn);
     });
   }
 
-  private async beginAt(home: string, owner: string, agent: AgentRow, request: BeginTurnRequest): Promise<TurnRow> {
+  private async beginAt({ existing, create }: Home, agent: AgentRow, request: BeginTurnRequest): Promise<TurnRow> {
     const { store } = this.context;
     const { agentId, conversationId, turnId, clean } = request;
-    const existing = this.registry.atHome(home);
-    const bootBefore = existing?.row.boot ?? 0;
-    const own = existing && turnOf(existing, conversationId);
-    const othersOpen = (existing?.turns.size ?? 0) - Number(own !== undefined);
+    const bootBefore = existing?.computer.row.boot ?? 0;
+    const own = existing && turnOf(existing.computer, conversationId);
+    const othersOpen = (existing?.computer.turns.size ?? 0) - Number(own !== undefined);
     checkBeginnable(own, othersOpen, clean);
 
-    if (existing && (clean || existing.row.state === ComputerState.STARTING)) {
-      if (own) await this.registry.change(existing, (change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
-      await this.lifecycle.discard(existing, Cause.REQUESTED);
+    if (existing && (clean || existing.computer.row.state === ComputerState.STARTING)) {
+      if (own) await existing.change((change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
+      await existing.discard(Cause.REQUESTED);
     }
     const takesChanges = othersOpen === 0;
-    const { computer, unclaim } =
-      (existing && (await this.wake(existing, takesChanges ? agent : undefined))) ??
-      (await this.lifecycle.create(agent, owner));
+    const { worker, unclaim } =
+      (existing && (await this.wake(existing, takesChanges ? agent : undefined))) ?? (await create());
+    const { computer } = worker;
     try {
       const lastTurn = await store.lastVisit(agentId, conversationId);
       const began = arrival(computer.row, { lastTurn, bootBefore });
-      const turn = await this.registry.change(computer, (change) => {
+      const turn = await worker.change((change) => {
         const waiting = own && change.openTurn(own.row.id);
         if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });
         const { revision: agentRevision, sizeRevision } = agent;
@@ -189,7 +175,7 @@ export class Turns {
         return change.beginTurn({ id: turnId, position: store.nextPosition(), conversationId, began });
       });
       // The new turn must not meet the commands of an old one.
-      await this.lifecycle.orLater(computer, this.lifecycle.releaseTurns(computer));
+      await worker.orLater(worker.releaseTurns());
       computer.turns.get(turnId)?.signal(this.context.clock.monotonic());
       return turn;
     } finally {
@@ -198,41 +184,22 @@ export class Turns {
   }
 
   /** Readies the computer for a turn, at the agent's size if that has changed. Undefined if it turns out to be gone. */
-  private async wake(computer: Computer, agent: AgentRow | undefined): Promise<Claimed | undefined> {
-    await this.leaveIfDraining(computer);
+  private async wake(worker: Worker, agent: AgentRow | undefined): Promise<Claimed | undefined> {
+    const { computer } = worker;
+    // Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is.
+    if (this.drain.isDue(computer) && !computer.held && !computer.discarded && worker.nodeAnswers)
+      await this.drain.evacuate(worker, true);
     if (computer.discarded) return undefined;
-    const unclaim = await this.claim(computer);
+    const unclaim = await worker.claim();
     try {
-      if (agent && agent.sizeRevision !== computer.row.sizeRevision) {
-        await this.lifecycle.resize(computer, sizeOf(agent.agent));
-      }
-      await this.lifecycle.start(computer, agent?.agent);
-      return { computer, unclaim };
+      if (agent && agent.sizeRevision !== computer.row.sizeRevision) await worker.resize(sizeOf(agent.agent));
+      await worker.start(agent?.agent);
+      return { worker, unclaim };
     } catch (error) {
       unclaim();
       if (hasReason(error, 'COMPUTER_DISCARDED') && computer.discarded) return undefined;
       throw error;
     }
-  }
-
-  /** Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is. */
-  private async leaveIfDraining(computer: Computer): Promise<void> {
-    if (!this.drain.isDue(computer) || computer.held || computer.discarded || !this.nodes.answering(computer.node))
-      return;
-    await this.lifecycle.orLater(computer, this.drain.evacuate(computer, true));
-  }
-
-  /** Takes a place among the node's busy computers, unless the computer has one already. */
-  private async claim(computer: Computer): Promise<() => void> {
-    await this.nodes.reach(computer.node);
-    try {
-      if (!computer.busy) this.placer.requireRenewalRoom(computer.node);
-    } catch (error) {
-      if (computer.row.state !== ComputerState.STOPPED) throw error;
-      await this.lifecycle.moveForRoom(computer, error);
-      this.placer.requireRenewalRoom(computer.node);
-    }
-    return computer.hold('claims');
   }
 }
 

@@ -27,6 +27,7 @@ const SCREEN: Purpose[] = ['view', 'control'];
 
 /** What an active coordinator serves over HTTP. A preview's host serves that preview and nothing else. */
 export class Gateway {
+  private readonly connections = new WeakMap<Visit['computer'], { count: number }>();
   private readonly proxy: Proxy;
   private readonly viewer: Viewer;
 
@@ -132,15 +133,17 @@ export class Gateway {
   /** Counts a connection, and cuts it when its link ends. The signal aborts once it has closed. */
   private follow(visit: Visit, connection: Writable, response?: Writable): AbortSignal {
     const { computer } = visit;
-    if (computer.visitors >= LIMITS.connectionsPerComputer) throw CROWDED;
-    computer.visitors++;
+    const open = this.connections.get(computer) ?? { count: 0 };
+    if (open.count >= LIMITS.connectionsPerComputer) throw CROWDED;
+    this.connections.set(computer, open);
+    open.count++;
     const closed = new AbortController();
     // A response that waits behind another on its connection never closes by itself.
     const ends = response ? [connection, response] : [connection];
     const close = (): void => {
       if (closed.signal.aborted) return;
       for (const end of ends) end.off('close', close);
-      computer.visitors--;
+      open.count--;
       closed.abort();
     };
     for (const end of ends) end.on('close', close);

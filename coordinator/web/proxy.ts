@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { ComputerState } from '../../shared/api.js';
 import { hasReason } from '../../shared/errors.js';
-import { openBrowser } from '../computers/browser.js';
+import { openBrowser } from '../api/browser.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Visit } from '../links/links.js';

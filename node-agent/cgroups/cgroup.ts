@@ -35,7 +35,7 @@ export interface Cgroup {
    * only if it set a new record. Undefined for a slot that has held next to nothing.
    */
   spikeBytes(slot: string): number | undefined;
-  /** The most that the slot has held, file cache included: ever on v2, and on v1 since `spikeBytes` was last asked. */
+  /** The most that the slot has held, file cache included: ever on v2, and on v1 in the last few samples. */
   slotPeakBytes(slot: string): number;
   /** What it has written to files, and the kernel has yet to write out. */
   dirtyBytes(): number;
@@ -43,6 +43,9 @@ export interface Cgroup {
   cpus(): { own: number[]; allowed: number[] };
   keepTo(cpus: number[]): Promise<void>;
   pidsOf(slot: string): number[];
+  /** These processes, by the memory that each holds. */
+  largestFirst(pids: number[]): number[];
+  kill(pid: number): void;
   /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
   pushOut(signal: AbortSignal): Promise<number | undefined>;
   /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */

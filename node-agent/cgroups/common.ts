@@ -84,6 +84,15 @@ export abstract class LinuxCgroup implements Cgroup {
     return pidsIn(this.slotFolder(slot));
   }
 
+  largestFirst(pids: number[]): number[] {
+    const pages = new Map(pids.map((pid) => [pid, Number(read(`/proc/${pid}/statm`).split(' ')[1] ?? 0)]));
+    return pids.toSorted((a, b) => (pages.get(b) ?? 0) - (pages.get(a) ?? 0));
+  }
+
+  kill(pid: number): void {
+    unlessGone(() => process.kill(pid, 'SIGKILL'));
+  }
+
   pids(): number[] {
     return [this.guestFolder, ...this.slots().map((slot) => this.slotFolder(slot))].flatMap((each) => pidsIn(each));
   }

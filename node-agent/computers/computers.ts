@@ -1,36 +1,35 @@
-import { Mutex } from 'async-mutex';
-import { Cause, ComputerState, type Size } from '../../shared/api.js';
+import { Cause, type Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Capacity, Report, Terms } from '../../shared/node-protocol.js';
-import { formatMemory } from '../../shared/units.js';
 import type { Host } from '../host.js';
-import { type Admit, Computer } from './computer.js';
-import { type ComputerRecord, newRecord } from './journal.js';
-import { planRoom } from './room.js';
-import type { Room } from './sizing.js';
+import { Computer } from './computer.js';
+import { type ComputerRecord, fromStored, newRecord, type StoredRecord } from './record.js';
+import { Room } from './room.js';
 import { WarmPool } from './warm.js';
+import type { Worker } from './worker.js';
 
-/** The node's computers, and the ledger of the memory that it has promised them. */
-export class Computers implements Room {
-  /** The sizes whose images the engine had when last asked. */
-  sizes: Size[] = [];
-  /** How many containers on its host no node agent knows. */
-  orphans = 0;
+/** The node's computers. */
+export class Computers {
+  readonly room: Room;
   readonly warm: WarmPool;
   private readonly byId = new Map<string, Computer>();
-  private readonly admissions = new Mutex();
 
   constructor(
     private readonly host: Host,
-    readonly memoryBytes: number,
+    memoryBytes: number,
   ) {
-    this.warm = new WarmPool(host, (record) => new Computer(host, record, this));
-    // A power cut may have taken the record of a change of limits, and another version may have set them otherwise.
-    for (const record of host.store.computers()) this.add({ ...record, limits: undefined });
+    const room = (this.room = new Room(memoryBytes, () => Array.from(this.all(), ({ worker }) => worker.share)));
+    this.warm = new WarmPool(host, (record) => new Computer(host, room, record));
+    for (const stored of host.store.computers<StoredRecord>())
+      this.byId.set(stored.id, new Computer(host, room, fromStored(stored)));
   }
 
   all(): IterableIterator<Computer> {
     return this.byId.values();
+  }
+
+  *workers(): Generator<Worker> {
+    for (const { worker } of this.all()) yield worker;
   }
 
   find(id: string): Computer | undefined {
@@ -43,53 +42,33 @@ export class Computers implements Room {
     return computer;
   }
 
+  size(name: string): Size {
+    const size = this.room.sizes.find((each) => each.name === name);
+    if (size) return size;
+    throw new CasuloError('NO_CAPACITY', `The node has no image for size ${name}. Run "casulo images build" on it.`);
+  }
+
   capacity(): Omit<Capacity, 'renewalCapacity'> {
     const { freeBytes: diskFreeBytes, low: lowOnDisk } = this.host.disks.room();
     return {
-      memoryBytes: this.memoryBytes,
-      sizes: this.sizes.map((size) => size.name),
+      memoryBytes: this.room.memoryBytes,
+      sizes: this.room.sizes.map((size) => size.name),
       diskFreeBytes,
       lowOnDisk,
       warmSeeds: this.warm.seeds,
-      orphans: this.orphans,
+      orphans: this.host.orphans(),
       ownDisks: true,
     };
   }
 
-  /** Promised to nobody. */
-  freeBytes(): number {
-    let bytes = this.memoryBytes;
-    for (const { reservedBytes } of this.all()) bytes -= reservedBytes;
-    return bytes;
-  }
-
-  grantableBytes(): number {
-    let bytes = this.memoryBytes;
-    for (const { reservedBytes, evictable, record } of this.all())
-      if (!evictable || !record.idle) bytes -= reservedBytes;
-    return bytes;
-  }
-
-  settled(): Promise<void> {
-    return this.admissions.waitForUnlock();
-  }
-
   /** One that is new here, or that a move brings. */
   addNew(record: ComputerRecord): Computer {
-    if (this.capacity().lowOnDisk)
+    if (this.host.disks.room().low)
       throw new CasuloError(
         'NO_CAPACITY',
         "Disk is short: the node's pool is full, or its host is under its --disk-reserve.",
       );
-    const warm = this.warm.take(record.id);
-    if (!warm) return this.add(record);
-    warm.journal.update({ size: record.size });
-    this.byId.set(record.id, warm);
-    return warm;
-  }
-
-  private add(record: ComputerRecord): Computer {
-    const computer = new Computer(this.host, record, this);
+    const computer = this.warm.take(record.id) ?? new Computer(this.host, this.room, record);
     this.byId.set(record.id, computer);
     return computer;
   }
@@ -97,13 +76,14 @@ export class Computers implements Room {
   async create(id: string, sizeName: string, heldIds: string[], terms?: Terms): Promise<Computer> {
     if (terms) this.warm.diskBytes = terms.diskBytes;
     if (this.warm.has(id) && !this.warm.fits(id)) await this.warm.drop(id);
-    const computer = this.byId.get(id) ?? this.addNew(newRecord(id, this.size(sizeName)));
+    const size = this.size(sizeName);
+    const computer = this.byId.get(id) ?? this.addNew(newRecord(id, size));
     try {
-      await computer.start(this.admitSparing(heldIds), terms);
+      await computer.worker.ask({ to: 'run', heldIds, terms, size });
       return computer;
     } catch (error) {
       // If this fails too, the next audit cleans up.
-      if (computer.record.state === ComputerState.STARTING) await this.erase(id, Cause.CRASHED).catch(() => undefined);
+      if (computer.worker.record.state.is === 'abandoned') await this.erase(id, Cause.CRASHED).catch(() => undefined);
       throw error;
     }
   }
@@ -113,12 +93,9 @@ export class Computers implements Room {
     if (this.warm.has(id)) await this.warm.drop(id);
     const computer = this.byId.get(id);
     if (!computer) return undefined;
-    await computer.erase(cause);
+    await computer.worker.ask({ to: 'erase', cause });
     // An earlier call may have finished first, and a move brought another copy since.
-    if (this.byId.get(id) === computer) {
-      computer.journal.delete();
-      this.byId.delete(id);
-    }
+    if (this.byId.get(id) === computer) this.byId.delete(id);
     await this.giveBackPool();
     return computer.report();
   }
@@ -130,54 +107,5 @@ export class Computers implements Room {
     await this.warm
       .whileEmpty(() => disks.shrink())
       .catch((error: unknown) => log.warn({ err: error }, 'the pool could not be made anew'));
-  }
-
-  size(name: string): Size {
-    const size = this.sizes.find((each) => each.name === name);
-    if (size) return size;
-    throw new CasuloError('NO_CAPACITY', `The node has no image for size ${name}. Run "casulo images build" on it.`);
-  }
-
-  /** Admission that makes room by stopping hibernated computers, but none of these. */
-  admitSparing(heldIds: string[]): Admit {
-    return (computer, totalBytes) => this.makeRoom(computer, totalBytes, ({ id }) => !heldIds.includes(id));
-  }
-
-  /** With no word from the coordinator, which alone knows whom it is safe to stop, so it goes by what that last said. */
-  admit(computer: Computer, totalBytes: number): Promise<void> {
-    return this.makeRoom(computer, totalBytes, ({ idle }) => idle === true);
-  }
-
-  private makeRoom(
-    newcomer: Computer,
-    totalBytes: number,
-    mayStop: (record: ComputerRecord) => boolean,
-  ): Promise<void> {
-    return this.admissions.runExclusive(async () => {
-      const neededBytes = totalBytes - newcomer.reservedBytes;
-      const starting = newcomer.record.state !== ComputerState.RUNNING;
-      const occupants = [...this.all()].map(({ record, reservedBytes, evictable, sizing }) => ({
-        id: record.id,
-        usedAt: record.usedAt,
-        reservedBytes: Math.max(
-          reservedBytes,
-          starting && record.state === ComputerState.RUNNING ? sizing.wantedBytes() : 0,
-        ),
-        swapped: record.heldBytes !== undefined,
-        evictable: evictable && mayStop(record),
-      }));
-      const plan = planRoom(this.memoryBytes, occupants, neededBytes);
-      if ('shortBytes' in plan) {
-        throw new CasuloError(
-          'NO_CAPACITY',
-          `Memory is short: the computer needs ${formatMemory(totalBytes)}, and its node, which has ` +
-            `${formatMemory(this.memoryBytes)} for computers, lacks ${formatMemory(plan.shortBytes)} of that. ` +
-            'Try again when others have hibernated, or choose a smaller size.',
-        );
-      }
-      // Each has an empty queue, so none can be waiting for this admission in turn.
-      await Promise.all(plan.evict.map((id) => this.get(id).stopIfHibernated(Cause.EVICTED)));
-      newcomer.reservedBytes = totalBytes;
-    });
   }
 }

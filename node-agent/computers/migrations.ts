@@ -1,7 +1,9 @@
-import { Cause, ComputerState } from '../../shared/api.js';
+import { Cause } from '../../shared/api.js';
 import { MIB } from '../../shared/units.js';
 import type { Host } from '../host.js';
 import type { Computers } from './computers.js';
+import { filesInContainer } from './record.js';
+import type { Worker } from './worker.js';
 
 const LOOK_MS = 250;
 const RETRY_MS = 5 * 60_000;
@@ -22,10 +24,11 @@ export class Migrations {
   async run(signal: AbortSignal): Promise<void> {
     const { clock, log } = this.host;
     for (; !signal.aborted; await clock.sleep(LOOK_MS, signal)) {
-      if (![...this.computers.all()].some((computer) => computer.inContainer)) return;
+      const workers = [...this.computers.workers()].filter(({ record }) => filesInContainer(record));
+      if (workers.length === 0) return;
       try {
-        this.keepReserve();
-        this.migrateNext(signal);
+        this.keepReserve(workers);
+        this.migrateNext(workers, signal);
       } catch (error) {
         log.warn({ err: error }, 'the computers that have no disk yet could not be checked');
       }
@@ -33,32 +36,31 @@ export class Migrations {
   }
 
   /** Nothing limits what these write, so those at work are stopped when the host's reserve is going. */
-  private keepReserve(): void {
+  private keepReserve(workers: Worker[]): void {
     const { clock, diskReserveBytes } = this.host;
     const freeBytes = this.host.engineFreeBytes();
     this.highestBytes = Math.max(this.highestBytes, freeBytes);
     if (freeBytes >= Math.min(diskReserveBytes, this.highestBytes - SLACK_BYTES)) return;
     this.highestBytes = freeBytes;
-    for (const computer of this.computers.all()) {
-      if (computer.inContainer && !computer.boot?.memory.resting(clock.monotonic()))
-        computer.stopIfRunning(Cause.HOST_DISK_FULL);
+    for (const worker of workers) {
+      if (!worker.boot?.memory.resting(clock.monotonic()))
+        worker.askLater({ to: 'stop', cause: Cause.HOST_DISK_FULL, onlyIf: 'running' });
     }
   }
 
   /** One at a time, so that a start which needs its own does not share the host's disk with many. */
-  private migrateNext(signal: AbortSignal): void {
+  private migrateNext(workers: Worker[], signal: AbortSignal): void {
     const { clock, log } = this.host;
-    const next = [...this.computers.all()].find(
-      ({ inContainer, record, changing }) =>
-        inContainer &&
-        record.state === ComputerState.STOPPED &&
-        !changing &&
+    const next = workers.find(
+      ({ record, busy }) =>
+        record.state.is === 'stopped' &&
+        !busy &&
         clock.monotonic() - (this.failedAt.get(record.id) ?? -Infinity) > RETRY_MS,
     );
     if (this.migrating || !next) return;
     this.migrating = true;
     next
-      .migrateIfStopped(signal)
+      .ask({ to: 'have a disk', mayStop: false, signal })
       .catch((error: unknown) => {
         this.failedAt.set(next.record.id, clock.monotonic());
         if (!signal.aborted)

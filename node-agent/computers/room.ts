@@ -1,4 +1,11 @@
-export interface Occupant {
+// The node's memory: who has been promised how much, and who is stopped to make room.
+import { Mutex } from 'async-mutex';
+import type { Size } from '../../shared/api.js';
+import { CasuloError } from '../../shared/errors.js';
+import { formatMemory } from '../../shared/units.js';
+import type { ComputerRecord } from './record.js';
+
+export interface Share {
   id: string;
   reservedBytes: number;
   /** Hibernated, and holding no work. */
@@ -8,17 +15,107 @@ export interface Occupant {
   usedAt: number;
 }
 
-export type RoomPlan = { evict: string[] } | { shortBytes: number };
+type RoomPlan = { evict: string[] } | { shortBytes: number };
 
 /** Whom to stop so that `neededBytes` more fit: the least recently used, those in swap last, and nobody unless that is enough. */
-export function planRoom(memoryBytes: number, occupants: Occupant[], neededBytes: number): RoomPlan {
-  let shortBytes = occupants.reduce((sum, occupant) => sum + occupant.reservedBytes, neededBytes - memoryBytes);
+export function planRoom(memoryBytes: number, shares: Share[], neededBytes: number): RoomPlan {
+  let shortBytes = shares.reduce((sum, share) => sum + share.reservedBytes, neededBytes - memoryBytes);
   const evict: string[] = [];
-  const order = (a: Occupant, b: Occupant): number => Number(!!a.swapped) - Number(!!b.swapped) || a.usedAt - b.usedAt;
-  for (const occupant of occupants.filter((each) => each.evictable).sort(order)) {
+  const order = (a: Share, b: Share): number => Number(!!a.swapped) - Number(!!b.swapped) || a.usedAt - b.usedAt;
+  for (const share of shares.filter((each) => each.evictable).sort(order)) {
     if (shortBytes <= 0) break;
-    evict.push(occupant.id);
-    shortBytes -= occupant.reservedBytes;
+    evict.push(share.id);
+    shortBytes -= share.reservedBytes;
   }
   return shortBytes > 0 ? { shortBytes } : { evict };
+}
+
+export interface Occupant extends Pick<Share, 'reservedBytes' | 'evictable'> {
+  readonly record: Readonly<ComputerRecord>;
+  /** The coordinator has said that no work is under way on it. */
+  readonly idle: boolean;
+  /** Growth that it may be about to give back. */
+  readonly contestedBytes: number;
+  /** Its work is being killed for lack of room, after which it may give memory back. */
+  readonly yielding: boolean;
+  /** What it is about to ask for, having outrun its samples. */
+  wantedBytes(): number;
+  evict(): Promise<void>;
+}
+
+export interface Request {
+  by: Occupant;
+  totalBytes: number;
+  /** It does not run yet, so those that do and are about to grow come first. */
+  starting: boolean;
+  /** Those that must not be stopped. Unset if the coordinator has not said: then only idle ones may be. */
+  heldIds?: string[];
+  grant(): void;
+}
+
+export class Room {
+  /** The sizes whose images the node had when last asked. */
+  sizes: readonly Size[] = [];
+  private readonly requests = new Mutex();
+
+  constructor(
+    readonly memoryBytes: number,
+    private readonly occupants: () => Iterable<Occupant>,
+  ) {}
+
+  /** Promised to nobody. */
+  freeBytes(): number {
+    return this.memoryBytes - this.sum((each) => each.reservedBytes);
+  }
+
+  /** Free, or held by idle hibernated computers. */
+  grantableBytes(): number {
+    return this.memoryBytes - this.sum((each) => (each.evictable && each.idle ? 0 : each.reservedBytes));
+  }
+
+  contestedBytes(except: Occupant): number {
+    return this.sum((each) => (each === except ? 0 : each.contestedBytes));
+  }
+
+  anyYielding(): boolean {
+    return this.sum((each) => Number(each.yielding)) > 0;
+  }
+
+  /** Resolves once no room is being made. Until then, a computer that is being evicted counts as nobody's to take. */
+  settled(): Promise<void> {
+    return this.requests.waitForUnlock();
+  }
+
+  /** Grants the request, after stopping hibernated computers if need be, or throws. */
+  reserve(request: Request): Promise<void> {
+    const { by, totalBytes, starting, heldIds } = request;
+    return this.requests.runExclusive(async () => {
+      const occupants = [...this.occupants()];
+      const shares = occupants.map((each) => ({
+        id: each.record.id,
+        usedAt: each.record.usedAt,
+        swapped: each.record.state.is === 'hibernated' && each.record.state.heldBytes !== undefined,
+        reservedBytes: Math.max(each.reservedBytes, starting ? each.wantedBytes() : 0),
+        evictable: each.evictable && (heldIds ? !heldIds.includes(each.record.id) : each.idle),
+      }));
+      const plan = planRoom(this.memoryBytes, shares, totalBytes - by.reservedBytes);
+      if ('shortBytes' in plan) {
+        throw new CasuloError(
+          'NO_CAPACITY',
+          `Memory is short: the computer needs ${formatMemory(totalBytes)}, and its node, which has ` +
+            `${formatMemory(this.memoryBytes)} for computers, lacks ${formatMemory(plan.shortBytes)} of that. ` +
+            'Try again when others have hibernated, or choose a smaller size.',
+        );
+      }
+      // Each has an empty queue, so none can be waiting for this request in turn.
+      await Promise.all(occupants.filter(({ record }) => plan.evict.includes(record.id)).map((each) => each.evict()));
+      request.grant();
+    });
+  }
+
+  private sum(of: (occupant: Occupant) => number): number {
+    let total = 0;
+    for (const occupant of this.occupants()) total += of(occupant);
+    return total;
+  }
 }

@@ -4,8 +4,8 @@ import { CasuloError, hasReason } from '../../shared/errors.js';
 import { GUEST_RUNTIME } from '../../shared/guest-protocol.js';
 import type { SetAside } from '../disks/disks.js';
 import type { Host } from '../host.js';
-import type { Boot } from './boot.js';
-import type { Journal } from './journal.js';
+import type { Boot } from '../boot/boot.js';
+import type { ComputerRecord } from './record.js';
 
 const POLL_MS = 5;
 /** Casulo's own, which no package of the computer's changes. */
@@ -26,18 +26,20 @@ export interface Launch {
   image: string;
   limits: Size;
   newBoot: (pid: number) => Boot;
+  /** Has the worker record how far the start has got. */
+  report: (progress: Partial<Pick<ComputerRecord, 'pid' | 'firewall' | 'diskBytes' | 'crashed' | 'setAside'>>) => void;
 }
 
 /** If it throws anything but NODE_UNAVAILABLE, nothing runs on the disk. */
-export async function startContainer(host: Host, journal: Journal, launch: Launch): Promise<Boot> {
-  const { id, boot, crashed } = journal.record;
-  const attempt = (): Promise<Boot> => startOnce(host, journal, launch);
+export async function startContainer(host: Host, record: Readonly<ComputerRecord>, launch: Launch): Promise<Boot> {
+  const { id, boot, crashed } = record;
+  const attempt = (): Promise<Boot> => startOnce(host, record, launch);
   if (boot === 0) return attempt();
   const setAside = async (paths: string[]): Promise<SetAside | undefined> => {
     // An earlier start may have been cut short, and still have the disk.
     await host.engine.remove(id);
     const aside = await host.disks.setAside(id, paths);
-    if (aside) journal.update({ setAside: aside.folder });
+    if (aside) launch.report({ setAside: aside.folder });
     if (aside)
       host.log.warn({ computerId: id, paths }, "set aside a computer's changes that may keep it from starting");
     return aside;
@@ -52,20 +54,24 @@ export async function startContainer(host: Host, journal: Journal, launch: Launc
   await setAside(GUEST_FILES);
   outcome = await retry();
   if (!(outcome instanceof Unbootable)) return outcome;
-  const earlier = journal.record.setAside;
+  const earlier = record.setAside;
   const aside = await setAside(SYSTEM_FOLDERS);
   if (!aside) throw outcome;
   return attempt().catch(async (error: unknown) => {
     if (hasReason(error, 'NODE_UNAVAILABLE')) throw error;
     await aside.putBack();
-    journal.update({ setAside: earlier });
+    launch.report({ setAside: earlier });
     throw error;
   });
 }
 
-async function startOnce(host: Host, journal: Journal, { image, limits, newBoot }: Launch): Promise<Boot> {
+async function startOnce(
+  host: Host,
+  record: Readonly<ComputerRecord>,
+  { image, limits, newBoot, report }: Launch,
+): Promise<Boot> {
   const { engine, disks, clock, guestTimeoutMs } = host;
-  const { id, terms, size, boot: boots } = journal.record;
+  const { id, terms, size, boot: boots } = record;
   let pid = 0;
   try {
     const root = await disks.prepare(id, image, terms.diskBytes);
@@ -74,13 +80,12 @@ async function startOnce(host: Host, journal: Journal, { image, limits, newBoot 
         ? new Unbootable(error.message)
         : error;
     });
-    const counts = { earlierCpuSeconds: journal.cpuSeconds, bootCpuSeconds: 0, guestKills: 0 };
-    journal.update({ ...counts, fenced: undefined, diskBytes: root.allowanceBytes });
+    report({ firewall: undefined, diskBytes: root.allowanceBytes });
     pid = (await engine.inspect(id))?.pid ?? 0;
     if (!pid) throw new Unbootable(await engine.lastWords(id));
     const boot = newBoot(pid);
     await engine.setFirewall(id, terms.network);
-    journal.update({ pid, fenced: String(terms.network) });
+    report({ pid, firewall: String(terms.network) });
     for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
       if (boot.cgroup.guestKills() > 0)
         throw new CasuloError(
@@ -90,8 +95,8 @@ async function startOnce(host: Host, journal: Journal, { image, limits, newBoot 
       if (host.guestHasEnded(pid) || !boot.cgroup.sample()) throw new CasuloError('COMPUTER_FAILED', NO_GUEST);
       if (clock.monotonic() < giveUpAt) continue;
       // A slow host is no reason to touch its system's files, but the guest's own are set aside next time.
-      const again = boots > 0 && !journal.record.crashed;
-      journal.update({ crashed: true });
+      const again = boots > 0 && !record.crashed;
+      report({ crashed: true });
       throw new CasuloError(again ? 'UNAVAILABLE' : 'COMPUTER_FAILED', NO_GUEST);
     }
     return boot;

@@ -1,7 +1,6 @@
-import { Cause, ComputerState } from '../../shared/api.js';
-import { type ContainerState, IMAGE_EVENT } from '../engine/engine.js';
+import { Cause } from '../../shared/api.js';
+import { IMAGE_EVENT } from '../engine/engine.js';
 import type { Host } from '../host.js';
-import type { Computer } from './computer.js';
 import type { Computers } from './computers.js';
 import { Migrations } from './migrations.js';
 
@@ -12,18 +11,17 @@ const PUSH_MS = 500;
 
 /** Keeps deadlines and samples going, and the records true to the engine, with or without a coordinator. */
 export class Upkeep {
-  private readonly stopping = new AbortController();
-
   constructor(
     private readonly host: Host,
     private readonly computers: Computers,
+    private readonly stopping: AbortController,
   ) {}
 
   /** Resolves once the computers from before a restart have been adopted. */
   async start(): Promise<void> {
     const { clock } = this.host;
-    for (const { record } of [...this.computers.all()]) {
-      if (record.state === ComputerState.STARTING) await this.computers.erase(record.id, Cause.CRASHED);
+    for (const { record } of [...this.computers.workers()]) {
+      if (record.state.is === 'abandoned') await this.computers.erase(record.id, Cause.CRASHED);
     }
     await this.audit();
     const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];
@@ -37,11 +35,7 @@ export class Upkeep {
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.computers.warm.dropAll();
-    for (const computer of this.computers.all()) {
-      await computer.settled();
-      computer.boot?.disconnect();
-      computer.journal.update();
-    }
+    for (const worker of this.computers.workers()) await worker.letGo();
   }
 
   /** One at a time, so that the swap device stays free for those that wake. */
@@ -49,11 +43,11 @@ export class Upkeep {
     const { signal } = this.stopping;
     const { clock, log } = this.host;
     for (; !signal.aborted; await clock.sleep(PUSH_MS, signal)) {
-      for (const computer of this.computers.all()) {
-        const { idle, heldBytes, id } = computer.record;
-        if (!idle || heldBytes !== undefined || signal.aborted) continue;
-        if (this.host.swapFreeBytes() <= (computer.boot?.memory.usage?.memoryBytes ?? 0)) continue;
-        await computer
+      for (const worker of this.computers.workers()) {
+        const { state, id } = worker.record;
+        if (state.is !== 'hibernated' || !state.idle || state.heldBytes !== undefined || signal.aborted) continue;
+        if (this.host.swapFreeBytes() <= (worker.boot?.memory.usage?.memoryBytes ?? 0)) continue;
+        await worker
           .pushOut()
           .catch((error: unknown) => log.warn({ computerId: id, err: error }, 'swapping out failed'));
       }
@@ -63,7 +57,7 @@ export class Upkeep {
   private tick(): void {
     const now = this.host.clock.monotonic();
     try {
-      this.computers.warm.tick(this.computers.freeBytes(), this.computers.sizes);
+      this.computers.warm.tick(this.computers.room.freeBytes(), this.computers.room.sizes);
     } catch (error) {
       this.host.log.error({ err: error }, 'the warm computers could not be checked');
     }
@@ -71,7 +65,7 @@ export class Upkeep {
       try {
         computer.tick(now);
       } catch (error) {
-        this.host.log.error({ computerId: computer.record.id, err: error }, 'sampling failed');
+        this.host.log.error({ computerId: computer.id, err: error }, 'sampling failed');
       }
     }
   }
@@ -87,7 +81,7 @@ export class Upkeep {
         this.auditInBackground();
         for await (const { computerId, action } of events) {
           if (action === IMAGE_EVENT) this.auditInBackground();
-          else this.computers.find(computerId)?.onEngineEvent(action);
+          else this.computers.find(computerId)?.worker.onEngineEvent(action);
         }
       } catch (error) {
         if (!signal.aborted && !complained) this.host.log.warn({ err: error }, 'lost the Docker engine');
@@ -107,13 +101,12 @@ export class Upkeep {
     const { engine, disks, log } = this.host;
     const [{ sizes, version }, containers] = await Promise.all([disks.sizes(), engine.list()]);
     if (this.stopping.signal.aborted) return;
-    this.computers.sizes = sizes;
+    this.computers.room.sizes = sizes;
     this.computers.warm.noteImages(version);
-    const checks = [...this.computers.all()].map(async (computer) => {
-      // Saves the billing totals.
-      if (computer.record.state === ComputerState.RUNNING && computer.boot) computer.journal.update();
-      if (computer.abandoned) await this.computers.erase(computer.record.id, Cause.CRASHED);
-      else if (!this.agrees(computer, containers.get(computer.record.id)?.state)) await computer.audit();
+    const checks = [...this.computers.workers()].map(async (worker) => {
+      const { id, state } = worker.record;
+      if (state.is === 'abandoned') await this.computers.erase(id, Cause.CRASHED);
+      else await worker.audit(containers.get(id)?.state);
     });
     for (const result of await Promise.allSettled(checks)) {
       if (result.status === 'rejected') log.warn({ err: result.reason }, 'a computer could not be audited');
@@ -123,23 +116,5 @@ export class Upkeep {
       if (disposable && !this.computers.find(id) && !this.computers.warm.has(id)) await engine.remove(id);
     }
     disks.collectImages().catch((error: unknown) => log.warn({ err: error }, 'an unused image could not be deleted'));
-  }
-
-  private agrees(computer: Computer, container: ContainerState | undefined): boolean {
-    const { record, boot, arriving, halfStarted, inContainer } = computer;
-    if (arriving) return true;
-    // The engine was away when it was asked for one of these.
-    if (record.resizingTo || record.leavingFor || halfStarted) return false;
-    const hasFiles = (): boolean => (inContainer ? container !== undefined : this.host.disks.has(record.id));
-    switch (record.state) {
-      case ComputerState.RUNNING:
-        return container === 'running' && boot?.connection !== undefined && hasFiles();
-      case ComputerState.HIBERNATED:
-        return container === 'paused' && boot !== undefined && hasFiles();
-      case ComputerState.STOPPED:
-        return container === (inContainer ? 'exited' : undefined) && hasFiles();
-      default:
-        return container === undefined;
-    }
   }
 }

@@ -7,7 +7,7 @@ import { DEFAULT_SIZE } from '../../shared/sizes.js';
 import { MIB } from '../../shared/units.js';
 import type { Host } from '../host.js';
 import type { Computer } from './computer.js';
-import { type ComputerRecord, newRecord } from './journal.js';
+import { type ComputerRecord, newRecord } from './record.js';
 
 /** One holds some 20 MB, and is kept only while this much of the node's memory is promised to nobody. */
 const ROOM_EACH_BYTES = 512 * MIB;
@@ -24,7 +24,7 @@ interface Warm {
 
 /**
  * Computers that have booted and belong to nobody. They have the default size and network, so most claims change
- * nothing. Their records are STARTING, so a node agent that restarts deletes them.
+ * nothing. A node agent that restarts deletes them.
  */
 export class WarmPool {
   /** The allowance that was last asked for. A mounted disk cannot change its size, so new ones get this. */
@@ -49,7 +49,7 @@ export class WarmPool {
   /** It is ready, and has a disk of the allowance that was last asked for. */
   fits(id: string): boolean {
     const warm = this.byId.get(id);
-    return !!warm?.ready && warm.computer.record.diskBytes === this.diskBytes;
+    return !!warm?.ready && warm.computer.worker.record.diskBytes === this.diskBytes;
   }
 
   /** It is then no longer the pool's. */
@@ -66,12 +66,9 @@ export class WarmPool {
     if (!warm) return Promise.resolve();
     warm.ready = false;
     this.host.unsent.noteCapacity();
-    return (warm.leaving ??= warm.computer
-      .erase(Cause.EVICTED)
-      .then(() => {
-        warm.computer.journal.delete();
-        this.byId.delete(id);
-      })
+    return (warm.leaving ??= warm.computer.worker
+      .ask({ to: 'erase', cause: Cause.EVICTED })
+      .then(() => void this.byId.delete(id))
       .finally(() => (warm.leaving = undefined)));
   }
 
@@ -92,15 +89,16 @@ export class WarmPool {
     this.images = images;
   }
 
-  tick(freeBytes: number, sizes: Size[]): void {
+  tick(freeBytes: number, sizes: readonly Size[]): void {
     const { clock, log, disks, warmCount } = this.host;
     const all = [...this.byId.values()];
-    if (warmCount === 0 || clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.changing)) return;
+    if (warmCount === 0 || clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.worker.busy))
+      return;
     const size = sizes.find(({ name }) => name === DEFAULT_SIZE) ?? sizes[0];
     const wanted =
       size && !disks.room().low ? Math.min(warmCount, Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES)) : 0;
-    const unwanted = all.find(({ ready, computer }) => !ready || !computer.boot?.connection) ?? all[wanted];
-    const step = unwanted ? this.drop(unwanted.computer.record.id) : size && all.length < wanted && this.add(size);
+    const unwanted = all.find(({ ready, computer }) => !ready || !computer.worker.boot?.connection) ?? all[wanted];
+    const step = unwanted ? this.drop(unwanted.computer.id) : size && all.length < wanted && this.add(size);
     if (!step) return;
     step.catch((error: unknown) => {
       this.refillAt = clock.monotonic() + RETRY_MS;
@@ -117,7 +115,7 @@ export class WarmPool {
     });
     const warm: Warm = { seed, computer, ready: false };
     this.byId.set(record.id, warm);
-    await computer.warmUp();
+    await computer.worker.ask({ to: 'warm up' });
     warm.ready = !warm.leaving;
     this.host.unsent.noteCapacity();
   }

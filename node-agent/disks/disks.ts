@@ -1,25 +1,6 @@
 import type { Size } from '../../shared/api.js';
-
-/** Where a container's root comes from. */
-export interface Root {
-  disk: string;
-  /** The folder of the image's files, and the image's variables. */
-  image: string;
-  env: string[];
-  /** Where the runtime leaves word of the container's first process. */
-  pidLink: string;
-  /** What the disk can hold, which is less than was asked for if it could not grow. */
-  allowanceBytes: number;
-}
-
-export interface Room {
-  /** What computers can still write, counting what the pool can grow by. */
-  freeBytes: number;
-  /** The node takes no new computers. */
-  low: boolean;
-  /** So little is left that no command may start. */
-  exhausted: boolean;
-}
+import type { Root } from '../engine/engine.js';
+import type { PoolRoom } from '../pool/pool.js';
 
 /** Of a disk that is in use. */
 export interface DiskUsage {
@@ -37,11 +18,11 @@ export interface SetAside {
   putBack(): Promise<void>;
 }
 
-/** A host's disks, by computer id. `Label` is what is kept beside each, for when the node's database is lost. */
-export interface Disks<Label> {
+/** A host's disks, by computer id. */
+export interface Disks {
   /** The sizes that have an image, and a text that changes when any image does. */
   sizes(): Promise<{ sizes: Size[]; version: string }>;
-  room(): Room;
+  room(): PoolRoom;
   /** An empty one. Returns the name of the image that it stands on. */
   create(computerId: string, size: Size, allowanceBytes: number): Promise<string>;
   /** Copies the files of a stopped container that is from before disks, and verifies them. Returns as `create` does. */
@@ -53,9 +34,10 @@ export interface Disks<Label> {
   /** Throws if it cannot tell. */
   has(computerId: string): boolean;
   remove(computerId: string): Promise<void>;
-  label(computerId: string, label: Label): Promise<void>;
+  /** Keeps this beside the disk, for when the node's database is lost. */
+  label(computerId: string, label: object): Promise<void>;
   /** Every disk, with its label if it has one. */
-  labels(): Map<string, Label | undefined>;
+  labels<Label>(): Map<string, Label | undefined>;
   /** Of the container with this first process. Undefined once that has ended. */
   usage(pid: number): DiskUsage | undefined;
   /** Whether its last run was killed for writing to a pool that had no room. */

@@ -4,13 +4,11 @@ import { chmod, copyFile, rm, truncate, writeFile } from 'node:fs/promises';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { GIB, MIB } from '../../shared/units.js';
+import { BLOCK_BYTES, RESERVED_BLOCKS } from '../pool/layout.js';
 import { RUNTIME_SOURCE, STAGE } from '../runtime/starts.js';
 import { commit, flush } from '../system/files.js';
 import { run, type ToolOptions, whileHeld } from '../system/tools.js';
 
-export const BLOCK_BYTES = 4096;
-/** What the runtime keeps back on each disk, for ext4's own use. */
-export const RESERVED_BLOCKS = 4096;
 export const BYTES_PER_FILE = 8192;
 const INODE_BYTES = 256;
 /** A small journal slows the making of many files. */

@@ -9,12 +9,13 @@ import type { Log } from '../../shared/log.js';
 import { read, unlessGone } from '../cgroups/files.js';
 import { ask } from '../engine/calls.js';
 import { nameOf } from '../engine/container.js';
-import { DISK_FILES, diskFile, diskFolder } from '../pool/layout.js';
-import type { Pool } from '../pool/pool.js';
+import type { Root } from '../engine/engine.js';
+import { DISK_FILES, diskFile, diskFolder, RESERVED_BLOCKS } from '../pool/layout.js';
+import type { Pool, PoolRoom } from '../pool/pool.js';
 import { attachedDisks } from '../pool/space.js';
 import { commit, flush, readJson, writeDurably } from '../system/files.js';
 import { type Copy, copyOnto, measure, METACOPY } from './copy.js';
-import type { Disks, DiskUsage, Room, Root, SetAside } from './disks.js';
+import type { Disks, DiskUsage, SetAside } from './disks.js';
 import type { DockerImages } from './docker-images.js';
 import * as ext4 from './ext4.js';
 import type { ImageStore } from './image-store.js';
@@ -33,7 +34,7 @@ export interface DiskParts {
 export const userOf = (nodeId: string, computerId: string): string => `${nodeId}-${computerId}`;
 
 /** The disks in a node's pool, and the images that they stand on. */
-export class PoolDisks<Label> implements Disks<Label> {
+export class PoolDisks implements Disks {
   private known: Awaited<ReturnType<DockerImages['list']>> = [];
   private keeping?: Promise<void>;
   private readonly blanks = new Mutex();
@@ -53,7 +54,7 @@ export class PoolDisks<Label> implements Disks<Label> {
     return { sizes: known.map(({ size }) => size), version: String(known.map(({ name }) => name)) };
   }
 
-  room(): Room {
+  room(): PoolRoom {
     return this.parts.pool.room();
   }
 
@@ -145,11 +146,11 @@ export class PoolDisks<Label> implements Disks<Label> {
     await flush(dirname(folder));
   }
 
-  label(computerId: string, label: Label): Promise<void> {
+  label(computerId: string, label: object): Promise<void> {
     return writeDurably(this.file(computerId, 'label'), JSON.stringify(label));
   }
 
-  labels(): Map<string, Label | undefined> {
+  labels<Label>(): Map<string, Label | undefined> {
     return new Map(this.parts.pool.diskIds().map((id) => [id, readJson<Label>(this.file(id, 'label'))]));
   }
 
@@ -159,9 +160,9 @@ export class PoolDisks<Label> implements Disks<Label> {
     const { blocks, bfree, bavail, bsize, ffree } = figures;
     return {
       usedBytes: (blocks - bfree) * bsize,
-      sizeBytes: (blocks - ext4.RESERVED_BLOCKS) * bsize,
+      sizeBytes: (blocks - RESERVED_BLOCKS) * bsize,
       freeBytes: ffree > 0 ? bavail * bsize : 0,
-      rationed: ffree > 0 && bfree - bavail > ext4.RESERVED_BLOCKS,
+      rationed: ffree > 0 && bfree - bavail > RESERVED_BLOCKS,
     };
   }
 

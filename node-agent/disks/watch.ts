@@ -2,7 +2,7 @@ import { Cause, type Explanation } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import { MIB } from '../../shared/units.js';
-import type { Journal } from '../computers/journal.js';
+import type { Journal } from '../journal.js';
 import type { DiskUsage } from './disks.js';
 import { diskVerdict, type DiskHistory, type FailedCommand, isNearlyFull, noteUsage } from './verdict.js';
 

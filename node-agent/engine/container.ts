@@ -5,10 +5,10 @@ import type { Size } from '../../shared/api.js';
 import { GUEST_ENDED, GUEST_MOUNT, GUEST_RUNTIME, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/units.js';
-import type { Root } from '../disks/disks.js';
 import { RUNTIME_NAME, type StartRecord } from '../runtime/starts.js';
 import { sizeFiles, usageFiles, VIEW_FOLDER } from '../view/files.js';
 import { type ShareScale, sharesFor } from './cpu-shares.js';
+import type { Root } from './engine.js';
 
 export const HOSTNAME = 'casulo';
 export const RESOLV_CONF = 'resolv.conf';

@@ -8,10 +8,9 @@ import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { allowedRanges } from '../../shared/network.js';
 import { cpuWeightOf, isCgroupV2 } from '../cgroups/linux.js';
-import type { Root } from '../disks/disks.js';
 import { setRules } from '../network/nft.js';
 import { rulesFor } from '../network/rules.js';
-import { BRIDGE, Surveyor } from '../network/surroundings.js';
+import { BRIDGE, Surveyor } from './surroundings.js';
 import { withStartRecord } from '../runtime/starts.js';
 import { rewrite } from '../view/files.js';
 import { ask, askUnless, CONFLICT, NOT_FOUND } from './calls.js';
@@ -33,6 +32,7 @@ import {
   type EngineEvent,
   IMAGE_EVENT,
   type Listed,
+  type Root,
 } from './engine.js';
 
 const EVENTS = ['start', 'pause', 'unpause', 'oom', 'kill', 'die', 'destroy', 'tag', 'untag'];

@@ -1,5 +1,16 @@
 import type { Size } from '../../shared/api.js';
-import type { Root } from '../disks/disks.js';
+
+/** Where a container's root comes from. */
+export interface Root {
+  disk: string;
+  /** The folder of the image's files, and the image's variables. */
+  image: string;
+  env: string[];
+  /** Where the runtime leaves word of the container's first process. */
+  pidLink: string;
+  /** What the disk can hold, which is less than was asked for if it could not grow. */
+  allowanceBytes: number;
+}
 
 export type ContainerState = 'running' | 'paused' | 'exited';
 

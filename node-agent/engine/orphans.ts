@@ -63,12 +63,11 @@ async function listComputers(docker: Docker): Promise<Orphan[]> {
  */
 export class OrphanWatch {
   private readonly stopping = new AbortController();
-  private count = 0;
+  count = 0;
 
   constructor(
     private readonly docker: Docker,
     private readonly node: { engine: Engine; clock: Clock; log: Log; dataDir: string; installationId: string },
-    private readonly onCount: (count: number) => void,
   ) {}
 
   /** Resolves after the first look. */
@@ -102,7 +101,7 @@ export class OrphanWatch {
         const containers = orphans.map(({ name }) => name);
         log.warn({ containers }, 'no node agent knows these containers; see "casulo orphans ls"');
       }
-      this.onCount((this.count = orphans.length));
+      this.count = orphans.length;
       const toStop = orphans.filter((each) => each.running && each.dataDir === dataDir);
       await Promise.all(toStop.map(({ computerId }) => engine.kill(computerId)));
       return orphans.length > 0;

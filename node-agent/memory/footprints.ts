@@ -3,7 +3,7 @@
 import { MIB } from '../../shared/units.js';
 import type { Cgroup, CgroupSample } from '../cgroups/cgroup.js';
 import type { ProcessRecord } from '../processes/table.js';
-import { largestFirst, limitsOf } from './programs.js';
+import { limitsOf } from './programs.js';
 import { ownLimits } from './runtimes.js';
 
 const LOOK_AFTER_BYTES = 24 * MIB;
@@ -61,7 +61,9 @@ export class Footprints {
     const look = !this.looking && bytes > lookedAtBytes + LOOK_AFTER_BYTES;
     this.seen.set(process, { peaks, lookedAtBytes: look ? bytes : Math.min(bytes, lookedAtBytes) });
     if (!look) return;
-    const pids = largestFirst(this.cgroup.pidsOf(process.slot).slice(-LOOK_AT.newest)).slice(0, LOOK_AT.largest);
+    const pids = this.cgroup
+      .largestFirst(this.cgroup.pidsOf(process.slot).slice(-LOOK_AT.newest))
+      .slice(0, LOOK_AT.largest);
     this.looking = true;
     void this.noteLimits(process, pids).finally(() => (this.looking = false));
   }

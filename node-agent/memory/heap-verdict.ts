@@ -3,7 +3,8 @@
 import type { ProgramLimit } from '../../shared/api.js';
 import { type MemoryComplaint, Shortage } from '../../shared/guest-protocol.js';
 import { MIB } from '../../shared/units.js';
-import { nodeHeapBytes, type OwnLimit, SETTINGS } from './runtimes.js';
+import type { OwnLimit } from '../processes/table.js';
+import { nodeHeapBytes, SETTINGS } from './runtimes.js';
 
 const ABORTED = 134;
 /** A runtime holds nearly this much before it has run anything. */

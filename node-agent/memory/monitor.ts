@@ -4,8 +4,8 @@ import type { MemoryComplaint } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
-import type { Journal } from '../computers/journal.js';
-import type { ProcessRecord, ProcessTable } from '../processes/table.js';
+import type { Journal } from '../journal.js';
+import type { MemoryCause, ProcessRecord, ProcessTable } from '../processes/table.js';
 import { Footprints } from './footprints.js';
 import { largestFor } from './growth.js';
 import { heapVerdict } from './heap-verdict.js';
@@ -14,7 +14,6 @@ import {
   CONSEQUENCE_MS,
   type DeathEvidence,
   describeKill,
-  type MemoryCause,
   type MemoryDeath,
   outgrew,
   SURVIVAL_MS,
@@ -141,7 +140,7 @@ export class MemoryMonitor {
     }
     this.usage = { time: new Date(this.clock.now()), memoryBytes, memoryLimitBytes: record.size.memoryBytes, cpus };
     this.highestBytes = Math.max(this.highestBytes, memoryBytes);
-    record.bootCpuSeconds = Math.max(record.bootCpuSeconds, cpuSeconds);
+    this.journal.noteCpu(cpuSeconds);
 
     if (memoryBytes > this.lowBytes + CLIMB_BYTES) this.roseAt = now;
     if (this.roseAt === now || memoryBytes < this.lowBytes) this.lowBytes = memoryBytes;
@@ -229,7 +228,7 @@ export class MemoryMonitor {
     if (kills > this.guestKills) this.evidence.guestKillAt = now;
     this.guestKills = kills;
     // Recorded as dealt with only once the computer has outlived it, so that a restart before the verdict finds it anew.
-    if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.update({ guestKills: kills });
+    if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.note({ guestKills: kills });
   }
 
   private blame(process: ProcessRecord, { cause, memoryKill }: MemoryDeath, kills = process.kills): void {
@@ -274,7 +273,7 @@ export class MemoryMonitor {
     const { warnedPercent, crossed } = climb(before, usage.memoryBytes, usage.memoryLimitBytes);
     if (warnedPercent === before) return;
     this.journal.atomically(() => {
-      this.journal.update({ warnedPercent });
+      this.journal.note({ warnedPercent });
       for (const thresholdPercent of crossed) {
         this.journal.tell({ kind: FactKind.MEMORY_WARNING, usage, thresholdPercent });
       }

@@ -1,13 +1,8 @@
 // What /proc says of a command's processes.
 import { readFile } from 'node:fs/promises';
 import { Shortage } from '../../shared/guest-protocol.js';
-import { read } from '../cgroups/files.js';
-import { limitsIn, type OwnLimit } from './runtimes.js';
-
-export function largestFirst(pids: number[]): number[] {
-  const pages = new Map(pids.map((pid) => [pid, Number(read(`/proc/${pid}/statm`).split(' ')[1] ?? 0)]));
-  return pids.toSorted((a, b) => (pages.get(b) ?? 0) - (pages.get(a) ?? 0));
-}
+import type { OwnLimit } from '../processes/table.js';
+import { limitsIn } from './runtimes.js';
 
 /** Off the event loop, since these reads wait for a lock on the process's memory. None once it has ended. */
 export async function limitsOf(pid: number): Promise<OwnLimit[]> {

@@ -1,18 +1,13 @@
 // The limits that runtimes put on their own heaps. Left alone, Node takes half of the memory that it sees, and Java a quarter.
 import { Shortage } from '../../shared/guest-protocol.js';
 import { GIB, MIB } from '../../shared/units.js';
+import type { OwnLimit } from '../processes/table.js';
 
 /** Node then collects its garbage before that fills the computer, and the kernel still ends one that needs more. */
 const NODE_MARGIN_BYTES = 16 * MIB;
 /** Java fills its heap with garbage before it collects, so the rest of the JVM has to fit beside a full one. */
 const JAVA_OPTION = '-XX:MaxRAMPercentage=80.0';
 const UNITS: Record<string, number> = { '': 1, k: 1024, m: MIB, g: GIB };
-
-/** A limit that a program was given by something other than Casulo. */
-export interface OwnLimit {
-  shortage: Shortage;
-  bytes: number;
-}
 
 export const SETTINGS: Partial<Record<Shortage, string>> = {
   [Shortage.NODE_HEAP]: '--max-old-space-size',

@@ -1,6 +1,7 @@
 // Why did it die? Docker's OOMKilled flag and exit code 137 prove nothing, so neither is consulted.
 import { Cause, type MemoryKill, type Size } from '../../shared/api.js';
 import { nextSizeAbove } from '../../shared/sizes.js';
+import type { MemoryCause } from '../processes/table.js';
 
 /** A build may fail long after it lost a compiler, but a failure later than this has some other cause. */
 const LATEST_FAILURE_MS = 10 * 60_000;
@@ -10,8 +11,6 @@ export const CONSEQUENCE_MS = 2000;
 const EVENT_LAG_MS = 1000;
 /** A signal this long after the kill is neither that kill nor the crash of a parent that lost its child. */
 export const SURVIVAL_MS = 250;
-
-export type MemoryCause = Cause.OUT_OF_MEMORY | Cause.HOST_OUT_OF_MEMORY;
 
 export interface CommandEnd {
   /** As a shell reports it. */

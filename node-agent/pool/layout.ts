@@ -10,6 +10,11 @@ export const GUARD_PID = 'guard.pid';
 /** The processes that the guard has paused, for the next one if it dies. */
 export const HELD = 'held';
 
+/** Of a disk's file system. */
+export const BLOCK_BYTES = 4096;
+/** What the runtime keeps back on each disk, for ext4's own use. */
+export const RESERVED_BLOCKS = 4096;
+
 /** In each computer's folder. */
 export const DISK_FILES = {
   disk: 'disk',

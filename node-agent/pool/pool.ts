@@ -17,7 +17,6 @@ import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError, messageOf, SetupError } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
 import { formatMemory, MIB } from '../../shared/units.js';
-import type { Room } from '../disks/disks.js';
 import { freeBytesAt, readJson, writeDurably } from '../system/files.js';
 import type { Bytes } from '../system/tools.js';
 import { GuardProcess } from './guard-process.js';
@@ -36,6 +35,15 @@ import {
 const PACE = { everyBytes: 16 * MIB, lookMs: 50, growingMs: 60_000, fullMs: 5000 };
 /** Several calls a second ask for it. */
 const ROOM_KEPT_MS = 250;
+
+export interface PoolRoom {
+  /** What computers can still write, counting what the pool can grow by. */
+  freeBytes: number;
+  /** The node takes no new computers. */
+  low: boolean;
+  /** So little is left that no command may start. */
+  exhausted: boolean;
+}
 
 export interface PoolSettings {
   dataDir: string;
@@ -58,7 +66,7 @@ export class Pool {
   private owner?: object;
   private closed = false;
   private warned = false;
-  private lastRoom?: Room & { at: number };
+  private lastRoom?: PoolRoom & { at: number };
   private readonly changes = new Mutex();
 
   constructor(
@@ -137,7 +145,7 @@ export class Pool {
     });
   }
 
-  room(): Room {
+  room(): PoolRoom {
     const now = clock.monotonic();
     if (this.lastRoom && (now - this.lastRoom.at < ROOM_KEPT_MS || this.changes.isLocked())) return this.lastRoom;
     if (this.fd === undefined) return { freeBytes: 0, low: true, exhausted: false };

@@ -6,9 +6,8 @@ import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { read, unlessGone } from '../cgroups/files.js';
 import { cgroupOf } from '../cgroups/linux.js';
-import { BLOCK_BYTES } from '../disks/ext4.js';
 import { freeBytesAt, readJson } from '../system/files.js';
-import { DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
+import { BLOCK_BYTES, DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
 import { marginFor } from './plan.js';
 
 export const MARGIN_BYTES = marginFor(availableParallelism());

@@ -1,10 +1,17 @@
 import { type Cause, type Exit, type MemoryKill, type Process, ProcessRole, type Size } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import type { Shortage } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { OwnLimit } from '../memory/runtimes.js';
-import type { MemoryCause } from '../memory/verdict.js';
 import type { NodeStore } from '../store.js';
+
+export type MemoryCause = Cause.OUT_OF_MEMORY | Cause.HOST_OUT_OF_MEMORY;
+
+/** A limit that a program was given by something other than Casulo. */
+export interface OwnLimit {
+  shortage: Shortage;
+  bytes: number;
+}
 
 export interface ProcessRecord {
   id: string;
@@ -69,7 +76,7 @@ export class ProcessTable {
     private readonly store: NodeStore,
     private readonly computerId: string,
   ) {
-    for (const record of store.processes(computerId)) {
+    for (const record of store.processes<ProcessRecord>(computerId)) {
       this.byId.set(record.id, record);
       if (record.exit) this.finished.add(record);
       else this.bySlot.set(record.slot, record);
@@ -82,7 +89,9 @@ export class ProcessTable {
 
   /** The command that a start with these ids would repeat. */
   repeated(id: string, turnId: string): ProcessRecord | undefined {
-    const archived = this.store.archivedTurnCommands(this.computerId, id).find((record) => record.turnId === turnId);
+    const archived = this.store
+      .archivedTurnCommands<ProcessRecord>(this.computerId, id)
+      .find((record) => record.turnId === turnId);
     return archived ?? this.byId.get(id);
   }
 
@@ -115,7 +124,7 @@ export class ProcessTable {
   }
 
   get(id: string): ProcessRecord {
-    const record = this.byId.get(id) ?? this.store.archivedTurnCommands(this.computerId, id).at(-1);
+    const record = this.byId.get(id) ?? this.store.archivedTurnCommands<ProcessRecord>(this.computerId, id).at(-1);
     if (record) return record;
     throw new CasuloError('PROCESS_NOT_FOUND', `The computer has no process ${quoted(id)}, or no longer remembers it.`);
   }

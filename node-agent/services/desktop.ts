@@ -6,9 +6,11 @@ import { CasuloError, messageOf } from '../../shared/errors.js';
 import { type BrowserAsk, GUEST_MOUNT, type ReadyBrowserResponse } from '../../shared/guest-protocol.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
-import type { Computer } from '../computers/computer.js';
+import type { Boots } from '../boot/boot.js';
+import type { Commands } from '../boot/commands.js';
 import type { GuestLink } from '../guest/link.js';
-import type { ProcessRecord } from '../processes/table.js';
+import type { Journal } from '../journal.js';
+import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
 /** Longer than the guest's own patience with a browser. */
 const READY_TIMEOUT_MS = 100_000;
@@ -28,12 +30,17 @@ export class Desktop {
   private guarded?: ProcessRecord;
   private restartedAt = -Infinity;
 
-  constructor(private readonly computer: Computer) {}
+  constructor(
+    private readonly journal: Journal,
+    private readonly processes: ProcessTable,
+    private readonly commands: Commands,
+    private readonly boots: Boots,
+  ) {}
 
   async open(url: string, env: Record<string, string> = {}, use = { wake: true }): Promise<Opened> {
-    const { journal, processes } = this.computer;
+    const { journal, processes } = this;
     const { reused, screen, browser } = await this.starting.runExclusive(async () => {
-      await this.computer.use(use);
+      await this.boots.use(use);
       const before = journal.record.screenId;
       const screen = await this.ensure('screen', {});
       if (screen.id !== before && !screen.exit) {
@@ -43,7 +50,7 @@ export class Desktop {
     });
     if (this.guarded !== browser) this.restartAfterCrash(screen, browser, env).catch(() => undefined);
 
-    const { connection } = await this.computer.use(use);
+    const { connection } = await this.boots.use(use);
     const over = new AbortController();
     const failure = (): Exit | undefined => screen.exit ?? browser.exit;
     void processes.changed.until(() => !!failure(), over.signal).then(() => over.abort());
@@ -83,7 +90,7 @@ export class Desktop {
     browser: ProcessRecord,
     env: Record<string, string>,
   ): Promise<void> {
-    const { journal, processes } = this.computer;
+    const { journal, processes } = this;
     this.guarded = browser;
     await processes.changed.until(() => !!browser.exit || processes.find(browser.id) !== browser);
     const crashed = CRASH_CODES.includes(browser.exit?.code ?? 0) && !browser.memoryKill && !screen.exit;
@@ -93,7 +100,7 @@ export class Desktop {
   }
 
   private async ensure(service: 'screen' | 'browser', env: Record<string, string>): Promise<ProcessRecord> {
-    const { processes, commands } = this.computer;
+    const { processes, commands } = this;
     const command = `${GUEST_MOUNT}/${service} ${SCREEN.width} ${SCREEN.height}`;
     return processes.service(service) ?? commands.startService({ service }, command, env);
   }

@@ -6,7 +6,7 @@ import { decodeMessage, encode, type Given, type Method, pathOf, type Service, t
 import { UPLOADS_HEADER } from './listen.js';
 import { Pool } from './pool.js';
 import { cancelled, fromStatus } from './status.js';
-import { readAhead, writeAll } from './streams.js';
+import { withOneMessageAhead, writeAll } from './streams.js';
 import { WideWindows } from './windows.js';
 
 export type { Trust } from './connection.js';
@@ -96,16 +96,12 @@ export class Channel {
   }
 
   private async *stream(path: string, method: Method, request: unknown, options: CallOptions): AsyncGenerator {
-    const [, serialize, deserialize] = this.head(path, method, options.signal);
-    const decode = (bytes: Buffer): unknown => {
-      readAhead(call, bytes.length);
-      return deserialize(bytes);
-    };
+    const head = this.head(path, method, options.signal);
     const { computerId: group } = request as { computerId?: string };
     const call: grpc.ClientReadableStream<unknown> = this.start(method, { ...options, group }, (client, metadata) =>
       method.requestStream
-        ? client.makeBidiStreamRequest(path, serialize, decode, metadata, deadline(options.timeoutMs))
-        : client.makeServerStreamRequest(path, serialize, decode, request, metadata, deadline(options.timeoutMs)),
+        ? client.makeBidiStreamRequest(...head, metadata, deadline(options.timeoutMs))
+        : client.makeServerStreamRequest(...head, request, metadata, deadline(options.timeoutMs)),
     );
     let sendFailure: Error | undefined;
     if (method.requestStream)
@@ -152,7 +148,7 @@ export class Channel {
       [pool, metadata] = [this.pools.uploads, metadata.clone()];
       metadata.set(UPLOADS_HEADER, '1');
     }
-    const call = pool.start(responseStream, (client) => make(client, metadata));
+    const call = pool.start(responseStream, (client) => withOneMessageAhead(() => make(client, metadata)));
     const cancel = (): void => call.cancel();
     signal?.addEventListener('abort', cancel);
     call.once('status', () => {

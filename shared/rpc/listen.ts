@@ -3,6 +3,7 @@ import { BlockList, createServer, isIP, type Server as NetServer } from 'node:ne
 import * as grpc from '@grpc/grpc-js';
 import { errnoOf, messageOf, SetupError } from '../errors.js';
 import { LIMITS, WINDOW_BYTES } from '../limits.js';
+import { withOneMessageAhead } from './streams.js';
 
 export interface Endpoint {
   host: string;
@@ -50,8 +51,15 @@ export function requireSecurity(flag: string, endpoint: Endpoint, security: List
   );
 }
 
+/** grpc-js makes a call's stream when its metadata arrives. */
+const readingOneAhead: grpc.ServerInterceptor = (_, call) =>
+  new grpc.ServerInterceptingCall(call, {
+    start: (listen) => listen({ onReceiveMetadata: (metadata, next) => withOneMessageAhead(() => next(metadata)) }),
+  });
+
 export function createGrpcServer(keepaliveMs?: number): grpc.Server {
   return new grpc.Server({
+    interceptors: [readingOneAhead],
     'grpc.enable_channelz': 0,
     'grpc.max_receive_message_length': LIMITS.messageBytes,
     ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),

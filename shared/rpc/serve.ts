@@ -1,10 +1,10 @@
+// nice-grpc would replace this file, and docs/performance.md says why it does not.
 import type { Readable, Writable } from 'node:stream';
 import type * as grpc from '@grpc/grpc-js';
 import { CasuloError, messageOf, type Reason } from '../errors.js';
-import { LIMITS } from '../limits.js';
 import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
 import { cancelled, toStatus } from './status.js';
-import { readAhead, writeAll } from './streams.js';
+import { writeAll } from './streams.js';
 
 type Handler<M extends Method> = (
   request: M['requestStream'] extends true ? AsyncIterable<Whole<M['requestType']>> : Whole<M['requestType']>,
@@ -46,6 +46,13 @@ export function bearerOf(header: unknown): string {
   const token = /^bearer +(.*)$/i.exec(String(header))?.[1];
   if (token !== undefined) return token;
   throw new CasuloError('UNAUTHENTICATED', 'The call has no token. Send "authorization: Bearer <token>".');
+}
+
+/** Serves a service on some server. */
+export type Offer = <S extends Service>(service: S, handlers: Handlers<S>, options: ServeOptions) => void;
+
+export function offerOn(server: grpc.Server): Offer {
+  return (service, handlers, options) => serve(server, service, handlers, options);
 }
 
 export function serve<S extends Service>(
@@ -136,7 +143,6 @@ export function decode(method: Method, bytes: Buffer): unknown {
 }
 
 async function* readAll(method: Method, call: Call): AsyncGenerator {
-  readAhead(call, LIMITS.messageBytes);
   try {
     for await (const bytes of call.iterator({ destroyOnReturn: false })) yield decode(method, bytes as Buffer);
   } catch (error) {

@@ -1,11 +1,14 @@
-import type { Readable, Writable } from 'node:stream';
+import { getDefaultHighWaterMark, setDefaultHighWaterMark, type Writable } from 'node:stream';
 
-const READ_AHEAD = { messages: 16, bytes: 16_384 };
-
-/** grpc-js reads 16 messages ahead of a stream's reader, whatever their size, and has no setting for that. */
-export function readAhead(stream: Readable, messageBytes: number): void {
-  const { _readableState: state } = stream as Readable & { _readableState: { highWaterMark: number } };
-  state.highWaterMark = Math.min(READ_AHEAD.messages, Math.ceil(READ_AHEAD.bytes / messageBytes));
+/** grpc-js has no setting for how far a stream reads ahead, so it takes Node's default of 16 messages of any size. */
+export function withOneMessageAhead<T>(makeStream: () => T): T {
+  const usual = getDefaultHighWaterMark(true);
+  setDefaultHighWaterMark(true, 1);
+  try {
+    return makeStream();
+  } finally {
+    setDefaultHighWaterMark(true, usual);
+  }
 }
 
 /**

@@ -2,6 +2,7 @@ import * as api from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { Machine, Process } from './scheduler.js';
 
+export const TOKEN = 'simulated';
 const TIMEOUT_MS = 5000;
 const ATTEMPTS = 4;
 const SERVICES = {
@@ -22,7 +23,7 @@ export class Caller {
     const process = new Process(world.scheduler, new Machine('caller'));
     const unreachable = (details) => new CasuloError('UNAVAILABLE', `No coordinator answers (${details}).`);
     this.stubs = world.coordinators.map(({ name }) => {
-      const { stub } = world.network.channel(process, name, { unreachable });
+      const { stub } = world.network.channel(process, name, { unreachable, token: TOKEN });
       return Object.fromEntries(Object.entries(SERVICES).map(([key, service]) => [key, stub(service)]));
     });
   }

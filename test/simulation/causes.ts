@@ -21,6 +21,12 @@ export function isTrueOfTurn(world, turn, before) {
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_DISK_FULL:
       return causes.has(cause) || runs.slice(firstRun).some(({ fates }) => fates.has(cause));
+    case Cause.HOST_OUT_OF_MEMORY:
+      // The kernel's kill at a limit that the node had no room to raise.
+      if (!truth.settings.versions.some(({ maxSize }) => maxSize)) return false;
+      return (
+        causes.has(Cause.OUT_OF_MEMORY) || runs.slice(firstRun).some(({ fates }) => fates.has(Cause.OUT_OF_MEMORY))
+      );
     case Cause.NO_SIGNAL:
       // Whatever kept a working driver from being heard is an excuse, or a cause of its own.
       return !driverSignals && active.hearing.silenceOf(turn.id) >= timers.signalTimeoutMs;

@@ -1,23 +1,28 @@
-// A machine with the real coordinator, wired as coordinator/index.ts and term.ts wire it.
-import { agentService } from '../../coordinator/api/agent-service.js';
-import { computerService } from '../../coordinator/api/computer-service.js';
-import { fileService } from '../../coordinator/api/file-service.js';
-import { fleetService } from '../../coordinator/api/fleet-service.js';
-import { processService } from '../../coordinator/api/process-service.js';
-import { turnService } from '../../coordinator/api/turn-service.js';
-import { startCore } from '../../coordinator/core.js';
-import { Relay } from '../../coordinator/events/relay.js';
+// A machine with the real coordinator, on a simulated database, broker and network.
+import { composeCoordinator } from '../../coordinator/compose.js';
 import { nodeUnavailable } from '../../coordinator/nodes/refusals.js';
-import { uplinkService } from '../../coordinator/nodes/uplink.js';
 import { Store } from '../../coordinator/store/store.js';
 import { Succession } from '../../coordinator/succession.js';
-import * as api from '../../shared/api.js';
+import { FileServiceDefinition, ProcessServiceDefinition, TurnServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import { UplinkServiceDefinition } from '../../shared/node-protocol.js';
+import { MoveServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import { Teardown } from '../../shared/teardown.js';
-import { NODE_SERVICES } from './node.js';
+import { TOKEN } from './caller.js';
 import { Machine, Process } from './scheduler.js';
 import { Hearing } from './truth.js';
+
+const STANDBY = new CasuloError('STANDBY', 'This coordinator stands by.');
+const DAY_MS = 86_400_000;
+const SETTINGS = {
+  token: TOKEN,
+  dataDir: '/simulated',
+  retention: { historyMs: 365 * DAY_MS, eventsMs: 365 * DAY_MS },
+  // Their buckets fill by the real clock.
+  rateLimits: { callsPerSecond: 1e9, openCalls: 1e9 },
+  links: { publicUrl: new URL('http://simulated'), previewDomain: 'simulated', lifetimeMs: DAY_MS },
+  joinDetails: { addresses: [], caFingerprint: '' },
+  measureCall: () => () => {},
+};
 
 export class Coordinator {
   readonly machine;
@@ -38,11 +43,14 @@ export class Coordinator {
     const log = world.logFor(name);
     const show = (term) => {
       this.term = term;
-      const handlers = (service) => {
-        if (!term) throw new CasuloError('STANDBY', 'This coordinator stands by.');
-        return term.services.get(service);
-      };
-      world.network.listeners.set(name, { process: term?.listening ?? process, handlers });
+      const offer = world.network.listen(name, term?.listening ?? process, STANDBY);
+      term?.offerToCallers((service, handlers, options) =>
+        offer(service, service === TurnServiceDefinition ? term.hearing.turns(handlers) : handlers, options),
+      );
+      term?.offerToNodes(
+        (service, handlers, options) => offer(service, term.hearing.uplink(handlers), options),
+        ({ certified }) => ({ caller: certified }),
+      );
     };
     const campaign = () => world.database.campaign(process);
     const succession = new Succession(process.clock, log, campaign, (lease) => this.begin(process, log, lease), show);
@@ -60,30 +68,18 @@ export class Coordinator {
       teardown.add(() => lease.db.destroy());
       const store = await Store.open(lease.db);
       teardown.add(() => store.settled());
-      const relay = new Relay(store, () => world.broker.connect(process), clock, log);
-      teardown.add(() => relay.stop());
-      const context = { clock, log, store, timers: world.timers };
-      const hearing = new Hearing(world, process);
-      const core = await startCore(context, ({ nodeId, address, term }) => {
+      const dial = ({ nodeId, address, term }) => {
         const unreachable = (details) => nodeUnavailable(nodeId, details);
         const { stub, close } = world.network.channel(process, address, { token: term, unreachable });
-        const stubs = Object.entries(NODE_SERVICES).map(([name, service]) => [name, stub(service)]);
-        return { ...Object.fromEntries(stubs), close };
-      });
-      teardown.add(() => core.upkeep.stop());
+        const [node, moves] = [stub(NodeServiceDefinition), stub(MoveServiceDefinition)];
+        return { node, moves, processes: stub(ProcessServiceDefinition), files: stub(FileServiceDefinition), close };
+      };
+      const options = { ...SETTINGS, dial, connectBroker: () => world.broker.connect(process) };
+      const hearing = new Hearing(world, process);
+      const parts = await composeCoordinator({ clock, log, store, timers: world.timers }, teardown, options);
       const listening = process.part();
       teardown.add(() => listening.kill());
-      const services = new Map([
-        [api.AgentServiceDefinition, agentService(core)],
-        [api.TurnServiceDefinition, hearing.turns(turnService(core))],
-        [api.ComputerServiceDefinition, computerService(core)],
-        [api.ProcessServiceDefinition, processService(core)],
-        [api.FileServiceDefinition, fileService(core)],
-        [api.FleetServiceDefinition, fleetService(core, { addresses: [], caFingerprint: '' })],
-        [UplinkServiceDefinition, hearing.uplink(uplinkService(context, core.nodes, core.registry, core.reports))],
-      ]);
-      const holder = world.database.holder;
-      return { core, services, hearing, holder, listening, finishCalls: async () => {}, stop: () => teardown.run() };
+      return { ...parts, hearing, holder: world.database.holder, listening, stop: () => teardown.run() };
     });
   }
 }

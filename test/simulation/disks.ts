@@ -6,10 +6,12 @@ const IMAGE = 'image';
 const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
 
 export class Pool {
-  /** By computer: `files`, `label`, a `draft` that is arriving, and whether the guard `stopped` it. */
+  /** By computer: `files`, `label`, a `draft` that is arriving, its `allowanceBytes`, whether it is `full`, and whether the guard `stopped` it. */
   readonly disks = new Map();
-  /** Added to each step of a copy. */
+  /** Added to the arrival of a disk. */
   copyDelayMs = 0;
+  /** The pool takes no new computers. */
+  low = false;
   private hasImage = false;
 
   constructor(
@@ -27,7 +29,8 @@ export class Pool {
   /** The `Disks` and `Transfers` of one node agent. */
   clientFor(process) {
     const { world, host, disks } = this;
-    const pause = () => process.clock.sleep(this.copyDelayMs + world.chance.between(5, 60));
+    const pause = () => process.clock.sleep(world.chance.between(5, 60));
+    const slowMs = () => this.copyDelayMs;
     const step =
       (work) =>
       async (...args) => {
@@ -58,7 +61,7 @@ export class Pool {
     return {
       disks: {
         sizes: async () => ({ sizes: [...SIZES], version: '' }),
-        room: () => ({ freeBytes: 2 ** 40, low: false, exhausted: false }),
+        room: () => ({ freeBytes: 2 ** 40, low: this.low, exhausted: false }),
         create: step((id) => (disks.set(id, { files: new Set() }), IMAGE)),
         migrate: async (id) => {
           const files = host.docker.containers.get(unused(id))?.files;
@@ -70,12 +73,35 @@ export class Pool {
           await pause();
           return IMAGE;
         },
-        prepare: step((id, _, allowanceBytes) => (filesOn(id), (disks.get(id).stopped = false), { allowanceBytes })),
+        prepare: step((id, _, allowanceBytes) => {
+          filesOn(id);
+          const disk = disks.get(id);
+          return Object.assign(disk, {
+            stopped: false,
+            full: disk.full && allowanceBytes <= disk.allowanceBytes,
+            allowanceBytes,
+          });
+        }),
+        // Most kernels enlarge a disk that is in use.
+        enlarge: step((id, allowanceBytes) => {
+          if (host.id === 'node2') throw failed('The kernel refuses.');
+          Object.assign(disks.get(id), { full: false, allowanceBytes });
+        }),
         has: (id) => !!disks.get(id)?.files,
         remove: step((id) => void disks.delete(id)),
         label: step((id, label) => void (disks.has(id) && (disks.get(id).label = structuredClone(label)))),
         labels: () => new Map([...disks].map(([id, { label }]) => [id, label])),
-        usage: () => undefined,
+        usage: (pid) => {
+          const { allowanceBytes: sizeBytes, full } = disks.get(host.docker.guests.get(pid)?.container.id) ?? {};
+          return (
+            sizeBytes && {
+              sizeBytes,
+              usedBytes: full ? sizeBytes : 0,
+              freeBytes: full ? 0 : sizeBytes,
+              rationed: false,
+            }
+          );
+        },
         wasStopped: (id) => !!disks.get(id)?.stopped,
         setAside: step(() => undefined),
         collectImages: async () => undefined,
@@ -90,6 +116,7 @@ export class Pool {
         sendDisk: (id) => pack(() => [...filesOn(unused(id))]),
         async receiveDisk(id, blocks) {
           const disk = disks.get(id);
+          if (slowMs() > 0) await world.invariants.copying(id, process.clock.sleep(slowMs()), slowMs());
           disk.draft = await unpack(blocks);
         },
         digestOf: step((id) => digest(filesOn(id))),

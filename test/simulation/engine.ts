@@ -21,16 +21,10 @@ export class Docker {
     private readonly host,
   ) {}
 
-  /** The `Engine` of one node agent. A method that is not written here succeeds and does nothing. */
+  /** The `Engine` of one node agent. A call of a method that is not written here is a slip. */
   clientFor(process) {
-    const remote = (steps) =>
-      new Proxy(steps, {
-        get:
-          (_, name) =>
-          (...args) =>
-            this.ask(process, () => steps[name]?.(...args)),
-      });
-    return remote({ ...this.steps(), events: (signal) => this.subscribe(process, signal) });
+    const steps = Object.entries({ ...this.steps(), events: (signal) => this.subscribe(process, signal) });
+    return Object.fromEntries(steps.map(([name, step]) => [name, (...args) => this.ask(process, () => step(...args))]));
   }
 
   goDown() {
@@ -78,7 +72,7 @@ export class Docker {
         if (containers.has(id)) this.remove(get(id));
         const files = host.pool.disks.get(id)?.files;
         if (!files) throw refused("cannot open the computer's disk");
-        const container = { id, size, files, disposable: true };
+        const container = { id, size, files, disposable: true, warm: host.computers?.warm.has(id) };
         containers.set(id, container);
         container.guest = new Guest(world, host, container, this.guests.size + 1);
         this.guests.set(container.guest.pid, container.guest);
@@ -86,6 +80,7 @@ export class Docker {
         this.become(container, 'running', 'start');
         world.invariants.memoryTaken(host);
       },
+      setFirewall: (id, network) => void (get(id, 'running', 'paused').network = String(network)),
       pause: (id) => {
         get(id, 'running').guest.process.freeze();
         this.become(get(id), 'paused', 'pause');
@@ -93,7 +88,9 @@ export class Docker {
       },
       unpause: (id) => {
         get(id, 'paused').guest.process.thaw();
+        get(id).guest.heldBytes = undefined;
         this.become(get(id), 'running', 'unpause');
+        world.invariants.memoryTaken(host);
       },
       kill: (id) => containers.has(id) && this.stop(get(id)),
       setLimits: (id, size) => {

@@ -32,7 +32,7 @@ export const FAULTS = {
   },
 
   async 'host reboot'(world, host) {
-    host.reboot();
+    host.reboot(world.chance.odds(0.7));
     await during(world, [host], 500, 7000);
     host.start();
   },
@@ -97,6 +97,23 @@ export const FAULTS = {
     if (!victim) return;
     victim.guest.killForMemory();
     docker.emit(victim, 'oom');
+  },
+
+  async 'full pool'(world, { pool }) {
+    pool.low = true;
+    await during(world, [], 500, 5000);
+    pool.low = false;
+  },
+
+  'full disk'({ chance }, { pool }) {
+    const disk = chance.pick([...pool.disks.values()]);
+    if (disk) disk.full = true;
+  },
+
+  async 'slow copies'(world, { pool }) {
+    pool.copyDelayMs = 12_000;
+    await during(world, [], 2000, 10_000);
+    pool.copyDelayMs = 0;
   },
 
   async cordon(world, { id: nodeId }) {

@@ -2,6 +2,7 @@
 import { Cause, FileServiceDefinition, WaitReason } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
+import { GuestServiceDefinition } from '../../shared/guest-protocol.js';
 import { prepend } from '../../shared/rpc/streams.js';
 import { MIB } from '../../shared/units.js';
 import { Inbox } from './network.js';
@@ -17,11 +18,15 @@ export class Guest {
   containerUp = true;
   /** It does what it can to stay awake. */
   strays = false;
+  /** What it holds of the host's memory, once the rest is in swap. */
+  heldBytes;
   private guestKills = 0;
   private readonly slots = new Map();
   private readonly pauses = new Map();
   private readonly changed = new Condition();
   private watcher;
+  /** Each takes CPU, by which the node agent knows to look. */
+  private allocations = 0;
 
   constructor(
     private readonly world,
@@ -30,8 +35,15 @@ export class Guest {
     readonly pid,
   ) {
     this.process = new Process(world.scheduler, host.machine);
-    const handlers = (service) => (service === FileServiceDefinition ? this.files() : this.commands());
-    world.network.listeners.set(`${host.id}/${pid}`, { process: this.process, handlers });
+    const offer = world.network.listen(`${host.id}/${pid}`, this.process);
+    offer(GuestServiceDefinition, this.commands());
+    offer(FileServiceDefinition, this.files());
+  }
+
+  get usedBytes() {
+    let bytes = 50 * MIB;
+    for (const each of this.slots.values()) if (!each.exit) bytes += each.bytes;
+    return bytes;
   }
 
   killForMemory() {
@@ -42,15 +54,28 @@ export class Guest {
 
   readonly cgroup = {
     prepare: async () => undefined,
-    sample: () => (this.containerUp ? { memoryBytes: 50 * MIB, faultedBytes: 0, cpuSeconds: 0 } : undefined),
+    sample: () =>
+      this.containerUp
+        ? { memoryBytes: this.usedBytes, faultedBytes: 0, cpuSeconds: this.cgroup.cpuSeconds() }
+        : undefined,
     peakBytes: () => undefined,
     reached: () => true,
     refusedForks: () => 0,
-    pids: () => [],
-    pidsOf: () => [],
+    // A command is one process, whose id is its slot's name.
+    pids: () => this.cgroup.slots(),
+    pidsOf: (slot) => (this.cgroup.thrives(slot) ? [slot] : []),
+    largestFirst: (slots) => slots.toSorted((a, b) => this.cgroup.slotBytes(b) - this.cgroup.slotBytes(a)),
+    slotBytes: (slot) => (this.cgroup.thrives(slot) ? this.slots.get(slot).bytes : 0),
+    kill: (slot) => (this.world.reach('excess killed', slot), this.cgroup.signal(slot, 9)),
+    pushOut: async (signal) => {
+      await this.host.process.clock.sleep(this.world.chance.between(10, 1500), signal);
+      if (signal.aborted || this.container.state !== 'paused') return undefined;
+      this.world.reach('swapped out', this.container.id);
+      return (this.heldBytes = 4 * MIB);
+    },
     slotPeakBytes: () => 0,
     spikeBytes: () => undefined,
-    cpuSeconds: () => 0,
+    cpuSeconds: () => this.allocations,
     holdIn: () => undefined,
     thawed: () => this.containerUp && this.container.state === 'running',
     guestKills: () => (this.containerUp ? this.guestKills : 0),
@@ -79,7 +104,7 @@ export class Guest {
         });
         return this.watcher;
       },
-      prepareShell: ({ slot }) => ({ pid: this.slots.set(slot, { kills: 0 }).size }),
+      prepareShell: ({ slot }) => ({ pid: this.slots.set(slot, { kills: 0, bytes: 0 }).size }),
       run: ({ slot, command, drivenTurnId }, signal) => {
         const shell = this.slots.get(slot);
         if (!shell || shell.exit) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
@@ -122,13 +147,14 @@ export class Guest {
       yield { output: { output: { $case: 'exit', value: command.exit } } };
   }
 
-  private async play(slot, { ms, ending, pauses, strays }, turnId) {
+  private async play(slot, { ms, ending, pauses, strays, mibPerSecond }, turnId) {
     if (strays && !this.strays) void this.keepPausing();
     const command = this.slots.get(slot);
     const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
     truth.driverSignals = !pauses;
     for (let leftMs = ms; leftMs > 0 && !command.exit; leftMs -= SIGNAL_EVERY_MS) {
       if (turnId) this.watcher?.push({ signalledTurnIds: [turnId] });
+      if (mibPerSecond) this.allocate(slot, mibPerSecond * MIB);
       await this.process.clock.sleep(Math.min(leftMs, SIGNAL_EVERY_MS));
     }
     if (pauses && !command.exit) {
@@ -144,6 +170,17 @@ export class Guest {
     truth.causes.add(cause);
     if (ending === 'memory') command.kills++;
     this.exit(slot, code, ending === 'memory');
+  }
+
+  /** The kernel kills a command that would take its container past the limit. */
+  private allocate(slot, bytes) {
+    const command = this.slots.get(slot);
+    this.allocations++;
+    command.bytes += bytes;
+    if (this.usedBytes <= this.container.size.memoryBytes) return;
+    command.kills++;
+    this.exit(slot, 137, true);
+    this.host.docker.emit(this.container, 'oom');
   }
 
   /** What a command left running, and that speaks for a turn that it made up. */

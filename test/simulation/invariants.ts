@@ -39,18 +39,54 @@ export class Invariants {
     this.world.check(inTime && fits, 'capacity', `${nodeId} was sent more renewals than it can take`);
   }
 
-  memoryTaken({ id, docker, memoryBytes }) {
-    const bytes = [...docker.containers.values()].reduce(
-      (sum, { guest, size }) => sum + (guest ? size.memoryBytes : 0),
-      0,
-    );
+  /** A warm computer holds next to nothing, and one that may grow has its size by the record, under a higher limit. */
+  memoryTaken({ id, docker, store, memoryBytes }) {
+    let bytes = 0;
+    for (const container of docker.containers.values()) {
+      const { guest, size } = container;
+      const record = guest && store.recordOf(container.id);
+      if (!guest || (container.warm && !record?.boot)) continue;
+      const grows = record?.terms.maxSize || record?.ceiling || container.grew;
+      container.grew = grows;
+      bytes += guest.heldBytes ?? (grows && record ? record.size : size).memoryBytes;
+    }
     this.world.check(bytes <= memoryBytes, 'capacity', `${id} runs containers of ${bytes} bytes in ${memoryBytes}`);
+  }
+
+  /** While a slow copy lasts, the computer's other jobs are done. A call to a node may hold them up for a few seconds. */
+  async copying(computerId, copy, ms) {
+    const { world } = this;
+    const term = world.active;
+    const computer = term?.core.registry.find(computerId);
+    if (!computer?.move) return copy;
+    const [{ process }, { copyId }] = [term.holder, computer.move];
+    const { awakeMs } = process;
+    let served = false;
+    void term.core.workers.run(computer, async () => (served = true));
+    await copy;
+    if (world.active !== term || computer.move?.copyId !== copyId || process.awakeMs - awakeMs < ms) return;
+    world.check(served, 'no long lock', `${computerId} did no other job during its move`);
+    world.reach('job during a move');
+  }
+
+  /** A turn that is alone on its computer finds the settings that its agent had when it was asked for, or later ones. */
+  settingsTaken(computerId, versions) {
+    const { world } = this;
+    const host = world.host(world.database.computers.get(computerId).nodeId);
+    const container = host.docker.containers.get(computerId);
+    if (!container?.guest || !container.network) return;
+    const { allowanceBytes = Infinity } = host.pool.disks.get(computerId) ?? {};
+    const fits = ({ network, diskBytes }) =>
+      String(network) === container.network && (host.id === 'node2' || allowanceBytes >= diskBytes);
+    world.check(versions.some(fits), 'settings', `${computerId} has ${container.network} and ${allowanceBytes} bytes`);
   }
 
   /** A command or a write took effect. One that was on its way to a computer since discarded harms nothing. */
   served(host, computerId) {
     const row = this.world.database.computers.get(computerId);
     this.world.check(!isLive(row) || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
+    this.world.check(host.docker.containers.get(computerId).network, 'settings', `${computerId} has no firewall`);
+    this.memoryTaken(host);
   }
 
   committed({ table, row, before }) {
@@ -59,6 +95,7 @@ export class Invariants {
     if (table === 'nodes') this.nodeChanged(row, before);
     if (table !== 'outbox') return;
     const { turn, explanation, sequence } = row.data;
+    if (row.type === 'casulo.computer.resized') this.world.reach(`resized as ${explanation.cause}`);
     this.world.reach(
       row.type.replace('casulo.', ''),
       `${row.subject} #${sequence} ${turn?.id ?? ''} ${explanation?.cause ?? ''}`,

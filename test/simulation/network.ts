@@ -34,7 +34,7 @@ export class Inbox {
 }
 
 export class Network {
-  /** By address: `{ process, handlers(service), admit?(token, method) }`. */
+  /** By address: `{ process, services, refusal? }`. */
   readonly listeners = new Map();
   /** One entry for each partition in force: `{ from, to }`, both machines. */
   readonly cuts = new Set();
@@ -42,6 +42,13 @@ export class Network {
   mishapOdds = 0;
 
   constructor(private readonly world) {}
+
+  /** As a gRPC server in the product. `refusal` answers a call to a service that is not on offer. */
+  listen(address, process, refusal?) {
+    const services = new Map();
+    this.listeners.set(address, { process, services, refusal });
+    return (service, handlers, options) => void services.set(service, { handlers, options });
+  }
 
   isCut(from, to) {
     for (const cut of this.cuts) if (cut.from === from && cut.to === to) return true;
@@ -180,10 +187,15 @@ class Call {
       const whole = method.responseType.fromPartial(message);
       this.down(() => this.deaf || this.answers.push(whole));
     };
-    let failure;
+    let failure, ended;
     try {
-      this.listener.admit?.(this.channel.token, method.name);
-      const response = this.listener.handlers(service)[name](request, signal, this.channel.caller ?? '');
+      const { handlers, options } = this.listener.services.get(service) ?? {};
+      if (!handlers) throw this.listener.refusal;
+      const { token, certified } = this.channel;
+      const { caller = '' } =
+        options?.guard({ metadata: { get: () => [`Bearer ${token}`] }, certified }, method.name) ?? {};
+      ended = options?.onCall?.(method, caller);
+      const response = handlers[name](request, signal, caller);
       if (!method.responseStream) answer(await response);
       else {
         for await (const message of response) {
@@ -195,6 +207,7 @@ class Call {
       this.world.noteError(error);
       failure = error instanceof CasuloError ? error : new CasuloError('INTERNAL', `${method.name} failed.`);
     }
+    ended?.(failure?.reason);
     if (method.requestStream) this.requests.end(cancelled());
     this.down(() => this.deaf || (this.finish(), this.answers.end(failure)));
   }

@@ -1,25 +1,15 @@
-// A host, with the real node agent wired as node-agent/index.ts wires it.
-import { createServices } from '../../node-agent/api.js';
-import { Computers } from '../../node-agent/computers/computers.js';
-import { recoverDisks } from '../../node-agent/computers/recovery.js';
-import { Upkeep } from '../../node-agent/computers/upkeep.js';
-import { NodeStore } from '../../node-agent/store.js';
+// A host with the real node agent, on a simulated engine, pool and network.
+import { composeNode } from '../../node-agent/compose.js';
 import { Unsent } from '../../node-agent/unsent.js';
-import { Uplink } from '../../node-agent/uplink.js';
-import { Cause, FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
+import { Cause, FileServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { GuestServiceDefinition } from '../../shared/guest-protocol.js';
 import * as protocol from '../../shared/node-protocol.js';
+import { Teardown } from '../../shared/teardown.js';
 import { Pool } from './disks.js';
 import { Docker } from './engine.js';
+import { VolatileStore } from './node-store.js';
 import { Machine, Process } from './scheduler.js';
-
-export const NODE_SERVICES = {
-  node: protocol.NodeServiceDefinition,
-  moves: protocol.MoveServiceDefinition,
-  processes: ProcessServiceDefinition,
-  files: FileServiceDefinition,
-};
 
 const RESTART_MS = 1000;
 const unreachable = (details) => new CasuloError('UNAVAILABLE', `No answer (${details}).`);
@@ -30,7 +20,9 @@ export class Host {
   readonly machine;
   readonly docker;
   readonly pool;
-  store = new NodeStore(':memory:');
+  readonly warmCount;
+  readonly swapBytes;
+  store = new VolatileStore();
   keyId = 'key';
   process;
   computers;
@@ -42,6 +34,8 @@ export class Host {
     readonly memoryBytes,
     readonly renewalCapacity,
   ) {
+    this.warmCount = Number(world.chance.odds(0.4));
+    this.swapBytes = world.chance.pick([0, memoryBytes]);
     this.machine = new Machine(id);
     this.docker = new Docker(world, this);
     this.pool = new Pool(world, this);
@@ -59,8 +53,10 @@ export class Host {
     });
   }
 
-  reboot() {
+  /** `powerCut`: what the node agent had not flushed is lost. */
+  reboot(powerCut) {
     this.process.kill();
+    if (powerCut && this.store.loseUnflushed()) this.world.reach('unflushed writes lost', this.id);
     for (const container of this.docker.containers.values()) this.docker.stop(container, Cause.CRASHED);
     this.machine.bootedAt = this.world.scheduler.now;
   }
@@ -77,13 +73,14 @@ export class Host {
       pool.disks.delete(id);
       store.saveComputer({ ...record, image: undefined });
     }
+    store.flush();
   }
 
   /** While no node agent runs. The identity is what the pool would give back. */
   loseDatabase() {
     const identity = this.store.identity();
     this.store.close();
-    this.store = new NodeStore(':memory:');
+    this.store = new VolatileStore();
     this.store.saveIdentity(identity);
     for (const { guest } of this.docker.containers.values()) guest?.fates.add(Cause.CRASHED);
   }
@@ -104,8 +101,9 @@ export class Host {
       diskReserveBytes: 0,
       guestTimeoutMs: 30_000,
       guestHasEnded: () => false,
-      warmCount: 0,
-      swapFreeBytes: () => 0,
+      warmCount: this.warmCount,
+      swapFreeBytes: () => this.swapBytes,
+      orphans: () => 0,
       cgroupOf: (pid) => docker.guests.get(pid)?.cgroup ?? NO_CGROUP,
       linkToGuest(pid) {
         if (!docker.guests.get(pid)?.containerUp) return undefined;
@@ -113,30 +111,21 @@ export class Host {
         return { guest: stub(GuestServiceDefinition), files: stub(FileServiceDefinition), close };
       },
     };
-    await recoverDisks(host);
-    const computers = (this.computers = new Computers(host, this.memoryBytes));
-    await new Upkeep(host, computers).start();
-
     const address = `${id}:7414`;
-    const uplink = new Uplink(host, computers, {
+    this.computers = undefined;
+    const { computers, uplink } = await composeNode(host, new Teardown(), {
+      memoryBytes: this.memoryBytes,
+      stopping: new AbortController(),
+      listen: () => ({ offer: network.listen(address, process), close() {} }),
       addresses: world.coordinators.map(({ name }) => name),
       dial: (name) => {
-        const { stub, close } = network.channel(process, name, { unreachable, caller: `${id} ${this.keyId}` });
+        const { stub, close } = network.channel(process, name, { unreachable, certified: `${id} ${this.keyId}` });
         return { uplink: stub(protocol.UplinkServiceDefinition), close };
       },
       hello: { protocol: protocol.PROTOCOL, version: '0', hostname: id, address, runId: `run${++this.runs}` },
       renewalCapacity,
     });
-    const services = createServices(host, computers);
-    network.listeners.set(address, {
-      process,
-      handlers: (service) => services[Object.keys(NODE_SERVICES).find((name) => NODE_SERVICES[name] === service)],
-      // The guard of node-agent/listener.ts, which needs a real socket.
-      admit(token, method) {
-        if (method === 'Ping' || token === uplink.term) return;
-        throw new CasuloError('NODE_UNAVAILABLE', 'The node now follows another coordinator.');
-      },
-    });
+    this.computers = computers;
     await uplink.joined;
   }
 }

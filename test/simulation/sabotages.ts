@@ -1,8 +1,10 @@
 // Faults put into the product on purpose, to show that the invariants can fail.
 import { vi } from 'vitest';
-import { Reports } from '../../coordinator/computers/reports.js';
+import { Mover } from '../../coordinator/computers/mover.js';
+import { Worker } from '../../coordinator/computers/worker.js';
 import * as plan from '../../coordinator/renewal/plan.js';
-import { Commands } from '../../node-agent/processes/commands.js';
+import { Steps } from '../../node-agent/computers/steps.js';
+import { Commands } from '../../node-agent/boot/commands.js';
 import { Uplink } from '../../node-agent/uplink.js';
 
 /** Each has a name, the violation that it must lead to, and the function that puts it in. */
@@ -11,6 +13,8 @@ export const SABOTAGES = [
   ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline)],
   ['a new stream that reconciles nothing', /^settles: \w+ is COMPUTER_STATE/, dropReconciliation],
   ['a made-up turn that renews its computer', /keeps itself awake/, renewAtEveryRelease],
+  ['a record that is not flushed', /^files/, flushNoBoot],
+  ['a lock held across a move', /^no long lock/, copyUnderLock],
 ];
 
 /** Renews those that are due in another order. */
@@ -29,12 +33,32 @@ function dropReconciliation() {
   vi.spyOn(Uplink.prototype, 'speak').mockImplementation(async function* (session) {
     for await (const message of speak.call(this, session)) if (message.hello || message.capacity) yield message;
   });
-  vi.spyOn(Reports.prototype, 'refresh').mockResolvedValue();
+  vi.spyOn(Worker.prototype, 'refresh').mockResolvedValue();
 }
 
 function renewAtEveryRelease() {
   const { releaseTurn } = Commands.prototype;
   vi.spyOn(Commands.prototype, 'releaseTurn').mockImplementation(function (request) {
-    return releaseTurn.call(this, { ...request, keepDeadline: false });
+    this.boots.renew({ by: 'end of turn' });
+    return releaseTurn.call(this, request);
+  });
+}
+
+/** Leaves out the flush after a boot, and no other. */
+function flushNoBoot() {
+  const { markBooted } = Steps.prototype;
+  vi.spyOn(Steps.prototype, 'markBooted').mockImplementation(function () {
+    const skipped = vi.spyOn(this.host.store, 'flush').mockReturnValue();
+    markBooted.call(this);
+    skipped.mockRestore();
+  });
+}
+
+function copyUnderLock() {
+  const { copy } = Mover.prototype;
+  vi.spyOn(Mover.prototype, 'copy').mockImplementation(function (from, to, first, signal) {
+    const computer = this.fleet.registry.find(first.computerId);
+    const work = () => copy.call(this, from, to, first, signal);
+    return computer ? this.run(computer, work) : work();
   });
 }

@@ -1,6 +1,7 @@
 // What must hold once the faults have stopped.
 import { isDeepStrictEqual } from 'node:util';
 import { Admission, ComputerState, TurnState } from '../../shared/api.js';
+import { sizeNamed } from '../../shared/sizes.js';
 
 const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, undefined: STOPPED };
@@ -11,32 +12,38 @@ export function* unsettled({ active, database, hosts }) {
   if (database.outboxLength > 0) yield 'the outbox is not empty';
   for (const { id, state } of database.turns.values()) if (state !== TurnState.ENDED) yield `${id} is ${state}`;
   const kept = [...database.computers.values()].filter((row) => (row.erasedAt ?? row.abandonedAt) === undefined);
-  for (const { id, nodeId, state, spares } of kept) {
+  for (const { id, nodeId, state, spares, move } of kept) {
     if (state === DISCARDED || database.nodes.get(nodeId).removed) yield `${id} is not erased`;
+    if (move) yield `${id} is moving`;
     if (spares?.length) yield `${id} has a spare copy`;
   }
-  for (const { id, docker, pool, computers } of hosts) {
+  for (const { id, docker, pool, store, computers } of hosts) {
     const { removed, lost, admission } = database.nodes.get(id);
     if (removed) continue;
+    if (!computers) return yield `${id} has no node agent`;
     const node = active.core.nodes.get(id);
     if (lost || !node.ready) yield `${id} is not connected`;
     if (admission === Admission.DRAINING) yield `${id} is still draining`;
-    if (node.load.busy !== 0) yield `${id} is counted as having ${node.load.busy} busy computers`;
+    const { busy, arrivals, departures, computers: counted } = node.load.total;
+    if (busy || arrivals || departures)
+      yield `${id} is counted as having ${busy} busy and ${arrivals + departures} moving`;
     const own = kept.filter(({ nodeId }) => nodeId === id);
+    if (counted !== own.length) yield `${id} is counted as having ${counted} computers`;
     if (admission === Admission.DRAINED && own.length > 0) yield `${id} is drained, but has computers`;
     for (const { id: computerId, state, size } of own) {
       const container = docker.containers.get(computerId);
       if (state === RUNNING && container?.guest?.strays) yield `${computerId} keeps itself awake`;
       if (STATE_OF_CONTAINER[container?.state] !== state) yield `${computerId} is ${state}, but ${container?.state}`;
-      else if (container && container.size.name !== size) yield `${computerId} is ${size}, but ${container.size.name}`;
+      else if (container && !hasLimitsOf(container, sizeNamed(size), store.recordOf(computerId).ceiling))
+        yield `${computerId} is ${size}, but has ${container.size.memoryBytes} bytes`;
     }
-    for (const held of [
-      ...docker.containers.keys(),
-      ...pool.disks.keys(),
-      ...[...computers.all()].map(({ record }) => record.id),
-    ])
-      if (!own.some((row) => row.id === held)) yield `${id} has the stray ${held}`;
+    for (const held of [...docker.containers.keys(), ...pool.disks.keys(), ...[...computers.all()].map(({ id }) => id)])
+      if (!own.some((row) => row.id === held) && !computers.warm.has(held)) yield `${id} has the stray ${held}`;
   }
+}
+
+function hasLimitsOf({ size: limits }, size, ceiling = size) {
+  return limits.cpus === size.cpus && limits.memoryBytes === ceiling.memoryBytes;
 }
 
 const STATE_AFTER = {

@@ -1,6 +1,8 @@
 // The real coordinator and node agent, on a seeded clock, network and engine.
-// SEED=123 runs that seed alone and prints its trace. SEEDS=5000 runs more than the usual number.
-import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
+// SEED=123 runs that seed alone and prints its trace. SEEDS=5000 runs more than the usual number, from FIRST_SEED on.
+import { readFileSync } from 'node:fs';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { Steps } from '../../node-agent/computers/steps.js';
 import { Cause } from '../../shared/api.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES } from './sabotages.js';
@@ -10,8 +12,9 @@ vi.mock('node:crypto', async (original) => ({ ...(await original()), ...(await i
 // The store waits one turn of the real event loop before it commits.
 vi.mock('node:timers/promises', async (original) => ({ ...(await original()), setImmediate: async () => {} }));
 
-const { SEED, SEEDS = 250 } = process.env;
-const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + 1);
+const USUAL_SEEDS = 250;
+const { SEED, SEEDS = USUAL_SEEDS, FIRST_SEED = 1 } = process.env;
+const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + Number(FIRST_SEED));
 const timeout = 120_000 + seeds.length * 2000;
 
 const TURN_ENDS =
@@ -25,8 +28,23 @@ const SITUATIONS = [
   ...['move for a drain', 'move for room', 'takeover from a dead coordinator', 'takeover from a frozen coordinator'],
   ...['lost', 'returned', 'drained', 'revoked', 'removed'].map((verb) => `node.${verb}`),
   ...['node at its busy limit', 'frozen under a busy turn in an outage', 'computer.resized', 'turn.resumed'],
-  ...['turns held back for a drain', 'migration'],
+  ...[
+    'turns held back for a drain',
+    'migration',
+    'unflushed writes lost',
+    'swapped out',
+    'excess killed',
+    'job during a move',
+  ],
+  ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.IDLE, Cause.REQUESTED].map((cause) => `resized as ${cause}`),
+  // So that a new state or step of a computer cannot be left out of the simulation.
+  ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
+  ...namesIn('steps', /case '([\w ]+)':/g).map((name) => `step ${name}`),
 ];
+
+function namesIn(file, pattern) {
+  return [...readFileSync(`node-agent/computers/${file}.ts`, 'utf8').matchAll(pattern)].map(([, name]) => name);
+}
 
 /** Lets vitest hear from its worker between two seeds. */
 async function run(seed) {
@@ -43,6 +61,14 @@ afterEach(() => vi.restoreAllMocks());
 test('every invariant holds on every seed', { timeout }, async () => {
   const failures = [];
   const unreached = new Set(SITUATIONS);
+  const { take } = Steps.prototype;
+  onTestFinished(() => (Steps.prototype.take = take));
+  Steps.prototype.take = function (step) {
+    const noteState = () => unreached.delete(`state ${this.record.state.is}`);
+    unreached.delete(`step ${step.do}`);
+    noteState();
+    return take.call(this, step).finally(noteState);
+  };
   for (const seed of seeds) {
     const { trace, reached, violation } = await run(seed);
     if (SEED) process.stdout.write(`${trace.join('\n')}\n`);
@@ -50,7 +76,7 @@ test('every invariant holds on every seed', { timeout }, async () => {
     if (violation) failures.push(`${violation}. Replay: SEED=${seed} scripts/test simulation`);
   }
   expect(failures.join('\n')).toBe('');
-  if (!SEED) expect([...unreached], 'what no seed brought about').toEqual([]);
+  if (seeds.length >= USUAL_SEEDS) expect([...unreached], 'what no seed brought about').toEqual([]);
 });
 
 test('the same seed gives the same trace, and another seed another', async () => {
@@ -61,7 +87,7 @@ test('the same seed gives the same trace, and another seed another', async () =>
   for (const seed of seeds.slice(0, 10).reverse()) expect((await run(seed)).trace).toEqual(traces.pop());
 });
 
-for (const [name, expected, sabotage] of SEED ? [] : SABOTAGES) {
+for (const [name, expected, sabotage] of seeds.length < USUAL_SEEDS ? [] : SABOTAGES) {
   test(`the simulation finds ${name}`, { timeout }, async () => {
     sabotage();
     let found;

@@ -10,6 +10,8 @@ export class Truth {
   readonly revoked = new Set();
   readonly removed = new Set();
   readonly deletedAgents = new Set();
+  /** The settings that the agent `own` was given, oldest first, and how many of those were surely replaced. */
+  readonly settings = { versions: [], replaced: 0 };
   /** How far all wall clocks together have jumped. */
   jumpedMs = 0;
   private readonly turns = new Map();

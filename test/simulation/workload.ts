@@ -1,5 +1,6 @@
 // What a chat backend does with one conversation.
 import { Cause, ProcessRole, Start, TurnState, WaitReason } from '../../shared/api.js';
+import { GIB } from '../../shared/units.js';
 import { SIGNAL_EVERY_MS } from './guest.js';
 
 export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
@@ -32,10 +33,17 @@ export class Conversation {
     const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06) };
     truth.begins(request).push(request);
     const askedAt = this.world.scheduler.now;
+    const { replaced } = truth.settings;
     const { turn, start, explanation } = await this.ask('turns', 'beginTurn', request);
     if (!turn) return this.rest(500, 3000);
     const told = !this.hadTurn || start !== Start.CLEAN || explanation?.message;
     this.world.check(told, 'files', `${turn.id} was not told why its files are gone`);
+    if (
+      agentId === 'own' &&
+      turn.state === TurnState.BUSY &&
+      this.world.database.turns.get(turn.id).state === TurnState.BUSY
+    )
+      this.world.invariants.settingsTaken(turn.computerId, truth.settings.versions.slice(replaced));
     this.hadTurn = true;
     this.computerId = turn.computerId;
     const known = truth.computer(turn.computerId);
@@ -59,6 +67,7 @@ export class Conversation {
       ms: this.world.chance.between(3000, 20_000),
       ending: 'succeed',
       strays: this.world.chance.odds(0.2),
+      mibPerSecond: this.world.chance.pick(this.world.shape.mibPerSecond ?? [0, 0, 150]),
     });
     const request = { computerId: this.computerId, processId: this.name('command'), command };
     const { refusal } = await this.ask('processes', 'exec', request, 25_000);
@@ -148,6 +157,28 @@ export class Conversation {
 
   private name(kind) {
     return `${this.conversationId}-${kind}${++this.count}`;
+  }
+}
+
+/** A backend that keeps changing the agent `own`. One change at a time, each with time to land if it is late. */
+export async function keepChangingAgent(world) {
+  const { chance, caller, scheduler, truth, shape } = world;
+  const { settings } = truth;
+  while ((await scheduler.sleep(chance.between(3500, 12_000)), !world.calm)) {
+    const agent = {
+      id: 'own',
+      size: shape.size ?? chance.pick(SIZE_NAMES.slice(0, 2)),
+      maxSize: shape.maxSize ?? chance.pick(['', SIZE_NAMES[2]]),
+      network: chance.pick([['internet'], ['none'], ['10.0.0.0/8']]),
+      diskBytes: (settings.versions.length + 1) * GIB,
+    };
+    const count = settings.versions.push(agent);
+    const updateMask = ['size', 'max_size', 'network', 'disk_bytes'];
+    const askedAt = scheduler.now;
+    const { refusal } = await caller.ask('agents', 'putAgent', { agent, updateMask });
+    // One that was tried more than once may land again later, and one that timed out may wait in a frozen coordinator.
+    if (refusal || scheduler.now - askedAt > 200) return;
+    settings.replaced = count - 1;
   }
 }
 

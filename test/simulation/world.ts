@@ -1,5 +1,5 @@
 // One seed's run: set up a fleet, work it under faults, let it come to rest, and judge it.
-import { Cause, ComputerState, TurnState } from '../../shared/api.js';
+import { ComputerState } from '../../shared/api.js';
 import { GIB } from '../../shared/units.js';
 import { Broker } from './broker.js';
 import { Caller } from './caller.js';
@@ -13,7 +13,7 @@ import { Host } from './node.js';
 import { Scheduler } from './scheduler.js';
 import { checkStory, unsettled } from './settled.js';
 import { Truth } from './truth.js';
-import { Conversation, endTurn, keepDrainingShared, SIZE_NAMES } from './workload.js';
+import { Conversation, keepChangingAgent, keepDrainingShared, SIZE_NAMES } from './workload.js';
 
 const TIMERS = {
   idleTimeoutMs: 8000,
@@ -30,6 +30,7 @@ const SETTLE_WITHIN_MS = 90_000;
 
 const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1 };
 const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1 };
+const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
 const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
   { hosts: 1, memoryGib: 16, conversations: 8, faultGapMs: 9000, habits: { turn: 4, touch: 6 } },
@@ -38,6 +39,8 @@ const SHAPES = [
   { hosts: 2, memoryGib: 3, conversations: 5, faultGapMs: 1200 },
   // The network is never good, and callers change their minds quickly, so that late calls meet newer ones.
   { hosts: 2, memoryGib: 2, conversations: 4, faultGapMs: 4000, mishapOdds: 0.15, habits: RESTLESS },
+  // Computers outgrow their sizes side by side, on a node that has room for only some of that.
+  { hosts: 1, memoryGib: 3, conversations: 3, faultGapMs: 6000, habits: { turn: 2, touch: 5 }, ...GROWING },
   // All share one computer, which is seldom free, and an operator keeps draining its node.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
 ];
@@ -115,7 +118,9 @@ class World {
     await this.database.setUp();
     for (const each of [...this.coordinators, ...this.hosts]) each.start();
     await scheduler.sleep(1000);
-    await caller.ask('agents', 'putAgent', { agent: { id: 'own', size: SIZE_NAMES[1] } });
+    const { size = SIZE_NAMES[1], maxSize } = this.shape;
+    this.truth.settings.versions.push({ id: 'own', size, maxSize, network: ['internet'], diskBytes: GIB });
+    await caller.ask('agents', 'putAgent', { agent: this.truth.settings.versions[0] });
     await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
   }
 
@@ -127,6 +132,7 @@ class World {
       this.watch(
         new Conversation(this, index < sharing ? 'shared' : 'own', `chat${index + 1}`, shape.habits ?? HABITS).run(),
       );
+    if (chance.odds(0.5)) this.watch(keepChangingAgent(this));
     this.network.mishapOdds = shape.mishapOdds ?? 0;
     this.watch(this.faults.run(shape.faultGapMs));
     await scheduler.sleep(FAULTS_FOR_MS);
@@ -147,13 +153,21 @@ class World {
     return work.catch((error) => this.check(false, 'no slips', error.stack));
   }
 
+  /** After a jump back, a wait may have begun an hour from now. The clock jumps forward again, as NTP would have it. */
+  private mendClocks() {
+    const latest = Math.max(0, ...[...this.database.turns.values()].map((turn) => turn.waitingSince ?? 0));
+    for (const { machine, process } of this.coordinators) {
+      const behindMs = Math.max(0, latest - process.clock.now());
+      machine.skewMs += behindMs;
+      this.truth.jumpedMs += behindMs;
+    }
+  }
+
   private async settle() {
-    const { scheduler, database } = this;
+    const { scheduler } = this;
     for (const giveUpAt = scheduler.now + SETTLE_WITHIN_MS; ; await scheduler.sleep(1000)) {
       await this.faults.tidy();
-      // After a jump of the clock, a wait may be an hour from expiring.
-      for (const { id, state } of database.turns.values())
-        if (state === TurnState.WAITING) await endTurn(this, id, Cause.CANCELLED);
+      this.mendClocks();
       const left = [...unsettled(this)];
       if (left.length === 0 || scheduler.now > giveUpAt)
         return this.check(left.length === 0, 'settles', left.join('; '));

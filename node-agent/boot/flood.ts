@@ -1,6 +1,6 @@
 import { LIMITS } from '../../shared/limits.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
-import type { ProcessRecord } from './table.js';
+import type { ProcessRecord } from '../processes/table.js';
 
 const LOOK_MS = 250;
 const RESTING_LOOK_MS = 2000;

@@ -1,20 +1,20 @@
 import { randomBytes } from 'node:crypto';
 import { type AttachRequest, ExecRequest, type ProcessEvent, ProcessRole } from '../../shared/api.js';
-import { type Clock, toMs } from '../../shared/clock.js';
+import { toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import type { RunResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { ReleaseTurnRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import type { Boot, Connection } from '../computers/boot.js';
-import type { Computer } from '../computers/computer.js';
-import type { Disks } from '../disks/disks.js';
+import type { Boot, Boots, Connection } from './boot.js';
 import { hostDiskFull } from '../disks/watch.js';
 import type { Shell } from '../guest/shells.js';
+import type { Host } from '../host.js';
+import type { Journal } from '../journal.js';
 import { largestFor } from '../memory/growth.js';
 import { heapOptions, limitsIn, ownLimits } from '../memory/runtimes.js';
 import { SIGKILL } from './supervisor.js';
-import { type ProcessRecord, toProcess } from './table.js';
+import { type ProcessRecord, type ProcessTable, toProcess } from '../processes/table.js';
 
 /** A command may have killed the waiting shells, all of them. */
 const LAUNCH_ATTEMPTS = 4;
@@ -41,19 +41,20 @@ export class Commands {
   private readonly releasedTurnIds: string[] = [];
 
   constructor(
-    private readonly clock: Clock,
-    private readonly disks: Pick<Disks<unknown>, 'room'>,
-    private readonly computer: Computer,
+    private readonly host: Host,
+    private readonly journal: Journal,
+    private readonly processes: ProcessTable,
+    private readonly boots: Boots,
   ) {}
 
   async *exec(request: ExecRequest, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     const id = request.processId || `p${randomBytes(8).toString('hex')}`;
     const background = request.role === ProcessRole.BACKGROUND;
     while (this.launching.has(id)) await this.launching.get(id);
-    const known = this.computer.processes.repeated(id, request.turnId);
+    const known = this.processes.repeated(id, request.turnId);
     if (known) {
       const reading = { offset: 0, takeOver: false, replayOnly: false };
-      yield* background ? [started(known)] : this.follow(await this.computer.use(), known, reading, signal);
+      yield* background ? [started(known)] : this.follow(await this.boots.use(), known, reading, signal);
       return;
     }
 
@@ -69,20 +70,20 @@ export class Commands {
       yield* this.relay(process, boot, output, 0, signal, background);
     } finally {
       // A moment later, so that starting the next shell does not hold up this command's exit.
-      void this.clock.sleep(REFILL_AFTER_MS).then(() => boot.connection?.shells.refill());
+      void this.host.clock.sleep(REFILL_AFTER_MS).then(() => boot.connection?.shells.refill());
     }
   }
 
   async *attach({ processId: id, ...reading }: Reading, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     await this.launching.get(id);
-    yield* this.follow(await this.computer.use(), this.computer.processes.get(id), reading, signal);
+    yield* this.follow(await this.boots.use(), this.processes.get(id), reading, signal);
   }
 
   /** Starts a background command of Casulo's own. */
   async startService(marks: Marks, command: string, env: Record<string, string>): Promise<ProcessRecord> {
     const id = `${marks.service}-${randomBytes(4).toString('hex')}`;
     // One that keeps failing must not push every other command out of the computer's memory.
-    this.computer.processes.forgetEnded((old) => old.service === marks.service, REMEMBERED_SERVICE_RUNS);
+    this.processes.forgetEnded((old) => old.service === marks.service, REMEMBERED_SERVICE_RUNS);
     const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
     const { process, boot, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
     // A sound guest ends the stream here.
@@ -94,19 +95,18 @@ export class Commands {
 
   /** Kills what ends with the turn, and waits until it is dead. */
   async releaseTurn({ turnId, cause, keepDeadline }: Omit<ReleaseTurnRequest, 'computerId'>): Promise<void> {
-    const { computer } = this;
+    const { processes, boots } = this;
     this.releasedTurnIds.push(turnId);
     if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();
-    computer.processes.releaseTurn(turnId);
-    if (!keepDeadline) computer.renew();
-    const doomed = computer.processes.boundToTurns().filter((process) => process.turnId === turnId);
+    processes.releaseTurn(turnId);
+    const doomed = processes.boundToTurns().filter((process) => process.turnId === turnId);
     // A guest that never tells of an exit must not be woken for it again and again.
     const killedBefore = keepDeadline && doomed.every((process) => process.signalsSent[SIGKILL]);
-    for (const process of doomed) computer.boot?.supervisor.signal(process, SIGKILL, cause);
-    computer.boot?.refusePause(turnId);
+    for (const process of doomed) boots.boot?.supervisor.signal(process, SIGKILL, cause);
+    boots.boot?.refusePause(turnId);
     if (doomed.length === 0 || killedBefore) return;
     // A frozen process dies only when it thaws, and its readers are waiting for that.
-    await computer.use();
+    await boots.use();
     await this.awaitExits(doomed);
   }
 
@@ -124,9 +124,9 @@ export class Commands {
   private async launch(id: string, request: Order, signal: AbortSignal): Promise<Launched> {
     for (let attempt = 1; ; attempt++) {
       // The computer's own work starts services too. A caller that wants one has woken it already.
-      const { boot, connection } = await this.computer.use({ wake: !request.marks });
+      const { boot, connection } = await this.boots.use({ wake: !request.marks });
       this.checkAllowed(request);
-      if (this.disks.room().exhausted) throw hostDiskFull();
+      if (this.host.disks.room().exhausted) throw hostDiskFull();
       const shell = await connection.shells.take();
       try {
         return await this.launchIn(shell, boot, connection, id, request, signal);
@@ -145,7 +145,8 @@ export class Commands {
     request: Order,
     signal: AbortSignal,
   ): Promise<Launched> {
-    const { processes, journal, record } = this.computer;
+    const { processes, journal } = this;
+    const { record } = journal;
     const { command, cwd, stdin, role, turnId, timeout, terminal, marks } = request;
     // With a heap larger than the computer, Node would let its garbage grow until the kernel killed it.
     const heapSize = largestFor(record.size, record.terms.maxSize);
@@ -203,14 +204,14 @@ export class Commands {
   }
 
   private checkAllowed({ turnId, role }: ExecRequest): void {
-    const running = this.computer.processes.running();
+    const running = this.processes.running();
     if (this.releasedTurnIds.includes(turnId)) {
       throw new CasuloError('TURN_ENDED', `The turn ${quoted(turnId)} has just ended. Begin a new one.`);
     }
     if (role === ProcessRole.DRIVER && running.some((other) => other.role === role && other.turnId === turnId)) {
       throw new CasuloError('TURN_HAS_DRIVER', `The turn ${quoted(turnId)} already has a driver. Attach to that one.`);
     }
-    if (turnId && this.computer.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
+    if (turnId && this.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
       throw new CasuloError('LIMIT_EXCEEDED', `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one.`);
     }
     if (running.length >= LIMITS.runningCommands) {
@@ -257,9 +258,9 @@ export class Commands {
   }
 
   private async awaitExits(awaited: ProcessRecord[], signal?: AbortSignal): Promise<void> {
-    const { processes } = this.computer;
+    const { processes } = this;
     const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
-    await processes.changed.untilAtMost(this.clock, VERDICT_MS, over, signal);
+    await processes.changed.untilAtMost(this.host.clock, VERDICT_MS, over, signal);
   }
 }
 

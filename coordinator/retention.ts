@@ -1,5 +1,5 @@
-import type { Tokens } from '../credentials/tokens.js';
-import type { Context } from '../context.js';
+import type { Tokens } from './credentials/tokens.js';
+import type { Context } from './context.js';
 
 /** Small enough that a deletion delays no commit by much. */
 const ROWS_AT_ONCE = 1000;

@@ -11,11 +11,11 @@ import { Shells } from '../guest/shells.js';
 import { checkNews } from '../guest/untrusted.js';
 import { Watchdog } from '../guest/watchdog.js';
 import type { Host } from '../host.js';
+import type { Journal } from '../journal.js';
 import { MemoryMonitor } from '../memory/monitor.js';
-import { SIGKILL, Supervisor } from '../processes/supervisor.js';
+import { SIGKILL, Supervisor } from './supervisor.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { View } from '../view/views.js';
-import type { Journal } from './journal.js';
 
 /** The pause after each piece of a guest's news, which is all that a flood can then cost. */
 const PACE_MS = 20;
@@ -35,6 +35,14 @@ export interface BootListener {
   onBrowserAsk(ask: BrowserAsk, link: GuestLink): void;
 }
 
+/** How a computer's commands reach its present boot. */
+export interface Boots {
+  /** Set while it has processes, frozen or not. */
+  readonly boot: Boot | undefined;
+  /** Resolves once it runs. Waking renews its deadline, so what the computer itself asks for must not wake it. */
+  use(options?: { wake: boolean }): Promise<{ boot: Boot; connection: Connection }>;
+}
+
 /** All that belongs to one run of a computer's container, from its start to its stop. */
 export class Boot {
   readonly cgroup: Cgroup;
@@ -45,6 +53,8 @@ export class Boot {
   connection?: Connection;
   /** Set while its memory is on its way to swap. */
   pushing?: AbortController;
+  /** An allowance that its disk could not take while in use. */
+  refusedDiskBytes?: number;
   /** The pauses that wait for an answer: turn id to pause id. */
   private readonly pauses = new Map<string, string>();
   /** Cgroups that may belong to no command, to be removed once they are empty. */
@@ -52,7 +62,6 @@ export class Boot {
   private connections = 0;
   /** Unset for one that has no disk, which sees its host. */
   private readonly view?: View;
-  private refusedDiskBytes?: number;
   private shownSize?: string;
   private shownAt = -Infinity;
 
@@ -128,22 +137,8 @@ export class Boot {
       );
   }
 
-  /** Takes a larger allowance at once, if the kernel lets it. Otherwise the next start does. */
-  async enlargeDisk(): Promise<void> {
-    const { id, image, terms, diskBytes = 0 } = this.journal.record;
-    if (!image || terms.diskBytes <= diskBytes || terms.diskBytes === this.refusedDiskBytes) return;
-    try {
-      await this.host.disks.enlarge(id, terms.diskBytes);
-      this.journal.update({ diskBytes: terms.diskBytes });
-    } catch (error) {
-      this.refusedDiskBytes = terms.diskBytes;
-      this.host.log.info({ computerId: id, err: error }, 'a disk gets its larger allowance at its next start');
-    }
-  }
-
-  /** Its disk is nearly full and could not grow while in use, and nobody waits for a command of its. */
-  needsRestartForDisk(): boolean {
-    if (this.refusedDiskBytes !== this.journal.record.terms.diskBytes) return false;
+  /** Its disk is nearly full, and nobody waits for a command of its. */
+  worthRestartingForDisk(): boolean {
     return this.disk.nearlyFull() && this.processes.running().every(({ role }) => role === ProcessRole.BACKGROUND);
   }
 

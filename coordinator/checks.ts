@@ -1,10 +1,10 @@
 // What a request may hold. No message here repeats an environment value.
-import { toMs } from '../../shared/clock.js';
-import { CasuloError, quoted } from '../../shared/errors.js';
-import { nameToBytes } from '../../shared/file-names.js';
-import type { Duration } from '../../shared/generated/google/protobuf/duration.js';
-import { LIMITS } from '../../shared/limits.js';
-import type { Page } from '../store/store.js';
+import { toMs } from '../shared/clock.js';
+import { CasuloError, quoted } from '../shared/errors.js';
+import { nameToBytes } from '../shared/file-names.js';
+import type { Duration } from '../shared/generated/google/protobuf/duration.js';
+import { LIMITS } from '../shared/limits.js';
+import type { Page } from './store/store.js';
 
 const DEFAULT_PAGE_SIZE = 100;
 const LONGEST_LIFETIME_MS = 100 * 366 * 86_400_000;

@@ -1,54 +1,41 @@
-import { Cause, ComputerState } from '../../shared/api.js';
+import { Cause } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { type MoveServiceDefinition, Part, type ReceiveRequest } from '../../shared/node-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Host } from '../host.js';
 import type { Bytes } from '../system/tools.js';
-import type { Computers } from './computers.js';
-import { newRecord } from './journal.js';
-import { labelOf } from './recovery.js';
+import type { Computer } from '../computers/computer.js';
+import type { Computers } from '../computers/computers.js';
+import { newRecord } from '../computers/record.js';
 
 const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
 
 /** This node's side of a move, as source or as target. */
-export function moveService(
-  { transfers, disks, store, unsent }: Host,
-  computers: Computers,
-): Handlers<MoveServiceDefinition> {
-  async function receiveFiles(
-    { part, computerId, copyId }: ReceiveRequest,
-    archive: Bytes,
-    signal: AbortSignal,
-  ): Promise<void> {
+export function moveService({ transfers, unsent }: Host, computers: Computers): Handlers<MoveServiceDefinition> {
+  function arriving({ computerId, copyId }: { computerId: string; copyId: string }): Computer {
     const computer = computers.find(computerId);
-    if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
-    await computer.whileSealed(async () => {
-      if (!computer.arriving) throw givenUp();
-      if (part === Part.FILES) return transfers.receiveDisk(computerId, archive);
-      let digest: Uint8Array = new Uint8Array();
-      for await (const data of archive) digest = data;
-      await transfers.acceptDisk(computerId, digest, signal);
-      await disks.label(computerId, labelOf(computer.record));
-      computer.journal.update({ state: ComputerState.STOPPED });
-      store.flush();
-    });
+    if (computer?.worker.record.state.is !== 'arriving' || computer.worker.record.copyId !== copyId) throw givenUp();
+    return computer;
   }
 
   return {
     async nameImage({ computerId }) {
-      return { imageKey: await transfers.imageKeyOf(await computers.get(computerId).findImage()) };
+      const { worker } = computers.get(computerId);
+      await worker.ask({ to: 'have a disk', mayStop: true });
+      return { imageKey: await transfers.imageKeyOf(worker.record.image ?? '') };
     },
     findImage: async ({ imageKey }) => ({ found: await transfers.hasImage(imageKey) }),
 
     async seal({ computerId, order }) {
       const computer = computers.get(computerId);
-      await computer.inOrder(order).seal();
+      await computer.inOrder(order).ask({ to: 'seal' });
       return { report: computer.report() };
     },
 
     async *send({ computerId, part }, signal) {
-      const { image, sealed } = computers.get(computerId).record;
+      const { image, state } = computers.get(computerId).worker.record;
+      const sealed = state.is === 'stopped' && state.sealed;
       if (!image || (part !== Part.IMAGE && !sealed)) throw givenUp();
       const parts =
         part === Part.CHECK
@@ -62,43 +49,37 @@ export function moveService(
     async expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds }) {
       if (!(await transfers.hasImage(imageKey)) || computers.find(computerId)) throw givenUp();
       const history = { boot, sequence, runningMs: runningSeconds * 1000, earlierCpuSeconds: cpuSeconds };
-      const computer = computers.addNew({
-        ...newRecord(computerId, computers.size(size)),
-        ...history,
-        copyId,
-        sealed: true,
-      });
+      const record = { ...newRecord(computerId, computers.size(size)), ...history, copyId };
+      const { worker } = computers.addNew({ ...record, state: { is: 'arriving' } });
       // If this call came late, its move is over, and only a report gets the copy deleted.
       unsent.report(computerId);
-      await computer.whileSealed(async () => {
-        computer.journal.update();
-        store.flush();
-        computer.journal.update({ image: await transfers.expectDisk(computerId, imageKey) });
-      });
+      await worker.ask({ to: 'arrive', by: { do: 'expect disk', imageKey } });
       return {};
     },
 
     async receive(messages, signal) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw givenUp();
-      await (first.part === Part.IMAGE
-        ? transfers.receiveImage(first.imageKey, whole(rest), signal)
-        : receiveFiles(first, whole(rest), signal));
+      const data = whole(rest);
+      if (first.part === Part.IMAGE) await transfers.receiveImage(first.imageKey, data, signal);
+      else {
+        const step = first.part === Part.FILES ? 'receive disk' : 'accept disk';
+        await arriving(first).worker.ask({ to: 'arrive', by: { do: step, data, signal } });
+      }
       return {};
     },
 
     listTurnCommands: ({ computerId, after }) => computers.get(computerId).processes.turnCommandsAfter(after),
 
-    addTurnCommands({ computerId, copyId, records }) {
-      const computer = computers.find(computerId);
-      if (!computer?.arriving || computer.record.copyId !== copyId) throw givenUp();
-      computer.processes.addTurnCommands(records);
+    addTurnCommands(request) {
+      arriving(request).processes.addTurnCommands(request.records);
       return {};
     },
 
     async dropCopy({ computerId, copyId }) {
       const computer = computers.find(computerId);
-      if (computer && (computer.record.copyId ?? '') === copyId) await computers.erase(computerId, Cause.REQUESTED);
+      if (computer && (computer.worker.record.copyId ?? '') === copyId)
+        await computers.erase(computerId, Cause.REQUESTED);
       return {};
     },
   };

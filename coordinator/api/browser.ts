@@ -7,14 +7,14 @@ import { explain } from '../explanations/explain.js';
 
 /** Wakes the computer, and starts its screen and browser unless they run. */
 export function openBrowser(
-  { access, agents, reports }: Core,
+  { access, agents, workers }: Core,
   computerId: string,
   url: string,
 ): Promise<OpenBrowserResponse> {
   return access.call(computerId, async ({ node }, computer) => {
     const { env, secretEnv } = agents.of(computer.row);
     const answer = await node.openBrowser({ computerId, url, env: browserVariables({ ...env, ...secretEnv }) });
-    if (answer.report) await reports.receive(computer, answer.report);
+    if (answer.report) await workers.receive(computer, answer.report);
     const { code, explanation } = answer.failure ?? {};
     if (!explanation) return answer;
     if (explanation.cause === Cause.OUT_OF_MEMORY || explanation.cause === Cause.HOST_OUT_OF_MEMORY) {

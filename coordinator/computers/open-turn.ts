@@ -7,10 +7,9 @@ const WATCHER_BACKLOG = 64;
 
 /** A turn that has not ended, with what only this coordinator's memory knows: its signals and its watchers. */
 export class OpenTurn {
-  /** Open streams on its foreground commands, each of which signals for as long as it lasts. */
-  streams = 0;
   /** Saved with the turn's next change. */
   peakBytes = 0;
+  private streams = 0;
   private readonly backlogs = new Set<TurnRow[]>();
   private readonly changed = new Condition();
 
@@ -26,6 +25,15 @@ export class OpenTurn {
 
   signal(now: number): void {
     this.silentSince = now;
+  }
+
+  /** An open stream on one of its foreground commands signals until the returned function is called. */
+  holdOpen(now: () => number): () => void {
+    this.streams++;
+    return () => {
+      this.streams--;
+      this.signal(now());
+    };
   }
 
   /** Its signals could not arrive for this long. */

@@ -5,23 +5,19 @@ import { parseEndpoint } from '../../shared/rpc/listen.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Computer } from '../computers/computer.js';
-import type { Registry } from '../computers/registry.js';
-import type { Reports } from '../computers/reports.js';
-import type { Context } from '../context.js';
+import { dropIfSpare } from '../computers/strays.js';
+import type { Core } from '../core.js';
 import { heartbeatMs, silenceMs } from '../timers.js';
-import type { Node } from './node.js';
-import type { Nodes } from './nodes.js';
-import type { Session } from './session.js';
+import type { Node } from '../nodes/node.js';
+import type { Session } from '../nodes/session.js';
 
 const HELLO_CHARACTERS = 300;
 
 /** Serves each node's stream. The caller is named "<node id> <key id>". */
-export function uplinkService(
-  { log, timers }: Context,
-  nodes: Nodes,
-  registry: Registry,
-  reports: Reports,
-): Handlers<UplinkServiceDefinition> {
+export function uplinkService(core: Core): Handlers<UplinkServiceDefinition> {
+  const { nodes, registry, workers } = core;
+  const { log, timers } = core.context;
+
   async function listen(node: Node, session: Session, messages: AsyncIterable<ConnectRequest>): Promise<void> {
     // A node speaks only for its own computers.
     const own = (id: string): Computer | undefined => {
@@ -32,7 +28,7 @@ export function uplinkService(
       log.warn({ nodeId: node.id, err: error }, "a node's report could not be applied");
       session.fail(new CasuloError('UNAVAILABLE', 'The coordinator could not apply a report.'));
     };
-    const unreported = new Set(node.computers);
+    const unreported = new Set(registry.on(node));
     const snapshot: Promise<void>[] = [];
 
     for await (const message of messages) {
@@ -44,7 +40,7 @@ export function uplinkService(
         const found = own(report.computerId);
         const computer = found?.copyId === report.copyId ? found : undefined;
         if (computer) unreported.delete(computer);
-        const applied = (computer ? reports.receive(computer, report) : reports.receiveStray(node, report))
+        const applied = (computer ? workers.receive(computer, report) : dropIfSpare(core, node, report))
           .then(() => {
             // A node that lost power may be behind the database, and must number its next facts above that.
             const sequence = Math.max(report.sequence, computer?.row.factSequence ?? 0);
@@ -57,9 +53,10 @@ export function uplinkService(
       for (const sample of message.samples) own(sample.computerId)?.noteSample(sample);
       for (const { computerId, turnId } of message.signals) own(computerId)?.turns.get(turnId)?.signal(now);
       if (message.synced) {
-        nodes.markSynced(node, session);
+        nodes.markSynced(session);
+        for (const computer of registry.on(node)) computer.changed.notify();
         const missing = [...unreported].filter(({ row }) => row.state !== ComputerState.DISCARDED);
-        const checks = missing.map((computer) => registry.locked(computer, () => reports.refresh(computer)));
+        const checks = missing.map((computer) => workers.run(computer, (worker) => worker.refresh()));
         Promise.all([...snapshot.splice(0), ...checks]).then(() => session.announceReady(), fail);
       }
     }

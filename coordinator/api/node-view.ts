@@ -2,19 +2,21 @@ import { ComputerState, type Node as NodeView, NodeState } from '../../shared/ap
 import { toDuration } from '../../shared/clock.js';
 import type { Core } from '../core.js';
 import { busyLimit } from '../renewal/plan.js';
-import type { Node } from './node.js';
+import type { Node } from '../nodes/node.js';
 
 /** A node as the API and the metrics show it. */
-export function nodeView({ context, nodes }: Pick<Core, 'context' | 'nodes'>, node: Node): NodeView {
+export function nodeView({ context, nodes, registry }: Core, node: Node): NodeView {
   const { id, hostname = '', address = '', version = '', revokedAt, lost } = node.row;
-  const { admission, problem, capacity, load } = node;
+  const { admission, problem, capacity } = node;
+  const load = node.load.total;
   const now = context.clock.monotonic();
   let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
-  for (const { row, discarded, usage, busy, deadline, heldBytes } of node.computers) {
+  for (const { row, discarded, meter, busy, reported } of registry.on(node)) {
+    const { deadline, heldBytes } = reported;
     const running = row.state === ComputerState.RUNNING;
     computers += Number(!discarded);
     runningComputers += Number(running);
-    if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? usage?.memoryBytes ?? 0;
+    if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? meter.usage?.memoryBytes ?? 0;
     // A deadline is unknown until the node has reported to this coordinator.
     if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);
   }

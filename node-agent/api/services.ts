@@ -1,21 +1,23 @@
 import { constants } from 'node:os';
-import { Cause, ComputerState, FileServiceDefinition, type ProcessServiceDefinition } from '../shared/api.js';
-import { CasuloError, hasReason } from '../shared/errors.js';
-import { LIMITS } from '../shared/limits.js';
+import { Cause, FileServiceDefinition, type ProcessServiceDefinition } from '../../shared/api.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
 import {
   InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
-} from '../shared/node-protocol.js';
-import { forward } from '../shared/rpc/forward.js';
-import type { Handlers } from '../shared/rpc/serve.js';
-import { firstAndRest, prepend } from '../shared/rpc/streams.js';
-import type { Computer } from './computers/computer.js';
-import type { Computers } from './computers/computers.js';
-import { moveService } from './computers/moves.js';
-import { hostDiskFull } from './disks/watch.js';
-import type { Host } from './host.js';
-import { toProcess } from './processes/table.js';
+} from '../../shared/node-protocol.js';
+import { forward } from '../../shared/rpc/forward.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
+import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
+import type { Boots } from '../boot/boot.js';
+import type { Computer } from '../computers/computer.js';
+import type { Computers } from '../computers/computers.js';
+import { moveService } from './move-service.js';
+import type { Wish } from '../computers/plan.js';
+import { hostDiskFull } from '../disks/watch.js';
+import type { Host } from '../host.js';
+import { toProcess } from '../processes/table.js';
 
 export interface Services {
   node: Handlers<NodeServiceDefinition>;
@@ -27,36 +29,36 @@ export interface Services {
 
 /** What the coordinator calls. It has checked the requests already. */
 export function createServices(host: Host, computers: Computers): Services {
-  const use = (computerId: string): ReturnType<Computer['use']> => computers.get(computerId).use();
+  const use = (computerId: string): ReturnType<Boots['use']> => computers.get(computerId).worker.use();
   const reportAfter = async (computerId: string, step: (computer: Computer) => Promise<void>): Promise<object> => {
     const computer = computers.get(computerId);
     await step(computer);
     return { report: computer.report() };
   };
+  const ask = ({ computerId, order }: { computerId: string; order: number }, wish: Wish): Promise<object> =>
+    reportAfter(computerId, (computer) => computer.inOrder(order).ask(wish));
 
   const node: Services['node'] = {
     ping: () => ({}),
-    async start({ computerId, createSize, heldComputerIds, order, terms }) {
-      if (createSize)
-        return { report: (await computers.create(computerId, createSize, heldComputerIds, terms)).report() };
-      return reportAfter(computerId, (computer) =>
-        computer.inOrder(order).start(computers.admitSparing(heldComputerIds), terms),
-      );
+    async start(request) {
+      const { computerId, createSize, heldComputerIds: heldIds, terms } = request;
+      if (!createSize) return ask(request, { to: 'run', terms, heldIds });
+      return { report: (await computers.create(computerId, createSize, heldIds, terms)).report() };
     },
-    hibernate: ({ computerId, order }) => reportAfter(computerId, (computer) => computer.inOrder(order).hibernate()),
-    stopIdle: ({ computerId, order }) =>
-      reportAfter(computerId, (computer) => computer.inOrder(order).stopIfHibernated(Cause.IDLE)),
-    resize: ({ computerId, size, heldComputerIds, order }) =>
-      reportAfter(computerId, (each) =>
-        each.inOrder(order).resize(computers.size(size), computers.admitSparing(heldComputerIds)),
-      ),
+    hibernate: (request) => ask(request, { to: 'hibernate' }),
+    stopIdle: (request) => ask(request, { to: 'stop', cause: Cause.IDLE, onlyIf: 'hibernated' }),
+    resize: (request) =>
+      ask(request, { to: 'resize', size: computers.size(request.size), heldIds: request.heldComputerIds }),
     erase: async ({ computerId, cause }) => ({ report: await computers.erase(computerId, cause) }),
     async inspect({ computerId }) {
-      await computers.find(computerId)?.settled();
+      await computers.find(computerId)?.worker.settled();
       return { report: computers.find(computerId)?.report() };
     },
     releaseTurn: ({ computerId, ...request }) =>
-      reportAfter(computerId, (computer) => computer.commands.releaseTurn(request)),
+      reportAfter(computerId, ({ worker, commands }) => {
+        if (!request.keepDeadline) worker.renew({ by: 'end of turn' });
+        return commands.releaseTurn(request);
+      }),
     async openBrowser({ computerId, url, env }) {
       const computer = computers.get(computerId);
       return { ...(await computer.desktop.open(url, env)), report: computer.report() };
@@ -115,17 +117,17 @@ export function createServices(host: Host, computers: Computers): Services {
         return await guestFiles.writeFile(first ? prepend(first, others) : others, ...rest);
       } catch (error) {
         // The guest cannot tell whose disk it was.
-        const disk = hasReason(error, 'DISK_FULL') && computers.find(first?.computerId ?? '')?.boot?.disk;
+        const disk = hasReason(error, 'DISK_FULL') && computers.find(first?.computerId ?? '')?.worker.boot?.disk;
         throw disk && disk.rationed() ? hostDiskFull() : error;
       }
     },
   };
 
   const inside = forward(InsideServiceDefinition, async ({ computerId, port }) => {
-    const computer = computers.get(computerId);
-    if (port !== 0) return (await computer.use()).connection.link.inside;
+    const { worker } = computers.get(computerId);
+    if (port !== 0) return (await worker.use()).connection.link.inside;
     // Watching the screen wakes nothing, even if the computer froze a moment ago.
-    const link = computer.record.state === ComputerState.RUNNING && computer.boot?.connection?.link;
+    const link = worker.running && worker.boot?.connection?.link;
     if (!link) throw new CasuloError('SCREEN_NOT_RUNNING', 'The computer is not running.');
     return link.inside;
   });

@@ -1,17 +1,14 @@
 import { constants } from 'node:os';
-import { kill } from 'node:process';
 import { Cause, ProcessRole, type Size } from '../../shared/api.js';
 import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
-import { unlessGone } from '../cgroups/files.js';
-import type { Journal } from '../computers/journal.js';
+import type { Journal } from '../journal.js';
 import type { DiskWatch } from '../disks/watch.js';
 import type { MemoryMonitor } from '../memory/monitor.js';
-import { largestFirst } from '../memory/programs.js';
 import { commandVerdict } from '../memory/verdict.js';
 import { FloodWatch } from './flood.js';
-import type { ProcessRecord, ProcessTable } from './table.js';
+import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
 export const { SIGKILL } = constants.signals;
 
@@ -41,11 +38,11 @@ export class Supervisor {
     const owners = new Map(
       this.processes.withCgroups().flatMap((process) => this.cgroup.pidsOf(process.slot).map((pid) => [pid, process])),
     );
-    const [pid = 0] = largestFirst([...owners.keys()]);
+    const [pid = 0] = this.cgroup.largestFirst([...owners.keys()]);
     const owner = owners.get(pid);
     if (!owner) return undefined;
     this.memory.starve(owner, size);
-    unlessGone(() => kill(pid, SIGKILL));
+    this.cgroup.kill(pid);
     return pid;
   }
 

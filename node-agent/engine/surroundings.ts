@@ -5,8 +5,8 @@ import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type Docker from 'dockerode';
 import { parseRange, type Range } from '../../shared/network.js';
-import { ask, askUnless, NOT_FOUND } from '../engine/calls.js';
-import type { Surroundings } from './rules.js';
+import { ask, askUnless, NOT_FOUND } from './calls.js';
+import type { Surroundings } from '../network/rules.js';
 
 export const BRIDGE = 'bridge';
 

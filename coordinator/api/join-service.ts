@@ -1,0 +1,34 @@
+import { createPublicKey, type KeyObject } from 'node:crypto';
+import type { JoinServiceDefinition } from '../../shared/node-protocol.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
+import { invalid } from '../checks.js';
+import type { Core } from '../core.js';
+import type { Authority } from '../credentials/authority.js';
+import { keyIdOf, NODE_ID, serverNameOf } from '../credentials/node-keys.js';
+
+export function joinService({ context, nodes, tokens }: Core, authority: Authority): Handlers<JoinServiceDefinition> {
+  return {
+    async join({ nodeId, publicKey }, _, tokenId) {
+      if (!NODE_ID.test(nodeId)) throw invalid('node_id must be "n" and 12 hex digits.');
+      const key = readKey(publicKey);
+      const keyId = keyIdOf(key);
+      await nodes.enrol(nodeId, keyId, tokens.find(tokenId)?.createdAt ?? 0);
+      const certificate = await authority.issue(
+        nodeId,
+        serverNameOf(keyId),
+        key.export({ type: 'spki', format: 'der' }),
+      );
+      return { certificate, installationId: context.store.installationId };
+    },
+  };
+}
+
+function readKey(der: Uint8Array): KeyObject {
+  try {
+    const key = createPublicKey({ key: Buffer.from(der), type: 'spki', format: 'der' });
+    if (key.asymmetricKeyDetails?.namedCurve === 'prime256v1') return key;
+  } catch {
+    // Refused below, like a key of another kind.
+  }
+  throw invalid('public_key must be an ECDSA P-256 key, as DER.');
+}

@@ -1,0 +1,62 @@
+// Imports point down each list, types included. Entries on one line do not import each other.
+const LAYERS = {
+  '': [['cli'], ['client', 'console', 'coordinator', 'node-agent', 'viewer'], ['images'], ['shared']],
+  coordinator: [
+    ['index'],
+    ['term', 'succession'],
+    ['compose'],
+    ['settings'],
+    ['web'],
+    ['metrics'],
+    ['api'],
+    ['core', 'links', 'retention'],
+    ['upkeep', 'turns'],
+    ['computers'],
+    ['agents', 'placement'],
+    ['renewal'],
+    ['nodes'],
+    ['credentials', 'events', 'checks'],
+    ['context', 'explanations'],
+    ['store', 'timers', 'locks'],
+  ],
+  'node-agent': [
+    ['index'],
+    ['compose', 'checks', 'join', 'listener', 'storage'],
+    ['api', 'uplink'],
+    ['computers'],
+    ['services'],
+    ['boot'],
+    ['host', 'memory'],
+    ['disks', 'guest', 'processes'],
+    ['engine', 'pool'],
+    ['network', 'runtime', 'view'],
+    ['cgroups', 'system'],
+    ['journal', 'store', 'unsent'],
+  ],
+};
+
+const layerRules = Object.entries(LAYERS).flatMap(([part, layers]) => {
+  const top = part ? `^${part}/` : '^';
+  const anyOf = (names) => `${top}(${names.join('|')})(/|\\.ts$)`;
+  const rules = layers.map((layer, at) => ({
+    name: `layers of ${part || 'the project'}`,
+    from: { path: anyOf(layer) },
+    to: { path: anyOf(layers.slice(0, at + 1).flat()), pathNot: `${top}$1(/|\\.ts$)` },
+  }));
+  const unlisted = { name: `not in a layer of ${part}`, from: { path: top, pathNot: anyOf(layers.flat()) }, to: {} };
+  return part ? [...rules, unlisted] : rules;
+});
+
+export default {
+  forbidden: [
+    ...layerRules,
+    { name: 'a circle of files', from: {}, to: { circular: true } },
+    // Only the node agent, which installs the guest, needs the images.
+    { name: 'images', from: { path: '^(client|console|coordinator|viewer)/' }, to: { path: '^images/' } },
+  ].map((rule) => ({ ...rule, severity: 'error' })),
+  options: {
+    tsPreCompilationDeps: true,
+    exclude: '\\.test\\.ts$|^shared/generated/|node_modules',
+    enhancedResolveOptions: { extensions: ['.ts', '.tsx', '.js'] },
+  },
+};

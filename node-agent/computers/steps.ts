@@ -1,0 +1,292 @@
+// How a worker carries out each step of plan.ts.
+import { Cause, ComputerState, type Explanation } from '../../shared/api.js';
+import { atMost } from '../../shared/clock.js';
+import { Condition } from '../../shared/condition.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
+import { FactKind } from '../../shared/node-protocol.js';
+import type { Boot } from '../boot/boot.js';
+import { SIGKILL } from '../boot/supervisor.js';
+import type { Host } from '../host.js';
+import type { NewFact } from '../journal.js';
+import type { ProcessTable } from '../processes/table.js';
+import type { Renewal } from './deadline.js';
+import { because, type JournalWriter } from './journal.js';
+import type { Step } from './plan.js';
+import { type ComputerRecord, filesInContainer, NEW_BOOT } from './record.js';
+import { labelOf, labelSoon } from './recovery.js';
+import type { SizeSteps } from './size-steps.js';
+import { limitsKey, limitsOf } from './sizing.js';
+import { startContainer } from './start.js';
+import { hasProcesses, reported, settled, type State } from './state.js';
+
+/** How long Docker may take to say that a container died, and what was done to it before. */
+const DIE_EVENT_MS = 400;
+
+const REFUSALS = {
+  discarded: ['COMPUTER_DISCARDED', "The computer's files are gone."],
+  moving: ['UNAVAILABLE', 'The computer is moving to another node. Try again.'],
+  'given up': ['UNAVAILABLE', "The computer's start or move was given up. Try again."],
+} as const;
+
+export class Steps {
+  boot?: Boot;
+  /** Notified when Docker says that the container has died. */
+  readonly died = new Condition();
+  private readonly id: string;
+  private readonly record: Readonly<ComputerRecord>;
+
+  constructor(
+    private readonly host: Host,
+    private readonly writer: JournalWriter,
+    private readonly processes: ProcessTable,
+    private readonly size: SizeSteps,
+    private readonly newBoot: (pid: number) => Boot,
+    private readonly renew: (renewal: Renewal) => void,
+  ) {
+    this.record = writer.record;
+    this.id = writer.record.id;
+  }
+
+  async take(step: Exclude<Step, { do: 'look' }>): Promise<void> {
+    const { id, record, writer } = this;
+    const { engine, disks, transfers, store } = this.host;
+    switch (step.do) {
+      case 'refuse': {
+        const [reason, message] = REFUSALS[step.because];
+        throw new CasuloError(reason, message);
+      }
+
+      case 'take terms':
+        writer.write({ terms: step.terms, size: step.size });
+        // A power cut must not give it back a network that was taken away. A first boot flushes by itself.
+        return reported(record.state) === ComputerState.STARTING ? undefined : store.flush();
+      case 'reserve':
+        return this.size.reserve(step.bytes, step.heldIds);
+      case 'make disk':
+        return record.state.is === 'new' ? this.createDisk() : this.migrate(step.signal);
+      case 'boot':
+        await this.bootContainer();
+        return step.as === 'warm' ? this.become({ is: 'warm' }) : this.markBooted();
+      case 'claim':
+        await this.size.setLimits(limitsOf(record));
+        await this.boot?.showSize();
+        return this.markBooted();
+      case 'set firewall':
+        return this.setFirewall();
+      case 'enlarge disk':
+        return this.enlargeDisk();
+      case 'renew':
+        this.boot?.memory.forgetPeak();
+        return this.renew({ by: 'start of turn' });
+
+      case 'pause':
+        this.become({ is: 'hibernating', from: settled(record.state), cause: step.cause });
+        await engine.pause(id);
+        return this.markHibernated();
+      case 'unpause':
+        this.boot?.holdIn();
+        this.become({ is: 'hibernated' });
+        await this.boot?.unpause();
+        return this.markRunning();
+      case 'stop':
+        return this.stop(step.cause ? { ...because(step.cause), diskBytes: step.diskBytes } : this.explainDeath());
+      case 'erase':
+        if (writer.deleted) return;
+        this.boot?.memory.sample();
+        await engine.remove(id);
+        this.endBoot(because(step.cause));
+        await disks.remove(id);
+        this.become({ is: 'discarded' });
+        return writer.delete();
+
+      case 'adopt':
+        return this.adopt(step.as);
+      case 'connect':
+        return this.connect();
+      case 'remove container':
+        await this.endContainer();
+        this.endBoot(because(Cause.CRASHED));
+        return this.become(record.state.is === 'warm' ? { is: 'new' } : settled(record.state));
+      case 'lose files':
+        this.stopBillingIfUnseen();
+        await engine.remove(id);
+        this.endBoot(because(Cause.CRASHED));
+        return this.become({ is: 'discarded' }, { kind: FactKind.VANISHED, explanation: because(Cause.CRASHED) });
+
+      case 'begin resize':
+        return writer.write({ resizingTo: step.size });
+      case 'finish resize':
+        return this.size.resize(record.resizingTo ?? record.size);
+      case 'keep size':
+        return writer.write({ baseSize: undefined });
+      case 'kill excess':
+      case 'shrink':
+      case 'set ceiling':
+      case 'grow':
+      case 'set limits':
+        return this.size.adjust(step);
+
+      case 'seal':
+        return this.become({ is: 'stopped', sealed: step.sealed || undefined });
+      case 'expect disk':
+        this.save();
+        return writer.write({ image: await transfers.expectDisk(id, step.imageKey) });
+      case 'receive disk':
+        return transfers.receiveDisk(id, step.data);
+      case 'accept disk': {
+        let digest: Uint8Array = new Uint8Array();
+        for await (const data of step.data) digest = data;
+        await transfers.acceptDisk(id, digest, step.signal);
+        await disks.label(id, labelOf(record));
+        return this.save({ state: { is: 'stopped', sealed: true } });
+      }
+    }
+  }
+
+  private become(state: State, fact?: NewFact, changes?: Partial<ComputerRecord>): void {
+    this.size.settle();
+    if (fact) this.writer.tell(fact, { ...changes, state });
+    else this.writer.write({ ...changes, state });
+  }
+
+  /** Writes it beyond the reach of a power cut. */
+  private save(changes?: Partial<ComputerRecord>): void {
+    this.writer.write(changes);
+    this.host.store.flush();
+  }
+
+  private async createDisk(): Promise<void> {
+    const { size, terms } = this.record;
+    this.save();
+    this.writer.write({ image: await this.host.disks.create(this.id, size, terms.diskBytes) });
+  }
+
+  private async migrate(signal?: AbortSignal): Promise<void> {
+    const { id, record } = this;
+    const { engine, disks, log } = this.host;
+    await engine.kill(id);
+    const image = await disks.migrate(id, record.layer, record.terms.diskBytes, signal);
+    await disks.label(id, labelOf({ ...record, image }));
+    this.save({ image, layer: undefined });
+    log.info({ computerId: id }, "a computer's files have moved from its container to a disk");
+    await engine.remove(id);
+  }
+
+  private async bootContainer(): Promise<void> {
+    const { record, writer } = this;
+    const [from, limits] = [settled(record.state), limitsOf(record)];
+    const counts = { ...NEW_BOOT, earlierCpuSeconds: writer.totals.cpuSeconds };
+    this.become({ is: 'booting', from }, undefined, { ...counts, limits: limitsKey(limits) });
+    try {
+      this.boot = await startContainer(this.host, record, {
+        image: record.image ?? '',
+        limits,
+        newBoot: this.newBoot,
+        report: (progress) => writer.write(progress),
+      });
+    } catch (error) {
+      if (!hasReason(error, 'NODE_UNAVAILABLE')) this.become(from);
+      throw error;
+    }
+    await this.boot.showSize();
+  }
+
+  private async setFirewall(): Promise<void> {
+    const { terms, state } = this.record;
+    this.writer.write({ firewall: undefined });
+    try {
+      await this.host.engine.setFirewall(this.id, terms.network);
+    } catch (error) {
+      if (hasProcesses(state) && hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
+      throw error;
+    }
+    this.writer.write({ firewall: String(terms.network) });
+  }
+
+  private async enlargeDisk(): Promise<void> {
+    const { diskBytes } = this.record.terms;
+    try {
+      await this.host.disks.enlarge(this.id, diskBytes);
+      this.writer.write({ diskBytes });
+    } catch (error) {
+      if (this.boot) this.boot.refusedDiskBytes = diskBytes;
+      this.host.log.info({ computerId: this.id, err: error }, 'a disk gets its larger allowance at its next start');
+    }
+  }
+
+  private adopt(as: 'running' | 'hibernated'): void {
+    const known = settled(this.record.state);
+    this.boot ??= this.newBoot(this.record.pid);
+    if (known.is === as) return this.become(known);
+    if (as === 'hibernated') return this.markHibernated();
+    this.boot.holdIn();
+    this.markRunning();
+  }
+
+  /** If the guest cannot be reached, this gathers the evidence of why. */
+  private async connect(): Promise<void> {
+    const { boot } = this;
+    const dieEvent = this.died.next();
+    if (!boot || (await boot.connect())) return;
+    boot.memory.sample();
+    if (boot.memory.evidence.guestKillAt === undefined) await atMost(this.host.clock, DIE_EVENT_MS, dieEvent);
+  }
+
+  private explainDeath(): Explanation {
+    if (this.host.disks.wasStopped(this.id)) return because(Cause.HOST_DISK_FULL);
+    return this.boot?.memory.explainDeath() ?? because(Cause.CRASHED);
+  }
+
+  private async stop(explanation: Explanation): Promise<void> {
+    const { record, writer } = this;
+    this.stopBillingIfUnseen();
+    this.become({ is: 'stopping', from: settled(record.state), cause: explanation.cause });
+    await this.endContainer();
+    writer.atomically(() => {
+      this.endBoot(explanation);
+      const changes = { screenId: undefined, ceiling: undefined, crashed: explanation.cause === Cause.CRASHED };
+      this.become({ is: 'stopped' }, { kind: FactKind.STOPPED, explanation }, changes);
+      this.size.giveBack();
+    });
+  }
+
+  /** Nobody knows when it died while the node agent was down, so it is billed only up to its last record. */
+  private stopBillingIfUnseen(): void {
+    if (!this.boot) this.writer.writeLater({ runningSince: undefined });
+  }
+
+  private endContainer(): Promise<void> {
+    return this.host.engine[filesInContainer(this.record) ? 'kill' : 'remove'](this.id);
+  }
+
+  private endBoot(explanation: Explanation): void {
+    this.boot?.disconnect();
+    this.boot?.leaveCpus();
+    this.boot = undefined;
+    for (const process of this.processes.withCgroups()) {
+      if (!process.exit) this.processes.update(process, { exit: { code: 128 + SIGKILL, explanation } });
+      this.processes.cgroupRemoved(process);
+    }
+  }
+
+  private markBooted(): void {
+    this.markRunning({ boot: this.record.boot + 1, crashed: undefined });
+    // Before anyone is told that it runs, since a record that a power cut leaves as new is erased with its files.
+    this.host.store.flush();
+    void labelSoon(this.host, this.record);
+  }
+
+  private markRunning(changes?: Partial<ComputerRecord>): void {
+    this.renew({ by: 'waking' });
+    const fact = { kind: FactKind.STARTED, setAside: this.record.setAside };
+    this.become({ is: 'running' }, fact, { ...changes, setAside: undefined });
+  }
+
+  private markHibernated(): void {
+    const { state } = this.record;
+    this.boot?.memory.sample();
+    this.boot?.leaveCpus();
+    const explanation = because(state.is === 'hibernating' ? state.cause : Cause.REQUESTED);
+    this.become({ is: 'hibernated' }, { kind: FactKind.HIBERNATED, explanation });
+  }
+}
