@@ -63,8 +63,10 @@ export interface Observed {
 export function plan(wish: Wish, record: ComputerRecord, seen: Observed): Step | undefined {
   const { state } = record;
   if (wish.to === 'erase') return once(seen, { do: 'erase', cause: wish.cause });
-  if (wish.to === 'arrive')
-    return state.is === 'arriving' ? once(seen, wish.by) : { do: 'refuse', because: 'given up' };
+  if (wish.to === 'arrive') {
+    if (seen.taken.length > 0) return undefined;
+    return state.is === 'arriving' ? wish.by : { do: 'refuse', because: 'given up' };
+  }
   if (state.is === 'discarded' || state.is === 'arriving' || state.is === 'abandoned') {
     const needsIt = ['run', 'wake', 'resize', 'have a disk'].includes(wish.to);
     const because = ({ discarded: 'discarded', arriving: 'moving', abandoned: 'given up' } as const)[state.is];

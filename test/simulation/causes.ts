@@ -12,6 +12,7 @@ export function isTrueOfTurn(world, turn, before) {
   const computer = database.computers.get(turn.computerId);
   const { runs, discardAsked } = truth.computer(computer.id);
   const { cause } = turn.explanation;
+  if (cause === Cause.CRASHED && truth.computer(computer.id).diskDeleted) return true;
   switch (cause) {
     case Cause.COMPLETED:
     case Cause.CANCELLED:
@@ -46,10 +47,10 @@ export function isTrueOfTurn(world, turn, before) {
   }
 }
 
-/** Files go only at a caller's wish, on expiry, or with a node that an operator removed. */
+/** Files go only at a caller's wish, on expiry, or with a disk or a node that an operator removed. */
 export function mayLoseFiles(world, computer) {
   const { truth, timers, database } = world;
-  const { discardAsked, usedAt } = truth.computer(computer.id);
+  const { discardAsked, usedAt, diskDeleted } = truth.computer(computer.id);
   switch (computer.explanation.cause) {
     case Cause.REQUESTED:
       if (truth.deletedAgents.has(computer.agentId)) return true;
@@ -58,6 +59,8 @@ export function mayLoseFiles(world, computer) {
       return hasPassed(world, usedAt, timers.discardAfterMs);
     case Cause.NODE_LOST:
       return truth.removed.has(computer.nodeId);
+    case Cause.CRASHED:
+      return diskDeleted;
     default:
       return false;
   }

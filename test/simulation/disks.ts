@@ -85,6 +85,7 @@ export class Pool {
         // Most kernels enlarge a disk that is in use.
         enlarge: step((id, allowanceBytes) => {
           if (host.id === 'node2') throw failed('The kernel refuses.');
+          filesOn(id);
           Object.assign(disks.get(id), { full: false, allowanceBytes });
         }),
         has: (id) => !!disks.get(id)?.files,

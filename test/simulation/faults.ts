@@ -84,6 +84,14 @@ export const FAULTS = {
     docker.stop(victim, Cause.HOST_DISK_FULL);
   },
 
+  'disk deleted by hand'({ chance, database, truth }, { id: nodeId, pool }) {
+    const settled = ({ nodeId: home, move, spares, hadTurn }) => home === nodeId && hadTurn && !move && !spares?.length;
+    const { id } = chance.pick([...database.computers.values()].filter(settled)) ?? {};
+    if (!pool.disks.get(id)?.files || pool.filesOf(id) !== pool.disks.get(id).files) return;
+    truth.computer(id).diskDeleted = true;
+    pool.disks.delete(id);
+  },
+
   async 'upgrade from files in containers'(world, host) {
     host.process.kill();
     await during(world, [host], 200, 3000);
@@ -143,7 +151,7 @@ export const FAULTS = {
 };
 
 /** The rest have a weight of 2. A node that is shut out leaves less to test. */
-const WEIGHTS = { revoke: 1, remove: 1, drain: 4, 'bad network': 4 };
+const WEIGHTS = { 'disk deleted by hand': 1, revoke: 1, remove: 1, drain: 4, 'bad network': 4 };
 
 export class Faults {
   readonly underWay = new Set();

@@ -103,6 +103,7 @@ export class Invariants {
   }
 
   filesKept({ id, nodeId }) {
+    if (this.world.truth.computer(id).diskDeleted) return;
     const kept = this.world.host(nodeId).pool.filesOf(id);
     const lost = this.world.truth.computer(id).files.filter((path) => !kept?.has(path));
     this.world.check(lost.length === 0, 'files', `${id} on ${nodeId} lacks ${lost}`);

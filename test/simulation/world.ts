@@ -40,7 +40,7 @@ const SHAPES = [
   // The network is never good, and callers change their minds quickly, so that late calls meet newer ones.
   { hosts: 2, memoryGib: 2, conversations: 4, faultGapMs: 4000, mishapOdds: 0.15, habits: RESTLESS },
   // Computers outgrow their sizes side by side, on a node that has room for only some of that.
-  { hosts: 1, memoryGib: 3, conversations: 3, faultGapMs: 6000, habits: { turn: 2, touch: 5 }, ...GROWING },
+  { hosts: 1, memoryGib: 3, conversations: 3, faultGapMs: 6000, habits: { turn: 2, touch: 5, resize: 1 }, ...GROWING },
   // All share one computer, which is seldom free, and an operator keeps draining its node.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
 ];
