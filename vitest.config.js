@@ -4,6 +4,9 @@ import { defineConfig } from 'vitest/config';
 const PUNCTUAL = ['turns', 'renewal', 'lifecycle', 'memory'].map((name) => `test/${name}.test.ts`);
 /** This takes only the CPU that those leave idle. */
 const SIMULATION = ['test/simulation/*.test.ts'];
+const RULES = '{cli,client,coordinator,images,node-agent,shared}/**/*.test.ts';
+/** These sit beside their code too, but need root, a database server or the host's tools. */
+const NOT_QUICK = ['coordinator/store/store.test.ts', 'node-agent/disks/{blocks,layer}.test.ts'];
 const SEED = 'test/harness/seed.ts';
 
 const project = (name, groupOrder, own) => ({
@@ -21,10 +24,8 @@ const project = (name, groupOrder, own) => ({
 export default defineConfig({
   test: {
     projects: [
-      project('main', 1, {
-        include: ['{cli,client,coordinator,images,node-agent,shared,test}/**/*.test.ts'],
-        exclude: [...PUNCTUAL, ...SIMULATION],
-      }),
+      project('rules', 1, { include: [RULES], exclude: NOT_QUICK }),
+      project('main', 1, { include: ['test/**/*.test.ts', ...NOT_QUICK], exclude: [...PUNCTUAL, ...SIMULATION] }),
       project('patient', 2, { include: SIMULATION, setupFiles: [SEED, 'test/harness/patient.ts'] }),
       project('punctual', 2, { include: PUNCTUAL }),
     ],

@@ -6,11 +6,12 @@ import { BASELINE_LABEL } from './baseline.js';
 import * as density from './density.js';
 import * as disk from './disk.js';
 import * as latency from './latency.js';
+import * as rpc from './rpc.js';
 import * as throughput from './throughput.js';
 
 const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
-for (const [name, measure] of [latency, throughput, disk, density].flatMap(Object.entries)) {
+for (const [name, measure] of [latency, throughput, disk, rpc, density].flatMap(Object.entries)) {
   if (!wanted.test(name)) continue;
   console.error(`Measuring ${name}`);
   const cluster = await Cluster.start(measure.settings);

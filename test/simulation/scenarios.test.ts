@@ -1,6 +1,6 @@
 // Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
 import { expect, test, vi } from 'vitest';
-import { Admission, Cause, Start } from '../../shared/api.js';
+import { Admission, Cause, ComputerState, Start, WaitReason } from '../../shared/api.js';
 import { endTurn } from './workload.js';
 import { stage } from './world.js';
 
@@ -10,8 +10,10 @@ vi.mock('node:timers/promises', async (original) => ({ ...(await original()), se
 const PATIENT_MS = 600_000;
 let count = 0;
 
-function begin({ caller }, agentId, conversationId = `chat${++count}`) {
-  return caller.ask('turns', 'beginTurn', { agentId, conversationId, turnId: `turn${++count}` }, PATIENT_MS);
+function begin({ caller, truth }, agentId, conversationId = `chat${++count}`) {
+  const request = { agentId, conversationId, turnId: `turn${++count}` };
+  truth.begins(request).push(request);
+  return caller.ask('turns', 'beginTurn', request, PATIENT_MS);
 }
 
 /** Signals for this long, and then ends the turn. */
@@ -87,6 +89,63 @@ test('during a move, a change of the agent is answered, and its other conversati
     expect(scheduler.now - askedAt).toBeLessThan(2000);
     await work(world, other.turn, 0);
     expect(await moving).toMatchObject({ start: Start.RESTARTED, computer: { id: computer.id } });
+  }));
+
+/** Leaves a computer with a waiting turn halfway through a slow move. */
+async function duringMove(world) {
+  const { caller, scheduler, database } = world;
+  const { turn, computer } = await begin(world, 'own', 'moving');
+  world.truth.turn(turn.id).waitingSince = scheduler.now;
+  await caller.ask('turns', 'pauseTurn', { turnId: turn.id, reason: WaitReason.APPROVAL });
+  const target = world.hosts.find(({ id }) => id !== computer.nodeId);
+  target.pool.copyDelayMs = 8000;
+  await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
+  await scheduler.sleep(2000);
+  const stored = () => database.computers.get(computer.id);
+  expect(stored().move).toMatchObject({ nodeId: target.id, copyId: expect.any(String) });
+  return { turn, computer, target, stored };
+}
+
+test('a turn ends and a computer is discarded during its move, without waiting for it, and no copy is left', () =>
+  stage(async (world) => {
+    const { turn, computer, target, stored } = await duringMove(world);
+    const askedAt = world.scheduler.now;
+    expect((await endTurn(world, turn.id, Cause.CANCELLED)).turn.explanation.cause).toBe(Cause.CANCELLED);
+    world.truth.computer(computer.id).discardAsked = true;
+    void world.caller.ask('computers', 'discardComputer', { computerId: computer.id }, PATIENT_MS);
+    await world.scheduler.sleep(200);
+    expect([stored().state, world.scheduler.now - askedAt < 500]).toEqual([ComputerState.DISCARDED, true]);
+    await world.scheduler.sleep(10_000);
+    expect([stored().erasedAt > 0, target.pool.disks.has(computer.id)]).toEqual([true, false]);
+  }));
+
+test('a move outlives its coordinator, though the drain that began it is over', () =>
+  stage(async (world) => {
+    const { computer, target, stored } = await duringMove(world);
+    await world.caller.ask('fleet', 'uncordonNode', { nodeId: computer.nodeId });
+    const { copyId } = stored().move;
+    target.pool.copyDelayMs = 0;
+    for (const coordinator of world.coordinators) coordinator.process.kill();
+    world.coordinators[0].start();
+    expect(await world.scheduler.sleep(1000).then(() => begin(world, 'own', 'moving'))).toMatchObject({
+      start: Start.RESTARTED,
+      computer: { id: computer.id, nodeId: target.id },
+    });
+    expect(stored().copyId).not.toBe(copyId);
+  }));
+
+test('a computer that has had no turn hibernates, moves, and is there for its first', () =>
+  stage(async (world) => {
+    const { workers, agents } = world.active.core;
+    const { worker, unclaim } = await workers.runAt(agents.get('own'), 'later', ({ create }) => create());
+    unclaim();
+    const { id, nodeId } = worker.computer.row;
+    await world.scheduler.sleep(world.timers.idleTimeoutMs + 1000);
+    expect(world.database.computers.get(id).state).toBe(ComputerState.HIBERNATED);
+    await world.caller.ask('fleet', 'drainNode', { nodeId });
+    await world.scheduler.sleep(2000);
+    const { start, computer } = await begin(world, 'own', 'later');
+    expect([start, computer.id, computer.nodeId === nodeId]).toEqual([Start.CLEAN, id, false]);
   }));
 
 test('an agent is not deleted, nor made shared, under a turn that is beginning', () =>
