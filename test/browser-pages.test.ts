@@ -143,6 +143,7 @@ describe('pages', () => {
     await browser.open(SITE + path);
     if (path === '/unsaved' || path === '/opener') await browser.click(FIRST.x, FIRST.y);
     await noted('armed');
+    if (path === '/opener') await windowOf('pop-up');
     await visit();
     await gone('pop-up');
   });
@@ -155,7 +156,7 @@ describe('pages', () => {
 
   test('OpenBrowser leaves a crashed tab', async () => {
     await visit();
-    await computer.exec(`pkill -9 -f 'type=rendere[r]'`);
+    expect((await computer.exec(`pkill -9 -f 'type=rendere[r]'`)).exitCode).toBe(0);
     await visit();
   });
 
@@ -225,6 +226,7 @@ describe('pages', () => {
 
   test('a triple click is one on a screen that stalls', async () => {
     const { page } = await playwright((await visit('/editor')).cdpUrl);
+    expect((await computer.exec('kill -0 $(pgrep -x Xtigervnc)')).exitCode).toBe(0);
     const stalls = await computer.spawn(
       'x=$(pgrep -x Xtigervnc); until [ -e calm ]; do kill -STOP $x; sleep 0.08; kill -CONT $x; sleep 0.002; done',
     );
@@ -259,6 +261,7 @@ describe('pages', () => {
   test('any text reaches the address bar of a browser that stalls', async () => {
     const { page } = await playwright((await visit()).cdpUrl);
     await browser.press('ctrl+l');
+    expect((await computer.exec('kill -0 $(pgrep -o -x chromium)')).exitCode).toBe(0);
     const stalls = await computer.spawn(
       'b=$(pgrep -o -x chromium); until [ -e typed ]; do kill -STOP $b; sleep 1.5; kill -CONT $b; sleep 0.5; done',
     );

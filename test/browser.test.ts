@@ -267,6 +267,7 @@ test('on 1cpu-1gb the browser comes back with its logins after a crash and a sto
     timeoutMs: 20_000,
   });
 
+  expect((await turn.exec('pgrep chromium')).exitCode).toBe(0);
   await turn.exec('pkill -9 chromium; while pgrep chromium; do sleep 0.05; done');
   expect(await cookies(turn)).toEqual(['lasting=2', 'session=1']);
   expect((await turn.browser.screen()).id).toBe(screen.id);

@@ -33,7 +33,9 @@ test('256 MiB of binary output reach a slow reader byte for byte, in bounded mem
     bytes += data.length;
   }
   expect([bytes, hash.digest('hex'), command.skippedBytes]).toEqual([256 * MIB, stdout.slice(0, 64), 0]);
+  expect((await turn.exec('ls finished')).exitCode).toBe(0);
   const after = [cluster.coordinator.peakBytes, cluster.nodes[0].peakBytes, await guestPeakBytes()];
+  expect(Math.min(...before, ...after)).toBeGreaterThan(0);
   for (const [index, peak] of after.entries()) expect(peak - before[index]).toBeLessThan(100 * MIB);
   await turn.exec('rm big');
 });

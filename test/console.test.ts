@@ -217,6 +217,7 @@ test('the search ignores case in any script, finds a shared computer, and outlas
   await page.goBack();
   await page.reload();
   expect(await page.getByLabel('Search').inputValue()).toBe('ÇÃO');
+  await sees(/AÇÃO/);
   await page.getByLabel('Search').fill('lodger');
   await misses('AÇÃO');
   await sees('Shared by all its conversations');

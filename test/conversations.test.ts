@@ -1,7 +1,7 @@
 import { AgentKind, Cause, Start, TurnState } from 'casulo';
 import { expect, test } from 'vitest';
 import { useCluster } from './harness/use-cluster.js';
-import { refusal } from './harness/wait.js';
+import { refusal, until } from './harness/wait.js';
 
 let cluster, casulo, api;
 useCluster({}, (started) => ({ casulo, api } = cluster = started));
@@ -35,6 +35,7 @@ test("conversations have separate files, and so do two agents' conversations of 
   const first = cluster.conversation();
   const sameName = { ...(await cluster.conversationOf({})), conversationId: first.conversationId };
   await casulo.turn(first, (turn) => turn.writeFile('secret', 'mine'));
+  expect((await casulo.turn(first, (turn) => turn.exec('ls'))).stdout).toBe('secret\n');
   for (const other of [cluster.conversation(), sameName]) {
     expect((await casulo.turn(other, (turn) => turn.exec('ls'))).stdout).toBe('');
   }
@@ -110,6 +111,7 @@ test("a computer takes its agent's change at the next turn, and a size set by ha
   await put({ size: '1cpu-512mb' });
   expect(await casulo.turn(conversation, look)).toEqual(['1cpu-512mb', 'two hush-2\n']);
 
+  await until('the events of all four turns', () => cluster.eventsOf(computerId, 'turn.ended').length === 4);
   const inspected = await (await cluster.container(computerId)).inspect();
   const shown = [
     cluster.events,
@@ -124,6 +126,7 @@ test("a computer takes its agent's change at the next turn, and a size set by ha
 test('deleting an agent discards its computers and forgets its turns', async () => {
   const conversation = await cluster.conversationOf({});
   const turn = await casulo.beginTurn(conversation);
+  expect(await cluster.container(turn.computerId)).toBeDefined();
   await api.agents.deleteAgent({ agentId: conversation.agentId });
   expect(await cluster.container(turn.computerId)).toBeUndefined();
   expect((await cluster.turnEnded(turn)).data.explanation.cause).toBe(Cause.REQUESTED);

@@ -59,6 +59,7 @@ describe('API tokens', () => {
     const [secret, [id]] = [stdout.trim(), /k[\da-f]{12}/.exec(stderr)];
     const listing = (await cluster.cli(['token', 'ls'])).stdout;
     expect(listing).toMatch(new RegExp(`${id} +chat backend +caller +\\w+ +valid`));
+    expect(readFileSync(join(cluster.dataDir, 'coordinator.db-wal'), 'latin1').includes(id)).toBe(true);
     expect(listing + readFileSync(join(cluster.dataDir, 'coordinator.db-wal'), 'latin1')).not.toContain(secret);
     const turn = await clientWith(secret).beginTurn(cluster.conversation());
     const command = await turn.spawn('echo up; sleep 600');

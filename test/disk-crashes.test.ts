@@ -28,10 +28,11 @@ const only = async (index) => {
 let mib = 100;
 /** Each has a size that the node has not formatted before. */
 const conversation = () => cluster.conversationOf({ size: '1cpu-512mb', diskBytes: (mib += 50) * MIB });
-const write = async (turn) => ({
-  computerId: turn.computerId,
-  hash: (await turn.exec('head -c 5M /dev/urandom | tee kept | md5sum')).stdout,
-});
+async function write(turn) {
+  const { stdout: hash } = await turn.exec('head -c 5M /dev/urandom | tee kept | md5sum');
+  expect((await turn.stat('kept')).sizeBytes).toBe(5 * MIB);
+  return { computerId: turn.computerId, hash };
+}
 const read = async (turn) => (await turn.exec('md5sum <kept')).stdout;
 async function stop(computerId) {
   const before = cluster.eventsOf(computerId, 'computer.stopped').length;

@@ -189,7 +189,9 @@ describe('a node agent', () => {
   }
 
   test('leaves neither a disk nor a loop device of a computer that is discarded', async () => {
-    await small();
+    const { computerId } = await small();
+    expect(diskIdsOf(dataDir())).toContain(computerId);
+    expect(loopFilesUnder(poolOf(dataDir()))).not.toEqual([]);
     await discardAll();
     expect(diskIdsOf(dataDir())).toEqual([]);
     await until('the loop devices to be free', () => loopFilesUnder(poolOf(dataDir())).length === 0);
@@ -217,6 +219,7 @@ describe('a node agent', () => {
   test('that is gone leaves no pool mounted once its computers are, and starts with no other pool, and fills the holes in a copy of its own', async () => {
     const turn = await small();
     await turn.writeFile('note', 'kept');
+    expect(loopFilesUnder(dataDir())).not.toEqual([]);
     await cluster.nodes[0].stop('SIGKILL');
     await (await cluster.container(turn.computerId)).remove({ force: true });
     await until('the pool to be unmounted', () => loopFilesUnder(dataDir()).length === 0);
@@ -228,6 +231,8 @@ describe('a node agent', () => {
     expect(await runCasulo(['node-agent', ...cluster.nodeFlags(0)])).toMatchObject(refused);
     // As a backup tool might give it back.
     await run('cp', ['--sparse=always', join(cluster.folder, 'away'), join(dataDir(), 'pool.xfs')]);
+    const copy = statSync(join(dataDir(), 'pool.xfs'));
+    expect(copy.blocks * 512).toBeLessThan(copy.size);
     await cluster.startNode();
     const { size, blocks } = statSync(join(dataDir(), 'pool.xfs'));
     expect(blocks * 512).toBeGreaterThanOrEqual(size);

@@ -47,6 +47,7 @@ test('uploads, input, downloads and output at once do not block each other', asy
     turn.exec('tee /dev/stderr | md5sum', { stdin: data }),
   ]);
   expect([up, down.equals(data), through.exitCode]).toEqual([data.length, true, 0]);
+  expect(through.stdout).toContain(createHash('md5').update(data).digest('hex'));
   await turn.exec('rm up down');
 });
 
@@ -130,7 +131,7 @@ test('a watch tells of changes, in new folders too, and leaves out what it is to
   })();
   const sees = (kind, path) =>
     until(`${kind} ${path}`, () => seen.some((change) => change.kind === kind && change.path === path));
-  await turn.exec('mkdir -p watched/node_modules/x watched/src');
+  expect((await turn.exec('mkdir -p watched/node_modules/x watched/src')).exitCode).toBe(0);
   await turn.writeFile('watched/src/a ç.txt', 'one');
   await sees(ChangeKind.CREATED, 'src/a ç.txt');
   await turn.exec('echo two >> watched/src/a*');
@@ -160,6 +161,7 @@ test('cp -r carries a folder in and out with its modes and links, and nothing le
   });
 
   await turn.exec('cd site; mkfifo pipe; ln -s /etc out; ln -s ../.. up; cp link sly; chmod u+s sly');
+  expect((await turn.exec('cd site; readlink out up; stat -c %a sly')).stdout).toBe('/etc\n../..\n4750\n');
   const { code, stderr } = await cp('-r', `${there}site`, 'back');
   expect([code, stderr]).toEqual([0, expect.stringMatching(/left out.*pipe/)]);
   expect(readFileSync(local('back/link')).equals(data)).toBe(true);
@@ -274,12 +276,14 @@ describe('names that are not UTF-8', () => {
     await bash(String.raw`mkdir odd; cd odd; long=$(printf '\xe9%.0s' {1..255}); mkdir -p "$long/$long" $'\xff'
       count=0
       for name in $'a\xe8' $'a\xe9' a� %e8 %25 $'new\nline' '..\up' c:d é $'e\xcc\x81' $'\xef\xbb\xbf' ' ' -rf; do
-        echo $((count++)) | tee "./$name" >"$long/$long/$name"
+        count=$((count + 1)); echo $count | tee "./$name" >"$long/$long/$name"
       done
       ln -s $'../a\xe8' $'\xff/\xfe'; ln -s "$long/$long/a"$'\xe9' far; ln $'a\xe9' $'\xff/hard\xe9'
       touch -d 2001-02-03 ./%25`);
     const local = join(cluster.folder, 'odd');
     const original = await bash(`cd odd; ${FINGERPRINT}`);
+    // One record for each of the 32 entries, and two more for each of the 27 files among them.
+    expect(Buffer.from(original, 'base64').filter((byte) => byte === 0)).toHaveLength(32 + 2 * 27);
     // The second copy replaces the first.
     for (let copy = 0; copy < 2; copy++) expect(await turn.copyOut('odd', local)).toEqual([]);
     expect(await run('bash', ['-c', `export LC_ALL=C; cd "$0"; ${FINGERPRINT}`, local])).toBe(original);

@@ -31,8 +31,10 @@ const COUNTING = 'exec 9<> <(:); until [ -e stop ]; do echo $((++n)); read -t 0.
 /** A turn that prints numbers until it is told to stop, and then checks that it heard every one. */
 async function countingTurn() {
   const turn = await casulo.beginTurn(fleet.conversation());
-  const result = turn.exec(COUNTING);
+  let counting = false;
+  const result = turn.exec(COUNTING, { onStdout: () => (counting = true) });
   result.catch(() => {});
+  await until('the first number', () => counting);
   return Object.assign(turn, {
     async finish() {
       await turn.writeFile('stop', '');
@@ -276,6 +278,8 @@ describe('moving', () => {
     const [host] = hosts;
     const [busy, waiting, idle] = [await fleet.beginOn(host), await fleet.beginOn(host), await fleet.beginOn(host)];
     expect(await busy.exec(CHANGES)).toMatchObject({ exitCode: 0 });
+    // `set -e` lets a list joined by && stop halfway.
+    expect((await busy.exec('test -p fifo && stat -c %a /usr/bin/unzip')).stdout).toBe('700\n');
     const before = await manifest(busy);
     expect(before).toContain('installed\nonly\n2 ');
     const once = () => waiting.exec('echo >>runs; exit 3', { processId: 'once' });
@@ -329,6 +333,7 @@ describe('moving', () => {
     const { stdout: hash } = await turn.exec(
       'head -c 8M /dev/urandom >part; for _ in {1..12}; do cat part; done | tee big | md5sum',
     );
+    expect((await turn.stat('big')).sizeBytes).toBe(96 * MIB);
     await turn.end();
     await api.fleet.cordonNode({ nodeId: hosts[2].id });
     const restartNode = (host) => host.agent.stop('SIGKILL').then(() => fleet.startNode(host));

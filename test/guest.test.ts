@@ -28,9 +28,10 @@ async function expectRecovery(turn) {
 
 async function replaceGuest(turn, habit) {
   await turn.writeFile('mock.cjs', readFileSync('test/harness/mock-guest.cjs'));
-  await turn.exec(
-    `sudo rm /.casulo/guest.sock; sudo setsid -f node mock.cjs ${habit} >log 2>&1; until [ -s log ]; do sleep 0.02; done`,
+  const { stdout } = await turn.exec(
+    `sudo rm /.casulo/guest.sock; sudo setsid -f node mock.cjs ${habit} >log 2>&1; until [ -s log ]; do sleep 0.02; done; cat log`,
   );
+  expect(stdout).toContain('listening\n');
   await turn.exec('(sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &');
 }
 

@@ -55,7 +55,11 @@ describe('beside a neighbour that works all the while', () => {
   });
 
   test('a fork bomb that has left its command behind is cleared away', async () => {
-    await offender.exec(`cp /usr/bin/perl bomb; ./bomb -e 'fork, select undef, undef, undef, 0.1 while 1' &`);
+    // It waits to be seen, since once it is lit it may be gone before any command can look.
+    const bomb = 'select undef, undef, undef, 0.05 until -e "lit"; fork, select undef, undef, undef, 0.1 while 1';
+    await offender.exec(`cp /usr/bin/perl bomb; ./bomb -e '${bomb}' &`);
+    await until('the bomb to start', async () => (await offender.exec('pgrep -x bomb')).exitCode === 0);
+    await offender.writeFile('lit', '');
     await neighbourWorks();
     await until('the bomb to go', async () => (await offender.exec('pgrep -x bomb')).exitCode === 1, 90_000);
     await usable(offender);
@@ -87,6 +91,8 @@ describe('beside a neighbour that works all the while', () => {
     const read = await offender.spawn('yes');
     let bytes = 0;
     for await (const { data } of read.bytes()) if ((bytes += data.length) > 200 * MIB) break;
+    expect(bytes).toBeGreaterThan(200 * MIB);
+    expect((await offender.processes()).find(({ id }) => id === unread.id).exit).toBeUndefined();
     await neighbourWorks();
     for (const [at, { peakBytes }] of daemons.entries()) expect(peakBytes - before[at]).toBeLessThan(120 * MIB);
     for (const { id } of [read, unread])
@@ -121,6 +127,8 @@ test('a computer has eight capabilities and seccomp, holds no secret, and can in
   const { stdout } = await turn.exec(`sudo grep -E '^(CapBnd|Seccomp):' /proc/self/status`);
   expect(stdout).toBe('CapBnd:\t00000000200000fb\nSeccomp:\t2\n');
   const inside = (await turn.exec('sudo cat /proc/[0-9]*/{environ,cmdline} /opt/casulo/* /proc/mounts')).stdout;
+  for (const known of ['/usr/bin/tini\0', '#!/bin/bash', 'proc /proc proc'])
+    expect(inside.includes(known), known).toBe(true);
   const key = readFileSync(join(cluster.folder, 'node-0/node-agent.db'), 'latin1').match(
     /PRIVATE KEY-----\\n(.{40})/,
   )[1];
@@ -149,6 +157,7 @@ test('links, .. and special files touch nothing outside the computer, and hang n
     await turn.exec(
       `mkdir d; cd d; ln -s ${outside} out; ln -s ../../../../../../../..${outside} up; ln -s /dev/zero zero; mkfifo fifo; echo x >plain`,
     );
+    expect((await turn.list('d')).map(({ name }) => name)).toEqual(['fifo', 'out', 'plain', 'up', 'zero']);
     for (const path of [
       'd/out/secret',
       'd/up/secret',

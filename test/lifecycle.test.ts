@@ -102,7 +102,7 @@ describe('a computer left alone', () => {
     const conversation = await cluster.conversationOf({ size: '1cpu-512mb', ...settings });
     const id = await cluster.casulo.turn(conversation, async (turn) => {
       // A browser that dies at once lets the most requests through.
-      await turn.exec('sudo ln -sf /bin/false "$(command -v chromium)"');
+      expect((await turn.exec('sudo ln -sf /bin/false "$(command -v chromium)"')).exitCode).toBe(0);
       const loop = await turn.spawn(`while :; do ${step}; echo again; done`, { background: true });
       await readUntil(loop, 'again');
       loop.detach();
@@ -110,6 +110,7 @@ describe('a computer left alone', () => {
     });
     expect((await cluster.event('computer.stopped', id)).data.explanation.cause).toBe(Cause.IDLE);
     expect(cluster.eventsOf(id, 'computer.woke')).toEqual([]);
+    if (step === HOG) await cluster.event('memory.exhausted', id);
   });
 
   test('a command outside any turn keeps it awake for as long as its stream is open', async () => {
@@ -175,7 +176,10 @@ describe('a computer on request', () => {
     expect((await refusal(casulo.computer(first.computerId).exec('true'))).reason).toBe('COMPUTER_DISCARDED');
     expect((await api.computers.discardComputer({ computerId: first.computerId })).computer).toEqual(computer);
 
-    const second = await casulo.turn(conversation, async (turn) => (await turn.exec('touch new'), turn.computerId));
+    const second = await casulo.turn(conversation, async (turn) => {
+      expect((await turn.exec('touch new; ls')).stdout).toBe('new\n');
+      return turn.computerId;
+    });
     await casulo.turn({ ...conversation, clean: true }, async (turn) => {
       expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, Cause.REQUESTED]);
       expect((await turn.exec('ls')).stdout).toBe('');

@@ -46,8 +46,9 @@ test('the official client runs a command, edits a file and takes a screenshot', 
 
 test('an argument that a tool does not know is refused by name', async () => {
   expect(await said('run_command', { command: 'true', workdir: '/tmp' })).toMatch(/^ERROR .*workdir.*cwd/s);
-  for (const { name, inputSchema } of (await client.listTools()).tools)
-    expect([name, inputSchema.additionalProperties]).toEqual([name, false]);
+  const { tools } = await client.listTools();
+  expect(tools.map(({ name }) => name)).toContain('run_command');
+  for (const { name, inputSchema } of tools) expect([name, inputSchema.additionalProperties]).toEqual([name, false]);
 });
 
 test('long output is trimmed, a background command can be read, and explanations are passed on', async () => {

@@ -307,6 +307,7 @@ describe('a runtime with a heap', () => {
   test('is not judged by printed words', async () => {
     const turn = await small();
     await turn.exec(`node --max-old-space-size=200 ${FILL} 2>crash.log`);
+    expect(await turn.readFile('crash.log', 'utf8')).toContain('heap out of memory');
     const words = 'echo "FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory" >&2';
     for (const [line, cause] of [
       [`${words}; kill -ABRT $$`, Cause.SIGNALED],
@@ -334,13 +335,16 @@ test("a turn's peak has a spike that no sample saw, and no file cache", async ()
   }
   expect(await peakOf('head -c 200M /dev/zero >kept; head -c 200M /dev/zero >gone; rm gone')).toBeLessThan(80);
   expect(await peakOf(`cat kept >/dev/null; ${spike(100)}`)).toBeLessThan(170);
-  await api.computers.discardComputer({ computerId: (await casulo.beginTurn(conversation)).computerId });
+  const last = await casulo.beginTurn(conversation);
+  expect((await last.stat('kept')).sizeBytes).toBe(200 * MIB);
+  await api.computers.discardComputer({ computerId: last.computerId });
 });
 
 test('within its turn a process_id never runs twice, however many commands end and though the node agent restarts', async () => {
   const turn = await small();
   const once = () => turn.exec('echo ran >>runs; exit 7', { processId: 'once' });
   await once();
+  expect((await turn.processes()).map(({ id }) => id)).toContain('once');
   const others = async (workspace) => {
     for (let round = 0; round < 33; round++) await Promise.all(Array.from({ length: 8 }, () => workspace.exec(':')));
   };

@@ -5,7 +5,7 @@ import { Fleet } from './harness/fleet.js';
 import { ip, RESOLVER } from './harness/hosts.js';
 import { run } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
-import { readUntil } from './harness/wait.js';
+import { readUntil, until } from './harness/wait.js';
 
 const [PUBLIC, OTHER_PUBLIC, HOST_PUBLIC] = ['203.0.113.10', '203.0.113.20', '203.0.113.99'];
 const [PRIVATE, OTHER_PRIVATE, GATEWAY] = ['10.99.0.10', '10.99.1.10', '172.17.0.1'];
@@ -41,7 +41,9 @@ const hostsIn = (text) =>
     .map((target) => target.split('/')[0]);
 async function reached(workspace, list = targets) {
   await workspace.writeFile('/tmp/probe', probe(list));
-  return hostsIn((await workspace.exec('sudo bash /tmp/probe')).stdout);
+  const { stdout, exitCode } = await workspace.exec('sudo bash /tmp/probe');
+  expect(exitCode).toBe(0);
+  return hostsIn(stdout);
 }
 const begin = async (network) => {
   const conversation = await fleet.conversationOf({ network });
@@ -104,6 +106,7 @@ for attempt in [lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW), lambda
     try: attempt(); print('allowed')
     except PermissionError: print('refused')`,
   );
+  expect((await turn.exec('sudo unshare --version')).exitCode).toBe(0);
   expect((await turn.exec('sudo python3 try.py; sudo unshare --user --net true || echo refused')).stdout).toBe(
     'refused\n'.repeat(4),
   );
@@ -158,6 +161,7 @@ test('the first process of a restarted computer gets nothing out, nor does a res
     await next.exec('until grep -q refused /tmp/knocks; do sleep 0.05; done');
     expect(await reached(next, [`${PUBLIC}/8080`])).toEqual([PUBLIC]);
   });
+  await until('the world to tell of it', () => world.stdout.slice(heard).includes(`connection to ${PUBLIC}`));
   expect(world.stdout.slice(heard)).not.toContain(OTHER_PRIVATE);
   const { Pid } = (await host.container(turn.computerId).inspect()).State;
   const rules = await run('nsenter', [`--net=/proc/${Pid}/ns/net`, 'nft', 'list', 'ruleset']);

@@ -54,7 +54,9 @@ describe('two nodes', () => {
   });
 
   test("a second installation on the engine touches none of the first's containers, and cannot take its node", async () => {
+    await cluster.casulo.turn(cluster.conversation(), () => {});
     const before = await cluster.containers();
+    expect(before).not.toEqual([]);
     const other = await Cluster.start();
     try {
       await other.casulo.turn('hello', (turn) => turn.exec('true'));

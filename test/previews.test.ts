@@ -4,6 +4,7 @@ import { connect } from 'node:net';
 import { existsSync, readFileSync } from 'node:fs';
 import { AgentKind, ComputerState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { WebSocket } from 'ws';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, until } from './harness/wait.js';
 import { launchChromium, openSocket, visit } from './harness/web.js';
@@ -171,6 +172,8 @@ describe('previews', () => {
 
   test("a preview's scripts can read neither another preview nor Casulo's pages", async () => {
     const [mine, theirs] = [await echoServer(cluster), await echoServer(cluster)];
+    for (const link of [theirs.url, `http://${cluster.httpAddress}/healthz`])
+      expect((await visit(link)).status).toBe(200);
     const page = await person.newPage();
     await page.goto(mine.url);
     const reads = (link) =>
@@ -195,7 +198,7 @@ describe('previews', () => {
     const { host, port } = new URL(url);
     const socket = connect(Number(port), '127.0.0.1');
     socket.write(`GET /endless HTTP/1.1\r\nhost: ${host}\r\n\r\n`.repeat(3));
-    await once(socket, 'data');
+    expect(String(await once(socket, 'data'))).toMatch(/^HTTP\/1.1 200 /);
     socket.destroy();
     await reaches(computer.computerId, ComputerState.HIBERNATED);
   });
@@ -260,18 +263,28 @@ describe('previews', () => {
   });
 
   test('silent streams, heartbeats and long polls let a computer hibernate', async () => {
-    const { url, computer } = await echoServer(cluster);
+    const conversation = cluster.conversation();
+    const { url, computer } = await echoServer(cluster, conversation);
+    // It keeps the computer awake until all of them are seen to be under way.
+    const turn = await casulo.beginTurn(conversation);
     let open = true;
-    for (const path of ['endless', 'never', 'beats']) visit(url + path).catch(() => {});
+    const [ended, answers] = [[], []];
+    for (const path of ['endless', 'never', 'beats'])
+      visit(url + path)
+        .catch(() => {})
+        .then(() => ended.push(path));
     const poll = () =>
       visit(`${url}poll`, { headers: { 'sec-fetch-dest': 'empty' } }).then(
-        () => open && poll(),
+        ({ text }) => (answers.push(text), open && poll()),
         () => {},
       );
     poll();
     const socket = await openSocket(url);
     const beating = setInterval(() => socket.send('{"type":"ping"}'), 250);
     try {
+      await until('a poll and a heartbeat', () => answers.length > 0 && socket.received.length > 0);
+      expect([answers[0], ended]).toEqual(['nothing yet', []]);
+      await turn.end();
       // It is stopped only after it has stayed hibernated.
       await cluster.event('computer.stopped', computer.computerId);
     } finally {
@@ -300,6 +313,7 @@ describe('previews', () => {
   test('revoking or discarding ends links and their connections, and no other', async () => {
     const [one, other] = await Promise.all([echoServer(cluster), echoServer(cluster)]);
     const socket = await openSocket(one.url);
+    expect(socket.readyState).toBe(WebSocket.OPEN);
     const endless = visit(`${one.url}endless`).then(
       () => 'whole',
       () => 'cut',

@@ -110,12 +110,20 @@ function call({ path, responseStream }, bytes) {
 async function freshTurn() {
   if (turn) await cluster.api.computers.discardComputer({ computerId: turn.computerId });
   turn = await cluster.casulo.beginTurn(cluster.conversation());
-  await turn.exec('echo x >note; mkdir folder; mkfifo fifo; ln -s loop loop', { processId: 'ended' });
+  const line = 'echo x >note && mkdir folder && mkfifo fifo && ln -s loop loop';
+  expect((await turn.exec(line, { processId: 'ended' })).exitCode).toBe(0);
   (await turn.spawn('cat', { processId: 'held', stdin: true, background: true })).detach();
 }
 
 /** After these the next request would find no open turn, or no sound computer. */
 const SPOILERS = /EndTurn|Discard|RemoveFile|MoveFile|SetFileMode|ResizeComputer|PauseTurn/;
+
+test('a sound request gets a result, so the errors below are not all one refusal', async () => {
+  await freshTurn();
+  const method = methods.find(({ path }) => path.endsWith('/StatFile'));
+  const { code, details } = await call(method, method.requestSerialize({ computer_id: turn.computerId, path: 'note' }));
+  expect(code, details).toBe(0);
+});
 
 test.each(methods.map((method) => [method.path.split('/').pop(), method]))(
   '%s ends in a result or a named error',

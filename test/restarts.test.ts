@@ -68,6 +68,7 @@ describe.each(Object.keys(DAEMONS))('kill -9 of %s', (name) => {
       if ((bytes += data.length) > 20 * MIB) restarted ??= daemon.kill().then(daemon.start);
     }
     await restarted;
+    expect(bytes).toBe(64 * MIB);
     expect([hash.digest('hex'), command.skippedBytes]).toEqual([expected.slice(0, 64), 0]);
     expect((await turn.exec('cat runs')).stdout).toBe('ran\n');
     expect((await turn.end()).explanation.cause).toBe(Cause.COMPLETED);
@@ -158,6 +159,7 @@ test('a quiet command outlasts a second outage, however long after the first', a
   const client = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 12_000 });
   const turn = await client.beginTurn(cluster.conversation());
   const result = turn.exec('until [ -e go ]; do sleep 0.1; done');
+  await until('the command to start', async () => (await turn.processes()).length > 0);
   for (const line of ['sleep 12', 'touch go']) {
     await DAEMONS.coordinator.kill();
     await DAEMONS.coordinator.start();
@@ -174,6 +176,8 @@ test('a node whose records went back in time, as after a power cut, is still bel
   await turn.resume();
   await DAEMONS['node agent'].kill();
   const records = new Database(join(cluster.folder, 'node-0/node-agent.db'));
+  const sequence = records.prepare(`SELECT json_extract(body, '$.sequence') FROM computers WHERE id = ?`).pluck();
+  expect(sequence.get(turn.computerId)).toBeGreaterThan(0);
   records.exec(`UPDATE computers SET body = json_set(body, '$.sequence', 0, '$.facts', json('[]'))`).close();
   await (await cluster.container(turn.computerId)).kill();
   await DAEMONS['node agent'].start();

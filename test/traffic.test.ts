@@ -108,11 +108,13 @@ test('400 reads that nobody reads cost little, hold up no other read, and can st
 
 test('so do 400 attachments that nobody reads', async () => {
   const turn = await smallComputer();
-  await turn.exec('head -c 12M /dev/zero', { processId: 'loud' });
+  expect((await turn.exec('head -c 12M /dev/zero', { processId: 'loud' })).exitCode).toBe(0);
   const growth = watchDaemons();
-  await answered(
+  const answers = await answered(
     await unread(400, ProcessServiceDefinition, 'attach', { computerId: turn.computerId, processId: 'loud' }),
   );
+  // A refusal has its status among the headers.
+  expect(answers[399][0]['grpc-status']).toBeUndefined();
   expect((await turn.exec('head -c 6M /dev/zero')).stdout).toHaveLength(6 * MIB);
   await expectUnharmed(turn);
   expect(growth()).toBeLessThan(250 * MIB);

@@ -114,7 +114,7 @@ test('a repeat of a pause or a resume changes nothing, however much has happened
 
 test('a command from outside a turn cannot keep it busy once its backend has gone', async () => {
   const turn = await casulo.beginTurn(cluster.conversation());
-  const line = `while :; do CASULO_TURN_ID=${turn.id} casulo-turn signal; echo sent; sleep 0.1; done`;
+  const line = `while :; do CASULO_TURN_ID=${turn.id} casulo-turn signal && echo sent; sleep 0.1; done`;
   const loop = await casulo.computer(turn.computerId).spawn(line, { background: true });
   await readUntil(loop, 'sent');
   loop.detach();
@@ -235,6 +235,7 @@ test('ending a turn kills its foreground commands, spares background ones, and h
   const foreground = await turn.spawn('setsid sleep 601 & sleep 602');
   await turn.spawn('sleep 603', { background: true });
   await turn.exec('nohup sleep 604 >/dev/null 2>&1 &');
+  await until('all four to run', async () => (await turn.exec('pgrep -xc sleep')).stdout === '4\n');
   const ended = await turn.end(Cause.CANCELLED);
   expect(await foreground.wait()).toMatchObject({ exitCode: 137, explanation: { cause: Cause.CANCELLED } });
   const left = await casulo.computer(turn.computerId).exec('ps -C sleep -o args=');

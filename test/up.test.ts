@@ -63,6 +63,7 @@ test('several up run at once; each keeps its computers when it stops or is kille
   expect(connectionOf(one)).toMatchObject({ token: connection.token, natsUrl: connection.natsUrl });
   for (const dataDir of [one, two]) expect((await hello(dataDir, 'pgrep -xc sleep')).output).toBe('1\n');
 
+  expect(existsSync(join(one, 'pool.xfs'))).toBe(true);
   await again.stop();
   expect((await cli(one, 'down')).stdout).toBe('Discarded 1 computer.\n');
   expect([existsSync(join(one, 'pool.xfs')), loopFilesUnder(one)]).toEqual([false, []]);
@@ -124,16 +125,18 @@ test('the containers of a deleted data folder are reported and stopped, and one 
 
 test("rules are set by an nft that reads no socket, like Ubuntu 24.04's", async () => {
   const real = execFileSync('sh', ['-c', 'PATH=$PATH:/usr/sbin; command -v nft'], { encoding: 'utf8' }).trim();
-  const fussy = `#!/bin/sh\n[ -S /dev/stdin ] && echo 'Not a regular file' >&2 && exit 1\nexec ${real} "$@"\n`;
+  const fussy = `#!/bin/sh\necho >"$0.used"\n[ -S /dev/stdin ] && echo 'Not a regular file' >&2 && exit 1\nexec ${real} "$@"\n`;
   writeFileSync(join(folder, 'nft'), fussy, { mode: 0o755 });
   const env = { PATH: `${folder}:${process.env.PATH}` };
   await started(startCasulo(['up', '--data-dir', folder, ...ANY_PORTS, '--warm', '0'], { env }));
   expect((await hello(folder, 'echo started')).output).toBe('started\n');
+  expect(existsSync(join(folder, 'nft.used'))).toBe(true);
 });
 
 test('up starts its NATS again when that is killed', async () => {
   const { child } = await up(folder);
   const [natsPid] = readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8').split(' ');
+  expect(readFileSync(`/proc/${natsPid}/comm`, 'utf8')).toBe('nats-server\n');
   process.kill(Number(natsPid), 'SIGKILL');
   await hello(folder, 'true');
   const events = await until('NATS', () =>

@@ -49,6 +49,7 @@ test("a warm computer takes its agent's size and network when it is claimed", as
     'casulo',
     'output',
   ]);
+  expect(rules).toMatch(/daddr .* goto refuse/);
   expect(rules.match(/daddr .* accept/g)).toBeNull();
 });
 
