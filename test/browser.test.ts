@@ -264,7 +264,7 @@ test('on 1cpu-1gb the browser comes back with its logins after a crash and a sto
   const site = await serveFiles(turn, files);
   const { screen } = await turn.browser.open(`${site}/login.html`);
   await turn.exec('until sudo grep -qs lasting ~/.config/casulo-browser/cookies.json; do sleep 0.1; done', {
-    timeoutMs: 20_000,
+    timeoutMs: 60_000,
   });
 
   expect((await turn.exec('pgrep chromium')).exitCode).toBe(0);

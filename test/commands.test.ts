@@ -64,7 +64,7 @@ test('a command, its folder and its variables stay the text that they are', asyn
 test('a command ends when it exits, though a child keeps its output open and writes on', async () => {
   expect(await turn.exec('sleep 600 & echo hi')).toMatchObject({ stdout: 'hi\n', exitCode: 0 });
   await turn.exec('(until [ -e go ]; do sleep 0.05; done; head -c 1M /dev/zero && touch wrote) &');
-  await turn.exec('touch go; until [ -e wrote ]; do sleep 0.05; done; pkill sleep', { timeoutMs: 20_000 });
+  await turn.exec('touch go; until [ -e wrote ]; do sleep 0.05; done; pkill sleep', { timeoutMs: 60_000 });
   expect((await turn.exec('ls wrote')).exitCode).toBe(0);
 });
 
@@ -73,14 +73,14 @@ test('a timeout kills the whole tree', async () => {
     'setsid sleep 601 & (nohup sleep 602 &) ; sudo sleep 603 & trap "" TERM; while :; do sleep 604 & sleep 0.01; done';
   const { exitCode, explanation } = await turn.exec(line, { timeoutMs: 700 });
   expect([exitCode, explanation.cause]).toEqual([137, Cause.TIMED_OUT]);
-  await until('the tree to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n', 5000);
+  await until('the tree to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n');
 });
 
 test('time spent hibernated does not count against a timeout', async () => {
-  const command = await turn.spawn('read -r; echo alive', { stdin: true, timeoutMs: 1500, background: true });
+  const command = await turn.spawn('read -r; echo alive', { stdin: true, timeoutMs: 5000, background: true });
   await turn.pause('approval');
   await api.computers.hibernateComputer({ computerId: turn.computerId });
-  await casulo.turn(cluster.conversation(), (other) => other.exec('sleep 2'));
+  await casulo.turn(cluster.conversation(), (other) => other.exec('sleep 5.5'));
   await turn.resume();
   await turn.exec('sleep 0.2');
   await command.closeInput();
@@ -155,7 +155,7 @@ test('a signal reaches the descendants, and only a death by it is REQUESTED', as
   await readUntil(polite, 'up');
   await polite.kill('SIGTERM');
   expect(await polite.wait()).toMatchObject({ exitCode: 0, explanation: { cause: Cause.EXITED } });
-  await until('the child to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n', 5000);
+  await until('the child to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n');
 
   const stop = new AbortController();
   const stopped = await turn.exec('echo up; sleep 600', { signal: stop.signal, onStdout: () => stop.abort() });

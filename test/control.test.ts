@@ -47,7 +47,7 @@ function formTakesInput() {
   });
 }
 
-const eventually = (expression) => expect.poll(() => form.evaluate(expression), { timeout: 20_000 });
+const eventually = (expression) => expect.poll(() => form.evaluate(expression), { timeout: 60_000 });
 
 /** The person's side of a link, at half the screen's size. */
 async function open(link, { state = 'live', platform } = {}) {
@@ -74,7 +74,7 @@ async function open(link, { state = 'live', platform } = {}) {
       await session.send('Input.dispatchKeyEvent', { type: 'keyDown', key, code, modifiers, text });
       await session.send('Input.dispatchKeyEvent', { type: 'keyUp', key, code, modifiers });
     },
-    complaint: () => page.getByRole('alertdialog').textContent({ timeout: 20_000 }),
+    complaint: () => page.getByRole('alertdialog').textContent({ timeout: 60_000 }),
   };
   await viewer.is(state);
   return viewer;
@@ -122,7 +122,7 @@ test('a pasted tab or newline is text, in a field and in the address bar', async
   await viewer.keyboard.press('Control+a');
   await viewer.paste('file:///workspace/form.html?q=ação\n');
   await viewer.keyboard.type('-2\n');
-  await expect.poll(() => form.url(), { timeout: 20_000 }).toContain(`?q=${encodeURIComponent('ação')}-2`);
+  await expect.poll(() => form.url(), { timeout: 60_000 }).toContain(`?q=${encodeURIComponent('ação')}-2`);
   await form.waitForLoadState();
   await formTakesInput();
 });

@@ -157,6 +157,7 @@ test('memory that stays high warns once, and again after a new climb', async () 
   for (const climbs of [1, 2]) {
     const holder = await turn.spawn(hold(420));
     for (let samples = 0; samples < 3; samples++) await sampled((mib) => mib > 420);
+    await until('the warning', () => memoryEvents(turn.computerId).length >= climbs);
     expect(memoryEvents(turn.computerId).map(({ data }) => data.thresholdPercent)).toEqual(Array(climbs).fill(80));
     await holder.kill();
     expect((await holder.wait()).explanation.cause).toBe(Cause.REQUESTED);

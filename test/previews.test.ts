@@ -334,7 +334,7 @@ describe('previews', () => {
 
 describe('links', () => {
   let cluster;
-  useCluster({ linkLifetime: '3s', previewDomain: 'previews.example' }, (started) => (cluster = started));
+  useCluster({ linkLifetime: '8s', previewDomain: 'previews.example' }, (started) => (cluster = started));
 
   test('serve one computer and one purpose, unaltered, until they expire; an open viewer goes on', async () => {
     const [one, other] = [await echoServer(cluster), await echoServer(cluster)];

@@ -23,6 +23,15 @@ const DAEMONS = {
   NATS: { kill: () => cluster.nats.stop('SIGKILL'), start: () => cluster.startNats() },
 };
 
+/**
+ * Prints the 64 MiB of `big`. A command waits only 10 s for a reader whose stream broke, and a restart may take longer.
+ * So if it was held for long at the kill, which comes after 20 MiB, it waits for the file `back` before it runs on.
+ */
+const PRINT_BIG = `for mib in {0..63}; do
+  began=$SECONDS; dd if=big bs=1M skip=$mib count=1 status=none
+  ((mib < 20 || SECONDS - began < 5)) || until [ -e back ]; do sleep 0.1; done
+done`;
+
 const paused = async (id) => (await (await cluster.container(id)).inspect()).State.Paused;
 
 /** The disks are exactly the live computers, and each one's events are whole and in order. */
@@ -59,13 +68,17 @@ describe.each(Object.keys(DAEMONS))('kill -9 of %s', (name) => {
 
     const turn = await casulo.beginTurn(cluster.conversation());
     const { stdout: expected } = await turn.exec('head -c 64M /dev/urandom | tee big | sha256sum');
-    const command = await turn.spawn('echo ran >> runs; cat big');
+    const command = await turn.spawn(`echo ran >> runs; ${PRINT_BIG}`);
     const hash = createHash('sha256');
     let bytes = 0;
     let restarted;
     for await (const { data } of command.bytes()) {
       hash.update(data);
-      if ((bytes += data.length) > 20 * MIB) restarted ??= daemon.kill().then(daemon.start);
+      if ((bytes += data.length) > 20 * MIB)
+        restarted ??= daemon
+          .kill()
+          .then(daemon.start)
+          .then(() => turn.exec('touch back'));
     }
     await restarted;
     expect(bytes).toBe(64 * MIB);

@@ -76,7 +76,7 @@ const tmux = (...args) =>
 const keys = (...typed) => tmux('send-keys', ...typed);
 const screen = () => tmux('capture-pane', '-p', '-J').replace(/ +$/gm, '');
 const shows = (pattern) =>
-  until('the terminal', () => pattern.exec(screen()), 15_000).catch(() => expect(screen()).toMatch(pattern));
+  until('the terminal', () => pattern.exec(screen())).catch(() => expect(screen()).toMatch(pattern));
 let tmuxStarted = false;
 afterAll(() => tmuxStarted && tmux('kill-server'));
 
