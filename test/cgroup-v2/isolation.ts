@@ -18,7 +18,10 @@ subject('isolation', { cgroupParent: 'casulo.slice' }, (check) => {
       assert.ok(!resolvers.includes('127.0.0.1'));
       assert.deepEqual(rules.match(/\S+(?= meta .*dport 53)/g), resolvers);
 
-      await assert.rejects(container.restart(), /only Casulo's node agent starts a computer/);
+      // Or it would remove the container before Docker could try to start it again.
+      up.program.child.kill('SIGSTOP');
+      const restart = container.restart({ t: 0 }).finally(() => up.program.child.kill('SIGCONT'));
+      await assert.rejects(restart, /only Casulo's node agent starts a computer/);
       assert.equal((await turn.ended()).explanation.cause, Cause.CRASHED);
     },
   );
