@@ -21,7 +21,7 @@ const STALL_MS = 500;
 /** The coordinator's one timer: renewals, lost nodes, dead turns, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
-  private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<void>>();
+  private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<unknown>>();
   /** After a step has failed, on the monotonic clock. */
   private readonly retryAt = new WeakMap<Computer, number>();
   private readonly stopTimer: () => void;
@@ -76,7 +76,8 @@ export class Upkeep {
         // A crash cut its node's removal short.
         if (node.row.removed) this.run(computer, () => this.workers.run(computer, (worker) => worker.abandon()));
         // A move keeps room on its target, so it must end even if its source is away.
-        const due = (audible || computer.move) && node.steps < STEPS_PER_NODE && this.nextStep(computer);
+        if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
+        const due = audible && node.steps < STEPS_PER_NODE && this.nextStep(computer);
         if (due && now >= (this.retryAt.get(computer) ?? 0)) this.run(computer, () => this.takeStep(computer));
       }
     }
@@ -127,7 +128,6 @@ export class Upkeep {
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
       move: (worker) => this.drain.evacuate(worker),
-      'finish move': (worker) => worker.awaitMove(),
       wake: (worker) => worker.start(),
       expire: (worker) => worker.discard(Cause.EXPIRED),
       stop: (worker) => worker.stopIdle(),
@@ -148,7 +148,7 @@ export class Upkeep {
     }
   }
 
-  private run(subject: Computer | Node | OpenTurn, step: () => Promise<void>): void {
+  private run(subject: Computer | Node | OpenTurn, step: () => Promise<unknown>): void {
     if (this.underWay.has(subject)) return;
     const done = step()
       .catch((error: unknown) => this.context.log.warn({ subjectId: subject.row.id, err: error }, 'upkeep failed'))

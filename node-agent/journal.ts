@@ -35,7 +35,7 @@ export interface Journal {
   note(notes: Partial<Notes>): void;
   /** Saved with the next change. */
   noteCpu(seconds: number): void;
-  /** Keeps a fact until the coordinator has acknowledged it. */
-  tell(fact: NewFact, notes?: Partial<Notes>): void;
+  /** Keeps a fact until the coordinator has acknowledged it. False if too many are waiting, and it is dropped. */
+  tell(fact: NewFact, notes?: Partial<Notes>): boolean;
   atomically(step: () => void): void;
 }

@@ -51,5 +51,6 @@ export function serverForCoordinator(port: Port, credentials: Credentials): { of
     (socket.authorized && socket.getPeerCertificate().subject.CN === COORDINATOR_NAME ? welcome : stranger)(socket),
   );
   port.setHandler(handler);
-  return { offer: offerOn(server), close: () => server.forceShutdown() };
+  // The server alone would leave its connections open.
+  return { offer: offerOn(server), close: () => (port.close(), server.forceShutdown()) };
 }

@@ -60,7 +60,6 @@ export class SimulatedNode {
     });
     const { offer, close } = serverForCoordinator(port, credentials);
     offer(NodeServiceDefinition, this.#nodeService(), { onFault: console.error });
-    this.#teardown.add(() => port.close());
     this.#teardown.add(close);
     this.#teardown.add(() => uplink.stop());
     await uplink.joined;

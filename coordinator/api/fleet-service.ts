@@ -54,7 +54,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
     uncordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN)),
     drainNode: ({ nodeId }) =>
       change(nodeId, async (node) => {
-        for (const computer of registry.on(node)) computer.moveRetry.reset();
+        for (const computer of registry.on(node)) computer.moveRetry.hurry();
         if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING);
       }),
     revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),
@@ -75,7 +75,11 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       requireEmpty();
       const discardedComputers = countLive();
       // One that can still be reached deletes the files.
-      await forEachOn(node, (worker) => worker.discard(Cause.NODE_LOST));
+      await forEachOn(node, (worker) => {
+        // One that is on its way out is not given up.
+        if (worker.nodeAnswers) worker.awaitMove();
+        return worker.discard(Cause.NODE_LOST);
+      });
       await nodes.shutOut(node, 'node.removed');
       await forEachOn(node, (worker) => worker.abandon());
       return { discardedComputers };

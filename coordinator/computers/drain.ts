@@ -45,10 +45,10 @@ export class Drain {
     return moves < MOVES_PER_NODE;
   }
 
-  /** Moves it, if it has somewhere to go. `toRun`: a turn is about to begin on it. */
+  /** Begins its move, if it has somewhere to go. `toRun`: a turn is about to begin on it. */
   async evacuate(worker: Worker, toRun = this.holds.has(worker.computer)): Promise<void> {
     const target = this.targetFor(worker.computer, toRun);
-    if (target) await worker.moveTo(target, 'drain', toRun ? worker.computer.row.size : undefined);
+    if (target) await worker.beginMove(target, toRun ? worker.computer.row.size : undefined);
   }
 
   /** Resolves once a turn may become busy on it. */

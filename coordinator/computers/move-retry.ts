@@ -19,8 +19,12 @@ export class MoveRetry {
     this.failedTargets = [...this.failedTargets.filter((node) => node !== target), target];
   }
 
-  reset(): void {
+  hurry(): void {
     this.at = this.failures = 0;
+  }
+
+  succeeded(): void {
+    this.hurry();
     this.failedTargets = [];
   }
 }

@@ -47,7 +47,7 @@ export class Mover {
     void computer.changed.until(() => !computer.row.move, over.signal).then(() => over.abort());
     try {
       await this.carry(computer, target, over.signal);
-      computer.moveRetry.reset();
+      computer.moveRetry.succeeded();
       source.problem = '';
       return void log.info(fields, 'computer moved');
     } catch (error) {
@@ -87,7 +87,10 @@ export class Mover {
       return computer.row;
     });
     const { size, boot, factSequence: sequence, runningSeconds, cpuSeconds } = sealed;
-    await to.moves.expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds });
+    await to.moves.expect(
+      { computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds },
+      { signal },
+    );
     if (computer.turns.size > 0) await copyTurnCommands(from, to, computerId, copyId);
     await copy({ part: Part.FILES, copyId });
     await copy({ part: Part.CHECK, copyId });

@@ -17,7 +17,7 @@ test.each([
   [{ state: 'running', appOutdated: true, hasStrayTurn: true }, 'set app'],
   [{ state: 'stopped', mustLeave: true, hasSpare: true }, 'drop spares'],
   [{ state: 'stopped', mustLeave: true, unusedMs: 100 }, 'expire'],
-  [{ state: 'moving', hasSpare: true, hasUnreleasedTurn: true, unusedMs: 100 }, 'finish move'],
+  [{ state: 'moving', hasSpare: true, hasUnreleasedTurn: true, unusedMs: 100 }, undefined],
   [{ state: 'discarded', held: true }, 'erase'],
 ])('%j needs %s', ({ state, ...seen }, step) => {
   expect(plan(state, seen, { stopAfterMs: 10, discardAfterMs: 100 })).toBe(step);

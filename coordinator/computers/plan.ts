@@ -2,7 +2,7 @@
 import { ComputerState } from '../../shared/api.js';
 import type { Timers } from '../timers.js';
 
-/** Its node knows finer states. `moving`: it is on its way to another node, and whatever needs it to run waits. */
+/** Its node knows finer states. `moving`: mover.ts is taking it to another node, and whatever needs it to run waits. */
 export type State = 'starting' | 'running' | 'hibernated' | 'stopped' | 'moving' | 'discarded';
 
 export function stateOf(recorded: ComputerState, moving: boolean): State {
@@ -33,16 +33,7 @@ export interface Observed {
 }
 
 export type Step =
-  | 'erase'
-  | 'finish move'
-  | 'release turns'
-  | 'set app'
-  | 'drop spares'
-  | 'move'
-  | 'wake'
-  | 'expire'
-  | 'stop'
-  | 'inspect';
+  'erase' | 'release turns' | 'set app' | 'drop spares' | 'move' | 'wake' | 'expire' | 'stop' | 'inspect';
 
 export function plan(
   state: State,
@@ -51,7 +42,7 @@ export function plan(
 ): Step | undefined {
   const { held, mustLeave, unusedMs } = seen;
   if (state === 'discarded') return 'erase';
-  if (state === 'moving') return 'finish move';
+  if (state === 'moving') return undefined;
   if (seen.hasUnreleasedTurn) return 'release turns';
   if (seen.appOutdated && state === 'running') return 'set app';
   if (held && state === 'hibernated') return 'wake';

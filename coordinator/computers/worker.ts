@@ -80,8 +80,8 @@ export class Worker {
       await this.change((change) => change.discarded(Cause.CRASHED));
   }
 
-  /** Takes a place among the node's busy computers, unless it has one. Returns the function that gives that back. */
-  async claim(): Promise<() => void> {
+  /** Takes a place among its node's busy computers, to run at this size. Returns the function that gives that back. */
+  async claim(size?: string): Promise<() => void> {
     const { computer } = this;
     this.awaitMove();
     await this.fleet.nodes.reach(computer.node);
@@ -89,7 +89,7 @@ export class Worker {
       if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node);
     } catch (error) {
       if (computer.state !== 'stopped') throw error;
-      await this.moveForRoom(error);
+      await this.moveForRoom(error, size);
     }
     return computer.hold('claims');
   }
@@ -215,13 +215,12 @@ export class Worker {
     }
   }
 
-  /** Stores a move, and leaves the job until that is over. `runSize`: it is to run on arrival. */
-  async moveTo(target: Node, why: 'drain' | 'room', runSize?: string): Promise<never> {
+  /** Stores a move, which the mover then carries out. `runSize`: it is to run on arrival. */
+  async beginMove(target: Node, runSize?: string): Promise<void> {
     const { computer } = this;
     const move = { nodeId: target.id, runSize, forTurn: computer.claimed };
     computer.proposeMove(move);
     await this.change((change) => change.update({ move })).finally(() => computer.proposeMove(undefined));
-    throw new MustMove(computer, why === 'room');
   }
 
   /** Leaves the job until a move that is under way is over. */
@@ -238,14 +237,17 @@ export class Worker {
   }
 
   /** Throws the refusal again, unless it was for lack of room and another node has some. */
-  private moveForRoom(refusal: unknown, size = this.computer.row.size, rule = place): Promise<never> {
+  private async moveForRoom(refusal: unknown, size = this.computer.row.size, rule = place): Promise<never> {
     const { node, moveRetry } = this.computer;
     if (!hasReason(refusal, 'NO_CAPACITY') || !this.mayMove) throw refusal;
+    let target: Node;
     try {
-      return this.moveTo(this.fleet.placer.chooseTarget(node, moveRetry.failedTargets, size, rule), 'room', size);
+      target = this.fleet.placer.chooseTarget(node, moveRetry.failedTargets, size, rule);
     } catch {
       throw refusal;
     }
+    await this.beginMove(target, size);
+    throw new MustMove(this.computer, true);
   }
 
   /** A discard makes the totals final, and the latest sample may be seconds old. If the node is away, that one counts. */

@@ -27,10 +27,13 @@ export interface Home {
   create: () => Promise<Claimed>;
 }
 
-/** Runs the jobs on each computer one at a time. A job that meets a move waits outside the queue, and then runs anew. */
+/**
+ * Runs the jobs on each computer one at a time. A job that meets a move waits outside the queue, and then runs anew from
+ * its beginning. So what it does before a worker's `claim`, `start` or `resize` must be safe to repeat.
+ */
 export class Workers {
+  readonly mover: Mover;
   private readonly queues = new Locks();
-  private readonly mover: Mover;
 
   constructor(private readonly fleet: Fleet) {
     this.mover = new Mover(fleet, (computer, job) => this.run(computer, job));

@@ -26,7 +26,7 @@ export interface Copy {
   copyId: string;
 }
 
-/** A move that is under way. It outlives its coordinator, and the next one carries it out. */
+/** A move that is under way. If its coordinator crashes, the next one carries it out. */
 export interface Move {
   /** Where to. */
   nodeId: string;

@@ -190,9 +190,10 @@ export class Turns {
     if (this.drain.isDue(computer) && !computer.held && !computer.discarded && worker.nodeAnswers)
       await this.drain.evacuate(worker, true);
     if (computer.discarded) return undefined;
-    const unclaim = await worker.claim();
+    const newSize = agent && agent.sizeRevision !== computer.row.sizeRevision ? sizeOf(agent.agent) : undefined;
+    const unclaim = await worker.claim(newSize);
     try {
-      if (agent && agent.sizeRevision !== computer.row.sizeRevision) await worker.resize(sizeOf(agent.agent));
+      if (newSize) await worker.resize(newSize);
       await worker.start(agent?.agent);
       return { worker, unclaim };
     } catch (error) {

@@ -11,7 +11,7 @@ import { Shells } from '../guest/shells.js';
 import { checkNews } from '../guest/untrusted.js';
 import { Watchdog } from '../guest/watchdog.js';
 import type { Host } from '../host.js';
-import type { Journal } from '../journal.js';
+import type { Journal, NewFact } from '../journal.js';
 import { MemoryMonitor } from '../memory/monitor.js';
 import { SIGKILL, Supervisor } from './supervisor.js';
 import type { ProcessTable } from '../processes/table.js';
@@ -57,6 +57,8 @@ export class Boot {
   refusedDiskBytes?: number;
   /** The pauses that wait for an answer: turn id to pause id. */
   private readonly pauses = new Map<string, string>();
+  /** Those of them that the journal had no room for, by turn id. */
+  private readonly untold = new Map<string, NewFact>();
   /** Cgroups that may belong to no command, to be removed once they are empty. */
   private straySlots: string[] = [];
   private connections = 0;
@@ -114,6 +116,7 @@ export class Boot {
     if (showing || !resting) this.disk.sample();
     if (showing) void this.show();
     this.supervisor.tick(resting);
+    this.tellPauses();
     this.connection?.watchdog.tick(this.host.clock.monotonic());
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
@@ -209,6 +212,11 @@ export class Boot {
     connection?.link.close();
   }
 
+  private tellPauses(): void {
+    for (const [turnId, fact] of this.untold)
+      if (!this.pauses.has(turnId) || this.journal.tell(fact)) this.untold.delete(turnId);
+  }
+
   private async listen(connection: Connection, news: AsyncIterable<WatchResponse>): Promise<void> {
     try {
       for await (const message of news) await this.hear(checkNews(message), connection);
@@ -235,7 +243,8 @@ export class Boot {
     for (const { id, turnId, reason } of pauses) {
       if (this.pauses.size >= LIMITS.openTurnsPerComputer || this.pauses.get(turnId) === id) continue;
       this.pauses.set(turnId, id);
-      this.journal.tell({ kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
+      this.untold.set(turnId, { kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
+      this.tellPauses();
       await pace();
     }
     for (const exit of exits) this.supervisor.settle(exit);

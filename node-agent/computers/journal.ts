@@ -60,14 +60,15 @@ export class JournalWriter implements Journal {
   }
 
   /** Records a fact together with the changes that it tells of. */
-  tell(fact: NewFact, changes: Partial<ComputerRecord> = {}): void {
+  tell(fact: NewFact, changes: Partial<ComputerRecord> = {}): boolean {
     const { record } = this;
-    if (record.facts.length >= MAX_FACTS && DROPPABLE.has(fact.kind)) return;
+    if (record.facts.length >= MAX_FACTS && DROPPABLE.has(fact.kind)) return false;
     const { size, boot } = { ...record, ...changes };
     const sequence = record.sequence + 1;
     const whole = Fact.fromPartial({ ...fact, sequence, size: size.name, boot, time: new Date(this.host.clock.now()) });
     this.write({ ...changes, sequence, facts: [...record.facts, Fact.toJSON(whole) as { sequence: number }] });
     this.host.unsent.report(record.id);
+    return true;
   }
 
   acknowledge(sequence: number): void {

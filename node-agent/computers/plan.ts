@@ -28,8 +28,11 @@ export type Wish =
 type Arrival =
   { do: 'expect disk'; imageKey: string } | { do: 'receive disk' | 'accept disk'; data: Bytes; signal: AbortSignal };
 
+export type Look = { do: 'look' };
+
 export type Step =
-  | { do: 'look' | 'remove container' | 'lose files' | 'connect' | 'set firewall' | 'unpause' | 'claim' | 'renew' }
+  | Look
+  | { do: 'remove container' | 'lose files' | 'connect' | 'set firewall' | 'unpause' | 'claim' | 'renew' }
   | { do: 'enlarge disk' | 'finish resize' | 'keep size' }
   | { do: 'adopt'; as: 'running' | 'hibernated' }
   | { do: 'take terms'; terms: Terms; size: Size; largerDisk: boolean }
@@ -146,7 +149,7 @@ function toward(
 function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | undefined {
   const { state } = record;
   const { terms = record.terms } = wish;
-  const size = (state.is === 'warm' && wish.size) || record.size;
+  const size = ((state.is === 'warm' || state.is === 'new') && wish.size) || record.size;
   if (!isDeepStrictEqual(terms, record.terms) || size.name !== record.size.name)
     return { do: 'take terms', terms, size, largerDisk: terms.diskBytes > record.terms.diskBytes };
   return state.is === 'stopped' && state.sealed ? { do: 'seal', sealed: false } : undefined;
@@ -155,6 +158,10 @@ function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | u
 function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[]): Step | undefined {
   const { state, size, resizingTo, terms, image } = record;
   if (state.is === 'stopped' && state.sealed) return { do: 'refuse', because: 'moving' };
+  // One that dies as soon as it has booted is not booted over and over.
+  const died =
+    state.is === 'stopped' && seen.taken.at(-2)?.do === 'connect' && seen.taken.some((step) => step.do === 'boot');
+  if (died) return { do: 'refuse', because: 'given up' };
   // Before it takes any memory, since this may take minutes.
   if (state.is === 'stopped' && !image) return { do: 'make disk' };
   const firewall: Step | undefined = record.firewall === String(terms.network) ? undefined : { do: 'set firewall' };

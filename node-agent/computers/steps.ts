@@ -11,7 +11,7 @@ import type { NewFact } from '../journal.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { Renewal } from './deadline.js';
 import { because, type JournalWriter } from './journal.js';
-import type { Step } from './plan.js';
+import type { Look, Step } from './plan.js';
 import { type ComputerRecord, filesInContainer, NEW_BOOT } from './record.js';
 import { labelOf, labelSoon } from './recovery.js';
 import type { SizeSteps } from './size-steps.js';
@@ -47,7 +47,7 @@ export class Steps {
     this.id = writer.record.id;
   }
 
-  async take(step: Exclude<Step, { do: 'look' }>): Promise<void> {
+  async take(step: Exclude<Step, Look>): Promise<void> {
     const { id, record, writer } = this;
     const { engine, disks, transfers, store } = this.host;
     switch (step.do) {
@@ -89,14 +89,14 @@ export class Steps {
         await this.boot?.unpause();
         return this.markRunning();
       case 'stop':
-        return this.stop(step.cause ? { ...because(step.cause), diskBytes: step.diskBytes } : this.explainDeath());
+        return this.stop(this.explainStop(step));
       case 'erase':
         if (writer.deleted) return;
         this.boot?.memory.sample();
         await engine.remove(id);
         this.endBoot(because(step.cause));
-        await disks.remove(id);
         this.become({ is: 'discarded' });
+        await disks.remove(id);
         return writer.delete();
 
       case 'adopt':
@@ -230,6 +230,13 @@ export class Steps {
     if (!boot || (await boot.connect())) return;
     boot.memory.sample();
     if (boot.memory.evidence.guestKillAt === undefined) await atMost(this.host.clock, DIE_EVENT_MS, dieEvent);
+  }
+
+  private explainStop({ cause, diskBytes }: Step & { do: 'stop' }): Explanation {
+    if (!cause) return this.explainDeath();
+    // The record of a stop that was cut short has only its cause, and the evidence has the figures.
+    const death = this.record.state.is === 'stopping' ? this.explainDeath() : undefined;
+    return death?.cause === cause ? death : { ...because(cause), diskBytes };
   }
 
   private explainDeath(): Explanation {

@@ -18,7 +18,7 @@ import { Steps } from './steps.js';
 
 const RETRY_MS = 1000;
 const RESTING_TICK_MS = 240;
-/** No wish needs half as many, unless a guest dies each time that it has booted. */
+/** No wish needs half as many. */
 const MOST_STEPS = 40;
 const CARRY_ON: Wish = { to: 'carry on' };
 
@@ -126,7 +126,7 @@ export class Worker implements Boots {
     return { boot, connection: boot.connection };
   }
 
-  /** Samples it, and hibernates or resizes it if that is due. True if it runs on with nothing to change. */
+  /** Samples it, and hibernates or resizes it if that is due. True if it runs on. */
   tick(now: number): boolean {
     if (!this.running) return false;
     // Most computers rest most of the time, and then cost little.
@@ -136,7 +136,7 @@ export class Worker implements Boots {
     this.boot?.tick(resting);
     if (this.busy || now < this.retryAt) return false;
     if (plan(CARRY_ON, this.record, this.observe([]))) this.askLater(CARRY_ON);
-    return !this.busy;
+    return this.deadline.leftMs > 0;
   }
 
   /** Looks at it, unless Docker's list of containers agrees with its record. */
@@ -213,7 +213,7 @@ export class Worker implements Boots {
     const taken: Step[] = [];
     let look: Observed['look'];
     for (let step; (step = plan(wish, this.record, this.observe(taken, look)));) {
-      if (taken.push(step) > MOST_STEPS) throw new CasuloError('COMPUTER_FAILED', 'The computer keeps dying.');
+      if (taken.push(step) > MOST_STEPS) throw new Error(`the plan to ${wish.to} does not end`);
       look = step.do === 'look' ? await this.look() : void (await this.steps.take(step));
     }
   }

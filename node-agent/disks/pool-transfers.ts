@@ -77,7 +77,7 @@ export class PoolTransfers implements Transfers {
   async *sendDisk(computerId: string, signal: AbortSignal): Bytes {
     const disk = diskFile(this.parts.pool.folder, computerId, 'disk');
     // The other node takes only a disk in which there is nothing to mend.
-    await mend(disk);
+    await mend(disk, signal);
     yield* readBlocks(disk, signal);
   }
 

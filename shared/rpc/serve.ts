@@ -35,7 +35,7 @@ export interface ServeOptions {
   /** Told of a call that the guard let in. Returns what to tell of its end, with the reason if it failed. */
   onCall?(method: Method, caller: string): (reason?: Reason) => void;
   /** Told of an error that is no CasuloError. The caller hears only that there was one. */
-  onFault(error: unknown, method: string): void;
+  onFault: (error: unknown, method: string) => void;
 }
 
 type Call = grpc.ServerUnaryCall<Buffer, Buffer> & Readable & Writable;

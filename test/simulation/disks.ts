@@ -8,8 +8,8 @@ const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
 export class Pool {
   /** By computer: `files`, `label`, a `draft` that is arriving, its `allowanceBytes`, whether it is `full`, and whether the guard `stopped` it. */
   readonly disks = new Map();
-  /** Added to the arrival of a disk. */
-  copyDelayMs = 0;
+  /** How long the next disk takes to arrive, if that is to be slow. */
+  nextCopyMs = 0;
   /** The pool takes no new computers. */
   low = false;
   private hasImage = false;
@@ -30,7 +30,6 @@ export class Pool {
   clientFor(process) {
     const { world, host, disks } = this;
     const pause = () => process.clock.sleep(world.chance.between(5, 60));
-    const slowMs = () => this.copyDelayMs;
     const step =
       (work) =>
       async (...args) => {
@@ -115,9 +114,11 @@ export class Pool {
         receiveImage: async (_, archive) => void (this.hasImage = (await unpack(archive)).has(IMAGE)),
         expectDisk: step((id) => (disks.set(id, {}), IMAGE)),
         sendDisk: (id) => pack(() => [...filesOn(unused(id))]),
-        async receiveDisk(id, blocks) {
+        receiveDisk: async (id, blocks) => {
           const disk = disks.get(id);
-          if (slowMs() > 0) await world.invariants.copying(id, process.clock.sleep(slowMs()), slowMs());
+          const ms = this.nextCopyMs;
+          this.nextCopyMs = 0;
+          if (ms > 0) await world.invariants.copying(id, process.clock.sleep(ms), ms);
           disk.draft = await unpack(blocks);
         },
         digestOf: step((id) => digest(filesOn(id))),

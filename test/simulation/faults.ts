@@ -79,7 +79,7 @@ export const FAULTS = {
 
   "a kill by the pool's guard"({ chance }, { docker, pool }) {
     const victim = chance.pick([...docker.containers.values()].filter((each) => each.disposable && each.guest));
-    if (!victim) return;
+    if (!pool.disks.has(victim?.id)) return;
     pool.disks.get(victim.id).stopped = true;
     docker.stop(victim, Cause.HOST_DISK_FULL);
   },
@@ -118,10 +118,8 @@ export const FAULTS = {
     if (disk) disk.full = true;
   },
 
-  async 'slow copies'(world, { pool }) {
-    pool.copyDelayMs = 12_000;
-    await during(world, [], 2000, 10_000);
-    pool.copyDelayMs = 0;
+  'a slow copy'({ hosts }) {
+    for (const { pool } of hosts) pool.nextCopyMs = 12_000;
   },
 
   async cordon(world, { id: nodeId }) {
@@ -151,7 +149,7 @@ export const FAULTS = {
 };
 
 /** The rest have a weight of 2. A node that is shut out leaves less to test. */
-const WEIGHTS = { 'disk deleted by hand': 1, revoke: 1, remove: 1, drain: 4, 'bad network': 4 };
+const WEIGHTS = { 'disk deleted by hand': 1, revoke: 1, remove: 1, drain: 4, 'a slow copy': 4, 'bad network': 4 };
 
 export class Faults {
   readonly underWay = new Set();
@@ -174,7 +172,7 @@ export class Faults {
         await scheduler.sleep(chance.between(0, 80));
       }
       if (world.calm) return;
-      if (!this.underWay.has(kind)) void this.inject(kind, host);
+      if (!this.underWay.has(kind)) void world.watch(this.inject(kind, host));
     }
   }
 

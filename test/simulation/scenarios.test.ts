@@ -76,7 +76,7 @@ test('during a move, a change of the agent is answered, and its other conversati
     const { caller, scheduler } = world;
     const { turn, computer } = await begin(world, 'own', 'moving');
     await work(world, turn, 0);
-    world.host(computer.nodeId).pool.copyDelayMs = 20_000;
+    world.hosts.find(({ id }) => id !== computer.nodeId).pool.nextCopyMs = 20_000;
     await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
     await scheduler.sleep(1000);
     const moving = begin(world, 'own', 'moving');
@@ -98,7 +98,7 @@ async function duringMove(world) {
   world.truth.turn(turn.id).waitingSince = scheduler.now;
   await caller.ask('turns', 'pauseTurn', { turnId: turn.id, reason: WaitReason.APPROVAL });
   const target = world.hosts.find(({ id }) => id !== computer.nodeId);
-  target.pool.copyDelayMs = 8000;
+  target.pool.nextCopyMs = 8000;
   await caller.ask('fleet', 'drainNode', { nodeId: computer.nodeId });
   await scheduler.sleep(2000);
   const stored = () => database.computers.get(computer.id);
@@ -124,7 +124,6 @@ test('a move outlives its coordinator, though the drain that began it is over', 
     const { computer, target, stored } = await duringMove(world);
     await world.caller.ask('fleet', 'uncordonNode', { nodeId: computer.nodeId });
     const { copyId } = stored().move;
-    target.pool.copyDelayMs = 0;
     for (const coordinator of world.coordinators) coordinator.process.kill();
     world.coordinators[0].start();
     expect(await world.scheduler.sleep(1000).then(() => begin(world, 'own', 'moving'))).toMatchObject({

@@ -27,6 +27,7 @@ const TIMERS = {
 const FAULTS_FOR_MS = 30_000;
 /** The longest command, the longest wait before a failed move is tried again, and an audit. */
 const SETTLE_WITHIN_MS = 90_000;
+const LONGEST_RUN_MS = 600_000;
 
 const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1 };
 const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1 };
@@ -188,6 +189,7 @@ export async function stage(script) {
 async function run(world, script) {
   let over = false;
   void world.watch(world.setUp().then(() => script(world))).then(() => (over = true));
+  world.scheduler.after(LONGEST_RUN_MS, () => world.check(false, 'settles', 'the run does not end'));
   await world.scheduler.runUntil(() => over || world.violation);
   world.database.close();
   for (const { store } of world.hosts) store.close();
