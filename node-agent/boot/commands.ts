@@ -252,7 +252,7 @@ export class Commands {
     if (endsEarly) return;
     if (!process.exit) await this.awaitExits([process], signal);
     // A computer may be slow to stop, and a caller that attached again would start it anew.
-    if (!process.exit && !boot.connection) await this.computer.use({ wake: false }).catch(() => undefined);
+    if (!process.exit && !boot.connection) await this.boots.use({ wake: false }).catch(() => undefined);
     if (!process.exit) throw new CasuloError('UNAVAILABLE', 'The stream from the computer broke. Attach again.');
     const missing = (process.outputBytes ?? 0) - offset;
     if (missing > 0) yield { event: { $case: 'skippedBytes', value: missing } };

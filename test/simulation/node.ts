@@ -66,8 +66,9 @@ export class Host {
     const { store, docker, pool } = this;
     for (const record of store.computers()) {
       const { id, size, state, image } = record;
-      const files = pool.disks.get(id)?.files;
-      if (!image || !files || /STARTING|DISCARDED/.test(state)) continue;
+      const { files, stopped } = pool.disks.get(id) ?? {};
+      // That version had no guard to leave its mark.
+      if (!image || !files || stopped || /STARTING|DISCARDED/.test(state)) continue;
       if (!docker.containers.has(id)) docker.containers.set(id, { id, size, state: 'exited' });
       Object.assign(docker.containers.get(id), { files, disposable: false });
       pool.disks.delete(id);
