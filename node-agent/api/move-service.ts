@@ -22,7 +22,7 @@ export function moveService({ transfers, unsent }: Host, computers: Computers): 
   return {
     async nameImage({ computerId }) {
       const { worker } = computers.get(computerId);
-      await worker.ask({ to: 'have a disk', mayStop: true });
+      await worker.ask({ to: 'ensure disk', mayStop: true });
       return { imageKey: await transfers.imageKeyOf(worker.record.image ?? '') };
     },
     findImage: async ({ imageKey }) => ({ found: await transfers.hasImage(imageKey) }),

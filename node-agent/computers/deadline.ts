@@ -5,15 +5,15 @@ import type { Clock } from '../../shared/clock.js';
 export type Renewal =
   /**
    * The coordinator's round of renewals, for a computer with a busy turn or one that was used outside any turn.
-   * coordinator/renewal/plan.ts picks those, and the time.
+   * coordinator/renewal/plan.ts chooses which computers, and for how long.
    */
   | { by: 'coordinator'; ms: number }
-  /** The coordinator says that a turn begins or resumes on it, or that one has ended. */
+  /** The coordinator says that a turn begins or resumes on it, or that one has ended, from which its idle time counts. */
   | { by: 'start of turn' | 'end of turn' }
   /** It has booted or woken, for a call from the coordinator or after an operator's `docker unpause`. */
-  | { by: 'waking' }
+  | { by: 'boot or wake' }
   /** The node agent has restarted, and does not know the deadline that it had. */
-  | { by: 'restart' };
+  | { by: 'node agent restart' };
 
 export class Deadline {
   private at = 0;
@@ -27,11 +27,14 @@ export class Deadline {
     return Math.max(0, this.at - this.clock.monotonic());
   }
 
-  /** Gives a full idle timeout, or the coordinator's time, and never shortens. Returns the time of the use that earned it. */
+  /**
+   * Gives it a full idle timeout, or the time that the coordinator sent, and never shortens the deadline. Returns the
+   * time of day at which the computer was last used, or 0 for a restart, which is no use.
+   */
   renew(renewal: Renewal): number {
     const { clock, timers } = this;
     const ms = renewal.by === 'coordinator' ? renewal.ms : timers.idleTimeoutMs;
     this.at = Math.max(this.at, clock.monotonic() + ms);
-    return renewal.by === 'restart' ? 0 : clock.now() + ms - timers.idleTimeoutMs;
+    return renewal.by === 'node agent restart' ? 0 : clock.now() + ms - timers.idleTimeoutMs;
   }
 }

@@ -60,7 +60,7 @@ export class Migrations {
     if (this.migrating || !next) return;
     this.migrating = true;
     next
-      .ask({ to: 'have a disk', mayStop: false, signal })
+      .ask({ to: 'ensure disk', mayStop: false, signal })
       .catch((error: unknown) => {
         this.failedAt.set(next.record.id, clock.monotonic());
         if (!signal.aborted)

@@ -39,14 +39,14 @@ test.each([
   ],
   ['a turn renews', RUN, running, {}, { do: 'renew' }],
   ['a call does not', { to: 'wake' }, running, {}, undefined],
-  ['it hibernates at its deadline', { to: 'carry on' }, running, { deadlinePassed: true }, { cause: Cause.IDLE }],
+  ['it hibernates at its deadline', { to: 'tick' }, running, { deadlinePassed: true }, { cause: Cause.IDLE }],
   ['a lost answer is looked into first', RUN, hibernating, {}, { do: 'look' }],
   ['a pause that landed', RUN, hibernating, looked('paused'), { do: 'adopt', as: 'hibernated' }],
   ['a pause that did not', RUN, hibernating, looked('running'), { do: 'adopt', as: 'running' }],
   ['a stop that landed keeps its cause', RUN, stopping, looked(undefined), { do: 'stop', cause: Cause.EVICTED }],
   ['a container that someone restarted', { to: 'check' }, running, looked('running', 8), { do: 'stop' }],
   ['a container with no boot', { to: 'check' }, stopped, looked('exited'), { do: 'remove container' }],
-  ['a deleted disk', { to: 'check' }, running, looked('running', 7, false), { do: 'lose files' }],
+  ['a deleted disk', { to: 'check' }, running, looked('running', 7, false), { do: 'record files lost' }],
   ['a lost guest is tried once', RUN, running, { guest: 'lost' }, { do: 'connect' }],
   ['and then given up', RUN, running, { guest: 'lost', taken: [{ do: 'connect' }] }, { do: 'stop' }],
   ['shrinking stops it', { to: 'resize', size: SMALL }, running, {}, { do: 'stop', cause: Cause.REQUESTED }],
@@ -67,13 +67,13 @@ const anyState = fc.constantFrom(
 );
 
 test('nothing runs before its firewall is set and its memory reserved, and only a wish to run makes it run', () => {
-  const wishes = fc.constantFrom('run', 'wake', 'carry on', 'hibernate', 'check', 'seal');
+  const wishes = fc.constantFrom('run', 'wake', 'tick', 'hibernate', 'check', 'seal');
   fc.assert(
     fc.property(anyState, wishes, fc.boolean(), fc.boolean(), (state, to, reserved, firewall) => {
       const seen = { reservedBytes: reserved ? SIZE.memoryBytes : 0 };
       const step = next({ to }, state, seen, { firewall: firewall ? 'none' : 'internet' })?.do;
-      if (['boot', 'claim', 'unpause'].includes(step)) expect([reserved, /run|wake/.test(to)]).toEqual([true, true]);
-      if (['claim', 'unpause'].includes(step)) expect(firewall).toBe(true);
+      if (['boot', 'assign', 'unpause'].includes(step)) expect([reserved, /run|wake/.test(to)]).toEqual([true, true]);
+      if (['assign', 'unpause'].includes(step)) expect(firewall).toBe(true);
     }),
     { numRuns: 1000 },
   );

@@ -11,38 +11,52 @@ import { hasProcesses, reported, settled } from './state.js';
 
 /** `heldIds`: the computers that must not be evicted to make room. */
 export type Wish =
-  /** For a turn. `size` is for one that has never run. */
+  /** A turn begins or resumes. `terms` are its agent's network and limits. `size` is for a computer that has never run. */
   | { to: 'run'; heldIds: string[]; terms?: Terms; size?: Size }
+  /** A command or a transfer needs it to run. */
+  | { to: 'wake' }
+  /** The worker's own wish, several times a second while the computer runs: see to its size and its deadline. */
+  | { to: 'tick' }
+  | { to: 'warm up' | 'hibernate' }
   | { to: 'resize'; heldIds: string[]; size: Size }
-  /** `wake` is for a command or a transfer. `carry on` is what holds while nobody asks for anything. */
-  | { to: 'wake' | 'carry on' | 'warm up' | 'hibernate' }
   | { to: 'stop'; cause: Cause; onlyIf: 'running' | 'hibernated' }
   | { to: 'erase'; cause: Cause }
-  /** Compare the record with Docker, unless it has the state that one of Docker's events implies. */
+  /** Compare the record with Docker. `unless`: after an event of Docker's, skip that if the record already agrees. */
   | { to: 'check'; unless?: ComputerState }
-  | { to: 'have a disk'; mayStop: boolean; signal?: AbortSignal }
-  /** The two sides of a move. */
+  /** For a computer that version 0.1 made, whose files are still in its container. */
+  | { to: 'ensure disk'; mayStop: boolean; signal?: AbortSignal }
+  /** A move seals the computer on its source, and it arrives on its target. */
   | { to: 'seal' }
   | { to: 'arrive'; by: Arrival };
 
+/** Make a place for the disk, write its blocks, and last check their digest, after which the computer is stopped. */
 type Arrival =
   { do: 'expect disk'; imageKey: string } | { do: 'receive disk' | 'accept disk'; data: Bytes; signal: AbortSignal };
 
+/** Inspect its container. */
 export type Look = { do: 'look' };
 
 export type Step =
   | Look
-  | { do: 'remove container' | 'lose files' | 'connect' | 'set firewall' | 'unpause' | 'claim' | 'renew' }
-  | { do: 'enlarge disk' | 'finish resize' | 'keep size' }
+  /** Record what a look found. If that is a computer that someone has unpaused, it is renewed. */
   | { do: 'adopt'; as: 'running' | 'hibernated' }
+  | { do: 'remove container' | 'record files lost' }
+  /** Try to reach its guest again. */
+  | { do: 'connect' }
   | { do: 'take terms'; terms: Terms; size: Size; largerDisk: boolean }
+  /** Have the node promise it memory, evicting others if need be. With no room, the wish fails as NO_CAPACITY. */
   | { do: 'reserve'; bytes: number; heldIds?: string[] }
   | { do: 'make disk'; signal?: AbortSignal }
   | { do: 'boot'; as: 'running' | 'warm' }
+  /** `assign` gives a warm one to its conversation. Both leave it running. */
+  | { do: 'assign' | 'unpause' }
+  | { do: 'set firewall' | 'enlarge disk' | 'renew' }
   | { do: 'pause' | 'erase'; cause: Cause }
-  /** With no cause, it has died, and the evidence says why. */
+  /** No cause means that it has died, and the worker works out why. */
   | { do: 'stop'; cause?: Cause; diskBytes?: number }
   | { do: 'begin resize'; size: Size }
+  /** `keep growth`: a caller asks for the size that it has grown to, so it will not go back. */
+  | { do: 'finish resize' | 'keep growth' }
   | { do: 'seal'; sealed: boolean }
   | { do: 'refuse'; because: 'discarded' | 'moving' | 'given up' }
   | Arrival
@@ -53,13 +67,13 @@ export interface Observed {
   taken: readonly Step[];
   /** What the last step found, if that was a look. */
   look?: { container?: Container; hasDisk: boolean };
-  /** `none`: this node agent has not met its processes yet, if it has any. */
+  /** `none`: it has no processes, or the node agent has not connected to them since it started. */
   guest: 'none' | 'lost' | 'connected';
   deadlinePassed: boolean;
   reservedBytes: number;
-  /** Unset if there is no need to see to its size now. */
+  /** Set only when a check of its size is due. */
   memory?: Memory;
-  /** The kernel would not enlarge its disk while in use. `full`: and a restart is the smaller harm. */
+  /** The kernel would not enlarge its mounted disk. `full`: it is nearly full, and only background commands run. */
   diskRefused?: 'roomy' | 'full';
 }
 
@@ -71,7 +85,7 @@ export function plan(wish: Wish, record: ComputerRecord, seen: Observed): Step |
     return state.is === 'arriving' ? wish.by : { do: 'refuse', because: 'given up' };
   }
   if (state.is === 'discarded' || state.is === 'arriving' || state.is === 'abandoned') {
-    const needsIt = ['run', 'wake', 'resize', 'have a disk'].includes(wish.to);
+    const needsIt = ['run', 'wake', 'resize', 'ensure disk'].includes(wish.to);
     const because = ({ discarded: 'discarded', arriving: 'moving', abandoned: 'given up' } as const)[state.is];
     return needsIt ? { do: 'refuse', because } : undefined;
   }
@@ -95,17 +109,19 @@ function repair(record: ComputerRecord, { look, guest, taken }: Observed): Step 
   if (look) {
     const { container, hasDisk } = look;
     const known = settled(state).is;
+    // One that has never run is looked at only after a failure, and holds nothing worth keeping.
     if (known === 'new' || known === 'warm') return { do: 'remove container' };
-    if (filesInContainer(record) ? !container : !hasDisk) return { do: 'lose files' };
+    if (filesInContainer(record) ? !container : !hasDisk) return { do: 'record files lost' };
     const up = container && container.state !== 'exited';
     // Someone else started it, or a start was cut short.
     const leftOver = state.is === 'booting' || (filesInContainer(record) ? up : container);
     if (known === 'stopped') return leftOver ? { do: 'remove container' } : undefined;
+    // If it was being paused or stopped, that is taken for the reason.
     if (!up || container.pid !== pid) return { do: 'stop', cause: 'cause' in state ? state.cause : undefined };
     const as = container.state === 'paused' ? 'hibernated' : 'running';
     if (state.is !== as || guest === 'none') return { do: 'adopt', as };
   }
-  // A running computer whose guest cannot be reached is dead, whatever its container says.
+  // Connect again once. If that fails, the computer is dead, whatever its container says.
   if (state.is !== 'running' || guest !== 'lost') return undefined;
   return taken.at(-1)?.do === 'connect' ? { do: 'stop' } : { do: 'connect' };
 }
@@ -115,19 +131,19 @@ function toward(
   record: ComputerRecord,
   seen: Observed,
 ): Step | undefined {
-  const { state, image, resizingTo } = record;
-  const evict: Step = { do: 'stop', cause: Cause.EVICTED };
+  const { state, image: hasDisk, resizingTo } = record;
+  const stopForCopy: Step = { do: 'stop', cause: Cause.EVICTED };
   switch (wish.to) {
     case 'run':
       return takeTerms(wish, record) ?? towardRunning(record, seen, wish.heldIds) ?? readyForTurn(record, seen);
     case 'wake':
       return towardRunning(record, seen);
-    case 'carry on':
+    case 'tick':
       if (state.is !== 'running') return undefined;
       return adjustSize(record, seen) ?? (seen.deadlinePassed ? { do: 'pause', cause: Cause.IDLE } : undefined);
     case 'warm up':
       if (state.is !== 'new') return undefined;
-      return image ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
+      return hasDisk ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
     case 'hibernate':
       return state.is === 'running' ? { do: 'pause', cause: Cause.REQUESTED } : undefined;
     case 'stop':
@@ -136,12 +152,12 @@ function toward(
       return resizingTo ? { do: 'finish resize' } : towardSize(wish, record, seen);
     case 'check':
       return resizingTo && { do: 'finish resize' };
-    case 'have a disk':
-      if (image) return undefined;
-      return hasProcesses(state) ? (wish.mayStop ? evict : undefined) : { do: 'make disk', signal: wish.signal };
+    case 'ensure disk':
+      if (hasDisk) return undefined;
+      return hasProcesses(state) ? (wish.mayStop ? stopForCopy : undefined) : { do: 'make disk', signal: wish.signal };
     case 'seal':
       if (resizingTo) return { do: 'finish resize' };
-      if (hasProcesses(state)) return evict;
+      if (hasProcesses(state)) return stopForCopy;
       return state.is === 'stopped' && !state.sealed ? { do: 'seal', sealed: true } : undefined;
   }
 }
@@ -156,26 +172,28 @@ function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | u
 }
 
 function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[]): Step | undefined {
-  const { state, size, resizingTo, terms, image } = record;
+  const { state, size, resizingTo, terms, image: hasDisk } = record;
   if (state.is === 'stopped' && state.sealed) return { do: 'refuse', because: 'moving' };
   // One that dies as soon as it has booted is not booted over and over.
   const died =
     state.is === 'stopped' && seen.taken.at(-2)?.do === 'connect' && seen.taken.some((step) => step.do === 'boot');
   if (died) return { do: 'refuse', because: 'given up' };
-  // Before it takes any memory, since this may take minutes.
-  if (state.is === 'stopped' && !image) return { do: 'make disk' };
+  // Copying its files to a disk may take minutes, so that comes before it reserves memory.
+  if (state.is === 'stopped' && !hasDisk) return { do: 'make disk' };
   const firewall: Step | undefined = record.firewall === String(terms.network) ? undefined : { do: 'set firewall' };
   if (state.is === 'running') return firewall ?? adjustSize(record, seen);
   const bytes = Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0);
+  // A hibernated one has kept its reservation, unless its memory went to swap.
   if (seen.reservedBytes < bytes) return { do: 'reserve', bytes, heldIds };
   if (state.is === 'hibernated') return firewall ?? { do: 'unpause' };
-  if (state.is === 'warm') return firewall ?? { do: 'claim' };
-  return image ? { do: 'boot', as: 'running' } : { do: 'make disk' };
+  if (state.is === 'warm') return firewall ?? { do: 'assign' };
+  return hasDisk ? { do: 'boot', as: 'running' } : { do: 'make disk' };
 }
 
 function readyForTurn({ image, terms, diskBytes = 0 }: ComputerRecord, seen: Observed): Step | undefined {
   if (image && diskBytes < terms.diskBytes && !seen.diskRefused) return { do: 'enlarge disk' };
-  // New terms come only with a turn that is alone on it. A full disk is of less use than what runs in the background.
+  // A restart enlarges a full disk, at the cost of its background commands. No other turn is using the computer,
+  // since only then does the coordinator send new terms.
   const restart = seen.diskRefused === 'full' && seen.taken.some((step) => step.do === 'take terms' && step.largerDisk);
   const stop = restart ? once(seen, { do: 'stop', cause: Cause.REQUESTED, diskBytes: terms.diskBytes }) : undefined;
   return stop ?? once(seen, { do: 'renew' });
@@ -187,8 +205,8 @@ function towardSize(
   seen: Observed,
 ): Step | undefined {
   const from = record.size;
-  // A stop takes back its growth, which may leave it with this very size. The caller still hears of a resize.
-  if (size.name === from.name && seen.taken.at(-1)?.do !== 'stop') return record.baseSize && { do: 'keep size' };
+  // Stopping undoes growth. The resize is reported even if that has already given it the size.
+  if (size.name === from.name && seen.taken.at(-1)?.do !== 'stop') return record.baseSize && { do: 'keep growth' };
   if (hasProcesses(record.state)) {
     if (size.memoryBytes < from.memoryBytes || size.cpus < from.cpus) return { do: 'stop', cause: Cause.REQUESTED };
     if (seen.reservedBytes < size.memoryBytes) return { do: 'reserve', bytes: size.memoryBytes, heldIds };
@@ -196,7 +214,7 @@ function towardSize(
   return { do: 'begin resize', size };
 }
 
-/** One that had no effect is tried again at the next tick. */
+/** Each size step is tried once for a wish, and again at the next tick. */
 function adjustSize(record: ComputerRecord, seen: Observed): Step | undefined {
   return seen.memory && planSize(record, seen.memory).find((step) => once(seen, step));
 }

@@ -53,9 +53,9 @@ export function filesInContainer({ image, state }: ComputerRecord): boolean {
 export function reservedBytes({ state, size, resizingTo }: ComputerRecord): number {
   const known = settled(state);
   if (known.is === 'hibernated' && known.heldBytes !== undefined) return known.heldBytes;
-  const mayRun = hasProcesses(state) || state.is === 'booting' || (state.is === 'abandoned' && state.mayRun);
+  const mayStillRun = hasProcesses(state) || state.is === 'booting' || (state.is === 'abandoned' && state.mayStillRun);
   // The engine may have applied a resize whose answer was lost.
-  return mayRun ? Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0) : 0;
+  return mayStillRun ? Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0) : 0;
 }
 
 export interface StoredRecord extends Omit<ComputerRecord, 'state' | 'firewall'> {

@@ -1,14 +1,15 @@
 // Everything that a computer can be doing on its node. plan.ts says what happens next.
 //
-//   new ──▶ booting ──▶ running ──▶ hibernating ──▶ hibernated
-//            │  ▲        ▲ │ ▲                        │  │
-//            ▼  │        │ │ └────────────────────────┘  │
-//           warm ────────┘ └──────▶ stopping ◀───────────┘
-//               │                      │
-//   arriving ──▶ stopped ◀─────────────┘          any state ──▶ discarded
+//   new, stopped  → booting → running        new → booting → warm → running
+//   running       → hibernating → hibernated → running
+//   running, hibernated → stopping → stopped
+//   arriving      → stopped                  new, warm, arriving → abandoned, if that fails
+//   any state     → discarded
+//
+// A change of size is no state of its own: it can happen in `running`, `hibernated` and `stopped`.
 import { type Cause, ComputerState } from '../../shared/api.js';
 
-/** Docker has no call of the node agent's to finish. */
+/** No call to Docker is pending. */
 export type Settled =
   /** It has a record, and has never run. */
   | { is: 'new' }
@@ -16,8 +17,8 @@ export type Settled =
   | { is: 'warm' }
   /** A move is bringing its disk from another node. */
   | { is: 'arriving' }
-  /** Its first start or its arrival failed, so it is to be erased. `mayRun`: its container could not be removed. */
-  | { is: 'abandoned'; mayRun?: boolean }
+  /** Its first start or its arrival failed, so it is to be erased. `mayStillRun`: its container could not be removed. */
+  | { is: 'abandoned'; mayStillRun?: boolean }
   /** Its processes run, until its deadline. deadline.ts says who renews that. */
   | { is: 'running' }
   /**
@@ -30,7 +31,10 @@ export type Settled =
   /** Its files are gone. */
   | { is: 'discarded' };
 
-/** Docker has been asked for a change. If its answer is lost, the computer stays in this state until the worker has looked. */
+/**
+ * Docker has been asked for a change. If its answer is lost, the computer stays in this state until the worker has
+ * inspected its container. It may then turn out to be where it was.
+ */
 export type Changing =
   | { is: 'booting'; from: Settled }
   | { is: 'hibernating'; from: Settled; cause: Cause }
@@ -43,12 +47,13 @@ export function settled(state: State): Settled {
   return 'from' in state ? state.from : state;
 }
 
+/** It is running or hibernated. A warm one has only its guest, which does not count. */
 export function hasProcesses(state: State): boolean {
   const { is } = settled(state);
   return is === 'running' || is === 'hibernated';
 }
 
-/** What the coordinator is told. */
+/** What the coordinator is told. To it, a computer is starting until it has first run or its move has arrived. */
 export function reported(state: State): ComputerState {
   return REPORTED[settled(state).is];
 }

@@ -67,7 +67,7 @@ export class Steps {
       case 'boot':
         await this.bootContainer();
         return step.as === 'warm' ? this.become({ is: 'warm' }) : this.markBooted();
-      case 'claim':
+      case 'assign':
         await this.size.setLimits(limitsOf(record));
         await this.boot?.showSize();
         return this.markBooted();
@@ -107,7 +107,7 @@ export class Steps {
         await this.endContainer();
         this.endBoot(because(Cause.CRASHED));
         return this.become(record.state.is === 'warm' ? { is: 'new' } : settled(record.state));
-      case 'lose files':
+      case 'record files lost':
         this.stopBillingIfUnseen();
         await engine.remove(id);
         this.endBoot(because(Cause.CRASHED));
@@ -117,7 +117,7 @@ export class Steps {
         return writer.write({ resizingTo: step.size });
       case 'finish resize':
         return this.size.resize(record.resizingTo ?? record.size);
-      case 'keep size':
+      case 'keep growth':
         return writer.write({ baseSize: undefined });
       case 'kill excess':
       case 'shrink':
@@ -284,7 +284,7 @@ export class Steps {
   }
 
   private markRunning(changes?: Partial<ComputerRecord>): void {
-    this.renew({ by: 'waking' });
+    this.renew({ by: 'boot or wake' });
     const fact = { kind: FactKind.STARTED, setAside: this.record.setAside };
     this.become({ is: 'running' }, fact, { ...changes, setAside: undefined });
   }

@@ -20,7 +20,7 @@ const RETRY_MS = 1000;
 const RESTING_TICK_MS = 240;
 /** No wish needs half as many. */
 const MOST_STEPS = 40;
-const CARRY_ON: Wish = { to: 'carry on' };
+const TICK: Wish = { to: 'tick' };
 
 /**
  * Takes one computer's wishes in turn, and the steps that plan.ts gives for each. It alone writes the computer's record,
@@ -53,11 +53,11 @@ export class Worker implements Boots {
     this.size = new SizeSteps(host, room, this.writer, this, evict);
     const onGuestLost = (boot: Boot): void => {
       boot.memory.sample();
-      this.askLater(CARRY_ON);
+      this.askLater(TICK);
     };
     const newBoot = (pid: number): Boot => new Boot(host, pid, this.journal, processes, { onBrowserAsk, onGuestLost });
     this.steps = new Steps(host, this.writer, processes, this.size, newBoot, (renewal) => this.renew(renewal));
-    if (hasProcesses(record.state)) this.renew({ by: 'restart' });
+    if (hasProcesses(record.state)) this.renew({ by: 'node agent restart' });
   }
 
   get boot(): Boot | undefined {
@@ -91,7 +91,7 @@ export class Worker implements Boots {
       } catch (error) {
         const { state } = this.record;
         if (wish.to === 'run' && ['new', 'warm'].includes(settled(state).is))
-          this.writer.write({ state: { is: 'abandoned', mayRun: state.is === 'booting' } });
+          this.writer.write({ state: { is: 'abandoned', mayStillRun: state.is === 'booting' } });
         throw error;
       } finally {
         this.size.settle();
@@ -135,7 +135,7 @@ export class Worker implements Boots {
     this.tickedAt = now;
     this.boot?.tick(resting);
     if (this.busy || now < this.retryAt) return false;
-    if (plan(CARRY_ON, this.record, this.observe([]))) this.askLater(CARRY_ON);
+    if (plan(TICK, this.record, this.observe([]))) this.askLater(TICK);
     return this.deadline.leftMs > 0;
   }
 
