@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { ComputerState } from 'casulo';
+import { Cause, ComputerState } from 'casulo';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Archive } from '../coordinator/events/archive.js';
 import { envelope } from '../coordinator/events/envelope.js';
@@ -124,7 +124,7 @@ test('from the list to a computer that died of memory, to a larger size, to a te
   await turn.writeFile(MARKUP, `<script>alert(2)</script>`);
   await turn.exec(`echo 1000 | sudo tee /proc/$(pgrep -x casulo-guest)/oom_score_adj; echo 0 >/proc/self/oom_score_adj
     for _ in {1..12}; do python3 -c "import time; held = b'x' * (60 << 20); time.sleep(600)" & sleep 0.1; done; wait`);
-  await cluster.event('computer.stopped', computerId);
+  expect((await cluster.event('computer.stopped', computerId)).data.explanation.cause).toBe(Cause.OUT_OF_MEMORY);
 
   await page.goto(`${address}/console/#token=${cluster.token}`);
   await sees('private');

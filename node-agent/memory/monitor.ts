@@ -11,9 +11,9 @@ import { largestFor } from './growth.js';
 import { heapVerdict } from './heap-verdict.js';
 import {
   computerVerdict,
-  CONSEQUENCE_MS,
   type DeathEvidence,
   describeKill,
+  GUEST_DYING_MS,
   type MemoryDeath,
   outgrew,
   SURVIVAL_MS,
@@ -213,8 +213,11 @@ export class MemoryMonitor {
 
   /** Why the computer died, by the evidence so far. */
   explainDeath(): Explanation {
-    const cause = computerVerdict(this.evidence, this.clock.monotonic());
-    return { message: '', ...(cause === Cause.OUT_OF_MEMORY ? this.exhausted() : { cause, memoryKill: undefined }) };
+    const now = this.clock.monotonic();
+    const cause = computerVerdict(this.evidence, now);
+    if (cause !== Cause.OUT_OF_MEMORY) return { cause, message: '', memoryKill: undefined };
+    const { guestKillAt = -Infinity } = this.evidence;
+    return { message: '', ...this.exhausted(undefined, now - guestKillAt <= GUEST_DYING_MS ? guestKillAt : now) };
   }
 
   private noteLimit(): void {
@@ -228,7 +231,7 @@ export class MemoryMonitor {
     if (kills > this.guestKills) this.evidence.guestKillAt = now;
     this.guestKills = kills;
     // Recorded as dealt with only once the computer has outlived it, so that a restart before the verdict finds it anew.
-    if (now - (this.evidence.guestKillAt ?? now) > CONSEQUENCE_MS) this.journal.note({ guestKills: kills });
+    if (now - (this.evidence.guestKillAt ?? now) > GUEST_DYING_MS) this.journal.note({ guestKills: kills });
   }
 
   private blame(process: ProcessRecord, { cause, memoryKill }: MemoryDeath, kills = process.kills): void {
@@ -237,11 +240,11 @@ export class MemoryMonitor {
   }
 
   /** Reports a kill by the kernel. */
-  private exhausted(victim?: ProcessRecord): MemoryDeath {
+  private exhausted(victim?: ProcessRecord, killAt = this.clock.monotonic()): MemoryDeath {
     const processId = victim?.id ?? '';
     this.noteLimit();
     // Once the cgroup is gone, so are its counts. The host would have picked a command before the first process.
-    const cause = this.cgroup.sample() ? whoseMemory(this.reachedAt, this.clock.monotonic()) : Cause.OUT_OF_MEMORY;
+    const cause = this.cgroup.sample() ? whoseMemory(this.reachedAt, killAt) : Cause.OUT_OF_MEMORY;
     if (cause === Cause.OUT_OF_MEMORY) return this.tell(outgrew(this.limit, this.largest, processId), victim);
     const peakBytes = Math.max(this.cgroup.peakBytes() ?? 0, this.highestBytes);
     return this.tell({ cause, memoryKill: describeKill(cause, this.limit, peakBytes, processId) }, victim);

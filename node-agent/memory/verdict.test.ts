@@ -30,7 +30,8 @@ test('without a kill in its own cgroup, no exit is called memory', () => {
 test.each([
   [{}, Cause.CRASHED],
   [{ guestKillAt: 9990 }, Cause.OUT_OF_MEMORY],
-  [{ guestKillAt: 1000 }, Cause.CRASHED],
+  [{ guestKillAt: 1000 }, Cause.OUT_OF_MEMORY],
+  [{ guestKillAt: -6000 }, Cause.CRASHED],
   [{ oomEventAt: 9990 }, Cause.OUT_OF_MEMORY],
   [{ oomEventAt: 9990, commandKillAt: 9980 }, Cause.CRASHED],
   [{ oomEventAt: 9990, killEventAt: 9995 }, Cause.CRASHED],

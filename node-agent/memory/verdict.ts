@@ -6,7 +6,9 @@ import type { MemoryCause } from '../processes/table.js';
 /** A build may fail long after it lost a compiler, but a failure later than this has some other cause. */
 const LATEST_FAILURE_MS = 10 * 60_000;
 /** A computer's death this soon after a kill for memory follows from it. */
-export const CONSEQUENCE_MS = 2000;
+const CONSEQUENCE_MS = 2000;
+/** A guest that was killed may take this long to die, while its computer thrashes or its host's disk stands still. */
+export const GUEST_DYING_MS = 15_000;
 /** How far Docker's `oom` event may trail the kill that it tells of. */
 const EVENT_LAG_MS = 1000;
 /** A signal this long after the kill is neither that kill nor the crash of a parent that lost its child. */
@@ -54,7 +56,7 @@ export function computerVerdict(evidence: DeathEvidence, now: number): Cause.OUT
   const { oomEventAt = -Infinity, killEventAt = -Infinity } = evidence;
   const recent = (at: number): boolean => now - at <= CONSEQUENCE_MS;
   if (recent(killEventAt)) return Cause.CRASHED;
-  if (recent(guestKillAt)) return Cause.OUT_OF_MEMORY;
+  if (now - guestKillAt <= GUEST_DYING_MS) return Cause.OUT_OF_MEMORY;
   // The counters go with the container. What is left is an event that no command's kill accounts for.
   return recent(oomEventAt) && commandKillAt < oomEventAt - EVENT_LAG_MS ? Cause.OUT_OF_MEMORY : Cause.CRASHED;
 }

@@ -83,7 +83,8 @@ export class Conversation {
   }
 
   resize() {
-    const size = this.world.chance.pick(SIZE_NAMES);
+    // The size that it has is one way to keep what it has grown by.
+    const size = this.world.chance.pick([...SIZE_NAMES, this.world.database.computers.get(this.computerId).size]);
     return this.ask('computers', 'resizeComputer', { computerId: this.computerId, size });
   }
 
