@@ -73,6 +73,7 @@ export const UPLOADS_HEADER = 'casulo-uploads-only';
  * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
  * that only in its client. Node stops reading a connection while it waits to write, so two Node peers with wide windows
  * both ways can deadlock: only a connection for uploads is widened. Call this once the server has its listener.
+ * It reads a private field, since neither grpc-js nor Node 20 has a public way to a server's HTTP/2 sessions.
  */
 export function widenWindows(server: grpc.Server): void {
   for (const listener of (server as unknown as { http2Servers: Map<Http2Server, unknown> }).http2Servers.keys()) {
