@@ -58,9 +58,9 @@ export function computerIdsIn(dataDir: string): Set<string> {
 
 /** What the node agent must know again after a restart. A write survives its death at once, and a power cut once flushed. */
 export class NodeStore {
+  readonly atomically: (step: () => void) => void;
   private readonly db: Database.Database;
   private readonly statements = new Map<string, Database.Statement>();
-  private readonly transaction: (step: () => void) => void;
 
   constructor(path: string) {
     // It holds the node's private key. SQLite gives its side files the same mode.
@@ -68,17 +68,13 @@ export class NodeStore {
     this.db = new Database(path);
     // NORMAL survives the death of the process. A host that loses power loses the running commands too.
     this.db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL');
-    this.transaction = this.db.transaction((step: () => void) => step());
+    this.atomically = this.db.transaction((step: () => void) => step());
     const version = this.db.pragma('user_version', { simple: true }) as number;
     if (version > MIGRATIONS.length) throw new SetupError(`A newer Casulo wrote ${path}. Run that version.`);
     this.atomically(() => {
       for (const migration of MIGRATIONS.slice(version)) this.db.exec(migration);
       this.db.pragma(`user_version = ${MIGRATIONS.length}`);
     });
-  }
-
-  atomically(step: () => void): void {
-    this.transaction(step);
   }
 
   /** Puts what was written so far beyond the reach of a power cut. */

@@ -39,11 +39,8 @@ export async function atMost(clock: Clock, ms: number, work: Promise<unknown>, s
 /** The work's result, or an error once the time has passed. */
 export async function within<T>(clock: Clock, ms: number, work: Promise<T>): Promise<T> {
   let result: [T] | undefined;
-  await atMost(
-    clock,
-    ms,
-    work.then((value) => (result = [value])),
-  );
+  const finished = work.then((value) => (result = [value]));
+  await atMost(clock, ms, finished);
   if (!result) throw new Error(`no answer in ${ms / 1000} s`);
   return result[0];
 }

@@ -2,13 +2,10 @@ import { atMost, type Clock } from './clock.js';
 
 /** A condition variable: wakes whoever waits for a change. It holds no values, so a slow waiter costs nothing and delays nobody. */
 export class Condition {
-  private waiters = new Set<() => void>();
+  private readonly waiters = new Set<() => void>();
 
   notify(): void {
-    if (this.waiters.size === 0) return;
-    const waiters = this.waiters;
-    this.waiters = new Set();
-    for (const wake of waiters) wake();
+    for (const wake of this.waiters) wake();
   }
 
   /** Resolves at the next `notify`, or as soon as the signal aborts. */

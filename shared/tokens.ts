@@ -3,8 +3,6 @@ import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { SetupError } from './errors.js';
 
-export type TokenName = 'api-token' | 'nats-token';
-
 export function newSecret(): string {
   return randomBytes(24).toString('hex');
 }
@@ -19,19 +17,12 @@ export function writePrivateFile(path: string, text: string): void {
   renameSync(`${path}.new`, path);
 }
 
-function readToken(dataDir: string, name: TokenName): string | undefined {
+/** Makes the token at first start. */
+export function ensureToken(dataDir: string, name: 'api-token' | 'nats-token'): string {
   const path = join(dataDir, name);
-  if (!existsSync(path)) return undefined;
+  if (!existsSync(path)) writePrivateFile(path, `${newSecret()}\n`);
   // trim() also takes off a byte order mark.
   const token = readFileSync(path, 'utf8').trim();
   if (/^[!-~]+$/.test(token)) return token;
   throw new SetupError(`${path} must hold one token of ASCII characters with no spaces. Delete it to get a new one.`);
-}
-
-/** Makes the token at first start. */
-export function ensureToken(dataDir: string, name: TokenName): string {
-  const stored = readToken(dataDir, name);
-  const token = stored ?? newSecret();
-  if (!stored) writePrivateFile(join(dataDir, name), `${token}\n`);
-  return token;
 }

@@ -156,7 +156,7 @@ export class MemoryMonitor {
   }
 
   /** Notes any new kill in the command's cgroup, and removes that cgroup once the command has left nothing behind. */
-  check(process: ProcessRecord): void {
+  private check(process: ProcessRecord): void {
     const kills = this.cgroup.kills(process.slot);
     if (kills > process.kills) {
       this.evidence.commandKillAt = this.clock.monotonic();
