@@ -32,7 +32,7 @@ export interface Identity {
   newKey?: string;
   /** A hash of the join token that it last used. */
   joinedWith?: string;
-  /** The coordinator's, kept for when that is away. */
+  /** The coordinator's setting, kept for when the coordinator is away. */
   idleTimeoutMs: number;
   /** Where its computers were last seen. */
   dockerHost?: string;
@@ -56,7 +56,7 @@ export function computerIdsIn(dataDir: string): Set<string> {
   }
 }
 
-/** What the node agent must know again after a restart. A write survives its death at once, and a power cut once flushed. */
+/** What the node agent must know again after a restart. A write survives a crash at once, and a power cut once flushed. */
 export class NodeStore {
   readonly atomically: (step: () => void) => void;
   private readonly db: Database.Database;
@@ -77,7 +77,7 @@ export class NodeStore {
     });
   }
 
-  /** Puts what was written so far beyond the reach of a power cut. */
+  /** Makes everything written so far survive a power cut. */
   flush(): void {
     if (this.db.open) this.db.pragma('wal_checkpoint(PASSIVE)');
   }

@@ -9,10 +9,10 @@ const SIGNALS_PER_MESSAGE = 1000;
 export class Unsent {
   readonly computerIds = new Set<string>();
   readonly sampleIds = new Set<string>();
-  /** Every message carries it, so this only asks for a message. */
+  /** Every message carries the capacity, so this flag only causes a message to be sent. */
   capacity = false;
   readonly changed = new Condition();
-  /** By computer, so that one which makes up turns crowds out no other's. */
+  /** Kept by computer, so that one that makes up turn ids cannot crowd out another's signals. */
   private readonly signals = new Map<string, Set<string>>();
 
   get any(): boolean {

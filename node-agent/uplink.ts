@@ -35,16 +35,16 @@ interface Session {
   welcome?: Welcome;
 }
 
-/** The node's stream to the coordinator. Each new one starts by reporting everything, so none has to arrive. */
+/** The node's stream to the coordinator. Each new stream starts by reporting everything, so any message may be lost. */
 export class Uplink {
   /** Resolves when the coordinator first takes the node in. Rejects if it refuses the node before that. */
   readonly joined: Promise<void>;
-  /** Of the coordinator that last said welcome, which alone is obeyed. */
+  /** The term of the coordinator that last welcomed this node. No other coordinator is obeyed. */
   term?: string;
   private settleJoined!: (refusal?: Error) => void;
   private current?: Session;
   private readonly changed = new Condition();
-  private readonly complaints = new Map<string, string>();
+  private readonly lastWarnings = new Map<string, string>();
   private readonly stopping = new AbortController();
 
   constructor(
@@ -68,29 +68,29 @@ export class Uplink {
     while ((await this.changed.until(() => !this.current, signal)) && !signal.aborted) {
       let delayMs = RECONNECT_MS;
       try {
-        await this.converse(address);
+        await this.runSession(address);
       } catch (error) {
         if (signal.aborted) return;
         const refused = error instanceof CasuloError && !error.retryable;
         if (refused) this.settleJoined(error);
         if (refused) delayMs = REFUSED_RECONNECT_MS;
-        if (!this.current) this.complain(address, messageOf(error), refused);
+        if (!this.current) this.warnOnce(address, messageOf(error), refused);
       }
       await this.host.clock.sleep(delayMs, signal);
     }
   }
 
-  private complain(address: string, reason: string, refused: boolean): void {
+  private warnOnce(address: string, reason: string, refused: boolean): void {
     const gist = reason.replace(/\(.*\)/, '');
-    if (this.complaints.get(address) === gist) return;
-    this.complaints.set(address, gist);
+    if (this.lastWarnings.get(address) === gist) return;
+    this.lastWarnings.set(address, gist);
     this.host.log.warn(
       { address, reason },
       refused ? 'the coordinator refuses this node' : 'no active coordinator here; trying again',
     );
   }
 
-  private async converse(address: string): Promise<void> {
+  private async runSession(address: string): Promise<void> {
     const session: Session = { over: new AbortController() };
     const { signal } = session.over;
     const end = (): void => session.over.abort();
@@ -106,7 +106,7 @@ export class Uplink {
         silentMs = 0;
         if (signal.aborted) break;
         if (message.welcome) this.welcomed(session, message.welcome);
-        this.hear(message, address);
+        this.handleResponse(message, address);
       }
     } catch (error) {
       throw signal.aborted ? new CasuloError('UNAVAILABLE', 'The coordinator is silent.') : error;
@@ -129,11 +129,11 @@ export class Uplink {
     this.term = welcome.term;
     identity.idleTimeoutMs = welcome.idleTimeoutMs;
     store.saveIdentity(identity);
-    this.complaints.clear();
+    this.lastWarnings.clear();
     this.changed.notify();
   }
 
-  private hear({ renewals, acknowledgements, ready }: ConnectResponse, address: string): void {
+  private handleResponse({ renewals, acknowledgements, ready }: ConnectResponse, address: string): void {
     const { identity, unsent, log } = this.host;
     for (const { computerId, hibernateInMs } of renewals) {
       this.computers.find(computerId)?.worker.renew({ by: 'coordinator', ms: hibernateInMs });

@@ -17,10 +17,10 @@ import { SIGKILL, Supervisor } from './supervisor.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { View } from '../view/views.js';
 
-/** The pause after each piece of a guest's news, which is all that a flood can then cost. */
+/** The pause after each message from a guest, so that a flood of them cannot keep the node agent busy. */
 const PACE_MS = 20;
-/** A sound guest's stream breaks only when the node agent restarts. */
-const CONNECTIONS = 3;
+/** The most connections in one boot. A healthy guest's stream breaks only when the node agent restarts. */
+const MAX_CONNECTIONS = 3;
 const THAW_LOOK = { everyMs: 1, times: 200 };
 const SHOW_MS = { working: 200, resting: 5000 };
 
@@ -37,9 +37,9 @@ export interface BootListener {
 
 /** How a computer's commands reach its present boot. */
 export interface Boots {
-  /** Set while it has processes, frozen or not. */
+  /** Set while the computer has processes, frozen or not. */
   readonly boot: Boot | undefined;
-  /** Resolves once it runs. Waking renews its deadline, so what the computer itself asks for must not wake it. */
+  /** Resolves once the computer runs. Waking renews the deadline, so the computer's own requests must not wake it. */
   use(options?: { wake: boolean }): Promise<{ boot: Boot; connection: Connection }>;
 }
 
@@ -53,16 +53,16 @@ export class Boot {
   connection?: Connection;
   /** Set while its memory is on its way to swap. */
   pushing?: AbortController;
-  /** An allowance that its disk could not take while in use. */
+  /** A disk allowance that could not be applied while the disk was mounted. */
   refusedDiskBytes?: number;
   /** The pauses that wait for an answer: turn id to pause id. */
   private readonly pauses = new Map<string, string>();
-  /** Those of them that the journal had no room for, by turn id. */
-  private readonly untold = new Map<string, NewFact>();
+  /** The pauses that the journal has had no room for yet, by turn id. */
+  private readonly unreportedPauses = new Map<string, NewFact>();
   /** Cgroups that may belong to no command, to be removed once they are empty. */
   private straySlots: string[] = [];
   private connections = 0;
-  /** Unset for one that has no disk, which sees its host. */
+  /** Unset for a computer that has no disk. That one sees the host's memory and CPUs. */
   private readonly view?: View;
   private shownSize?: string;
   private shownAt = -Infinity;
@@ -88,7 +88,7 @@ export class Boot {
   /** Tries once to reach the guest. */
   async connect(): Promise<boolean> {
     const { clock, guestTimeoutMs } = this.host;
-    const link = this.connections < CONNECTIONS && this.host.linkToGuest(this.pid);
+    const link = this.connections < MAX_CONNECTIONS && this.host.linkToGuest(this.pid);
     if (!link) return false;
     try {
       const [first, news] = await within(clock, guestTimeoutMs, firstAndRest(link.guest.watch({})));
@@ -116,7 +116,7 @@ export class Boot {
     if (showing || !resting) this.disk.sample();
     if (showing) void this.show();
     this.supervisor.tick(resting);
-    this.tellPauses();
+    this.reportPauses();
     this.connection?.watchdog.tick(this.host.clock.monotonic());
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
@@ -127,7 +127,7 @@ export class Boot {
     if (this.shownSize !== this.journal.record.size.name) await this.show();
   }
 
-  /** A failure is no reason to refuse the computer anything. */
+  /** A failure is only logged, since the computer can work with a stale view. */
   private async show(): Promise<void> {
     const { id, size, bootCpuSeconds: cpuSeconds } = this.journal.record;
     const { memoryBytes: usedBytes = this.cgroup.sample()?.memoryBytes ?? 0, cpus = 0 } = this.memory.usage ?? {};
@@ -140,7 +140,7 @@ export class Boot {
       );
   }
 
-  /** Its disk is nearly full, and nobody waits for a command of its. */
+  /** True if the disk is nearly full, and only background commands are running. */
   worthRestartingForDisk(): boolean {
     return this.disk.nearlyFull() && this.processes.running().every(({ role }) => role === ProcessRole.BACKGROUND);
   }
@@ -150,33 +150,33 @@ export class Boot {
     return this.memory.usage && { ...this.memory.usage, diskBytes, diskLimitBytes };
   }
 
-  /** It no longer runs, for now or for good. */
+  /** Call it when the computer hibernates or stops. */
   leaveCpus(): void {
     this.view?.close();
   }
 
-  /** Its guest hangs, or talks nonsense, so the computer is to be stopped. */
+  /** Call it when the guest hangs or breaks the protocol. The computer is then stopped. */
   giveUp(): void {
     if (!this.connection) return;
     this.host.log.warn({ computerId: this.journal.record.id }, 'gave up on a guest that hangs or talks nonsense');
-    this.connections = CONNECTIONS;
+    this.connections = MAX_CONNECTIONS;
     this.disconnect();
     this.listener.onGuestLost(this);
   }
 
-  /** Before it runs again. */
+  /** Stops moving the computer's memory to swap. Call it before the computer runs again. */
   holdIn(): void {
     this.pushing?.abort();
     this.cgroup.holdIn();
   }
 
   /**
-   * Resolves once it runs, which is a third sooner than Docker says so. Docker holds the container's lock until then, so
-   * later calls keep their order. If its answer is lost, the record is true all the same.
+   * Resolves once the kernel has thawed the computer, which is a third sooner than Docker answers. Docker holds the
+   * container's lock until it answers, so later calls keep their order. If the answer is lost, the record is still true.
    */
   async unpause(): Promise<void> {
     const { engine, clock } = this.host;
-    // If someone else has thawed it, the kernel says nothing of this call.
+    // If someone else has already thawed it, only Docker's answer shows that this call is done.
     let looking = !this.cgroup.thawed();
     const answer = engine.unpause(this.journal.record.id).finally(() => (looking = false));
     answer.catch(() => undefined);
@@ -212,14 +212,14 @@ export class Boot {
     connection?.link.close();
   }
 
-  private tellPauses(): void {
-    for (const [turnId, fact] of this.untold)
-      if (!this.pauses.has(turnId) || this.journal.tell(fact)) this.untold.delete(turnId);
+  private reportPauses(): void {
+    for (const [turnId, fact] of this.unreportedPauses)
+      if (!this.pauses.has(turnId) || this.journal.tell(fact)) this.unreportedPauses.delete(turnId);
   }
 
   private async listen(connection: Connection, news: AsyncIterable<WatchResponse>): Promise<void> {
     try {
-      for await (const message of news) await this.hear(checkNews(message), connection);
+      for await (const message of news) await this.handleNews(checkNews(message), connection);
     } catch (error) {
       this.host.log.debug({ computerId: this.journal.record.id, err: error }, 'guest stream broke');
     }
@@ -228,7 +228,7 @@ export class Boot {
     this.listener.onGuestLost(this);
   }
 
-  private async hear(
+  private async handleNews(
     { exits, signalledTurnIds, pauses, browserAsks }: WatchResponse,
     connection: Connection,
   ): Promise<void> {
@@ -237,14 +237,14 @@ export class Boot {
       await clock.sleep(PACE_MS);
       if (this.connection !== connection) throw new Error('the guest is no longer heard');
     };
-    // Only a turn whose own commands left something running lives by what the computer says.
+    // A signal from inside the computer counts only for a turn whose commands still have processes there.
     const working = new Set(this.processes.withCgroups().map(({ turnId }) => turnId));
     for (const turnId of signalledTurnIds) if (working.has(turnId)) unsent.signal(this.journal.record.id, turnId);
     for (const { id, turnId, reason } of pauses) {
       if (this.pauses.size >= LIMITS.openTurnsPerComputer || this.pauses.get(turnId) === id) continue;
       this.pauses.set(turnId, id);
-      this.untold.set(turnId, { kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
-      this.tellPauses();
+      this.unreportedPauses.set(turnId, { kind: FactKind.PAUSE_ASKED, turnId, pauseId: id, waitReason: reason });
+      this.reportPauses();
       await pace();
     }
     for (const exit of exits) this.supervisor.settle(exit);

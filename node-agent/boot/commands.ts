@@ -24,8 +24,8 @@ const REFILL_AFTER_MS = 3;
 const REMEMBERED_SERVICE_RUNS = 3;
 const REMEMBERED_TURNS = 64;
 
-type Marks = Pick<ProcessRecord, 'service' | 'appRevision'>;
-type Order = ExecRequest & { marks?: Marks };
+type ServiceTags = Pick<ProcessRecord, 'service' | 'appRevision'>;
+type LaunchRequest = ExecRequest & { tags?: ServiceTags };
 type Reading = Omit<AttachRequest, 'computerId'>;
 
 interface Launched {
@@ -80,13 +80,13 @@ export class Commands {
   }
 
   /** Starts a background command of Casulo's own. */
-  async startService(marks: Marks, command: string, env: Record<string, string>): Promise<ProcessRecord> {
-    const id = `${marks.service}-${randomBytes(4).toString('hex')}`;
-    // One that keeps failing must not push every other command out of the computer's memory.
-    this.processes.forgetEnded((old) => old.service === marks.service, REMEMBERED_SERVICE_RUNS);
+  async startService(tags: ServiceTags, command: string, env: Record<string, string>): Promise<ProcessRecord> {
+    const id = `${tags.service}-${randomBytes(4).toString('hex')}`;
+    // A service that keeps failing must not push every other command out of the process table.
+    this.processes.forgetEnded((old) => old.service === tags.service, REMEMBERED_SERVICE_RUNS);
     const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
-    const { process, boot, output } = await this.launch(id, { ...request, marks }, new AbortController().signal);
-    // A sound guest ends the stream here.
+    const { process, boot, output } = await this.launch(id, { ...request, tags }, new AbortController().signal);
+    // A healthy guest ends the stream here.
     const ended = firstAndRest(output);
     const [more] = await (boot.connection?.watchdog.expect(ended) ?? ended);
     if (more) boot.giveUp();
@@ -99,15 +99,15 @@ export class Commands {
     this.releasedTurnIds.push(turnId);
     if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();
     processes.releaseTurn(turnId);
-    const doomed = processes.boundToTurns().filter((process) => process.turnId === turnId);
-    // A guest that never tells of an exit must not be woken for it again and again.
-    const killedBefore = keepDeadline && doomed.every((process) => process.signalsSent[SIGKILL]);
-    for (const process of doomed) boots.boot?.supervisor.signal(process, SIGKILL, cause);
+    const toKill = processes.boundToTurns().filter((process) => process.turnId === turnId);
+    // If a guest never reports an exit, its computer must not be woken for that again and again.
+    const killedBefore = keepDeadline && toKill.every((process) => process.signalsSent[SIGKILL]);
+    for (const process of toKill) boots.boot?.supervisor.signal(process, SIGKILL, cause);
     boots.boot?.refusePause(turnId);
-    if (doomed.length === 0 || killedBefore) return;
+    if (toKill.length === 0 || killedBefore) return;
     // A frozen process dies only when it thaws, and its readers are waiting for that.
     await boots.use();
-    await this.awaitExits(doomed);
+    await this.awaitExits(toKill);
   }
 
   private async *follow(
@@ -121,10 +121,10 @@ export class Commands {
     yield* this.relay(process, boot, output, reading.offset, signal, reading.replayOnly && !process.exit);
   }
 
-  private async launch(id: string, request: Order, signal: AbortSignal): Promise<Launched> {
+  private async launch(id: string, request: LaunchRequest, signal: AbortSignal): Promise<Launched> {
     for (let attempt = 1; ; attempt++) {
-      // The computer's own work starts services too. A caller that wants one has woken it already.
-      const { boot, connection } = await this.boots.use({ wake: !request.marks });
+      // The computer itself can start a service, which must not wake it. An API caller has already woken it.
+      const { boot, connection } = await this.boots.use({ wake: !request.tags });
       this.checkAllowed(request);
       if (this.host.disks.room().exhausted) throw hostDiskFull();
       const shell = await connection.shells.take();
@@ -142,12 +142,12 @@ export class Commands {
     boot: Boot,
     connection: Connection,
     id: string,
-    request: Order,
+    request: LaunchRequest,
     signal: AbortSignal,
   ): Promise<Launched> {
     const { processes, journal } = this;
     const { record } = journal;
-    const { command, cwd, stdin, role, turnId, timeout, terminal, marks } = request;
+    const { command, cwd, stdin, role, turnId, timeout, terminal, tags } = request;
     // With a heap larger than the computer, Node would let its garbage grow until the kernel killed it.
     const heapSize = largestFor(record.size, record.terms.maxSize);
     const process: ProcessRecord = {
@@ -157,7 +157,7 @@ export class Commands {
       command: command.slice(0, LIMITS.listedCommandCharacters),
       role,
       turnId,
-      ...marks,
+      ...tags,
       terminal: terminal !== undefined,
       beganAt: journal.runningMs,
       timeoutAt: timeout && journal.runningMs + toMs(timeout),
@@ -239,7 +239,7 @@ export class Commands {
         }
         const bytes = event?.$case === 'skippedBytes' ? event.value : event?.value.length;
         if (!event || !bytes) {
-          // With nothing to pass on, no reader would slow such messages down.
+          // Empty messages reach no reader, so nothing would slow a flood of them.
           boot.giveUp();
           break;
         }

@@ -4,12 +4,12 @@ import type { ProcessRecord } from '../processes/table.js';
 
 const LOOK_MS = 250;
 const RESTING_LOOK_MS = 2000;
-/** A command that fails this soon after a refused fork fails for that. */
+/** A command that fails this soon after a refused fork is taken to have failed because of it. */
 const CONSEQUENCE_MS = 1000;
 /** With fewer tasks left than this, the flood has ended by itself. */
 const STILL_FULL = 0.75 * LIMITS.tasksPerComputer;
 
-/** Notices a computer at its limit of processes, where it could start no command, not even one to mend that. */
+/** Notices when a computer reaches its process limit. It can then start no command, not even one to kill the others. */
 export class FloodWatch {
   private refusals: number;
   private lookedAt = -Infinity;
@@ -23,7 +23,7 @@ export class FloodWatch {
     return now - this.lookedAt >= (resting ? RESTING_LOOK_MS : LOOK_MS);
   }
 
-  /** Returns the command to kill, if any: the one with the most. */
+  /** Returns the command to kill, if any: the one with the most tasks. */
   look(processes: ProcessRecord[], now: number): ProcessRecord | undefined {
     this.lookedAt = now;
     const before = this.refusals;
@@ -36,7 +36,7 @@ export class FloodWatch {
     return culprit;
   }
 
-  /** For a command that has failed. If none was killed, the first to fail is taken for the one that was refused. */
+  /** Whether the process limit explains this command's failure. If no command was killed, the first to fail is blamed. */
   blames(process: ProcessRecord, now: number): boolean {
     return !!this.last && this.recent(now) && (this.last.culprit ??= process) === process;
   }

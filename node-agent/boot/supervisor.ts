@@ -41,7 +41,7 @@ export class Supervisor {
     const [pid = 0] = this.cgroup.largestFirst([...owners.keys()]);
     const owner = owners.get(pid);
     if (!owner) return undefined;
-    this.memory.starve(owner, size);
+    this.memory.reportNoRoomKill(owner, size);
     this.cgroup.kill(pid);
     return pid;
   }
@@ -61,7 +61,7 @@ export class Supervisor {
     }
   }
 
-  /** Takes the guest's word that a command ended, and the kernel's for why. */
+  /** Records a command's exit. The guest reports that it ended, and the kernel's counts decide why. */
   settle({ slot, code, signaled, outputBytes, complaint, noSpace }: ExitStatus): void {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
@@ -84,9 +84,9 @@ export class Supervisor {
       if (process.role !== ProcessRole.DRIVER) return;
       this.journal.tell({ kind: FactKind.DRIVER_EXITED, turnId: process.turnId, exitCode: code, explanation });
     });
-    // What a service left behind would hold its port or its profile against the next one.
+    // Processes that a service left behind would keep its port or profile from the next run.
     if (process.service) this.signal(process, SIGKILL, Cause.REQUESTED);
-    // That removes its cgroup, which need not hold up the news.
+    // The next sample removes its cgroup, so that removing it does not delay the report of the exit.
     this.memory.hurry();
   }
 
@@ -104,7 +104,7 @@ export class Supervisor {
     const sizes = processes.map((process) => ({ process, bytes: this.cgroup.slotBytes(process.slot) }));
     const largest = sizes.sort((a, b) => b.bytes - a.bytes)[0]?.process;
     if (!largest || largest.signalsSent[SIGKILL]) return;
-    this.signal(largest, SIGKILL, this.memory.condemn(largest));
+    this.signal(largest, SIGKILL, this.memory.reportStallKill(largest));
   }
 
   private stopFlood(): void {

@@ -4,7 +4,7 @@ import type { Cgroup } from '../cgroups/cgroup.js';
 import type { GuestLink } from './link.js';
 import type { Watchdog } from './watchdog.js';
 
-/** The kernel makes the first move wait for a grace period, and stalls forks meanwhile. Those just after it are free. */
+/** The first move into a cgroup waits for a kernel grace period, and stalls forks. Moves just after it do not wait. */
 const BATCH = 8;
 const REFILL_AT = 1;
 

@@ -1,4 +1,4 @@
-// Root in a computer can put anything in its guest's place. These are the bounds on what that may say.
+// Root in a computer can replace the guest with any program. These are the limits on what a guest may send.
 import { CasuloError, type Reason } from '../../shared/errors.js';
 import type { WatchResponse } from '../../shared/guest-protocol.js';
 import { CHUNK_BYTES, LIMITS } from '../../shared/limits.js';
@@ -16,8 +16,8 @@ const MOST_BYTES: Record<string, number> = {
   Capture: LIMITS.messageBytes,
 };
 
-/** It speaks of its own files and processes, never of turns, nodes or tokens. */
-const ITS_REASONS: Reason[] = [
+/** A guest may give errors about its own files and processes, but never about turns, nodes or tokens. */
+const GUEST_REASONS: Reason[] = [
   ...(['INVALID_ARGUMENT', 'UNSUPPORTED', 'LIMIT_EXCEEDED', 'UNAVAILABLE', 'DEADLINE_EXCEEDED'] as const),
   ...([
     'PROCESS_NOT_FOUND',
@@ -35,7 +35,7 @@ const ITS_REASONS: Reason[] = [
 export const untrusted: NonNullable<ChannelOptions['untrusted']> = {
   mostBytes: (method) => MOST_BYTES[method] ?? 2 * CHUNK_BYTES,
   refusal: ({ reason, message }) =>
-    new CasuloError(ITS_REASONS.includes(reason) ? reason : 'COMPUTER_FAILED', message.slice(0, MESSAGE_CHARACTERS)),
+    new CasuloError(GUEST_REASONS.includes(reason) ? reason : 'COMPUTER_FAILED', message.slice(0, MESSAGE_CHARACTERS)),
 };
 
 /** Throws if no real guest would send it. Leaves out what a command could have made up through a real one. */

@@ -5,14 +5,14 @@ const PINGS_PER_TIMEOUT = 2;
 const LONGEST_TICK_MS = 400;
 const BROKEN_ANSWERS = 5;
 
-/** Decides when a guest is as good as dead: it owes an answer for too long, or its answers keep breaking. */
+/** Decides when a guest is as good as dead: a call goes unanswered for too long, or calls keep failing. */
 export class Watchdog {
   private nowMs = 0;
   private lastTickAt?: number;
   private pingedMs = 0;
   private broken = 0;
   /** Oldest first. */
-  private readonly owed = new Set<{ sinceMs: number }>();
+  private readonly unanswered = new Set<{ sinceMs: number }>();
 
   constructor(
     private readonly timeoutMs: number,
@@ -20,7 +20,7 @@ export class Watchdog {
   ) {}
 
   get givenUp(): boolean {
-    const [oldest] = this.owed;
+    const [oldest] = this.unanswered;
     return this.broken >= BROKEN_ANSWERS || this.nowMs - (oldest?.sinceMs ?? this.nowMs) > this.timeoutMs;
   }
 
@@ -37,10 +37,10 @@ export class Watchdog {
     );
   }
 
-  /** For a call that a sound guest answers at once. */
+  /** For a call that a healthy guest answers at once. */
   async expect<T>(answer: Promise<T>): Promise<T> {
-    const debt = { sinceMs: this.nowMs };
-    this.owed.add(debt);
+    const call = { sinceMs: this.nowMs };
+    this.unanswered.add(call);
     try {
       const value = await answer;
       this.broken = 0;
@@ -49,7 +49,7 @@ export class Watchdog {
       if (hasReason(error, 'UNAVAILABLE')) this.broken++;
       throw error;
     } finally {
-      this.owed.delete(debt);
+      this.unanswered.delete(call);
     }
   }
 }

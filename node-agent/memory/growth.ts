@@ -24,7 +24,7 @@ export function ceilingFor(
   return within.find((each) => each.memoryBytes === within.at(-1)?.memoryBytes);
 }
 
-/** The most that it may ever have, on a node with room. */
+/** The largest size that the computer may reach, on a node with room. */
 export function largestFor(size: Size, maxSize: string): Size {
   return ceilingFor(size, maxSize, SIZES, Infinity) ?? size;
 }
@@ -36,7 +36,7 @@ export function shrunkSize(baseSize: Size, size: Size, sizes: readonly Size[], u
   );
 }
 
-/** The size to take now, if a larger one. */
+/** The size to grow to now, if any. */
 export function grownSize(
   size: Size,
   ceiling: Size | undefined,

@@ -48,7 +48,7 @@ export class MemoryMonitor {
   private lowBytes = Infinity;
   private readonly stall = new Stall();
   private readonly footprints: Footprints;
-  /** The most since the coordinator was last told, and what it was told then. */
+  /** The peak since the last report to the coordinator, and the peak in that report. */
   private peak = { bytes: 0, toldBytes: 0 };
   private dueAt = 0;
   private workedAt = 0;
@@ -84,7 +84,7 @@ export class MemoryMonitor {
     return bytes;
   }
 
-  /** A turn may be beginning, which an earlier one's peak is nothing to. */
+  /** Call it when a turn may be beginning, so that an earlier turn's peak does not count for it. */
   forgetPeak(): void {
     this.sample();
     this.peak.bytes = 0;
@@ -160,9 +160,9 @@ export class MemoryMonitor {
     const kills = this.cgroup.kills(process.slot);
     if (kills > process.kills) {
       this.evidence.commandKillAt = this.clock.monotonic();
-      this.journal.atomically(() => this.blame(process, this.exhausted(process), kills));
+      this.journal.atomically(() => this.recordKill(process, this.reportKernelKill(process), kills));
     }
-    // Judged by what is seen, since news of an exit can be late: a large victim is slow to die.
+    // Looks at the process itself, since the guest's report of an exit can be late: a large victim is slow to die.
     // In a terminal the first process only relays, and the command is its child.
     if (
       process.killAt !== undefined &&
@@ -182,16 +182,18 @@ export class MemoryMonitor {
     this.check(process);
   }
 
-  /** Reports that this command is to be killed in the kernel's place. */
-  condemn(process: ProcessRecord): MemoryCause {
+  /** Reports that the node agent is about to kill this command for memory, because the kernel will not. */
+  reportStallKill(process: ProcessRecord): MemoryCause {
     const death = outgrew(this.limit, this.largest, process.id);
     this.journal.atomically(() => this.processes.update(process, { memoryKill: this.tell(death, process).memoryKill }));
     return death.cause;
   }
 
   /** Reports that one of this command's processes is to be killed, because the node can grant no more than `size`. */
-  starve(process: ProcessRecord, size: Size): void {
-    this.journal.atomically(() => this.blame(process, this.tell(outgrew(size, this.largest, process.id), process)));
+  reportNoRoomKill(process: ProcessRecord, size: Size): void {
+    this.journal.atomically(() =>
+      this.recordKill(process, this.tell(outgrew(size, this.largest, process.id), process)),
+    );
   }
 
   /** For a command that failed with no kill to account for it: whether a program in it gave up for lack of memory. */
@@ -217,7 +219,8 @@ export class MemoryMonitor {
     const cause = computerVerdict(this.evidence, now);
     if (cause !== Cause.OUT_OF_MEMORY) return { cause, message: '', memoryKill: undefined };
     const { guestKillAt = -Infinity } = this.evidence;
-    return { message: '', ...this.exhausted(undefined, now - guestKillAt <= GUEST_DYING_MS ? guestKillAt : now) };
+    const killAt = now - guestKillAt <= GUEST_DYING_MS ? guestKillAt : now;
+    return { message: '', ...this.reportKernelKill(undefined, killAt) };
   }
 
   private noteLimit(): void {
@@ -230,17 +233,17 @@ export class MemoryMonitor {
     const now = this.clock.monotonic();
     if (kills > this.guestKills) this.evidence.guestKillAt = now;
     this.guestKills = kills;
-    // Recorded as dealt with only once the computer has outlived it, so that a restart before the verdict finds it anew.
+    // The kill is stored only once the computer has survived it, so that a restart before the verdict finds it again.
     if (now - (this.evidence.guestKillAt ?? now) > GUEST_DYING_MS) this.journal.note({ guestKills: kills });
   }
 
-  private blame(process: ProcessRecord, { cause, memoryKill }: MemoryDeath, kills = process.kills): void {
+  private recordKill(process: ProcessRecord, { cause, memoryKill }: MemoryDeath, kills = process.kills): void {
     const killAt = this.journal.runningMs;
     this.processes.update(process, { kills, killAt, outlivedKillMs: 0, memoryKill, killCause: cause });
   }
 
   /** Reports a kill by the kernel. */
-  private exhausted(victim?: ProcessRecord, killAt = this.clock.monotonic()): MemoryDeath {
+  private reportKernelKill(victim?: ProcessRecord, killAt = this.clock.monotonic()): MemoryDeath {
     const processId = victim?.id ?? '';
     this.noteLimit();
     // Once the cgroup is gone, so are its counts. The host would have picked a command before the first process.

@@ -23,7 +23,7 @@ export class Stall {
     this.window = { at: now, sample };
     // Pages that stayed in swap after a wake, and a limit that could not be lowered, are outside the kernel's count.
     if (Math.min(sample.memoryBytes, before.memoryBytes) > OVER * limitBytes) return this.restart();
-    // Either count alone also rises in sound work: the first after a wake, and the second when a large file is read.
+    // Either count alone also rises in healthy work: the first after a wake, and the second when a large file is read.
     const faults = Math.min(
       sample.majorFaults - before.majorFaults,
       (sample.refaults ?? Infinity) - (before.refaults ?? 0),

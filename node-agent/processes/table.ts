@@ -22,7 +22,7 @@ export interface ProcessRecord {
   role: ProcessRole;
   turnId: string;
   terminal?: boolean;
-  /** Set for one that Casulo started. */
+  /** Set for a command that Casulo itself started. */
   service?: 'screen' | 'browser' | 'app';
   appRevision?: number;
   /** On the computer's own clock. */
@@ -69,7 +69,7 @@ export class ProcessTable {
   /** The rest, in the order in which they are forgotten. */
   private readonly finished = new Set<ProcessRecord>();
 
-  /** How many commands each turn has started, for the turns that have asked. */
+  /** How many commands each turn has started, cached from the store. */
   private readonly turnCounts = new Map<string, number>();
 
   constructor(

@@ -12,11 +12,11 @@ import type { GuestLink } from '../guest/link.js';
 import type { Journal } from '../journal.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
-/** Longer than the guest's own patience with a browser. */
+/** Longer than the guest itself waits for a browser. */
 const READY_TIMEOUT_MS = 100_000;
 
 const { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP } = constants.signals;
-/** As a shell reports them. Any other end was somebody's wish, or for want of memory. */
+/** As a shell reports them. After any other exit, the browser was closed on purpose or ran out of memory. */
 const CRASH_CODES = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP].map((signal) => 128 + signal);
 /** A browser that crashes again within this stays closed. */
 const STABLE_MS = 30_000;
@@ -27,7 +27,7 @@ export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: E
 export class Desktop {
   private readonly starting = new Mutex();
   private asks = 0;
-  private guarded?: ProcessRecord;
+  private watchedBrowser?: ProcessRecord;
   private restartedAt = -Infinity;
 
   constructor(
@@ -48,7 +48,7 @@ export class Desktop {
       }
       return { reused: screen.id === before, screen, browser: await this.ensure('browser', browserVariables(env)) };
     });
-    if (this.guarded !== browser) this.restartAfterCrash(screen, browser, env).catch(() => undefined);
+    if (this.watchedBrowser !== browser) this.restartAfterCrash(screen, browser, env).catch(() => undefined);
 
     const { connection } = await this.boots.use(use);
     const over = new AbortController();
@@ -91,7 +91,7 @@ export class Desktop {
     env: Record<string, string>,
   ): Promise<void> {
     const { journal, processes } = this;
-    this.guarded = browser;
+    this.watchedBrowser = browser;
     await processes.changed.until(() => !!browser.exit || processes.find(browser.id) !== browser);
     const crashed = CRASH_CODES.includes(browser.exit?.code ?? 0) && !browser.memoryKill && !screen.exit;
     if (!crashed || journal.runningMs < this.restartedAt + STABLE_MS) return;
