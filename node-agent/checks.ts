@@ -5,7 +5,7 @@ import { ComputerState } from '../shared/api.js';
 import { messageOf, SetupError } from '../shared/errors.js';
 import { allowedRanges, INTERNET } from '../shared/network.js';
 import { GIB } from '../shared/units.js';
-import { CGROUP_ROOT } from './cgroups/linux.js';
+import { CGROUP_ROOT, isCgroupV2 } from './cgroups/linux.js';
 import type { StoredRecord } from './computers/record.js';
 import type { Engine } from './engine/engine.js';
 import { tryRules } from './network/nft.js';
@@ -14,10 +14,9 @@ import type { Identity, NodeStore } from './store.js';
 
 /** Says which cgroup version the host has. Throws unless the node agent can make memory cgroups in it. */
 export function checkCgroups(): 'v1' | 'v2' {
-  const controllers = join(CGROUP_ROOT, 'cgroup.controllers');
-  const v2 = existsSync(controllers);
+  const v2 = isCgroupV2();
   const folder = v2 ? CGROUP_ROOT : join(CGROUP_ROOT, 'memory');
-  if (v2 ? !/\bmemory\b/.test(readFileSync(controllers, 'utf8')) : !existsSync(folder)) {
+  if (v2 ? !/\bmemory\b/.test(readFileSync(join(folder, 'cgroup.controllers'), 'utf8')) : !existsSync(folder)) {
     throw new SetupError('The kernel has no memory cgroup, so sizes cannot be kept. Boot with cgroup_enable=memory.');
   }
   try {

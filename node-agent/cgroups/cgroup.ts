@@ -16,7 +16,7 @@ export interface CgroupSample {
  * It vanishes with the container at any moment, after which reads find nothing and writes do nothing.
  */
 export interface Cgroup {
-  /** Readies it for children, and puts the guest ahead of them for the CPU. Call it once the guest runs. */
+  /** Lets it have child cgroups, and gives the guest a higher CPU priority. Call it once the guest runs. */
   prepare(): Promise<void>;
   sample(): CgroupSample | undefined;
   /** Far cheaper than a sample. 0 once it is gone. */
@@ -48,7 +48,7 @@ export interface Cgroup {
   kill(pid: number): void;
   /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
   pushOut(signal: AbortSignal): Promise<number | undefined>;
-  /** Before it runs again: nothing more of it may go to swap in place of counting against its limit. */
+  /** Call before it runs again. Forbids more swapping, which would let it exceed its memory limit. */
   holdIn(): void;
   /** It is there, and not frozen. */
   thawed(): boolean;

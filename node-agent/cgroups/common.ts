@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, rmdirSync } from 'node:fs';
 import { constants, setPriority } from 'node:os';
 import { basename, join } from 'node:path';
 import { errnoOf } from '../../shared/errors.js';
-import type { Cgroup, CgroupSample } from './cgroup.js';
+import type { CgroupSample } from './cgroup.js';
 import { field, innerPidOf, move, parseCpus, pidsIn, read, unlessGone, writeSlowly } from './files.js';
 
 const SLOT_PREFIX = 'command-';
@@ -11,8 +11,11 @@ const SLOT_PREFIX = 'command-';
 const KILL_ROUNDS = 10;
 const SMALL_SLOT_BYTES = 16 * 1024 * 1024;
 
-/** What is alike on v1 and v2. */
-export abstract class LinuxCgroup implements Cgroup {
+/** The part of `Cgroup` that is the same on v1 and v2. */
+export abstract class LinuxCgroup {
+  /** The last two readings of each slot's high-water mark, oldest first. */
+  private readonly marks = new Map<string, number[]>();
+
   constructor(
     protected readonly folder: string,
     private readonly guestFolder: string,
@@ -26,15 +29,9 @@ export abstract class LinuxCgroup implements Cgroup {
     },
   ) {}
 
-  abstract pushOut(signal: AbortSignal): Promise<number | undefined>;
-  abstract holdIn(): void;
-  abstract thawed(): boolean;
-  abstract cpuSeconds(): number;
-  abstract dirtyBytes(): number;
-  abstract reached(limitBytes: number): boolean;
   abstract sample(folder?: string): CgroupSample | undefined;
   /** Whether the slot reached this high-water mark after the last call. */
-  protected abstract takePeak(slot: string, peakBytes: number): boolean;
+  protected abstract takePeak(peakBytes: number, earlierMarks: number[], slot: string): boolean;
 
   prepare(): Promise<void> {
     for (const pid of pidsIn(this.guestFolder)) {
@@ -62,9 +59,11 @@ export abstract class LinuxCgroup implements Cgroup {
   spikeBytes(slot: string): number | undefined {
     const bytesIn = (file: string): number => Number(read(join(this.slotFolder(slot), file)));
     const peakBytes = bytesIn(this.files.peak);
-    // Linux 5.19 brought the mark to v2.
+    // v2 has a high-water mark only from Linux 5.19.
     if ((peakBytes || bytesIn(this.files.usage)) < SMALL_SLOT_BYTES) return undefined;
-    return this.takePeak(slot, peakBytes) ? Math.max(0, peakBytes - bytesIn(this.files.usage)) : 0;
+    const earlierMarks = this.marks.get(slot) ?? [];
+    this.marks.set(slot, [...earlierMarks.slice(-1), peakBytes]);
+    return this.takePeak(peakBytes, earlierMarks, slot) ? Math.max(0, peakBytes - bytesIn(this.files.usage)) : 0;
   }
 
   slotPeakBytes(slot: string): number {
@@ -144,6 +143,7 @@ export abstract class LinuxCgroup implements Cgroup {
   remove(slot: string): boolean {
     try {
       unlessGone(() => rmdirSync(this.slotFolder(slot)));
+      this.marks.delete(slot);
       return true;
     } catch (error) {
       if (errnoOf(error) === 'EBUSY') return false;
@@ -151,7 +151,7 @@ export abstract class LinuxCgroup implements Cgroup {
     }
   }
 
-  /** The write lasts for as long as the swapping, and only a signal ends it sooner, so another process makes it. */
+  /** The write blocks until the swapping ends, and only a signal interrupts it, so a child process does it. */
   protected async reclaim(file: string, value: string, signal: AbortSignal): Promise<number> {
     const child = spawn('/bin/sh', ['-c', 'echo "$0" >"$1"', value, join(this.folder, file)], {
       stdio: 'ignore',

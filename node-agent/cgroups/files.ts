@@ -56,7 +56,7 @@ export function move(pid: number, folder: string): Promise<boolean> {
   return writeSlowly(join(folder, 'cgroup.procs'), String(pid));
 }
 
-/** For what the kernel takes up to 10 ms over, which is kept off the event loop. False if the file is gone. */
+/** For writes that take the kernel up to 10 ms, and so must not block the event loop. False if the file is gone. */
 export async function writeSlowly(path: string, value: string): Promise<boolean> {
   try {
     await writeFile(path, value, { flag: 'r+' });

@@ -1,17 +1,13 @@
 import { join } from 'node:path';
-import type { CgroupSample } from './cgroup.js';
+import type { Cgroup, CgroupSample } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, read, write } from './files.js';
 
 const PEAK = 'memory.max_usage_in_bytes';
 const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
 
-export class CgroupV1 extends LinuxCgroup {
-  private readonly cpuFolder: string;
-  private readonly freezerFolder: string;
-  private readonly marks = new Map<string, number>();
-
-  constructor(folderOf: (controller: string) => string) {
+export class CgroupV1 extends LinuxCgroup implements Cgroup {
+  constructor(private readonly folderOf: (controller: string) => string) {
     // On v1 only a victim's own cgroup counts the kill, so the container's count is the guest's.
     super(folderOf('memory'), folderOf('memory'), {
       kills: 'memory.oom_control',
@@ -21,8 +17,6 @@ export class CgroupV1 extends LinuxCgroup {
       pidEvents: join(folderOf('pids'), 'pids.events'),
       cpus: join(folderOf('cpuset'), 'cpuset.effective_cpus'),
     });
-    this.cpuFolder = folderOf('cpuacct');
-    this.freezerFolder = folderOf('freezer');
   }
 
   pushOut(signal: AbortSignal): Promise<number> {
@@ -33,10 +27,10 @@ export class CgroupV1 extends LinuxCgroup {
   holdIn(): void {}
 
   thawed(): boolean {
-    return read(join(this.freezerFolder, 'freezer.state')) === 'THAWED\n';
+    return read(join(this.folderOf('freezer'), 'freezer.state')) === 'THAWED\n';
   }
 
-  /** v1 counts kills alike whoever's limit it was. So its high-water mark is read, and set back once it is high. */
+  /** v1 does not say whose limit caused a kill. So the high-water mark is read, and reset once it nears the limit. */
   reached(limitBytes: number): boolean {
     const high = (this.peakBytes() ?? 0) >= limitBytes - NEAR_LIMIT_BYTES;
     if (high) write(join(this.folder, PEAK), '0');
@@ -44,23 +38,16 @@ export class CgroupV1 extends LinuxCgroup {
   }
 
   /**
-   * A mark that has just risen is left for the next look. The climb may go on between reading it and setting it back,
-   * and memory that is on its way out makes a spike look smaller than it was.
+   * A mark that has just risen is not reset until the next reading. Use may still climb between the read and the reset,
+   * and memory that is still being freed makes a spike look smaller than it was.
    */
-  protected takePeak(slot: string, peakBytes: number): boolean {
-    if (peakBytes === this.marks.get(slot)) write(join(this.slotFolder(slot), PEAK), '0');
-    this.marks.set(slot, peakBytes);
+  protected takePeak(peakBytes: number, earlierMarks: number[], slot: string): boolean {
+    if (peakBytes === earlierMarks.at(-1)) write(join(this.slotFolder(slot), PEAK), '0');
     return true;
   }
 
-  override remove(slot: string): boolean {
-    const gone = super.remove(slot);
-    if (gone) this.marks.delete(slot);
-    return gone;
-  }
-
   cpuSeconds(): number {
-    return Number(read(join(this.cpuFolder, 'cpuacct.usage'))) / 1e9;
+    return Number(read(join(this.folderOf('cpuacct'), 'cpuacct.usage'))) / 1e9;
   }
 
   dirtyBytes(): number {

@@ -1,16 +1,15 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
-import type { CgroupSample } from './cgroup.js';
+import type { Cgroup, CgroupSample } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, move, pidsIn, read, unlessGone, write } from './files.js';
 
 /** A cgroup with children can hold no process, so the guest moves into this child. */
 export const GUEST_CHILD = 'guest';
 
-export class CgroupV2 extends LinuxCgroup {
+export class CgroupV2 extends LinuxCgroup implements Cgroup {
   private shortages = 0;
-  private readonly peaks = new Map<string, number[]>();
 
   constructor(folder: string) {
     const files = { kills: 'memory.events', peak: 'memory.peak', tasks: 'cgroup.threads', usage: 'memory.current' };
@@ -23,20 +22,16 @@ export class CgroupV2 extends LinuxCgroup {
 
   async pushOut(signal: AbortSignal): Promise<number | undefined> {
     if (!existsSync(join(this.folder, 'memory.reclaim'))) return undefined;
-    this.limitSwap('max');
+    write(join(this.folder, 'memory.swap.max'), 'max');
     return this.reclaim('memory.reclaim', read(join(this.folder, 'memory.current')).trim(), signal);
   }
 
   holdIn(): void {
-    this.limitSwap('0');
+    write(join(this.folder, 'memory.swap.max'), '0');
   }
 
   thawed(): boolean {
     return read(join(this.folder, 'cgroup.freeze')) === '0\n';
-  }
-
-  private limitSwap(limit: string): void {
-    write(join(this.folder, 'memory.swap.max'), limit);
   }
 
   reached(): boolean {
@@ -76,18 +71,10 @@ export class CgroupV2 extends LinuxCgroup {
     };
   }
 
-  /** Before Linux 6.12 the mark cannot be set back, but each command starts with one of its own. */
-  protected takePeak(slot: string, peakBytes: number): boolean {
-    // A record counts twice, since its memory may still have been on its way out the first time.
-    const [before = 0, last = 0] = this.peaks.get(slot) ?? [];
-    this.peaks.set(slot, [last, peakBytes]);
-    return peakBytes > before;
-  }
-
-  override remove(slot: string): boolean {
-    const gone = super.remove(slot);
-    if (gone) this.peaks.delete(slot);
-    return gone;
+  /** Before Linux 6.12 the mark cannot be reset, but each command starts with one of its own. */
+  protected takePeak(peakBytes: number, earlierMarks: number[]): boolean {
+    // A record counts at two readings, since its memory may not all have been freed by the first.
+    return peakBytes > (earlierMarks.at(-2) ?? 0);
   }
 
   override signal(slot: string, signal: number): number {
