@@ -1,12 +1,11 @@
 // A disk on the wire. Each message is a position in eight bytes, then the bytes there. The first has only the disk's
 // size. Parts that are all zeros are left out, so the messages depend on the contents alone, and their hash is its digest.
-import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { CasuloError } from '../../shared/errors.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import { type Bytes, readFrom } from '../system/tools.js';
+import { type Bytes, readFrom, sha256Of } from '../system/tools.js';
 
 const HEADER_BYTES = 8;
 const PART_BYTES = 128 * 1024;
@@ -32,10 +31,8 @@ export async function* readBlocks(path: string, signal: AbortSignal): Bytes {
   }
 }
 
-export async function digestOf(path: string, signal: AbortSignal): Promise<Buffer> {
-  const hash = createHash('sha256');
-  for await (const part of readBlocks(path, signal)) hash.update(part);
-  return hash.digest();
+export function digestOf(path: string, signal: AbortSignal): Promise<Buffer> {
+  return sha256Of(readBlocks(path, signal));
 }
 
 /** Into a new file. They are on disk when it returns. */

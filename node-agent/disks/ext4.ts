@@ -6,10 +6,10 @@ import { DISK_BYTES } from '../../shared/limits.js';
 import { GIB, MIB } from '../../shared/units.js';
 import { BLOCK_BYTES, RESERVED_BLOCKS } from '../pool/layout.js';
 import { RUNTIME_SOURCE, STAGE } from '../runtime/starts.js';
-import { commit, flush } from '../system/files.js';
+import { flush, replaceFile } from '../system/files.js';
 import { run, type ToolOptions, whileHeld } from '../system/tools.js';
 
-export const BYTES_PER_FILE = 8192;
+const BYTES_PER_FILE = 8192;
 const INODE_BYTES = 256;
 /** A small journal slows the making of many files. */
 const journalFor = (allowanceBytes: number): number => (allowanceBytes < 2 * GIB ? 16 : 64) * MIB;
@@ -23,7 +23,7 @@ const TABLES = 1 + (INODE_BYTES + 16) / BYTES_PER_FILE;
 const FIXED_BYTES = RESERVED_BLOCKS * BLOCK_BYTES + MIB;
 const LOCK_SECONDS = 100;
 const NOBODY = '65534';
-/** e2fsck's, when it found nothing or mended all. */
+/** e2fsck's exit codes when it found no errors, or repaired them all. */
 const SOUND = [0, 1, 2, 3];
 
 /** The size of the file on which this much can be written. */
@@ -49,18 +49,8 @@ export async function format(path: string, allowanceBytes: number): Promise<void
   await rm(path, { force: true });
   await writeFile(path, '');
   await truncate(path, diskBytesFor(allowanceBytes));
-  const sizes = [
-    '-b',
-    BLOCK_BYTES,
-    '-i',
-    BYTES_PER_FILE,
-    '-I',
-    INODE_BYTES,
-    '-m',
-    0,
-    '-J',
-    `size=${journalFor(allowanceBytes) / MIB}`,
-  ];
+  const journal = `size=${journalFor(allowanceBytes) / MIB}`;
+  const sizes = ['-b', BLOCK_BYTES, '-i', BYTES_PER_FILE, '-I', INODE_BYTES, '-m', 0, '-J', journal];
   // A sparse file reads as zeros already.
   const lazily = 'nodiscard,lazy_itable_init=1,lazy_journal_init=1';
   await run(['mke2fs', '-q', '-F', '-t', 'ext4', '-O', FEATURES, '-E', lazily, ...sizes.map(String), path]);
@@ -75,19 +65,19 @@ export function whileMounted<T>(path: string, work: (top: string) => Promise<T>)
   return whileHeld(['perl', RUNTIME_SOURCE, 'hold', path], (top, pid) => work(`/proc/${pid}/root${top}`));
 }
 
-/** Replays the journal of one that a power cut or a crash left open, and mends it if the kernel noted an error. */
+/** Replays the journal of one that a power cut or a crash left open, and repairs it if the kernel noted an error. */
 export async function recover(path: string): Promise<void> {
   if (superblock(path).clean) return;
-  await locked(path, ['e2fsck', '-p'], { codes: SOUND }).catch(() => mend(path));
+  await locked(path, ['e2fsck', '-p'], { codes: SOUND }).catch(() => repair(path));
 }
 
-export async function mend(path: string, signal?: AbortSignal): Promise<void> {
+export async function repair(path: string, signal?: AbortSignal): Promise<void> {
   await locked(path, ['e2fsck', '-f', '-y'], { codes: SOUND, signal });
 }
 
-/** For a disk from another host, which the kernel must not be the first to read. */
+/** For a disk from another host, which must be checked before the kernel reads it. */
 export async function checkForeign(path: string, signal: AbortSignal): Promise<void> {
-  // Its folder is closed to the checker, who is handed the open file.
+  // e2fsck runs as nobody, who cannot enter the folder, so it is given the open file.
   await chmod(path, 0o644);
   const check = `exec setpriv --reuid ${NOBODY} --regid ${NOBODY} --clear-groups --no-new-privs env -i PATH=/usr/sbin:/sbin e2fsck -f -n /proc/self/fd/3 3<"$0"`;
   try {
@@ -110,19 +100,15 @@ export function changeFor(path: string, allowanceBytes: number): { growTo: numbe
   return diskBytesFor(needed) < 0.75 * bytes ? { shrinkTo: needed } : undefined;
 }
 
-/** resize2fs leaves a ruin if it is cut short, so it works on a copy. */
-export async function grow(path: string, draft: string, allowanceBytes: number): Promise<void> {
-  try {
-    await rm(draft, { force: true });
+/** resize2fs corrupts the disk if it is interrupted, so it works on a copy. */
+export function grow(path: string, draft: string, allowanceBytes: number): Promise<void> {
+  return replaceFile(path, draft, async () => {
     await locked(path, ['true']);
     await clone(path, draft);
-    await mend(draft);
+    await repair(draft);
     await locked(draft, ['resize2fs'], {}, `${diskBytesFor(allowanceBytes) / MIB}M`);
     await locked(draft, ['e2fsck', '-f', '-n']);
-    await commit(draft, path);
-  } finally {
-    await rm(draft, { force: true });
-  }
+  });
 }
 
 /** The kernel does this through the journal. A second mount of the device is the same file system. */
@@ -131,7 +117,7 @@ export async function growMounted(path: string, device: string, allowanceBytes: 
   if (bytes <= superblock(path).bytes) return;
   await truncate(path, Math.max(bytes, statSync(path).size));
   await flush(path);
-  // Open, the device stays this disk's.
+  // While the device is held open, it cannot be given to another disk.
   const steps = `exec 3<"/dev/$0" && [ "$(cat "/sys/block/$0/loop/backing_file")" = "$1" ] && losetup --set-capacity "/dev/$0" &&
     mount -t ext4 -o nodev,nosuid,noexec "/dev/$0" "$2" && resize2fs "/dev/$0" "$3"`;
   await run(['unshare', '--mount', 'sh', '-c', steps, device, path, STAGE, `${bytes / MIB}M`]);

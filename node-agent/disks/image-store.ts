@@ -57,11 +57,11 @@ export class ImageStore {
     return z.array(z.string()).parse(readJson(join(this.folderOf(name), 'env')));
   }
 
-  /** Unless it is here already. `fill` writes `root` and `env` into the folder that it is given. */
+  /** Adds an image, unless it is here already. `fill` writes `root` and `env` into the folder that it is given. */
   async add(name: string, fill: (folder: string) => Promise<void>, signal?: AbortSignal): Promise<void> {
     if (!NAME.test(name)) throw new CasuloError('INVALID_ARGUMENT', 'That is not the key of an image.');
     if (this.has(name)) return;
-    await this.alone(name, signal, async (draft) => {
+    await this.lock(name, signal, async (draft) => {
       if (this.has(name)) return;
       for (const each of ['image', 'users']) await mkdir(join(draft, each), { recursive: true });
       await fill(join(draft, 'image'));
@@ -88,7 +88,7 @@ export class ImageStore {
     }
   }
 
-  /** It is then kept until `release`. */
+  /** Keeps the image from being deleted until `release`. */
   async use(name: string, user: string): Promise<void> {
     const users = join(this.folderOf(name), '../users');
     await writeFile(join(users, user), '');
@@ -99,16 +99,16 @@ export class ImageStore {
     for (const name of this.names()) await rm(join(this.folder, name, 'users', user), { force: true });
   }
 
-  /** Deletes those that are of no size, and that no disk has stood on for a while. Also what a crash left half made. */
+  /** Deletes the images that no size has and no disk has used for a while, and what a crash left half made. */
   async collect(): Promise<void> {
     const current = new Set(this.current().map(({ name }) => name));
     for (const name of this.names().filter((each) => !current.has(each))) {
       const users = join(this.folder, name, 'users');
       const changedAt = statSync(users, { throwIfNoEntry: false })?.mtimeMs;
       if (changedAt && (Date.now() - changedAt < UNUSED_MS || readdirSync(users).length > 0)) continue;
-      await this.alone(name, undefined, async () => {
+      await this.lock(name, undefined, async () => {
         try {
-          // This fails if a disk has come to stand on it, and once it is done none can.
+          // This fails if a disk has just begun to use the image. Once it succeeds, none can.
           if (changedAt) rmdirSync(users);
         } catch (error) {
           if (errnoOf(error) !== 'ENOTEMPTY' && errnoOf(error) !== 'ENOENT') throw error;
@@ -123,7 +123,7 @@ export class ImageStore {
     return [...new Set(all.map((name) => name.replace(/\.draft$/, '')))].filter((name) => NAME.test(name));
   }
 
-  private alone(name: string, signal: AbortSignal | undefined, work: (draft: string) => Promise<void>): Promise<void> {
+  private lock(name: string, signal: AbortSignal | undefined, work: (draft: string) => Promise<void>): Promise<void> {
     // Images have programs that are setuid root.
     mkdirSync(join(this.folder, 'locks'), { recursive: true, mode: 0o700 });
     const draft = join(this.folder, `${name}.draft`);

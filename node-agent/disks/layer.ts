@@ -1,9 +1,8 @@
 // Copies a container's changes to its image. They are one folder of the overlay file system, in which a deletion is a
 // device file and a replaced folder has an attribute. GNU tar carries both. Docker's own archives would fill in sparse
 // files, and take any file named .wh.* for a deletion.
-import { createHash } from 'node:crypto';
 import { CasuloError } from '../../shared/errors.js';
-import { type Bytes, readFrom, type ToolOptions, writeTo } from '../system/tools.js';
+import { type Bytes, readFrom, sha256Of, type ToolOptions, writeTo } from '../system/tools.js';
 
 /** Attributes that describe this host's disks or policy, not the files. */
 const LOCAL_ATTRIBUTES = ['origin', 'impure', 'nlink', 'uuid'].map((name) => `trusted.overlay.${name}`);
@@ -41,15 +40,11 @@ export function unpack(folder: string, archive: Bytes, signal?: AbortSignal): Pr
  * and a file may have terabytes of them, so the files that are mostly holes are hashed instead.
  */
 export async function compare(source: string, copy: string, signal?: AbortSignal): Promise<void> {
-  const hash = async (folder: string): Promise<string> => {
-    // Unlike POSIX's, this format holds no access time and no process id.
-    const action = ['--create', '--format=gnu', '--no-xattrs', '--sparse', ...LISTED];
-    const digest = createHash('sha256');
-    for await (const data of readFrom([...TAR, ...action], within(folder, signal), names(source, 'hollow', signal)))
-      digest.update(data);
-    return digest.digest('hex');
-  };
-  if ((await hash(source)) !== (await hash(copy)))
+  // Unlike POSIX's, this format holds no access time and no process id.
+  const action = ['--create', '--format=gnu', '--no-xattrs', '--sparse', ...LISTED];
+  const hash = (folder: string): Promise<Buffer> =>
+    sha256Of(readFrom([...TAR, ...action], within(folder, signal), names(source, 'hollow', signal)));
+  if (!(await hash(source)).equals(await hash(copy)))
     throw new CasuloError('COMPUTER_FAILED', 'The copy of a sparse file differs.');
   const solid = readFrom([...TAR, ...CREATE, ...LISTED], within(source, signal), names(source, 'solid', signal));
   await writeTo([...TAR, '--compare', '--ignore-zeros'], within(copy, signal), solid);

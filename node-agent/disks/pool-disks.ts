@@ -13,7 +13,7 @@ import type { Root } from '../engine/engine.js';
 import { DISK_FILES, diskFile, diskFolder, RESERVED_BLOCKS } from '../pool/layout.js';
 import type { Pool, PoolRoom } from '../pool/pool.js';
 import { attachedDisks } from '../pool/space.js';
-import { commit, flush, readJson, writeDurably } from '../system/files.js';
+import { flush, readJson, replaceFile, writeDurably } from '../system/files.js';
 import { type Copy, copyOnto, measure, METACOPY } from './copy.js';
 import type { Disks, DiskUsage, SetAside } from './disks.js';
 import type { DockerImages } from './docker-images.js';
@@ -30,7 +30,7 @@ export interface DiskParts {
   log: Log;
 }
 
-/** How the image store knows a disk. */
+/** A disk's name among the users of an image. */
 export const userOf = (nodeId: string, computerId: string): string => `${nodeId}-${computerId}`;
 
 /** The disks in a node's pool, and the images that they stand on. */
@@ -134,15 +134,15 @@ export class PoolDisks implements Disks {
 
   async remove(computerId: string): Promise<void> {
     const { pool, store, nodeId } = this.parts;
-    // The label goes first, so that nothing takes what a crash leaves for a computer.
+    // The label goes first, so that what a crash leaves behind is not recovered as a computer.
     await rm(this.file(computerId, 'label'), { force: true });
     await rm(this.file(computerId, 'disk'), { force: true });
     await store.release(userOf(nodeId, computerId));
     const folder = diskFolder(pool.folder, computerId);
     if (!existsSync(folder)) return;
-    // A label may be on its way in.
+    // A label may be written meanwhile.
     await rm(folder, { recursive: true, force: true, maxRetries: 3 });
-    // A disk that a power cut brought back would be nobody's to delete.
+    // Otherwise a power cut could bring the disk back, and nothing would delete it again.
     await flush(dirname(folder));
   }
 
@@ -173,7 +173,7 @@ export class PoolDisks implements Disks {
   async setAside(computerId: string, paths: string[]): Promise<SetAside | undefined> {
     const disk = this.diskOf(computerId);
     await ext4.recover(disk);
-    return setAside(disk, paths).catch(() => ext4.mend(disk).then(() => setAside(disk, paths)));
+    return setAside(disk, paths).catch(() => ext4.repair(disk).then(() => setAside(disk, paths)));
   }
 
   collectImages(): Promise<void> {
@@ -213,7 +213,7 @@ export class PoolDisks implements Disks {
   ): Promise<void> {
     const { pool, store } = this.parts;
     const draft = this.file(computerId, 'draft');
-    try {
+    await replaceFile(this.file(computerId, 'disk'), draft, async () => {
       await ext4.format(draft, allowanceBytes);
       await copyOnto(draft, {
         ...copy,
@@ -221,10 +221,7 @@ export class PoolDisks implements Disks {
         paced: (archive) => pool.paced(archive),
       });
       await ext4.recover(draft);
-      await commit(draft, this.file(computerId, 'disk'));
-    } finally {
-      await rm(draft, { force: true });
-    }
+    });
   }
 
   /** Formatting takes a tenth of a second, and most disks are of one size, so the latest is kept to be cloned. */

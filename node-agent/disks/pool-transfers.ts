@@ -5,9 +5,9 @@ import { Mutex } from 'async-mutex';
 import { CasuloError } from '../../shared/errors.js';
 import { diskFile } from '../pool/layout.js';
 import { commit, readJson, writeDurably } from '../system/files.js';
-import { type Bytes, readFrom } from '../system/tools.js';
+import { type Bytes, readFrom, sha256Of } from '../system/tools.js';
 import { digestOf, readBlocks, writeBlocks } from './blocks.js';
-import { checkForeign, diskBytesFor, mend } from './ext4.js';
+import { checkForeign, diskBytesFor, repair } from './ext4.js';
 import { TAR, unpack } from './layer.js';
 import { type DiskParts, userOf } from './pool-disks.js';
 import type { Transfers } from './transfers.js';
@@ -30,19 +30,15 @@ export class PoolTransfers implements Transfers {
 
   /** The first time reads the whole image, which a second move, or a second try, then waits for. */
   imageKeyOf(image: string): Promise<string> {
-    return this.hashing.runExclusive(() => this.keyOf(image));
-  }
-
-  private async keyOf(image: string): Promise<string> {
-    const path = join(this.parts.store.folderOf(image), '../digest');
-    let digest = readJson<string>(path);
-    if (!digest) {
-      const hash = createHash('sha256');
-      for await (const data of this.sendImage(image)) hash.update(data);
-      digest = hash.digest('hex');
-      await writeDurably(path, JSON.stringify(digest));
-    }
-    return `${image.split('-')[0]}-${digest}`;
+    return this.hashing.runExclusive(async () => {
+      const path = join(this.parts.store.folderOf(image), '../digest');
+      let digest = readJson<string>(path);
+      if (!digest) {
+        digest = (await sha256Of(this.sendImage(image))).toString('hex');
+        await writeDurably(path, JSON.stringify(digest));
+      }
+      return `${image.split('-')[0]}-${digest}`;
+    });
   }
 
   hasImage(key: string): Promise<boolean> {
@@ -76,8 +72,8 @@ export class PoolTransfers implements Transfers {
 
   async *sendDisk(computerId: string, signal: AbortSignal): Bytes {
     const disk = diskFile(this.parts.pool.folder, computerId, 'disk');
-    // The other node takes only a disk in which there is nothing to mend.
-    await mend(disk, signal);
+    // The other node takes only a disk in which there is nothing to repair.
+    await repair(disk, signal);
     yield* readBlocks(disk, signal);
   }
 

@@ -6,7 +6,7 @@ import type { Journal } from '../journal.js';
 import type { DiskUsage } from './disks.js';
 import { diskVerdict, type DiskHistory, type FailedCommand, isNearlyFull, noteUsage } from './verdict.js';
 
-/** A disk is told of as full again only after it has had this much room. */
+/** A disk is reported as full again only after it has had this much room. */
 const ROOM_AGAIN_BYTES = 16 * MIB;
 
 export function hostDiskFull(): CasuloError {
@@ -20,7 +20,7 @@ export function hostDiskFull(): CasuloError {
 export class DiskWatch {
   usage?: DiskUsage;
   private history: DiskHistory = {};
-  private told = false;
+  private reported = false;
 
   constructor(
     private readonly measure: () => DiskUsage | undefined,
@@ -33,8 +33,8 @@ export class DiskWatch {
     const now = this.journal.runningMs;
     this.history = noteUsage(this.history, usage, now);
     this.usage = usage;
-    if (usage.freeBytes > ROOM_AGAIN_BYTES) this.told = false;
-    if (this.history.filledAt === now) this.tell(this.explain(usage.rationed), '');
+    if (usage.freeBytes > ROOM_AGAIN_BYTES) this.reported = false;
+    if (this.history.filledAt === now) this.report(this.explain(usage.rationed), '');
   }
 
   nearlyFull(): boolean {
@@ -53,7 +53,7 @@ export class DiskWatch {
     const cause = diskVerdict(this.history, command);
     if (!cause) return undefined;
     const explanation = this.explain(cause === Cause.HOST_DISK_FULL);
-    this.tell(explanation, turnId);
+    this.report(explanation, turnId);
     return explanation;
   }
 
@@ -62,8 +62,8 @@ export class DiskWatch {
     return { cause: byHost ? Cause.HOST_DISK_FULL : Cause.DISK_FULL, message: '', memoryKill: undefined, diskBytes };
   }
 
-  private tell(explanation: Explanation, turnId: string): void {
-    if (!this.told) this.journal.tell({ kind: FactKind.DISK_EXHAUSTED, explanation, turnId });
-    this.told = true;
+  private report(explanation: Explanation, turnId: string): void {
+    if (!this.reported) this.journal.tell({ kind: FactKind.DISK_EXHAUSTED, explanation, turnId });
+    this.reported = true;
   }
 }

@@ -10,29 +10,24 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
-import { rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { unlessGone } from '../cgroups/files.js';
 import { RUN_FOLDER, RUNTIME_SOURCE } from '../runtime/starts.js';
-import { commit, flush } from '../system/files.js';
+import { flush, replaceFile } from '../system/files.js';
 import { run } from '../system/tools.js';
 import { BTRFS, XFS } from './checks.js';
 
 const MOUNT_ATTEMPTS = 3;
 
-export async function makePoolFile(file: string, bytes: number): Promise<void> {
+export function makePoolFile(file: string, bytes: number): Promise<void> {
   const draft = `${file}.draft`;
-  try {
-    await rm(draft, { force: true });
+  return replaceFile(file, draft, async () => {
     writeFileSync(draft, '', { mode: 0o600 });
     // Otherwise each write would need new room on the host.
     if (statfsSync(draft).type >>> 0 === BTRFS) await run(['chattr', '+C', draft]);
     await run(['fallocate', '--length', `${bytes}`, draft]);
     await run(['mkfs.xfs', '-q', '-K', '-m', 'reflink=1', draft]);
-    await commit(draft, file);
-  } finally {
-    await rm(draft, { force: true });
-  }
+  });
 }
 
 /** Outside the data folder, so that tools which copy or delete that meet only the file. */
@@ -41,7 +36,7 @@ export function mountPointOf(file: string): string {
   return join(RUN_FOLDER, 'pools', `${dev}-${ino}`);
 }
 
-/** Unless it is mounted. Returns an open descriptor, which keeps a guard that is leaving from unmounting it. */
+/** Mounts it if need be. Returns an open descriptor, which keeps a guard that is leaving from unmounting it. */
 export async function mountPoolFile(file: string, folder: string): Promise<number> {
   // A copy of the data folder may have holes in the file, or share its blocks with the original.
   const { size, blocks } = statSync(file);
@@ -53,7 +48,7 @@ export async function mountPoolFile(file: string, folder: string): Promise<numbe
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     const fd = unlessGone(() => openSync(folder, 'r'));
     if (fd !== undefined && fstatSync(fd).dev !== statSync(dirname(folder)).dev) {
-      await tune(deviceOf(folder));
+      await configureDevice(deviceOf(folder));
       return fd;
     }
     if (fd !== undefined) closeSync(fd);
@@ -86,7 +81,7 @@ export async function growPoolFile(file: string, folder: string, bytes: number):
   await run(['xfs_growfs', '-d', folder]);
 }
 
-async function tune(device: string): Promise<void> {
+async function configureDevice(device: string): Promise<void> {
   // Or fstrim would make holes in the file.
   writeFileSync(`/sys/block/${device}/queue/discard_max_bytes`, '0');
   // Where the host's file system refuses this, the pool is only cached twice.

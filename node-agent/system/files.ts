@@ -4,28 +4,36 @@ import { open, rename, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { errnoOf } from '../../shared/errors.js';
 
-/** Puts a file, or a folder's list of names, beyond the reach of a power cut. */
+/** Syncs a file, or a folder's list of names, so that it survives a power cut. */
 export async function flush(path: string): Promise<void> {
   const file = await open(path);
   await file.sync().finally(() => file.close());
 }
 
-/** Gives a finished draft its name, so that a power cut leaves either it, whole, or what was there before. */
+/** Renames a finished draft into place. A power cut leaves either the whole draft or the old file. */
 export async function commit(draft: string, path: string): Promise<void> {
   await flush(draft);
   await rename(draft, path);
   await flush(dirname(path));
 }
 
-export async function writeDurably(path: string, data: string | Buffer, mode = 0o600): Promise<void> {
-  const draft = `${path}.${randomUUID()}`;
+/** `make` writes the draft, which then replaces the file at `path`. The draft is deleted if anything fails. */
+export async function replaceFile(path: string, draft: string, make: () => Promise<void>): Promise<void> {
   try {
-    const file = await open(draft, 'wx', 0o600);
-    await Promise.all([file.writeFile(data), file.chmod(mode)]).finally(() => file.close());
+    await rm(draft, { force: true });
+    await make();
     await commit(draft, path);
   } finally {
     await rm(draft, { force: true });
   }
+}
+
+export function writeDurably(path: string, data: string | Buffer, mode = 0o600): Promise<void> {
+  const draft = `${path}.${randomUUID()}`;
+  return replaceFile(path, draft, async () => {
+    const file = await open(draft, 'wx', 0o600);
+    await Promise.all([file.writeFile(data), file.chmod(mode)]).finally(() => file.close());
+  });
 }
 
 /** For Casulo's own files. Undefined if there is none. */

@@ -1,5 +1,6 @@
-// The host's own programs. A failure of one is an error that has its last words.
+// Runs the host's own programs. When one fails, the error has the end of what it printed.
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import { createHash } from 'node:crypto';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
@@ -51,6 +52,12 @@ export function writeTo(words: string[], options: ToolOptions, input: Bytes | Bu
   const tool = start(words, options);
   tool.child.stdout.on('data', tool.complain);
   return feed(tool, input);
+}
+
+export async function sha256Of(bytes: Bytes): Promise<Buffer> {
+  const hash = createHash('sha256');
+  for await (const data of bytes) hash.update(data);
+  return hash.digest();
 }
 
 /**
