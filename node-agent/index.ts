@@ -23,7 +23,7 @@ import { installGuest } from './guest/install.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
-import { facing, serverForCoordinator } from './listener.js';
+import { defaultListenEndpoint, serverForCoordinator } from './listener.js';
 import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
 import { freeBytesAt } from './system/files.js';
@@ -87,7 +87,7 @@ export function startNodeAgent(
   return Teardown.guard(async (teardown) => {
     const { dataDir, coordinators, renewalCapacity, cgroupParent, diskReserveBytes, guestTimeoutMs, warmCount } =
       settings;
-    const listen = settings.listen ?? (await facing(coordinators.addresses));
+    const listen = settings.listen ?? (await defaultListenEndpoint(coordinators.addresses));
     if (!settings.advertiseHost && net.isWildcard(listen.host)) {
       throw new SetupError(`--listen ${listen.host} names no one address. Give --advertise, the name of this host.`);
     }

@@ -12,7 +12,7 @@ const KEEPALIVE_MS = 4000;
 const USUAL_PORT = 7414;
 
 /** The address from which this host reaches its coordinators, and so most likely the one by which they reach it. */
-export async function facing(addresses: string[]): Promise<Endpoint> {
+export async function defaultListenEndpoint(addresses: string[]): Promise<Endpoint> {
   const hosts = await Promise.allSettled(addresses.map(sourceFor));
   const found = hosts.flatMap((host) => (host.status === 'fulfilled' ? host.value : []));
   const host = found.find((each) => !isLoopback(each)) ?? found[0];
@@ -41,14 +41,14 @@ async function sourceFor(address: string): Promise<string> {
 export function serverForCoordinator(port: Port, credentials: Credentials): { offer: Offer; close: () => void } {
   const server = createGrpcServer(KEEPALIVE_MS);
   const advice = "Only this node's coordinator may call it.";
-  const welcome: ConnectionHandler = grpcHandler(server);
-  const stranger = refusing(
+  const serve: ConnectionHandler = grpcHandler(server);
+  const refuse = refusing(
     new CasuloError('UNAUTHENTICATED', `The caller has no certificate of a coordinator. ${advice}`),
   );
   // Other nodes have certificates from the same authority.
   const tls = { ...credentials, requestCert: true, rejectUnauthorized: false };
   const handler = secured(tls, advice, (socket) =>
-    (socket.authorized && socket.getPeerCertificate().subject.CN === COORDINATOR_NAME ? welcome : stranger)(socket),
+    (socket.authorized && socket.getPeerCertificate().subject.CN === COORDINATOR_NAME ? serve : refuse)(socket),
   );
   port.setHandler(handler);
   // The server alone would leave its connections open.

@@ -13,7 +13,13 @@ export async function ask<T>(call: Promise<T>, timeoutMs?: number): Promise<T> {
   return (await askUnless([], call, timeoutMs)) as T;
 }
 
-/** A hung engine must not hold a computer's queue for ever. If the step lands later, an audit finds it. */
+/** False if Docker refuses the call with one of these statuses. */
+export async function succeeds(harmless: number[], call: Promise<unknown>): Promise<boolean> {
+  const succeeded = call.then(() => true);
+  return (await askUnless(harmless, succeeded)) ?? false;
+}
+
+/** A hung engine must not block a computer's queue for ever. If the call takes effect later, an audit finds it. */
 export async function askUnless<T>(
   harmless: number[],
   call: Promise<T>,

@@ -13,7 +13,7 @@ import { rulesFor } from '../network/rules.js';
 import { BRIDGE, Surveyor } from './surroundings.js';
 import { withStartRecord } from '../runtime/starts.js';
 import { rewrite } from '../view/files.js';
-import { ask, askUnless, CONFLICT, NOT_FOUND } from './calls.js';
+import { ask, askUnless, CONFLICT, NOT_FOUND, succeeds } from './calls.js';
 import {
   containerSettings,
   CPU_PERIOD_US,
@@ -61,7 +61,8 @@ export class DockerEngine implements Engine {
   }
 
   async list(): Promise<Map<string, Listed>> {
-    const containers = await ask(this.docker.listContainers({ all: true, filters: { label: [this.ownLabel] } }));
+    const filters = { label: [`casulo.node=${this.owner.nodeId}`] };
+    const containers = await ask(this.docker.listContainers({ all: true, filters }));
     return new Map(
       containers.map(({ Labels, State }) => [
         Labels['casulo.computer'] ?? '',
@@ -95,11 +96,7 @@ export class DockerEngine implements Engine {
       const container = await askUnless(harmless, create());
       if (container) {
         await this.disconnect(computerId);
-        const start = (): Promise<true | undefined> =>
-          askUnless(
-            harmless,
-            container.start().then(() => true),
-          );
+        const start = (): Promise<boolean> => succeeds(harmless, container.start());
         if (await withStartRecord(container.id, record, start)) break;
       }
       await Promise.all([this.remove(computerId), this.ensureEmptyImage()]);
@@ -146,13 +143,8 @@ export class DockerEngine implements Engine {
   remove(computerId: string): Promise<void> {
     // The conflict is with another removal, such as a prune's.
     return repeatUntil(async () => {
-      const removed = this.container(computerId).remove({ force: true, v: true });
-      return (
-        (await askUnless(
-          [NOT_FOUND, CONFLICT],
-          removed.then(() => true),
-        )) ?? !(await this.inspect(computerId))
-      );
+      const removal = this.container(computerId).remove({ force: true, v: true });
+      return (await succeeds([NOT_FOUND, CONFLICT], removal)) || !(await this.inspect(computerId));
     });
   }
 
@@ -194,10 +186,6 @@ export class DockerEngine implements Engine {
     for (const name of Object.keys(found?.NetworkSettings.Networks ?? {})) {
       await askUnless([NOT_FOUND], this.docker.getNetwork(name).disconnect({ Container: found?.Id }));
     }
-  }
-
-  private get ownLabel(): string {
-    return `casulo.node=${this.owner.nodeId}`;
   }
 
   private container(computerId: string): Docker.Container {

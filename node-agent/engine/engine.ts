@@ -6,7 +6,7 @@ export interface Root {
   /** The folder of the image's files, and the image's variables. */
   image: string;
   env: string[];
-  /** Where the runtime leaves word of the container's first process. */
+  /** The runtime makes this a link to the file that has the id of the container's first process. */
   pidLink: string;
   /** What the disk can hold, which is less than was asked for if it could not grow. */
   allowanceBytes: number;
@@ -48,7 +48,7 @@ export interface Engine {
   setFirewall(computerId: string, network: readonly string[]): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;
-  /** Returns once nothing runs in it. For one that holds files. */
+  /** Returns once nothing runs in it. For a container that holds files, and so cannot be removed. */
   kill(computerId: string): Promise<void>;
   setLimits(computerId: string, size: Size): Promise<void>;
   /** Kills and deletes it, if it exists. */

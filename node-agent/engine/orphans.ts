@@ -94,9 +94,9 @@ export class OrphanWatch {
         this.docker,
         (each) => each.dataDir === dataDir || each.installationId === installationId,
       );
-      const spent = found.filter((each) => each.dataDir === dataDir && !each.holdsFiles);
-      await Promise.all(spent.map(({ computerId }) => engine.remove(computerId)));
-      const orphans = found.filter((each) => !spent.includes(each));
+      const disposable = found.filter((each) => each.dataDir === dataDir && !each.holdsFiles);
+      await Promise.all(disposable.map(({ computerId }) => engine.remove(computerId)));
+      const orphans = found.filter((each) => !disposable.includes(each));
       if (orphans.length > this.count) {
         const containers = orphans.map(({ name }) => name);
         log.warn({ containers }, 'no node agent knows these containers; see "casulo orphans ls"');

@@ -10,7 +10,7 @@ import type { Surroundings } from '../network/rules.js';
 
 export const BRIDGE = 'bridge';
 
-/** Finds what is around a computer. */
+/** Finds the local addresses and DNS resolvers that a computer's firewall must know. */
 export class Surveyor {
   private resolvers?: Range[];
 

@@ -31,11 +31,11 @@ export class GuardProcess {
   private async spawn(): Promise<void> {
     const { folder, file } = this.pool;
     // systemd kills all of a service's processes when that stops or fails, unless they have a scope of their own.
-    const apart = existsSync('/run/systemd/system')
+    const ownScope = existsSync('/run/systemd/system')
       ? ['systemd-run', '--scope', '--collect', '--quiet', "--description=Casulo's pool guard"]
       : [];
     const guard = [process.execPath, '--max-semi-space-size=1', packagePath('dist/node-agent/pool/guard-main.js')];
-    const [program = '', ...words] = [...apart, ...guard, folder, ...(file ? [file] : [])];
+    const [program = '', ...words] = [...ownScope, ...guard, folder, ...(file ? [file] : [])];
     const output = openSync(
       this.logPath,
       (statSync(this.logPath, { throwIfNoEntry: false })?.size ?? 0) > MIB ? 'w' : 'a',
@@ -52,7 +52,7 @@ export class GuardProcess {
     void ended.then(() => this.restart());
   }
 
-  /** It guards on by itself for as long as a disk is in use. */
+  /** Detaches from the guard, which keeps running for as long as a disk is in use. */
   leave(): void {
     this.wanted = false;
     this.child?.stdin?.destroy();

@@ -82,11 +82,11 @@ export class Pool {
   async open(poolId: string | undefined): Promise<void> {
     const { dataDir, poolDir } = this.settings;
     const file = poolFileIn(dataDir);
-    const notIt = new SetupError(
+    const wrongPool = new SetupError(
       `This node's computers have their disks in a pool, and ${poolDir ?? file} is not it. ` +
         'Mount its volume, or give the --pool-dir that it had, or none if it had none. If that pool is lost for good, delete node-agent.db and join again.',
     );
-    if (poolId && !existsSync(poolDir ? join(poolDir, OWNER) : file)) throw notIt;
+    if (poolId && !existsSync(poolDir ? join(poolDir, OWNER) : file)) throw wrongPool;
     if (!poolDir) {
       this.place = { folder: join(dataDir, 'pool') };
       rmSync(this.folder, { force: true });
@@ -99,7 +99,7 @@ export class Pool {
       throw new SetupError(`The pool ${file} cannot be mounted. ${messageOf(error)} Run "casulo doctor".`);
     }
     const found = readJson<{ poolId?: string }>(join(this.folder, OWNER))?.poolId;
-    if (poolId && found !== poolId) throw notIt;
+    if (poolId && found !== poolId) throw wrongPool;
     this.id = found ?? this.id;
     mkdirSync(join(this.folder, DISKS), { recursive: true, mode: 0o700 });
     if (!poolDir) {
@@ -139,7 +139,7 @@ export class Pool {
   addDisk(computerId: string): Promise<void> {
     return this.changes.runExclusive(async () => {
       if (this.fd === undefined) await this.reopen();
-      if (this.fd === undefined) throw short();
+      if (this.fd === undefined) throw noRoom();
       this.requireMounted();
       await mkdir(diskFolder(this.folder, computerId), { recursive: true, mode: 0o700 });
     });
@@ -164,14 +164,14 @@ export class Pool {
   /** For files that leave Docker's folder for the pool. The default size makes way for them. */
   async makeRoomFor(bytes: number): Promise<void> {
     await this.ensure();
-    if (this.fd === undefined) throw short();
+    if (this.fd === undefined) throw noRoom();
     const { file } = this.place;
     const neededBytes = bytes + LEVELS.least * MARGIN_BYTES - freeBytesAt(this.folder);
     const before = this.limits()?.defaultBytes ?? 0;
     if (file) await this.setLimits(Math.max(before, statSync(file).size + neededBytes));
     if (neededBytes - MARGIN_BYTES <= growableBytes(this.place)) return;
     if (file) await this.setLimits(before);
-    throw short();
+    throw noRoom();
   }
 
   /** Passes on what the node agent is itself to write here, no faster than the pool grows, and not into its last room. */
@@ -239,7 +239,7 @@ export class Pool {
     for (; ; await clock.sleep(PACE.lookMs)) {
       const spareBytes = freeBytesAt(this.folder) - dirtyBytesOf(attachedDisks(this.folder));
       if (spareBytes >= LEVELS.eased * MARGIN_BYTES) return;
-      if (clock.monotonic() - since > (growableBytes(this.place) > 0 ? PACE.growingMs : PACE.fullMs)) throw short();
+      if (clock.monotonic() - since > (growableBytes(this.place) > 0 ? PACE.growingMs : PACE.fullMs)) throw noRoom();
     }
   }
 
@@ -284,7 +284,7 @@ export class Pool {
   }
 }
 
-function short(): CasuloError {
+function noRoom(): CasuloError {
   return new CasuloError(
     'NO_CAPACITY',
     "Disk is short: the computer's files do not fit in the node's pool. Free some of its host's disk, raise its --pool-size, or discard computers.",

@@ -10,7 +10,7 @@ export const RUN_FOLDER = '/run/casulo';
 /** An empty folder, on which disks are mounted in namespaces of their own. */
 export const STAGE = join(RUN_FOLDER, 'stage');
 const STARTS = join(RUN_FOLDER, 'starts');
-/** Longer than the runtime takes one for good. */
+/** Longer than the runtime accepts a record for. */
 const STALE_MS = 10 * 60_000;
 
 export interface StartRecord {

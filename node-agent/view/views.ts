@@ -1,4 +1,3 @@
-import type { Size } from '../../shared/api.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { read } from '../cgroups/files.js';
 import { type Figures, rewrite, sizeFiles, usageFiles } from './files.js';
@@ -26,14 +25,12 @@ export class Views {
 
   open(pid: number, cgroup: Cgroup): View {
     const own: Shown = { cgroup, count: 0, cpus: [], load: 0 };
-    let shown: Size | undefined;
     return {
       show: async (figures, load) => {
         const { size } = figures;
-        const resized = size.cpus !== shown?.cpus;
-        shown = size;
+        const resized = size.cpus !== own.count;
         rewrite(pid, [...usageFiles(figures), ...(resized ? sizeFiles(size) : [])]);
-        // After a restart of the node agent it is somewhere already, and systemd may have set it back.
+        // After a restart of the node agent it already has CPUs, and systemd may have reset them.
         const now = cgroup.cpus();
         const misplaced = now.own.length !== Math.min(size.cpus, now.allowed.length);
         this.all.add(Object.assign(own, { count: size.cpus, load, cpus: now.own }));
