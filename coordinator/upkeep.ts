@@ -18,7 +18,7 @@ const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
 
-/** The coordinator's one timer: renewals, lost nodes, dead turns, drains, and stopping and discarding. */
+/** The coordinator's one timer: renewals, lost nodes, turns that time out, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
   private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<unknown>>();
@@ -47,7 +47,7 @@ export class Upkeep {
   private tick(): void {
     const { clock, timers } = this.context;
     const now = clock.monotonic();
-    // Nobody is judged for a silence that the coordinator could not have heard.
+    // Time during which the coordinator itself was stalled counts against no node's or turn's timeout.
     const elapsedMs = now - this.lastTickAt;
     const stalled = elapsedMs > tickMs(timers) + STALL_MS;
     this.lastTickAt = now;
@@ -64,21 +64,21 @@ export class Upkeep {
         node.session?.beat();
       }
       const audible = !stalled && this.nodes.audible(node, now);
-      // A node is found inaudible only after some silence, which its turns are let off too.
-      const deafMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
+      // It takes a few missed heartbeats to notice a silent node. That time does not count against its turns either.
+      const outageMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
       if (!audible) node.excusedAt = now;
       for (const computer of computers) {
         for (const turn of computer.turns.values()) {
-          turn.excuse(deafMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
-          if (this.deathOf(computer, turn)) this.run(turn, () => this.endIfDead(computer, turn));
+          turn.excuse(outageMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
+          if (this.timeoutCauseOf(computer, turn)) this.run(turn, () => this.endIfTimedOut(computer, turn));
         }
         if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
         // A crash cut its node's removal short.
         if (node.row.removed) this.run(computer, () => this.workers.run(computer, (worker) => worker.abandon()));
         // A move keeps room on its target, so it must end even if its source is away.
         if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
-        const due = audible && node.steps < STEPS_PER_NODE && this.nextStep(computer);
-        if (due && now >= (this.retryAt.get(computer) ?? 0)) this.run(computer, () => this.takeStep(computer));
+        const mayStep = audible && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
+        if (mayStep && this.nextStep(computer)) this.run(computer, () => this.takeStep(computer));
       }
     }
   }
@@ -90,34 +90,36 @@ export class Upkeep {
     return true;
   }
 
-  private deathOf(computer: Computer, turn: OpenTurn): Cause | undefined {
+  private timeoutCauseOf(computer: Computer, turn: OpenTurn): Cause | undefined {
     const { clock, timers } = this.context;
     if (computer.node.row.lost) return Cause.NODE_LOST;
     if (turn.silentForMs(clock.monotonic()) >= timers.signalTimeoutMs) return Cause.NO_SIGNAL;
     return clock.now() - (turn.row.waitingSince ?? Infinity) >= timers.waitTimeoutMs ? Cause.EXPIRED : undefined;
   }
 
-  private endIfDead(computer: Computer, turn: OpenTurn): Promise<void> {
+  private endIfTimedOut(computer: Computer, turn: OpenTurn): Promise<void> {
     return this.workers.run(computer, async (worker) => {
-      const cause = computer.turns.has(turn.row.id) && this.deathOf(computer, turn);
+      const cause = computer.turns.has(turn.row.id) && this.timeoutCauseOf(computer, turn);
       if (cause) await worker.change((change) => change.endTurn(turn.row, { cause }));
     });
   }
 
   private nextStep(computer: Computer): Step | undefined {
-    const { row, state, unreleasedTurns } = computer;
+    const { row, reported, unreleasedTurns } = computer;
     // Made for every computer at every tick, where a spread would cost more than all the rest.
     const observed = {
+      state: row.state,
+      moving: !!computer.move,
       held: computer.held,
       hasOpenTurn: computer.turns.size > 0,
       hasUnreleasedTurn: unreleasedTurns.ended.size > 0,
       hasStrayTurn: unreleasedTurns.stray.size > 0,
-      appOutdated: state === 'running' && this.agents.appOf(row).revision !== computer.reported.appRevision,
+      appOutdated: row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== reported.appRevision,
       hasSpare: !!row.spares?.length && droppableSpares(row, this.nodes).length > 0,
       mustLeave: this.drain.isDue(computer),
       unusedMs: this.context.clock.now() - computer.usedAt,
     };
-    return plan(state, observed, this.context.timers);
+    return plan(observed, this.context.timers);
   }
 
   private async takeStep(computer: Computer): Promise<void> {

@@ -10,20 +10,19 @@ import { type ComputerRow, goneAt, type Move, type TurnRow } from '../store/rows
 import { Meter } from './meter.js';
 import { MoveRetry } from './move-retry.js';
 import { OpenTurn } from './open-turn.js';
-import { type State, stateOf } from './plan.js';
 
 /** The key of a conversation's computer, or of a shared one with no conversation id. Ids hold no NUL. */
 export function homeOf({ agentId, conversationId }: { agentId: string; conversationId: string }): string {
   return `${agentId}\0${conversationId}`;
 }
 
-/** The newest that its node has said, which may be ahead of the row. `deadline` is on the monotonic clock. */
+/** Its node's latest report, which may be ahead of the row. `deadline` is on the monotonic clock. */
 type Reported = Pick<Report, 'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds'> & {
   deadline: number;
 };
 
-/** All that its share of its node depends on. */
-interface Standing {
+/** Everything that decides how much the computer adds to its node's load. */
+interface LoadInputs {
   row: ComputerRow;
   node: Node;
   reported: Reported;
@@ -41,10 +40,11 @@ export class Computer {
   readonly changed = new Condition();
   readonly meter: Meter;
   readonly moveRetry = new MoveRetry();
-  /** Its worker's list of turns whose commands its node has yet to kill. A `stray` one was never open, and may be made up. */
+  /** Turns whose commands its node has yet to kill. A `stray` id came from the computer, and may be made up. */
   readonly unreleasedTurns = { ended: new Set<string>(), stray: new Set<string>() };
   private readonly openTurns = new Map<string, OpenTurn>();
-  private standing: Readonly<Standing>;
+  readonly turns: ReadonlyMap<string, OpenTurn> = this.openTurns;
+  private inputs: Readonly<LoadInputs>;
   private counted: (() => void)[] = [];
   /** `usedAt` is the time of day. The others are on the monotonic clock. */
   private readonly times = { usedAt: 0, touchedAt: -Infinity, bootedAt: -Infinity };
@@ -55,44 +55,36 @@ export class Computer {
     private readonly clock: Clock,
   ) {
     this.meter = new Meter(row);
-    this.standing = { row, node: nodes.get(row.nodeId), reported: UNREPORTED, claims: 0, calls: 0 };
+    this.inputs = { row, node: nodes.get(row.nodeId), reported: UNREPORTED, claims: 0, calls: 0 };
     this.set({});
   }
 
   get row(): Readonly<ComputerRow> {
-    return this.standing.row;
+    return this.inputs.row;
   }
 
-  /** Its row with what has yet to be committed. A discarded one's totals stay as its last event gave them. */
+  /** Its row with what has yet to be committed. A discarded computer keeps the totals in its last event. */
   get current(): ComputerRow {
     return this.discarded ? this.row : { ...this.row, ...this.meter.totals, usedAt: this.usedAt };
   }
 
   get node(): Node {
-    return this.standing.node;
+    return this.inputs.node;
   }
 
   get reported(): Readonly<Reported> {
-    return this.standing.reported;
-  }
-
-  get turns(): ReadonlyMap<string, OpenTurn> {
-    return this.openTurns;
+    return this.inputs.reported;
   }
 
   get move(): Move | undefined {
-    return this.row.move ?? this.standing.proposedMove;
-  }
-
-  get state(): State {
-    return stateOf(this.row.state, !!this.move);
+    return this.row.move ?? this.inputs.proposedMove;
   }
 
   get discarded(): boolean {
     return this.row.state === ComputerState.DISCARDED;
   }
 
-  /** By its node's newest word. */
+  /** According to its node's latest report, which may be ahead of the row. */
   get runs(): boolean {
     const { row, reported } = this;
     return (reported.sequence > row.factSequence ? reported.state : row.state) === ComputerState.RUNNING;
@@ -108,11 +100,11 @@ export class Computer {
   }
 
   get claimed(): boolean {
-    return this.standing.claims > 0;
+    return this.inputs.claims > 0;
   }
 
   get hasOpenCall(): boolean {
-    return this.standing.calls > 0;
+    return this.inputs.calls > 0;
   }
 
   /** Work is under way on it, so it is neither stopped nor left frozen. */
@@ -129,7 +121,7 @@ export class Computer {
     return this.times.bootedAt;
   }
 
-  /** All that a round of renewals goes by: a busy turn, an open call, or the last `touch`. */
+  /** What a round of renewals needs to know: a busy turn, an open call, or the last `touch`. */
   renewable(now: number): Candidate | undefined {
     if (!this.runs) return undefined;
     const touchedAt = this.hasOpenCall ? now : this.times.touchedAt;
@@ -144,10 +136,10 @@ export class Computer {
 
   /** Counts it as busy or in use, until the returned function is called. */
   hold(counter: 'claims' | 'calls'): () => void {
-    this.set({ [counter]: this.standing[counter] + 1 });
+    this.set({ [counter]: this.inputs[counter] + 1 });
     return () => {
       if (counter === 'calls') this.touch();
-      this.set({ [counter]: this.standing[counter] - 1 });
+      this.set({ [counter]: this.inputs[counter] - 1 });
     };
   }
 
@@ -192,9 +184,9 @@ export class Computer {
     this.changed.notify();
   }
 
-  /** The only way to change its standing, so its node's load is always right. */
-  private set(changes: Partial<Standing>): void {
-    this.standing = { ...this.standing, ...changes };
+  /** The only way to change the inputs, so that its node's load is always up to date. */
+  private set(changes: Partial<LoadInputs>): void {
+    this.inputs = { ...this.inputs, ...changes };
     for (const takeOff of this.counted) takeOff();
     this.counted = goneAt(this.row) === undefined ? this.count() : [];
   }

@@ -1,27 +1,18 @@
-// What a computer can be doing as the coordinator sees it, and what it needs next that no caller will ask for. Pure.
+// Which background step a computer needs next. Pure.
 import { ComputerState } from '../../shared/api.js';
 import type { Timers } from '../timers.js';
 
-/** Its node knows finer states. `moving`: mover.ts is taking it to another node, and whatever needs it to run waits. */
-export type State = 'starting' | 'running' | 'hibernated' | 'stopped' | 'moving' | 'discarded';
+const { STARTING, RUNNING, HIBERNATED, DISCARDED } = ComputerState;
 
-export function stateOf(recorded: ComputerState, moving: boolean): State {
-  return moving ? 'moving' : (STATES[recorded] ?? 'starting');
-}
-
-const STATES: Partial<Record<ComputerState, State>> = {
-  [ComputerState.RUNNING]: 'running',
-  [ComputerState.HIBERNATED]: 'hibernated',
-  [ComputerState.STOPPED]: 'stopped',
-  [ComputerState.DISCARDED]: 'discarded',
-};
-
-export interface Observed {
+interface Observed {
+  state: ComputerState;
+  /** mover.ts is taking it to another node. */
+  moving: boolean;
   /** It has a busy turn or an open call. */
   held: boolean;
   hasOpenTurn: boolean;
   hasUnreleasedTurn: boolean;
-  /** It speaks of a turn that is not open. It can do so without end, so that must not put off its other steps. */
+  /** It reports work for a turn that is not open. It can do that forever, so this must not delay its other steps. */
   hasStrayTurn: boolean;
   /** Its node does not have the start command that it should. */
   appOutdated: boolean;
@@ -35,23 +26,19 @@ export interface Observed {
 export type Step =
   'erase' | 'release turns' | 'set app' | 'drop spares' | 'move' | 'wake' | 'expire' | 'stop' | 'inspect';
 
-export function plan(
-  state: State,
-  seen: Observed,
-  timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>,
-): Step | undefined {
-  const { held, mustLeave, unusedMs } = seen;
-  if (state === 'discarded') return 'erase';
-  if (state === 'moving') return undefined;
+export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>): Step | undefined {
+  const { state, held, mustLeave, unusedMs } = seen;
+  if (seen.moving) return undefined;
+  if (state === DISCARDED) return 'erase';
   if (seen.hasUnreleasedTurn) return 'release turns';
-  if (seen.appOutdated && state === 'running') return 'set app';
-  if (held && state === 'hibernated') return 'wake';
+  if (seen.appOutdated && state === RUNNING) return 'set app';
+  if (held && state === HIBERNATED) return 'wake';
   if (seen.hasSpare) return 'drop spares';
   if (seen.hasStrayTurn && (held || !mustLeave)) return 'release turns';
   if (held) return undefined;
   // The call that was starting it died with an earlier coordinator.
-  if (state === 'starting') return 'inspect';
-  if (state !== 'running' && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn) return 'expire';
+  if (state === STARTING) return 'inspect';
+  if (state !== RUNNING && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn) return 'expire';
   if (mustLeave) return 'move';
-  return unusedMs >= timers.stopAfterMs && state === 'hibernated' ? 'stop' : undefined;
+  return unusedMs >= timers.stopAfterMs && state === HIBERNATED ? 'stop' : undefined;
 }

@@ -1,4 +1,4 @@
-import { type Agent, Cause } from '../../shared/api.js';
+import { type Agent, Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind, type Report } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
@@ -17,7 +17,7 @@ import { discardedError, type Registry } from './registry.js';
 
 /** A discard waits no longer than this for the node's count of the computer's time. */
 const LAST_TOTALS_MS = 1000;
-/** The ends of a turn that are as true of the commands killed with it. The others are told REQUESTED. */
+/** Commands that are killed with their turn get its cause if it is one of these, and REQUESTED otherwise. */
 const TURN_CAUSES = new Set([Cause.CANCELLED, Cause.NO_SIGNAL, Cause.SUPERSEDED, Cause.EXPIRED, Cause.NODE_LOST]);
 
 export interface Fleet {
@@ -28,7 +28,7 @@ export interface Fleet {
   agents: Agents;
 }
 
-/** A job cannot go on before its computer has moved. `Workers` runs it again then. `forRoom`: it has no other way. */
+/** `Workers` runs the job again once its computer has moved. `forRoom`: the job fails if the move does. */
 export class MustMove extends CasuloError {
   constructor(
     readonly computer: Computer,
@@ -80,7 +80,7 @@ export class Worker {
       await this.change((change) => change.discarded(Cause.CRASHED));
   }
 
-  /** Takes a place among its node's busy computers, to run at this size. Returns the function that gives that back. */
+  /** Counts it among its node's busy computers, to run at this size. Returns the function that undoes that. */
   async claim(size?: string): Promise<() => void> {
     const { computer } = this;
     this.awaitMove();
@@ -88,7 +88,7 @@ export class Worker {
     try {
       if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node);
     } catch (error) {
-      if (computer.state !== 'stopped') throw error;
+      if (computer.row.state !== ComputerState.STOPPED) throw error;
       await this.moveForRoom(error, size);
     }
     return computer.hold('claims');
@@ -109,7 +109,7 @@ export class Worker {
       );
     } catch (error) {
       const swapped = computer.reported.heldBytes !== undefined && computer.turns.size === 0;
-      if (computer.state !== 'stopped' && !swapped) throw error;
+      if (computer.row.state !== ComputerState.STOPPED && !swapped) throw error;
       await this.moveForRoom(error);
     }
   }
@@ -150,7 +150,8 @@ export class Worker {
     } catch (error) {
       // A move would cut off the work that is under way.
       if (computer.busy || computer.hasOpenCall) throw error;
-      await this.moveForRoom(error, size, computer.claimed || computer.state !== 'stopped' ? place : placeStopped);
+      const staysStopped = computer.row.state === ComputerState.STOPPED && !computer.claimed;
+      await this.moveForRoom(error, size, staysStopped ? placeStopped : place);
     }
   }
 
@@ -162,7 +163,7 @@ export class Worker {
       if (this.computer.discarded || this.computer.move?.copyId) return;
       const end = turnId === known?.id ? known : (await this.fleet.context.store.turn(turnId))?.explanation;
       const cause = end && TURN_CAUSES.has(end.cause) ? end.cause : Cause.REQUESTED;
-      // Only a real end earns an idle timeout, or a computer could keep itself awake.
+      // Only the end of a real turn renews the computer. Otherwise it could keep itself awake with made-up turns.
       const keepDeadline = !ended.has(turnId);
       await this.ask(({ node }, computerId) => node.releaseTurn({ computerId, turnId, cause, keepDeadline }));
       ended.delete(turnId);
@@ -170,7 +171,7 @@ export class Worker {
     }
   }
 
-  /** Holds even if the node is away, which then deletes the files on its return. */
+  /** Works even if the node is away. The node then deletes the files when it returns. */
   async discard(cause: Cause): Promise<void> {
     if (!this.computer.discarded) {
       await this.updateTotals();
@@ -203,7 +204,7 @@ export class Worker {
     const { computer } = this;
     const { nodes } = this.fleet;
     if (droppableSpares(computer.row, nodes).length === 0) return;
-    // In a database that went back in time, the spare may be the only copy that is left.
+    // After the database was restored from a backup, the spare may be the only copy that is left.
     await this.refresh();
     const vanished = computer.discarded && computer.row.explanation?.cause === Cause.CRASHED;
     for (const spare of droppableSpares(computer.row, nodes)) {
@@ -223,7 +224,7 @@ export class Worker {
     await this.change((change) => change.update({ move })).finally(() => computer.proposeMove(undefined));
   }
 
-  /** Leaves the job until a move that is under way is over. */
+  /** If a move is under way, throws so that the job runs again after it. */
   awaitMove(): void {
     if (this.computer.move) throw new MustMove(this.computer);
   }
