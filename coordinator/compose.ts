@@ -21,7 +21,7 @@ import { turnService } from './api/turn-service.js';
 import { uplinkService } from './api/uplink-service.js';
 import type { Context } from './context.js';
 import { type Core, startCore } from './core.js';
-import { Relay } from './events/relay.js';
+import { type Publisher, Relay } from './events/relay.js';
 import { Links } from './links/links.js';
 import type { Dial } from './nodes/node.js';
 import { keepPruning } from './retention.js';
@@ -34,20 +34,22 @@ interface Options extends Pick<CoordinatorSettings, 'dataDir' | 'retention' | 'r
   joinDetails: JoinDetails;
   dial: Dial;
   /** Unset: events wait in the database. */
-  connectBroker?: ConstructorParameters<typeof Relay>[1];
+  connectBroker?: () => Promise<Publisher>;
   measureCall(method: Method): (reason?: Reason) => void;
 }
 
 type OfferWithRole = <S extends Service>(s: S, handlers: Handlers<S>, o: ServeOptions, role: api.TokenRole) => void;
 
-interface Parts {
+export interface Parts {
   core: Core;
   links: Links;
   /** What every call of a caller goes through, after its token has been checked. */
   serving: ServeOptions;
   offerToCallers(offer: OfferWithRole): void;
   offerToNodes(offer: Offer, guard: Guard): void;
+  /** Resolves once the events so far are on NATS, or soon if that is away. */
   flushEvents: () => Promise<void>;
+  /** Resolves once the calls under way are answered, or after a few seconds. */
   finishCalls: () => Promise<void>;
 }
 

@@ -14,7 +14,7 @@ export interface CoordinatorSettings {
   postgres?: { url: string; takeoverMs: number };
   listen: net.Endpoint;
   httpListen: net.Endpoint;
-  /** Of those two. */
+  /** For `listen` and `httpListen`. */
   security: net.ListenerSecurity;
   nodeListen: net.Endpoint;
   /** Where node agents reach this coordinator and its standbys. Unset: at `nodeListen`. */
@@ -31,7 +31,13 @@ export interface CoordinatorSettings {
 /** Refuses settings that cannot work, before anything is made. */
 export async function checkCoordinatorSettings(settings: CoordinatorSettings): Promise<void> {
   const { dataDir, listen, httpListen, nodeListen, security, timers } = settings;
-  checkTimers(timers);
+  if (busyLimit(1, timers) < 1) {
+    throw new SetupError(
+      `--idle-timeout (${timers.idleTimeoutMs / 1000}s) must be at least 4 times --renewal-interval ` +
+        `(${timers.renewalIntervalMs / 1000}s), or a busy computer could hibernate before its renewal comes. ` +
+        'Raise the first or lower the second.',
+    );
+  }
   if (timers.nodeTimeoutMs < 3 * (settings.postgres?.takeoverMs ?? 0)) {
     throw new SetupError(
       '--node-timeout must be at least 3 times --takeover-after, or a takeover could lose every node. ' +
@@ -48,13 +54,4 @@ export async function checkCoordinatorSettings(settings: CoordinatorSettings): P
     await net.probePort(flag, endpoint);
   }
   await net.probePort('--node-listen', nodeListen);
-}
-
-function checkTimers(timers: Timers): void {
-  if (busyLimit(1, timers) >= 1) return;
-  throw new SetupError(
-    `--idle-timeout (${timers.idleTimeoutMs / 1000}s) must be at least 4 times --renewal-interval ` +
-      `(${timers.renewalIntervalMs / 1000}s), or a busy computer could hibernate before its renewal comes. ` +
-      'Raise the first or lower the second.',
-  );
 }

@@ -22,11 +22,11 @@ export class Succession<Term extends Stoppable> {
     private readonly log: Log,
     private readonly campaign: Campaign,
     private readonly begin: (lease: Lease) => Promise<Term>,
-    /** Puts the term, or its absence, behind the listeners. */
+    /** Makes the listeners serve this term, or answer as a standby if there is none. */
     private readonly show: (term: Term | undefined) => void,
   ) {}
 
-  /** The first attempt's failure is the caller's, since it most likely comes from a setting. */
+  /** Throws if the first attempt fails, since a wrong setting is the likeliest cause. Later failures are retried. */
   async start(): Promise<void> {
     this.show(undefined);
     const lease = await this.attempt();
@@ -50,19 +50,19 @@ export class Succession<Term extends Stoppable> {
 
   private async run(first: Lease | undefined): Promise<void> {
     const { signal } = this.stopping;
-    let complaint = '';
+    let lastFailure = '';
     for (let lease = first; ;) {
       if (lease) await this.serve(lease);
       await this.clock.sleep(CAMPAIGN_MS, signal);
       if (signal.aborted) return;
       try {
         lease = await this.attempt();
-        complaint = '';
+        lastFailure = '';
       } catch (error) {
         lease = undefined;
-        if (messageOf(error) !== complaint)
+        if (messageOf(error) !== lastFailure)
           this.log.warn({ reason: messageOf(error) }, 'cannot become active; trying again');
-        complaint = messageOf(error);
+        lastFailure = messageOf(error);
       }
     }
   }

@@ -13,8 +13,7 @@ import { Teardown } from '../shared/teardown.js';
 import { consoleService } from './api/console-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
 import { joinService } from './api/join-service.js';
-import { composeCoordinator } from './compose.js';
-import type { Core } from './core.js';
+import { composeCoordinator, type Parts } from './compose.js';
 import { Authority } from './credentials/authority.js';
 import { certificateGuard } from './credentials/node-keys.js';
 import { Archive } from './events/archive.js';
@@ -29,7 +28,7 @@ import { WebConsole } from './web/console.js';
 import { Gateway } from './web/gateway.js';
 
 /** What the process has, whether or not it is active. */
-export interface CoordinatorProcess {
+interface CoordinatorProcess {
   settings: CoordinatorSettings;
   log: Log;
   metrics: Metrics;
@@ -39,16 +38,11 @@ export interface CoordinatorProcess {
   nodeAddresses: string[];
 }
 
-export interface Term {
-  core: Core;
+export interface Term extends Pick<Parts, 'core' | 'flushEvents' | 'finishCalls'> {
   caFingerprint: string;
   forCallers: ConnectionHandler;
   forNodes: ConnectionHandler;
   gateway: Gateway;
-  /** Resolves once the events so far are on NATS, or soon if that is away. */
-  flushEvents(): Promise<void>;
-  /** Resolves once the calls under way are answered, or after a few seconds. */
-  finishCalls(): Promise<void>;
   /** Gives up the lease. */
   stop(): Promise<void>;
 }
@@ -76,7 +70,7 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
     });
     const { core, serving } = parts;
     const { tokens } = core;
-    lease.tighten?.();
+    lease.startWatchdog?.();
 
     const [callers, nodes] = [createGrpcServer(keepaliveMs(timers)), createGrpcServer(keepaliveMs(timers))];
     teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));

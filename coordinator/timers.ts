@@ -16,12 +16,12 @@ export function tickMs(timers: Timers): number {
   return clamp(Math.min(timers.renewalIntervalMs / 4, timers.signalTimeoutMs / 20, timers.nodeTimeoutMs / 10), 10, 500);
 }
 
-/** How often a node speaks when it has nothing to say. */
+/** How often an idle node sends a heartbeat. */
 export function heartbeatMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs / 4, timers.signalTimeoutMs / 6), 50, 1000);
 }
 
-/** After this long with no word, a node gets no more calls, and looks for a coordinator again. */
+/** After this long with no message, a node gets no more calls, and looks for a coordinator again. */
 export function silenceMs(timers: Timers): number {
   return clamp(timers.nodeTimeoutMs / 2, 1000, 5000);
 }

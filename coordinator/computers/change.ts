@@ -13,7 +13,7 @@ export interface DraftEvent extends Partial<
   turn?: TurnRow;
 }
 
-export type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began'>;
+type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began'>;
 
 export class Change {
   readonly events: DraftEvent[] = [];
@@ -146,8 +146,8 @@ export class Change {
   }
 
   endTurn(before: TurnRow, verdict: Verdict, driverExitCode?: number): TurnRow {
-    const explanation: Explanation = explain(this.computer.locale, 'turn', verdict, driverExitCode);
-    // "The turn finished its work" would be half the truth.
+    const explanation = explain(this.computer.locale, 'turn', verdict, driverExitCode);
+    // If a process was killed for memory during the turn, "The turn finished its work" alone would mislead.
     const { memoryKill } = before.lastMemoryKill ?? {};
     if (memoryKill && !verdict.memoryKill && verdict.cause === Cause.COMPLETED)
       explanation.message = explain(this.computer.locale, 'turn', { ...verdict, memoryKill }).message;

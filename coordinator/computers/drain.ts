@@ -39,7 +39,7 @@ export class Drain {
     const { node, moveRetry } = computer;
     if (node.admission !== Admission.DRAINING || this.context.clock.monotonic() < moveRetry.at || computer.move)
       return false;
-    // A hold keeps a place among the node's moves.
+    // A computer whose turns are held back is about to move, so it counts as a move.
     let moves = node.load.total.departures;
     for (const other of this.holds.keys()) if (other !== computer && other.node === node && !other.move) moves++;
     return moves < MOVES_PER_NODE;
@@ -92,19 +92,15 @@ export class Drain {
     this.waits.set(computer, { node: computer.node, awaited, holdMs: Math.min(holdMs, LIMITS.drainHoldMs) });
   }
 
-  /** With none, it goes on serving where it is. */
+  /** Undefined if no node has room. The computer then keeps working where it is. */
   private targetFor(computer: Computer, toRun: boolean): Node | undefined {
+    const { node, moveRetry, row } = computer;
     try {
-      return this.placer.chooseTarget(
-        computer.node,
-        computer.moveRetry.failedTargets,
-        computer.row.size,
-        toRun ? place : placeStopped,
-      );
+      return this.placer.chooseTarget(node, moveRetry.failedTargets, row.size, toRun ? place : placeStopped);
     } catch (error) {
       if (!hasReason(error, 'NO_CAPACITY')) throw error;
-      computer.node.problem = error.message;
-      computer.moveRetry.postpone(this.context.clock.monotonic());
+      node.problem = error.message;
+      moveRetry.postpone(this.context.clock.monotonic());
       return undefined;
     }
   }

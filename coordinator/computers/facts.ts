@@ -2,6 +2,7 @@
 import { Cause, ComputerState, TurnState, WaitReason } from '../../shared/api.js';
 import { Fact, FactKind, type Report } from '../../shared/node-protocol.js';
 import { explain, type Verdict } from '../explanations/explain.js';
+import type { TurnRow } from '../store/rows.js';
 import type { Change } from './change.js';
 
 const CRASHED: Verdict = { cause: Cause.CRASHED };
@@ -21,7 +22,7 @@ export function applyReport(change: Change, report: Report, idleTimeoutMs: numbe
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
 }
 
-/** The host is the truth about fact. It differs from the facts told only if a database went back in time. */
+/** Facts that bring the row in line with the host's state. The two differ only after the database was restored. */
 function missedFacts({ computer }: Change, { state, size, boot }: Report): Fact[] {
   const fact = (kind: FactKind, cause?: Cause): Fact =>
     Fact.fromPartial({ kind, size, boot, explanation: cause && { cause } });
@@ -34,6 +35,10 @@ function missedFacts({ computer }: Change, { state, size, boot }: Report): Fact[
   return facts;
 }
 
+function onlyOpenTurn({ openTurns }: Change): TurnRow | undefined {
+  return openTurns.length === 1 ? openTurns[0] : undefined;
+}
+
 function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
   if (change.computer.state === ComputerState.DISCARDED) return;
   const verdict = fact.explanation ?? CRASHED;
@@ -42,7 +47,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     case FactKind.STARTED:
       return change.started(fact.boot, fact.setAside);
     case FactKind.HIBERNATED: {
-      // Uses are not committed one by one, so a restart forgets them. The deadline did not.
+      // Uses are not committed one by one, so a restart forgets them. The deadline shows when the last one was.
       const usedAt = change.at - (verdict.cause === Cause.IDLE ? idleTimeoutMs : 0);
       change.update({ usedAt: Math.max(change.computer.usedAt, usedAt) });
       return change.hibernated(verdict);
@@ -60,9 +65,8 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     case FactKind.VANISHED:
       return change.discarded(Cause.CRASHED);
     case FactKind.MEMORY_WARNING: {
-      const [only, other] = change.openTurns;
       const { usage, thresholdPercent } = fact;
-      return change.emit('memory.warning', { usage, thresholdPercent, turn: other ? undefined : only });
+      return change.emit('memory.warning', { usage, thresholdPercent, turn: onlyOpenTurn(change) });
     }
     case FactKind.MEMORY_EXHAUSTED: {
       const isCommand = verdict.memoryKill?.processId && !fact.service;
@@ -71,20 +75,19 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       const explanation = explain(change.computer.locale, subject, verdict);
       change.ranOutOfMemory(explanation);
       const { peakBytes = 0, limitBytes = 0 } = verdict.memoryKill ?? {};
-      const [only, other] = change.openTurns.map((open) =>
+      for (const open of change.openTurns) {
         change.updateTurn(open, {
           lastMemoryKill: explanation,
           peakBytes: Math.max(open.peakBytes ?? 0, peakBytes),
           killedAtBytes: Math.max(open.killedAtBytes ?? 0, verdict.cause === Cause.OUT_OF_MEMORY ? limitBytes : 0),
-        }),
-      );
-      const concerned = change.openTurn(fact.turnId) ?? (other ? undefined : only);
+        });
+      }
+      const concerned = change.openTurn(fact.turnId) ?? onlyOpenTurn(change);
       return change.emit('memory.exhausted', { usage: fact.usage, explanation, turn: concerned });
     }
     case FactKind.DISK_EXHAUSTED: {
-      const [only, other] = change.openTurns;
       const explanation = explain(change.computer.locale, 'write', verdict);
-      return change.emit('disk.exhausted', { explanation, turn: turn ?? (other ? undefined : only) });
+      return change.emit('disk.exhausted', { explanation, turn: turn ?? onlyOpenTurn(change) });
     }
     case FactKind.DRIVER_EXITED: {
       const byItself = fact.exitCode === 0 ? Cause.COMPLETED : Cause.FAILED;

@@ -36,7 +36,7 @@ export class OpenTurn {
     };
   }
 
-  /** Its signals could not arrive for this long. */
+  /** Takes this long off its silence, because its signals could not have arrived then. */
   excuse(ms: number, now: number): void {
     this.silentSince = Math.min(now, this.silentSince + ms);
   }

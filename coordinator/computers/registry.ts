@@ -13,7 +13,7 @@ import { computerView, turnView } from './views.js';
 
 const NONE = new Set<Computer>();
 
-/** The registry as all but a worker have it. */
+/** The read-only part of the registry, for everything but workers. */
 export type Directory = Omit<Registry, 'add' | 'commit'>;
 
 /** The live computers and their open turns. Memory follows the database: nobody sees a change before it is committed. */
@@ -73,7 +73,7 @@ export class Registry {
     throw new CasuloError('COMPUTER_NOT_FOUND', `There is no computer ${quoted(id)}. BeginTurn gives a computer's id.`);
   }
 
-  /** One that can be used. */
+  /** Throws if the computer is unknown or discarded. */
   async usable(id: string): Promise<Computer> {
     const row = await this.row(id);
     const computer = this.byId.get(id);

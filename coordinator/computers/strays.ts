@@ -5,7 +5,7 @@ import type { Node } from '../nodes/node.js';
 import type { Directory } from './registry.js';
 import type { Workers } from './workers.js';
 
-/** A node has reported a copy that does not serve. It is deleted only if the database says so, or if it holds nothing. */
+/** For a reported copy that is not the live computer. Deletes it only if the database says so, or if it is empty. */
 export async function dropIfSpare(
   { context: { store, log }, registry, workers }: { context: Context; registry: Directory; workers: Workers },
   node: Node,
@@ -21,7 +21,7 @@ export async function dropIfSpare(
   const known = row && [row, ...(row.move?.copyId ? [row.move] : []), ...(row.spares ?? [])].some(isHere);
   // A move will make it the computer, or has. Otherwise upkeep deletes it.
   if (known && live) return;
-  // The recorded home had lost it, so a spare may be all that is left.
+  // The node in the database lost the computer, so this spare may be the only copy left.
   const last = row?.explanation?.cause === Cause.CRASHED && !isHere(row);
   if ((known && !last) || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
     // To a coordinator that was replaced, its successor's moves look like strays.

@@ -11,7 +11,7 @@ import { Mover } from './mover.js';
 import { type Fleet, MustMove, Worker } from './worker.js';
 
 const PLACEMENT_ATTEMPTS = 3;
-/** Another's move, one for a drain and one for room may all come before a job. */
+/** A job may have to wait for another job's move, then a move for a drain, then a move for room. */
 const MOST_MOVES = 4;
 
 /** It counts as busy until `unclaim` is called. */
@@ -96,7 +96,7 @@ export class Workers {
       } catch (error) {
         unclaim();
         await worker.discard(Cause.CRASHED);
-        // The node has the last word on its room, and another may do better.
+        // A node may refuse although it seemed to have room, so another one is tried.
         if (!hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') || tried.push(node) === PLACEMENT_ATTEMPTS)
           throw error;
         try {

@@ -69,7 +69,7 @@ export class Tokens {
     return row;
   }
 
-  /** Forgets those that died before the time. A folder's own stays, or the next start would take it in again. */
+  /** Deletes those expired or revoked before the time. A data folder's token stays, or a restart would add it again. */
   async prune(before: number): Promise<void> {
     for (const { id, hash, expiresAt = Infinity, revokedAt = Infinity, inFolder } of this.all()) {
       if (inFolder || Math.min(expiresAt, revokedAt) >= before) continue;

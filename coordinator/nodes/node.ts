@@ -1,7 +1,7 @@
 import { Admission, type FileServiceDefinition, type ProcessServiceDefinition } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
 import {
-  type Capacity,
+  Capacity,
   type InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
@@ -26,23 +26,14 @@ export type Dial = (target: { nodeId: string; keyId: string; address: string; te
 
 /** A host, as the coordinator sees it. */
 export class Node {
-  capacity: Capacity = {
-    memoryBytes: 0,
-    renewalCapacity: 0,
-    sizes: [],
-    diskFreeBytes: 0,
-    lowOnDisk: false,
-    warmSeeds: [],
-    orphans: 0,
-    ownDisks: false,
-  };
+  capacity = Capacity.fromPartial({});
   /** Its stream, while it has one. */
   session?: Session;
   /** Outlives a stream, so that commands are not cut off when only that broke. */
   link?: NodeLink & { runId: string };
   /** On the monotonic clock. */
   nextRoundAt = 0;
-  /** Up to when its turns have been let off its silence. */
+  /** Its silence up to this time has already been taken off its turns' timeouts. */
   excusedAt = 0;
   /** When its stream is next due a heartbeat. */
   beatAt = 0;

@@ -23,7 +23,7 @@ const MISSED_HEARTBEATS = 3;
 export class Nodes {
   /** What this coordinator's calls carry, for as long as it is active. */
   readonly term = randomUUID();
-  /** Notified when a node speaks or its row changes. */
+  /** Notified when a node sends a message or its row changes. */
   readonly changed = new Condition();
   private readonly byId = new Map<string, Node>();
   private readonly locks = new Locks();
@@ -95,7 +95,7 @@ export class Nodes {
       const told = { keyId, hostname, address, version };
       if (Object.entries(told).some(([field, value]) => row[field as keyof typeof told] !== value))
         await this.record(node, told);
-      await this.linkBack(node, keyId, hello);
+      await this.connectBack(node, keyId, hello);
       // A node obeys whoever last welcomed it, and a coordinator that was replaced may not know that yet.
       await this.context.store.confirm();
       node.heardAt = this.context.clock.monotonic();
@@ -118,12 +118,12 @@ export class Nodes {
     this.changed.notify();
   }
 
-  /** It is connected and has spoken lately, so what its computers say can arrive. */
+  /** It is connected and has sent a message lately, so its turns' signals can arrive. */
   audible(node: Node, now: number): boolean {
     return node.ready && now - node.heardAt <= MISSED_HEARTBEATS * heartbeatMs(this.context.timers);
   }
 
-  /** It is worth calling. This allows a longer silence than `audible`, since a refusal costs more than an excuse. */
+  /** It is worth calling. This allows more silence than `audible`: a refused call is worse than a late timeout. */
   answering(node: Node): boolean {
     return node.ready && this.context.clock.monotonic() - node.heardAt <= silenceMs(this.context.timers);
   }
@@ -179,8 +179,8 @@ export class Nodes {
     return this.changed.untilAtMost(this.context.clock, RECONNECT_MS, condition);
   }
 
-  /** A node that can call but cannot be called is of no use, so it is not taken in, and is lost in time. */
-  private async linkBack(node: Node, keyId: string, { address, runId }: Hello): Promise<void> {
+  /** Refuses a node that the coordinator cannot call back. Such a node counts as lost after its timeout. */
+  private async connectBack(node: Node, keyId: string, { address, runId }: Hello): Promise<void> {
     if (node.link?.runId !== runId) {
       node.link?.close();
       node.link = { ...this.dial({ nodeId: node.id, keyId, address, term: this.term }), runId };

@@ -1,7 +1,7 @@
 import { Condition } from '../../shared/condition.js';
 import type { Acknowledgement, ConnectResponse, Renewal } from '../../shared/node-protocol.js';
 
-/** What waits to go down one node's stream. For each computer only the latest word is kept. */
+/** What waits to go down one node's stream. For each computer only the latest renewal and acknowledgement are kept. */
 export class Session {
   /** The node has reported all its computers and its capacity. */
   synced = false;
@@ -17,9 +17,9 @@ export class Session {
     this.changed.notify();
   }
 
-  acknowledge(word: Acknowledgement): void {
-    if (word.sequence >= (this.acknowledged.get(word.computerId)?.sequence ?? 0))
-      this.acknowledged.set(word.computerId, word);
+  acknowledge(received: Acknowledgement): void {
+    if (received.sequence >= (this.acknowledged.get(received.computerId)?.sequence ?? 0))
+      this.acknowledged.set(received.computerId, received);
     this.changed.notify();
   }
 

@@ -7,7 +7,7 @@ import { nodeUnavailable } from '../nodes/refusals.js';
 import { busyLimit, type RenewalTimers } from '../renewal/plan.js';
 import { type Offer, place, renewalShortage } from './place.js';
 
-/** Puts the fleet as it stands before the rules of placement. */
+/** Applies the rules in place.ts to the nodes' present load. */
 export class Placer {
   constructor(
     private readonly nodes: Nodes,
@@ -37,8 +37,8 @@ export class Placer {
   chooseTarget(node: Node, failedTargets: Node[], size: string, rule: typeof place): Node {
     const unlike = this.nodes.all().filter(({ capacity }) => capacity.ownDisks !== node.capacity.ownDisks);
     const except = [node, ...unlike];
-    for (let forgiven = 0; forgiven <= failedTargets.length; forgiven++) {
-      const placement = rule(sizeNamed(size), this.offers([...except, ...failedTargets.slice(forgiven)]));
+    for (let retried = 0; retried <= failedTargets.length; retried++) {
+      const placement = rule(sizeNamed(size), this.offers([...except, ...failedTargets.slice(retried)]));
       if ('nodeId' in placement) return this.nodes.get(placement.nodeId);
     }
     const other = this.choose(size, [node], rule);

@@ -1,4 +1,5 @@
 // Who is renewed in a round, and how many busy computers a node can therefore take.
+import type { Renewal } from '../../shared/node-protocol.js';
 
 export interface RenewalTimers {
   idleTimeoutMs: number;
@@ -15,18 +16,13 @@ export interface Candidate {
   touchedAt: number;
 }
 
-export interface PlannedRenewal {
-  computerId: string;
-  hibernateInMs: number;
-}
-
 /** Of those that have used half their time: busy ones first, then touched ones, each by nearest deadline. */
 export function planRenewals(
   candidates: Candidate[],
   capacity: number,
   now: number,
   { idleTimeoutMs }: RenewalTimers,
-): PlannedRenewal[] {
+): Renewal[] {
   const due = candidates.filter((each) => each.deadline - now <= idleTimeoutMs / 2);
   due.sort((a, b) => a.deadline - b.deadline);
   const busy = due.filter((each) => each.busy);

@@ -28,14 +28,11 @@ export async function backUp(from: Kysely<Tables>, isPostgres: boolean, path: st
   const to = openSqlite(draft, 'copy');
   try {
     const reading = isPostgres ? from.transaction().setIsolationLevel('repeatable read') : from.transaction();
-    const id = await reading.execute((snapshot) => copy(snapshot, to));
-    await to.destroy();
+    const id = await reading.execute((snapshot) => copy(snapshot, to)).finally(() => to.destroy());
     renameSync(draft, path);
     return id;
-  } catch (error) {
-    await to.destroy();
+  } finally {
     rmSync(draft, { force: true });
-    throw error;
   }
 }
 

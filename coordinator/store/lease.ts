@@ -9,8 +9,8 @@ export interface Lease {
   reader?: Kysely<Tables>;
   /** Aborts once nothing more can be written. */
   lost: AbortSignal;
-  /** The slow work of starting is over. From now on a silent database loses the lease about when a standby takes it. */
-  tighten?(): void;
+  /** Call once start-up is over. From then on, a silent database ends the lease about when a standby takes over. */
+  startWatchdog?(): void;
 }
 
 /** Tries once. Undefined while another coordinator is active. */

@@ -12,7 +12,7 @@ import type { Tables } from './tables.js';
 const LOCK = [0x63617375, 0x6c6f];
 const BEATS_PER_TAKEOVER = 5;
 /** How many takeover times a statement may take, as in a migration, before its session counts as cut off. */
-const PATIENCE = 6;
+const TAKEOVERS_PER_STATEMENT = 6;
 const GOODBYE_MS = 1000;
 /** How many lists and searches run at once. */
 const READERS = 2;
@@ -65,19 +65,19 @@ async function connect(url: string, takeoverMs: number): Promise<pg.Client> {
 }
 
 function settingsFor(url: string, takeoverMs: number): pg.ClientConfig {
-  const timeouts = { connectionTimeoutMillis: takeoverMs, query_timeout: PATIENCE * takeoverMs };
+  const timeouts = { connectionTimeoutMillis: takeoverMs, query_timeout: TAKEOVERS_PER_STATEMENT * takeoverMs };
   return { connectionString: url, application_name: 'casulo', ...timeouts };
 }
 
-/** Any answer on the session is a heartbeat, so a queue of statements is no silence. Nor is one long statement. */
+/** Any answer on the session counts as a heartbeat, and so does a statement that the server is still running. */
 function hold(client: pg.Client, pid: number, url: string, takeoverMs: number): Lease {
   const lost = new AbortController();
   const [readers, witness] = [readOnlyPool(url, takeoverMs, READERS), readOnlyPool(url, takeoverMs, 1)];
-  let [beating, asking, tight, silentBeats] = [false, false, false, 0];
+  let [beating, asking, watching, silentBeats] = [false, false, false, 0];
   const heard = (): void => void (silentBeats = 0);
   const db = overOneSession(client, { onAnswer: heard, onClosed: lose });
   const stopBeating = clock.every(takeoverMs / BEATS_PER_TAKEOVER, () => {
-    if (tight && silentBeats++ > BEATS_PER_TAKEOVER) return lose(new Error('PostgreSQL is silent'));
+    if (watching && silentBeats++ > BEATS_PER_TAKEOVER) return lose(new Error('PostgreSQL is silent'));
     if (silentBeats > 1 && !asking) void askIfBusy();
     if (beating) return;
     beating = true;
@@ -96,18 +96,18 @@ function hold(client: pg.Client, pid: number, url: string, takeoverMs: number): 
     for (const each of [client, readers, witness]) void each.end();
   }
   client.on('error', lose).on('end', lose);
-  return { db, reader: overPool(readers), lost: lost.signal, tighten: () => (tight = true) };
+  return { db, reader: overPool(readers), lost: lost.signal, startWatchdog: () => (watching = true) };
 }
 
 /** It connects on demand. */
 function readOnlyPool(url: string, takeoverMs: number, max: number): pg.Pool {
-  const patienceMs = PATIENCE * takeoverMs;
+  const timeoutMs = TAKEOVERS_PER_STATEMENT * takeoverMs;
   const pool = new pg.Pool({
     ...settingsFor(url, takeoverMs),
     max,
     // In a pool this is also the longest wait for a free session.
-    connectionTimeoutMillis: patienceMs,
-    statement_timeout: patienceMs,
+    connectionTimeoutMillis: timeoutMs,
+    statement_timeout: timeoutMs,
     allowExitOnIdle: true,
     // eslint-disable-next-line @typescript-eslint/no-misused-promises -- The pool awaits it, though its type says void.
     onConnect: (client) => client.query('SET default_transaction_read_only = on'),
@@ -133,7 +133,7 @@ interface SessionListener {
 }
 
 function overOneSession(client: pg.Client, listener?: SessionListener): Kysely<Tables> {
-  const turns = new Mutex();
+  const inUse = new Mutex();
   let broken: CasuloError | undefined;
   async function query(text: string, values: unknown[]): Promise<unknown> {
     try {
@@ -147,12 +147,12 @@ function overOneSession(client: pg.Client, listener?: SessionListener): Kysely<T
       listener?.onAnswer();
     }
   }
-  const session = { query, release: () => turns.release() } as unknown as PostgresPoolClient;
+  const session = { query, release: () => inUse.release() } as unknown as PostgresPoolClient;
   const pool = {
     async connect(): Promise<PostgresPoolClient> {
-      await turns.acquire();
+      await inUse.acquire();
       if (!broken) return session;
-      turns.release();
+      inUse.release();
       throw broken;
     },
     end: () => atMost(clock, GOODBYE_MS, client.end()).finally(() => listener?.onClosed()),

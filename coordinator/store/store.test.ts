@@ -278,7 +278,7 @@ describe("PostgreSQL's lease", () => {
 
   test('is given up when the database falls silent, long before a statement would time out', async () => {
     const held = await lease(await postgres.newDatabase(), 500);
-    held.tighten();
+    held.startWatchdog();
     const [{ pid }] = (await sql`SELECT pg_backend_pid() AS pid`.execute(held.db)).rows;
     process.kill(pid, 'SIGSTOP');
     await until('the loss', () => held.lost.aborted).finally(() => process.kill(pid, 'SIGCONT'));
@@ -291,7 +291,7 @@ describe("PostgreSQL's lease", () => {
   ])('is kept through %s that outlasts the takeover time', async (_, count, seconds) => {
     const url = await postgres.newDatabase();
     const held = await lease(url, 1500);
-    held.tighten();
+    held.startWatchdog();
     await Promise.all(Array.from({ length: count }, () => sql`SELECT pg_sleep(${seconds})`.execute(held.db)));
     expect([held.lost.aborted, await lease(url, 1500)]).toEqual([false, undefined]);
   });

@@ -18,7 +18,7 @@ import {
 import { migrate } from './schema.js';
 import { holds, searchTextOf } from './search.js';
 import { bodies, chunks, inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
-import type { Tables } from './tables.js';
+import type { CommonColumns, Tables } from './tables.js';
 
 /** One change of state, with its events. It commits whole or not at all. */
 export interface Writes {
@@ -36,7 +36,7 @@ export interface Page {
   limit: number;
 }
 
-export type ComputerFilter = Partial<Pick<ListComputersRequest, 'excludeDiscarded' | 'onlyMemoryKills' | 'search'>>;
+type ComputerFilter = Partial<Pick<ListComputersRequest, 'excludeDiscarded' | 'onlyMemoryKills' | 'search'>>;
 
 export interface LiveState {
   agents: AgentRow[];
@@ -229,21 +229,15 @@ export class Store {
 
   async outboxLength(): Promise<number> {
     await this.deleteSent();
-    return Number(
-      (
-        await this.reader
-          .selectFrom('outbox')
-          .select((row) => row.fn.countAll().as('count'))
-          .execute()
-      )[0]?.count,
-    );
+    const query = this.reader.selectFrom('outbox').select((row) => row.fn.countAll().as('count'));
+    return Number((await query.executeTakeFirstOrThrow()).count);
   }
 
   markSent(positions: number[]): void {
     for (const position of positions) this.sent.add(position);
   }
 
-  /** Until then, a crash has them sent again. */
+  /** If the coordinator crashes before this, those events are sent again. */
   async deleteSent(): Promise<void> {
     const positions = [...this.sent];
     if (positions.length > 0) await this.db.deleteFrom('outbox').where('position', 'in', positions).execute();
@@ -299,7 +293,7 @@ export class Store {
   }
 }
 
-function columnsOf(row: ComputerRow | TurnRow, endedAt: number | undefined): Tables['turns'] {
+function columnsOf(row: ComputerRow | TurnRow, endedAt: number | undefined): CommonColumns {
   const { id, position, agentId, conversationId, state } = row;
   return {
     id,

@@ -1,31 +1,22 @@
 import type { Cause } from '../../shared/api.js';
 
+/** The columns that computers and turns both have. */
+export type CommonColumns = {
+  id: string;
+  position: number;
+  agent_id: string;
+  conversation_id: string;
+  state: string;
+  ended_at: number | null;
+  body: string;
+};
+
 export interface Tables {
   migrations: { number: number };
   installation: { id: string };
   agents: { id: string; revision: number; body: string };
-  computers: {
-    id: string;
-    position: number;
-    agent_id: string;
-    conversation_id: string;
-    state: string;
-    announced: number;
-    erased: number;
-    memory_killed: number;
-    search: string;
-    ended_at: number | null;
-    body: string;
-  };
-  turns: {
-    id: string;
-    position: number;
-    agent_id: string;
-    conversation_id: string;
-    state: string;
-    ended_at: number | null;
-    body: string;
-  };
+  computers: CommonColumns & { announced: number; erased: number; memory_killed: number; search: string };
+  turns: CommonColumns;
   conversations: {
     agent_id: string;
     conversation_id: string;

@@ -1,4 +1,4 @@
-// How a turn knows a pause or a resume that it has had before. A retry may come after any number of other calls.
+// How a repeated pause or resume is recognised. A retry may come after any number of other calls.
 import { createHash } from 'node:crypto';
 import { LIMITS } from '../../shared/limits.js';
 import type { TurnRow } from '../store/rows.js';

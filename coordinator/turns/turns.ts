@@ -74,7 +74,7 @@ export class Turns {
         throw new CasuloError('TURN_ID_TAKEN', `Another conversation has a turn ${quoted(id)}. Choose another id.`);
       }
       const shared = this.registry.atHome(homeOf({ agentId, conversationId: '' }));
-      // One that is going to be refused need not wait for that.
+      // A turn that will be refused anyway does not wait for a drain.
       if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
       return this.agents.using(agentId, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
@@ -107,7 +107,7 @@ export class Turns {
       const unclaim = await worker.claim();
       try {
         await worker.start();
-        // The node's answer may have brought news.
+        // The report in the node's answer may have changed the turn.
         checkResumable(turn.row, awaitedPauseId ? version : expectedVersion);
         const { pauseId } = turn.row;
         // The payload is never stored, so it is delivered first: after a crash the caller repeats a resume that it saw fail.
