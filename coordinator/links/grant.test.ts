@@ -14,19 +14,16 @@ test('a token reads back with its key and epoch, and with nothing else, nor with
   fc.assert(
     fc.property(grants, fc.nat(55), fc.constantFrom(...'abcxyz27'), (grant, at, letter) => {
       const token = signGrant('key', grant, 3);
-      expect(readGrant('key', token, () => 3)).toEqual(grant);
-      expect([
-        readGrant('other', token, () => 3),
-        readGrant('key', token, () => 4),
-        readGrant('key', token, () => undefined),
-      ]).toEqual(Array(3).fill(undefined));
+      expect(readGrant('key', token, 3)).toEqual(grant);
+      expect(readGrant('other', token, 3)).toBeUndefined();
+      expect(readGrant('key', token, 4)).toBeUndefined();
       fc.pre(token[at] !== letter);
-      expect(readGrant('key', token.slice(0, at) + letter + token.slice(at + 1), () => 3)).toBeUndefined();
+      expect(readGrant('key', token.slice(0, at) + letter + token.slice(at + 1), 3)).toBeUndefined();
     }),
     { numRuns: 500 },
   );
 });
 
 test('no other text is a token', () => {
-  fc.assert(fc.property(fc.string({ maxLength: 70 }), (text) => readGrant('key', text, () => 0) === undefined));
+  fc.assert(fc.property(fc.string({ maxLength: 70 }), (text) => readGrant('key', text, 0) === undefined));
 });

@@ -12,7 +12,7 @@ export interface Grant {
   port: number;
   /** In seconds since 1970. */
   expiresAt: number;
-  /** It is for a viewer that is already open to reconnect with. */
+  /** A ticket only lets a viewer that is already open reconnect. */
   ticket: boolean;
 }
 
@@ -40,21 +40,15 @@ export function computerIdIn(token: string): string {
   return `c${bytesOf(token)?.toString('hex', 0, 8) ?? ''}`;
 }
 
-/** Undefined unless this key signed the token for a computer that is still at that epoch. It may have expired. */
-export function readGrant(
-  key: string,
-  token: string,
-  epochOf: (computerId: string) => number | undefined,
-): Grant | undefined {
+/** Undefined unless this key signed the token at this epoch. The grant may have expired. */
+export function readGrant(key: string, token: string, epoch: number): Grant | undefined {
   const bytes = bytesOf(token);
   if (!bytes) return undefined;
   const body = bytes.subarray(0, BODY_BYTES);
-  const computerId = computerIdIn(token);
-  const [epoch, purpose] = [epochOf(computerId), PURPOSES[body.readUInt8(8) % TICKET]];
-  if (epoch === undefined || !purpose || !timingSafeEqual(bytes.subarray(BODY_BYTES), signature(key, body, epoch)))
-    return undefined;
+  const purpose = PURPOSES[body.readUInt8(8) % TICKET];
+  if (!purpose || !timingSafeEqual(bytes.subarray(BODY_BYTES), signature(key, body, epoch))) return undefined;
   return {
-    computerId,
+    computerId: computerIdIn(token),
     purpose,
     port: body.readUInt16BE(9),
     expiresAt: body.readUIntBE(11, 5),

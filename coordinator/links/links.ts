@@ -22,7 +22,7 @@ export interface Visit {
   epoch: number;
 }
 
-/** Gives out links, and decides which still hold. */
+/** Gives out links, and decides which are still valid. */
 export class Links {
   constructor(
     readonly settings: LinkSettings,
@@ -40,37 +40,33 @@ export class Links {
   }
 
   url({ row }: Computer, purpose: Purpose, expiry: Date, port = 0): string {
-    const { key, publicUrl, previewDomain } = this.settings;
-    const token = signGrant(
-      key,
-      { computerId: row.id, purpose, port, ticket: false, expiresAt: expiry.getTime() / 1000 },
-      row.linkEpoch ?? 0,
-    );
-    const url = new URL(purpose === 'preview' ? '/' : `${purpose === 'cdp' ? 'cdp' : 'screen'}/${token}`, publicUrl);
-    if (purpose === 'preview') url.hostname = `${token}.${previewDomain}`;
-    return purpose === 'cdp' ? url.href.replace(/^http/, 'ws') : url.href;
+    const { key, publicUrl } = this.settings;
+    const grant = { computerId: row.id, purpose, port, ticket: false, expiresAt: expiry.getTime() / 1000 };
+    const token = signGrant(key, grant, row.linkEpoch ?? 0);
+    if (purpose === 'preview') return this.previewUrl(token).href;
+    if (purpose === 'cdp') return new URL(`cdp/${token}`, publicUrl).href.replace(/^http/, 'ws');
+    return new URL(`screen/${token}`, publicUrl).href;
+  }
+
+  previewUrl(token: string): URL {
+    const url = new URL('/', this.settings.publicUrl);
+    url.hostname = `${token}.${this.settings.previewDomain}`;
+    return url;
   }
 
   /** A token with which an open viewer reconnects after its link has expired. */
   ticket({ grant, epoch }: Visit): string {
-    return signGrant(
-      this.settings.key,
-      { ...grant, ticket: true, expiresAt: Math.ceil((this.clock.now() + TICKET_MS) / 1000) },
-      epoch,
-    );
+    const expiresAt = Math.ceil((this.clock.now() + TICKET_MS) / 1000);
+    return signGrant(this.settings.key, { ...grant, ticket: true, expiresAt }, epoch);
   }
 
   admit(token: string, purposes: Purpose[]): Visit | 'expired' | 'invalid' {
-    const epochOf = (id: string): number | undefined => {
-      const computer = this.registry.find(id);
-      return computer && !computer.discarded ? (computer.row.linkEpoch ?? 0) : undefined;
-    };
-    const grant = readGrant(this.settings.key, token, epochOf);
-    const computer = grant && this.registry.find(grant.computerId);
-    if (!grant || !computer || !purposes.includes(grant.purpose)) return 'invalid';
-    return grant.expiresAt * 1000 <= this.clock.now()
-      ? 'expired'
-      : { computer, grant, epoch: computer.row.linkEpoch ?? 0 };
+    const computer = this.registry.find(computerIdIn(token));
+    if (!computer || computer.discarded) return 'invalid';
+    const epoch = computer.row.linkEpoch ?? 0;
+    const grant = readGrant(this.settings.key, token, epoch);
+    if (!grant || !purposes.includes(grant.purpose)) return 'invalid';
+    return grant.expiresAt * 1000 <= this.clock.now() ? 'expired' : { computer, grant, epoch };
   }
 
   /** The locale of a token's computer, even if the token was revoked or has expired. */

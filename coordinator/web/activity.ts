@@ -1,4 +1,4 @@
-// What, of the traffic through a link, is use of its computer. A page that is merely open makes traffic too.
+// Decides which traffic through a link counts as use of its computer. A page that is merely open makes traffic too.
 import type { IncomingMessage } from 'node:http';
 
 const LONGEST_HEARTBEAT_BYTES = 125;
@@ -17,7 +17,7 @@ function isHeartbeat(data: Buffer): boolean {
   return data.length <= LONGEST_HEARTBEAT_BYTES && HEARTBEATS.some((form) => form.test(data.toString()));
 }
 
-/** Tells, of each part of an answer in turn, whether it is news. */
+/** Returns a test for each chunk of a response: true unless it is a heartbeat, or a short chunk repeated. */
 export function answerFilter({ headers }: Pick<IncomingMessage, 'headers'>): (data: Buffer) => boolean {
   if (headers['content-length']) return () => true;
   let last: Buffer | undefined;
@@ -28,7 +28,7 @@ export function answerFilter({ headers }: Pick<IncomingMessage, 'headers'>): (da
   };
 }
 
-/** Tells, of each part of what a visitor sends on a WebSocket, whether it is more than a heartbeat. */
+/** Returns a test for each chunk that a visitor sends on a WebSocket: true unless it is a heartbeat. */
 export function socketFilter({
   headers,
   url = '',
@@ -36,17 +36,15 @@ export function socketFilter({
   // Vite's page only ever pings.
   if (headers['sec-websocket-protocol'] === 'vite-hmr') return () => false;
   const socketIo = /[?&]EIO=/.test(url);
+  const isBeat = (payload: Buffer): boolean =>
+    socketIo ? /^[23]$/.test(payload.toString()) : /\S/.test(payload.toString()) && isHeartbeat(payload);
   let beating = false;
   return (data) => {
     const frame = shortFrame(data);
     if (frame?.control) return false;
     const before = beating;
-    beating =
-      !!frame &&
-      (socketIo
-        ? /^[23]$/.test(frame.payload.toString())
-        : /\S/.test(frame.payload.toString()) && isHeartbeat(frame.payload));
-    // A person may well send one "ping".
+    beating = !!frame && isBeat(frame.payload);
+    // A person may well send one "ping", so only the second in a row is ignored.
     return !(beating && before);
   };
 }
@@ -66,12 +64,12 @@ function shortFrame(data: Buffer): { control: boolean; payload: Buffer } | undef
 const POLL_GAP_MS = 5000;
 const REMEMBERED_POLLS = 16;
 
-/** Knows a long poll when it comes round: a page's script asks again for what it has just waited long for. */
+/** Recognizes long polling: a page's script repeats a request that has just taken a long time. */
 export class LongPolls {
   private readonly endedAt = new Map<string, number>();
 
   constructor(
-    /** How long a wait is long. */
+    /** A request that takes at least this long may be a long poll. */
     private readonly longMs: number,
   ) {}
 

@@ -21,7 +21,7 @@ export class WebConsole {
     maxPayload: LIMITS.messageBytes,
     clientTracking: false,
   });
-  /** Those that have shown no good token, oldest first. */
+  /** The sockets that have not signed in yet, oldest first. */
   private readonly anonymous = new Set<WebSocket>();
   private readonly routes: ConsoleRoutes;
   private readonly downloads: ConsoleDownloads;

@@ -8,7 +8,6 @@ import type { Purpose } from '../links/grant.js';
 import type { Links, Visit } from '../links/links.js';
 import type { Metrics } from '../metrics.js';
 import type { WebConsole } from './console.js';
-import type { Origins } from './headers.js';
 import {
   CROWDED,
   EXPIRED,
@@ -20,7 +19,7 @@ import {
   sendNotice,
   sendNoticeRaw,
 } from './notice.js';
-import { Proxy, type Upgrade } from './proxy.js';
+import { type PreviewVisit, Proxy, type Upgrade } from './proxy.js';
 import { Viewer } from './viewer.js';
 
 const SCREEN: Purpose[] = ['view', 'control'];
@@ -59,21 +58,14 @@ export class Gateway {
 
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const preview = this.previewOf(request);
-    if (preview)
-      return this.proxy.preview(
-        preview.visit,
-        preview.origins,
-        request,
-        response,
-        this.follow(preview.visit, request.socket, response),
-      );
+    if (preview) return this.proxy.preview(preview, request, response, this.follow(preview, request.socket, response));
     const [path = ''] = (request.url ?? '').split('?');
     if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
     if (path === '/metrics') return this.sendMetrics(request, response);
     if (this.console.handles(path)) return this.console.answer(path, request, response);
     const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
     if (!token && !file) throw NOT_FOUND;
-    // A ticket opens no new page. An open one only asks whether its ticket still holds.
+    // A ticket cannot open a new page. An open page sends HEAD to ask whether its ticket is still valid.
     if (token && this.admit(token, SCREEN).grant.ticket && request.method !== 'HEAD') throw INVALID;
     this.viewer.page.send(response, file ?? 'index.html');
   }
@@ -95,8 +87,7 @@ export class Gateway {
   private async upgrade(upgrade: Upgrade): Promise<void> {
     const { request, socket } = upgrade;
     const preview = this.previewOf(request);
-    if (preview)
-      return this.proxy.previewSocket(preview.visit, preview.origins, upgrade, this.follow(preview.visit, socket));
+    if (preview) return this.proxy.previewSocket(preview, upgrade, this.follow(preview, socket));
     if (request.url === '/console/socket') return this.console.accept(upgrade);
     const [, cdp, screen, part] =
       /^\/(?:cdp\/([^/]+)|screen\/([^/]+)\/(status|picture))$/.exec(request.url ?? '') ?? [];
@@ -114,14 +105,11 @@ export class Gateway {
     return host.slice(0, -previewDomain.length - 1);
   }
 
-  private previewOf(request: IncomingMessage): { visit: Visit; origins: Origins } | undefined {
+  private previewOf(request: IncomingMessage): PreviewVisit | undefined {
     const token = this.previewToken(request);
     if (token === undefined) return undefined;
-    const { previewDomain, publicUrl } = this.links.settings;
     const visit = this.admit(token, ['preview']);
-    const outer = new URL(publicUrl);
-    outer.hostname = `${token}.${previewDomain}`;
-    return { visit, origins: { outer, port: visit.grant.port } };
+    return { ...visit, origins: { outer: this.links.previewUrl(token), port: visit.grant.port } };
   }
 
   private admit(token: string, purposes: Purpose[]): Visit {
@@ -138,15 +126,14 @@ export class Gateway {
     this.connections.set(computer, open);
     open.count++;
     const closed = new AbortController();
-    // A response that waits behind another on its connection never closes by itself.
-    const ends = response ? [connection, response] : [connection];
-    const close = (): void => {
-      if (closed.signal.aborted) return;
-      for (const end of ends) end.off('close', close);
+    const close = (): void => closed.abort();
+    closed.signal.addEventListener('abort', () => {
+      connection.off('close', close);
       open.count--;
-      closed.abort();
-    };
-    for (const end of ends) end.on('close', close);
+    });
+    response?.once('close', close);
+    // A response that waits behind another on its connection never closes by itself.
+    connection.once('close', close);
     void this.links.ended(visit, closed.signal).then((ended) => ended && connection.destroy());
     return closed.signal;
   }

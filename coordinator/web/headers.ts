@@ -14,9 +14,9 @@ const FORWARDED = [
 const SHARED_CACHING = ['cdn-cache-control', 'cloudflare-cdn-cache-control', 'surrogate-control', 'x-accel-expires'];
 
 export interface Origins {
-  /** The link's. */
+  /** The link's origin. */
   outer: URL;
-  /** The server's, inside the computer. */
+  /** The server's port inside the computer. */
   port: number;
 }
 

@@ -42,7 +42,7 @@ export class HttpListener {
     return listener;
   }
 
-  /** Cuts the connections so far. */
+  /** Also closes every open connection. */
   setHandler(gateway: Gateway | undefined): void {
     this.gateway = gateway;
     this.server.closeAllConnections();

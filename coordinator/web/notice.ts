@@ -10,16 +10,17 @@ export class Notice extends Error {
     readonly status: number,
     readonly title: string,
     advice: string,
-    /** Unset for one that only a program reads. */
+    /** Unset if only programs read this notice. */
     readonly portuguese?: Words,
-    /** The page loads itself again, for a cause that may pass. */
+    /** The page reloads itself, because the cause may be temporary. */
     readonly retry = false,
   ) {
     super(advice);
   }
 }
 
-function passing(status: number, [title, advice]: Words, portuguese: Words): Notice {
+/** A notice whose page reloads itself. */
+function temporary(status: number, [title, advice]: Words, portuguese: Words): Notice {
   const again: Words = [portuguese[0], `${portuguese[1]} Esta página tenta de novo sozinha.`];
   return new Notice(status, title, `${advice} This page tries again by itself.`, again, true);
 }
@@ -50,14 +51,14 @@ export const FAULT = new Notice(500, 'Something went wrong', "Casulo's log says 
   'Algo deu errado',
   'O log do Casulo tem os detalhes.',
 ]);
-export const STANDBY = passing(
+export const STANDBY = temporary(
   503,
   ['This coordinator is standing by', 'It is not the active one.'],
   ['Este coordenador está em espera', 'Ele não é o coordenador ativo.'],
 );
 
 export function noServer(port: number): Notice {
-  return passing(
+  return temporary(
     502,
     [`Nothing is listening on port ${port}`, `The computer is running, but no server in it listens on port ${port}.`],
     [
@@ -82,7 +83,7 @@ export function noticeFor(error: unknown): Notice | undefined {
   if (!(error instanceof CasuloError)) return undefined;
   if (error.reason === 'COMPUTER_DISCARDED') return INVALID;
   const full = error.reason === 'NO_CAPACITY';
-  return passing(
+  return temporary(
     503,
     ['The computer cannot be reached', full ? 'Its host has no room to wake it.' : 'It is not answering.'],
     [

@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { deflate } from 'node:zlib';
 import { chordEvents, KEYSYMS } from '../../shared/rfb.js';
 import type { TextOutcome } from '../../shared/viewer-status.js';
-import { HANDSHAKE } from './rfb-gate.js';
+import { CLIENT_CUT_TEXT, HANDSHAKE } from './rfb-gate.js';
 
 /** A field that blocks pastes never asks for the text, and neither does a page with no field in focus. */
 const TAKE_MS = 5000;
@@ -18,7 +18,6 @@ const LONGEST_FIELD_BYTES = 4096;
 
 /** SetEncodings, with the extended clipboard alone. No picture is asked for, so none comes. */
 const USE_CLIPBOARD = Buffer.of(2, 0, 0, 1, 0xc0, 0xa1, 0xe5, 0xce);
-const CLIENT_CUT_TEXT = 6;
 const [BELL, SERVER_CUT_TEXT] = [2, 3];
 const TEXT = 1;
 const [CAPS, REQUEST, PEEK, NOTIFY, PROVIDE] = [1 << 24, 1 << 25, 1 << 26, 1 << 27, 1 << 28];

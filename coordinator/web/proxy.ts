@@ -24,6 +24,10 @@ export interface Upgrade {
   head: Buffer;
 }
 
+export interface PreviewVisit extends Visit {
+  origins: Origins;
+}
+
 /** Carries previews and the browser's debugging socket into computers. Each signal aborts when the visitor has gone. */
 export class Proxy {
   private readonly polls = new WeakMap<Computer, LongPolls>();
@@ -31,23 +35,21 @@ export class Proxy {
   constructor(private readonly core: Core) {}
 
   async preview(
-    { computer }: Visit,
-    origins: Origins,
+    { computer, origins }: PreviewVisit,
     request: IncomingMessage,
     response: ServerResponse,
     signal: AbortSignal,
   ): Promise<void> {
     const { access, context } = this.core;
     const { clock, timers } = context;
-    const over = new AbortController();
-    const isUse = !this.renewsPoll(computer, request, signal);
+    const isUse = !this.repeatsLongPoll(computer, request, signal);
     const release = isUse ? access.hold(computer) : undefined;
     let holdUntil = Infinity;
     const holdFor = (ms: number): void => void (holdUntil = clock.monotonic() + ms);
     // A long poll may never be answered, and a stream may fall silent. An answer that flows must not be cut by a move.
     const quietMs = timers.idleTimeoutMs / 10;
     const releaseWhenQuiet = async (): Promise<void> => {
-      while (!over.signal.aborted && clock.monotonic() < holdUntil) await clock.sleep(quietMs, over.signal);
+      while (!signal.aborted && clock.monotonic() < holdUntil) await clock.sleep(quietMs, signal);
       release?.();
     };
     try {
@@ -62,12 +64,11 @@ export class Proxy {
         },
       });
     } finally {
-      over.abort();
       release?.();
     }
   }
 
-  async previewSocket({ computer }: Visit, origins: Origins, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
+  async previewSocket({ computer, origins }: PreviewVisit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const tunnel = await this.core.access.call(computer.row.id, () => this.reachServer(computer, origins.port, signal));
     this.splice(computer, tunnel, upgrade, upgrade.request.url ?? '/', inward(upgrade.request.headers, origins));
   }
@@ -76,7 +77,7 @@ export class Proxy {
     const { id } = computer.row;
     const { cdpPort, cdpPath } = await openBrowser(this.core, id, '');
     const tunnel = await this.core.access.call(id, (link) => openTunnel(link, id, cdpPort, signal));
-    // Chromium refuses a socket that comes with an origin. Here the link is the proof.
+    // Chromium refuses a socket that comes with an origin. The link has already authorized this one.
     this.splice(computer, tunnel, upgrade, encodeURI(cdpPath), {
       ...upgrade.request.headers,
       host: 'localhost',
@@ -84,8 +85,8 @@ export class Proxy {
     });
   }
 
-  /** Never on a sleeping computer, which any request wakes. */
-  private renewsPoll(computer: Computer, request: IncomingMessage, gone: AbortSignal): boolean {
+  /** False if the computer is not running, because any request must then wake it. */
+  private repeatsLongPoll(computer: Computer, request: IncomingMessage, gone: AbortSignal): boolean {
     const { clock, timers } = this.core.context;
     const polls = this.polls.get(computer) ?? new LongPolls(Math.min(LONG_POLL_MS, timers.idleTimeoutMs / 4));
     this.polls.set(computer, polls);
@@ -109,7 +110,7 @@ export class Proxy {
     }
   }
 
-  /** The server makes the handshake itself. An open socket is no use of the computer, but what the visitor sends is. */
+  /** The server makes the handshake itself. Only what the visitor sends counts as use, not the open socket. */
   private splice(
     computer: Computer,
     tunnel: Duplex,

@@ -5,6 +5,7 @@ const NO_SECURITY = 1;
 const SHARED = 1;
 const LONGEST_MESSAGE_BYTES = 256 * 1024;
 const SET_ENCODINGS = 2;
+export const CLIENT_CUT_TEXT = 6;
 /** This would change the length of a pointer message. */
 const EXTENDED_MOUSE_BUTTONS = -316;
 
@@ -22,7 +23,7 @@ const KINDS = new Map<number, Kind>([
   [3, { role: 'look', head: 10 }], // FramebufferUpdateRequest
   [4, { role: 'input', head: 8 }], // KeyEvent
   [5, { role: 'input', head: 6 }], // PointerEvent
-  [6, { role: 'input', head: 8, tail: (message) => Math.abs(message.readInt32BE(4)) }], // ClientCutText
+  [CLIENT_CUT_TEXT, { role: 'input', head: 8, tail: (message) => Math.abs(message.readInt32BE(4)) }],
   [150, { role: 'look', head: 10 }], // EnableContinuousUpdates
   [248, { role: 'look', head: 9, tail: (message) => message.readUInt8(8) }], // ClientFence
   [251, { role: 'drop', head: 8, tail: (message) => 16 * message.readUInt8(6) }], // SetDesktopSize
@@ -32,7 +33,7 @@ const KINDS = new Map<number, Kind>([
 /** The viewer's side of the handshake, which is the same for all: it cannot choose to shut other viewers out. */
 export const HANDSHAKE = [Buffer.from(VERSION), Buffer.of(NO_SECURITY), Buffer.of(SHARED)];
 
-export interface Passed {
+interface Passed {
   data: Buffer;
   /** A person used a key or the pointer. */
   acted: boolean;
@@ -52,8 +53,8 @@ export class RfbGate {
     for (let next; (next = this.take());) {
       const { message, role } = next;
       if (role === 'look' || (role === 'input' && this.allowInput)) passed.push(message);
-      // A viewer announces its clipboard as it connects, which is nobody's doing.
-      acted ||= role === 'input' && this.allowInput && message[0] !== 6;
+      // A viewer announces its clipboard as it connects, so that does not count as a person's input.
+      acted ||= role === 'input' && this.allowInput && message[0] !== CLIENT_CUT_TEXT;
     }
     return { data: Buffer.concat(passed), acted };
   }

@@ -1,4 +1,4 @@
-import { Duplex, PassThrough } from 'node:stream';
+import { addAbortSignal, Duplex, PassThrough } from 'node:stream';
 import { atMost, systemClock } from '../../shared/clock.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
 import type { TunnelRequest } from '../../shared/node-protocol.js';
@@ -32,7 +32,7 @@ export async function openTunnel(
       for (let at = 0; at < data.length; at += CHUNK_BYTES) yield { data: data.subarray(at, at + CHUNK_BYTES) };
     }
   }
-  // The channel shares out its wide windows by computer.
+  // The channel reads `computerId`, to give each computer its share of the large flow-control windows.
   const messages = Object.assign(requests(), { computerId });
   const [, answers] = await firstAndRest(inside.tunnel(messages, { signal: call.signal }))
     .catch((error: unknown) => {
@@ -52,19 +52,13 @@ export async function openTunnel(
       );
     },
     destroy(error, done) {
-      signal.removeEventListener('abort', destroy);
-      // A cancelled call wears out the connections under it. Most servers close as soon as their client has.
+      // Too many cancelled calls close the gRPC connection, so wait first. Most servers close when their client does.
       outgoing.end();
-      void atMost(
-        systemClock,
-        CLOSE_MS,
-        incoming.next().catch(() => undefined),
-      ).then(cancel);
+      const serverClosed = incoming.next().catch(() => undefined);
+      void atMost(systemClock, CLOSE_MS, serverClosed).then(cancel);
       done(error);
     },
   });
-  const destroy = (): void => void socket.destroy();
-  signal.addEventListener('abort', destroy);
-  if (signal.aborted) destroy();
-  return socket.on('error', () => undefined);
+  socket.on('error', () => undefined);
+  return addAbortSignal(signal, socket);
 }

@@ -34,7 +34,8 @@ export class Viewer {
     const { computer, grant } = visit;
     const control = grant.purpose === 'control';
     const socket = await this.accept(upgrade, signal);
-    socket?.on('message', () => {
+    if (!socket) return;
+    socket.on('message', () => {
       if (control && computer.row.state === ComputerState.HIBERNATED) this.core.access.touch(computer);
     });
     const now = (): Omit<ViewerStatus, 'ticket'> => {
@@ -43,16 +44,16 @@ export class Viewer {
       const own = state === ComputerState.HIBERNATED ? 'hibernated' : awake;
       return { state: computer.node.ready ? own : 'unreachable', screenId, locale, control };
     };
-    while (socket && !signal.aborted && socket.bufferedAmount < MAX_UNSENT_BYTES) {
+    while (!signal.aborted && socket.bufferedAmount < MAX_UNSENT_BYTES) {
       const told = JSON.stringify(now());
       socket.send(JSON.stringify({ ...now(), ticket: this.links.ticket(visit) }));
       const changed = (): boolean => JSON.stringify(now()) !== told;
       await computer.changed.untilAtMost(this.core.context.clock, STATUS_EVERY_MS, changed, signal);
     }
-    socket?.terminate();
+    socket.terminate();
   }
 
-  /** The connection stays through a hibernation, during which nothing moves on it. */
+  /** The connection stays open, and silent, while the computer hibernates. */
   async picture({ computer, grant }: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const { access, nodes } = this.core;
     if (computer.row.state !== ComputerState.RUNNING || !computer.row.screenId) {
@@ -60,10 +61,11 @@ export class Viewer {
     }
     const tunnel = await openTunnel(await nodes.reach(computer.node), computer.row.id, SCREEN_PORT, signal);
     const socket = await this.accept(upgrade, signal);
+    if (!socket) return;
     const control = grant.purpose === 'control';
     const gate = new RfbGate(control);
     const entry = control ? new TextEntry(access, computer.row.id, signal) : undefined;
-    socket?.on('message', (message: Buffer, isBinary) => {
+    socket.on('message', (message: Buffer, isBinary) => {
       try {
         if (!isBinary) {
           if (!entry) return socket.terminate();
@@ -78,14 +80,14 @@ export class Viewer {
       }
     });
     try {
-      for await (const data of tunnel) await new Promise((sent) => socket?.send(data as Buffer, sent));
+      for await (const data of tunnel) await new Promise((sent) => socket.send(data as Buffer, sent));
     } catch {
       // The page connects again.
     }
-    socket?.terminate();
+    socket.terminate();
   }
 
-  /** Undefined if the request was no WebSocket's. */
+  /** Undefined if the connection closes first, as it does when the request is not a WebSocket handshake. */
   private accept({ request, socket, head }: Upgrade, signal: AbortSignal): Promise<WebSocket | undefined> {
     return new Promise((resolve) => {
       if (signal.aborted) resolve(undefined);
