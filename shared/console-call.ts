@@ -14,7 +14,7 @@ export class ConsoleCall {
   private readonly waiters: (() => void)[] = [];
   private readonly over = new AbortController();
   private ended = false;
-  /** Sent, and received, with no word yet to the sender that it was read. */
+  /** The bytes in each direction that the reader has not acknowledged yet. */
   private sentBytes = 0;
   private receivedBytes = 0;
 

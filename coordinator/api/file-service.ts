@@ -14,8 +14,8 @@ interface Target {
 }
 
 export function fileService({ turns, registry, access }: Core): Handlers<FileServiceDefinition> {
-  /** Only a last message of the coordinator's own completes the write, so no broken stream can. */
-  async function* sealed(
+  /** The coordinator adds the message that completes the write, so a broken stream never completes one. */
+  async function* relayWrite(
     first: WriteFileRequest,
     rest: AsyncIterable<WriteFileRequest>,
     signal: AbortSignal,
@@ -85,7 +85,7 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
     async writeFile(messages, signal) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw invalid('The stream had no message. Its first names the computer and the path.');
-      return call(first, (files) => files.writeFile(sealed(first, rest, signal), { signal }));
+      return call(first, (files) => files.writeFile(relayWrite(first, rest, signal), { signal }));
     },
 
     statFile: (request, signal) => call(request, (files) => files.statFile(request, { signal })),

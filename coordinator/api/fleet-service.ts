@@ -27,7 +27,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
   }
 
   async function forEachOn(node: Node, job: (worker: Worker) => Promise<void>): Promise<void> {
-    // One may have moved away during the wait for its worker.
+    // A computer may move to another node while this waits for its worker.
     await inBatches([...registry.on(node)], (each) =>
       workers.run(each, async (worker) => each.node === node && job(worker)),
     );
@@ -63,20 +63,18 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       const node = nodes.named(checkText('node_id', nodeId), true);
       const countLive = (): number => [...registry.on(node)].filter((computer) => !computer.discarded).length;
       const requireEmpty = (): void => {
-        if (discardComputers || node.row.removed || countLive() + node.load.total.arrivals === 0) return;
+        const count = countLive() + node.load.total.arrivals;
+        if (discardComputers || node.row.removed || count === 0) return;
         const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
-        throw new CasuloError(
-          'NODE_IN_USE',
-          `The node ${nodeId} has the files of ${countLive() + node.load.total.arrivals} computers. ${advice}`,
-        );
+        throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${count} computers. ${advice}`);
       };
       requireEmpty();
       await nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN);
       requireEmpty();
       const discardedComputers = countLive();
-      // One that can still be reached deletes the files.
+      // Discard before shutting the node out, so that it deletes the files if it still answers.
       await forEachOn(node, (worker) => {
-        // One that is on its way out is not given up.
+        // A computer that is moving off this node is not discarded.
         if (worker.nodeAnswers) worker.awaitMove();
         return worker.discard(Cause.NODE_LOST);
       });

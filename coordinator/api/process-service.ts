@@ -29,7 +29,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
   const worded = ({ row }: Computer, exit: Exit | undefined): Exit | undefined =>
     exit?.explanation && { code: exit.code, explanation: explain(row.locale, 'command', exit.explanation, exit.code) };
 
-  /** Only a stream on a foreground command is work. One on any other merely watches. */
+  /** Only a stream on a foreground command keeps the computer awake. */
   function holdFor(computer: Computer, { role, turnId }: Process): (() => void) | undefined {
     if (role !== ProcessRole.FOREGROUND) return undefined;
     const turn = computer.turns.get(turnId);

@@ -2,7 +2,7 @@ import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { cancelled } from '../../shared/rpc/status.js';
 
-/** Once every stream in its way has waited this long for its own caller, a call has nothing to wait for. */
+/** A waiting call is refused once every stream that blocks it has waited this long for its own caller. */
 const STALLED_MS = 5000;
 const CHECK_EVERY_MS = 1000;
 
@@ -41,7 +41,7 @@ export class Quotas {
     const name = JSON.stringify(quotas.map(({ key }) => key));
     const queue = this.queues.get(name) ?? { quotas, waiters: new Set() };
     this.queues.set(name, queue);
-    this.stopChecking ??= this.clock.every(CHECK_EVERY_MS, () => this.refuseHopeless());
+    this.stopChecking ??= this.clock.every(CHECK_EVERY_MS, () => this.refuseStalled());
     return new Promise((admit, refuse) => {
       const waiter = { admit, refuse };
       queue.waiters.add(waiter);
@@ -79,7 +79,7 @@ export class Quotas {
     }
   }
 
-  private refuseHopeless(): void {
+  private refuseStalled(): void {
     const longAgo = this.clock.monotonic() - STALLED_MS;
     const stalled = ({ key }: Quota): boolean =>
       [...(this.places.get(key) ?? [])].every(({ stalledAt = Infinity }) => stalledAt <= longAgo);

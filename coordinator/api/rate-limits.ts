@@ -20,7 +20,7 @@ export class RateLimits {
   take({ name }: Method, caller: string): () => void {
     const { callsPerSecond, openCalls } = this.settings;
     const key = COUNTED_APART.has(name) ? `${caller} turns` : caller;
-    const budget = this.byCaller.get(key) ?? this.open(key);
+    const budget = this.byCaller.get(key) ?? this.addBudget(key);
     if (budget.open >= openCalls) {
       throw new CasuloError(
         'LIMIT_EXCEEDED',
@@ -37,7 +37,7 @@ export class RateLimits {
     return () => budget.open--;
   }
 
-  private open(caller: string): { bucket: TokenBucket; open: number } {
+  private addBudget(caller: string): { bucket: TokenBucket; open: number } {
     const { callsPerSecond } = this.settings;
     const bucket = new TokenBucket({
       bucketSize: callsPerSecond,

@@ -3,9 +3,9 @@ import type { Cause, Explanation, MemoryKill, ProgramLimit } from '../../shared/
 import { formatMemory } from '../../shared/units.js';
 import { english } from './en.js';
 import { brazilianPortuguese } from './pt-br.js';
-import type { Subject, Wording } from './wording.js';
+import type { Subject } from './wording.js';
 
-const WORDINGS = new Map<string, Wording>([
+const WORDINGS = new Map([
   ['', english],
   ['en', english],
   ['pt-br', brazilianPortuguese],
@@ -44,7 +44,7 @@ export function explain(
   return { cause, memoryKill, message, ...(diskBytes && { diskBytes }), ...(programLimit && { programLimit }) };
 }
 
-/** At its own limit a computer's peak is that limit. */
+/** Whether the host was short of memory. A computer that reached its own limit has a peak equal to that limit. */
 function byHost({ peakBytes, limitBytes, suggestedSize, maxSize, heapFull }: MemoryKill): boolean {
   return !!maxSize || (peakBytes < limitBytes && !suggestedSize && !heapFull);
 }

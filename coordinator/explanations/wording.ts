@@ -1,20 +1,14 @@
-import type { Cause } from '../../shared/api.js';
+import type { Cause, MemoryKill } from '../../shared/api.js';
 
-/** What an explanation is about. `process`: whichever one the kernel killed. The last four: a computer that was. */
+/** What an explanation is about. `process` is the one that the kernel killed. The last four are about a computer. */
 export type Subject =
   'command' | 'process' | 'write' | 'browser' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
 
-export interface MemoryWords {
-  size: string;
+export interface MemoryWords extends MemoryKill {
   /** Such as "4 GB". */
   limit: string;
-  /** Empty at the largest size. */
-  suggestedSize: string;
   /** The computer was within its limit. */
   byHost: boolean;
-  /** Set if it could have grown, had its host had room. */
-  maxSize?: string | undefined;
-  heapFull?: boolean | undefined;
 }
 
 export interface Occasion {
@@ -34,6 +28,3 @@ export interface Occasion {
   /** What a computer was resized to. */
   size?: string;
 }
-
-/** One language. */
-export type Wording = (occasion: Occasion) => string;
