@@ -1,7 +1,8 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Cause, ProcessRole } from 'casulo';
+import { Cause, ComputerState, ProcessRole } from 'casulo';
 import { beforeEach, expect, test } from 'vitest';
+import { timeOutAfter, timersChecked } from './harness/timeouts.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { collect, readUntil, refusal, until } from './harness/wait.js';
 
@@ -17,6 +18,8 @@ beforeEach(async () => {
 
 const guestPeakBytes = async () =>
   Number((await turn.exec(`awk '/VmHWM/ { print $2 * 1024 }' /proc/$(pgrep -x casulo-guest)/status`)).stdout);
+
+const runs = async (line) => (await turn.exec(`pgrep -fx '${line}'`)).exitCode === 0;
 
 test('256 MiB of binary output reach a slow reader byte for byte, in bounded memory', async () => {
   const { stdout } = await turn.exec('head -c 256M /dev/urandom | tee big | sha256sum');
@@ -41,8 +44,10 @@ test('256 MiB of binary output reach a slow reader byte for byte, in bounded mem
 });
 
 test('the two streams stay apart, and a character split across chunks arrives whole', async () => {
-  const line = String.raw`printf '\xf0\x9f'; printf 'a\xc3' >&2; sleep 0.1; printf '\x99\x82'; printf '\xa7' >&2; exit 7`;
-  expect(await turn.exec(line)).toMatchObject({ stdout: '🙂', stderr: 'aç', exitCode: 7, truncated: false });
+  const line = String.raw`printf '\xf0\x9f'; printf 'a\xc3' >&2; until [ -e heard ]; do sleep 0.02; done
+    printf '\x99\x82'; printf '\xa7' >&2; exit 7`;
+  const result = await turn.exec(line, { onStderr: () => turn.writeFile('heard', '') });
+  expect(result).toMatchObject({ stdout: '🙂', stderr: 'aç', exitCode: 7, truncated: false });
   expect(await turn.exec('echo a > /dev/stdout; echo b > /dev/stderr; cat /dev/stdin', { stdin: 'c' })).toMatchObject({
     stdout: 'a\nc',
     stderr: 'b\n',
@@ -63,15 +68,17 @@ test('a command, its folder and its variables stay the text that they are', asyn
 
 test('a command ends when it exits, though a child keeps its output open and writes on', async () => {
   expect(await turn.exec('sleep 600 & echo hi')).toMatchObject({ stdout: 'hi\n', exitCode: 0 });
+  await until('the child to run on', () => runs('sleep 600'));
   await turn.exec('(until [ -e go ]; do sleep 0.05; done; head -c 1M /dev/zero && touch wrote) &');
   await turn.exec('touch go; until [ -e wrote ]; do sleep 0.05; done; pkill sleep', { timeoutMs: 60_000 });
   expect((await turn.exec('ls wrote')).exitCode).toBe(0);
 });
 
 test('a timeout kills the whole tree', async () => {
-  const line =
-    'setsid sleep 601 & (nohup sleep 602 &) ; sudo sleep 603 & trap "" TERM; while :; do sleep 604 & sleep 0.01; done';
-  const { exitCode, explanation } = await turn.exec(line, { timeoutMs: 700 });
+  const line = `setsid sleep 601 & (nohup sleep 602 &) ; sudo sleep 603 & trap "" TERM
+    until [ $(pgrep -fxc 'sleep 60[123]') -ge 3 ]; do sleep 0.01; done
+    while :; do sleep 604 & echo grown; sleep 0.01; done`;
+  const { exitCode, explanation } = await timeOutAfter('grown', turn, line, 700);
   expect([exitCode, explanation.cause]).toEqual([137, Cause.TIMED_OUT]);
   await until('the tree to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n');
 });
@@ -81,8 +88,9 @@ test('time spent hibernated does not count against a timeout', async () => {
   await turn.pause('approval');
   await api.computers.hibernateComputer({ computerId: turn.computerId });
   await casulo.turn(cluster.conversation(), (other) => other.exec('sleep 5.5'));
+  expect((await cluster.computer(turn.computerId)).state).toBe(ComputerState.HIBERNATED);
   await turn.resume();
-  await turn.exec('sleep 0.2');
+  await timersChecked(turn);
   await command.closeInput();
   expect((await command.wait()).explanation.cause).toBe(Cause.EXITED);
 });
@@ -153,6 +161,7 @@ test('a command whose stream broke waits for a reattachment, then runs on', asyn
 test('a signal reaches the descendants, and only a death by it is REQUESTED', async () => {
   const polite = await turn.spawn('trap "exit 0" TERM; sleep 600 & echo up; wait');
   await readUntil(polite, 'up');
+  await until('the child to start', () => runs('sleep 600'));
   await polite.kill('SIGTERM');
   expect(await polite.wait()).toMatchObject({ exitCode: 0, explanation: { cause: Cause.EXITED } });
   await until('the child to die', async () => (await turn.exec('pgrep -xc sleep')).stdout === '0\n');
@@ -163,6 +172,8 @@ test('a signal reaches the descendants, and only a death by it is REQUESTED', as
 });
 
 test('a command that kills all that it can harms neither the guest nor the next command', async () => {
+  await turn.exec('sleep 605 &');
+  await until('a victim to start', () => runs('sleep 605'));
   for (const line of [
     'kill -9 -1',
     'pkill node; sudo pkill node',
@@ -172,6 +183,7 @@ test('a command that kills all that it can harms neither the guest nor the next 
     await turn.exec(line);
     expect((await turn.exec('echo fine')).stdout).toBe('fine\n');
   }
+  await until('the victim to die', async () => !(await runs('sleep 605')));
 });
 
 test('hundreds of commands leave no descriptor or cgroup behind, and too many at once are refused', async () => {

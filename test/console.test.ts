@@ -1,17 +1,15 @@
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cause, ComputerState } from 'casulo';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Archive } from '../coordinator/events/archive.js';
 import { envelope } from '../coordinator/events/envelope.js';
-import { Frame } from '../shared/console-protocol.js';
 import { connectNats } from '../shared/nats.js';
 import { faultyLink } from './harness/faulty-link.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
-import { launchChromium, openSocket, visit } from './harness/web.js';
+import { launchChromium, visit } from './harness/web.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
 let cluster, casulo, api, browser, page, address;
@@ -63,57 +61,6 @@ test('without the token nothing shows', async () => {
   await sees('The token is wrong');
   expect(await page.content()).not.toContain('private');
   expect((await visit(`${address}/console/downloads/`, { method: 'POST', body: 'x' })).status).toBe(403);
-});
-
-test('the socket refuses an unknown or unreadable call, and too many', async () => {
-  const socket = await openSocket(`${address}/console/socket`);
-  const send = (call, $case, value) => socket.send(Frame.encode({ call, part: { $case, value } }).finish());
-  const refused = (id) =>
-    until('a refusal', () => socket.received.map((bytes) => Frame.decode(bytes)).find(({ call }) => call === id)).then(
-      ({ part }) => part.value.reason,
-    );
-  const list = '/casulo.v1.ComputerService/ListComputers';
-  send(0, 'authorization', `Bearer ${cluster.token}`);
-  send(2, 'method', '/casulo.v1.ComputerService/Nothing');
-  send(3, 'method', list);
-  send(3, 'message', Buffer.from([0x0a, 0x7f]));
-  expect([await refused(2), await refused(3)]).toEqual(['UNSUPPORTED', 'INVALID_ARGUMENT']);
-  for (let call = 101; call <= 165; call++) send(call, 'method', list);
-  expect(await refused(165)).toBe('LIMIT_EXCEEDED');
-  socket.send(Buffer.from([0xff]));
-  await once(socket, 'close');
-});
-
-test('a socket with no token may send little, and the oldest of too many makes room', async () => {
-  const open = async () => (await openSocket(`${address}/console/socket`)).on('error', () => undefined);
-  const frame = (call, $case, value) => Frame.encode({ call, part: { $case, value } }).finish();
-  const closed = (socket, ms) => until('it to close', () => socket.readyState === socket.CLOSED, ms);
-  const signIn = async () => {
-    const socket = await open();
-    socket.send(frame(0, 'authorization', `Bearer ${cluster.token}`));
-    socket.send(frame(1, 'message', Buffer.alloc(100_000)));
-    await until('a heartbeat', () => socket.received.length > 0);
-    return socket;
-  };
-  const early = await signIn();
-  for (const misuse of [
-    (socket) => socket.send(frame(1, 'method', '/casulo.v1.ComputerService/ListComputers')),
-    (socket) => socket.send(Buffer.alloc(20_000), { fin: false }),
-    (socket) => Array.from({ length: 200 }, () => socket.ping(Buffer.alloc(125))),
-  ]) {
-    const socket = await open();
-    misuse(socket);
-    // Sooner than it would for its silence.
-    await closed(socket, 8000);
-    expect(socket.received).toEqual([]);
-  }
-  const silent = [await open()];
-  while (silent.length <= 1000) silent.push(...(await Promise.all(Array.from({ length: 100 }, open))));
-  await closed(silent[0], 3000);
-  const late = await signIn();
-  await closed(silent.at(-1), 25_000);
-  expect([early.readyState, late.readyState]).toEqual([early.OPEN, late.OPEN]);
-  for (const socket of [early, late]) socket.close();
 });
 
 test('from the list to a computer that died of memory, to a larger size, to a terminal', async () => {
@@ -392,6 +339,7 @@ test('a computer is discarded, once that is confirmed', async () => {
   await click('button', 'Discard computer');
   await page.getByRole('dialog').waitFor();
   await page.keyboard.press('Enter');
+  await page.getByRole('dialog').waitFor({ state: 'hidden' });
   expect((await cluster.computer(computerId)).state).toBe(ComputerState.RUNNING);
   await click('button', 'Discard computer');
   await confirm('Discard');

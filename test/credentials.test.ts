@@ -1,10 +1,12 @@
 import { generateKeyPairSync } from 'node:crypto';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { Casulo, ComputerState, TokenRole, TurnState } from 'casulo';
 import { afterEach, describe, expect, test } from 'vitest';
 import { COORDINATOR_NAME } from '../shared/certificates.js';
+import { Frame, HEARTBEAT_MS } from '../shared/console-protocol.js';
 import { CasuloError } from '../shared/errors.js';
 import {
   JoinServiceDefinition,
@@ -19,6 +21,7 @@ import { serve } from '../shared/rpc/serve.js';
 import { freePort, run, runCasulo, toFlags } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
+import { openSocket } from './harness/web.js';
 
 let cluster, api;
 useCluster({}, (started) => ({ api } = cluster = started));
@@ -95,7 +98,11 @@ describe('API tokens', () => {
     const allowed = (call) =>
       call.then(
         () => true,
-        ({ reason }) => reason !== 'PERMISSION_DENIED',
+        ({ reason }) => {
+          // Neither says anything of a role.
+          expect(['UNAUTHENTICATED', 'UNAVAILABLE']).not.toContain(reason);
+          return reason !== 'PERMISSION_DENIED';
+        },
       );
     const rights = async (token) => [
       await allowed(clientWith(token).api.agents.listSizes({})),
@@ -111,6 +118,66 @@ describe('API tokens', () => {
       '00001',
     ]);
     expect((await fetch(`http://${cluster.httpAddress}/metrics`)).status).toBe(401);
+  });
+});
+
+describe("the console's socket", () => {
+  const connect = async () =>
+    (await openSocket(`http://${cluster.httpAddress}/console/socket`)).on('error', () => undefined);
+
+  test('refuses an unknown or unreadable call, and too many', async () => {
+    const socket = await connect();
+    const send = (call, $case, value) => socket.send(Frame.encode({ call, part: { $case, value } }).finish());
+    const refused = (id) =>
+      until('a refusal', () =>
+        socket.received.map((bytes) => Frame.decode(bytes)).find(({ call }) => call === id),
+      ).then(({ part }) => part.value.reason);
+    const list = '/casulo.v1.ComputerService/ListComputers';
+    send(0, 'authorization', `Bearer ${cluster.token}`);
+    send(2, 'method', '/casulo.v1.ComputerService/Nothing');
+    send(3, 'method', list);
+    send(3, 'message', Buffer.from([0x0a, 0x7f]));
+    expect([await refused(2), await refused(3)]).toEqual(['UNSUPPORTED', 'INVALID_ARGUMENT']);
+    for (let call = 101; call <= 165; call++) send(call, 'method', list);
+    expect(await refused(165)).toBe('LIMIT_EXCEEDED');
+    socket.send(Buffer.from([0xff]));
+    await once(socket, 'close');
+  });
+
+  test('with no token may send little, and the oldest of too many makes room', async () => {
+    const frame = (call, $case, value) => Frame.encode({ call, part: { $case, value } }).finish();
+    const signIn = async () => {
+      const socket = await connect();
+      socket.send(frame(0, 'authorization', `Bearer ${cluster.token}`));
+      socket.send(frame(1, 'message', Buffer.alloc(100_000)));
+      await until('a heartbeat', () => socket.received.length > 0);
+      return socket;
+    };
+    const early = await signIn();
+    // The time is counted in the coordinator's heartbeats, which a loaded machine delays as it does the closing.
+    const closed = async (socket, withinMs) => {
+      const lastBeat = early.received.length + withinMs / HEARTBEAT_MS;
+      await until('it to close', () => socket.readyState === socket.CLOSED || early.received.length >= lastBeat);
+      expect(socket.readyState).toBe(socket.CLOSED);
+    };
+    for (const misuse of [
+      (socket) => socket.send(frame(1, 'method', '/casulo.v1.ComputerService/ListComputers')),
+      (socket) => socket.send(Buffer.alloc(20_000), { fin: false }),
+      (socket) => Array.from({ length: 200 }, () => socket.ping(Buffer.alloc(125))),
+    ]) {
+      const socket = await connect();
+      misuse(socket);
+      // Sooner than it would for its silence.
+      await closed(socket, 8000);
+      expect(socket.received).toEqual([]);
+    }
+    const silent = [await connect()];
+    while (silent.length <= 1000) silent.push(...(await Promise.all(Array.from({ length: 100 }, connect))));
+    await closed(silent[0], 3000);
+    const late = await signIn();
+    await closed(silent.at(-1), 25_000);
+    expect([early.readyState, late.readyState]).toEqual([early.OPEN, late.OPEN]);
+    for (const socket of [early, late]) socket.close();
   });
 });
 
@@ -207,10 +274,19 @@ describe('between the daemons', () => {
       await new Promise((resolve) => done.signal.addEventListener('abort', resolve));
     }
     const heard = dial(cluster.nodeAddress, UplinkServiceDefinition, { tls }).connect(lies());
-    await (async () => {
-      for await (const { ready } of heard) if (ready) return;
-    })().catch(() => {});
+    // Either answer shows that the coordinator has dealt with the report.
+    let answer;
+    try {
+      for await (const { ready } of heard) {
+        if (!ready) continue;
+        answer = 'ready';
+        break;
+      }
+    } catch ({ message }) {
+      answer ??= message;
+    }
     done.abort();
+    expect(answer).toMatch(/^ready$|could not apply a report/);
     await cluster.event('node.joined', 'n00000000000b');
     expect([(await cluster.computer(turn.computerId)).state, (await cluster.turn(turn.id)).state]).toEqual([
       ComputerState.RUNNING,

@@ -82,8 +82,12 @@ test('docker system prune -af, and then a new Docker, lose no file, and new conv
         return turn.computerId;
       });
     }
-    await casulo.api.computers.hibernateComputer({ computerId: ids.hibernated });
-    await casulo.api.computers.resizeComputer({ computerId: ids.stopped, size: '1cpu-512mb' });
+    const hibernated = await casulo.api.computers.hibernateComputer({ computerId: ids.hibernated });
+    const stopped = await casulo.api.computers.resizeComputer({ computerId: ids.stopped, size: '1cpu-512mb' });
+    expect([hibernated.computer.state, stopped.computer.state]).toEqual([
+      ComputerState.HIBERNATED,
+      ComputerState.STOPPED,
+    ]);
     const look = (name) =>
       casulo.turn(name, async (turn) => [
         turn.start,
@@ -99,10 +103,12 @@ test('docker system prune -af, and then a new Docker, lose no file, and new conv
 
     await daemon.stop();
     await Promise.all((await host.containers()).map(({ Id }) => host.docker.getContainer(Id).remove({ force: true })));
+    await host.docker.createVolume({ Name: 'old' });
     await host.stopEngine();
     rmSync(config);
     await host.start(['sh', '-c', 'umount "$0"; rm -rf --one-file-system "$0"', join(host.folder, 'engine')]).finish();
     await host.startEngine();
+    expect((await host.docker.listVolumes()).Volumes ?? []).toEqual([]);
     daemon = await startUp().says('is ready');
     await until('the stops', async () =>
       (await casulo.api.computers.listComputers({})).computers.every(({ state }) => state === ComputerState.STOPPED),

@@ -1,6 +1,6 @@
 import { Cause, ComputerState, Start } from 'casulo';
 import { afterEach, expect, test } from 'vitest';
-import { docker } from './harness/cluster.js';
+import { oomEvents } from './harness/cluster.js';
 import { addSwap } from './harness/swap.js';
 import { GIB, MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
@@ -64,8 +64,9 @@ test('at max_size a larger size is suggested, and on a node with no room the hos
   await api.computers.discardComputer({ computerId: capped.computerId });
 
   const crowded = await begin({ size: '1cpu-1gb', maxSize: '4cpu-8gb' });
-  const [large] = [await begin({ size: '4cpu-6gb' }), await begin({ size: '1cpu-1gb' })];
   const container = await cluster.container(crowded.computerId);
+  await until('room to grow', async () => (await container.inspect()).HostConfig.Memory > GIB);
+  const [large] = [await begin({ size: '4cpu-6gb' }), await begin({ size: '1cpu-1gb' })];
   await until('its limit to come down', async () => (await container.inspect()).HostConfig.Memory === GIB);
   expect((await crowded.exec(hog(1500))).explanation).toMatchObject({
     cause: Cause.HOST_OUT_OF_MEMORY,
@@ -135,12 +136,7 @@ while True: data[random.randrange(len(data))]`,
   const { explanation } = await turn.exec('python3 stall.py');
   expect([explanation.cause, explanation.memoryKill.suggestedSize]).toEqual([Cause.OUT_OF_MEMORY, '1cpu-1gb']);
   expect(await (await cluster.container(turn.computerId)).inspect()).toMatchObject({ State: { Running: true } });
-  const kills = await docker.getEvents({
-    since: 1,
-    until: Date.now() / 1000,
-    filters: { event: ['oom'], label: [`casulo.computer=${turn.computerId}`] },
-  });
-  expect(await kills.toArray()).toEqual([]);
+  expect(await oomEvents(turn.computerId)).toEqual([]);
 });
 
 test('the advice names the smallest size that would have fitted, and counts the turns that died', async () => {
@@ -180,9 +176,13 @@ test('with swap, a hibernated computer gives its memory and its place back, and 
   try {
     const sleeper = await begin({ size: '4cpu-6gb' });
     const stillHolds = await hold(sleeper, 400);
+    await until('it to be counted', async () => (await node()).runningBytes === 6 * GIB);
     await sleeper.end();
     await api.computers.hibernateComputer({ computerId: sleeper.computerId });
-    await until('its memory to go', async () => (await node()).hibernatedBytes < 20 * MIB);
+    await until('its memory to go', async () => {
+      const { runningBytes, hibernatedBytes } = await node();
+      return runningBytes === 0 && hibernatedBytes < 20 * MIB;
+    });
 
     const other = await begin({ size: '4cpu-6gb' });
     expect((await refusal(casulo.beginTurn(sleeper.conversation))).reason).toBe('NO_CAPACITY');

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Casulo, Cause, Start } from 'casulo';
 import { afterAll, expect, test } from 'vitest';
+import { AWAIT_GATE } from './harness/cluster.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { collect, until } from './harness/wait.js';
 
@@ -26,13 +27,22 @@ async function expectRecovery(turn) {
   return next;
 }
 
+/** The guest dies only once it has answered for the command that is to kill it. */
+async function killGuest(turn, damage = ':') {
+  const { explanation } = await turn.exec(
+    `${damage}; (${AWAIT_GATE}; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &`,
+  );
+  // Some damage kills it by itself.
+  if (explanation.cause !== Cause.CRASHED) await cluster.openGate(turn.computerId);
+}
+
 async function replaceGuest(turn, habit) {
   await turn.writeFile('mock.cjs', readFileSync('test/harness/mock-guest.cjs'));
   const { stdout } = await turn.exec(
     `sudo rm /.casulo/guest.sock; sudo setsid -f node mock.cjs ${habit} >log 2>&1; until [ -s log ]; do sleep 0.02; done; cat log`,
   );
   expect(stdout).toContain('listening\n');
-  await turn.exec('(sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &');
+  await killGuest(turn);
 }
 
 test.each(['silent', 'garbage', 'huge', 'empty', 'chatty'])(
@@ -55,7 +65,8 @@ test.each(['silent', 'garbage', 'huge', 'empty', 'chatty'])(
     }
     await Promise.all([ended, ...calls]);
     expect(cluster.nodes[0].peakBytes - before).toBeLessThan(100 * MIB);
-    await expectRecovery(turn);
+    const next = await expectRecovery(turn);
+    expect((await next.exec('cat log')).stdout).toContain('called\n');
   },
 );
 
@@ -89,7 +100,7 @@ test.each([
   ['its C library', `exec sudo bash -c 'p=$(pgrep -x casulo-guest); rm /usr/lib/*/libc.so.6; kill -9 $p'`, 'usr'],
 ])('a computer that ruined %s starts again, with its changes set aside', async (_, damage, aside) => {
   const turn = await begin();
-  await turn.exec(`${damage}; (sleep 0.2; sudo pkill -9 -x casulo-guest) >/dev/null 2>&1 &`);
+  await killGuest(turn, damage);
   const next = await expectRecovery(turn);
   const [folder] = /\/set-aside-\w+/.exec(next.explanation.message);
   expect((await next.exec(`ls ${folder}`)).stdout.split('\n')).toContain(aside);

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Cluster } from './harness/cluster.js';
 import { limitedParent } from './harness/parent-cgroup.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
-import { refusal, until } from './harness/wait.js';
+import { readUntil, refusal, until } from './harness/wait.js';
 
 let cluster, casulo, api;
 useCluster({ idleTimeout: '12s', renewalInterval: '1s' }, (started) => ({ casulo, api } = cluster = started));
@@ -67,12 +67,14 @@ describe('beside a neighbour that works all the while', () => {
 
   test('a CPU spin stays within its size, and runs into its timeout', async () => {
     const { cpuSeconds, runningSeconds } = await cluster.computer(offender.computerId);
-    const spin = await offender.spawn('for _ in {1..64}; do while :; do :; done & done; echo spinning; wait', {
-      timeoutMs: 5000,
-    });
+    const line = 'for _ in {1..64}; do { echo spinning; while :; do :; done; } & done; wait';
+    const spin = await offender.spawn(line, { timeoutMs: 5000 });
+    // Enough of them to take more than its one CPU.
+    await readUntil(spin, 'spinning\n'.repeat(4));
     await Promise.all([usable(offender), neighbourWorks()]);
     expect((await spin.wait()).explanation.cause).toBe(Cause.TIMED_OUT);
     const after = await cluster.computer(offender.computerId);
+    expect(after.cpuSeconds).toBeGreaterThan(cpuSeconds);
     expect(after.cpuSeconds - cpuSeconds).toBeLessThan(after.runningSeconds - runningSeconds + 2);
   });
 

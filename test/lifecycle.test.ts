@@ -106,6 +106,8 @@ describe('a computer left alone', () => {
       const loop = await turn.spawn(`while :; do ${step}; echo again; done`, { background: true });
       await readUntil(loop, 'again');
       loop.detach();
+      const appDied = async () => (await turn.processes()).some(({ service, exit }) => service === 'app' && exit);
+      if (settings?.startCommand) await until('the App to die', appDied);
       return turn.computerId;
     });
     expect((await cluster.event('computer.stopped', id)).data.explanation.cause).toBe(Cause.IDLE);
@@ -115,9 +117,10 @@ describe('a computer left alone', () => {
 
   test('a command outside any turn keeps it awake for as long as its stream is open', async () => {
     const computerId = await cluster.casulo.turn(cluster.conversation(), (turn) => turn.computerId);
+    const startedAt = new Date();
     expect((await cluster.casulo.computer(computerId).exec('sleep 5; echo done')).stdout).toBe('done\n');
-    expect(cluster.eventsOf(computerId, 'computer.hibernated')).toEqual([]);
-    await cluster.event('computer.hibernated', computerId);
+    const first = await cluster.event('computer.hibernated', computerId);
+    expect(ms(startedAt, first.time)).toBeGreaterThan(5000);
   });
 });
 

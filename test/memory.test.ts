@@ -1,6 +1,7 @@
 import { Cause, ComputerState, Start, TurnState } from 'casulo';
 import { describe, expect, test } from 'vitest';
-import { docker } from './harness/cluster.js';
+import { oomEvents } from './harness/cluster.js';
+import { timeOutAfter } from './harness/timeouts.js';
 import { GIB, MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, until } from './harness/wait.js';
 
@@ -20,14 +21,6 @@ print("built")
 
 const small = async (settings) => casulo.beginTurn(await cluster.conversationOf({ size: '1cpu-512mb', ...settings }));
 const memoryEvents = (id) => cluster.eventsOf(id).filter(({ type }) => type.startsWith('memory.'));
-
-/** When Docker itself saw the kill. */
-async function oomTime(computerId) {
-  const filters = { event: ['oom'], label: [`casulo.computer=${computerId}`] };
-  let text = '';
-  for await (const data of await docker.getEvents({ since: 1, until: Date.now() / 1000, filters })) text += data;
-  return JSON.parse(text.split('\n')[0]).timeNano / 1e6;
-}
 
 describe('the build that dies on 2cpu-4gb', () => {
   async function prepare(locale) {
@@ -56,7 +49,7 @@ describe('the build that dies on 2cpu-4gb', () => {
 
     const exhausted = await cluster.event('memory.exhausted', computerId);
     expect(exhausted.data).toMatchObject({ explanation, turn: { id: turn.id } });
-    const killedAt = await oomTime(computerId);
+    const killedAt = (await oomEvents(computerId))[0].timeNano / 1e6;
     expect(Math.max(heardAt, exhausted.heardAt) - killedAt).toBeLessThan(1000);
     const [first, second] = memoryEvents(computerId);
     expect(memoryEvents(computerId).map(({ data }) => data.thresholdPercent)).toEqual([80, 95, 0]);
@@ -91,10 +84,8 @@ describe('the build that dies on 2cpu-4gb', () => {
 test('a kill is blamed on the command that suffered it, whatever its exit code, and on no bystander', async () => {
   const turn = await small();
   const bystander = await turn.spawn('read -r; exit 1', { stdin: true });
-  const verdict = async (line, options) => {
-    const { exitCode, explanation } = await turn.exec(line, options);
-    return [exitCode, explanation.cause, explanation.memoryKill?.suggestedSize];
-  };
+  const gist = ({ exitCode, explanation }) => [exitCode, explanation.cause, explanation.memoryKill?.suggestedSize];
+  const verdict = async (line, options) => gist(await turn.exec(line, options));
   expect(await verdict(HOG)).toEqual([137, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
   expect(await verdict(`${HOG} || exit 2`)).toEqual([2, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
   expect(await verdict(`sudo setsid -w ${HOG} || exit 1`)).toEqual([1, Cause.OUT_OF_MEMORY, '1cpu-1gb']);
@@ -103,8 +94,14 @@ test('a kill is blamed on the command that suffered it, whatever its exit code, 
   expect(await verdict('kill -9 $$')).toEqual([137, Cause.SIGNALED, undefined]);
   expect(await verdict('exit 137')).toEqual([137, Cause.EXITED, undefined]);
   expect(await verdict('sleep 600', { timeoutMs: 200 })).toEqual([137, Cause.TIMED_OUT, undefined]);
-  expect(await verdict(`${HOG}; sleep 600`, { timeoutMs: 4000 })).toEqual([137, Cause.TIMED_OUT, '1cpu-1gb']);
-  expect(await verdict(`${HOG}; sleep 1; kill -9 $$`)).toEqual([137, Cause.SIGNALED, '1cpu-1gb']);
+  const timedOut = await timeOutAfter('survived', turn, `${HOG}; echo survived; sleep 600`, 4000);
+  expect(gist(timedOut)).toEqual([137, Cause.TIMED_OUT, '1cpu-1gb']);
+  // It lives on for a second after the kill was noticed.
+  const survivor = await turn.spawn(`${HOG}; read -r; sleep 1; kill -9 $$`, { stdin: true });
+  const itsOwn = ({ data }) => data.explanation.memoryKill.processId === survivor.id;
+  await cluster.event('memory.exhausted', turn.computerId, itsOwn);
+  await survivor.closeInput();
+  expect(gist(await survivor.wait())).toEqual([137, Cause.SIGNALED, '1cpu-1gb']);
   await bystander.closeInput();
   expect((await bystander.wait()).explanation).toMatchObject({ cause: Cause.EXITED, memoryKill: undefined });
 
@@ -171,7 +168,8 @@ test.each([
   ['a kill of the guest', (turn) => turn.spawn('sudo pkill -9 -x casulo-guest')],
 ])('%s, even just after a real memory kill, ends the command and the turn as CRASHED', async (_, crash) => {
   const turn = await small();
-  const running = await turn.spawn('echo kept > note; sleep 600');
+  const running = await turn.spawn('echo kept > note; echo up; sleep 600');
+  await readUntil(running, 'up');
   expect((await turn.exec(HOG)).explanation.cause).toBe(Cause.OUT_OF_MEMORY);
   await crash(turn);
   expect((await running.wait()).explanation).toMatchObject({ cause: Cause.CRASHED, memoryKill: undefined });

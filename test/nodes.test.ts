@@ -27,6 +27,7 @@ describe('two nodes', () => {
     const command = await turn.spawn('sleep 600');
     const { nodeId } = turn.computer;
     const doomed = (await cluster.api.computers.listComputers({})).computers.findLast((each) => each.nodeId === nodeId);
+    expect(await cluster.container(doomed.id)).toBeDefined();
     const node = cluster.nodes.find(({ id }) => id === nodeId);
     node.child.kill('SIGSTOP');
 

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Start } from 'casulo';
 import { expect, test } from 'vitest';
+import { AWAIT_GATE } from './harness/cluster.js';
 import { runCasulo, toFlags } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
@@ -57,7 +58,9 @@ test('a second coordinator on the same SQLite file is refused', async () => {
 
 test.each(['coordinator', 'node agent'])('a stopping %s first answers the calls under way', async (name) => {
   const turn = await casulo.beginTurn(cluster.conversation());
-  const command = await turn.spawn('head -c 1 >/dev/null; echo reading; sleep 2; cat >/dev/null', { stdin: true });
+  const command = await turn.spawn(`head -c 1 >/dev/null; echo reading; ${AWAIT_GATE}; cat >/dev/null`, {
+    stdin: true,
+  });
   // Without an offset this call is never retried.
   const writing = api.processes.writeInput({
     computerId: turn.computerId,
@@ -65,7 +68,13 @@ test.each(['coordinator', 'node agent'])('a stopping %s first answers the calls 
     data: Buffer.alloc(2 << 20),
   });
   await readUntil(command, 'reading');
-  const [code] = await Promise.all([(name === 'coordinator' ? cluster.coordinator : cluster.nodes[0]).stop(), writing]);
+  const daemon = name === 'coordinator' ? cluster.coordinator : cluster.nodes[0];
+  const letRead = async () => {
+    await daemon.says('stopping; computers run on');
+    expect(await Promise.race([writing, 'under way'])).toBe('under way');
+    await cluster.openGate(turn.computerId);
+  };
+  const [code] = await Promise.all([daemon.stop(), writing, letRead()]);
   expect(code).toBe(0);
   await (name === 'coordinator' ? cluster.startCoordinator() : cluster.startNode());
   await turn.end();

@@ -5,9 +5,10 @@ import { existsSync, readFileSync } from 'node:fs';
 import { AgentKind, ComputerState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { WebSocket } from 'ws';
+import { timersChecked } from './harness/timeouts.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, until } from './harness/wait.js';
-import { launchChromium, openSocket, visit } from './harness/web.js';
+import { beginVisit, launchChromium, openSocket, visit } from './harness/web.js';
 
 const ECHO = `import { createServer } from 'node:http';
 import { WebSocketServer } from 'ws';
@@ -137,7 +138,8 @@ describe('previews', () => {
     await api.agents.putAgent({ agent: { id: conversation.agentId, locale: 'pt-BR' } });
     await turn.end();
     turn = await casulo.beginTurn(conversation);
-    expect((await turn.exec('sleep 0.5; pgrep -fc "^sleep 602"')).stdout).toBe('1\n');
+    await timersChecked(turn);
+    expect((await turn.exec('pgrep -fc "^sleep 602"')).stdout).toBe('1\n');
     for (const [startCommand, running] of [
       ['sleep 603', 'sleep 603'],
       ['', ''],
@@ -268,9 +270,10 @@ describe('previews', () => {
     // It keeps the computer awake until all of them are seen to be under way.
     const turn = await casulo.beginTurn(conversation);
     let open = true;
-    const [ended, answers] = [[], []];
+    const [begun, ended, answers] = [[], [], []];
     for (const path of ['endless', 'never', 'beats'])
-      visit(url + path)
+      beginVisit(url + path)
+        .then((response) => (begun.push(path), response.toArray()))
         .catch(() => {})
         .then(() => ended.push(path));
     const poll = () =>
@@ -283,6 +286,7 @@ describe('previews', () => {
     const beating = setInterval(() => socket.send('{"type":"ping"}'), 250);
     try {
       await until('a poll and a heartbeat', () => answers.length > 0 && socket.received.length > 0);
+      await until('the streams', () => begun.includes('endless') && begun.includes('beats'));
       expect([answers[0], ended]).toEqual(['nothing yet', []]);
       await turn.end();
       // It is stopped only after it has stayed hibernated.
@@ -314,11 +318,12 @@ describe('previews', () => {
     const [one, other] = await Promise.all([echoServer(cluster), echoServer(cluster)]);
     const socket = await openSocket(one.url);
     expect(socket.readyState).toBe(WebSocket.OPEN);
-    const endless = visit(`${one.url}endless`).then(
+    const response = await beginVisit(`${one.url}endless`);
+    expect(response.statusCode).toBe(200);
+    const endless = response.toArray().then(
       () => 'whole',
       () => 'cut',
     );
-    await visit(one.url);
     await one.computer.revokeLinks();
     await until('the socket to close', () => socket.readyState === socket.CLOSED);
     expect([await endless, (await visit(one.url)).status, (await visit(other.url)).status]).toEqual(['cut', 403, 200]);

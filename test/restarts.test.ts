@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { Casulo, Cause, Start, TurnState } from 'casulo';
 import { afterEach, describe, expect, test } from 'vitest';
-import { docker } from './harness/cluster.js';
+import { docker, oomEvents } from './harness/cluster.js';
 import { diskIdsOf } from './harness/disks.js';
 import { runCasulo } from './harness/programs.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
@@ -150,12 +150,13 @@ test('what happened while the node agent was down is told truly when it is back'
   const [starved, crashed, cancelled] = await Promise.all(
     [small, cluster.conversation(), cluster.conversation()].map((each) => casulo.beginTurn(each)),
   );
-  await starved.drive(`until [ -e /tmp/go ]; do echo waiting; sleep 0.1; done; exec python3 -c "b'x' * (700 << 20)"`);
+  await starved.drive(`until [ -e /tmp/gate ]; do echo waiting; sleep 0.1; done; exec python3 -c "b'x' * (700 << 20)"`);
   const [lost, orphan] = [await crashed.spawn('sleep 600'), await cancelled.spawn('sleep 600')];
   await DAEMONS['node agent'].kill();
 
   const container = await cluster.container(starved.computerId);
-  await (await container.exec({ Cmd: ['touch', '/tmp/go'] })).start({ Detach: true });
+  await cluster.openGate(starved.computerId);
+  await until('the kill', async () => (await oomEvents(starved.computerId)).length > 0);
   await until('the driver to die', async () => !JSON.stringify(await container.top()).includes('python3'));
   await (await cluster.container(crashed.computerId)).kill();
   expect((await cancelled.end(Cause.CANCELLED)).state).toBe(TurnState.ENDED);

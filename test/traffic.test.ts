@@ -76,6 +76,14 @@ async function unread(count, service, name, request) {
 
 const answered = (streams) => Promise.all(streams.map((stream) => stream.answered));
 
+/** A refusal has its status among the headers. */
+async function expectAccepted(streams) {
+  const statuses = (await answered(streams)).map((answer) =>
+    answer ? (answer[0]['grpc-message'] ?? answer[0]['grpc-status']) : 'no answer',
+  );
+  expect(statuses.filter(Boolean)).toEqual([]);
+}
+
 /** Returns the function that gives the most that either daemon has grown at any time since. */
 function watchDaemons() {
   const daemons = [cluster.coordinator, cluster.nodes[0]];
@@ -98,7 +106,7 @@ test('400 reads that nobody reads cost little, hold up no other read, and can st
   await turn.writeFile('big', data);
   const growth = watchDaemons();
   const streams = await unread(400, FileServiceDefinition, 'readFile', { computerId: turn.computerId, path: 'big' });
-  await answered(streams);
+  await expectAccepted(streams);
   expect(hash(await turn.readFile('big'))).toBe(hash(data));
   const [[trailers], parts] = await Promise.all([once(streams[399], 'trailers'), streams[399].toArray()]);
   expect([trailers['grpc-status'], Buffer.concat(parts).length > data.length]).toEqual(['0', true]);
@@ -110,11 +118,9 @@ test('so do 400 attachments that nobody reads', async () => {
   const turn = await smallComputer();
   expect((await turn.exec('head -c 12M /dev/zero', { processId: 'loud' })).exitCode).toBe(0);
   const growth = watchDaemons();
-  const answers = await answered(
+  await expectAccepted(
     await unread(400, ProcessServiceDefinition, 'attach', { computerId: turn.computerId, processId: 'loud' }),
   );
-  // A refusal has its status among the headers.
-  expect(answers[399][0]['grpc-status']).toBeUndefined();
   expect((await turn.exec('head -c 6M /dev/zero')).stdout).toHaveLength(6 * MIB);
   await expectUnharmed(turn);
   expect(growth()).toBeLessThan(250 * MIB);
@@ -126,7 +132,8 @@ test("so do 400 of a preview's answers that nobody reads", async () => {
   const agent = new Agent();
   onTestFinished(() => agent.destroy());
   const growth = watchDaemons();
-  await times(400, async () => (await visit('/big', agent)).on('error', () => {}));
+  const responses = await times(400, async () => (await visit('/big', agent)).on('error', () => {}));
+  expect(new Set(responses.map(({ statusCode }) => statusCode))).toEqual(new Set([200]));
   let bytes = 0;
   for await (const data of await visit('/big', agent)) if ((bytes += data.length) > 6 * MIB) break;
   expect(bytes).toBeGreaterThan(6 * MIB);

@@ -5,6 +5,8 @@ import { ms, useCluster } from './harness/use-cluster.js';
 import { collect, readUntil, refusal, until } from './harness/wait.js';
 
 const SIGNAL_TIMEOUT_MS = 2000;
+/** A driver whose turn never ends for its silence. */
+const WORKING = 'while :; do echo working; sleep 0.1; done';
 let cluster, casulo, api;
 useCluster(
   {
@@ -168,12 +170,14 @@ test('a frozen backend is found out by keepalive, though its stream stays open',
 test('an open stream on a command is a signal, and reading or watching the turn is none', async () => {
   const { turn } = await api.turns.beginTurn(cluster.conversation());
   const changes = collect(api.turns.watchTurn({ turnId: turn.id }));
+  const startedAt = new Date();
   const events = await collect(
     api.processes.exec({ computerId: turn.computerId, turnId: turn.id, command: 'sleep 5' }),
   );
   expect(events.at(-1).event.event.value.code).toBe(0);
-  expect((await cluster.turn(turn.id)).state).toBe(TurnState.BUSY);
   await until('the turn to end', async () => (await cluster.turn(turn.id)).state === TurnState.ENDED);
+  // Its silence counts only from the end of the stream.
+  expect(ms(startedAt, (await cluster.turnEnded(turn)).time)).toBeGreaterThanOrEqual(5000 + SIGNAL_TIMEOUT_MS);
   expect((await changes).at(-1).turn.explanation.cause).toBe(Cause.NO_SIGNAL);
 });
 
@@ -201,7 +205,7 @@ test('a driver carries its turn on with no backend attached, through a pause, to
 test.each([
   ['exit 3', {}, Cause.FAILED, 'code 3'],
   ['kill -TERM $$', {}, Cause.SIGNALED, 'SIGTERM'],
-  ['sleep 600', { timeoutMs: 300 }, Cause.TIMED_OUT, 'timeout'],
+  [WORKING, { timeoutMs: 300 }, Cause.TIMED_OUT, 'timeout'],
   ['sleep 600', {}, Cause.NO_SIGNAL, 'stopped responding'],
 ])('the driver %j with %j ends its turn with the true cause', async (line, options, cause, words) => {
   const turn = await casulo.beginTurn(cluster.conversation());
@@ -223,7 +227,7 @@ test('a turn has one driver, and casulo-turn says when it is misused', async () 
   const outside = await casulo.computer(turn.computerId).exec('casulo-turn signal');
   expect(outside).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('no turn') });
   const late = await turn.spawn('read -r; casulo-turn pause approval', { background: true, stdin: true });
-  await turn.drive('sleep 600');
+  await turn.drive(WORKING);
   expect((await refusal(turn.drive('true'))).reason).toBe('TURN_HAS_DRIVER');
   await turn.end();
   await late.closeInput();

@@ -22,6 +22,17 @@ export async function removeContainers(label) {
   await Promise.all(found.map(({ Id }) => docker.getContainer(Id).remove({ force: true })));
 }
 
+/** The kills for memory that Docker itself saw in a computer. */
+export async function oomEvents(computerId) {
+  const filters = { event: ['oom'], label: [`casulo.computer=${computerId}`] };
+  const stream = await docker.getEvents({ since: 1, until: Date.now() / 1000, filters });
+  const lines = (await stream.toArray()).join('').split('\n');
+  return lines.filter(Boolean).map((line) => JSON.parse(line));
+}
+
+/** A shell line that waits for `Cluster.openGate`. */
+export const AWAIT_GATE = 'until [ -e /tmp/gate ]; do sleep 0.02; done';
+
 /** Real daemons, each in a process of its own, on the real engine and a real NATS. */
 export class Cluster {
   /** Every event, in the order of the stream. */
@@ -167,6 +178,12 @@ export class Cluster {
   async container(computerId) {
     const [found] = await containersLabelled(`casulo.computer=${computerId}`);
     return found && docker.getContainer(found.Id);
+  }
+
+  /** Lets `AWAIT_GATE` end. It goes through Docker, so it needs neither the daemons nor the guest. */
+  async openGate(computerId) {
+    const container = await this.container(computerId);
+    await (await container.exec({ Cmd: ['touch', '/tmp/gate'] })).start({ Detach: true });
   }
 
   /** What the daemons logged at the level of errors, which no test should cause. */

@@ -42,6 +42,7 @@ const HABITS = {
 };
 
 createServer()
+  .once('stream', () => console.log('called'))
   .on('stream', (stream, headers) => {
     const method = headers[':path'].split('/').pop();
     stream.on('error', () => {}).resume();

@@ -16,18 +16,20 @@ const viaLoopback = (link) => {
   return { host, port, path: pathname + search };
 };
 
-export function visit(link, { method, headers, body } = {}) {
+/** Resolves with the response once it has begun. */
+export function beginVisit(link, { method, headers, body } = {}) {
   const { host, port, path } = viaLoopback(link);
   return new Promise((resolve, reject) => {
-    request({ host: '127.0.0.1', port, path, method, headers: { host, ...headers }, agent: false }, (response) => {
-      response.toArray().then((chunks) => {
-        const data = Buffer.concat(chunks);
-        resolve({ status: response.statusCode, headers: response.headers, data, text: data.toString() });
-      }, reject);
-    })
+    request({ host: '127.0.0.1', port, path, method, headers: { host, ...headers }, agent: false }, resolve)
       .on('error', reject)
       .end(body);
   });
+}
+
+export async function visit(link, options) {
+  const response = await beginVisit(link, options);
+  const data = Buffer.concat(await response.toArray());
+  return { status: response.statusCode, headers: response.headers, data, text: data.toString() };
 }
 
 /** Resolves with the open socket, whose messages gather in `received`, or with the status that refused it. */
