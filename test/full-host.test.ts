@@ -130,14 +130,7 @@ describe('a pool in the data folder', { timeout: 400_000 }, () => {
     const names = (await own).stdout.trim().split('\n');
     for (const name of names) acknowledged.set(name, md5(`${name.slice('alone'.length)}\n`));
     const computers = offenders.map(({ computerId }) => cluster.casulo.computer(computerId));
-    // With the last margin gone, the guard may stop one whose flush takes room. What it wrote must still reach its disk.
-    const flush = async (computer) => {
-      const first = await computer.exec('sync big');
-      if (first.exitCode !== 137) return first;
-      expect(first.explanation.cause).toBe(Cause.HOST_DISK_FULL);
-      return computer.exec('sync big');
-    };
-    const syncs = await besideNeighbour(() => Promise.all(computers.map(flush)));
+    const syncs = await besideNeighbour(() => Promise.all(computers.map((computer) => computer.exec('sync big'))));
     expect(syncs.map(({ exitCode }) => exitCode)).toEqual([0, 0, 0, 0, 0]);
     for (const turn of offenders.slice(1)) await cluster.api.computers.discardComputer({ computerId: turn.computerId });
     await computers[0].exec('rm big; sync .');

@@ -11,6 +11,12 @@ export interface CgroupSample {
   cpuSeconds: number;
 }
 
+/** What it has written to files, and the kernel has not begun, or not finished, writing out. */
+export interface Unwritten {
+  waitingBytes: number;
+  writebackBytes: number;
+}
+
 /**
  * A running container's cgroup, with one child for each command, named by its slot.
  * It vanishes with the container at any moment, after which reads find nothing and writes do nothing.
@@ -37,8 +43,7 @@ export interface Cgroup {
   spikeBytes(slot: string): number | undefined;
   /** The most that the slot has held, file cache included: ever on v2, and on v1 in the last few samples. */
   slotPeakBytes(slot: string): number;
-  /** What it has written to files, and the kernel has yet to write out. */
-  dirtyBytes(): number;
+  unwritten(): Unwritten;
   /** The CPUs that it runs on, and those that it could be given. Both are empty where the kernel has no cpusets. */
   cpus(): { own: number[]; allowed: number[] };
   keepTo(cpus: number[]): Promise<void>;

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Cgroup, CgroupSample } from './cgroup.js';
+import type { Cgroup, CgroupSample, Unwritten } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, read, write } from './files.js';
 
@@ -50,9 +50,9 @@ export class CgroupV1 extends LinuxCgroup implements Cgroup {
     return Number(read(join(this.folderOf('cpuacct'), 'cpuacct.usage'))) / 1e9;
   }
 
-  dirtyBytes(): number {
+  unwritten(): Unwritten {
     const stat = read(join(this.folder, 'memory.stat'));
-    return field(stat, 'total_dirty') + field(stat, 'total_writeback');
+    return { waitingBytes: field(stat, 'total_dirty'), writebackBytes: field(stat, 'total_writeback') };
   }
 
   sample(folder = this.folder): CgroupSample | undefined {

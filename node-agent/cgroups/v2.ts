@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
-import type { Cgroup, CgroupSample } from './cgroup.js';
+import type { Cgroup, CgroupSample, Unwritten } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, move, pidsIn, read, unlessGone, write } from './files.js';
 
@@ -52,9 +52,9 @@ export class CgroupV2 extends LinuxCgroup implements Cgroup {
     return field(read(join(this.folder, 'cpu.stat')), 'usage_usec') / 1e6;
   }
 
-  dirtyBytes(): number {
+  unwritten(): Unwritten {
     const stat = read(join(this.folder, 'memory.stat'));
-    return field(stat, 'file_dirty') + field(stat, 'file_writeback');
+    return { waitingBytes: field(stat, 'file_dirty'), writebackBytes: field(stat, 'file_writeback') };
   }
 
   sample(folder = this.folder): CgroupSample | undefined {

@@ -6,7 +6,7 @@ import type { Log } from '../../shared/log.js';
 import { read, unlessGone, write } from '../cgroups/files.js';
 import { freeBytesAt } from '../system/files.js';
 import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES, HELD } from './layout.js';
-import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, oversteps, rationFor } from './plan.js';
+import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, rationFor, restraintFor } from './plan.js';
 import { growPoolFile } from './pool-file.js';
 import * as space from './space.js';
 import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
@@ -112,29 +112,23 @@ export class Guard {
     const rationBytes = rationing ? rationFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
     for (const { device, pid, ...from } of newcomers)
       if (!rationing || ration(device, pid, rationBytes)) this.accounts.set(pid, { from, rationBytes });
-    if (rationing) this.release();
 
+    const toPause: number[] = [];
     for (const { pid, cgroup, path, ...use } of running) {
       const account = this.accounts.get(pid);
-      if (
-        !account ||
-        account.killed ||
-        !oversteps(takenSince(account.from, use), account.rationBytes, freeBytes, MARGIN_BYTES)
-      )
-        continue;
-      if (spareBytes < LEVELS.stop * MARGIN_BYTES) {
-        // Only SIGKILL ends a write that is under way, which can be of gigabytes.
-        for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
-        account.killed = true;
-        unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
-        this.log.warn(
-          { disk: path, spareBytes, takenBytes: takenSince(account.from, use) },
-          'killed a computer that wrote on though the pool is nearly full',
-        );
-      } else if (!rationing) {
-        this.hold(cgroup.pids());
-      }
+      if (!account || account.killed) continue;
+      const taking = { ...account, takenBytes: takenSince(account.from, use), doubtBytes: use.writebackBytes };
+      const restraint = restraintFor(taking, { mode: this.mode, spareBytes, freeBytes }, MARGIN_BYTES);
+      if (restraint === 'pause') toPause.push(...cgroup.pids());
+      if (restraint !== 'kill') continue;
+      // Only SIGKILL ends a write that is under way, which can be of gigabytes.
+      for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
+      account.killed = true;
+      unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
+      this.log.warn({ disk: path, spareBytes, ...taking }, 'killed a computer that wrote on in a nearly full pool');
     }
+    if (toPause.length > 0) this.hold(toPause);
+    else if (rationing) this.release();
   }
 
   /** Not with the freezer, which is Docker's. Parents stop first and go on last, so no shell sees a job stop. */

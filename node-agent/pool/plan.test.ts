@@ -2,10 +2,11 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { MIB } from '../../shared/units.js';
 import { checkKernel } from './checks.js';
-import { growthFor, LEVELS, marginFor, modeFor, nextLookInMs, oversteps, rationFor } from './plan.js';
+import { growthFor, LEVELS, marginFor, modeFor, nextLookInMs, rationFor, restraintFor } from './plan.js';
 
 const MARGIN = marginFor(2);
 const margins = (most) => fc.integer({ min: 0, max: most * 256 }).map((mib) => mib * MIB);
+const nearlyFull = (freeBytes) => ({ mode: 'rationing', spareBytes: MARGIN / 2, freeBytes });
 
 test('however many computers start during a shortage, their rations leave the last margin alone', () => {
   fc.assert(
@@ -40,7 +41,20 @@ test('a shortage ends only well above where it began', () => {
 
 test('neither the hope of growth, nor noise, takes the last room', () => {
   expect(modeFor({ spareBytes: MARGIN, growableBytes: 100 * MARGIN }, MARGIN, 'rationing')).toBe('rationing');
-  expect([1, 0.5].map((spare) => oversteps(MIB, 0, spare * MARGIN, MARGIN))).toEqual([false, true]);
+  const noise = { rationBytes: 0, takenBytes: MIB, doubtBytes: 0 };
+  expect([1, 0.5].map((free) => restraintFor(noise, nearlyFull(free * MARGIN), MARGIN))).toEqual(['none', 'kill']);
+});
+
+test('a computer is never killed for bytes that its flush may have counted twice, and cannot write on meanwhile', () => {
+  fc.assert(
+    fc.property(margins(1), margins(1), margins(2), (rationBytes, doubtBytes, freeBytes) => {
+      const restraintAt = (takenBytes) =>
+        restraintFor({ rationBytes, takenBytes, doubtBytes }, nearlyFull(freeBytes), MARGIN);
+      expect(restraintAt(rationBytes + doubtBytes)).not.toBe('kill');
+      expect(restraintAt(rationBytes + 9 * MIB)).not.toBe('none');
+      expect(restraintAt(rationBytes + doubtBytes + 9 * MIB)).toBe('kill');
+    }),
+  );
 });
 
 test('writers at a margin in 50 ms do not reach the last margin between two looks', () => {

@@ -64,9 +64,27 @@ export function rationFor(spareBytes: number, marginBytes: number, promisedBytes
   return Math.min(MOST_RATION_BYTES, leftBytes / (2 * disks));
 }
 
-/** A ration does not stop a write into blocks that were allocated earlier, as by fallocate. */
-export function oversteps(takenBytes: number, rationBytes: number, freeBytes: number, marginBytes: number): boolean {
+/** Of one container, since the pool became tight. */
+export interface Taking {
+  rationBytes: number;
+  takenBytes: number;
+  /** By how much `takenBytes` may be too high. */
+  doubtBytes: number;
+}
+
+/**
+ * A ration does not stop a write into blocks that were allocated earlier, as by fallocate. So whoever takes more is
+ * paused, and killed once the pool is nearly full. One that may only be flushing is paused until that is known.
+ */
+export function restraintFor(
+  { rationBytes, takenBytes, doubtBytes }: Taking,
+  { mode, spareBytes, freeBytes }: { mode: Mode; spareBytes: number; freeBytes: number },
+  marginBytes: number,
+): 'none' | 'pause' | 'kill' {
   // Many computers' noise adds up, so the less is really free, the less of it is let pass.
   const share = Math.min(1, Math.max(0, freeBytes / marginBytes - LEVELS.exhausted) / LEVELS.exhausted);
-  return takenBytes > rationBytes + LEAST_NOISE_BYTES + NOISE_BYTES * share;
+  const excessBytes = takenBytes - rationBytes - LEAST_NOISE_BYTES - NOISE_BYTES * share;
+  if (excessBytes <= 0) return 'none';
+  if (spareBytes >= LEVELS.stop * marginBytes) return mode === 'holding' ? 'pause' : 'none';
+  return excessBytes > doubtBytes ? 'kill' : 'pause';
 }

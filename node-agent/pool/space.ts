@@ -32,7 +32,9 @@ export interface AttachedDisk {
   container?: { pid: number; cgroup: Cgroup };
   /** What it has accepted and not yet written out, or more. */
   dirtyBytes: number;
-  /** That, and what it has in the pool. What is being written out at this moment counts twice. */
+  /** The part of that which is being written out at this moment. The two sums below may count it twice. */
+  writebackBytes: number;
+  /** Its dirty bytes, and what it has in the pool. */
   heldBytes: number;
   /** All that it has accepted since it was mounted, though some of it took no new room. */
   writtenBytes: number;
@@ -67,9 +69,18 @@ export function attachedDisks(folder: string): AttachedDisk[] {
     // Before the rest, so that what is written out meanwhile is not counted twice.
     const writtenOutBytes = SECTOR_BYTES * Number(read(`/sys/block/${device}/stat`).trim().split(/\s+/)[6] ?? 0);
     const delayedBytes = BLOCK_BYTES * Number(read(`/sys/fs/ext4/${device}/delayed_allocation_blocks`));
-    const dirtyBytes = Math.max(delayedBytes, container?.cgroup.dirtyBytes() ?? 0);
+    const { waitingBytes = 0, writebackBytes = 0 } = container?.cgroup.unwritten() ?? {};
+    const dirtyBytes = Math.max(delayedBytes, waitingBytes + writebackBytes);
     const heldBytes = dirtyBytes + SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
-    return { device, path, container, dirtyBytes, heldBytes, writtenBytes: writtenOutBytes + dirtyBytes };
+    return {
+      device,
+      path,
+      container,
+      dirtyBytes,
+      writebackBytes,
+      heldBytes,
+      writtenBytes: writtenOutBytes + dirtyBytes,
+    };
   });
 }
 
