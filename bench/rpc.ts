@@ -1,5 +1,6 @@
 // shared/rpc beside nice-grpc, with both ends in this process. The baseline column is nice-grpc's.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { ServerCredentials } from '@grpc/grpc-js';
@@ -7,7 +8,7 @@ import * as nice from 'nice-grpc';
 import { FileServiceDefinition } from '../shared/api.js';
 import { CHUNK_BYTES, WINDOW_BYTES } from '../shared/limits.js';
 import { Channel } from '../shared/rpc/channel.js';
-import { bind, createGrpcServer } from '../shared/rpc/listen.js';
+import { createGrpcServer } from '../shared/rpc/listen.js';
 import { serve } from '../shared/rpc/serve.js';
 import { MIB } from '../shared/units.js';
 import { row, sideBySide, timed } from './measure.js';
@@ -23,7 +24,7 @@ const handlers = {
 async function ours() {
   const server = createGrpcServer();
   serve(server, FileServiceDefinition, handlers, { onFault: console.error });
-  const port = await bind(server, '127.0.0.1:0', ServerCredentials.createInsecure());
+  const port = await promisify(server.bindAsync).call(server, '127.0.0.1:0', ServerCredentials.createInsecure());
   const channel = new Channel({ address: `127.0.0.1:${port}`, unreachable: (details) => new Error(details) });
   return { files: channel.stub(FileServiceDefinition), close: () => (channel.close(), server.forceShutdown()) };
 }

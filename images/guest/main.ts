@@ -1,11 +1,12 @@
 // The guest: the supervisor that runs commands and moves files inside a computer.
 import { stat } from 'node:fs/promises';
-import { ServerCredentials } from '@grpc/grpc-js';
+import { createServer } from 'node:net';
 import { InsideServiceDefinition } from '../../shared/generated/casulo/node/v1/inside.js';
 import { FileServiceDefinition } from '../../shared/generated/casulo/v1/file.js';
 import { Action } from '../../shared/generated/casulo/v1/screen.js';
 import { GUEST_SOCKET, GuestServiceDefinition, SOCKET_FOLDER } from '../../shared/guest-protocol.js';
-import { bind, createGrpcServer, widenWindows } from '../../shared/rpc/listen.js';
+import { createGrpcServer } from '../../shared/rpc/listen.js';
+import { grpcHandler } from '../../shared/rpc/port.js';
 import { type Handlers, serve } from '../../shared/rpc/serve.js';
 import { account } from './account.js';
 import { Commands } from './commands.js';
@@ -92,6 +93,4 @@ serve(server, GuestServiceDefinition, guestService, options);
 serve(server, FileServiceDefinition, fileService, options);
 serve(server, InsideServiceDefinition, insideService, options);
 localSocket.listen(`/${SOCKET_FOLDER}/local.sock`);
-void bind(server, `unix:/${SOCKET_FOLDER}/${GUEST_SOCKET}`, ServerCredentials.createInsecure()).then(() =>
-  widenWindows(server),
-);
+createServer(grpcHandler(server)).listen(`/${SOCKET_FOLDER}/${GUEST_SOCKET}`);

@@ -1,14 +1,16 @@
 import { once } from 'node:events';
+import { connect } from 'node:http2';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { until } from '../../test/harness/wait.js';
 import { FileServiceDefinition } from '../api.js';
 import { CasuloError } from '../errors.js';
-import { CHUNK_BYTES } from '../limits.js';
+import { CHUNK_BYTES, WINDOW_BYTES } from '../limits.js';
 import { Channel } from './channel.js';
 import { grpcHandler } from './port.js';
 import { createGrpcServer } from './listen.js';
 import { serve } from './serve.js';
+import { UPLOADS_HEADER } from './windows.js';
 
 /** A server with Node's own limits, one stream that waits for a word, and endless files. */
 async function setUp() {
@@ -39,7 +41,7 @@ async function setUp() {
   const bystander = files.watchFolder({});
   await bystander.next();
   const heard = bystander.next().catch((error) => error);
-  return { files, sockets, hears: () => (word.abort(), heard) };
+  return { address, files, sockets, hears: () => (word.abort(), heard) };
 }
 
 test.each([
@@ -54,4 +56,17 @@ test.each([
   }
   expect(await hears()).toMatchObject({ value: { overflowed: true } });
   await until('the worn-out connections to close', () => sockets.size <= 6);
+});
+
+test.each([
+  ['a connection for uploads gets a wide window', { [UPLOADS_HEADER]: '1' }, WINDOW_BYTES],
+  ['any other keeps the narrow one', {}, 65_535],
+])('%s', async (_, mark, windowBytes) => {
+  const session = connect(`http://${(await setUp()).address}`);
+  onTestFinished(() => session.destroy());
+  const headers = { ':method': 'POST', ':path': '/none/None', 'content-type': 'application/grpc', ...mark };
+  await once(session.request(headers), 'response');
+  // Its answer follows whatever the server has sent so far.
+  await new Promise((resolve) => session.ping(resolve));
+  expect(session.remoteSettings.initialWindowSize).toBe(windowBytes);
 });

@@ -3,11 +3,10 @@ import { CasuloError } from '../errors.js';
 import { WINDOW_BYTES } from '../limits.js';
 import type { Peer } from './connection.js';
 import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
-import { UPLOADS_HEADER } from './listen.js';
 import { Pool } from './pool.js';
 import { cancelled, fromStatus } from './status.js';
 import { withOneMessageAhead, writeAll } from './streams.js';
-import { WideWindows } from './windows.js';
+import { UPLOADS_HEADER, WideWindows } from './windows.js';
 
 export type { Trust } from './connection.js';
 
@@ -44,7 +43,7 @@ type Messages = AsyncIterable<unknown> | Iterable<unknown>;
 /** The way to one peer, over as many connections as its calls need. */
 export class Channel {
   private readonly metadata = new grpc.Metadata();
-  /** Wide uploads have connections of their own. `widenWindows` says why. */
+  /** Wide uploads have connections of their own. windows.ts says why. */
   private readonly pools: Record<'wide' | 'narrow' | 'uploads', Pool>;
   private readonly windows = new WideWindows();
   private heard = 0;

@@ -1,8 +1,7 @@
-import type { Http2Server } from 'node:http2';
 import { BlockList, createServer, isIP, type Server as NetServer } from 'node:net';
 import * as grpc from '@grpc/grpc-js';
 import { errnoOf, messageOf, SetupError } from '../errors.js';
-import { LIMITS, WINDOW_BYTES } from '../limits.js';
+import { LIMITS } from '../limits.js';
 import { withOneMessageAhead } from './streams.js';
 
 export interface Endpoint {
@@ -66,27 +65,6 @@ export function createGrpcServer(keepaliveMs?: number): grpc.Server {
   });
 }
 
-/** Marks the calls of a connection that carries only uploads. */
-export const UPLOADS_HEADER = 'casulo-uploads-only';
-
-/**
- * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
- * that only in its client. Node stops reading a connection while it waits to write, so two Node peers with wide windows
- * both ways can deadlock: only a connection for uploads is widened. Call this once the server has its listener.
- * It reads a private field, since neither grpc-js nor Node 20 has a public way to a server's HTTP/2 sessions.
- */
-export function widenWindows(server: grpc.Server): void {
-  for (const listener of (server as unknown as { http2Servers: Map<Http2Server, unknown> }).http2Servers.keys()) {
-    listener.on('session', (session) =>
-      session.once('stream', (_, headers) => {
-        if (!(UPLOADS_HEADER in headers) || session.destroyed) return;
-        session.settings({ initialWindowSize: WINDOW_BYTES });
-        session.setLocalWindowSize(4 * WINDOW_BYTES);
-      }),
-    );
-  }
-}
-
 /** Binds a plain server, and returns the port that it got. */
 export function listenNet(server: NetServer, flag: string, endpoint: Endpoint): Promise<Endpoint> {
   return new Promise((resolve, reject) => {
@@ -105,12 +83,4 @@ export async function probePort(flag: string, endpoint: Endpoint): Promise<Endpo
   const bound = await listenNet(probe, flag, endpoint);
   await new Promise((resolve) => probe.close(resolve));
   return bound;
-}
-
-export function bind(server: grpc.Server, address: string, credentials: grpc.ServerCredentials): Promise<number> {
-  return new Promise((resolve, reject) => {
-    server.bindAsync(address, credentials, (error, port) =>
-      error ? reject(new SetupError(`Cannot listen on ${address}: ${error.message}`)) : resolve(port),
-    );
-  });
 }

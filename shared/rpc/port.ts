@@ -3,8 +3,9 @@ import { createServer, type Socket } from 'node:net';
 import { createServer as createTlsServer, type TLSSocket, type TlsOptions } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
-import { type Endpoint, listenNet, widenWindows } from './listen.js';
+import { type Endpoint, listenNet } from './listen.js';
 import { toStatus } from './status.js';
+import { withWideUploads } from './windows.js';
 
 const TLS_HANDSHAKE_RECORD = 0x16;
 const GREETING_TIMEOUT_MS = 10_000;
@@ -46,8 +47,7 @@ export function hangUp(socket: Socket): void {
 }
 
 export function grpcHandler(server: grpc.Server): ConnectionHandler {
-  const injector = server.createConnectionInjector(grpc.ServerCredentials.createInsecure());
-  widenWindows(server);
+  const injector = withWideUploads(() => server.createConnectionInjector(grpc.ServerCredentials.createInsecure()));
   return (socket) => injector.injectConnection(socket);
 }
 

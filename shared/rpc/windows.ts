@@ -1,3 +1,8 @@
+import http2 from 'node:http2';
+import { WINDOW_BYTES } from '../limits.js';
+
+/** Marks the calls of a connection that carries only uploads. */
+export const UPLOADS_HEADER = 'casulo-uploads-only';
 /** Of one method's open streams, so many have a wide window: in one group, and in all. */
 const WIDE = { group: 16, all: 64 };
 
@@ -27,4 +32,29 @@ export class WideWindows {
       else this.counts.delete(key);
     }
   }
+}
+
+/**
+ * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
+ * that only in its client, and does not hand out its HTTP/2 server. So this listens to the server that `make` asks Node for.
+ */
+export function withWideUploads<T>(make: () => T): T {
+  const { createServer } = http2;
+  const createWidening = (options: http2.ServerOptions): http2.Http2Server =>
+    createServer(options).on('session', widen);
+  Object.assign(http2, { createServer: createWidening });
+  try {
+    return make();
+  } finally {
+    Object.assign(http2, { createServer });
+  }
+}
+
+/** Only for uploads. Node stops reading a connection while it waits to write, so wide windows both ways can deadlock. */
+function widen(session: http2.ServerHttp2Session): void {
+  session.once('stream', (_, headers) => {
+    if (!(UPLOADS_HEADER in headers) || session.destroyed) return;
+    session.settings({ initialWindowSize: WINDOW_BYTES });
+    session.setLocalWindowSize(4 * WINDOW_BYTES);
+  });
 }
