@@ -37,6 +37,13 @@ test.each([
     { taken: ['boot', 'connect', 'stop'].map((name) => ({ do: name })) },
     { do: 'refuse' },
   ],
+  [
+    'one that was stopped to enlarge its disk is booted again',
+    RUN,
+    stopped,
+    { taken: [{ do: 'boot' }, { do: 'connect' }, { do: 'stop', cause: Cause.REQUESTED }] },
+    { do: 'reserve' },
+  ],
   ['a turn renews', RUN, running, {}, { do: 'renew' }],
   ['a call does not', { to: 'wake' }, running, {}, undefined],
   ['it hibernates at its deadline', { to: 'tick' }, running, { deadlinePassed: true }, { cause: Cause.IDLE }],

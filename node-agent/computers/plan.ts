@@ -5,7 +5,7 @@ import { Cause, type ComputerState, type Size } from '../../shared/api.js';
 import type { Terms } from '../../shared/node-protocol.js';
 import type { Container } from '../engine/engine.js';
 import type { Bytes } from '../system/tools.js';
-import { type ComputerRecord, filesInContainer } from './record.js';
+import { type ComputerRecord, filesInContainer, neededBytes } from './record.js';
 import { type Memory, planSize, type SizeStep } from './sizing.js';
 import { hasProcesses, reported, settled } from './state.js';
 
@@ -172,22 +172,25 @@ function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | u
 }
 
 function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[]): Step | undefined {
-  const { state, size, resizingTo, terms, image: hasDisk } = record;
+  const { state, terms, image: hasDisk } = record;
   if (state.is === 'stopped' && state.sealed) return { do: 'refuse', because: 'moving' };
-  // One that dies as soon as it has booted is not booted over and over.
-  const died =
-    state.is === 'stopped' && seen.taken.at(-2)?.do === 'connect' && seen.taken.some((step) => step.do === 'boot');
-  if (died) return { do: 'refuse', because: 'given up' };
+  if (diedAfterBoot(seen)) return { do: 'refuse', because: 'given up' };
   // Copying its files to a disk may take minutes, so that comes before it reserves memory.
   if (state.is === 'stopped' && !hasDisk) return { do: 'make disk' };
   const firewall: Step | undefined = record.firewall === String(terms.network) ? undefined : { do: 'set firewall' };
   if (state.is === 'running') return firewall ?? adjustSize(record, seen);
-  const bytes = Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0);
+  const bytes = neededBytes(record);
   // A hibernated one has kept its reservation, unless its memory went to swap.
   if (seen.reservedBytes < bytes) return { do: 'reserve', bytes, heldIds };
   if (state.is === 'hibernated') return firewall ?? { do: 'unpause' };
   if (state.is === 'warm') return firewall ?? { do: 'assign' };
   return hasDisk ? { do: 'boot', as: 'running' } : { do: 'make disk' };
+}
+
+/** Such a computer is not booted over and over. */
+function diedAfterBoot({ taken }: Observed): boolean {
+  const last = taken.at(-1);
+  return last?.do === 'stop' && !last.cause && taken.some((step) => step.do === 'boot');
 }
 
 function readyForTurn({ image, terms, diskBytes = 0 }: ComputerRecord, seen: Observed): Step | undefined {

@@ -50,12 +50,17 @@ export function filesInContainer({ image, state }: ComputerRecord): boolean {
 }
 
 /** The memory that it is promised. That lasts for as long as its container may be using it. */
-export function reservedBytes({ state, size, resizingTo }: ComputerRecord): number {
+export function reservedBytes(record: ComputerRecord): number {
+  const { state } = record;
   const known = settled(state);
   if (known.is === 'hibernated' && known.heldBytes !== undefined) return known.heldBytes;
   const mayStillRun = hasProcesses(state) || state.is === 'booting' || (state.is === 'abandoned' && state.mayStillRun);
-  // The engine may have applied a resize whose answer was lost.
-  return mayStillRun ? Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0) : 0;
+  return mayStillRun ? neededBytes(record) : 0;
+}
+
+/** To run. The engine may have applied a resize whose answer was lost. */
+export function neededBytes({ size, resizingTo }: ComputerRecord): number {
+  return Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0);
 }
 
 export interface StoredRecord extends Omit<ComputerRecord, 'state' | 'firewall'> {

@@ -4,6 +4,8 @@ import type { Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { formatMemory } from '../../shared/units.js';
 import type { ComputerRecord } from './record.js';
+import type { Prospects } from './sizing.js';
+import { settled } from './state.js';
 
 export interface Share {
   id: string;
@@ -40,17 +42,8 @@ export interface Occupant extends Pick<Share, 'reservedBytes' | 'evictable'> {
   readonly yielding: boolean;
   /** What it is about to ask for, having outrun its samples. */
   wantedBytes(): number;
+  grant(totalBytes: number): void;
   evict(): Promise<void>;
-}
-
-export interface Request {
-  by: Occupant;
-  totalBytes: number;
-  /** It does not run yet, so those that do and are about to grow come first. */
-  starting: boolean;
-  /** Those that must not be stopped. Unset if the coordinator has not said: then only idle ones may be. */
-  heldIds?: string[];
-  grant(): void;
 }
 
 export class Room {
@@ -65,20 +58,21 @@ export class Room {
 
   /** Promised to nobody. */
   freeBytes(): number {
-    return this.memoryBytes - this.sum((each) => each.reservedBytes);
+    let freeBytes = this.memoryBytes;
+    for (const each of this.occupants()) freeBytes -= each.reservedBytes;
+    return freeBytes;
   }
 
-  /** Free, or held by idle hibernated computers. */
-  grantableBytes(): number {
-    return this.memoryBytes - this.sum((each) => (each.evictable && each.idle ? 0 : each.reservedBytes));
-  }
-
-  contestedBytes(except: Occupant): number {
-    return this.sum((each) => (each === except ? 0 : each.contestedBytes));
-  }
-
-  anyYielding(): boolean {
-    return this.sum((each) => Number(each.yielding)) > 0;
+  /** What this computer could grow into. */
+  prospectsOf(asker: Occupant): Prospects {
+    const prospects = { sizes: this.sizes, grantableBytes: this.memoryBytes, contestedBytes: 0, anotherYields: false };
+    for (const each of this.occupants()) {
+      if (!(each.evictable && each.idle)) prospects.grantableBytes -= each.reservedBytes;
+      if (each === asker) continue;
+      prospects.contestedBytes += each.contestedBytes;
+      prospects.anotherYields ||= each.yielding && !asker.yielding;
+    }
+    return prospects;
   }
 
   /** Resolves once no room is being made. Until then, a computer that is being evicted counts as nobody's to take. */
@@ -86,9 +80,13 @@ export class Room {
     return this.requests.waitForUnlock();
   }
 
-  /** Grants the request, after stopping hibernated computers if need be, or throws. */
-  reserve(request: Request): Promise<void> {
-    const { by, totalBytes, starting, heldIds } = request;
+  /**
+   * Promises it this much in all, after stopping hibernated computers if need be, or throws. `heldIds` must not be
+   * stopped. If the coordinator has not named them, only idle ones may be.
+   */
+  reserve(by: Occupant, totalBytes: number, heldIds?: string[]): Promise<void> {
+    // Those that run and are about to grow come before one that is starting.
+    const starting = settled(by.record.state).is !== 'running';
     return this.requests.runExclusive(async () => {
       const occupants = [...this.occupants()];
       const shares = occupants.map((each) => ({
@@ -109,13 +107,7 @@ export class Room {
       }
       // Each has an empty queue, so none can be waiting for this request in turn.
       await Promise.all(occupants.filter(({ record }) => plan.evict.includes(record.id)).map((each) => each.evict()));
-      request.grant();
+      by.grant(totalBytes);
     });
-  }
-
-  private sum(of: (occupant: Occupant) => number): number {
-    let total = 0;
-    for (const occupant of this.occupants()) total += of(occupant);
-    return total;
   }
 }

@@ -60,8 +60,11 @@ export class SizeSteps implements Occupant {
   }
 
   reserve(totalBytes: number, heldIds?: string[]): Promise<void> {
-    const grant = (): void => void (this.grantedBytes = totalBytes);
-    return this.room.reserve({ by: this, totalBytes, heldIds, starting: !this.worker.running, grant });
+    return this.room.reserve(this, totalBytes, heldIds);
+  }
+
+  grant(totalBytes: number): void {
+    this.grantedBytes = totalBytes;
   }
 
   /** From here on, the record alone says what it is promised. */
@@ -162,15 +165,11 @@ export class SizeSteps implements Occupant {
   }
 
   private memory(): sizing.Memory {
-    const { room } = this;
     const monitor = this.worker.boot?.memory;
     return {
       usedBytes: monitor?.usage?.memoryBytes ?? 0,
       starved: !!monitor && this.host.clock.monotonic() - monitor.starvedAt <= DYING.mostMs,
-      sizes: room.sizes,
-      grantableBytes: room.grantableBytes(),
-      contestedBytes: room.contestedBytes(this),
-      anotherYields: !this.yielding && room.anyYielding(),
+      ...this.room.prospectsOf(this),
     };
   }
 }

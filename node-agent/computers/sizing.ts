@@ -8,17 +8,21 @@ export type SizeStep =
   | { do: 'shrink' | 'grow'; size: Size }
   | { do: 'set ceiling'; ceiling: Size | undefined };
 
-/** Of the computer and its node. */
-export interface Memory {
-  usedBytes: number;
-  /** Its work has just died because the node had no room for it to grow. */
-  starved: boolean;
+/** What the node could give a computer that grows. */
+export interface Prospects {
   sizes: readonly Size[];
+  /** Free, or held by idle hibernated computers. */
   grantableBytes: number;
   /** What other computers may be about to give back. */
   contestedBytes: number;
   /** Another's work is being killed for lack of room. */
   anotherYields: boolean;
+}
+
+export interface Memory extends Prospects {
+  usedBytes: number;
+  /** Its work has just died because the node had no room for it to grow. */
+  starved: boolean;
 }
 
 type Sized = Pick<ComputerRecord, 'size' | 'baseSize' | 'ceiling' | 'terms' | 'limits'>;
