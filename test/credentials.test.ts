@@ -57,6 +57,15 @@ async function joinAs(nodeId) {
 const hello = (rest) => [{ hello: { protocol: PROTOCOL, address: '127.0.0.1:1', ...rest } }];
 
 describe('API tokens', () => {
+  test("a revoked one takes the console's unused downloads with it", async () => {
+    const { token, secret } = await api.tokens.createToken({ name: 'downloads', role: TokenRole.CALLER });
+    const url = `http://${cluster.httpAddress}/console/downloads/`;
+    const ticket = await fetch(url, { method: 'POST', body: 'x', headers: { authorization: `Bearer ${secret}` } });
+    expect(ticket.status).toBe(200);
+    await api.tokens.revokeToken({ tokenId: token.id });
+    expect((await fetch(url + (await ticket.text()))).status).toBe(403);
+  });
+
   test('are made, listed without their secrets, and revoked along with their open streams', async () => {
     const { stdout, stderr } = await cluster.cli(['token', 'create', 'chat backend']);
     const [secret, [id]] = [stdout.trim(), /k[\da-f]{12}/.exec(stderr)];

@@ -8,7 +8,7 @@ import { writeAll } from '../../shared/rpc/streams.js';
 import { newSecret } from '../../shared/tokens.js';
 import type { Tokens } from '../credentials/tokens.js';
 import type { ConsoleRoutes } from './console-routes.js';
-import { NOT_FOUND } from './notice.js';
+import { INVALID, NOT_FOUND } from './notice.js';
 
 const TICKET_MS = 60_000;
 /** A ReadFileRequest with the longest path is well under this. */
@@ -64,12 +64,20 @@ export class ConsoleDownloads {
     if (!download || download.expiresAt <= clock.monotonic()) throw NOT_FOUND;
     const gone = new AbortController();
     response.once('close', () => gone.abort());
-    const { revoked } = this.tokens.check(download.authorization, TokenRole.CALLER);
-    revoked.signal.addEventListener('abort', () => response.destroy(), { signal: gone.signal });
+    this.revocationOf(download).addEventListener('abort', () => response.destroy(), { signal: gone.signal });
     const messages = this.routes.call(READ_FILE, download.authorization, [download.request], gone.signal);
     // A failure from here on cuts the connection, so the browser keeps no part of the file as if it were whole.
     await writeAll(dataOf(messages), response.writeHead(200, HEADERS), gone.signal);
     response.end();
+  }
+
+  /** The token may have expired or been revoked since it got its ticket. */
+  private revocationOf({ authorization }: Download): AbortSignal {
+    try {
+      return this.tokens.check(authorization, TokenRole.CALLER).revoked.signal;
+    } catch {
+      throw INVALID;
+    }
   }
 
   private remember(authorization: unknown, request: Buffer): string {
