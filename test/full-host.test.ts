@@ -153,6 +153,20 @@ describe('a pool in the data folder', { timeout: 400_000 }, () => {
     await roomAgain();
   });
 
+  test('so are three that each make one write, which no pause can end', async () => {
+    const writers = [await it.begin(), await it.begin(), await it.begin()];
+    for (const writer of writers)
+      await until('the allocation', async () => (await writer.exec('fallocate -l 19G big')).exitCode === 0);
+    const line = `python3 -c "import mmap, os
+os.write(os.open('big', os.O_WRONLY), mmap.mmap(-1, 1 << 31, mmap.MAP_PRIVATE, mmap.PROT_READ))"`;
+    const results = await besideNeighbour(() => Promise.all(writers.map((writer) => writer.exec(line))));
+    for (const { explanation } of results) expect(explanation.cause).toBe(Cause.HOST_DISK_FULL);
+    for (const writer of writers) expect((await writer.ended()).explanation.cause).toBe(Cause.HOST_DISK_FULL);
+    expect(freeAt(pool())).toBeGreaterThan(MARGIN_BYTES / 8);
+    for (const { computerId } of writers) await it.cluster.api.computers.discardComputer({ computerId });
+    await roomAgain();
+  });
+
   test('every write that the neighbour had acknowledged reads back after a remount', async () => {
     const { cluster } = it;
     expect((await neighbour.end()).explanation.cause).toBe(Cause.COMPLETED);
@@ -187,7 +201,7 @@ describe("an operator's XFS volume", () => {
     await turn.writeFile('note', 'kept');
     expect((await turn.exec('cat /dev/zero >big')).explanation.cause).toBe(Cause.HOST_DISK_FULL);
     expect((await turn.exec('sync big && cat note')).stdout).toBe('kept');
-    expect(readFileSync(join(it.cluster.nodeDataDir(), 'pool-guard.log'), 'utf8')).toContain('rationing');
+    expect(readFileSync(join(it.cluster.nodeDataDir(), 'pool-guard.log'), 'utf8')).toContain('limiting');
   });
 
   test('cannot be shared, and a folder that is not XFS is refused', async () => {

@@ -118,7 +118,7 @@ export function createServices(host: Host, computers: Computers): Services {
       } catch (error) {
         // The guest cannot tell whose disk it was.
         const disk = hasReason(error, 'DISK_FULL') && computers.find(first?.computerId ?? '')?.worker.boot?.disk;
-        throw disk && disk.rationed() ? hostDiskFull() : error;
+        throw disk && disk.underQuota() ? hostDiskFull() : error;
       }
     },
   };

@@ -9,7 +9,7 @@ export interface DiskUsage {
   /** What can be written before a write fails. 0 if no file can be made. */
   freeBytes: number;
   /** The host is short of room, and holds it to less than its size. */
-  rationed: boolean;
+  underQuota: boolean;
 }
 
 export interface SetAside {

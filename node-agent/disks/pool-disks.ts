@@ -162,7 +162,7 @@ export class PoolDisks implements Disks {
       usedBytes: (blocks - bfree) * bsize,
       sizeBytes: (blocks - RESERVED_BLOCKS) * bsize,
       freeBytes: ffree > 0 ? bavail * bsize : 0,
-      rationed: ffree > 0 && bfree - bavail > RESERVED_BLOCKS,
+      underQuota: ffree > 0 && bfree - bavail > RESERVED_BLOCKS,
     };
   }
 

@@ -12,6 +12,6 @@ export interface Transfers {
   sendDisk(computerId: string, signal: AbortSignal): Bytes;
   receiveDisk(computerId: string, blocks: Bytes): Promise<void>;
   digestOf(computerId: string, signal: AbortSignal): Promise<Uint8Array>;
-  /** Makes what was received the computer's disk, if it has this digest and is a sound file system. */
+  /** Makes what was received the computer's disk, if it has this digest and passes a file system check. */
   acceptDisk(computerId: string, digest: Uint8Array, signal: AbortSignal): Promise<void>;
 }

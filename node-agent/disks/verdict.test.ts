@@ -4,8 +4,8 @@ import { MIB } from '../../shared/units.js';
 import { diskVerdict, noteUsage } from './verdict.js';
 
 /** Samples of a 1,000 MiB disk, one at each tick from 0. The command began at tick 1. */
-function verdict(freeMib, { complained = false, peakMib = 2, rationed = false }) {
-  const usage = (mib) => ({ sizeBytes: 1000 * MIB, freeBytes: mib * MIB, rationed });
+function verdict(freeMib, { complained = false, peakMib = 2, underQuota = false }) {
+  const usage = (mib) => ({ sizeBytes: 1000 * MIB, freeBytes: mib * MIB, underQuota });
   const history = freeMib.reduce((before, mib, at) => noteUsage(before, usage(mib), at), {});
   return diskVerdict(history, { beganAt: 1, complained, peakBytes: peakMib * MIB });
 }
@@ -16,7 +16,7 @@ test.each([
   ['finds it full and says so', [0, 0], { complained: true }, Cause.DISK_FULL],
   ['nearly fills it, and cleans up', [900, 30, 900], { complained: true }, Cause.DISK_FULL],
   ['fills it and cleans up between two samples', [100, 100], { complained: true, peakMib: 101 }, Cause.DISK_FULL],
-  ["runs into its host's ration", [20, 0], { complained: true, rationed: true }, Cause.HOST_DISK_FULL],
+  ["runs into its host's quota", [20, 0], { complained: true, underQuota: true }, Cause.HOST_DISK_FULL],
   ['only says so', [900, 900], { complained: true }, undefined],
   ['says so after room was made', [0, 900], { complained: true }, undefined],
   ['fails for its own reasons on a full disk', [0, 0], { peakMib: 400 }, undefined],

@@ -14,7 +14,7 @@ const WROTE_BYTES = 8 * MIB;
 export interface DiskHistory {
   /** When it last became full, and the last sample in which it was nearly so. */
   filledAt?: number;
-  tight?: { at: number; rationed: boolean };
+  tight?: { at: number; underQuota: boolean };
   last?: DiskUsage;
 }
 
@@ -29,11 +29,11 @@ export interface FailedCommand {
 export const isNearlyFull = ({ freeBytes, sizeBytes }: DiskUsage): boolean => freeBytes < NEARLY_FULL_SHARE * sizeBytes;
 
 export function noteUsage({ filledAt, tight, last }: DiskHistory, usage: DiskUsage, now: number): DiskHistory {
-  const { freeBytes, rationed } = usage;
+  const { freeBytes, underQuota } = usage;
   const filled = freeBytes < FULL_BYTES && (last?.freeBytes ?? Infinity) >= FULL_BYTES;
   return {
     filledAt: filled ? now : filledAt,
-    tight: isNearlyFull(usage) ? { at: now, rationed } : tight,
+    tight: isNearlyFull(usage) ? { at: now, underQuota } : tight,
     last: usage,
   };
 }
@@ -43,10 +43,10 @@ export function diskVerdict(
   { beganAt, complained, peakBytes }: FailedCommand,
 ): Cause.DISK_FULL | Cause.HOST_DISK_FULL | undefined {
   if (!last) return undefined;
-  const whose = (rationed: boolean): Cause.DISK_FULL | Cause.HOST_DISK_FULL =>
-    rationed ? Cause.HOST_DISK_FULL : Cause.DISK_FULL;
+  const whose = (underQuota: boolean): Cause.DISK_FULL | Cause.HOST_DISK_FULL =>
+    underQuota ? Cause.HOST_DISK_FULL : Cause.DISK_FULL;
   if (tight && tight.at >= beganAt && (complained || (filledAt >= beganAt && peakBytes >= WROTE_BYTES)))
-    return whose(tight.rationed);
+    return whose(tight.underQuota);
   // It filled the disk and cleaned up between two samples.
-  return complained && peakBytes >= (1 - NEARLY_FULL_SHARE) * last.freeBytes ? whose(last.rationed) : undefined;
+  return complained && peakBytes >= (1 - NEARLY_FULL_SHARE) * last.freeBytes ? whose(last.underQuota) : undefined;
 }

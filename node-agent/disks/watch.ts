@@ -34,17 +34,17 @@ export class DiskWatch {
     this.history = noteUsage(this.history, usage, now);
     this.usage = usage;
     if (usage.freeBytes > ROOM_AGAIN_BYTES) this.reported = false;
-    if (this.history.filledAt === now) this.report(this.explain(usage.rationed), '');
+    if (this.history.filledAt === now) this.report(this.explain(usage.underQuota), '');
   }
 
   nearlyFull(): boolean {
     this.sample();
-    return !!this.usage && !this.usage.rationed && isNearlyFull(this.usage);
+    return !!this.usage && !this.usage.underQuota && isNearlyFull(this.usage);
   }
 
-  rationed(): boolean {
+  underQuota(): boolean {
     this.sample();
-    return !!this.usage?.rationed;
+    return !!this.usage?.underQuota;
   }
 
   /** For a command that has failed, with nothing else to account for it. */

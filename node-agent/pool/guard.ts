@@ -1,12 +1,13 @@
 // Applies the rules of plan.ts to a pool.
-import { rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { statfsSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { kill } from 'node:process';
 import type { Log } from '../../shared/log.js';
-import { read, unlessGone, write } from '../cgroups/files.js';
+import { unlessGone, write } from '../cgroups/files.js';
 import { freeBytesAt } from '../system/files.js';
-import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES, HELD } from './layout.js';
-import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, rationFor, restraintFor } from './plan.js';
+import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES } from './layout.js';
+import { Pauses } from './pauses.js';
+import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, quotaFor, restraintFor } from './plan.js';
 import { growPoolFile } from './pool-file.js';
 import * as space from './space.js';
 import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
@@ -19,10 +20,12 @@ type Use = Pick<AttachedDisk, 'heldBytes' | 'writtenBytes'>;
 const takenSince = (from: Use, now: Use): number =>
   Math.min(now.heldBytes - from.heldBytes, now.writtenBytes - from.writtenBytes);
 
-/** Of one container, since the pool became tight. */
+/** What one container may write, counted from when the pool became tight. */
 interface Account {
   from: Use;
-  rationBytes: number;
+  quotaBytes: number;
+  /** Set while it is paused: what its processes had written by then. */
+  pausedAtBytes?: number;
   killed?: boolean;
 }
 
@@ -32,20 +35,20 @@ export class Guard {
   /** Set from a failed growth until one has been finished. */
   private growthFailedAt?: number;
   private readonly accounts = new Map<number, Account>();
-  /** In the order in which they were stopped. */
-  private held: number[] = [];
+  private readonly pauses: Pauses;
 
   constructor(
     private readonly pool: PoolPlace,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.pauses = new Pauses(pool.folder);
+  }
 
   /** Takes over from a guard that may have been killed at any step. */
   begin(): void {
-    this.held = read(join(this.pool.folder, HELD)).split(' ').filter(Boolean).map(Number);
-    this.release();
+    this.pauses.set([]);
     this.look();
-    if (this.mode !== 'rationing') this.liftRations(space.attachedDisks(this.pool.folder));
+    if (this.mode !== 'limiting') this.liftQuotas(space.attachedDisks(this.pool.folder));
     this.grow(0);
   }
 
@@ -72,10 +75,10 @@ export class Guard {
     return nextLookInMs(spareBytes, MARGIN_BYTES);
   }
 
-  /** Leaves rations in force for the next guard. */
+  /** Leaves quotas in force for the next guard. */
   async end(): Promise<void> {
     await this.growing;
-    this.release();
+    this.pauses.set([]);
   }
 
   private grow(bytes: number): void {
@@ -92,11 +95,11 @@ export class Guard {
 
   private enter(mode: Mode, disks: AttachedDisk[]): void {
     if (mode === this.mode) return;
-    if (this.mode === 'rationing') this.liftRations(disks);
+    if (this.mode === 'limiting') this.liftQuotas(disks);
     this.mode = mode;
     this.accounts.clear();
     this.log.info({ mode, disks: disks.length }, "the pool's room has changed");
-    if (mode === 'open') this.release();
+    if (mode === 'open') this.pauses.set([]);
   }
 
   private restrain(disks: AttachedDisk[], spareBytes: number, freeBytes: number): void {
@@ -106,57 +109,47 @@ export class Guard {
     let promisedBytes = 0;
     for (const disk of running) {
       const account = this.accounts.get(disk.pid);
-      if (account) promisedBytes += Math.max(0, account.rationBytes - Math.max(0, takenSince(account.from, disk)));
+      if (account) promisedBytes += Math.max(0, account.quotaBytes - Math.max(0, takenSince(account.from, disk)));
     }
-    const rationing = this.mode === 'rationing';
-    const rationBytes = rationing ? rationFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
+    const limiting = this.mode === 'limiting';
+    const quotaBytes = limiting ? quotaFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
     for (const { device, pid, ...from } of newcomers)
-      if (!rationing || ration(device, pid, rationBytes)) this.accounts.set(pid, { from, rationBytes });
+      if (!limiting || setQuota(device, pid, quotaBytes)) this.accounts.set(pid, { from, quotaBytes });
 
     const toPause: number[] = [];
     for (const { pid, cgroup, path, ...use } of running) {
       const account = this.accounts.get(pid);
       if (!account || account.killed) continue;
-      const taking = { ...account, takenBytes: takenSince(account.from, use), doubtBytes: use.writebackBytes };
-      const restraint = restraintFor(taking, { mode: this.mode, spareBytes, freeBytes }, MARGIN_BYTES);
+      const { quotaBytes, pausedAtBytes } = account;
+      const writes = {
+        quotaBytes,
+        takenBytes: takenSince(account.from, use),
+        writebackBytes: use.writebackBytes,
+        whilePausedBytes: pausedAtBytes === undefined ? 0 : space.bytesWrittenBy(cgroup.pids()) - pausedAtBytes,
+      };
+      const restraint = restraintFor(writes, { mode: this.mode, spareBytes, freeBytes }, MARGIN_BYTES);
+      account.pausedAtBytes =
+        restraint === 'pause' ? (pausedAtBytes ?? space.bytesWrittenBy(cgroup.pids())) : undefined;
       if (restraint === 'pause') toPause.push(...cgroup.pids());
       if (restraint !== 'kill') continue;
       // Only SIGKILL ends a write that is under way, which can be of gigabytes.
       for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
       account.killed = true;
       unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
-      this.log.warn({ disk: path, spareBytes, ...taking }, 'killed a computer that wrote on in a nearly full pool');
+      this.log.warn({ disk: path, spareBytes, ...writes }, 'killed a computer that wrote on in a nearly full pool');
     }
-    if (toPause.length > 0) this.hold(toPause);
-    else if (rationing) this.release();
+    this.pauses.set(toPause);
   }
 
-  /** Not with the freezer, which is Docker's. Parents stop first and go on last, so no shell sees a job stop. */
-  private hold(pids: number[]): void {
-    const fresh = pids.filter((pid) => !this.held.includes(pid) && !/^State:\t[Tt]/m.test(read(`/proc/${pid}/status`)));
-    if (fresh.length === 0) return;
-    this.held.push(...fresh.sort((a, b) => a - b));
-    writeFileSync(join(this.pool.folder, HELD), this.held.join(' '));
-    for (const pid of fresh) unlessGone(() => kill(pid, 'SIGSTOP'));
-  }
-
-  private release(): void {
-    if (this.held.length === 0) return;
-    // After a reboot the numbers are other processes'.
-    for (const pid of this.held.splice(0).reverse())
-      if (space.isInComputer(pid)) unlessGone(() => kill(pid, 'SIGCONT'));
-    rmSync(join(this.pool.folder, HELD), { force: true });
-  }
-
-  private liftRations(disks: AttachedDisk[]): void {
+  private liftQuotas(disks: AttachedDisk[]): void {
     for (const { device } of disks) write(reservedOf(device), `${RESERVED_BLOCKS}`);
   }
 }
 
 const reservedOf = (device: string): string => `/sys/fs/ext4/${device}/reserved_clusters`;
 
-/** ext4 then refuses a write past the ration by itself, and at once. False if the container has no root of its own yet. */
-function ration(device: string, pid: number, bytes: number): boolean {
+/** ext4 then refuses a write past the quota by itself, and at once. False if the container has no root of its own yet. */
+function setQuota(device: string, pid: number, bytes: number): boolean {
   const freeBlocks = unlessGone(() => statfsSync(`/proc/${pid}/root`).bfree);
   if (freeBlocks === undefined) return false;
   write(reservedOf(device), `${Math.max(RESERVED_BLOCKS, freeBlocks - Math.floor(bytes / BLOCK_BYTES))}`);

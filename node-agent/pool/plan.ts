@@ -5,7 +5,7 @@
 import { GIB, MIB } from '../../shared/units.js';
 
 const LOOK = { leastMs: 20, mostMs: 1000, msPerMargin: 50 };
-const MOST_RATION_BYTES = 32 * MIB;
+const MOST_QUOTA_BYTES = 32 * MIB;
 /** Journals and the kernel's rounding make a disk that writes nothing of its own seem to take this much. */
 const NOISE_BYTES = 8 * MIB;
 const LEAST_NOISE_BYTES = MIB / 4;
@@ -17,10 +17,10 @@ export const LEVELS = {
   grow: 8,
   /** The smallest pool, and the least with which a node takes new computers. */
   least: 4,
-  /** Writers are held while the pool grows, or rationed if it cannot, from `tight` until `eased`. */
+  /** Writers are held while the pool grows, or given quotas if it cannot, from `tight` until `eased`. */
   eased: 3,
   tight: 2,
-  /** Whoever still takes more is killed. */
+  /** Whoever is known to write on is killed. */
   stop: 1,
   /** No command starts. */
   exhausted: 0.5,
@@ -34,14 +34,14 @@ export interface Space {
   growableBytes: number;
 }
 
-export type Mode = 'open' | 'holding' | 'rationing';
+export type Mode = 'open' | 'holding' | 'limiting';
 
 export function modeFor({ spareBytes, growableBytes }: Space, marginBytes: number, before: Mode): Mode {
   const limit = (before === 'open' ? LEVELS.tight : LEVELS.eased) * marginBytes;
   if (spareBytes >= limit) return 'open';
-  // Growth may fail, so only room that is really there ends rationing.
-  if (before === 'rationing') return before;
-  return spareBytes + growableBytes >= limit ? 'holding' : 'rationing';
+  // Growth may fail, so only room that is really there lifts the quotas.
+  if (before === 'limiting') return before;
+  return spareBytes + growableBytes >= limit ? 'holding' : 'limiting';
 }
 
 /** In whole megabytes. */
@@ -56,35 +56,38 @@ export function nextLookInMs(spareBytes: number, marginBytes: number): number {
 }
 
 /**
- * What each of these disks may still write, given what others have been promised. A disk gets one ration for a whole
+ * What each of these disks may still write, given what others have been promised. A disk gets one quota for a whole
  * shortage, so a fast writer uses its own up at once, and leaves its neighbours theirs.
  */
-export function rationFor(spareBytes: number, marginBytes: number, promisedBytes: number, disks: number): number {
+export function quotaFor(spareBytes: number, marginBytes: number, promisedBytes: number, disks: number): number {
   const leftBytes = Math.max(0, spareBytes - LEVELS.stop * marginBytes - promisedBytes);
-  return Math.min(MOST_RATION_BYTES, leftBytes / (2 * disks));
+  return Math.min(MOST_QUOTA_BYTES, leftBytes / (2 * disks));
 }
 
-/** Of one container, since the pool became tight. */
-export interface Taking {
-  rationBytes: number;
+/** One container's writes since the pool became tight. */
+interface Writes {
+  quotaBytes: number;
   takenBytes: number;
-  /** By how much `takenBytes` may be too high. */
-  doubtBytes: number;
+  /** What is being written out at this moment, which `takenBytes` may count twice. */
+  writebackBytes: number;
+  /** What it has written although it is paused, since a pause does not end a write that is under way. */
+  whilePausedBytes: number;
 }
 
 /**
- * A ration does not stop a write into blocks that were allocated earlier, as by fallocate. So whoever takes more is
+ * A quota does not stop a write into blocks that were allocated earlier, as by fallocate. So whoever takes more is
  * paused, and killed once the pool is nearly full. One that may only be flushing is paused until that is known.
  */
 export function restraintFor(
-  { rationBytes, takenBytes, doubtBytes }: Taking,
+  { quotaBytes, takenBytes, writebackBytes, whilePausedBytes }: Writes,
   { mode, spareBytes, freeBytes }: { mode: Mode; spareBytes: number; freeBytes: number },
   marginBytes: number,
 ): 'none' | 'pause' | 'kill' {
   // Many computers' noise adds up, so the less is really free, the less of it is let pass.
   const share = Math.min(1, Math.max(0, freeBytes / marginBytes - LEVELS.exhausted) / LEVELS.exhausted);
-  const excessBytes = takenBytes - rationBytes - LEAST_NOISE_BYTES - NOISE_BYTES * share;
+  const noiseBytes = LEAST_NOISE_BYTES + NOISE_BYTES * share;
+  const excessBytes = takenBytes - quotaBytes - noiseBytes;
   if (excessBytes <= 0) return 'none';
   if (spareBytes >= LEVELS.stop * marginBytes) return mode === 'holding' ? 'pause' : 'none';
-  return excessBytes > doubtBytes ? 'kill' : 'pause';
+  return excessBytes > writebackBytes || whilePausedBytes > noiseBytes ? 'kill' : 'pause';
 }

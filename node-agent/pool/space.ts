@@ -4,7 +4,7 @@ import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
-import { read, unlessGone } from '../cgroups/files.js';
+import { field, read, unlessGone } from '../cgroups/files.js';
 import { cgroupOf } from '../cgroups/linux.js';
 import { freeBytesAt, readJson } from '../system/files.js';
 import { BLOCK_BYTES, DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
@@ -86,6 +86,10 @@ export function attachedDisks(folder: string): AttachedDisk[] {
 
 export const dirtyBytesOf = (disks: AttachedDisk[]): number =>
   disks.reduce((sum, { dirtyBytes }) => sum + dirtyBytes, 0);
+
+/** What these processes have written to files since they began. A flush adds nothing to it. */
+export const bytesWrittenBy = (pids: number[]): number =>
+  pids.reduce((sum, pid) => sum + field(read(`/proc/${pid}/io`), 'write_bytes:'), 0);
 
 /** If its ids are the host's, it has only taken the number of a process that ended. */
 export function isInComputer(pid: number): boolean {

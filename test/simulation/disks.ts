@@ -98,7 +98,7 @@ export class Pool {
               sizeBytes,
               usedBytes: full ? sizeBytes : 0,
               freeBytes: full ? 0 : sizeBytes,
-              rationed: false,
+              underQuota: false,
             }
           );
         },
