@@ -51,6 +51,7 @@ export default {
   forbidden: [
     ...layerRules,
     { name: 'a circle of files', from: {}, to: { circular: true } },
+    { name: 'a circle of folders', scope: 'folder', from: {}, to: { circular: true } },
     // Only the node agent, which installs the guest, needs the images.
     { name: 'images', from: { path: '^(client|console|coordinator|viewer)/' }, to: { path: '^images/' } },
   ].map((rule) => ({ ...rule, severity: 'error' })),

@@ -18,6 +18,7 @@ export interface Core {
   registry: Directory;
   workers: Workers;
   access: Access;
+  drain: Drain;
   agents: Agents;
   turns: Turns;
   tokens: Tokens;
@@ -37,5 +38,5 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const turns = new Turns(context, agents, registry, workers, drain);
   const tokens = new Tokens(context, state.tokens);
   const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents);
-  return { context, nodes, registry, workers, access, agents, turns, tokens, upkeep };
+  return { context, nodes, registry, workers, access, drain, agents, turns, tokens, upkeep };
 }

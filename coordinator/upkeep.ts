@@ -4,6 +4,7 @@ import type { Computer } from './computers/computer.js';
 import type { Drain } from './computers/drain.js';
 import { plan, type Step } from './computers/plan.js';
 import type { Directory } from './computers/registry.js';
+import { stateOf } from './computers/state.js';
 import { droppableSpares, type Worker } from './computers/worker.js';
 import type { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
@@ -108,8 +109,7 @@ export class Upkeep {
     const { row, reported, unreleasedTurns } = computer;
     // Made for every computer at every tick, where a spread would cost more than all the rest.
     const observed = {
-      state: row.state,
-      moving: !!computer.move,
+      state: stateOf(row.state, !!computer.move),
       held: computer.held,
       hasOpenTurn: computer.turns.size > 0,
       hasUnreleasedTurn: unreleasedTurns.ended.size > 0,

@@ -54,7 +54,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
     uncordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN)),
     drainNode: ({ nodeId }) =>
       change(nodeId, async (node) => {
-        for (const computer of registry.on(node)) computer.moveRetry.hurry();
+        core.drain.retryNow(registry.on(node));
         if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING);
       }),
     revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),

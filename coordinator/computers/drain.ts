@@ -45,6 +45,11 @@ export class Drain {
     return moves < MOVES_PER_NODE;
   }
 
+  /** An operator has asked again, so moves that failed need not wait for their next try. */
+  retryNow(computers: Iterable<Computer>): void {
+    for (const { moveRetry } of computers) moveRetry.hurry();
+  }
+
   /** Begins its move, if it has somewhere to go. `toRun`: a turn is about to begin on it. */
   async evacuate(worker: Worker, toRun = this.holds.has(worker.computer)): Promise<void> {
     const target = this.targetFor(worker.computer, toRun);

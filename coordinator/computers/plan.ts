@@ -1,13 +1,9 @@
 // Which background step a computer needs next. Pure.
-import { ComputerState } from '../../shared/api.js';
 import type { Timers } from '../timers.js';
-
-const { STARTING, RUNNING, HIBERNATED, DISCARDED } = ComputerState;
+import type { State } from './state.js';
 
 interface Observed {
-  state: ComputerState;
-  /** mover.ts is taking it to another node. */
-  moving: boolean;
+  state: State;
   /** It has a busy turn or an open call. */
   held: boolean;
   hasOpenTurn: boolean;
@@ -28,17 +24,17 @@ export type Step =
 
 export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>): Step | undefined {
   const { state, held, mustLeave, unusedMs } = seen;
-  if (seen.moving) return undefined;
-  if (state === DISCARDED) return 'erase';
+  if (state === 'moving') return undefined;
+  if (state === 'discarded') return 'erase';
   if (seen.hasUnreleasedTurn) return 'release turns';
-  if (seen.appOutdated && state === RUNNING) return 'set app';
-  if (held && state === HIBERNATED) return 'wake';
+  if (seen.appOutdated && state === 'running') return 'set app';
+  if (held && state === 'hibernated') return 'wake';
   if (seen.hasSpare) return 'drop spares';
   if (seen.hasStrayTurn && (held || !mustLeave)) return 'release turns';
   if (held) return undefined;
   // The call that was starting it died with an earlier coordinator.
-  if (state === STARTING) return 'inspect';
-  if (state !== RUNNING && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn) return 'expire';
+  if (state === 'starting') return 'inspect';
+  if (state !== 'running' && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn) return 'expire';
   if (mustLeave) return 'move';
-  return unusedMs >= timers.stopAfterMs && state === HIBERNATED ? 'stop' : undefined;
+  return unusedMs >= timers.stopAfterMs && state === 'hibernated' ? 'stop' : undefined;
 }

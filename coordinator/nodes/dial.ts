@@ -3,7 +3,7 @@ import type { Credentials } from '../../shared/certificates.js';
 import { InsideServiceDefinition, MoveServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
 import { serverNameOf } from '../credentials/node-keys.js';
-import type { Dial } from './node.js';
+import type { Dial, NodeLink } from './node.js';
 import { nodeUnavailable } from './refusals.js';
 
 /** Longer than a node's own patience with its engine and a guest. */
@@ -21,13 +21,17 @@ export function grpcDial(keepaliveMs: number, credentials: Credentials): Dial {
       timeoutMs: CALL_TIMEOUT_MS,
       unreachable: (details) => nodeUnavailable(nodeId, details),
     });
-    return {
-      node: channel.stub(NodeServiceDefinition),
-      processes: channel.stub(ProcessServiceDefinition),
-      files: channel.stub(FileServiceDefinition),
-      inside: channel.stub(InsideServiceDefinition),
-      moves: channel.stub(MoveServiceDefinition),
-      close: () => channel.close(),
-    };
+    return linkOver(channel);
+  };
+}
+
+export function linkOver(channel: Pick<Channel, 'stub' | 'close'>): NodeLink {
+  return {
+    node: channel.stub(NodeServiceDefinition),
+    processes: channel.stub(ProcessServiceDefinition),
+    files: channel.stub(FileServiceDefinition),
+    inside: channel.stub(InsideServiceDefinition),
+    moves: channel.stub(MoveServiceDefinition),
+    close: () => channel.close(),
   };
 }

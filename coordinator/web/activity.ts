@@ -44,7 +44,7 @@ export function socketFilter({
     if (frame?.control) return false;
     const before = beating;
     beating = !!frame && isBeat(frame.payload);
-    // A person may well send one "ping", so only the second in a row is ignored.
+    // A person may well send one "ping", so the first in a row still counts.
     return !(beating && before);
   };
 }

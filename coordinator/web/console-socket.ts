@@ -1,3 +1,4 @@
+// nice-grpc-web would replace this protocol, and docs/performance.md says why it does not.
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { TokenRole } from '../../shared/api.js';

@@ -52,7 +52,7 @@ export class Boot {
   /** Unset until the guest has been reached, and once it is lost. */
   connection?: Connection;
   /** Set while its memory is on its way to swap. */
-  pushing?: AbortController;
+  swapping?: AbortController;
   /** A disk allowance that could not be applied while the disk was mounted. */
   refusedDiskBytes?: number;
   /** The pauses that wait for an answer: turn id to pause id. */
@@ -165,9 +165,9 @@ export class Boot {
   }
 
   /** Stops moving the computer's memory to swap. Call it before the computer runs again. */
-  holdIn(): void {
-    this.pushing?.abort();
-    this.cgroup.holdIn();
+  stopSwapping(): void {
+    this.swapping?.abort();
+    this.cgroup.stopSwapping();
   }
 
   /**
@@ -207,7 +207,7 @@ export class Boot {
 
   disconnect(): void {
     const { connection } = this;
-    this.pushing?.abort();
+    this.swapping?.abort();
     this.connection = undefined;
     connection?.link.close();
   }

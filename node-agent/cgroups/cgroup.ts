@@ -52,9 +52,9 @@ export interface Cgroup {
   largestFirst(pids: number[]): number[];
   kill(pid: number): void;
   /** Moves a frozen computer's memory to swap, until the signal aborts. Returns how much it still holds, if the kernel can. */
-  pushOut(signal: AbortSignal): Promise<number | undefined>;
+  swapOut(signal: AbortSignal): Promise<number | undefined>;
   /** Call before it runs again. Forbids more swapping, which would let it exceed its memory limit. */
-  holdIn(): void;
+  stopSwapping(): void;
   /** It is there, and not frozen. */
   thawed(): boolean;
   /** All its processes. */

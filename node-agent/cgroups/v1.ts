@@ -19,12 +19,12 @@ export class CgroupV1 extends LinuxCgroup implements Cgroup {
     });
   }
 
-  pushOut(signal: AbortSignal): Promise<number> {
+  swapOut(signal: AbortSignal): Promise<number> {
     return this.reclaim('memory.force_empty', '0', signal);
   }
 
   /** v1's limit is on memory and swap together. */
-  holdIn(): void {}
+  stopSwapping(): void {}
 
   thawed(): boolean {
     return read(join(this.folderOf('freezer'), 'freezer.state')) === 'THAWED\n';

@@ -20,13 +20,13 @@ export class CgroupV2 extends LinuxCgroup implements Cgroup {
     });
   }
 
-  async pushOut(signal: AbortSignal): Promise<number | undefined> {
+  async swapOut(signal: AbortSignal): Promise<number | undefined> {
     if (!existsSync(join(this.folder, 'memory.reclaim'))) return undefined;
     write(join(this.folder, 'memory.swap.max'), 'max');
     return this.reclaim('memory.reclaim', read(join(this.folder, 'memory.current')).trim(), signal);
   }
 
-  holdIn(): void {
+  stopSwapping(): void {
     write(join(this.folder, 'memory.swap.max'), '0');
   }
 

@@ -1,7 +1,7 @@
 // Who renews a computer. A running computer hibernates at its deadline, and `renew` is the only way to move that.
 import type { Clock } from '../../shared/clock.js';
 
-/** Every reason to renew. Nothing that happens inside a computer is one, so no program can keep its computer awake. */
+/** Every reason to renew. A program that merely runs is none: it counts only through a busy turn, or a caller's use. */
 export type Renewal =
   /**
    * The coordinator's round of renewals, for a computer with a busy turn or one that was used outside any turn.

@@ -16,7 +16,7 @@ export interface ComputerRecord extends Settings, Notes {
   firewall?: string;
   /** The container's first process in this boot. */
   pid: number;
-  /** Its last boot ended with no sound guest. */
+  /** Its guest crashed or hung in its last boot. */
   crashed?: boolean;
   /** Where files went so that it could start, until the coordinator is told. */
   setAside?: string;
@@ -58,7 +58,7 @@ export function reservedBytes(record: ComputerRecord): number {
   return mayStillRun ? neededBytes(record) : 0;
 }
 
-/** To run. The engine may have applied a resize whose answer was lost. */
+/** The memory that it needs to run. That covers a pending resize, which the engine may already have applied. */
 export function neededBytes({ size, resizingTo }: ComputerRecord): number {
   return Math.max(size.memoryBytes, resizingTo?.memoryBytes ?? 0);
 }

@@ -1,6 +1,6 @@
 // Everything that a computer can be doing on its node. plan.ts says what happens next.
 //
-//   new, stopped  → booting → running        new → booting → warm → running
+//   new, stopped  → booting → running        new → booting → warm → running, or new again if it dies
 //   running       → hibernating → hibernated → running
 //   running, hibernated → stopping → stopped
 //   arriving      → stopped                  new, warm, arriving → abandoned, if that fails

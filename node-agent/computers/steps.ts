@@ -84,7 +84,7 @@ export class Steps {
         await engine.pause(id);
         return this.markHibernated();
       case 'unpause':
-        this.boot?.holdIn();
+        this.boot?.stopSwapping();
         this.become({ is: 'hibernated' });
         await this.boot?.unpause();
         return this.markRunning();
@@ -149,7 +149,7 @@ export class Steps {
     else this.writer.write({ ...changes, state });
   }
 
-  /** Writes it beyond the reach of a power cut. */
+  /** Writes and flushes the record, so that it survives a power cut. */
   private save(changes?: Partial<ComputerRecord>): void {
     this.writer.write(changes);
     this.host.store.flush();
@@ -219,7 +219,7 @@ export class Steps {
     this.boot ??= this.newBoot(this.record.pid);
     if (known.is === as) return this.become(known);
     if (as === 'hibernated') return this.markHibernated();
-    this.boot.holdIn();
+    this.boot.stopSwapping();
     this.markRunning();
   }
 

@@ -7,7 +7,7 @@ import { Migrations } from './migrations.js';
 const TICK_MS = 50;
 const AUDIT_MS = 15_000;
 const RECONNECT_MS = 500;
-const PUSH_MS = 500;
+const SWAP_MS = 500;
 
 /** Keeps deadlines and samples going, and the records true to the engine, with or without a coordinator. */
 export class Upkeep {
@@ -27,7 +27,7 @@ export class Upkeep {
     const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];
     this.stopping.signal.addEventListener('abort', () => timers.forEach((stop) => stop()));
     void this.followEvents();
-    void this.keepPushingOut();
+    void this.keepSwappingOut();
     void new Migrations(this.host, this.computers).run(this.stopping.signal);
   }
 
@@ -39,16 +39,16 @@ export class Upkeep {
   }
 
   /** One at a time, so that the swap device stays free for those that wake. */
-  private async keepPushingOut(): Promise<void> {
+  private async keepSwappingOut(): Promise<void> {
     const { signal } = this.stopping;
     const { clock, log } = this.host;
-    for (; !signal.aborted; await clock.sleep(PUSH_MS, signal)) {
+    for (; !signal.aborted; await clock.sleep(SWAP_MS, signal)) {
       for (const worker of this.computers.workers()) {
         const { state, id } = worker.record;
         if (state.is !== 'hibernated' || !state.idle || state.heldBytes !== undefined || signal.aborted) continue;
         if (this.host.swapFreeBytes() <= (worker.boot?.memory.usage?.memoryBytes ?? 0)) continue;
         await worker
-          .pushOut()
+          .swapOut()
           .catch((error: unknown) => log.warn({ computerId: id, err: error }, 'swapping out failed'));
       }
     }

@@ -173,12 +173,12 @@ export class Worker implements Boots {
   }
 
   /** Moves a hibernated one's memory to swap. It is outside the queue, so that a wake can cut it short. */
-  async pushOut(): Promise<void> {
+  async swapOut(): Promise<void> {
     const { boot } = this;
     if (!boot || !this.size.evictable) return;
-    const pushing = (boot.pushing = new AbortController());
-    const heldBytes = await boot.cgroup.pushOut(pushing.signal);
-    if (heldBytes === undefined || pushing.signal.aborted || !this.size.evictable) return;
+    const swapping = (boot.swapping = new AbortController());
+    const heldBytes = await boot.cgroup.swapOut(swapping.signal);
+    if (heldBytes === undefined || swapping.signal.aborted || !this.size.evictable) return;
     const held = Math.min(heldBytes, this.record.size.memoryBytes);
     this.writer.write({ state: { is: 'hibernated', idle: this.size.idle, heldBytes: held } });
     this.host.unsent.report(this.id);

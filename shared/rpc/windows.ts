@@ -36,7 +36,8 @@ export class WideWindows {
 
 /**
  * HTTP/2 lets a sender have 64 KiB on its way, which holds an upload to 3 MB/s over 20 ms. grpc-js has a setting for
- * that only in its client, and does not hand out its HTTP/2 server. So this listens to the server that `make` asks Node for.
+ * that only in its client, and does not hand out its HTTP/2 server. So while `make` runs, this wraps Node's
+ * `createServer` to add a listener. If grpc-js made its server in another way, uploads would only be slower.
  */
 export function withWideUploads<T>(make: () => T): T {
   const { createServer } = http2;

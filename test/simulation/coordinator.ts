@@ -1,11 +1,11 @@
 // A machine with the real coordinator, on a simulated database, broker and network.
 import { composeCoordinator } from '../../coordinator/compose.js';
+import { linkOver } from '../../coordinator/nodes/dial.js';
 import { nodeUnavailable } from '../../coordinator/nodes/refusals.js';
 import { Store } from '../../coordinator/store/store.js';
 import { Succession } from '../../coordinator/succession.js';
-import { FileServiceDefinition, ProcessServiceDefinition, TurnServiceDefinition } from '../../shared/api.js';
+import { TurnServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import { MoveServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
 import { Teardown } from '../../shared/teardown.js';
 import { TOKEN } from './caller.js';
 import { Machine, Process } from './scheduler.js';
@@ -70,9 +70,7 @@ export class Coordinator {
       teardown.add(() => store.settled());
       const dial = ({ nodeId, address, term }) => {
         const unreachable = (details) => nodeUnavailable(nodeId, details);
-        const { stub, close } = world.network.channel(process, address, { token: term, unreachable });
-        const [node, moves] = [stub(NodeServiceDefinition), stub(MoveServiceDefinition)];
-        return { node, moves, processes: stub(ProcessServiceDefinition), files: stub(FileServiceDefinition), close };
+        return linkOver(world.network.channel(process, address, { token: term, unreachable }));
       };
       const options = { ...SETTINGS, dial, connectBroker: () => world.broker.connect(process) };
       const hearing = new Hearing(world, process);

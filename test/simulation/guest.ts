@@ -67,7 +67,7 @@ export class Guest {
     largestFirst: (slots) => slots.toSorted((a, b) => this.cgroup.slotBytes(b) - this.cgroup.slotBytes(a)),
     slotBytes: (slot) => (this.cgroup.thrives(slot) ? this.slots.get(slot).bytes : 0),
     kill: (slot) => (this.world.reach('excess killed', slot), this.cgroup.signal(slot, 9)),
-    pushOut: async (signal) => {
+    swapOut: async (signal) => {
       await this.host.process.clock.sleep(this.world.chance.between(10, 1500), signal);
       if (signal.aborted || this.container.state !== 'paused') return undefined;
       this.world.reach('swapped out', this.container.id);
@@ -76,7 +76,7 @@ export class Guest {
     slotPeakBytes: () => 0,
     spikeBytes: () => undefined,
     cpuSeconds: () => this.allocations,
-    holdIn: () => undefined,
+    stopSwapping: () => undefined,
     thawed: () => this.containerUp && this.container.state === 'running',
     guestKills: () => (this.containerUp ? this.guestKills : 0),
     kills: (slot) => this.slots.get(slot)?.kills ?? 0,
