@@ -14,6 +14,7 @@ import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
 
 const RETRY_GROWTH_MS = 5000;
 
+type RunningDisk = Omit<AttachedDisk, 'container'> & NonNullable<AttachedDisk['container']>;
 type Use = Pick<AttachedDisk, 'heldBytes' | 'writtenBytes'>;
 
 /** Each measure errs high in its own way. */
@@ -104,6 +105,11 @@ export class Guard {
 
   private restrain(disks: AttachedDisk[], spareBytes: number, freeBytes: number): void {
     const running = disks.flatMap(({ container, ...disk }) => (container ? { ...disk, ...container } : []));
+    this.updateAccounts(running, spareBytes);
+    this.pauses.set(running.flatMap((disk) => this.restrainOne(disk, spareBytes, freeBytes)));
+  }
+
+  private updateAccounts(running: RunningDisk[], spareBytes: number): void {
     for (const pid of this.accounts.keys()) if (!running.some((each) => each.pid === pid)) this.accounts.delete(pid);
     const newcomers = running.filter(({ pid }) => !this.accounts.has(pid));
     let promisedBytes = 0;
@@ -115,30 +121,37 @@ export class Guard {
     const quotaBytes = limiting ? quotaFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
     for (const { device, pid, ...from } of newcomers)
       if (!limiting || setQuota(device, pid, quotaBytes)) this.accounts.set(pid, { from, quotaBytes });
+  }
 
-    const toPause: number[] = [];
-    for (const { pid, cgroup, path, ...use } of running) {
-      const account = this.accounts.get(pid);
-      if (!account || account.killed) continue;
-      const { quotaBytes, pausedAtBytes } = account;
-      const writes = {
-        quotaBytes,
-        takenBytes: takenSince(account.from, use),
-        writebackBytes: use.writebackBytes,
-        whilePausedBytes: pausedAtBytes === undefined ? 0 : space.bytesWrittenBy(cgroup.pids()) - pausedAtBytes,
-      };
-      const restraint = restraintFor(writes, { mode: this.mode, spareBytes, freeBytes }, MARGIN_BYTES);
-      account.pausedAtBytes =
-        restraint === 'pause' ? (pausedAtBytes ?? space.bytesWrittenBy(cgroup.pids())) : undefined;
-      if (restraint === 'pause') toPause.push(...cgroup.pids());
-      if (restraint !== 'kill') continue;
-      // Only SIGKILL ends a write that is under way, which can be of gigabytes.
-      for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
-      account.killed = true;
-      unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
-      this.log.warn({ disk: path, spareBytes, ...writes }, 'killed a computer that wrote on in a nearly full pool');
+  /** Kills the computer if need be. Returns those of its processes that are to be paused. */
+  private restrainOne({ pid, cgroup, path, ...use }: RunningDisk, spareBytes: number, freeBytes: number): number[] {
+    const account = this.accounts.get(pid);
+    if (!account || account.killed) return [];
+    const { quotaBytes, pausedAtBytes } = account;
+    const writes = {
+      quotaBytes,
+      takenBytes: takenSince(account.from, use),
+      writebackBytes: use.writebackBytes,
+      whilePausedBytes: pausedAtBytes === undefined ? 0 : space.bytesWrittenBy(cgroup.pids()) - pausedAtBytes,
+    };
+    const restraint = restraintFor(writes, { mode: this.mode, spareBytes, freeBytes }, MARGIN_BYTES);
+    const fields = { disk: path, spareBytes, ...writes };
+    switch (restraint) {
+      case 'none':
+        account.pausedAtBytes = undefined;
+        return [];
+      case 'pause':
+        if (pausedAtBytes === undefined) this.log.info(fields, 'paused a computer');
+        account.pausedAtBytes ??= space.bytesWrittenBy(cgroup.pids());
+        return cgroup.pids();
+      case 'kill':
+        // Only SIGKILL ends a write that is under way, which can be of gigabytes.
+        for (const each of [...cgroup.pids(), pid]) unlessGone(() => kill(each, 'SIGKILL'));
+        account.killed = true;
+        unlessGone(() => writeFileSync(join(dirname(path), DISK_FILES.stopped), ''));
+        this.log.warn(fields, 'killed a computer that wrote on in a nearly full pool');
+        return [];
     }
-    this.pauses.set(toPause);
   }
 
   private liftQuotas(disks: AttachedDisk[]): void {
