@@ -9,6 +9,8 @@ const LOOK_MS = 250;
 const RETRY_MS = 5 * 60_000;
 /** How far the host's free space may fall under its reserve before those at work are blamed. */
 const SLACK_BYTES = 32 * MIB;
+/** Just after the node agent starts, every computer counts as at work, since it has not yet been seen to rest. */
+const OBSERVE_MS = 10_000;
 
 /** Sees to the computers that version 0.1 made, whose files are still in their containers, until there are none. */
 export class Migrations {
@@ -23,11 +25,12 @@ export class Migrations {
 
   async run(signal: AbortSignal): Promise<void> {
     const { clock, log } = this.host;
+    const judgeFrom = clock.monotonic() + OBSERVE_MS;
     for (; !signal.aborted; await clock.sleep(LOOK_MS, signal)) {
       const workers = [...this.computers.workers()].filter(({ record }) => filesInContainer(record));
       if (workers.length === 0) return;
       try {
-        this.keepReserve(workers);
+        if (clock.monotonic() >= judgeFrom) this.keepReserve(workers);
         this.migrateNext(workers, signal);
       } catch (error) {
         log.warn({ err: error }, 'the computers that have no disk yet could not be checked');

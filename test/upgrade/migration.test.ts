@@ -47,7 +47,7 @@ async function makeAll(started) {
     agent: { id: over.conversation.agentId, diskBytes: 64 * MIB },
     updateMask: ['disk_bytes'],
   });
-  for (const name of ['restarted', 'writing']) await make(name, `echo ${name} >note`);
+  for (const name of ['restarted', 'writing', 'idle']) await make(name, `echo ${name} >note`);
   await cluster.coordinator.stop();
   cluster.main = CASULO;
   await cluster.startCoordinator();
@@ -117,8 +117,8 @@ test('a move between a released node agent and a new one is refused by name, unt
   await expectWhole(left);
 });
 
-test("one that ran during the upgrade is stopped once it eats into the host's reserve", async () => {
-  const { writing } = made;
+test("one that ran during the upgrade is stopped once it eats into the host's reserve, and an idle one is not", async () => {
+  const { writing, idle } = made;
   await cluster.nodes[0].stop();
   cluster.nodeSettings[0].diskReserve = '900tb';
   await cluster.startNode();
@@ -129,5 +129,6 @@ test("one that ran during the upgrade is stopped once it eats into the host's re
     );
   expect(explanation.cause).toBe(Cause.HOST_DISK_FULL);
   expect((await cluster.computer(writing.computerId)).state).toBe(ComputerState.STOPPED);
+  expect(cluster.eventsOf(idle.computerId, 'computer.stopped')).toEqual([]);
   await expectWhole(writing);
 });
