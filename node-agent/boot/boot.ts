@@ -64,6 +64,7 @@ export class Boot {
   private connections = 0;
   /** Unset for a computer that has no disk. That one sees the host's memory and CPUs. */
   private readonly view?: View;
+  private shownCpuSeconds?: number;
   private shownSize?: string;
   private shownAt = -Infinity;
 
@@ -112,12 +113,15 @@ export class Boot {
 
   tick(resting: boolean): void {
     this.memory.tick();
-    const showing = this.host.clock.monotonic() - this.shownAt >= SHOW_MS[resting ? 'resting' : 'working'];
+    const now = this.host.clock.monotonic();
+    const showing = now - this.shownAt >= SHOW_MS[resting ? 'resting' : 'working'];
     if (showing || !resting) this.disk.sample();
-    if (showing) void this.show();
+    // One that has used no CPU since has read nothing, and its figures are the same.
+    if (showing && resting && this.shownCpuSeconds === this.journal.record.bootCpuSeconds) this.shownAt = now;
+    else if (showing) void this.show();
     this.supervisor.tick(resting);
     this.reportPauses();
-    this.connection?.watchdog.tick(this.host.clock.monotonic());
+    this.connection?.watchdog.tick(now);
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
   }
@@ -133,6 +137,7 @@ export class Boot {
     const { memoryBytes: usedBytes = this.cgroup.sample()?.memoryBytes ?? 0, cpus = 0 } = this.memory.usage ?? {};
     this.shownAt = this.host.clock.monotonic();
     this.shownSize = size.name;
+    this.shownCpuSeconds = cpuSeconds;
     await this.view
       ?.show({ size, usedBytes, cpuSeconds }, cpus)
       .catch((error: unknown) =>
