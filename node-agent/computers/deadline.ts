@@ -1,7 +1,7 @@
 // Who renews a computer. A running computer hibernates at its deadline, and `renew` is the only way to move that.
 import type { Clock } from '../../shared/clock.js';
 
-/** Every reason to renew. A program that merely runs is none: it counts only through a busy turn, or a caller's use. */
+/** Every reason to renew. A running program is not a reason, unless it keeps a turn busy or serves a caller. */
 export type Renewal =
   /**
    * The coordinator's round of renewals, for a computer with a busy turn or one that was used outside any turn.
@@ -29,7 +29,7 @@ export class Deadline {
 
   /**
    * Gives it a full idle timeout, or the time that the coordinator sent, and never shortens the deadline. Returns the
-   * time of day at which the computer was last used, or 0 for a restart, which is no use.
+   * time of day at which the computer was last used, or 0 for a restart, which does not count as a use.
    */
   renew(renewal: Renewal): number {
     const { clock, timers } = this;

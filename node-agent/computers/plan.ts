@@ -21,7 +21,7 @@ export type Wish =
   | { to: 'resize'; heldIds: string[]; size: Size }
   | { to: 'stop'; cause: Cause; onlyIf: 'running' | 'hibernated' }
   | { to: 'erase'; cause: Cause }
-  /** Compare the record with Docker. `unless`: after an event of Docker's, skip that if the record already agrees. */
+  /** Compare the record with Docker. `unless` is the state that an event told of: if the record has it, do nothing. */
   | { to: 'check'; unless?: ComputerState }
   /** For a computer that version 0.1 made, whose files are still in its container. */
   | { to: 'ensure disk'; mayStop: boolean; signal?: AbortSignal }
@@ -116,7 +116,7 @@ function repair(record: ComputerRecord, { look, guest, taken }: Observed): Step 
     // Someone else started it, or a start was cut short.
     const leftOver = state.is === 'booting' || (filesInContainer(record) ? up : container);
     if (known === 'stopped') return leftOver ? { do: 'remove container' } : undefined;
-    // If it was being paused or stopped, that is taken for the reason.
+    // If the worker was pausing or stopping it, the stop is reported with that cause.
     if (!up || container.pid !== pid) return { do: 'stop', cause: 'cause' in state ? state.cause : undefined };
     const as = container.state === 'paused' ? 'hibernated' : 'running';
     if (state.is !== as || guest === 'none') return { do: 'adopt', as };
@@ -131,7 +131,7 @@ function toward(
   record: ComputerRecord,
   seen: Observed,
 ): Step | undefined {
-  const { state, image: hasDisk, resizingTo } = record;
+  const { state, resizingTo } = record;
   const stopForCopy: Step = { do: 'stop', cause: Cause.EVICTED };
   switch (wish.to) {
     case 'run':
@@ -143,7 +143,7 @@ function toward(
       return adjustSize(record, seen) ?? (seen.deadlinePassed ? { do: 'pause', cause: Cause.IDLE } : undefined);
     case 'warm up':
       if (state.is !== 'new') return undefined;
-      return hasDisk ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
+      return hasOwnDisk(record) ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
     case 'hibernate':
       return state.is === 'running' ? { do: 'pause', cause: Cause.REQUESTED } : undefined;
     case 'stop':
@@ -153,7 +153,7 @@ function toward(
     case 'check':
       return resizingTo && { do: 'finish resize' };
     case 'ensure disk':
-      if (hasDisk) return undefined;
+      if (hasOwnDisk(record)) return undefined;
       return hasProcesses(state) ? (wish.mayStop ? stopForCopy : undefined) : { do: 'make disk', signal: wish.signal };
     case 'seal':
       if (resizingTo) return { do: 'finish resize' };
@@ -172,11 +172,11 @@ function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | u
 }
 
 function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[]): Step | undefined {
-  const { state, terms, image: hasDisk } = record;
+  const { state, terms } = record;
   if (state.is === 'stopped' && state.sealed) return { do: 'refuse', because: 'moving' };
   if (diedAfterBoot(seen)) return { do: 'refuse', because: 'given up' };
   // Copying its files to a disk may take minutes, so that comes before it reserves memory.
-  if (state.is === 'stopped' && !hasDisk) return { do: 'make disk' };
+  if (state.is === 'stopped' && !hasOwnDisk(record)) return { do: 'make disk' };
   const firewall: Step | undefined = record.firewall === String(terms.network) ? undefined : { do: 'set firewall' };
   if (state.is === 'running') return firewall ?? adjustSize(record, seen);
   const bytes = neededBytes(record);
@@ -184,7 +184,7 @@ function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[
   if (seen.reservedBytes < bytes) return { do: 'reserve', bytes, heldIds };
   if (state.is === 'hibernated') return firewall ?? { do: 'unpause' };
   if (state.is === 'warm') return firewall ?? { do: 'assign' };
-  return hasDisk ? { do: 'boot', as: 'running' } : { do: 'make disk' };
+  return hasOwnDisk(record) ? { do: 'boot', as: 'running' } : { do: 'make disk' };
 }
 
 /** Such a computer is not booted over and over. */
@@ -221,6 +221,9 @@ function towardSize(
 function adjustSize(record: ComputerRecord, seen: Observed): Step | undefined {
   return seen.memory && planSize(record, seen.memory).find((step) => once(seen, step));
 }
+
+/** The image is recorded when the disk is made. */
+const hasOwnDisk = ({ image }: ComputerRecord): boolean => !!image;
 
 function once({ taken }: Observed, step: Step): Step | undefined {
   return taken.some((earlier) => earlier.do === step.do) ? undefined : step;
