@@ -51,6 +51,13 @@ test.each([
   ['a pause that landed', RUN, hibernating, looked('paused'), { do: 'adopt', as: 'hibernated' }],
   ['a pause that did not', RUN, hibernating, looked('running'), { do: 'adopt', as: 'running' }],
   ['a stop that landed keeps its cause', RUN, stopping, looked(undefined), { do: 'stop', cause: Cause.EVICTED }],
+  [
+    'a death during a pause is not blamed on the pause',
+    RUN,
+    hibernating,
+    looked('exited'),
+    { do: 'stop', cause: undefined },
+  ],
   ['a container that someone restarted', { to: 'check' }, running, looked('running', 8), { do: 'stop' }],
   ['a container with no boot', { to: 'check' }, stopped, looked('exited'), { do: 'remove container' }],
   ['a deleted disk', { to: 'check' }, running, looked('running', 7, false), { do: 'record files lost' }],

@@ -116,8 +116,8 @@ function repair(record: ComputerRecord, { look, guest, taken }: Observed): Step 
     // Someone else started it, or a start was cut short.
     const leftOver = state.is === 'booting' || (filesInContainer(record) ? up : container);
     if (known === 'stopped') return leftOver ? { do: 'remove container' } : undefined;
-    // If the worker was pausing or stopping it, the stop is reported with that cause.
-    if (!up || container.pid !== pid) return { do: 'stop', cause: 'cause' in state ? state.cause : undefined };
+    // Unless the worker was stopping it, it has died.
+    if (!up || container.pid !== pid) return { do: 'stop', cause: state.is === 'stopping' ? state.cause : undefined };
     const as = container.state === 'paused' ? 'hibernated' : 'running';
     if (state.is !== as || guest === 'none') return { do: 'adopt', as };
   }

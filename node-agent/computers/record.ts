@@ -67,6 +67,8 @@ export interface StoredRecord extends Omit<ComputerRecord, 'state' | 'firewall'>
   state: ComputerState;
   /** Why it was hibernating or stopping. */
   leavingFor?: Cause;
+  /** Which of the two. Version 0.1 did not store this. */
+  pausing?: boolean;
   idle?: boolean;
   heldBytes?: number;
   sealed?: boolean;
@@ -76,11 +78,12 @@ export interface StoredRecord extends Omit<ComputerRecord, 'state' | 'firewall'>
 export function toStored({ state, firewall, ...rest }: ComputerRecord): StoredRecord {
   const { idle, heldBytes, sealed } = settled(state) as Partial<StoredRecord>;
   const leavingFor = 'cause' in state ? state.cause : undefined;
-  return { ...rest, state: reported(state), leavingFor, idle, heldBytes, sealed, fenced: firewall };
+  const pausing = state.is === 'hibernating' || undefined;
+  return { ...rest, state: reported(state), leavingFor, pausing, idle, heldBytes, sealed, fenced: firewall };
 }
 
 export function fromStored(stored: StoredRecord): ComputerRecord {
-  const { state, leavingFor: cause, idle, heldBytes, sealed, fenced: firewall, ...rest } = stored;
+  const { state, leavingFor: cause, pausing, idle, heldBytes, sealed, fenced: firewall, ...rest } = stored;
   const states: Partial<Record<ComputerState, Settled>> = {
     [ComputerState.RUNNING]: { is: 'running' },
     [ComputerState.HIBERNATED]: { is: 'hibernated', idle, heldBytes },
@@ -88,8 +91,9 @@ export function fromStored(stored: StoredRecord): ComputerRecord {
     [ComputerState.DISCARDED]: { is: 'discarded' },
   };
   const from = states[state] ?? { is: 'abandoned' };
-  const pausing = from.is === 'running' && (cause === Cause.IDLE || cause === Cause.REQUESTED);
-  const changing = cause && hasProcesses(from) && ({ is: pausing ? 'hibernating' : 'stopping', from, cause } as const);
+  // A running computer is never stopped for being idle.
+  const is = pausing || (from.is === 'running' && cause === Cause.IDLE) ? 'hibernating' : 'stopping';
+  const changing = cause && hasProcesses(from) && ({ is, from, cause } as const);
   // A power cut may have taken the record of a change of limits, and another version may have set them otherwise.
   return { ...rest, state: changing || from, firewall, limits: undefined };
 }

@@ -248,6 +248,8 @@ export class Steps {
     const { record, writer } = this;
     this.stopBillingIfUnseen();
     this.become({ is: 'stopping', from: settled(record.state), cause: explanation.cause });
+    // The evidence goes with the container, so after a power cut only the record can tell the cause.
+    this.host.store.flush();
     await this.endContainer();
     writer.atomically(() => {
       this.endBoot(explanation);

@@ -79,6 +79,15 @@ test('every invariant holds on every seed', { timeout }, async () => {
   if (seeds.length >= USUAL_SEEDS) expect([...unreached], 'what no seed brought about').toEqual([]);
 });
 
+test.each([
+  ['a reboot during a pause', 6765],
+  ['a power cut just after a death for memory', 9529],
+])('%s is given its true cause', async (_, seed) => {
+  const { trace, violation } = await run(seed);
+  expect(trace.join('\n')).toContain('host reboot begins');
+  expect(violation).toBeUndefined();
+});
+
 test('the same seed gives the same trace, and another seed another', async () => {
   const traces = [];
   for (const seed of seeds.slice(0, 10)) traces.push((await run(seed)).trace);
