@@ -67,6 +67,17 @@ test('a state that no fact accounts for is believed', () => {
   expect([change.computer.state, change.turnStates.at(-1).state]).toEqual([ComputerState.STOPPED, TurnState.ENDED]);
 });
 
+test.each([
+  ['its start is reported', [{ kind: FactKind.STARTED, sequence: 1, size: row.size, boot: 2 }]],
+  ['no fact tells of it', []],
+])('a new boot ends the busy turns of the last one, if %s', (_, facts) => {
+  const change = withTurn();
+  applyReport(change, Report.fromPartial({ state: row.state, size: row.size, boot: 2, sequence: 1, facts }), 1000);
+  expect(change.events.slice(1).map(({ type }) => type)).toEqual(['computer.stopped', 'turn.ended', 'computer.woke']);
+  expect(change.turnStates.at(-1).explanation.cause).toBe(Cause.CRASHED);
+  expect(change.computer).toMatchObject({ state: ComputerState.RUNNING, boot: 2 });
+});
+
 test('a pause that the node repeats after its answer does not pause the turn again', () => {
   const change = withTurn();
   change.resumeTurn(change.pauseTurn(change.openTurn('t'), WaitReason.APPROVAL, 'p0'), {

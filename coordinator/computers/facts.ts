@@ -22,12 +22,13 @@ export function applyReport(change: Change, report: Report, idleTimeoutMs: numbe
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
 }
 
-/** Facts that bring the row in line with the host's state. The two differ only after the database was restored. */
+/** Facts that bring the row in line with the host's state. They differ after a restored backup or a node's power cut. */
 function missedFacts({ computer }: Change, { state, size, boot }: Report): Fact[] {
   const fact = (kind: FactKind, cause?: Cause): Fact =>
     Fact.fromPartial({ kind, size, boot, explanation: cause && { cause } });
   const facts = size === computer.size ? [] : [fact(FactKind.RESIZED)];
-  if (state === computer.state) return facts;
+  const bootedAgain = state === ComputerState.RUNNING && boot > computer.boot;
+  if (state === computer.state && !bootedAgain) return facts;
   if (state === ComputerState.RUNNING) facts.push(fact(FactKind.STARTED));
   if (state === ComputerState.HIBERNATED) facts.push(fact(FactKind.HIBERNATED, Cause.IDLE));
   if (state === ComputerState.STOPPED) facts.push(fact(FactKind.STOPPED, Cause.CRASHED));
@@ -44,8 +45,13 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
   const verdict = fact.explanation ?? CRASHED;
   const turn = change.openTurn(fact.turnId);
   switch (fact.kind) {
-    case FactKind.STARTED:
+    case FactKind.STARTED: {
+      // A power cut can set a node's numbering back, so that its report of the stop looks like one already applied.
+      const { state, boot } = change.computer;
+      const hadProcesses = state === ComputerState.RUNNING || state === ComputerState.HIBERNATED;
+      if (hadProcesses && fact.boot > boot) change.stopped(CRASHED);
       return change.started(fact.boot, fact.setAside);
+    }
     case FactKind.HIBERNATED: {
       // Uses are not committed one by one, so a restart forgets them. The deadline shows when the last one was.
       const usedAt = change.at - (verdict.cause === Cause.IDLE ? idleTimeoutMs : 0);

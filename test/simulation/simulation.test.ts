@@ -82,6 +82,7 @@ test('every invariant holds on every seed', { timeout }, async () => {
 test.each([
   ['a reboot during a pause', 6765],
   ['a power cut just after a death for memory', 9529],
+  ['a power cut that hides the report of its stop', 10815],
 ])('%s is given its true cause', async (_, seed) => {
   const { trace, violation } = await run(seed);
   expect(trace.join('\n')).toContain('host reboot begins');
