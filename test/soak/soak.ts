@@ -50,14 +50,15 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   );
 
   // Coordinators are restarted only in the first fifth, so that their memory can be watched through the rest.
-  const watched = () => ({
-    'first coordinator': fleet.coordinators[0].program,
-    'second coordinator': fleet.coordinators[1].program,
-    'node agent': fleet.hosts[0].agent,
-  });
   const sampling = setInterval(() => {
     if (progress() < 0.4) return;
-    samples.push(Object.fromEntries(Object.entries(watched()).map(([name, daemon]) => [name, residentMib(daemon)])));
+    // The active one holds far more than the standby, and faults make them swap roles. So like is compared with like.
+    const coordinators = fleet.coordinators.map(({ program }) => residentMib(program));
+    samples.push({
+      'larger coordinator': Math.max(...coordinators),
+      'smaller coordinator': Math.min(...coordinators),
+      'node agent': residentMib(fleet.hosts[0].agent),
+    });
   }, 1000);
   const pick = picker(SEED);
   for (let deck = []; going(); await sleep(pick([2000, 5000, 8000]))) {
@@ -96,7 +97,7 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   );
   console.table(struck);
   const third = Math.ceil(samples.length / 3);
-  const memory = Object.keys(watched()).map((daemon) => {
+  const memory = Object.keys(samples[0]).map((daemon) => {
     const [warmMib, endMib] = [samples.slice(0, third), samples.slice(-third)].map((part) =>
       Math.round(median(part.map((sample) => sample[daemon]))),
     );
