@@ -69,9 +69,10 @@ test('a state that no fact accounts for is believed', () => {
 
 test.each([
   ['its start is reported', [{ kind: FactKind.STARTED, sequence: 1, size: row.size, boot: 2 }]],
-  ['no fact tells of it', []],
+  ['its numbering was set back', []],
 ])('a new boot ends the busy turns of the last one, if %s', (_, facts) => {
   const change = withTurn();
+  if (facts.length === 0) change.update({ factSequence: 5 });
   applyReport(change, Report.fromPartial({ state: row.state, size: row.size, boot: 2, sequence: 1, facts }), 1000);
   expect(change.events.slice(1).map(({ type }) => type)).toEqual(['computer.stopped', 'turn.ended', 'computer.woke']);
   expect(change.turnStates.at(-1).explanation.cause).toBe(Cause.CRASHED);

@@ -17,18 +17,24 @@ export function applyReport(change: Change, report: Report, idleTimeoutMs: numbe
     change.update({ factSequence: fact.sequence });
   }
   change.at = now;
-  if (report.sequence < change.computer.factSequence) return;
+  if (report.sequence < change.computer.factSequence && !bootedAgain(change, report)) return;
   for (const fact of missedFacts(change, report)) applyFact(change, fact, idleTimeoutMs);
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
 }
 
+/** Such a report is new whatever its sequence, since a power cut never sets the count of boots back. */
+function bootedAgain({ computer }: Change, { state, boot }: Report): boolean {
+  return state === ComputerState.RUNNING && boot > computer.boot;
+}
+
 /** Facts that bring the row in line with the host's state. They differ after a restored backup or a node's power cut. */
-function missedFacts({ computer }: Change, { state, size, boot }: Report): Fact[] {
+function missedFacts(change: Change, report: Report): Fact[] {
+  const { computer } = change;
+  const { state, size, boot } = report;
   const fact = (kind: FactKind, cause?: Cause): Fact =>
     Fact.fromPartial({ kind, size, boot, explanation: cause && { cause } });
   const facts = size === computer.size ? [] : [fact(FactKind.RESIZED)];
-  const bootedAgain = state === ComputerState.RUNNING && boot > computer.boot;
-  if (state === computer.state && !bootedAgain) return facts;
+  if (state === computer.state && !bootedAgain(change, report)) return facts;
   if (state === ComputerState.RUNNING) facts.push(fact(FactKind.STARTED));
   if (state === ComputerState.HIBERNATED) facts.push(fact(FactKind.HIBERNATED, Cause.IDLE));
   if (state === ComputerState.STOPPED) facts.push(fact(FactKind.STOPPED, Cause.CRASHED));
