@@ -12,7 +12,7 @@ import { Frame } from '../shared/console-protocol.js';
 import { CHUNK_BYTES } from '../shared/limits.js';
 import { encode, pathOf } from '../shared/rpc/definition.js';
 import { MIB } from '../shared/units.js';
-import { row, sideBySide, timed } from './measure.js';
+import { row, sideBySide, timedEach } from './measure.js';
 
 const FILE_BYTES = 64 * MIB;
 const { methods } = FileServiceDefinition;
@@ -91,12 +91,7 @@ async function heldByUnreadDownload(files) {
 export async function rpcForConsole() {
   const sides = [await ours(), await theirs()];
   const compare = (rounds, work) => sideBySide({ rounds }, ...sides.map((side) => () => work(side.files)));
-  const calls = await compare(10, async (files) => {
-    const ms = await timed(async () => {
-      for (let count = 0; count < 100; count++) await files.statFile({});
-    });
-    return ms / 100;
-  });
+  const calls = await compare(10, (files) => timedEach(100, () => files.statFile({})));
   const unread = await compare(3, heldByUnreadDownload);
   for (const { close } of sides) close();
   return [

@@ -12,6 +12,14 @@ export async function timed(work) {
   return performance.now() - startedAt;
 }
 
+/** The mean of so many calls, one after the other, for work too short to time alone. */
+export async function timedEach(calls, work) {
+  const ms = await timed(async () => {
+    for (let count = 0; count < calls; count++) await work();
+  });
+  return ms / calls;
+}
+
 /** Both go on tidying up after they have answered, which must not be counted against the other. */
 async function alone(measure) {
   await sleep(SETTLE_MS);

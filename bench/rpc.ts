@@ -11,7 +11,7 @@ import { Channel } from '../shared/rpc/channel.js';
 import { createGrpcServer } from '../shared/rpc/listen.js';
 import { serve } from '../shared/rpc/serve.js';
 import { MIB } from '../shared/units.js';
-import { row, sideBySide, timed } from './measure.js';
+import { row, sideBySide, timed, timedEach } from './measure.js';
 
 const UNREAD_STREAMS = 64;
 const handlers = {
@@ -65,12 +65,7 @@ async function heldByUnreadStream(files) {
 export async function rpcLibrary() {
   const sides = [await ours(), await theirs()];
   const compare = (rounds, work) => sideBySide({ rounds }, ...sides.map((side) => () => work(side.files)));
-  const calls = await compare(10, async (files) => {
-    const ms = await timed(async () => {
-      for (let count = 0; count < 500; count++) await files.statFile({});
-    });
-    return ms / 500;
-  });
+  const calls = await compare(10, (files) => timedEach(500, () => files.statFile({})));
   const stream = await compare(5, (files) =>
     timed(async () => {
       for await (const message of files.readFile({ path: `${256 * MIB}` })) void message;
