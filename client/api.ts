@@ -15,6 +15,8 @@ export interface Api {
   processes: Stub<api.ProcessServiceDefinition>;
   files: Stub<api.FileServiceDefinition>;
   screens: Stub<api.ScreenServiceDefinition>;
+  checkpoints: Stub<api.CheckpointServiceDefinition>;
+  environments: Stub<api.EnvironmentServiceDefinition>;
   fleet: Stub<api.FleetServiceDefinition>;
   tokens: Stub<api.TokenServiceDefinition>;
 }
@@ -34,6 +36,8 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   const processes = stub(api.ProcessServiceDefinition);
   const files = stub(api.FileServiceDefinition);
   const screens = stub(api.ScreenServiceDefinition);
+  const checkpoints = stub(api.CheckpointServiceDefinition);
+  const environments = stub(api.EnvironmentServiceDefinition);
   const fleet = stub(api.FleetServiceDefinition);
   const tokens = stub(api.TokenServiceDefinition);
 
@@ -43,6 +47,13 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   ): typeof call {
     return (request, options) =>
       retrying(when(request ?? ({} as Request)) ? retryForMs : 0, () => call(request, options), options?.signal);
+  }
+
+  /** Gives the request an id, by which the coordinator knows a repeat. */
+  function once<Request extends { requestId?: string }, Response>(
+    call: (request: Request, options?: CallOptions) => Promise<Response>,
+  ): typeof call {
+    return (request, options) => safe(call)({ ...request, requestId: request?.requestId || randomUUID() }, options);
   }
 
   return {
@@ -98,6 +109,24 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       listDownloads: safe(screens.listDownloads),
       exposePort: safe(screens.exposePort),
       revokeLinks: safe(screens.revokeLinks),
+    },
+    checkpoints: {
+      ...checkpoints,
+      undoTurn: once(checkpoints.undoTurn),
+      restoreCheckpoint: once(checkpoints.restoreCheckpoint),
+      forkCheckpoint: once(checkpoints.forkCheckpoint),
+      listChanges: safe(checkpoints.listChanges),
+      listHistory: safe(checkpoints.listHistory),
+      dropHistory: once(checkpoints.dropHistory),
+      createCheckpoint: once(checkpoints.createCheckpoint),
+      getCheckpoint: safe(checkpoints.getCheckpoint),
+      listCheckpoints: safe(checkpoints.listCheckpoints),
+      deleteCheckpoint: once(checkpoints.deleteCheckpoint),
+    },
+    environments: {
+      ...environments,
+      getEnvironment: safe(environments.getEnvironment),
+      rebuildEnvironment: once(environments.rebuildEnvironment),
     },
     fleet: {
       ...fleet,

@@ -1,7 +1,9 @@
 // The public contract, under one import.
 export * from './generated/casulo/v1/agent.js';
 export * from './generated/casulo/v1/cause.js';
+export * from './generated/casulo/v1/checkpoint.js';
 export * from './generated/casulo/v1/computer.js';
+export * from './generated/casulo/v1/environment.js';
 export * from './generated/casulo/v1/event.js';
 export * from './generated/casulo/v1/file.js';
 export * from './generated/casulo/v1/process.js';

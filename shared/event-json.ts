@@ -18,7 +18,7 @@ export interface CasuloEvent {
   /** The same in every delivery of the event. */
   id: string;
   type: EventType;
-  /** The id of the computer or node. */
+  /** The id of the computer, node, checkpoint or build. */
   subject: string;
   time: Date;
   data: EventData;

@@ -1,5 +1,5 @@
 export const EVENT_STREAM = 'CASULO';
-/** Followed by `.<type>.<computer or node id>`. */
+/** Followed by `.<type>.<id of its subject>`. */
 export const EVENT_SUBJECT = 'casulo.events';
 
 export const EVENT_TYPES = [
@@ -9,6 +9,8 @@ export const EVENT_TYPES = [
   'computer.stopped',
   'computer.resized',
   'computer.moved',
+  'computer.restored',
+  'computer.history_dropped',
   'computer.discarded',
   'turn.began',
   'turn.paused',
@@ -19,6 +21,11 @@ export const EVENT_TYPES = [
   'disk.exhausted',
   'screen.started',
   'screen.stopped',
+  'checkpoint.created',
+  'checkpoint.deleted',
+  'environment.building',
+  'environment.ready',
+  'environment.failed',
   'node.joined',
   'node.lost',
   'node.returned',

@@ -55,6 +55,14 @@ export const LIMITS = {
   unreadOutputStreamsPerToken: 1024,
   tokens: 10_000,
   nodes: 10_000,
+  checkpointedTurns: { usual: 20, most: 100 },
+  namedCheckpoints: { computer: 100, all: 100_000, nameBytes: 256 },
+  rememberedRestores: 32,
+  rememberedTombstones: 1000,
+  changesPerPage: { usual: 1000, most: 10_000 },
+  checkpointReadsPerNode: 32,
+  setup: { scriptBytes: 120 * KIB, minutes: 60, atOnce: 8, logCharacters: 256 * KIB, leastSecretBytes: 6 },
+  warmEnvironments: { count: 8, minutes: 60 },
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */

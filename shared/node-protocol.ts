@@ -7,6 +7,7 @@ export * from './generated/casulo/node/v1/uplink.js';
 export * from './generated/casulo/node/v1/inside.js';
 export * from './generated/casulo/node/v1/join.js';
 export * from './generated/casulo/node/v1/move.js';
+export * from './generated/casulo/node/v1/history.js';
 
 /** A coordinator serves node agents of its own protocol and older ones, so coordinators are upgraded first. */
 export const PROTOCOL = 2;
