@@ -1,12 +1,23 @@
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { Cause, type Turn as TurnInfo } from '../shared/api.js';
+import {
+  Cause,
+  type Checkpoint,
+  type Computer,
+  type Environment,
+  type ListChangesResponse,
+  type PathChange,
+  type Turn as TurnInfo,
+} from '../shared/api.js';
 import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
 import { quoted, SetupError } from '../shared/errors.js';
 import { type Api, createApi, type Link } from './api.js';
+import * as checkpoints from './checkpoints.js';
 import { check, checkOptions, invalid, is, type Kind } from './checks.js';
 import { withoutOthers } from './connection-fields.js';
 import { Coordinators, type Target } from './coordinators.js';
+import { awaitEnvironment, type AwaitEnvironmentOptions } from './environments.js';
+import { type Range, readStream, readWhole } from './reading.js';
 import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
 import { Workspace } from './workspace.js';
 
@@ -37,6 +48,8 @@ export interface BeginOptions {
   turnId?: string;
   /** Discard the conversation's computer first. */
   clean?: boolean;
+  /** Turns with the same group count as one among those whose checkpoints are kept. */
+  checkpointGroup?: string;
 }
 
 const OPTIONS: Record<keyof CasuloOptions, Kind> = {
@@ -87,6 +100,7 @@ export class Casulo {
       agentId: is.text,
       turnId: is.text,
       clean: is.boolean,
+      checkpointGroup: is.text,
     });
     return new Turn(this.link, await this.api.turns.beginTurn({ ...options, turnId: options.turnId || randomUUID() }));
   }
@@ -103,6 +117,65 @@ export class Casulo {
   /** A computer's commands and files, outside any turn. */
   computer(computerId: string): Workspace {
     return new Workspace(this.link, computerId);
+  }
+
+  /** Puts the files back as the turn found them, which undoes every later turn too. Stops the computer's processes. */
+  undo(turnId: string): Promise<checkpoints.UndoResult> {
+    return checkpoints.undo(this.link, turnId);
+  }
+
+  /** Like `undo()`, to any checkpoint. A conversation that has no computer gets one. */
+  restore(checkpoint: checkpoints.Ref, options: checkpoints.RestoreOptions = {}): Promise<checkpoints.RestoreResult> {
+    return checkpoints.restore(this.link, checkpoint, options);
+  }
+
+  /** Gives a new conversation the files as a turn left them, or those of any checkpoint. */
+  fork(turnIdOrCheckpoint: string | checkpoints.Ref, options: checkpoints.ForkOptions): Promise<Computer> {
+    return checkpoints.fork(this.link, turnIdOrCheckpoint, options);
+  }
+
+  /** One page of the paths that an ended turn added, changed and removed. */
+  changes(turnId: string, options: checkpoints.ChangesOptions = {}): Promise<ListChangesResponse> {
+    return checkpoints.changes(this.link, turnId, options);
+  }
+
+  /** Like `changes()`, through every page. */
+  eachChange(turnId: string, options: { folder?: string } = {}): AsyncGenerator<PathChange> {
+    return checkpoints.eachChange(this.link, turnId, options);
+  }
+
+  /** A file as it was at a checkpoint. The computer is not woken. */
+  readCheckpointFile(checkpoint: checkpoints.Ref, path: string, range?: Range): Promise<Buffer>;
+  readCheckpointFile(checkpoint: checkpoints.Ref, path: string, encoding: BufferEncoding): Promise<string>;
+  readCheckpointFile(
+    checkpoint: checkpoints.Ref,
+    path: string,
+    how: BufferEncoding | Range = {},
+  ): Promise<Buffer | string> {
+    const file = checkpoints.checkpointFile(this.link, checkpoint, path);
+    return readWhole('readCheckpointFile', how, this.link.retryForMs, file);
+  }
+
+  /** For files too large to hold. It is retried only until its first bytes have arrived. */
+  readCheckpointFileStream(checkpoint: checkpoints.Ref, path: string, range: Range = {}): AsyncGenerator<Uint8Array> {
+    const file = checkpoints.checkpointFile(this.link, checkpoint, path);
+    return readStream('readCheckpointFileStream', range, this.link.retryForMs, file);
+  }
+
+  /** All the named ones, newest first. */
+  listCheckpoints(options: checkpoints.ListCheckpointsOptions = {}): Promise<Checkpoint[]> {
+    return checkpoints.listCheckpoints(this.link, options);
+  }
+
+  /** Deleting one that is already gone changes nothing. */
+  async deleteCheckpoint(name: string): Promise<void> {
+    check('name', name, is.text);
+    await this.api.checkpoints.deleteCheckpoint({ name });
+  }
+
+  /** Waits until the agent's latest build is ready. Throws SETUP_FAILED, with the end of the log, if it fails. */
+  awaitEnvironment(agentId: string, options: AwaitEnvironmentOptions = {}): Promise<Environment> {
+    return awaitEnvironment(this.link, agentId, options);
   }
 
   /** Adds or replaces these secrets of an agent, and leaves its others. */

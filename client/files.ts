@@ -3,13 +3,8 @@ import { firstAndRest } from '../shared/rpc/streams.js';
 import { type Link, present } from './api.js';
 import { check, checkOptions, is, kind } from './checks.js';
 import { chunksOf, type Data, isData, isWhole } from './data.js';
-import { Patience, retrying } from './retry.js';
-
-export interface Range {
-  offset?: number;
-  /** At most this many bytes. */
-  length?: number;
-}
+import { type Range, type Read, readStream, readWhole } from './reading.js';
+import { retrying } from './retry.js';
 
 export interface WatchOptions {
   recursive?: boolean;
@@ -21,9 +16,6 @@ export interface WatchOptions {
 
 /** For a call that a caller might well give some, so that it can refuse them. */
 export type NoOptions = Record<string, never>;
-
-const RANGE = { offset: is.wholeNumber, length: is.wholeNumber };
-const encoding = kind("one that Buffer knows, such as 'utf8'", (name) => Buffer.isEncoding(name as string));
 
 /**
  * A computer's files. Relative paths start at /workspace. In a name that is not UTF-8, each stray byte is a NUL and two
@@ -39,34 +31,13 @@ export class Files {
 
   readFile(path: string, range?: Range): Promise<Buffer>;
   readFile(path: string, encoding: BufferEncoding): Promise<string>;
-  async readFile(path: string, how: BufferEncoding | Range = {}): Promise<Buffer | string> {
-    if (typeof how === 'string') check('encoding', how, encoding);
-    else checkOptions('readFile', how ?? {}, RANGE);
-    const request = { ...(typeof how === 'string' ? {} : how), computerId: this.computerId, path };
-    const whole = await retrying(this.link.retryForMs, async () => {
-      const chunks: Uint8Array[] = [];
-      for await (const { data } of this.link.api.files.readFile(request)) chunks.push(data);
-      return Buffer.concat(chunks);
-    });
-    return typeof how === 'string' ? whole.toString(how) : whole;
+  readFile(path: string, how: BufferEncoding | Range = {}): Promise<Buffer | string> {
+    return readWhole('readFile', how, this.link.retryForMs, this.file(path));
   }
 
   /** For files too large to hold. It is retried only until its first bytes have arrived, since the file may change. */
-  async *readFileStream(path: string, range: Range = {}): AsyncGenerator<Uint8Array> {
-    checkOptions('readFileStream', range, RANGE);
-    const patience = new Patience(this.link.retryForMs);
-    for (let begun = false; ;) {
-      try {
-        for await (const { data } of this.link.api.files.readFile({ ...range, computerId: this.computerId, path })) {
-          begun = true;
-          yield data;
-        }
-        return;
-      } catch (error) {
-        if (begun) throw error;
-        await patience.after(error);
-      }
-    }
+  readFileStream(path: string, range: Range = {}): AsyncGenerator<Uint8Array> {
+    return readStream('readFileStream', range, this.link.retryForMs, this.file(path));
   }
 
   /** Makes missing folders, and changes the file whole or not at all. A stream cannot be read twice, so is not retried. */
@@ -138,6 +109,10 @@ export class Files {
         if (!signal?.aborted) throw error;
       }
     })();
+  }
+
+  private file(path: string): Read {
+    return (range) => this.link.api.files.readFile({ ...range, computerId: this.computerId, path });
   }
 
   private at(path: string): { computerId: string; turnId: string; path: string } {

@@ -2,6 +2,7 @@
 export {
   Admission,
   AgentKind,
+  BuildState,
   Cause,
   ChangeKind,
   ComputerState,
@@ -17,8 +18,11 @@ export {
 } from '../shared/api.js';
 export type {
   Agent,
+  Checkpoint,
+  CheckpointStatus,
   Computer,
   Download,
+  Environment,
   EventData,
   Exit,
   Explanation,
@@ -26,13 +30,16 @@ export type {
   FileInfo,
   MemoryKill,
   Node,
+  PathChange,
   Point,
+  Restore,
   Screen,
   TerminalSize,
   Process,
   Size,
   Token,
   Turn as TurnInfo,
+  TurnHistory,
   Usage,
 } from '../shared/api.js';
 export { CasuloError, type Reason } from '../shared/errors.js';
@@ -41,10 +48,21 @@ export type { CloudEvent, EventType } from '../shared/events.js';
 export type { CallOptions } from '../shared/rpc/channel.js';
 export type { Api } from './api.js';
 export { type BeginOptions, Casulo, type CasuloOptions } from './casulo.js';
+export type {
+  ChangesOptions,
+  ForkOptions,
+  ListCheckpointsOptions,
+  Ref as CheckpointRef,
+  RestoreOptions,
+  RestoreResult,
+  UndoResult,
+} from './checkpoints.js';
 export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
 export type { Data } from './data.js';
+export type { AwaitEnvironmentOptions } from './environments.js';
 export { type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';
-export type { Range, WatchOptions } from './files.js';
+export type { WatchOptions } from './files.js';
+export type { Range } from './reading.js';

@@ -1,7 +1,14 @@
 import { randomUUID } from 'node:crypto';
-import { type ExposePortResponse, type Process, ProcessRole, type TerminalSize } from '../shared/api.js';
+import {
+  type Checkpoint,
+  type ExposePortResponse,
+  type Process,
+  ProcessRole,
+  type TerminalSize,
+} from '../shared/api.js';
 import { toDuration } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
+import { present } from './api.js';
 import { Browser } from './browser.js';
 import { check, checkOptions, is } from './checks.js';
 import { type AttachOptions, Command, type Outcome } from './command.js';
@@ -147,6 +154,18 @@ export class Workspace extends Files {
   /** Ends every link to the computer so far, and their connections. */
   async revokeLinks(): Promise<void> {
     await this.link.api.screens.revokeLinks({ computerId: this.computerId });
+  }
+
+  /** Saves the whole disk as it is now. The checkpoint is kept until it is deleted, even after the computer. */
+  async checkpoint(name: string): Promise<Checkpoint> {
+    check('name', name, is.text);
+    const { checkpoint } = await this.link.api.checkpoints.createCheckpoint({ computerId: this.computerId, name });
+    return present(checkpoint);
+  }
+
+  /** Deletes the computer's automatic checkpoints, in which a deleted file stays readable. Named ones stay. */
+  async dropHistory(): Promise<void> {
+    await this.link.api.checkpoints.dropHistory({ computerId: this.computerId });
   }
 
   protected startCommand(command: string, role: ProcessRole, options: SpawnOptions): Promise<Command> {
