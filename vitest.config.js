@@ -6,7 +6,11 @@ const PUNCTUAL = ['turns', 'renewal', 'lifecycle', 'memory'].map((name) => `test
 const SIMULATION = ['test/simulation/*.test.ts'];
 const RULES = '{cli,client,coordinator,images,node-agent,shared}/**/*.test.ts';
 /** These sit beside their code too, but need root, a database server or the host's tools. */
-const NOT_QUICK = ['coordinator/store/store.test.ts', 'node-agent/disks/{blocks,layer}.test.ts'];
+const NOT_QUICK = [
+  'coordinator/store/store.test.ts',
+  'node-agent/disks/{blocks,layer}.test.ts',
+  'node-agent/**/*.root.test.ts',
+];
 const SEED = 'test/harness/seed.ts';
 
 const project = (name, groupOrder, own) => ({
