@@ -27,12 +27,24 @@ export function replaceAddress(hash: string): void {
   dispatchEvent(new Event('hashchange'));
 }
 
+function replaceQuery(changed: URLSearchParams): void {
+  replaceAddress(`${split()[0] || '#/'}${changed.size > 0 ? '?' : ''}${changed}`);
+}
+
 /** Any change but one of the page returns to the first page. */
 export function changeQuery(name: string, ...values: string[]): void {
   const changed = query();
   for (const gone of [name, 'page']) changed.delete(gone);
   for (const value of values) if (value) changed.append(name, value);
-  replaceAddress(`${split()[0] || '#/'}${changed.size > 0 ? '?' : ''}${changed}`);
+  replaceQuery(changed);
+}
+
+/** Adds or removes one of the name's values, and stays on the same page. */
+export function toggleQuery(name: string, value: string): void {
+  const changed = query();
+  if (changed.has(name, value)) changed.delete(name, value);
+  else changed.append(name, value);
+  replaceQuery(changed);
 }
 
 /** Of the page of a list that is shown. Empty for the first. */

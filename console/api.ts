@@ -43,6 +43,9 @@ function stub<S extends Service>(service: S): Stub<S> {
   return Object.fromEntries(callers) as Stub<S>;
 }
 
+/** `crypto.randomUUID` is missing from a page that came over plain HTTP. */
+export const newRequestId = (): string => crypto.getRandomValues(new BigUint64Array(2)).join('-');
+
 export const api = {
   agents: stub(v1.AgentServiceDefinition),
   turns: stub(v1.TurnServiceDefinition),
@@ -50,6 +53,8 @@ export const api = {
   processes: stub(v1.ProcessServiceDefinition),
   files: stub(v1.FileServiceDefinition),
   screens: stub(v1.ScreenServiceDefinition),
+  checkpoints: stub(v1.CheckpointServiceDefinition),
+  environments: stub(v1.EnvironmentServiceDefinition),
   fleet: stub(v1.FleetServiceDefinition),
   console: stub(ConsoleServiceDefinition),
 };

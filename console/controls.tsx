@@ -2,6 +2,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { changeQuery, query } from './address.js';
+import { newRequestId } from './api.js';
 import { Problem } from './parts.js';
 
 const TYPING_MS = 200;
@@ -28,65 +29,99 @@ export function SearchBox(props: { 'aria-label': string; placeholder: string; au
   );
 }
 
-/** The address holds the way back: the token of each page after the first, up to this one. */
-export function Pager({ next }: { next: string }): VNode | null {
-  const tokens = query().getAll('page');
+interface Pages {
+  /** The way back: the token of each page after the first, up to this one. */
+  tokens: string[];
+  next: string;
+  onTurn: (tokens: string[]) => void;
+}
+
+export function PageButtons({ label, tokens, next, onTurn }: Pages & { label: string }): VNode | null {
   if (tokens.length === 0 && !next) return null;
   return (
-    <nav class="pager" aria-label="Pages">
-      <button disabled={tokens.length === 0} onClick={() => changeQuery('page', ...tokens.slice(0, -1))}>
+    <nav class="pager" aria-label={label}>
+      <button disabled={tokens.length === 0} onClick={() => onTurn(tokens.slice(0, -1))}>
         Previous
       </button>
-      <button disabled={!next || tokens.includes(next)} onClick={() => changeQuery('page', ...tokens, next)}>
+      <button disabled={!next || tokens.includes(next)} onClick={() => onTurn([...tokens, next])}>
         Next
       </button>
     </nav>
   );
 }
 
+/** For a page's main list, whose way back is in the address. */
+export function Pager({ next }: { next: string }): VNode {
+  const onTurn = (tokens: string[]): void => changeQuery('page', ...tokens);
+  return <PageButtons label="Pages" tokens={query().getAll('page')} next={next} onTurn={onTurn} />;
+}
+
 export interface Question {
-  /** What will be lost. */
+  /** What will happen, and what will be lost. */
   children: ComponentChildren;
   /** On the button that goes ahead. */
   verb: string;
-  action: () => unknown;
+  /** Nothing will be lost. */
+  harmless?: boolean;
+  /** Text to ask for. `action` gets each by its name. */
+  fields?: { name: string; label: string; initial?: string }[];
+  /** Another try with the same answers has the same `requestId`, so it is safe after a lost connection. */
+  action: (answers: { requestId: string; [name: string]: string }) => unknown;
 }
 
-/** Asks before something that cannot be undone, and stays to say why if that fails. */
-export function Confirm({ children, verb, action, onClose }: Question & { onClose: () => void }): VNode {
+/** Asks before it acts, and stays to say why if that fails. */
+export function Confirm(props: Question & { onClose: () => void }): VNode {
+  const { children, verb, harmless, fields = [], action, onClose } = props;
   const dialog = useRef<HTMLDialogElement>(null);
   const [{ busy, error }, setOutcome] = useState<{ busy?: boolean; error?: Error }>({});
+  const [requestId, setRequestId] = useState(newRequestId);
   useEffect(() => dialog.current?.showModal(), []);
   const close = (): void => dialog.current?.close();
-  const goAhead = (): void => {
+  const goAhead = (event: SubmitEvent): void => {
+    event.preventDefault();
+    const answers = Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement)) as Record<string, string>;
     setOutcome({ busy: true });
-    Promise.resolve(action()).then(close, (failure: Error) => setOutcome({ error: failure }));
+    Promise.resolve(action({ ...answers, requestId })).then(close, (failure: Error) => setOutcome({ error: failure }));
   };
   return (
     <dialog class="card" ref={dialog} aria-label={verb} onClose={onClose}>
-      <p>{children}</p>
-      <Problem error={error} />
-      <div class="actions">
-        <button type="button" onClick={close}>
-          {busy ? 'Close' : 'Cancel'}
-        </button>
-        <button type="button" class="danger" disabled={busy} onClick={goAhead}>
-          {verb}
-        </button>
-      </div>
+      <form onSubmit={goAhead} onInput={() => setRequestId(newRequestId())}>
+        <p>{children}</p>
+        {fields.map(({ name, label, initial }) => (
+          <label key={name}>
+            {label}
+            <input name={name} defaultValue={initial} readOnly={busy} required autocomplete="off" spellcheck={false} />
+          </label>
+        ))}
+        <Problem error={error} />
+        <div class="actions">
+          <button type="button" onClick={close}>
+            {busy ? 'Close' : 'Cancel'}
+          </button>
+          <button class={harmless ? 'primary' : 'danger'} disabled={busy}>
+            {verb}
+          </button>
+        </div>
+      </form>
     </dialog>
   );
 }
 
 /** A button that asks first. With `about`, it is one of many in a list. */
-export function ConfirmButton({ label, about, ...question }: Question & { label?: string; about?: string }): VNode {
+export function ConfirmButton({
+  label,
+  about,
+  disabled,
+  ...question
+}: Question & { label?: string; about?: string; disabled?: boolean }): VNode {
   const [asking, setAsking] = useState(false);
   return (
     <>
       <button
         type="button"
         class={about ? 'plain' : ''}
-        aria-label={about && `${question.verb} ${about}`}
+        aria-label={about && `${label ?? question.verb} ${about}`}
+        disabled={disabled}
         onClick={() => setAsking(true)}
       >
         {label ?? question.verb}

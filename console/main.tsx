@@ -3,6 +3,7 @@ import { render, type VNode } from 'preact';
 import { link, pathParts } from './address.js';
 import { AgentPage } from './agents/agent.js';
 import { Agents } from './agents/list.js';
+import { Checkpoints } from './checkpoints/list.js';
 import { ComputerPage } from './computers/computer.js';
 import { Computers } from './computers/list.js';
 import { Uploads } from './computers/uploads.js';
@@ -14,7 +15,7 @@ import { Nodes } from './nodes.js';
 import { Empty, Problem, When } from './parts.js';
 import { session } from './session.js';
 
-const SECTIONS = { computers: 'Computers', agents: 'Agents', nodes: 'Nodes' };
+const SECTIONS = { computers: 'Computers', checkpoints: 'Checkpoints', agents: 'Agents', nodes: 'Nodes' };
 
 function SignIn(): VNode {
   const submit = (event: SubmitEvent): void => {
@@ -39,6 +40,7 @@ function SignIn(): VNode {
 
 function pageAt([section, id, tab = '', ...within]: string[]): VNode {
   if (section === 'computers') return id ? <ComputerPage key={id} id={id} tab={tab} within={within} /> : <Computers />;
+  if (section === 'checkpoints') return <Checkpoints />;
   if (section === 'agents') return id ? <AgentPage key={id} id={id} /> : <Agents />;
   return section === 'nodes' ? <Nodes /> : <Empty>There is no such page.</Empty>;
 }

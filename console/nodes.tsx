@@ -7,6 +7,7 @@ import { api } from './api.js';
 import { Pager } from './controls.js';
 import { useLive } from './live.js';
 import { Badge, Empty, Loaded, Table } from './parts.js';
+import { counted } from './text.js';
 
 function Gauge({ value, max, text }: { value: number; max: number; text: string }): VNode {
   return (
@@ -66,6 +67,7 @@ function Row({ node }: { node: Node }): VNode {
             {node.runningComputers} running, {node.warmComputers} warm
           </small>
         )}
+        {node.checkpoints > 0 && <small>{counted(node.checkpoints, 'named checkpoint')}</small>}
       </td>
       {isReporting(node) ? (
         <Figures node={node} />

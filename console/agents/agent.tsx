@@ -1,12 +1,14 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { type AdviseSizeResponse, type Agent, AgentKind, type Size } from '../../shared/api.js';
+import { LIMITS } from '../../shared/limits.js';
 import { sizeAdvice } from '../../shared/size-advice.js';
 import { formatMemory } from '../../shared/units.js';
 import { api } from '../api.js';
 import { Refused } from '../connection.js';
 import { useLive } from '../live.js';
 import { Loaded, Problem } from '../parts.js';
+import { Environment } from './environment.js';
 import { Secrets } from './secrets.js';
 
 /** The advice reads a thousand turns. */
@@ -22,7 +24,7 @@ interface Settings {
 function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => void }): VNode {
   const [changes, setChanges] = useState<Partial<Agent>>({});
   const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
-  const { size, maxSize, sharedEnvironment } = { ...agent, size: advice.presentSize, ...changes };
+  const { size, maxSize, sharedEnvironment, checkpoints } = { ...agent, size: advice.presentSize, ...changes };
   // A change is shown until the agent comes back with it.
   useEffect(() => {
     const unsaved = ([field, value]: [string, unknown]): boolean => agent[field as keyof Agent] !== value;
@@ -86,6 +88,23 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
         />
         Shared environment: one computer for all its conversations
       </label>
+      <label>
+        Turns that keep their checkpoints
+        <input
+          type="number"
+          min={0}
+          max={LIMITS.checkpointedTurns.most}
+          placeholder={String(LIMITS.checkpointedTurns.usual)}
+          disabled={sharedEnvironment}
+          value={checkpoints ?? ''}
+          onInput={({ currentTarget: { value } }) => change({ checkpoints: value ? Number(value) : undefined })}
+        />
+        <small>
+          {sharedEnvironment
+            ? 'A shared environment takes none.'
+            : 'The latest that wrote something can be undone and forked. With 0, none can.'}
+        </small>
+      </label>
       <Problem error={error} />
       <p>
         <button class="primary" disabled={Object.keys(changes).length === 0}>
@@ -120,6 +139,7 @@ export function AgentPage({ id: agentId }: { id: string }): VNode {
         {(settings) => (
           <>
             <Form {...settings} onSaved={reload} />
+            <Environment agent={settings.agent} onSaved={reload} />
             <Secrets agentId={agentId} names={settings.secretNames} onChange={reload} />
           </>
         )}

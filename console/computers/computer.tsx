@@ -4,6 +4,7 @@ import { type Computer, ComputerState } from '../../shared/api.js';
 import { link, replaceAddress } from '../address.js';
 import { api } from '../api.js';
 import { ConfirmButton } from '../controls.js';
+import { History } from '../history/history.js';
 import { useLive } from '../live.js';
 import { Badge, Empty, Loaded } from '../parts.js';
 import { Files } from './files.js';
@@ -13,7 +14,7 @@ import { PendingSize } from './pending-size.js';
 import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
 
-const TABS = { '': 'Overview', files: 'Files', terminal: 'Terminal', screen: 'Screen' };
+const TABS = { '': 'Overview', history: 'History', files: 'Files', terminal: 'Terminal', screen: 'Screen' };
 const WORKSPACE = 'workspace';
 
 interface Place {
@@ -53,6 +54,7 @@ function viewOf(computer: Computer, { tab, within }: Place): VNode {
   const { id: computerId } = computer;
   if (!(tab in TABS)) return <Empty>There is no such page.</Empty>;
   if (!tab) return <Overview computer={computer} />;
+  if (tab === 'history') return <History computer={computer} />;
   if (computer.state === ComputerState.DISCARDED) return <Empty>The computer was discarded, with its files.</Empty>;
   if (tab === 'screen') return <Screen computerId={computerId} />;
   const path = `/${within.length > 0 ? within.join('/') : WORKSPACE}`;
@@ -89,7 +91,8 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
               <ConfirmButton label="Discard computer" verb="Discard" action={discard}>
                 Discard the computer of{' '}
                 <strong>{computer.conversationId || `every conversation with ${computer.agentId}`}</strong>? Its open
-                turns end, and its files are deleted for good. The next turn gets a new, empty computer.
+                turns end, and its files and history are deleted for good. Its named checkpoints stay. The next turn
+                gets a new computer.
               </ConfirmButton>
             )}
           </div>

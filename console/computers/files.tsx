@@ -2,12 +2,13 @@ import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { type FileInfo, FileType } from '../../shared/api.js';
 import { showName } from '../../shared/file-names.js';
-import { formatMemory, MIB } from '../../shared/units.js';
+import { MIB } from '../../shared/units.js';
 import { link, pageToken, query } from '../address.js';
 import { api } from '../api.js';
 import { ConfirmButton, Pager, SearchBox } from '../controls.js';
 import { useLive } from '../live.js';
 import { Empty, Loaded, Problem, Table, When } from '../parts.js';
+import { formatSize } from '../text.js';
 import { download } from './transfers.js';
 import { UploadButton } from './uploads.js';
 
@@ -46,25 +47,21 @@ async function readText(place: Place, signal: AbortSignal): Promise<string> {
   return text;
 }
 
-const sizeOf = ({ sizeBytes }: FileInfo): string =>
-  sizeBytes >= MIB
-    ? formatMemory(sizeBytes)
-    : sizeBytes >= 1024
-      ? `${Math.round(sizeBytes / 1024)} KB`
-      : `${sizeBytes} B`;
-
 const linkTo = (computerId: string, path: string): string =>
   link('computers', computerId, 'files', ...path.slice(1).split('/'));
 
 function Preview({ file, text }: Text): VNode {
   if (!text) return <Empty>The file is empty.</Empty>;
-  if (text.includes('\0')) return <Empty>This file of {sizeOf(file)} is not text. Download it to see it.</Empty>;
+  if (text.includes('\0'))
+    return <Empty>This file of {formatSize(file.sizeBytes)} is not text. Download it to see it.</Empty>;
   return (
     <>
       <pre class="card" tabIndex={0}>
         {text}
       </pre>
-      {file.sizeBytes > SHOWN_BYTES && <p class="quiet">This is its beginning. Download it for all {sizeOf(file)}.</p>}
+      {file.sizeBytes > SHOWN_BYTES && (
+        <p class="quiet">This is its beginning. Download it for all {formatSize(file.sizeBytes)}.</p>
+      )}
     </>
   );
 }
@@ -89,7 +86,7 @@ function Row({ computerId, entry, onDownload, onRemoved }: RowProps): VNode {
         </a>
         {linkTarget && <span class="quiet"> → {showName(linkTarget)}</span>}
       </td>
-      <td>{type === FileType.FILE && sizeOf(entry)}</td>
+      <td>{type === FileType.FILE && formatSize(entry.sizeBytes)}</td>
       <td>
         <When time={modifyTime} />
       </td>

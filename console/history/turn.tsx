@@ -1,0 +1,100 @@
+import type { VNode } from 'preact';
+import { type CheckpointStatus, type Turn, type TurnHistory, TurnState } from '../../shared/api.js';
+import { query, toggleQuery } from '../address.js';
+import { api } from '../api.js';
+import { ForkButton } from '../checkpoints/actions.js';
+import { ConfirmButton } from '../controls.js';
+import { Badge, When } from '../parts.js';
+import { visible } from '../text.js';
+import { Changes } from './changes.js';
+
+interface Props {
+  turn: Turn;
+  history: TurnHistory;
+  undone: boolean;
+  shared: boolean;
+  /** The computer has a busy turn, which may be another. */
+  busy: boolean;
+  onChange: () => void;
+}
+
+function Missing({ status }: { status: CheckpointStatus | undefined }): VNode | null {
+  if (!status || status.kept) return null;
+  return (
+    <p class="quiet">
+      {status.message} <When time={status.goneTime} />
+    </p>
+  );
+}
+
+function Outcome({ turn, history: { wrote, before, after } }: Props): VNode {
+  const open = query().has('turn', turn.id);
+  const ended = turn.state === TurnState.ENDED;
+  return (
+    <>
+      {!ended && <p class="quiet">Its changes show once it has ended.</p>}
+      {wrote === false && <p class="quiet">It wrote nothing.</p>}
+      <Missing status={before} />
+      {ended && after?.message !== before?.message && <Missing status={after} />}
+      {ended && wrote !== false && before?.kept && after?.kept && (
+        <>
+          <p>
+            <button class="plain disclosure" aria-expanded={open} onClick={() => toggleQuery('turn', turn.id)}>
+              Changes
+            </button>
+          </p>
+          {open && <Changes turnId={turn.id} />}
+        </>
+      )}
+    </>
+  );
+}
+
+function Actions({ turn, history: { before, after }, busy, onChange }: Props): VNode {
+  const { id: turnId, agentId, state, beginTime } = turn;
+  const about = `turn ${visible(turnId)}`;
+  return (
+    <div class="actions">
+      <ConfirmButton
+        verb="Undo"
+        about={about}
+        disabled={busy || !before?.kept}
+        action={({ requestId }) => api.checkpoints.undoTurn({ turnId, requestId }).then(onChange)}
+      >
+        Put the files back as the turn of <When time={beginTime} /> found them?{' '}
+        <strong>Every later turn is undone too.</strong> The computer's processes stop, and a waiting turn is cancelled.
+        You can take this back.
+      </ConfirmButton>
+      <ForkButton
+        checkpoint={{ afterTurn: turnId }}
+        agentId={agentId}
+        verb="Fork"
+        about={about}
+        disabled={state !== TurnState.ENDED || !after?.kept}
+      >
+        Start a conversation with the files as the turn of <When time={beginTime} /> left them, on a computer of its
+        own. This one stays as it is.
+      </ForkButton>
+    </div>
+  );
+}
+
+export function TurnEntry(props: Props): VNode {
+  const { turn, undone, shared } = props;
+  return (
+    <li class={`card ${undone ? 'undone' : ''}`}>
+      <div class="head">
+        <div>
+          <When time={turn.beginTime} /> <strong>Turn</strong> <Badge value={turn.explanation?.cause ?? turn.state} />{' '}
+          {undone && <span class="badge calm">undone</span>}
+          <small>
+            {visible(turn.id)}
+            {shared && ` in ${visible(turn.conversationId)}`}
+          </small>
+        </div>
+        {!shared && <Actions {...props} />}
+      </div>
+      {!shared && <Outcome {...props} />}
+    </li>
+  );
+}
