@@ -12,6 +12,17 @@ test('values stay as they were typed', () => {
   ]);
 });
 
+test('a script keeps its lines, and no checkpoints differs from the default', () => {
+  const text =
+    'id: a\ncheckpoints: 0\nsetup: |\n  # tools\n  cat >a <<EOF\n  \tb: “c”\n\n  EOF\n---\nid: b\ncheckpoints:\n';
+  for (const each of [text, text.replaceAll('\n', '\r\n')]) {
+    expect(agentsIn(each).map(({ checkpoints, setup }) => [checkpoints, setup])).toEqual([
+      [0, '# tools\ncat >a <<EOF\n\tb: “c”\n\nEOF\n'],
+      [undefined, ''],
+    ]);
+  }
+});
+
 test.each([
   ['CRLF and a BOM', `\ufeff${CLEAN.replaceAll('\n', '\r\n')}`],
   ['blank lines, comments and empty documents', `# ours\n\n---\n${CLEAN}\nlocale:\n---\n`],
@@ -53,6 +64,11 @@ test.each([
   ['```yaml\nid: a\n```', 'a.yaml:1: This is not plain YAML or JSON. Remove the lines of backticks'],
   ['id: a\nsize:\u00a01cpu-1gb', 'a.yaml:2: This is not plain YAML or JSON. It has a no-break space'],
   ['// ours\n{\n"id": "a"\n}', 'a.yaml:1: This is not plain YAML or JSON. A comment begins with #'],
+  ['id: a\nsetup:\n  make\n  make install', 'a.yaml:2: setup: For several lines, write "setup: |"'],
+  ['id: a\nsetup:\n  - make', 'a.yaml:2: setup: For several lines'],
+  ['id: a\nsetup: make\ncheckpoint: b', 'a.yaml:3: checkpoint: '],
+  ['id: a\ncheckpoints: off', 'a.yaml:2: checkpoints: Give a whole number'],
+  ['id: a\ncheckpoints: 101', 'a.yaml:2: checkpoints: '],
   ['id: “a”', 'a.yaml:1: Curly quotes'],
   ['id: a\n  size: b', 'a.yaml:1: '],
   ['\n', 'a.yaml has no agent'],
@@ -125,6 +141,8 @@ test('an agent that was printed as JSON is read as itself', () => {
       id: words.filter(Boolean),
       kind: fc.constant(AgentKind.APP),
       startCommand: words,
+      setup: words,
+      checkpoints: fc.integer({ min: 0, max: 100 }),
       sharedEnvironment: fc.boolean(),
       env: fc.dictionary(fc.constantFrom('A', 'null', 'lower'), words),
       locale: fc.constant('pt-BR'),

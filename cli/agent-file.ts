@@ -5,7 +5,7 @@ import { checkText } from '../coordinator/checks.js';
 import { editAgent } from '../coordinator/agents/edit.js';
 import { Agent, AgentKind } from '../shared/api.js';
 import { messageOf, quoted, SetupError } from '../shared/errors.js';
-import { readDocuments } from './plain-yaml.js';
+import { type PlainDocument, readDocuments } from './plain-yaml.js';
 import * as values from './values.js';
 
 const text = z.string('Give one value.').regex(/^\P{Surrogate}*$/u, 'It holds half of a surrogate pair.');
@@ -59,6 +59,9 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   disk: ['diskBytes', (value) => values.bytes(text.parse(value))],
   max_computers: ['maxComputers', (value) => count.parse(text.trim().parse(value))],
   start_command: ['startCommand', reader(text)],
+  checkpoints: ['checkpoints', (value) => count.parse(text.trim().parse(value))],
+  setup: ['setup', reader(text)],
+  checkpoint: ['checkpoint', reader(text)],
   env: ['env', reader(variables)],
   secret_env: ['secretEnv', secrets],
 };
@@ -81,9 +84,10 @@ export interface Declared {
 
 /** A file holds one agent, a list of them, or several documents. Throws at the first fault, with its line and field. */
 export function readAgents(source: string, name: string): Declared[] {
-  const found = readDocuments(source, name, holdsVariables).flatMap(({ contents, placeOf, valueOf }) => {
+  const found = readDocuments(source, name, holdsVariables).flatMap((document) => {
+    const { contents } = document;
     if (!contents || (isScalar(contents) && !contents.value)) return [];
-    return (isSeq(contents) ? contents.items : [contents]).map((item) => readAgent(item, placeOf, valueOf));
+    return (isSeq(contents) ? contents.items : [contents]).map((item) => readAgent(item, document));
   });
   if (found.length === 0) throw new SetupError(`${name} has no agent. Give at least its id, as in "id: coder".`);
   const ids = new Set<string>();
@@ -94,7 +98,7 @@ export function readAgents(source: string, name: string): Declared[] {
   return found;
 }
 
-function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: Node) => unknown): Declared {
+function readAgent(item: Node, { placeOf, valueOf, isJoined }: PlainDocument): Declared {
   const place = placeOf(item);
   if (!isMap(item)) throw new SetupError(`${place}: An agent is a set of fields, as in "id: coder".`);
   const given = new Map<string, { place: string; value: unknown }>();
@@ -121,6 +125,8 @@ function readAgent(item: Node, placeOf: (node: Node) => string, valueOf: (node: 
     afterSecrets ||= field === 'secret_env';
     if (field === 'network' && isEmpty(value))
       throw new SetupError(`${at}: network: It has no value, which could mean either. Give none, or internet.`);
+    if (field === 'setup' && (isSeq(value) || isJoined(value)))
+      throw new SetupError(`${at}: setup: For several lines, write "setup: |" and indent the script below it.`);
     if (!isEmpty(value)) given.set(field, { place: at, value });
   }
   if (!given.has('id')) throw new SetupError(`${place}: id: It is missing.`);

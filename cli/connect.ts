@@ -3,6 +3,7 @@ import { Casulo, Cause, type Computer, Start, TurnState, type Workspace } from '
 import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
+import { noteFirstBuild } from './builds.js';
 import type { ConnectFlags } from './flags.js';
 
 function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
@@ -72,21 +73,24 @@ export function withComputer<T>(
 /** Works in a turn of its own. If the conversation has one open, it works beside that instead of superseding it. */
 export async function inConversation<T>(
   casulo: Casulo,
-  conversation: Conversation & { clean?: boolean },
+  conversation: Conversation & { clean?: boolean; checkpointGroup?: string },
   work: (workspace: Workspace, lost?: string) => Promise<T>,
 ): Promise<T> {
   const { agentId, conversationId, clean } = conversation;
   const [last] = (await casulo.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns;
   if (last && last.state !== TurnState.ENDED && conversationId && !clean) return work(casulo.computer(last.computerId));
   let begun = false;
+  const stopNoting = noteFirstBuild(casulo, agentId);
   try {
     return await casulo.turn(conversation, (turn) => {
       begun = true;
+      stopNoting();
       // Whoever asked for a loss need not be told of it. Files may have been discarded by someone else.
       const asked = turn.explanation?.cause === Cause.REQUESTED && (clean || turn.start !== Start.CLEAN);
       return work(turn, asked ? undefined : turn.explanation?.message);
     });
   } catch (error) {
+    stopNoting();
     if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw error;
     return inConversation(casulo, conversation, work);
   }

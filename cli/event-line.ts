@@ -1,19 +1,27 @@
 import { type CasuloEvent, Cause } from '../client/index.js';
 import { formatMemory } from '../shared/units.js';
 import { word } from '../shared/word.js';
+import { describeRef } from './checkpoint-words.js';
 import { printable } from './output.js';
 
 export function conversationOf({ data }: CasuloEvent): string | undefined {
-  return data.turn?.conversationId ?? data.computer?.conversationId;
+  return data.turn?.conversationId ?? data.checkpoint?.conversationId ?? data.computer?.conversationId;
 }
 
 export function describeEvent(event: CasuloEvent): string {
-  const { computer } = event.data;
-  const who = conversationOf(event) || (computer ? `${computer.agentId} (shared)` : event.subject);
-  return `${event.type.padEnd(19)}  ${printable(who).padEnd(12)}  ${detailOf(event)}`.trimEnd();
+  const { computer, checkpoint, environment } = event.data;
+  const owner = checkpoint ?? computer;
+  const who = conversationOf(event) || (owner ? `${owner.agentId} (shared)` : (environment?.agentId ?? event.subject));
+  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${detailOf(event)}`.trimEnd();
 }
 
-function detailOf({ type, data: { computer, turn, usage, explanation, thresholdPercent } }: CasuloEvent): string {
+function detailOf({ type, data }: CasuloEvent): string {
+  const { computer, turn, usage, explanation, thresholdPercent, restore, forkedFrom, checkpoint, environment } = data;
+  if (restore?.checkpoint) return `to ${describeRef(restore.checkpoint)}`;
+  if (forkedFrom) return `${computer?.size}, from ${describeRef(forkedFrom)}`;
+  if (checkpoint) return printable(checkpoint.name);
+  // The lines after the first are the end of the log.
+  if (environment) return printable(environment.error.split('\n')[0] || `build ${environment.buildId}`);
   if (type === 'memory.warning' && usage) {
     return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
   }

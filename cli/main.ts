@@ -2,7 +2,7 @@
 import { CommanderError } from 'commander';
 import { CasuloError, errnoOf, messageOf, SetupError } from '../shared/errors.js';
 import { exactArguments } from './arguments.js';
-import { note } from './output.js';
+import { note, printableLines } from './output.js';
 import { createProgram } from './program/index.js';
 
 const FAILED = 1;
@@ -20,7 +20,7 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : MISUSED;
   } else {
     const expected = error instanceof CasuloError || error instanceof SetupError || errnoOf(error) !== undefined;
-    note(expected ? messageOf(error) : String(error instanceof Error ? error.stack : error));
+    note(expected ? printableLines(messageOf(error)) : String(error instanceof Error ? error.stack : error));
     process.exitCode = process.argv[2] === 'exec' ? EXEC_FAILED : FAILED;
   }
 }

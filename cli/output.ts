@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from 'node:util';
 import Table from 'cli-table3';
 import ms from 'ms';
 
@@ -27,6 +28,13 @@ export function printable(text: string): string {
   );
 }
 
+/** The same for a script or a log, which keeps its lines and tabs, and loses its colours. */
+export function printableLines(text: string): string {
+  return stripVTControlCharacters(text)
+    .replace(/\r+\n?/g, '\n')
+    .replace(/[^\n\t]+/g, printable);
+}
+
 export function sayTable(head: string[], rows: string[][]): void {
   const style = { head: [], border: [], 'padding-left': 0, 'padding-right': 0 };
   const table = new Table({ head, chars: { ...NO_LINES, middle: '  ' }, style });
@@ -40,6 +48,17 @@ export function roughly(durationMs: number): string {
   return durationMs < 1000 ? '0s' : ms(durationMs);
 }
 
+export function ago(time: Date | undefined): string {
+  return time ? `${roughly(Date.now() - time.getTime())} ago` : '';
+}
+
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** Such as "2 computers and 1 environment". What there is none of is left out. */
+export function countedTogether(counts: Record<string, number>): string {
+  return Object.entries(counts)
+    .flatMap(([noun, count]) => (count > 0 ? counted(count, noun) : []))
+    .join(' and ');
 }

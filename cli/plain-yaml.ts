@@ -37,6 +37,8 @@ export interface PlainDocument {
   /** As file:line. */
   placeOf: (node: Node) => string;
   valueOf: (node: Node) => unknown;
+  /** It is unquoted text on several lines, which YAML joins with spaces. */
+  isJoined: (node: unknown) => boolean;
 }
 
 /**
@@ -51,6 +53,8 @@ export function readDocuments(text: string, name: string, isFreeText: (key: stri
   const placeOf = (node: Node): string => placeAt(node.range?.[0]);
   const notPlain = (place: string, advice = QUOTE_IT): SetupError =>
     new SetupError(`${place}: This is not plain YAML or JSON. ${advice}`);
+  const isJoined = (node: unknown): boolean =>
+    isScalar(node) && node.type === 'PLAIN' && placeAt(node.range?.[0]) !== placeAt(node.range?.[1]);
   const options = { schema: 'failsafe', lineCounter, prettyErrors: false, logLevel: 'error' } as const;
   return parseAllDocuments(source, options).map((document) => {
     const [error] = [...document.errors, ...document.warnings];
@@ -74,6 +78,6 @@ export function readDocuments(text: string, name: string, isFreeText: (key: stri
         throw new SetupError(`${placeOf(node)}: Curly quotes would be part of the value. Use straight ones.`);
     });
     for (const node of unused) throw notPlain(placeOf(node));
-    return { contents: document.contents, placeOf, valueOf: (node) => node.toJS(document) as unknown };
+    return { contents: document.contents, placeOf, isJoined, valueOf: (node) => node.toJS(document) as unknown };
   });
 }

@@ -1,9 +1,15 @@
 import { hasEscapes, showName } from '../shared/file-names.js';
+import { printable } from './output.js';
 
 /** One word for a POSIX shell, whatever it holds. One with bytes that are not UTF-8 needs bash. */
 export function shellQuote(text: string): string {
   if (hasEscapes(text)) return `$'${showName(text.replace(/['\\]/g, '\\$&'))}'`;
   return /^[\w@%+:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+}
+
+/** One word of a command that is printed to be pasted. If it holds what a terminal would obey, it needs bash. */
+export function typedWord(text: string): string {
+  return printable(text) === text ? shellQuote(text) : `$'${printable(text.replace(/['\\]/g, '\\$&'))}'`;
 }
 
 /** A file's name as it is, or if that is not UTF-8, as it can be typed. */

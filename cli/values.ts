@@ -54,6 +54,14 @@ export function warmCount(text: string): number {
   throw new InvalidArgumentError(`Give a whole number from 0 to ${LIMITS.warmComputers}.`);
 }
 
+/** Empty text stays as it is, and stands for the default. */
+export function checkpointCount(text: string): number | '' {
+  const { most } = LIMITS.checkpointedTurns;
+  if (text === '') return text;
+  if (/^\d+$/.test(text.trim()) && Number(text) <= most) return Number(text);
+  throw new InvalidArgumentError(`Give a whole number from 0 to ${most}. To name a checkpoint, use --checkpoint.`);
+}
+
 /** JetStream allows no more. */
 export function replicas(text: string): number {
   if (/^[1-5]$/.test(text.trim())) return Number(text);

@@ -12,7 +12,7 @@ const conversation = { agentId: 'small', conversationId: 'mcp' };
 useCluster({}, async (started) => {
   cluster = started;
   const applied = await cluster.cli(['agent', 'apply', '-'], {
-    input: 'id: small\nsize: 1cpu-1gb\nenv: { GREETING: olá }',
+    input: 'id: small\nsize: 1cpu-1gb\ncheckpoints: 3\nenv: { GREETING: olá }',
   });
   expect(applied).toMatchObject({ code: 0, stdout: 'small: made\n' });
   client = new Client({ name: 'test', version: '1' });
@@ -100,6 +100,44 @@ test('a name that is not UTF-8 is listed as the JSON that names it', async () =>
   await call('run_command', { command: String.raw`mkdir latin; echo 1 >latin/$'a\xe8'` });
   const [name] = /^".*"/.exec(await said('list_folder', { path: 'latin' })) ?? [];
   expect(await said('read_file', { path: `latin/${JSON.parse(name)}` })).toBe('1\n');
+});
+
+test('a model saves a checkpoint, replaces it and goes back to it, in the order of its calls', async () => {
+  const name = 'before/the 🙂';
+  const [, saved, , replaced, , restored, found] = await Promise.all([
+    said('write_file', { path: 'plan', text: 'first' }),
+    said('save_checkpoint', { name }),
+    said('write_file', { path: 'plan', text: 'second' }),
+    said('save_checkpoint', { name }),
+    said('run_command', { command: 'rm plan' }),
+    said('restore_checkpoint', { name }),
+    said('read_file', { path: 'plan' }),
+  ]);
+  expect([saved, replaced, restored, found]).toEqual([
+    `Saved "${name}".`,
+    `Saved "${name}", in place of the earlier one.`,
+    expect.stringMatching(/^The files are as they were/),
+    expect.stringMatching(/\nsecond$/),
+  ]);
+  expect(await cluster.casulo.listCheckpoints(conversation)).toHaveLength(1);
+
+  // Another conversation's model has saved one, and so has a person in this conversation.
+  const theirs = 'mcp/theirs/0123456789ab';
+  await cluster.casulo.turn({ ...conversation, conversationId: 'other' }, (turn) => turn.checkpoint(theirs));
+  await cluster.casulo.turn(conversation, (turn) => turn.checkpoint('personal'));
+  expect(await said('list_checkpoints')).toMatch(/^"before\/the 🙂", saved \w+ ago$/);
+  for (const other of ['theirs', theirs, 'personal'])
+    for (const tool of ['restore_checkpoint', 'delete_checkpoint'])
+      expect(await said(tool, { name: other })).toMatch(/^ERROR There is no checkpoint/);
+  await call('delete_checkpoint', { name });
+  expect(await said('list_checkpoints')).toBe('You have saved none.');
+});
+
+test("a connection's calls do not push out the conversation's other checkpoints", async () => {
+  const afterTurn = await cluster.casulo.turn(conversation, (turn) => turn.writeFile('count', '0').then(() => turn.id));
+  for (let count = 1; count <= 5; count++) await call('write_file', { path: 'count', text: `${count}` });
+  await call('read_file', { path: 'count' });
+  expect(await cluster.casulo.readCheckpointFile({ afterTurn }, 'count', 'utf8')).toBe('0');
 });
 
 test('a client that leaves in the middle of a command leaves no turn open', async () => {

@@ -72,6 +72,25 @@ test('several up run at once; each keeps its computers when it stops or is kille
   expect(await theirs.containers()).toEqual([]);
 });
 
+test('down keeps named checkpoints and environments, and with --all leaves no disk', async () => {
+  const running = await up(folder);
+  await hello(folder, 'echo mine >note');
+  expect((await cli(folder, 'checkpoint', 'create', 'hello', 'kept')).code).toBe(0);
+  expect((await cli(folder, 'agent', 'put', 'scripted', '--setup', 'touch made')).code).toBe(0);
+  expect((await cli(folder, 'agent', 'put', 'copied', '--checkpoint', 'kept')).code).toBe(0);
+  expect((await cli(folder, 'down')).stdout).toMatch(
+    /^Discarded 1 computer.\nKept 1 named checkpoint and 2 env.*--all/,
+  );
+  expect((await cli(folder, 'checkpoint', 'cat', 'kept', 'note')).stdout).toBe('mine\n');
+
+  await running.stop();
+  expect((await cli(folder, 'down', '--all')).stdout).toMatch(
+    /Deleted 1 named checkpoint and 2 environments.*casulo agent put scripted --setup 'touch made'\n$/s,
+  );
+  expect([existsSync(join(folder, 'pool.xfs')), loopFilesUnder(folder)]).toEqual([false, []]);
+  expect(await containersLabelled(`casulo.node=${[...nodeIds][0]}`)).toEqual([]);
+});
+
 test('the containers of a deleted data folder are reported and stopped, and one that holds files is removed only when asked', async () => {
   const [lost, other] = [join(folder, 'lost'), join(folder, 'other')];
   const [first] = await Promise.all([up(lost, '--warm', '0'), up(other, '--warm', '0')]);
@@ -239,11 +258,11 @@ test('scripts/up runs up with the flags that it was given, and without root prin
   expect([code, stderr]).toEqual([1, expect.stringMatching(/sudo env .* scripts\/up --listen 127.0.0.1:0\n$/)]);
 });
 
-test('the demo plays both failures, and leaves nothing behind', { timeout: 240_000 }, async () => {
+test('the demo plays both failures and an undo, and leaves nothing behind', { timeout: 240_000 }, async () => {
   const { code, stdout, stderr } = await runCasulo(['demo'], { env: { TMPDIR: folder } });
   expect([code, stderr]).toEqual([0, '']);
   expect(stdout).toMatch(
-    /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*computer\.resized.*build finished.*Prevented/s,
+    /Prevented.*memory\.warning.*memory\.exhausted.*ran out of memory.*computer\.resized.*build finished.*Prevented.*rm -rf.*files are back/s,
   );
   const dataDirs = (await containersLabelled('casulo.data-dir')).map(({ Labels }) => Labels['casulo.data-dir']);
   expect([dataDirs.filter((each) => each.startsWith(folder)), loopFilesUnder(folder)]).toEqual([[], []]);

@@ -6,10 +6,11 @@ import { INTERNET } from '../../shared/network.js';
 import { sizeAdvice } from '../../shared/size-advice.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
+import { followBuilds } from '../builds.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { shellQuote } from '../shell-quote.js';
-import { printable, say, sayJson, sayTable } from '../output.js';
+import { counted, printable, printableLines, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -27,6 +28,10 @@ export interface PutFlags extends Flags {
   secret?: Record<string, string>;
   clearEnv?: boolean;
   clearSecrets?: boolean;
+  setup?: string;
+  checkpoint?: string;
+  checkpoints?: number | '';
+  wait: boolean;
 }
 
 export async function put(id: string, flags: PutFlags): Promise<void> {
@@ -42,11 +47,16 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
     maxComputers: flags.maxComputers,
     env: flags.env ?? (flags.clearEnv ? {} : undefined),
     secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
+    setup: flags.setup ?? (flags.checkpoint ? '' : undefined),
+    checkpoint: flags.checkpoint ?? (flags.setup ? '' : undefined),
+    checkpoints: flags.checkpoints === '' ? undefined : flags.checkpoints,
   };
   const updateMask = Object.entries(changes).flatMap(([field, value]) => (value === undefined ? [] : field));
+  if (flags.checkpoints === '') updateMask.push('checkpoints');
   await withClient(flags, async (casulo) => {
     const { agent } = await casulo.api.agents.putAgent({ agent: { ...changes, id }, updateMask });
     await show(casulo, present(agent), flags);
+    if (flags.wait && (flags.setup || flags.checkpoint)) await followBuilds(casulo, [id]);
   });
 }
 
@@ -84,6 +94,15 @@ async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void
   if (json) return sayJson(Agent.toJSON(agent));
   table([agent]);
   if (agent.startCommand) say(`\nStart command: ${printable(agent.startCommand)}`);
+  if (agent.setup)
+    say(
+      `\nSetup:\n${printableLines(agent.setup)
+        .trimEnd()
+        .replace(/^(?=.)/gm, '  ')}`,
+    );
+  if (agent.checkpoint) say(`\nNew computers start from the checkpoint ${printable(agent.checkpoint)}.`);
+  if (agent.checkpoints !== undefined)
+    say(`\nCheckpoints: ${agent.checkpoints ? `kept for ${counted(agent.checkpoints, 'turn')}` : 'off'}`);
   const secrets = await casulo.listSecrets(agent.id);
   if (secrets.length > 0) say(`\nSecrets: ${secrets.join(' ')}`);
   if (Object.keys(agent.env).length > 0) say();

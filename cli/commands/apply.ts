@@ -5,6 +5,7 @@ import type { Agent, Casulo } from '../../client/index.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { formatMemory, MIB } from '../../shared/units.js';
 import { type Declared, readAgents } from '../agent-file.js';
+import { followBuilds } from '../builds.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { printable, say, sayJson } from '../output.js';
@@ -38,12 +39,21 @@ async function present({ api }: Casulo, { agent, place, places }: Declared): Pro
   );
 }
 
+async function checkCheckpoint({ api }: Casulo, { agent, places }: Declared): Promise<void> {
+  if (!agent.checkpoint) return;
+  await api.checkpoints.getCheckpoint({ name: agent.checkpoint }).catch((error: unknown) => {
+    if (!hasReason(error, 'CHECKPOINT_NOT_FOUND', 'CHECKPOINT_GONE')) throw error;
+    throw new SetupError(`${places.get('checkpoint')}: checkpoint: ${error.message}`);
+  });
+}
+
 /** The whole file is checked before any agent is changed. */
-export async function apply(file: string, flags: ConnectFlags & { json?: boolean }): Promise<void> {
+export async function apply(file: string, flags: ConnectFlags & { json?: boolean; wait: boolean }): Promise<void> {
   const declared = readAgents(await read(file), file);
   await withClient(flags, async (casulo) => {
     const before: (Agent | undefined)[] = [];
     for (const each of declared) before.push(await present(casulo, each));
+    for (const each of declared) await checkCheckpoint(casulo, each);
     const outcomes: { id: string; outcome: string }[] = [];
     try {
       for (const [at, { agent, updateMask, place }] of declared.entries()) {
@@ -58,5 +68,7 @@ export async function apply(file: string, flags: ConnectFlags & { json?: boolean
     } finally {
       if (flags.json) sayJson(outcomes);
     }
+    const built = declared.flatMap(({ agent }) => (agent.setup || agent.checkpoint ? agent.id : []));
+    if (flags.wait) await followBuilds(casulo, built);
   });
 }

@@ -5,7 +5,7 @@ import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
 import { computerOf, listComputers, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { ago, printable, roughly, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -31,7 +31,7 @@ export async function ls(flags: ListFlags): Promise<void> {
       roughly(Date.now() - (computer.createTime?.getTime() ?? 0)),
       computer.id,
       computer.nodeId,
-      computer.lastMemoryKillTime ? `${roughly(Date.now() - computer.lastMemoryKillTime.getTime())} ago` : '',
+      ago(computer.lastMemoryKillTime),
     ]),
   );
 }

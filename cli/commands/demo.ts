@@ -10,6 +10,7 @@ import { discardAll, privateFlags } from '../daemons/temporary.js';
 import { memoryScene } from '../demo/memory.js';
 import { DEMO_RENEWAL, RENEWAL_SCENE_BYTES, renewalScene } from '../demo/renewal.js';
 import { Stage } from '../demo/stage.js';
+import { undoScene } from '../demo/undo.js';
 import type { DataFlags, ImageFlags } from '../flags.js';
 import { say } from '../output.js';
 import { untilStopped } from '../signals.js';
@@ -25,7 +26,7 @@ export async function demo(flags: DataFlags & ImageFlags): Promise<void> {
   await ensureImages(engine.docker, flags, SIZES.length);
   const stopping = untilStopped();
   const teardown = new Teardown();
-  say('Casulo exists to prevent two failures. This plays both on real computers, in a temporary installation.');
+  say('Casulo exists to prevent two failures. This plays both, and an undo, in a temporary installation.');
   try {
     const dataDir = mkdtempSync(join(SCRATCH, 'casulo-demo-'));
     teardown.add(() => rmSync(dataDir, { recursive: true, force: true }));
@@ -60,6 +61,8 @@ export async function demo(flags: DataFlags & ImageFlags): Promise<void> {
     await renewalScene(stage);
     await discardAll(janitor);
     await memoryScene(stage);
+    await discardAll(janitor);
+    await undoScene(stage);
   } catch (error) {
     if (!stopping.aborted) throw error;
     process.exitCode = 130;

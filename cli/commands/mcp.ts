@@ -1,15 +1,17 @@
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
 import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
-import type { Workspace } from '../../client/index.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
 import { type ConversationFlags, inConversation, withClient } from '../connect.js';
 import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
+import { CallOrder } from '../mcp/call-order.js';
+import { checkpointTools } from '../mcp/checkpoint-tools.js';
 import { FILE_TOOLS } from '../mcp/file-tools.js';
 import { SHELL_TOOLS } from '../mcp/shell-tools.js';
 import type { Content, Tool } from '../mcp/tool.js';
@@ -31,16 +33,10 @@ function schemaOf({ input }: Tool): z.ZodObject<z.ZodRawShape, z.core.$strict> {
 }
 
 /** A tool that fails is a result for the model, and no failure of the turn. */
-async function use(
-  tool: Tool,
-  computer: Workspace,
-  input: Record<string, unknown>,
-  signal: AbortSignal,
-  lost?: string,
-): Promise<CallToolResult> {
+async function resultOf(run: () => Promise<string | Content>, lost?: string): Promise<CallToolResult> {
   const news = lost ? text(`Since the last call: ${lost}`) : [];
   try {
-    const content = await tool.run(computer, input, signal);
+    const content = await run();
     return { content: [...news, ...(typeof content === 'string' ? text(content) : content)] };
   } catch (error) {
     return { isError: true, content: [...news, ...text(messageOf(error))] };
@@ -68,16 +64,20 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     const conversation = { agentId: flags.agent, conversationId };
     await casulo.api.agents.getAgent({ agentId: flags.agent });
     const server = new McpServer({ name: 'casulo', version: packageVersion() });
-    const underWay = new Set<Promise<unknown>>();
-    for (const [name, tool] of Object.entries({ ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS })) {
-      const { description, readOnly: readOnlyHint = false } = tool;
+    // However many calls there are, they count as one turn among those whose checkpoints are kept.
+    const turns = { ...conversation, checkpointGroup: `mcp-${randomUUID()}` };
+    const use = (tool: Tool, input: Record<string, unknown>, signal: AbortSignal): Promise<CallToolResult> =>
+      'run' in tool
+        ? inConversation(casulo, turns, (computer, lost) => resultOf(() => tool.run(computer, input, signal), lost))
+        : resultOf(() => tool.runOutsideTurn(input));
+    const calls = new CallOrder();
+    const tools = { ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS, ...checkpointTools(casulo, conversation) };
+    for (const [name, tool] of Object.entries(tools)) {
+      const { description, readOnly: readOnlyHint = false, alone = false } = tool;
       const inputSchema = schemaOf(tool);
-      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) => {
-        const { signal } = extra;
-        const call = inConversation(casulo, conversation, (computer, lost) => use(tool, computer, input, signal, lost));
-        underWay.add(call);
-        return call.finally(reportProgress(extra)).finally(() => underWay.delete(call));
-      });
+      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) =>
+        calls.run(alone, extra.signal, () => use(tool, input, extra.signal)).finally(reportProgress(extra)),
+      );
     }
     await server.connect(new StdioServerTransport());
     // A client that has died must not end this process before its turns have ended.
@@ -85,6 +85,6 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     await Promise.race([once(process.stdin, 'end'), broken, aborted(untilStopped())]);
     // This cancels the calls, whose commands are then killed and whose turns end.
     await server.close();
-    await Promise.allSettled(underWay);
+    await calls.settled();
   });
 }

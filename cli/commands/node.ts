@@ -9,7 +9,7 @@ import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { counted, note, printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { counted, countedTogether, note, printable, roughly, say, sayJson, sayTable } from '../output.js';
 import { shellQuote } from '../shell-quote.js';
 
 const POLL_MS = 250;
@@ -37,14 +37,17 @@ export async function ls(flags: Flags): Promise<void> {
   const nodes = await withClient(flags, listNodes);
   if (flags.json) return sayJson(nodes.map((node) => Node.toJSON(node)));
   if (nodes.length === 0) return say('No nodes. Add one with: casulo node join-command');
+  const anyCheckpoint = nodes.some(({ checkpoints }) => checkpoints > 0);
+  const head = ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'DISK', 'VERSION'];
   sayTable(
-    ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'DISK', 'VERSION'],
+    [...head, anyCheckpoint ? 'CHECKPOINTS' : ''],
     nodes.map((node) => [
       node.id,
       node.hostname,
       [node.state, ...(node.admission === Admission.OPEN ? [] : [node.admission])].map(word).join(', '),
       ...(isReporting(node) ? figuresOf(node) : [`${node.computers}`, '', '', '', '', '']),
       node.version,
+      anyCheckpoint ? `${node.checkpoints}` : '',
     ]),
   );
   for (const { id, problem } of nodes) if (problem) say(`\n${id}: ${printable(problem)}`);
@@ -77,7 +80,7 @@ export async function drain(name: string, flags: Flags & { wait: boolean }): Pro
     const nodeId = await idOf(casulo, name);
     let node = present((await casulo.api.fleet.drainNode({ nodeId })).node);
     for (let told = ''; flags.wait && node.admission === Admission.DRAINING; await clock.sleep(POLL_MS)) {
-      if (node.computers > 0 && progressOf(node) !== told) note((told = progressOf(node)));
+      if (node.computers + node.checkpoints > 0 && progressOf(node) !== told) note((told = progressOf(node)));
       node = present((await casulo.api.fleet.getNode({ nodeId })).node);
     }
     if (node.admission === Admission.OPEN) throw new SetupError(`The drain is off: someone uncordoned ${nodeId}.`);
@@ -94,17 +97,22 @@ export async function drain(name: string, flags: Flags & { wait: boolean }): Pro
 export async function rm(name: string, flags: Flags & { discardComputers?: boolean }): Promise<void> {
   await withClient(flags, async (casulo) => {
     const nodeId = await idOf(casulo, name);
+    const { checkpoints = 0 } = (await listNodes(casulo)).find(({ id }) => id === nodeId) ?? {};
     const answer = await casulo.api.fleet.removeNode({ nodeId, discardComputers: flags.discardComputers });
     if (flags.json) return sayJson(answer);
-    const { discardedComputers: count } = answer;
-    say(`Removed ${nodeId}${count > 0 ? `, and gave up the files of ${counted(count, 'computer')}` : ''}.`);
+    const lost = holdings(answer.discardedComputers, checkpoints);
+    say(`Removed ${nodeId}${lost && `, and gave up the files of ${lost}`}.`);
   });
 }
 
-function progressOf({ state, computers, busyComputers, problem }: Node): string {
+function holdings(computers: number, checkpoints: number): string {
+  return countedTogether({ computer: computers, 'named checkpoint': checkpoints });
+}
+
+function progressOf({ state, computers, checkpoints, busyComputers, problem }: Node): string {
   const obstacle =
     state === NodeState.READY ? printable(problem) : `The node is ${word(state)}, and the drain waits for it.`;
-  return `${counted(computers, 'computer')} left, ${busyComputers} with a busy turn. ${obstacle}`.trim();
+  return `${holdings(computers, checkpoints)} left, ${busyComputers} with a busy turn. ${obstacle}`.trim();
 }
 
 function changing(

@@ -16,3 +16,9 @@ export const agentFlag = (): Option[] => [
 
 /** A command that calls the coordinator, and can answer in JSON. */
 export const reporting = (command: Command): Command => withFlags(command, jsonFlag(), connectFlags());
+
+/** A command whose first argument is a conversation. */
+export function about(parent: Command, name: string, description: string, json = false): Command {
+  const command = parent.command(name).description(description).argument('<conversation>', "the conversation's id");
+  return withFlags(command, agentFlag(), json ? jsonFlag() : [], connectFlags());
+}

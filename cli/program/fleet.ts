@@ -29,12 +29,12 @@ function addNodes(node: Command): void {
   add('ls', 'list the nodes, with their memory and renewal headroom').action(load(module, 'ls'));
   add('cordon <node>', 'give it no new computers; a node is named by id or host name').action(load(module, 'cordon'));
   add('uncordon <node>', 'give it new computers again, and end a drain').action(load(module, 'uncordon'));
-  add('drain <node>', 'move its computers to other nodes, each once its turn has ended')
+  add('drain <node>', 'move its computers and named checkpoints to other nodes, as turns end')
     .option('--no-wait', 'return at once; the drain goes on either way')
     .action(load(module, 'drain'));
   add('revoke <node>', 'refuse its certificate, and keep its computers for its return').action(load(module, 'revoke'));
   add('rm <node>', 'revoke it and take it off the list')
-    .option('--discard-computers', 'give up the files of the computers that it still has')
+    .option('--discard-computers', 'give up the computers and named checkpoints that it still has')
     .action(load(module, 'rm'));
 }
 

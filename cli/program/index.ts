@@ -3,12 +3,14 @@ import { Command, Option } from 'commander';
 import { DEFAULT_NODE_ADDRESS } from '../../shared/connection.js';
 import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
-import { bytes, duration, list, variables, wholeNumber } from '../values.js';
+import { bytes, checkpointCount, duration, list, variables, wholeNumber } from '../values.js';
+import { addCheckpoints, addHistory } from './checkpoints.js';
 import { agentFlag, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
 
 const { withFlags } = flags;
+const NO_WAIT = "return at once; the environment's build goes on either way";
 
 export function createProgram(): Command {
   const program = new Command('casulo')
@@ -24,6 +26,8 @@ export function createProgram(): Command {
   withFlags(program.command('mcp <conversation>'), agentFlag(), flags.connectFlags())
     .description('give an MCP client its shell, files and browser, on standard input and output')
     .action(load(() => import('../commands/mcp.js'), 'mcp'));
+  addHistory(program.commandsGroup('Go back to earlier files:'));
+  addCheckpoints(program.command('checkpoint').description('save files under a name, and use any checkpoint'));
   addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
   addFleet(program.commandsGroup('Operate a fleet:'));
@@ -42,11 +46,12 @@ function addRunning(program: Command): void {
   ).action(load(() => import('../commands/up.js'), 'up'));
 
   reporting(withFlags(program.command('down'), [flags.poolDirFlag()], flags.imageFlags()))
-    .description("discard all of an installation's computers, with their files, and give their disk space back")
+    .description("discard all of an installation's computers, with their files")
+    .option('--all', "also delete its named checkpoints, and remove its agents' environments")
     .action(load(() => import('../commands/down.js'), 'down'));
 
   withFlags(
-    program.command('demo').description('play the two failures that Casulo prevents, in about a minute'),
+    program.command('demo').description('play two failures that Casulo prevents, and an undo, in about a minute'),
     [...flags.dataFlags(), ...flags.imageFlags()].map((option) => option.hideHelp()),
   ).action(load(() => import('../commands/demo.js'), 'demo'));
 
@@ -121,10 +126,17 @@ function addAgents(agent: Command): void {
     .option('--secret <NAME[=value]>', 'replace all its secrets with these; see "casulo agent secret"', variables)
     .option('--clear-env', 'remove its variables')
     .option('--clear-secrets', 'remove its secrets')
+    .option('--setup <script>', 'bash that prepares the files which new computers start from; "" removes it')
+    .addOption(
+      new Option('--checkpoint <name>', 'start new computers from this instead; "" removes it').conflicts('setup'),
+    )
+    .option('--checkpoints <count>', 'how many turns can be undone; 0 for none, "" for the default', checkpointCount)
+    .option('--no-wait', NO_WAIT)
     .action(load(module, 'put'));
-  reporting(
-    agent.command('apply <file>').description('make agents match a YAML or JSON file; - reads standard input'),
-  ).action(load(() => import('../commands/apply.js'), 'apply'));
+  reporting(agent.command('apply <file>').description('make agents match a YAML or JSON file; - reads standard input'))
+    .option('--no-wait', NO_WAIT)
+    .action(load(() => import('../commands/apply.js'), 'apply'));
+  addEnvironments(agent);
   addSecrets(agent.command('secret').description("set, remove and list an agent's secrets by name"));
   reporting(agent.command('get <id>').description('show an agent')).action(load(module, 'get'));
   reporting(agent.command('advise <id>').description('name the smallest size that fits its recent turns')).action(
@@ -134,6 +146,16 @@ function addAgents(agent: Command): void {
   reporting(agent.command('rm <id>').description('delete an agent, with its computers and turns')).action(
     load(module, 'rm'),
   );
+}
+
+function addEnvironments(agent: Command): void {
+  const module = (): Promise<typeof import('../commands/environment.js')> => import('../commands/environment.js');
+  reporting(agent.command('environment <id>').description("show its environment's latest build, with the log"))
+    .addOption(new Option('-f, --follow', 'print the log until the build is over').conflicts('json'))
+    .action(load(module, 'show'));
+  reporting(agent.command('rebuild <id>').description('build its environment again, though nothing has changed'))
+    .option('--no-wait', NO_WAIT)
+    .action(load(module, 'rebuild'));
 }
 
 function addSecrets(secret: Command): void {

@@ -2,13 +2,7 @@
 import { Argument, type Command, Option } from 'commander';
 import * as flags from '../flags.js';
 import { count, duration, variables, wholeNumber } from '../values.js';
-import { agentFlag, load } from './common.js';
-
-/** A command whose first argument is a conversation. */
-function about(parent: Command, name: string, description: string, json = false): Command {
-  const command = parent.command(name).description(description).argument('<conversation>', "the conversation's id");
-  return flags.withFlags(command, agentFlag(), json ? flags.jsonFlag() : [], flags.connectFlags());
-}
+import { about, agentFlag, load } from './common.js';
 
 export function addCommands(program: Command): void {
   const processes = (): Promise<typeof import('../commands/processes.js')> => import('../commands/processes.js');

@@ -1,0 +1,94 @@
+import { pipeline } from 'node:stream/promises';
+import type { Command } from 'commander';
+import { Checkpoint, type CheckpointRef } from '../../shared/api.js';
+import { sayForked, sayRestored } from '../checkpoint-words.js';
+import { type ConversationFlags, withClient, withComputer } from '../connect.js';
+import type { ConnectFlags } from '../flags.js';
+import { ago, printable, say, sayJson, sayTable } from '../output.js';
+
+type Flags = ConnectFlags & { json?: boolean; agent?: string };
+type RefFlags = Flags & Partial<Omit<CheckpointRef, 'name'>>;
+
+function refOf(name: string | undefined, flags: RefFlags, command: Command): Partial<CheckpointRef> {
+  const { beforeTurn, afterTurn, beforeRestore } = flags;
+  const ref = { name, beforeTurn, afterTurn, beforeRestore };
+  if (Object.values(ref).filter(Boolean).length === 1) return ref;
+  return command.error(
+    `error: give one of a checkpoint's name, --before-turn, --after-turn and --before-restore.\nUsage: casulo checkpoint ${command.name()} ${command.usage()}`,
+  );
+}
+
+/** For a command whose optional name comes before the argument that it needs. */
+const nameAnd = (first: string, second: string | undefined): [string | undefined, string] =>
+  second === undefined ? [undefined, first] : [first, second];
+
+export function create(conversationId: string, name: string, flags: Flags & ConversationFlags): Promise<void> {
+  return withComputer(conversationId, flags, async (computer) => {
+    const checkpoint = await computer.checkpoint(name);
+    if (flags.json) sayJson(Checkpoint.toJSON(checkpoint));
+    else say(`Saved the files of ${printable(conversationId)} as the checkpoint ${printable(name)}.`);
+  });
+}
+
+export async function ls(conversationId: string | undefined, flags: Flags): Promise<void> {
+  const agentId = flags.agent ?? (conversationId && (process.env.CASULO_AGENT || 'default'));
+  const checkpoints = await withClient(flags, (casulo) => casulo.listCheckpoints({ agentId, conversationId }));
+  if (flags.json) return sayJson(checkpoints.map((checkpoint) => Checkpoint.toJSON(checkpoint)));
+  if (checkpoints.length === 0)
+    return say('No named checkpoints. Make one with: casulo checkpoint create CONVERSATION NAME');
+  sayTable(
+    ['CHECKPOINT', 'CONVERSATION', 'AGENT', 'TAKEN', 'NODE'],
+    checkpoints.map((each) => [
+      each.name,
+      each.conversationId || '(shared)',
+      each.agentId,
+      ago(each.createTime),
+      each.nodeId,
+    ]),
+  );
+}
+
+export async function restore(
+  conversationId: string,
+  name: string | undefined,
+  flags: RefFlags,
+  command: Command,
+): Promise<void> {
+  const ref = refOf(name, flags, command);
+  // To the API an empty id means the checkpoint's own conversation.
+  if (!conversationId) command.error("error: the conversation's id is empty.");
+  const restored = await withClient(flags, (casulo) => casulo.restore(ref, { agentId: flags.agent, conversationId }));
+  sayRestored(restored, ref, flags.json);
+}
+
+export async function fork(
+  first: string,
+  second: string | undefined,
+  flags: RefFlags,
+  command: Command,
+): Promise<void> {
+  const [name, conversationId] = nameAnd(first, second);
+  const ref = refOf(name, flags, command);
+  const computer = await withClient(flags, (casulo) => casulo.fork(ref, { agentId: flags.agent, conversationId }));
+  sayForked(computer, ref, flags.json);
+}
+
+export function cat(first: string, second: string | undefined, flags: RefFlags, command: Command): Promise<void> {
+  const [name, path] = nameAnd(first, second);
+  const ref = refOf(name, flags, command);
+  return withClient(flags, (casulo) =>
+    pipeline(casulo.readCheckpointFileStream(ref, path), process.stdout, { end: false }),
+  );
+}
+
+export function rm(names: string[], flags: Flags): Promise<void> {
+  return withClient(flags, async (casulo) => {
+    // All are looked up first, so that one mistyped name changes nothing.
+    for (const name of names) await casulo.api.checkpoints.getCheckpoint({ name });
+    for (const name of names) {
+      await casulo.deleteCheckpoint(name);
+      if (!flags.json) say(`Deleted the checkpoint ${printable(name)}.`);
+    }
+    if (flags.json) sayJson(names.map((name) => ({ name })));
+  });
+}
