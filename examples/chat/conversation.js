@@ -4,15 +4,12 @@ import { CasuloError, Cause } from 'casulo';
 import { nextStep } from './model.js';
 
 /** @import { Casulo, Turn } from 'casulo' */
+/** @import { Show } from './feed.js' */
 /** @import { Entry, ToolCall } from './model.js' */
 
 /**
- * What the page shows.
- * @typedef {{ kind: 'answer' | 'command' | 'output' | 'notice', text: string }
- *   | { kind: 'approval', id: string, text: string }
- *   | { kind: 'settled', id: string }
- *   | { kind: 'screen', url: string }} Update
- * @typedef {(update: Update) => void} Show
+ * A person's message. Once its turn has begun, `start` has the turn's id and the transcript's length before it.
+ * @typedef {{ id: string, text: string, start?: { turnId: string, entries: number } }} Message
  */
 
 /** The browser needs a gigabyte. */
@@ -26,11 +23,15 @@ const MODEL_CHARACTERS = 4000;
 const NEEDS_APPROVAL = /\brm\b/;
 /** The turn is past deciding. After any other failure, such as a full host, it still waits. */
 const TOO_LATE = ['TURN_ENDED', 'TURN_NOT_FOUND', 'TURN_NOT_WAITING', 'TURN_VERSION_MISMATCH', 'COMPUTER_DISCARDED'];
+/** The files from before the turn are no longer kept, so trying again does not help. */
+const GONE = ['CHECKPOINT_GONE', 'TURN_NOT_FOUND', 'COMPUTER_DISCARDED'];
 
 export class Conversation {
   /** @type {Entry[]} */
   #transcript = [];
-  /** @type {{ id: string, turnId: string, version: number, call: ToolCall } | undefined} */
+  /** @type {Message[]} */
+  #messages = [];
+  /** @type {{ id: string, messageId: string, turnId: string, version: number, call: ToolCall } | undefined} */
   #waiting;
   #casulo;
   #id;
@@ -49,13 +50,48 @@ export class Conversation {
    * @param {Show} show
    */
   async answer(text, show) {
+    /** @type {Message} */
+    const message = { id: randomUUID(), text };
+    this.#messages.push(message);
+    show({ kind: 'person', messageId: message.id, text });
     await this.#casulo.turn({ agentId: AGENT.id, conversationId: this.#id }, async (turn) => {
       // Casulo has ended the turn that was waiting, if there was one.
       this.#abandon(show);
+      message.start = { turnId: turn.id, entries: this.#transcript.length };
       this.#transcript.push({ from: 'person', text });
       tellOfLoss(turn, show);
-      await this.#work(turn, show);
+      await this.#work(turn, message.id, show);
     });
+  }
+
+  /**
+   * Goes back to just before a message, and answers it again: "edit" with a new text, and "regenerate" without.
+   * @param {string} messageId
+   * @param {string | undefined} text
+   * @param {Show} show
+   */
+  async redo(messageId, text, show) {
+    const at = this.#messages.findIndex(({ id }) => id === messageId);
+    const message = this.#messages[at];
+    if (!message) return show({ kind: 'notice', text: 'That message is no longer in the conversation.' });
+    // A message whose turn never began, as on a full host, changed no files.
+    const start = this.#messages.slice(at).find((each) => each.start)?.start;
+    if (start) {
+      // The files go back first, so that a refusal leaves the text as it was too.
+      try {
+        await this.#casulo.undo(start.turnId);
+      } catch (error) {
+        if (!(error instanceof CasuloError && GONE.includes(error.reason))) throw error;
+        const refusal = 'It is too late to go back to that message, so nothing was changed. You can send a new one.';
+        return show({ kind: 'notice', text: `${refusal}\n${error.message}` });
+      }
+      // The undo has cancelled the turn that was waiting, if there was one.
+      this.#waiting = undefined;
+      this.#transcript.length = start.entries;
+    }
+    this.#messages.length = at;
+    show({ kind: 'cut', messageId });
+    await this.answer(text ?? message.text, show);
   }
 
   /**
@@ -68,7 +104,7 @@ export class Conversation {
       show({ kind: 'settled', id: approvalId });
       return show({ kind: 'notice', text: 'That question is no longer open.' });
     }
-    const { turnId, version, call } = this.#waiting;
+    const { messageId, turnId, version, call } = this.#waiting;
     try {
       await this.#casulo.resume(turnId, { expectedVersion: version }, async (turn) => {
         this.#waiting = undefined;
@@ -76,7 +112,7 @@ export class Conversation {
         tellOfLoss(turn, show);
         const text = approved ? await useTool(turn, call, show) : 'The person refused.';
         this.#transcript.push({ from: 'tool', text });
-        await this.#work(turn, show);
+        await this.#work(turn, messageId, show);
       });
     } catch (error) {
       const tooLate = error instanceof CasuloError && TOO_LATE.includes(error.reason);
@@ -95,17 +131,18 @@ export class Conversation {
 
   /**
    * @param {Turn} turn
+   * @param {string} messageId
    * @param {Show} show
    */
-  async #work(turn, show) {
+  async #work(turn, messageId, show) {
     for (let steps = 0; steps < MAX_STEPS; steps++) {
       const step = await nextStep(this.#transcript);
       this.#transcript.push({ from: 'model', step });
-      if (step.tool === 'answer') return show({ kind: 'answer', text: step.text });
+      if (step.tool === 'answer') return show({ kind: 'answer', messageId, text: step.text });
       if (step.tool === 'run' && NEEDS_APPROVAL.test(step.command)) {
         // A paused turn stays open, and its computer may hibernate for as long as the person takes.
         const { version } = await turn.pause('approval');
-        this.#waiting = { id: randomUUID(), turnId: turn.id, version, call: step };
+        this.#waiting = { id: randomUUID(), messageId, turnId: turn.id, version, call: step };
         return show({ kind: 'approval', id: this.#waiting.id, text: `May I run ${step.command}?` });
       }
       this.#transcript.push({ from: 'tool', text: await useTool(turn, step, show) });

@@ -29,6 +29,8 @@ function script(message) {
   switch (message.trim().toLowerCase()) {
     case 'count':
       return [{ tool: 'run', command: 'for n in 1 2 3 4 5; do echo "step $n"; sleep 0.5; done' }];
+    case 'read':
+      return [{ tool: 'run', command: 'cat note.txt' }];
     case 'delete':
       return [{ tool: 'run', command: 'rm -v note.txt' }];
     case 'browse':

@@ -5,24 +5,35 @@ import { json } from 'node:stream/consumers';
 import { Casulo } from 'casulo';
 import { z } from 'zod';
 import { AGENT, Conversation } from './conversation.js';
+import { Feed } from './feed.js';
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
-/** @import { Show } from './conversation.js' */
+/** @import { Show, Update } from './feed.js' */
+
+/**
+ * `done` ends each response. `accepted` says that the post's own text is now in the conversation.
+ * @typedef {Update | { kind: 'accepted' } | { kind: 'done', version: number }} Line
+ * @typedef {z.infer<typeof Action>} Action
+ */
 
 const MAX_POST_BYTES = 100_000;
+const MAX_CONVERSATIONS = 1000;
 const FILES = new Map([
   ['/', { name: 'index.html', type: 'text/html' }],
   ['/chat.js', { name: 'chat.js', type: 'text/javascript' }],
   ['/chat.css', { name: 'chat.css', type: 'text/css' }],
 ]);
-const Post = z.union([
-  z.object({ conversationId: z.uuid(), text: z.string().min(1) }),
-  z.object({ conversationId: z.uuid(), approvalId: z.string(), approved: z.boolean() }),
+const Action = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('say'), text: z.string().min(1) }),
+  z.object({ kind: z.literal('redo'), messageId: z.string(), text: z.string().min(1).optional() }),
+  z.object({ kind: z.literal('decide'), approvalId: z.string(), approved: z.boolean() }),
 ]);
+/** A page that has just loaded sends neither a version nor an action. */
+const Post = z.object({ conversationId: z.uuid(), version: z.number().optional(), action: Action.optional() });
 
 const casulo = new Casulo();
 await casulo.api.agents.putAgent({ agent: AGENT });
-/** @type {Map<string, Conversation>} A real backend keeps these in its database. */
+/** @type {Map<string, { conversation: Conversation, feed: Feed }>} A real backend keeps these in its database. */
 const conversations = new Map();
 
 // There is no sign-in, so it listens on loopback only.
@@ -50,25 +61,68 @@ async function route(request, response) {
   if (!(Number(request.headers['content-length']) <= MAX_POST_BYTES))
     return response.writeHead(413).end('The message is too long.');
   const post = Post.safeParse(await json(request).catch(() => undefined)).data;
-  if (!post) return response.writeHead(400).end('That is neither a message nor a decision.');
+  if (!post) return response.writeHead(400).end('That is not a message, an edit or a decision.');
 
   response.writeHead(200, { 'content-type': 'application/x-ndjson' });
-  await deliver(post, (update) => void response.write(`${JSON.stringify(update)}\n`));
+  await deliver(post, (line) => void response.write(`${JSON.stringify(line)}\n`));
   return response.end();
 }
 
 /**
  * @param {z.infer<typeof Post>} post
+ * @param {(line: Line) => void} reply
+ */
+async function deliver({ conversationId, version, action }, reply) {
+  const { conversation, feed } = open(conversationId);
+  const refuse = (/** @type {string} */ text) => reply({ kind: 'notice', text });
+  const behind = feed.busy || version !== feed.version;
+  if (behind) feed.replay(reply);
+
+  if (!action) await feed.follow(reply);
+  else if (feed.busy) {
+    refuse('The agent is still working. Try again when it has finished.');
+    await feed.follow(reply);
+  } else if (behind && action.kind === 'redo') {
+    // Going back would remove messages that the person has not seen here.
+    refuse('This page was out of date, so nothing was changed. Look it over, and try again.');
+  } else if (feed.full) refuse('This conversation is too long. Start a new chat.');
+  else {
+    await feed.run(
+      (show) => act(conversation, action, show),
+      (update) => {
+        reply(update);
+        if (update.kind === 'person') reply({ kind: 'accepted' });
+      },
+    );
+  }
+  reply({ kind: 'done', version: feed.version });
+}
+
+/**
+ * @param {Conversation} conversation
+ * @param {Action} action
  * @param {Show} show
  */
-async function deliver(post, show) {
-  const conversation = conversations.get(post.conversationId) ?? new Conversation(casulo, post.conversationId);
-  conversations.set(post.conversationId, conversation);
-  try {
-    if ('text' in post) await conversation.answer(post.text, show);
-    else await conversation.decide(post.approvalId, post.approved, show);
-  } catch (error) {
-    // Casulo's errors are sentences for a person.
-    show({ kind: 'notice', text: error instanceof Error ? error.message : String(error) });
+function act(conversation, action, show) {
+  switch (action.kind) {
+    case 'say':
+      return conversation.answer(action.text, show);
+    case 'redo':
+      return conversation.redo(action.messageId, action.text, show);
+    case 'decide':
+      return conversation.decide(action.approvalId, action.approved, show);
   }
+}
+
+/**
+ * Past the limit, the conversation that has gone unused for longest is forgotten.
+ * @param {string} id
+ */
+function open(id) {
+  const found = conversations.get(id) ?? { conversation: new Conversation(casulo, id), feed: new Feed() };
+  conversations.delete(id);
+  const [oldest] = conversations.keys();
+  if (oldest && conversations.size >= MAX_CONVERSATIONS) conversations.delete(oldest);
+  conversations.set(id, found);
+  return found;
 }

@@ -26,8 +26,10 @@ console.error('Listening for events.');
 for await (const message of messages) {
   // An event may come twice. Work that must happen once should remember the event's `id`.
   const { time, type, subject, data } = parseEvent(message.data);
-  const about = JSON.stringify(data.computer?.conversationId ?? subject);
-  console.log(time.toISOString(), type, about, data.explanation?.message ?? '');
+  const about = data.checkpoint?.name ?? data.environment?.agentId ?? data.computer?.conversationId ?? subject;
+  // A failed build's error ends with lines of its log.
+  const why = data.explanation?.message ?? (data.environment?.error ? JSON.stringify(data.environment.error) : '');
+  console.log(time.toISOString(), type, JSON.stringify(about), why);
   message.ack();
 }
 await nats.drain();

@@ -1,42 +1,65 @@
 // Posts what the person says and decides, and shows the updates that come back. All text is set as text, never as HTML.
 
-/** @import { Update } from '../conversation.js' */
+/** @import { Update } from '../feed.js' */
+/** @import { Action, Line } from '../server.js' */
 
 const log = /** @type {HTMLElement} */ (document.querySelector('main'));
 const form = /** @type {HTMLFormElement} */ (document.querySelector('form'));
 const input = /** @type {HTMLInputElement} */ (form.querySelector('input'));
 const frame = /** @type {HTMLIFrameElement} */ (document.querySelector('iframe'));
-const conversationId = crypto.randomUUID();
-/** @type {(line: string) => Update} */
-const parseUpdate = JSON.parse;
+const editingNote = /** @type {HTMLElement} */ (form.querySelector('p'));
+const cancel = /** @type {HTMLButtonElement} */ (form.querySelector('[type=button]'));
+// The address names the conversation, so that a reload finds it again.
+if (!/^#[\da-f-]{36}$/.test(location.hash)) history.replaceState(null, '', `#${crypto.randomUUID()}`);
+const conversationId = location.hash.slice(1);
+/** @type {(line: string) => Line} */
+const parseLine = JSON.parse;
+/** @type {number | undefined} How much of the conversation this page has seen. */
+let version;
+/** @type {{ messageId: string, draft: string } | undefined} The message in the box, and what the box held before. */
+let editing;
 /** The newest link to the screen, and whether the frame has one that works. */
 const viewer = { url: '', working: false };
 
 addEventListener('message', (/** @type {MessageEvent<{ state?: string }>} */ { source, data }) => {
   if (source !== frame.contentWindow || data.state !== 'ended') return;
   viewer.working = false;
-  if (viewer.url !== frame.src) showScreen(viewer.url);
+  if (viewer.url && viewer.url !== frame.src) showScreen(viewer.url);
 });
+
+addEventListener('hashchange', () => location.reload());
+cancel.addEventListener('click', resetBox);
+input.addEventListener('keydown', ({ key }) => key === 'Escape' && editing && !cancel.disabled && resetBox());
 
 form.addEventListener('submit', (event) => {
   event.preventDefault();
-  add('p', 'person', input.value);
-  void post({ text: input.value });
-  form.reset();
+  const text = input.value;
+  // The box keeps the text until the server has it, so a refusal loses nothing.
+  input.readOnly = true;
+  void post(editing ? { kind: 'redo', messageId: editing.messageId, text } : { kind: 'say', text }, resetBox);
 });
 
-/** @param {{ text: string } | { approvalId: string, approved: boolean }} fields */
-async function post(fields) {
+void post();
+
+/** @param {Action} [action] */
+async function post(action, onAccepted = () => {}) {
   setBusy(true);
   try {
-    const response = await fetch('/chat', { method: 'POST', body: JSON.stringify({ conversationId, ...fields }) });
+    const response = await fetch('/chat', {
+      method: 'POST',
+      body: JSON.stringify({ conversationId, version, action }),
+    });
     if (!response.ok || !response.body) throw new Error(await response.text());
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = '';
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       const lines = (rest + chunk.value).split('\n');
       rest = lines.pop() ?? '';
-      for (const line of lines) show(parseUpdate(line));
+      for (const line of lines.map((text) => parseLine(text))) {
+        if (line.kind === 'done') version = line.version;
+        else if (line.kind === 'accepted') onAccepted();
+        else show(line);
+      }
       scrollToEnd();
     }
   } catch (error) {
@@ -46,13 +69,14 @@ async function post(fields) {
       `That did not get through. Try again. (${error instanceof Error ? error.message : String(error)})`,
     );
   } finally {
+    input.readOnly = false;
     setBusy(false);
   }
 }
 
 /** @param {boolean} busy */
 function setBusy(busy) {
-  for (const button of document.querySelectorAll('button')) button.disabled = busy;
+  for (const each of document.querySelectorAll('button')) each.disabled = busy;
   scrollToEnd();
 }
 
@@ -63,22 +87,72 @@ function scrollToEnd() {
 /** @param {Update} update */
 function show(update) {
   switch (update.kind) {
-    case 'answer':
+    case 'person': {
+      const { messageId, text } = update;
+      add('p', messageId === editing?.messageId ? 'person editing' : 'person', text).dataset.id = messageId;
+      return add('p', 'actions').append(button('Edit', () => edit(messageId, text)));
+    }
+    case 'answer': {
+      const { messageId, text } = update;
+      add('p', 'answer', text);
+      return add('p', 'actions').append(button('Regenerate', () => void post({ kind: 'redo', messageId })));
+    }
+    case 'cut':
+      return cut(update.messageId);
     case 'notice':
       return void add('p', update.kind, update.text);
     case 'command':
       add('pre', 'command', update.text);
       return void add('pre', 'output');
     case 'output':
-      return log.lastElementChild?.append(update.text);
-    case 'approval':
-      return add('p', 'approval', update.text).append(choice(update.id, true), choice(update.id, false));
+      return [...log.querySelectorAll('.output')].at(-1)?.append(update.text);
+    case 'approval': {
+      const choices = update.settled ? [] : [choice(update.id, true), choice(update.id, false)];
+      return add('p', 'approval', update.text).append(...choices);
+    }
     case 'settled':
       // Until the server says so, the buttons stay, so that a decision that failed can be made again.
-      return log.querySelectorAll('button').forEach((button) => button.value === update.id && button.remove());
+      return log.querySelectorAll('button').forEach((each) => each.value === update.id && each.remove());
     case 'screen':
       return showScreen(update.url);
   }
+}
+
+/**
+ * @param {string} messageId
+ * @param {string} text
+ */
+function edit(messageId, text) {
+  editing = { messageId, draft: editing?.draft ?? input.value };
+  input.value = text;
+  showEditing();
+}
+
+/** Gives the box back what it held before an edit, or empties it. */
+function resetBox() {
+  Object.assign(input, { value: editing?.draft ?? '', readOnly: false });
+  editing = undefined;
+  showEditing();
+}
+
+function showEditing() {
+  editingNote.hidden = cancel.hidden = !editing;
+  log.querySelector('.editing')?.classList.remove('editing');
+  if (editing) findMessage(editing.messageId)?.classList.add('editing');
+  input.focus();
+}
+
+/** @param {string} messageId */
+function findMessage(messageId) {
+  return log.querySelector(`[data-id="${CSS.escape(messageId)}"]`);
+}
+
+/** @param {string} [messageId] */
+function cut(messageId) {
+  const first = messageId ? findMessage(messageId) : log.firstElementChild;
+  while (first?.isConnected) log.lastElementChild?.remove();
+  if (!frame.hidden) Object.assign(frame, { src: 'about:blank', hidden: true });
+  Object.assign(viewer, { url: '', working: false });
 }
 
 /**
@@ -97,10 +171,17 @@ function showScreen(url) {
  * @param {boolean} approved
  */
 function choice(approvalId, approved) {
-  const textContent = approved ? 'Approve' : 'Refuse';
-  const button = Object.assign(document.createElement('button'), { textContent, value: approvalId, disabled: true });
-  button.addEventListener('click', () => void post({ approvalId, approved }));
-  return button;
+  const decide = () => void post({ kind: 'decide', approvalId, approved });
+  return Object.assign(button(approved ? 'Approve' : 'Refuse', decide), { value: approvalId });
+}
+
+/**
+ * It is enabled when the response ends.
+ * @param {string} textContent
+ * @param {() => void} onclick
+ */
+function button(textContent, onclick) {
+  return Object.assign(document.createElement('button'), { textContent, onclick, disabled: true });
 }
 
 /**
