@@ -7,23 +7,39 @@ import { unlessGone, write } from '../cgroups/files.js';
 import { freeBytesAt } from '../system/files.js';
 import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES } from './layout.js';
 import { Pauses } from './pauses.js';
-import { growthFor, LEVELS, type Mode, modeFor, nextLookInMs, quotaFor, restraintFor } from './plan.js';
+import {
+  afterCount,
+  doubtOf,
+  growthFor,
+  type Ledger,
+  LEVELS,
+  type Mode,
+  modeFor,
+  needsCount,
+  nextLookInMs,
+  quotaFor,
+  restraintFor,
+  takenBy,
+  unexplainedBetween,
+  type Usage,
+  type Use,
+} from './plan.js';
 import { growPoolFile } from './pool-file.js';
 import * as space from './space.js';
 import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
 
 const RETRY_GROWTH_MS = 5000;
+const COUNT_TIMEOUT_MS = 30_000;
 
-type RunningDisk = Omit<AttachedDisk, 'container'> & NonNullable<AttachedDisk['container']>;
-type Use = Pick<AttachedDisk, 'heldBytes' | 'writtenBytes'>;
-
-/** Each measure errs high in its own way. */
-const takenSince = (from: Use, now: Use): number =>
-  Math.min(now.heldBytes - from.heldBytes, now.writtenBytes - from.writtenBytes);
+type RunningDisk = Omit<AttachedDisk, 'container'> & NonNullable<AttachedDisk['container']> & Use;
 
 /** What one container may write, counted from when the pool became tight. */
 interface Account {
-  from: Use;
+  ledger: Ledger;
+  /** Its disk at the last look. */
+  last: RunningDisk;
+  /** A count of its shared blocks that has ended since then. */
+  count?: { sharedBytes: number | undefined; at: Use };
   quotaBytes: number;
   /** Set while it is paused: what its processes had written by then. */
   pausedAtBytes?: number;
@@ -37,6 +53,10 @@ export class Guard {
   private growthFailedAt?: number;
   private readonly accounts = new Map<number, Account>();
   private readonly pauses: Pauses;
+  /** At the last look of a shortage. */
+  private usage?: Usage;
+  private unexplainedBytes = 0;
+  private counting = false;
 
   constructor(
     private readonly pool: PoolPlace,
@@ -99,14 +119,41 @@ export class Guard {
     if (this.mode === 'limiting') this.liftQuotas(disks);
     this.mode = mode;
     this.accounts.clear();
+    this.usage = undefined;
     this.log.info({ mode, disks: disks.length }, "the pool's room has changed");
     if (mode === 'open') this.pauses.set([]);
   }
 
   private restrain(disks: AttachedDisk[], spareBytes: number, freeBytes: number): void {
-    const running = disks.flatMap(({ container, ...disk }) => (container ? { ...disk, ...container } : []));
+    const usage = space.usageOf(this.pool.folder, disks);
+    this.unexplainedBytes += unexplainedBetween(this.usage ?? usage, usage);
+    this.usage = usage;
+    const { unexplainedBytes } = this;
+    const running = disks.flatMap(({ container, ...disk }) =>
+      container ? { ...disk, ...container, unexplainedBytes } : [],
+    );
     this.updateAccounts(running, spareBytes);
     this.pauses.set(running.flatMap((disk) => this.restrainOne(disk, spareBytes, freeBytes)));
+    if (!this.counting) void this.countShared();
+  }
+
+  /** One disk at a time, and first the one with the most in doubt. */
+  private async countShared(): Promise<void> {
+    const doubt = ({ ledger, last }: Account): number => doubtOf(ledger, last);
+    const [account] = [...this.accounts.values()]
+      .filter((each) => !each.killed && needsCount(doubt(each), each.pausedAtBytes !== undefined))
+      .sort((a, b) => doubt(b) - doubt(a));
+    if (!account) return;
+    const at = account.last;
+    this.counting = true;
+    const sharedBytes = await space
+      .sharedBytesOf(at.path, AbortSignal.timeout(COUNT_TIMEOUT_MS))
+      .catch((error: unknown) => {
+        this.log.warn({ err: error, disk: at.path }, "a disk's shared blocks could not be counted");
+        return undefined;
+      });
+    account.count = { sharedBytes, at };
+    this.counting = false;
   }
 
   private updateAccounts(running: RunningDisk[], spareBytes: number): void {
@@ -115,12 +162,18 @@ export class Guard {
     let promisedBytes = 0;
     for (const disk of running) {
       const account = this.accounts.get(disk.pid);
-      if (account) promisedBytes += Math.max(0, account.quotaBytes - Math.max(0, takenSince(account.from, disk)));
+      if (!account) continue;
+      const { ledger, count } = account;
+      if (count) account.ledger = afterCount(ledger, count.sharedBytes, count.at, disk);
+      account.count = undefined;
+      account.last = disk;
+      promisedBytes += Math.max(0, account.quotaBytes - Math.max(0, takenBy(account.ledger, disk).takenBytes));
     }
     const limiting = this.mode === 'limiting';
     const quotaBytes = limiting ? quotaFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
-    for (const { device, pid, ...from } of newcomers)
-      if (!limiting || setQuota(device, pid, quotaBytes)) this.accounts.set(pid, { from, quotaBytes });
+    for (const disk of newcomers)
+      if (!limiting || setQuota(disk.device, disk.pid, quotaBytes))
+        this.accounts.set(disk.pid, { ledger: { from: disk, unsharedBytes: 0 }, last: disk, quotaBytes });
   }
 
   /** Kills the computer if need be. Returns those of its processes that are to be paused. */
@@ -130,7 +183,7 @@ export class Guard {
     const { quotaBytes, pausedAtBytes } = account;
     const writes = {
       quotaBytes,
-      takenBytes: takenSince(account.from, use),
+      ...takenBy(account.ledger, use),
       writebackBytes: use.writebackBytes,
       whilePausedBytes: pausedAtBytes === undefined ? 0 : space.bytesWrittenBy(cgroup.pids()) - pausedAtBytes,
     };

@@ -64,10 +64,79 @@ export function quotaFor(spareBytes: number, marginBytes: number, promisedBytes:
   return Math.min(MOST_QUOTA_BYTES, leftBytes / (2 * disks));
 }
 
+/** A disk's counters at one look. Only the differences between two looks mean anything. */
+export interface Use {
+  heldBytes: number;
+  writtenBytes: number;
+  /** The whole pool's: how much its use has grown while no attached disk did. */
+  unexplainedBytes: number;
+}
+
+/** What a pool uses, and what each attached disk has in it, by path. */
+export interface Usage {
+  usedBytes: number;
+  disks: Map<string, number>;
+}
+
+export function unexplainedBetween(before: Usage, now: Usage): number {
+  let bytes = now.usedBytes - before.usedBytes;
+  for (const [path, storedBytes] of now.disks) bytes -= storedBytes - (before.disks.get(path) ?? storedBytes);
+  return bytes;
+}
+
+/**
+ * A disk that overwrites a block which it shares with a snapshot takes a new one, and grows no larger. The pool shows
+ * that this has happened, but not to whom, since rewriting an unshared block looks the same. Counting a disk's shared
+ * blocks tells the two apart. That is slow, so it is done only for a disk that is in doubt.
+ */
+export interface Ledger {
+  from: Use;
+  /** Shared blocks that it is known to have overwritten or deleted since then. The pool still holds them. */
+  unsharedBytes: number;
+  /** The last count, and its use when that began. */
+  counted?: { sharedBytes: number; at: Use };
+}
+
+/** The most that it can have unshared since the last count. */
+export function doubtOf({ from, counted }: Ledger, now: Use): number {
+  const since = counted?.at ?? from;
+  const rewrittenBytes = now.writtenBytes - since.writtenBytes - (now.heldBytes - since.heldBytes);
+  return Math.max(0, Math.min(rewrittenBytes, now.unexplainedBytes - since.unexplainedBytes));
+}
+
+/** A paused disk waits for the answer, however little is in doubt. */
+export const needsCount = (doubtBytes: number, paused: boolean): boolean =>
+  doubtBytes > (paused ? 0 : LEAST_NOISE_BYTES);
+
+/** After a count that began `at` and ended `now`. If it failed and has no `sharedBytes`, all the doubt is charged. */
+export function afterCount(ledger: Ledger, sharedBytes: number | undefined, at: Use, now: Use): Ledger {
+  const { from, counted, unsharedBytes } = ledger;
+  // The first count has nothing to compare with. It only takes back the credit for deleting what freed nothing.
+  const lostBytes = counted ? counted.sharedBytes - (sharedBytes ?? 0) : from.heldBytes - now.heldBytes;
+  const chargedBytes = Math.min(doubtOf(ledger, now), sharedBytes === undefined ? Infinity : Math.max(0, lostBytes));
+  return {
+    from,
+    unsharedBytes: unsharedBytes + chargedBytes,
+    counted: { sharedBytes: sharedBytes ?? counted?.sharedBytes ?? 0, at },
+  };
+}
+
+/** The most that a disk can have taken of the pool, and the part of that which the next count may clear it of. */
+export function takenBy(ledger: Ledger, now: Use): Pick<Writes, 'takenBytes' | 'doubtBytes'> {
+  const { from, unsharedBytes } = ledger;
+  // Each measure errs high in its own way.
+  const taken = (moreBytes: number): number =>
+    Math.min(now.heldBytes - from.heldBytes + unsharedBytes + moreBytes, now.writtenBytes - from.writtenBytes);
+  const takenBytes = taken(doubtOf(ledger, now));
+  return { takenBytes, doubtBytes: takenBytes - taken(0) };
+}
+
 /** One container's writes since the pool became tight. */
 interface Writes {
   quotaBytes: number;
   takenBytes: number;
+  /** The part of `takenBytes` that may be rewrites of its own blocks. */
+  doubtBytes: number;
   /** What is being written out at this moment, which `takenBytes` may count twice. */
   writebackBytes: number;
   /** What it has written although it is paused, since a pause does not end a write that is under way. */
@@ -75,11 +144,12 @@ interface Writes {
 }
 
 /**
- * A quota does not stop a write into blocks that were allocated earlier, as by fallocate. So whoever takes more is
- * paused, and killed once the pool is nearly full. One that may only be flushing is paused until that is known.
+ * A quota does not stop a write into blocks that were allocated earlier, as by fallocate, or that a snapshot shares.
+ * So whoever takes more is paused, and killed once the pool is nearly full. One that may only be flushing, or rewriting
+ * its own blocks, is paused until that is known.
  */
 export function restraintFor(
-  { quotaBytes, takenBytes, writebackBytes, whilePausedBytes }: Writes,
+  { quotaBytes, takenBytes, doubtBytes, writebackBytes, whilePausedBytes }: Writes,
   { mode, spareBytes, freeBytes }: { mode: Mode; spareBytes: number; freeBytes: number },
   marginBytes: number,
 ): 'none' | 'pause' | 'kill' {
@@ -89,5 +159,5 @@ export function restraintFor(
   const excessBytes = takenBytes - quotaBytes - noiseBytes;
   if (excessBytes <= 0) return 'none';
   if (spareBytes >= LEVELS.stop * marginBytes) return mode === 'holding' ? 'pause' : 'none';
-  return excessBytes > writebackBytes || whilePausedBytes > noiseBytes ? 'kill' : 'pause';
+  return excessBytes > writebackBytes + doubtBytes || whilePausedBytes > noiseBytes ? 'kill' : 'pause';
 }

@@ -7,6 +7,7 @@ import {
   readdirSync,
   realpathSync,
   rmSync,
+  statfsSync,
   statSync,
   symlinkSync,
 } from 'node:fs';
@@ -18,9 +19,9 @@ import { CasuloError, messageOf, SetupError } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
 import { formatMemory, MIB } from '../../shared/units.js';
 import { freeBytesAt, readJson, writeDurably } from '../system/files.js';
-import type { Bytes } from '../system/tools.js';
+import { type Bytes, run } from '../system/tools.js';
 import { GuardProcess } from './guard-process.js';
-import { diskFolder, DISKS, LIMITS, OWNER, type PoolLimits } from './layout.js';
+import { BLOCK_BYTES, DISK_FILES, diskFolder, DISKS, LIMITS, OWNER, type PoolLimits } from './layout.js';
 import { LEVELS } from './plan.js';
 import { makePoolFile, mountPointOf, mountPoolFile, unmountPoolFile } from './pool-file.js';
 import {
@@ -102,6 +103,9 @@ export class Pool {
     if (poolId && found !== poolId) throw wrongPool;
     this.id = found ?? this.id;
     mkdirSync(join(this.folder, DISKS), { recursive: true, mode: 0o700 });
+    await copySingleBlocks(join(this.folder, DISKS)).catch((error: unknown) =>
+      this.log.warn({ err: error }, 'small writes to checkpointed files will take more of the pool than they need'),
+    );
     if (!poolDir) {
       symlinkSync(this.folder, join(dataDir, 'pool'));
       await this.setLimits(this.limits()?.defaultBytes ?? this.defaultBytes(statSync(file).size));
@@ -282,6 +286,19 @@ export class Pool {
     const limits: PoolLimits = { givenBytes, defaultBytes, reserveBytes };
     return writeDurably(join(this.folder, LIMITS), JSON.stringify(limits));
   }
+}
+
+/**
+ * By default XFS sets 32 blocks aside when one shared block is overwritten, and keeps them for minutes. New files inherit
+ * this hint from their folder.
+ */
+async function copySingleBlocks(folder: string): Promise<void> {
+  const bytes = Math.max(BLOCK_BYTES, statfsSync(folder).bsize);
+  const hint = await run(['xfs_io', '-r', '-c', 'cowextsize', folder]);
+  if (hint.startsWith(`[${bytes}]`)) return;
+  // For disks from before there was a hint. The top folder comes last, so a crash leaves this to be done again.
+  const disks = ['-depth', '-maxdepth', '2', '(', '-type', 'd', '-o', '-name', DISK_FILES.disk, ')'];
+  await run(['find', folder, ...disks, '-exec', 'xfs_io', '-r', '-c', `cowextsize ${bytes}`, '{}', '+']);
 }
 
 function noRoom(): CasuloError {

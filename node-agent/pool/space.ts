@@ -1,14 +1,17 @@
 // What the kernel says of a pool, and of the disks in use on it.
-import { readdirSync, statSync } from 'node:fs';
+import { readdirSync, statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
 import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { field, read, unlessGone } from '../cgroups/files.js';
 import { cgroupOf } from '../cgroups/linux.js';
 import { freeBytesAt, readJson } from '../system/files.js';
+import { readFrom } from '../system/tools.js';
 import { BLOCK_BYTES, DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
-import { marginFor } from './plan.js';
+import { marginFor, type Usage } from './plan.js';
 
 export const MARGIN_BYTES = marginFor(availableParallelism());
 /** So that the daemons' own writes do not take a host whose pool has stopped growing under its reserve. */
@@ -16,6 +19,8 @@ export const ABOVE_RESERVE_BYTES = 128 * MIB;
 /** XFS does not grow by much less. */
 const LEAST_GROWTH_BYTES = 16 * MIB;
 const SECTOR_BYTES = 512;
+/** FIEMAP's flag for an extent that another file has too. */
+const SHARED = 0x2000;
 
 export interface PoolPlace {
   /** Where it is mounted. */
@@ -34,7 +39,9 @@ export interface AttachedDisk {
   dirtyBytes: number;
   /** The part of that which is being written out at this moment. The two sums below may count it twice. */
   writebackBytes: number;
-  /** Its dirty bytes, and what it has in the pool. */
+  /** What it has in the pool, shared or not. */
+  storedBytes: number;
+  /** Its dirty and stored bytes. */
   heldBytes: number;
   /** All that it has accepted since it was mounted, though some of it took no new room. */
   writtenBytes: number;
@@ -71,14 +78,15 @@ export function attachedDisks(folder: string): AttachedDisk[] {
     const delayedBytes = BLOCK_BYTES * Number(read(`/sys/fs/ext4/${device}/delayed_allocation_blocks`));
     const { waitingBytes = 0, writebackBytes = 0 } = container?.cgroup.unwritten() ?? {};
     const dirtyBytes = Math.max(delayedBytes, waitingBytes + writebackBytes);
-    const heldBytes = dirtyBytes + SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
+    const storedBytes = SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
     return {
       device,
       path,
       container,
       dirtyBytes,
       writebackBytes,
-      heldBytes,
+      storedBytes,
+      heldBytes: dirtyBytes + storedBytes,
       writtenBytes: writtenOutBytes + dirtyBytes,
     };
   });
@@ -86,6 +94,22 @@ export function attachedDisks(folder: string): AttachedDisk[] {
 
 export const dirtyBytesOf = (disks: AttachedDisk[]): number =>
   disks.reduce((sum, { dirtyBytes }) => sum + dirtyBytes, 0);
+
+export function usageOf(folder: string, disks: AttachedDisk[]): Usage {
+  const { blocks, bfree, bsize } = statfsSync(folder);
+  return { usedBytes: (blocks - bfree) * bsize, disks: new Map(disks.map((disk) => [disk.path, disk.storedBytes])) };
+}
+
+/** What a disk has in common with other files. It takes time in proportion to the disk's extents. */
+export async function sharedBytesOf(path: string, signal: AbortSignal): Promise<number> {
+  const input = Readable.from(readFrom(['xfs_io', '-r', '-c', 'fiemap -v', path], { signal, silent: true }));
+  let sectors = 0;
+  for await (const line of createInterface({ input })) {
+    const [, count, flags] = / (\d+) +(0x\w+)$/.exec(line) ?? [];
+    if (Number(flags) & SHARED) sectors += Number(count);
+  }
+  return sectors * SECTOR_BYTES;
+}
 
 /** What these processes have written to files since they began. A flush adds nothing to it. */
 export const bytesWrittenBy = (pids: number[]): number =>
