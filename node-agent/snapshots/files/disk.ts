@@ -23,18 +23,6 @@ export const CLUSTER_BLOCKS = 8;
 const KEPT_CLUSTERS = 512;
 const STEPS_BETWEEN_PAUSES = 2048;
 
-export interface Inode {
-  number: number;
-  mode: number;
-  uid: number;
-  gid: number;
-  size: number;
-  links: number;
-  /** Of a device file, as `stat` gives it. */
-  device: number;
-  bytes: Buffer;
-}
-
 export interface Group {
   /** The first block of its inodes. */
   table: number;
@@ -52,22 +40,56 @@ export const isFolder = (file: { mode: number }): boolean => typeOf(file) === co
 export const isFile = (file: { mode: number }): boolean => typeOf(file) === constants.S_IFREG;
 export const isLink = (file: { mode: number }): boolean => typeOf(file) === constants.S_IFLNK;
 
-/** `block` is the block of the table that has it. */
-export function inodeIn(block: Buffer, number: number): Inode {
-  const start = ((number - 1) % INODES_PER_BLOCK) * INODE_BYTES;
-  const bytes = block.subarray(start, start + INODE_BYTES);
-  const mode = bytes.readUInt16LE(0);
-  const isDevice = typeOf({ mode }) === constants.S_IFCHR || typeOf({ mode }) === constants.S_IFBLK;
-  return {
-    number,
-    mode,
-    uid: bytes.readUInt16LE(0x2) + bytes.readUInt16LE(0x78) * 2 ** 16,
-    gid: bytes.readUInt16LE(0x18) + bytes.readUInt16LE(0x7a) * 2 ** 16,
-    size: bytes.readUInt32LE(0x4) + bytes.readUInt32LE(0x6c) * 2 ** 32,
-    links: bytes.readUInt16LE(0x1a),
-    device: isDevice ? bytes.readUInt32LE(0x28) || bytes.readUInt32LE(0x2c) : 0,
-    bytes,
-  };
+/** Only what is asked for is decoded, since most inodes are passed over after one look. */
+export class Inode {
+  readonly mode: number;
+  readonly links: number;
+  private readonly start: number;
+
+  /** `block` is the block of the table that has it. */
+  constructor(
+    private readonly block: Buffer,
+    readonly number: number,
+  ) {
+    this.start = ((number - 1) % INODES_PER_BLOCK) * INODE_BYTES;
+    this.mode = this.half(0);
+    this.links = this.half(0x1a);
+  }
+
+  get uid(): number {
+    return this.half(0x2) + this.half(0x78) * 2 ** 16;
+  }
+
+  get gid(): number {
+    return this.half(0x18) + this.half(0x7a) * 2 ** 16;
+  }
+
+  get size(): number {
+    return this.word(0x4) + this.word(0x6c) * 2 ** 32;
+  }
+
+  /** Differs from that of any earlier file with the same number. */
+  get generation(): number {
+    return this.word(0x64);
+  }
+
+  /** Of a device file, as `stat` gives it. */
+  get device(): number {
+    const isDevice = typeOf(this) === constants.S_IFCHR || typeOf(this) === constants.S_IFBLK;
+    return isDevice ? this.word(0x28) || this.word(0x2c) : 0;
+  }
+
+  get bytes(): Buffer {
+    return this.block.subarray(this.start, this.start + INODE_BYTES);
+  }
+
+  private half(at: number): number {
+    return this.block.readUInt16LE(this.start + at);
+  }
+
+  private word(at: number): number {
+    return this.block.readUInt32LE(this.start + at);
+  }
 }
 
 export class Disk {
@@ -77,7 +99,7 @@ export class Disk {
   readonly inodesPerGroup: number;
   /** Those before it are the file system's own. */
   readonly firstInode: number;
-  private readonly clusters = new Map<number, Promise<Buffer>>();
+  private readonly clusters = new Map<number, Promise<Buffer[]>>();
   private readonly knownGroups = new Map<number, Group>();
   private steps = 0;
 
@@ -143,7 +165,7 @@ export class Disk {
     if (number >= this.blocks) throw damaged('it points past its own end');
     if (++this.steps % STEPS_BETWEEN_PAUSES === 0) await this.pause();
     const within = number % CLUSTER_BLOCKS;
-    return (await this.cluster(number - within)).subarray(within * BLOCK_BYTES, (within + 1) * BLOCK_BYTES);
+    return (await this.cluster(number - within))[within] as Buffer;
   }
 
   async group(number: number): Promise<Group> {
@@ -166,16 +188,19 @@ export class Disk {
     const [groupNumber, within] = [Math.floor((number - 1) / this.inodesPerGroup), (number - 1) % this.inodesPerGroup];
     if (number < 1 || groupNumber >= this.groups) throw damaged(`it has no inode ${number}`);
     const { table, inodes } = this.knownGroups.get(groupNumber) ?? (await this.group(groupNumber));
-    const inode = inodeIn(await this.block(table + Math.floor(within / INODES_PER_BLOCK)), number);
+    const inode = new Inode(await this.block(table + Math.floor(within / INODES_PER_BLOCK)), number);
     if (within >= inodes || inode.links === 0) throw damaged(`a folder names inode ${number}, which is not in use`);
     if (inode.size > 2 ** 32 * BLOCK_BYTES) throw damaged(`inode ${number} is larger than a file can be`);
     return inode;
   }
 
-  private cluster(first: number): Promise<Buffer> {
+  private cluster(first: number): Promise<Buffer[]> {
     let cluster = this.clusters.get(first);
     if (!cluster) {
-      cluster = this.read(first * BLOCK_BYTES, Math.min(CLUSTER_BLOCKS, this.blocks - first) * BLOCK_BYTES);
+      const length = Math.min(CLUSTER_BLOCKS, this.blocks - first);
+      cluster = this.read(first * BLOCK_BYTES, length * BLOCK_BYTES).then((bytes) =>
+        Array.from({ length }, (_, at) => bytes.subarray(at * BLOCK_BYTES, (at + 1) * BLOCK_BYTES)),
+      );
       this.clusters.set(first, cluster);
       const [oldest = first] = this.clusters.keys();
       if (this.clusters.size > KEPT_CLUSTERS) this.clusters.delete(oldest);

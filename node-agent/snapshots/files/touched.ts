@@ -1,25 +1,22 @@
 // Narrows a comparison of two moments of one disk. Whatever changes a file or a folder also changes its inode, if only
 // its ctime. So it is enough to visit the inodes that differ, and the folders that lead to them.
 import { BLOCK_BYTES } from '../../pool/layout.js';
-import {
-  CLUSTER_BLOCKS,
-  type Disk,
-  type Group,
-  type Inode,
-  inodeIn,
-  INODES_PER_BLOCK,
-  isFolder,
-  ROOT_INODE,
-} from './disk.js';
+import { CLUSTER_BLOCKS, type Disk, type Group, Inode, INODES_PER_BLOCK, isFolder, ROOT_INODE } from './disk.js';
 import { parentOf, visitNames } from './folders.js';
 import { isWhiteout } from './overlay.js';
 import { firstWhere, type Ranges, unchangedFrom } from './ranges.js';
 
 /** Past this many, visiting every inode costs little more, and needs no memory. */
 const MOST_CHANGED = 500_000;
-const GENERATION = 0x64;
+/** On a cold cache, waiting for one read after another would take most of the time. */
+const BLOCKS_AT_ONCE = 128;
 /** A file's folder was made before it, so it is likelier to have a lower number. */
 const SLICES_AT_ONCE = { below: 6, all: 8 };
+
+interface Change {
+  inode: Inode;
+  isNew: boolean;
+}
 
 /** Some blocks of a table of inodes. */
 interface Slice {
@@ -50,46 +47,50 @@ export async function touchedInodes(before: Disk, after: Disk, ranges: Ranges): 
     }
   }
   await addFoldersOf(after, groups, unnamed, folders);
-  // A set's loop also visits what is added during it.
-  for (const folder of folders) {
-    touched.add(folder);
-    folders.add(await parentOf(after, await after.inode(folder)));
+  for (const waiting = [...folders]; waiting.length > 0;) {
+    const some = waiting.splice(-BLOCKS_AT_ONCE);
+    for (const parent of await Promise.all(some.map(async (folder) => parentOf(after, await after.inode(folder))))) {
+      if (!folders.has(parent)) waiting.push(parent);
+      folders.add(parent);
+    }
+    for (const folder of some) touched.add(folder);
   }
   return touched;
 }
 
-/** A group's inodes that are in use and differ, a block at a time. */
+/** A group's inodes that are in use and differ, some blocks at a time. */
 async function* changesIn(
   before: Disk,
   after: Disk,
   groupNumber: number,
   { table, inodes }: Group,
   ranges: Ranges,
-): AsyncGenerator<{ inode: Inode; isNew: boolean }[]> {
+): AsyncGenerator<Change[]> {
   const old = inodes > 0 && groupNumber < before.groups ? await before.group(groupNumber) : undefined;
-  for (let index = 0; index * INODES_PER_BLOCK < inodes; index++) {
-    if (old?.table === table && unchangedFrom(ranges, (table + index) * BLOCK_BYTES) >= BLOCK_BYTES) continue;
+  const inBlock = async (index: number): Promise<Change[]> => {
     const [block, oldBlock] = await Promise.all([
       after.block(table + index),
       old && index * INODES_PER_BLOCK < old.inodes ? before.block(old.table + index) : undefined,
     ]);
-    const first = groupNumber * after.inodesPerGroup + index * INODES_PER_BLOCK + 1;
     const changes = [];
-    for (const inode of inUse(after, block, first)) {
-      const was = oldBlock && inodeIn(oldBlock, inode.number);
-      if (was?.bytes.equals(inode.bytes)) continue;
-      const isNew = !was?.links || was.bytes.readUInt32LE(GENERATION) !== inode.bytes.readUInt32LE(GENERATION);
-      changes.push({ inode, isNew });
+    for (const inode of inUse(after, block, groupNumber * after.inodesPerGroup + index * INODES_PER_BLOCK + 1)) {
+      const was = oldBlock && new Inode(oldBlock, inode.number);
+      const isNew = !was?.links || was.generation !== inode.generation;
+      if (isNew || !was.bytes.equals(inode.bytes)) changes.push({ inode, isNew });
     }
-    yield changes;
-  }
+    return changes;
+  };
+  const suspects = [...Array(Math.ceil(inodes / INODES_PER_BLOCK)).keys()].filter(
+    (index) => old?.table !== table || unchangedFrom(ranges, (table + index) * BLOCK_BYTES) < BLOCK_BYTES,
+  );
+  while (suspects.length > 0) yield* await Promise.all(suspects.splice(0, BLOCKS_AT_ONCE).map(inBlock));
 }
 
 /** An orphan, which was deleted while it was open, has no links. */
 function inUse(disk: Disk, block: Buffer, first: number): Inode[] {
   const inodes = [];
   for (let number = first; number < first + INODES_PER_BLOCK; number++) {
-    const inode = inodeIn(block, number);
+    const inode = new Inode(block, number);
     if (inode.links > 0 && (number >= disk.firstInode || number === ROOT_INODE)) inodes.push(inode);
   }
   return inodes;
@@ -116,10 +117,10 @@ async function addFoldersOf(
     });
   };
   const searchSlice = async ({ firstInode, firstBlock, blocks }: Slice): Promise<void> => {
-    for (let index = 0; index < blocks; index++) {
-      const inodes = inUse(disk, await disk.block(firstBlock + index), firstInode + index * INODES_PER_BLOCK);
-      await Promise.all(inodes.filter(isFolder).map(search));
-    }
+    const found: Inode[] = [];
+    for (let index = 0; index < blocks; index++)
+      found.push(...inUse(disk, await disk.block(firstBlock + index), firstInode + index * INODES_PER_BLOCK));
+    await Promise.all(found.filter(isFolder).map(search));
   };
 
   for (const folder of folders) if (unnamed.size > 0) await search(await disk.inode(folder));
