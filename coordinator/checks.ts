@@ -66,7 +66,7 @@ function pageSizeOf(asked: number): number {
   return Math.min(asked || DEFAULT_PAGE_SIZE, LIMITS.pageSize);
 }
 
-function badPageToken(): CasuloError {
+export function badPageToken(): CasuloError {
   return invalid('page_token is not one that this call gave out. Leave it empty to start again.');
 }
 

@@ -9,7 +9,9 @@ import type { Guard, Handlers, Offer, ServeOptions } from '../shared/rpc/serve.j
 import type { Teardown } from '../shared/teardown.js';
 import { newSecret } from '../shared/tokens.js';
 import { agentService } from './api/agent-service.js';
+import { checkpointService } from './api/checkpoint-service.js';
 import { computerService } from './api/computer-service.js';
+import { environmentService } from './api/environment-service.js';
 import { fileService } from './api/file-service.js';
 import { fleetService, type JoinDetails } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
@@ -60,6 +62,8 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
   teardown.add(() => relay?.stop());
   const core = await startCore(context, options.dial);
   teardown.add(() => core.upkeep.stop());
+  teardown.add(() => core.environments.stop());
+  await core.environments.start();
   await core.tokens.adopt(options.token, hostname(), options.dataDir);
   const over = new AbortController();
   const pruning = keepPruning(context, core.tokens, options.retention, over.signal);
@@ -95,6 +99,8 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
       offer(api.ProcessServiceDefinition, limitOutput(processService(core)));
       offer(api.FileServiceDefinition, limitFiles(clock, fileService(core)));
       offer(api.ScreenServiceDefinition, screenService(core, links));
+      offer(api.CheckpointServiceDefinition, checkpointService(core));
+      offer(api.EnvironmentServiceDefinition, environmentService(core));
       offer(api.FleetServiceDefinition, fleetService(core, options.joinDetails), api.TokenRole.ADMIN);
       offer(api.TokenServiceDefinition, tokenService(core.tokens), api.TokenRole.ADMIN);
     },

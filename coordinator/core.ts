@@ -1,10 +1,14 @@
 import { Agents } from './agents/agents.js';
+import { Finder } from './checkpoints/finder.js';
+import { NamedCheckpoints } from './checkpoints/named.js';
+import { Restores } from './checkpoints/restores.js';
 import { Access } from './computers/access.js';
 import { Drain } from './computers/drain.js';
 import { type Directory, Registry } from './computers/registry.js';
 import { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
 import { Tokens } from './credentials/tokens.js';
+import { Environments } from './environments/environments.js';
 import type { Dial } from './nodes/node.js';
 import { Nodes } from './nodes/nodes.js';
 import { Placer } from './placement/placer.js';
@@ -21,6 +25,10 @@ export interface Core {
   drain: Drain;
   agents: Agents;
   turns: Turns;
+  finder: Finder;
+  named: NamedCheckpoints;
+  restores: Restores;
+  environments: Environments;
   tokens: Tokens;
   upkeep: Upkeep;
 }
@@ -35,8 +43,31 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const workers = new Workers({ context, nodes, registry, placer, agents });
   const access = new Access(context.clock, nodes, registry, workers);
   const drain = new Drain(context, placer);
-  const turns = new Turns(context, agents, registry, workers, drain);
+  const finder = new Finder(context, nodes, registry, workers);
+  const named = new NamedCheckpoints(context, agents, registry, workers);
+  const restores = new Restores(agents, registry, workers, placer, finder);
+  const environments = new Environments(
+    context,
+    { nodes, agents, registry, workers, access, finder },
+    state.environments,
+  );
+  const turns = new Turns(context, agents, registry, workers, drain, environments);
   const tokens = new Tokens(context, state.tokens);
-  const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents);
-  return { context, nodes, registry, workers, access, drain, agents, turns, tokens, upkeep };
+  const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents, environments);
+  return {
+    context,
+    nodes,
+    registry,
+    workers,
+    access,
+    drain,
+    agents,
+    turns,
+    finder,
+    named,
+    restores,
+    environments,
+    tokens,
+    upkeep,
+  };
 }

@@ -86,6 +86,7 @@ export class Metrics {
     this.idleTimeout.set(core.context.timers.idleTimeoutMs / 1000);
     for (const gauge of [this.computers, this.turns, ...this.nodes.map((each) => each.gauge)]) gauge.reset();
     for (const { row, node, turns, discarded } of core.registry.all()) {
+      if (row.purpose) continue;
       this.computers.inc({ state: label(node.row.lost && !discarded ? ComputerState.UNREACHABLE : row.state) });
       for (const turn of turns.values()) this.turns.inc({ state: label(turn.row.state) });
     }

@@ -6,7 +6,7 @@ const ROWS_AT_ONCE = 1000;
 const LONGEST_INTERVAL_MS = 60_000;
 
 export interface Retention {
-  /** For ended turns, erased computers and dead tokens. */
+  /** For ended turns, erased computers, deleted checkpoints and dead tokens. */
   historyMs: number;
   /** For events that NATS never took. It would have dropped them by now too. */
   eventsMs: number;
@@ -33,6 +33,7 @@ export async function keepPruning(
     try {
       await prune('turns', historyMs);
       await prune('computers', historyMs);
+      await prune('checkpoints', historyMs);
       await tokens.prune(clock.now() - historyMs);
       const dropped = await prune('outbox', eventsMs);
       if (dropped > 0) log.warn({ dropped }, 'dropped events that NATS did not take within --event-retention');

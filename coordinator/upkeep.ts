@@ -2,12 +2,13 @@ import { Admission, Cause, ComputerState } from '../shared/api.js';
 import type { Agents } from './agents/agents.js';
 import type { Computer } from './computers/computer.js';
 import type { Drain } from './computers/drain.js';
-import { plan, type Step } from './computers/plan.js';
+import { type Need, plan, type Step } from './computers/plan.js';
 import type { Directory } from './computers/registry.js';
 import { stateOf } from './computers/state.js';
 import { droppableSpares, type Worker } from './computers/worker.js';
 import type { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
+import type { Environments } from './environments/environments.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
 import { renewIfDue } from './renewal/round.js';
@@ -34,6 +35,7 @@ export class Upkeep {
     private readonly workers: Workers,
     private readonly drain: Drain,
     private readonly agents: Agents,
+    private readonly environments: Environments,
   ) {
     this.lastTickAt = context.clock.monotonic();
     this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
@@ -112,14 +114,23 @@ export class Upkeep {
       state: stateOf(row.state, !!computer.move),
       held: computer.held,
       hasOpenTurn: computer.turns.size > 0,
-      hasUnreleasedTurn: unreleasedTurns.ended.size > 0,
+      hasUnreleasedTurn: unreleasedTurns.ended.size > 0 || computer.checkpointDue,
       hasStrayTurn: unreleasedTurns.stray.size > 0,
-      appOutdated: row.state === ComputerState.RUNNING && this.agents.appOf(row).revision !== reported.appRevision,
+      appOutdated:
+        row.state === ComputerState.RUNNING && !row.purpose && this.agents.appOf(row).revision !== reported.appRevision,
       hasSpare: !!row.spares?.length && droppableSpares(row, this.nodes).length > 0,
       mustLeave: this.drain.isDue(computer),
+      hasLoosePins: !!row.loosePins?.length,
+      hidden: row.purpose && this.needOf(computer),
       unusedMs: this.context.clock.now() - computer.usedAt,
     };
     return plan(observed, this.context.timers);
+  }
+
+  private needOf(hidden: Computer): Need {
+    if (hidden.borrowed) return 'borrowed';
+    const wanted = hidden.row.purpose === 'environment' ? this.environments.wants(hidden) : hidden.checkpoints.size > 0;
+    return wanted ? 'wanted' : 'unwanted';
   }
 
   private async takeStep(computer: Computer): Promise<void> {
@@ -129,6 +140,7 @@ export class Upkeep {
       'release turns': (worker) => worker.releaseTurns(),
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
+      'drop pins': (worker) => worker.dropLoosePins(),
       move: (worker) => this.drain.evacuate(worker),
       wake: (worker) => worker.start(),
       expire: (worker) => worker.discard(Cause.EXPIRED),

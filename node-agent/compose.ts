@@ -1,7 +1,12 @@
 // Wires the node agent's logic together, for production and for the simulation.
 import { FileServiceDefinition, ProcessServiceDefinition } from '../shared/api.js';
 import { CasuloError } from '../shared/errors.js';
-import { InsideServiceDefinition, MoveServiceDefinition, NodeServiceDefinition } from '../shared/node-protocol.js';
+import {
+  HistoryServiceDefinition,
+  InsideServiceDefinition,
+  MoveServiceDefinition,
+  NodeServiceDefinition,
+} from '../shared/node-protocol.js';
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { bearerOf, type Offer, type ServeOptions } from '../shared/rpc/serve.js';
 import type { Teardown } from '../shared/teardown.js';
@@ -50,6 +55,7 @@ export async function composeNode(
   const services = createServices(host, computers);
   offer(NodeServiceDefinition, services.node, serving);
   offer(MoveServiceDefinition, services.moves, serving);
+  offer(HistoryServiceDefinition, services.history, serving);
   offer(ProcessServiceDefinition, services.processes, serving);
   offer(FileServiceDefinition, services.files, serving);
   offer(InsideServiceDefinition, services.inside, serving);

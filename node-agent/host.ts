@@ -5,6 +5,7 @@ import type { Disks } from './disks/disks.js';
 import type { Transfers } from './disks/transfers.js';
 import type { Engine } from './engine/engine.js';
 import type { GuestLink } from './guest/link.js';
+import type { Snapshots } from './snapshots/snapshots.js';
 import type { Identity, NodeStore } from './store.js';
 import type { Unsent } from './unsent.js';
 import type { View } from './view/views.js';
@@ -16,6 +17,7 @@ export interface Host {
   engine: Engine;
   disks: Disks;
   transfers: Transfers;
+  snapshots: Snapshots;
   /** What is to stay free of the host's own disk. */
   diskReserveBytes: number;
   /** How long a guest has to start, and to answer. */

@@ -23,6 +23,25 @@ export interface Notes {
   guestKills: number;
   /** The process that is its screen, once the coordinator has been told of it. */
   screenId?: string;
+  cursor?: Cursor;
+}
+
+/** Where its turns stand in its history. That is saved only with each snapshot, and this with each turn. */
+export interface Cursor {
+  /** Turn n begins at mark 2n, and ends at mark 2n + 1. The marks after `done` are still to get their snapshot. */
+  mark: number;
+  done: number;
+  /** How many writing turns keep their checkpoints, as its latest turn said. */
+  keep?: number;
+  /** The checkpoint groups of its latest turn, and of the latest that has ended. */
+  group: string;
+  endedGroup: string;
+  /** Set unless the disk is known to differ from the newest snapshot. */
+  stamp?: string;
+  /** The newest snapshot's marks, with those of the turns that have since written nothing. */
+  newest?: { id: number; firstMark: number; lastMark: number; group: string };
+  /** The snapshot that is being taken. It serves every mark that is due, or those up to `upTo`. */
+  taking?: { id: number; upTo?: number };
 }
 
 export type NewFact = Partial<Omit<Fact, 'usage'>> & { kind: FactKind; usage?: Partial<Usage> };

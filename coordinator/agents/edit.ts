@@ -21,6 +21,9 @@ const FIELDS = {
   network: 'network',
   disk_bytes: 'diskBytes',
   max_computers: 'maxComputers',
+  checkpoints: 'checkpoints',
+  setup: 'setup',
+  checkpoint: 'checkpoint',
 } as const;
 
 type Field = (typeof FIELDS)[keyof typeof FIELDS];
@@ -31,6 +34,11 @@ export function sizeOf({ kind, size }: Agent): string {
 
 export function termsOf({ network, diskBytes, maxSize }: Agent): Terms {
   return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual, maxSize };
+}
+
+/** How many of a computer's writing turns keep their checkpoints. */
+export function checkpointsOf({ checkpoints, sharedEnvironment }: Agent): number {
+  return sharedEnvironment ? 0 : (checkpoints ?? LIMITS.checkpointedTurns.usual);
 }
 
 /** The agent after a PutAgent. Throws if that would not be a valid one. */
@@ -69,6 +77,12 @@ function checkAgent(agent: Agent): void {
       `A disk allowance of ${agent.diskBytes} bytes is out of range. Give from 64 MiB to 1 PiB, or 0 for the default.`,
     );
   checkEnv('env and secret_env', agent.env, agent.secretEnv);
+  const { most } = LIMITS.checkpointedTurns;
+  if ((agent.checkpoints ?? 0) > most) throw invalid(`checkpoints is ${agent.checkpoints}, and the limit is ${most}.`);
+  checkOptionalText('setup', agent.setup, LIMITS.setup.scriptBytes);
+  checkOptionalText('checkpoint', agent.checkpoint, LIMITS.namedCheckpoints.nameBytes);
+  if (agent.setup && agent.checkpoint)
+    throw invalid('An agent has a setup or a checkpoint, not both. Clear one, by naming it in update_mask.');
 }
 
 export function checkAppSize(size: string): void {

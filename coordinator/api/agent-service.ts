@@ -11,7 +11,8 @@ type Secrets = Agent['secretEnv'];
 
 const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
 
-export function agentService({ agents, context, registry, workers }: Core): Handlers<AgentServiceDefinition> {
+export function agentService(core: Core): Handlers<AgentServiceDefinition> {
+  const { agents, context, registry, workers, environments, finder } = core;
   const changeExisting = (id: string, edit: (current: Agent) => Agent): Promise<Agent> =>
     agents.change(id, () => edit(agents.get(id).agent));
 
@@ -26,10 +27,14 @@ export function agentService({ agents, context, registry, workers }: Core): Hand
     async putAgent({ agent, updateMask, mustExist }) {
       if (!agent) throw invalid('agent is missing.');
       const id = checkText('agent.id', agent.id);
-      const changed = mustExist
+      const before = mustExist ? agents.get(id).agent : agents.find(id);
+      const { checkpoint } = editAgent(before, agent, updateMask);
+      if (checkpoint && checkpoint !== before?.checkpoint) await finder.named(checkpoint);
+      const changed = await (mustExist
         ? changeExisting(id, (current) => editAgent(current, agent, updateMask))
-        : agents.put(agent, updateMask);
-      return { agent: withoutSecrets(await changed) };
+        : agents.put(agent, updateMask));
+      await environments.update(id);
+      return { agent: withoutSecrets(changed) };
     },
 
     async setSecrets({ agentId, secrets }) {
@@ -73,6 +78,7 @@ export function agentService({ agents, context, registry, workers }: Core): Hand
           workers.run(computer, (worker) => worker.discard(Cause.REQUESTED)),
         ),
       );
+      await environments.update(agentId);
       return {};
     },
   };

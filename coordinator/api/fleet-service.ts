@@ -61,12 +61,15 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
 
     async removeNode({ nodeId, discardComputers }) {
       const node = nodes.named(checkText('node_id', nodeId), true);
-      const countLive = (): number => [...registry.on(node)].filter((computer) => !computer.discarded).length;
+      const countLive = (): number =>
+        [...registry.on(node)].filter(({ discarded, row }) => !discarded && !row.purpose).length;
       const requireEmpty = (): void => {
         const count = countLive() + node.load.total.arrivals;
-        if (discardComputers || node.row.removed || count === 0) return;
+        const named = [...registry.on(node)].reduce((sum, { checkpoints }) => sum + checkpoints.size, 0);
+        if (discardComputers || node.row.removed || count + named === 0) return;
+        const files = `${count} computers${named ? ` and ${named} named checkpoints` : ''}`;
         const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
-        throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${count} computers. ${advice}`);
+        throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${files}. ${advice}`);
       };
       requireEmpty();
       await nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN);

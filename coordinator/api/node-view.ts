@@ -11,18 +11,20 @@ export function nodeView({ context, nodes, registry }: Core, node: Node): NodeVi
   const load = node.load.total;
   const now = context.clock.monotonic();
   let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
-  for (const { row, discarded, meter, busy, reported } of registry.on(node)) {
+  let checkpoints = 0;
+  for (const { row, discarded, meter, busy, reported, checkpoints: named } of registry.on(node)) {
     const { deadline, heldBytes } = reported;
     const running = row.state === ComputerState.RUNNING;
-    computers += Number(!discarded);
-    runningComputers += Number(running);
+    computers += Number(!discarded && !row.purpose);
+    runningComputers += Number(running && !row.purpose);
+    checkpoints += named.size;
     if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? meter.usage?.memoryBytes ?? 0;
     // A deadline is unknown until the node has reported to this coordinator.
     if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);
   }
   const connected = nodes.answering(node) ? NodeState.READY : NodeState.SILENT;
   return {
-    ...{ id, hostname, address, version, admission, problem, computers, runningComputers, usedBytes },
+    ...{ id, hostname, address, version, admission, problem, computers, runningComputers, usedBytes, checkpoints },
     state: revokedAt !== undefined ? NodeState.REVOKED : lost ? NodeState.LOST : connected,
     memoryBytes: capacity.memoryBytes,
     runningBytes: load.runningBytes,
@@ -31,7 +33,7 @@ export function nodeView({ context, nodes, registry }: Core, node: Node): NodeVi
     busyLimit: busyLimit(capacity.renewalCapacity, context.timers),
     nearestBusyDeadline: nearestMs === Infinity ? undefined : toDuration(Math.round(nearestMs)),
     sizes: capacity.sizes,
-    warmComputers: capacity.warmSeeds.length,
+    warmComputers: node.warm.size,
     diskFreeBytes: capacity.diskFreeBytes,
     lowOnDisk: capacity.lowOnDisk,
     orphans: capacity.orphans,

@@ -30,6 +30,7 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
       checkOptionalText('agent_id', request.agentId);
       checkText('conversation_id', request.conversationId);
       checkOptionalText('turn_id', request.turnId);
+      checkOptionalText('checkpoint_group', request.checkpointGroup);
       const row = await turns.begin({ ...request, agentId: request.agentId || DEFAULT_AGENT }, signal);
       return arrived(row, row.began);
     },

@@ -18,6 +18,8 @@ export class Access {
 
   async wake(computer: Computer): Promise<NodeLink> {
     const asleep = (): boolean => computer.row.state !== ComputerState.RUNNING;
+    // What this call writes must not count as the last turn's.
+    if (computer.checkpointDue) await this.workers.run(computer, (worker) => worker.releaseTurns());
     if (asleep() || computer.move) {
       await this.workers.run(computer, async (worker) => (asleep() || computer.move) && worker.start());
     }

@@ -1,11 +1,20 @@
 // Every change to a computer and its turns, as plain steps on a draft. Its worker has the draft committed.
-import { Cause, ComputerState, type EventData, type Explanation, TurnState, WaitReason } from '../../shared/api.js';
+import {
+  Cause,
+  ComputerState,
+  type EventData,
+  type Explanation,
+  type Restore,
+  TurnState,
+  WaitReason,
+} from '../../shared/api.js';
 import type { EventType } from '../../shared/events.js';
+import { LIMITS } from '../../shared/limits.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import type { Arrival, ComputerRow, Move, TurnRow } from '../store/rows.js';
+import type { Arrival, CheckpointRow, ComputerRow, Move, TurnRow } from '../store/rows.js';
 
 export interface DraftEvent extends Partial<
-  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId'>
+  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId' | 'restore' | 'forkedFrom'>
 > {
   type: EventType;
   at: number;
@@ -13,12 +22,13 @@ export interface DraftEvent extends Partial<
   turn?: TurnRow;
 }
 
-type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began'>;
+type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began' | 'number'>;
 
 export class Change {
   readonly events: DraftEvent[] = [];
   /** Each state that a turn passed through, in order. */
   readonly turnStates: TurnRow[] = [];
+  readonly checkpointStates: CheckpointRow[] = [];
   private readonly open: Map<string, TurnRow>;
 
   constructor(
@@ -45,6 +55,7 @@ export class Change {
   }
 
   emit(type: EventType, details: Omit<DraftEvent, 'type' | 'at' | 'computer'> = {}): void {
+    if (this.computer.purpose) return;
     this.update({ eventSequence: this.computer.eventSequence + 1 });
     this.events.push({ ...details, type, at: this.at, computer: this.computer });
   }
@@ -76,6 +87,40 @@ export class Change {
     }
   }
 
+  /** It has been made out of another computer. */
+  copied(boot: number): void {
+    const { locale, fork } = this.computer;
+    const replaced = explain(locale, 'stopped', { cause: Cause.FORKED });
+    this.update({ state: ComputerState.STOPPED, boot, replaced });
+    this.emit('computer.created', { forkedFrom: fork?.checkpoint });
+  }
+
+  /** It is stopped by now, so its open turns are waiting ones. */
+  restored({ id, checkpoint }: Restore, verdict: Verdict): void {
+    const { at } = this;
+    for (const turn of this.openTurns) this.endTurn(turn, { cause: Cause.CANCELLED });
+    const explanation = explain(this.computer.locale, 'stopped', verdict);
+    const restores = [...(this.computer.restores ?? []), { id, checkpoint, at }].slice(-LIMITS.rememberedRestores);
+    this.update({ restores, explanation, replaced: explanation, usedAt: Math.max(this.computer.usedAt, at) });
+    this.emit('computer.restored', { explanation, restore: { id, checkpoint, time: new Date(at) } });
+  }
+
+  /** A new one, or one that this computer holds from now on. */
+  addCheckpoint(row: CheckpointRow): CheckpointRow {
+    this.update({ loosePins: this.computer.loosePins?.filter((pin) => pin !== row.id) });
+    this.checkpointStates.push(row);
+    return row;
+  }
+
+  dropCheckpoint(row: CheckpointRow, cause: Cause, requestId?: string): void {
+    this.loosenPin(row.id);
+    this.checkpointStates.push({ ...row, gone: { at: this.at, cause, requestId } });
+  }
+
+  loosenPin(pin: string): void {
+    this.update({ loosePins: [...(this.computer.loosePins ?? []), pin] });
+  }
+
   ranOutOfMemory(explanation: Explanation): void {
     this.update({ lastMemoryKill: { explanation, at: this.at } });
   }
@@ -99,7 +144,7 @@ export class Change {
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
     const explanation = explain(this.computer.locale, 'discarded', { cause });
     this.screenStopped(explanation);
-    this.update({ state: ComputerState.DISCARDED, explanation });
+    this.update({ state: ComputerState.DISCARDED, explanation, discardedAt: this.at });
     if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
   }
 
@@ -119,7 +164,12 @@ export class Change {
     const { id: computerId, agentId, boot } = this.computer;
     const busy = { state: TurnState.BUSY, version: 1, waitReason: WaitReason.UNSPECIFIED, beganAt: this.at };
     const turn = this.updateTurn({ ...fresh, ...busy, computerId, agentId, boot }, {});
-    this.update({ hadTurn: true, usedAt: this.at });
+    this.update({
+      hadTurn: true,
+      usedAt: this.at,
+      replaced: undefined,
+      lastTurn: fresh.number ?? this.computer.lastTurn,
+    });
     this.emit('turn.began', { turn, explanation: fresh.began.explanation });
     return turn;
   }

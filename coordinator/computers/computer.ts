@@ -6,18 +6,19 @@ import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import type { Candidate } from '../renewal/plan.js';
-import { type ComputerRow, goneAt, type Move, type TurnRow } from '../store/rows.js';
+import { CasuloError } from '../../shared/errors.js';
+import { type CheckpointRow, type ComputerRow, goneAt, type Move, type TurnRow } from '../store/rows.js';
 import { Meter } from './meter.js';
 import { MoveRetry } from './move-retry.js';
 import { OpenTurn } from './open-turn.js';
 
-/** The key of a conversation's computer, or of a shared one with no conversation id. Ids hold no NUL. */
-export function homeOf({ agentId, conversationId }: { agentId: string; conversationId: string }): string {
-  return `${agentId}\0${conversationId}`;
+/** The key of a conversation's computer, of a shared one with no conversation id, or of a hidden one. Ids hold no NUL. */
+export function homeOf(row: Pick<ComputerRow, 'agentId' | 'conversationId' | 'purpose'> & { id?: string }): string {
+  return row.purpose ? `${row.id}` : `${row.agentId}\0${row.conversationId}`;
 }
 
 /** Its node's latest report, which may be ahead of the row. `deadline` is on the monotonic clock. */
-type Reported = Pick<Report, 'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds'> & {
+type Reported = Pick<Report, 'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds' | 'openTurn'> & {
   deadline: number;
 };
 
@@ -33,7 +34,14 @@ interface LoadInputs {
   proposedMove?: Move;
 }
 
-const UNREPORTED = { sequence: 0, state: ComputerState.STARTING, appRevision: 0, drivenTurnIds: [], deadline: 0 };
+const UNREPORTED = {
+  sequence: 0,
+  state: ComputerState.STARTING,
+  appRevision: 0,
+  drivenTurnIds: [],
+  openTurn: 0,
+  deadline: 0,
+};
 
 /** A computer whose files may still exist: its committed row, and what only this coordinator's memory knows. */
 export class Computer {
@@ -44,6 +52,10 @@ export class Computer {
   readonly unreleasedTurns = { ended: new Set<string>(), stray: new Set<string>() };
   private readonly openTurns = new Map<string, OpenTurn>();
   readonly turns: ReadonlyMap<string, OpenTurn> = this.openTurns;
+  private readonly named = new Map<string, CheckpointRow>();
+  /** The named checkpoints that it holds, by id. */
+  readonly checkpoints: ReadonlyMap<string, CheckpointRow> = this.named;
+  private borrowers = 0;
   private inputs: Readonly<LoadInputs>;
   private counted: (() => void)[] = [];
   /** `usedAt` is the time of day. The others are on the monotonic clock. */
@@ -112,6 +124,28 @@ export class Computer {
     return this.claimed || this.hasOpenCall || this.busy;
   }
 
+  /** Its last turn has ended, and its node may not have been asked for that turn's last checkpoint. */
+  get checkpointDue(): boolean {
+    if (this.openTurns.size > 0 || this.discarded) return false;
+    return this.reported.openTurn > 0 || (this.unreleasedTurns.ended.size > 0 && !!this.row.lastTurn);
+  }
+
+  get borrowed(): boolean {
+    return this.borrowers > 0;
+  }
+
+  /** Keeps a hidden one from being discarded or drained, until the returned function is called. */
+  borrow(): () => void {
+    this.borrowers++;
+    return () => this.borrowers--;
+  }
+
+  requireNotBusy(verb: string): void {
+    if (!this.busy) return;
+    const message = `The computer cannot ${verb} while a turn is busy on it. End the turn first.`;
+    throw new CasuloError('TURN_IN_PROGRESS', message);
+  }
+
   get usedAt(): number {
     return Math.max(this.times.usedAt, this.row.usedAt);
   }
@@ -152,10 +186,10 @@ export class Computer {
     const { reported } = this;
     const { sequence, state, heldBytes } = report.sequence >= reported.sequence ? report : reported;
     const told = report.state === ComputerState.RUNNING ? this.clock.monotonic() + report.hibernateInMs : 0;
-    const { appRevision, drivenTurnIds } = report;
+    const { appRevision, drivenTurnIds, openTurn } = report;
     const deadline = Math.max(reported.deadline, told);
     this.meter.noteTotals(report);
-    this.set({ reported: { sequence, state, heldBytes, appRevision, drivenTurnIds, deadline } });
+    this.set({ reported: { sequence, state, heldBytes, appRevision, drivenTurnIds, openTurn, deadline } });
   }
 
   noteSample(sample: Sample): void {
@@ -182,6 +216,12 @@ export class Computer {
     }
     this.set({ row, node: this.nodes.get(row.nodeId) });
     this.changed.notify();
+  }
+
+  /** For the registry, once this is committed. */
+  applyCheckpoint(row: CheckpointRow): void {
+    if (row.gone || row.holderId !== this.row.id) this.named.delete(row.id);
+    else this.named.set(row.id, row);
   }
 
   /** The only way to change the inputs, so that its node's load is always up to date. */

@@ -37,7 +37,8 @@ function missedFacts(change: Change, report: Report): Fact[] {
   if (state === computer.state && !bootedAgain(change, report)) return facts;
   if (state === ComputerState.RUNNING) facts.push(fact(FactKind.STARTED));
   if (state === ComputerState.HIBERNATED) facts.push(fact(FactKind.HIBERNATED, Cause.IDLE));
-  if (state === ComputerState.STOPPED) facts.push(fact(FactKind.STOPPED, Cause.CRASHED));
+  const copied = computer.fork && computer.state === ComputerState.STARTING;
+  if (state === ComputerState.STOPPED) facts.push(fact(copied ? FactKind.COPIED : FactKind.STOPPED, Cause.CRASHED));
   if (state === ComputerState.DISCARDED) facts.push(fact(FactKind.VANISHED));
   return facts;
 }
@@ -66,6 +67,10 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     }
     case FactKind.STOPPED:
       return change.stopped(verdict);
+    case FactKind.COPIED:
+      return change.copied(fact.boot);
+    case FactKind.RESTORED:
+      return fact.restore && change.restored(fact.restore, verdict);
     case FactKind.RESIZED:
       change.update({ size: fact.size });
       return change.emit('computer.resized', {

@@ -12,6 +12,9 @@ import type { Fleet, Worker } from './worker.js';
 /** A node writes a whole image to disk before it sends a byte, and again after the last. */
 const STALL_MS = 15 * 60_000;
 
+const changed = (): CasuloError =>
+  new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
+
 type Run = <T>(computer: Computer, job: (worker: Worker) => Promise<T>) => Promise<T>;
 
 /**
@@ -72,15 +75,20 @@ export class Mover {
       await worker.change((change) => change.moveCutShort({ again: true }));
       await worker.dropSpares();
     });
+    const restoreId = computer.row.restores?.at(-1)?.id;
     // The image goes first, while the computer still has its processes.
-    const { imageKey } = await from.moves.nameImage({ computerId }, { signal });
-    await this.imageLocks.exclusive(`${target.id} ${imageKey}`, async () => {
-      if (!(await to.moves.findImage({ imageKey })).found) await copy({ part: Part.IMAGE, imageKey });
-    });
+    const { imageKey, otherImageKeys } = await from.moves.nameImage({ computerId }, { signal });
+    for (const key of [imageKey, ...otherImageKeys]) {
+      await this.imageLocks.exclusive(`${target.id} ${key}`, async () => {
+        if (!(await to.moves.findImage({ imageKey: key })).found) await copy({ part: Part.IMAGE, imageKey: key });
+      });
+    }
 
     const copyId = randomBytes(6).toString('hex');
     const sealed = await this.run(computer, async (worker) => {
       await worker.seal();
+      // A restore whose answer was lost may have given it another image.
+      if (computer.row.restores?.at(-1)?.id !== restoreId) throw changed();
       const { move } = computer.row;
       if (!move) throw discardedError(computer.row);
       await worker.change((change) => change.update({ move: { ...move, copyId } }));
@@ -93,14 +101,15 @@ export class Mover {
     );
     if (computer.turns.size > 0) await copyTurnCommands(from, to, computerId, copyId);
     await copy({ part: Part.FILES, copyId });
+    if (computer.node.capacity.ownDisks) await copy({ part: Part.SNAPSHOTS, copyId });
     await copy({ part: Part.CHECK, copyId });
 
     await this.run(computer, async (worker) => {
       // A Start that was given up on earlier may have landed since, and changed the files.
       await worker.refresh();
-      const welcome = !target.row.lost && target.admission === Admission.OPEN;
+      const welcome = !target.row.lost && (target.admission === Admission.OPEN || computer.row.purpose === 'transfer');
       if (computer.row.state !== ComputerState.STOPPED || computer.row.factSequence !== sequence || !welcome)
-        throw new CasuloError('UNAVAILABLE', 'The computer or its new node changed during the move. Try again.');
+        throw changed();
       await worker.change((change) => change.moved({ nodeId: target.id, copyId }));
     });
   }
@@ -113,7 +122,8 @@ export class Mover {
     const stopWatching = clock.every(STALL_MS / 10, () => clock.monotonic() - progressAt > STALL_MS && over.abort());
     async function* messages(): AsyncGenerator<Partial<ReceiveRequest>> {
       yield first;
-      for await (const message of from.moves.send({ computerId: first.computerId, part: first.part }, { signal })) {
+      const { computerId, part, imageKey } = first;
+      for await (const message of from.moves.send({ computerId, part, imageKey }, { signal })) {
         progressAt = clock.monotonic();
         yield message;
       }

@@ -2,6 +2,9 @@
 import type { Timers } from '../timers.js';
 import type { State } from './state.js';
 
+/** `borrowed`: a call is using it at this moment. */
+export type Need = 'borrowed' | 'wanted' | 'unwanted';
+
 interface Observed {
   state: State;
   /** It has a busy turn or an open call. */
@@ -16,25 +19,30 @@ interface Observed {
   hasSpare: boolean;
   /** Its node is draining, and can start another move. */
   mustLeave: boolean;
+  hasLoosePins: boolean;
+  /** Set for a hidden computer, which lasts for as long as it is needed, and no longer. */
+  hidden?: Need;
   unusedMs: number;
 }
 
 export type Step =
-  'erase' | 'release turns' | 'set app' | 'drop spares' | 'move' | 'wake' | 'expire' | 'stop' | 'inspect';
+  'erase' | 'release turns' | 'set app' | 'drop spares' | 'drop pins' | 'move' | 'wake' | 'expire' | 'stop' | 'inspect';
 
 export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>): Step | undefined {
   const { state, held, mustLeave, unusedMs } = seen;
   if (state === 'moving') return undefined;
   if (state === 'discarded') return 'erase';
+  if (seen.hidden === 'unwanted') return 'expire';
   if (seen.hasUnreleasedTurn) return 'release turns';
   if (seen.appOutdated && state === 'running') return 'set app';
   if (held && state === 'hibernated') return 'wake';
   if (seen.hasSpare) return 'drop spares';
   if (seen.hasStrayTurn && (held || !mustLeave)) return 'release turns';
-  if (held) return undefined;
+  if (seen.hasLoosePins) return 'drop pins';
+  if (held || seen.hidden === 'borrowed') return undefined;
   // The call that was starting it died with an earlier coordinator.
   if (state === 'starting') return 'inspect';
-  if (state !== 'running' && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn) return 'expire';
+  if (state !== 'running' && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn && !seen.hidden) return 'expire';
   if (mustLeave) return 'move';
   return unusedMs >= timers.stopAfterMs && state === 'hibernated' ? 'stop' : undefined;
 }

@@ -1,35 +1,38 @@
-import { type Computer as ComputerView, ComputerState, TurnState } from '../../shared/api.js';
+import { type Checkpoint, type Computer as ComputerView, ComputerState, TurnState } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
-import { type ComputerRow, goneAt, type OutgoingEvent, type TurnRow } from '../store/rows.js';
+import { type CheckpointRow, type ComputerRow, goneAt, type OutgoingEvent, type TurnRow } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
 import type { OpenTurn } from './open-turn.js';
 import type { Change, DraftEvent } from './change.js';
 import { Computer, homeOf } from './computer.js';
-import { computerView, turnView } from './views.js';
+import { computerView, toDate, turnView } from './views.js';
 
 const NONE = new Set<Computer>();
 
 /** The read-only part of the registry, for everything but workers. */
 export type Directory = Omit<Registry, 'add' | 'commit'>;
 
-/** The live computers and their open turns. Memory follows the database: nobody sees a change before it is committed. */
+/** The live computers, their open turns and their named checkpoints. Memory follows the database: nobody sees a change before it is committed. */
 export class Registry {
   private readonly byId = new Map<string, Computer>();
   private readonly byHome = new Map<string, Computer>();
   private readonly byAgent = new Map<string, Set<Computer>>();
   private readonly byTurnId = new Map<string, Computer>();
   private readonly byNode = new Map<Node, Set<Computer>>();
+  private readonly byBuild = new Map<string, Set<Computer>>();
+  private readonly checkpoints = new Map<string, CheckpointRow>();
 
   constructor(
     private readonly context: Context,
     private readonly nodes: Nodes,
-    { computers, openTurns }: LiveState,
+    { computers, openTurns, checkpoints }: LiveState,
   ) {
     for (const row of computers) this.add(row);
+    for (const row of checkpoints) this.applyCheckpoint(row);
     for (const row of openTurns) {
       const computer = this.byId.get(row.computerId);
       if (computer) this.apply(computer, computer.row, [row]);
@@ -58,6 +61,24 @@ export class Registry {
 
   countOf(agentId: string): number {
     return this.byAgent.get(agentId)?.size ?? 0;
+  }
+
+  /** The hidden computers that have, or are building, this environment. */
+  ofBuild(buildId: string): Computer[] {
+    return [...(this.byBuild.get(buildId) ?? [])];
+  }
+
+  checkpoint(name: string): CheckpointRow | undefined {
+    return this.checkpoints.get(name);
+  }
+
+  get checkpointCount(): number {
+    return this.checkpoints.size;
+  }
+
+  checkpointView({ id, name, agentId, conversationId, computerId, holderId, createdAt }: CheckpointRow): Checkpoint {
+    const nodeId = this.byId.get(holderId)?.node.id ?? '';
+    return { id, name, agentId, conversationId, computerId, nodeId, createTime: toDate(createdAt) };
   }
 
   openTurn(id: string): { computer: Computer; turn: OpenTurn } | undefined {
@@ -98,8 +119,13 @@ export class Registry {
     await this.context.store.commit({
       computer: change.computer,
       turns: [...new Map(change.turnStates.map((turn) => [turn.id, turn])).values()],
-      events: change.events.map((event) => this.toEvent(computer, event)),
+      checkpoints: change.checkpointStates,
+      events: [
+        ...change.events.map((event) => this.toEvent(computer, event)),
+        ...change.checkpointStates.flatMap((row) => this.checkpointEvent(row) ?? []),
+      ],
     });
+    for (const row of change.checkpointStates) this.applyCheckpoint(row);
     this.apply(computer, change.computer, change.turnStates);
     for (const { type, explanation, at } of change.events) {
       if (type === 'computer.hibernated' || type === 'computer.stopped') computer.meter.history?.noteGap(at);
@@ -118,6 +144,22 @@ export class Registry {
     }
   }
 
+  private applyCheckpoint(row: CheckpointRow): void {
+    const earlier = this.checkpoints.get(row.name);
+    for (const holderId of [row.holderId, earlier?.holderId ?? '']) this.byId.get(holderId)?.applyCheckpoint(row);
+    if (row.gone) this.checkpoints.delete(row.name);
+    else this.checkpoints.set(row.name, row);
+  }
+
+  /** None for one that only has a new holder. */
+  private checkpointEvent(row: CheckpointRow): OutgoingEvent | undefined {
+    if (!row.gone && this.checkpoints.has(row.name)) return undefined;
+    const checkpoint = this.checkpointView(row);
+    const data = { checkpoint, nodeId: checkpoint.nodeId, sequence: row.gone ? 2 : 1 };
+    const type = row.gone ? 'checkpoint.deleted' : 'checkpoint.created';
+    return envelope(this.context.store.installationId, type, row.id, row.gone?.at ?? row.createdAt, data);
+  }
+
   /** A discarded one is still on its node, and no longer its conversation's or its agent's. */
   private index(computer: Computer, present: boolean): void {
     const { row, node, discarded } = computer;
@@ -130,6 +172,8 @@ export class Registry {
     file(this.byId, row.id);
     group(this.byNode, node);
     if (discarded) return;
+    if (row.buildId) group(this.byBuild, row.buildId);
+    if (row.purpose) return;
     file(this.byHome, homeOf(row));
     group(this.byAgent, row.agentId);
   }

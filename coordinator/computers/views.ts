@@ -1,7 +1,7 @@
 // Rows as the API and the events show them.
-import { type Computer as ComputerView, ComputerState, type Turn } from '../../shared/api.js';
+import { type Computer as ComputerView, ComputerState, type Restore, type Turn } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
-import type { ComputerRow, TurnRow } from '../store/rows.js';
+import type { ComputerRow, RestoreRow, TurnRow } from '../store/rows.js';
 
 export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
 
@@ -27,4 +27,8 @@ export function turnView(row: TurnRow, signalTimeoutMs: number): Turn {
     beginTime: toDate(row.beganAt),
     endTime: toDate(row.endedAt),
   };
+}
+
+export function restoreView({ id, checkpoint, at }: RestoreRow): Restore {
+  return { id, checkpoint, time: toDate(at) };
 }

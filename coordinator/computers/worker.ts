@@ -1,7 +1,10 @@
-import { type Agent, Cause, ComputerState } from '../../shared/api.js';
+import { type Agent, Cause, type CheckpointRef, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
-import { FactKind, type Report } from '../../shared/node-protocol.js';
+import type { Key } from '../../shared/history.js';
+import { LIMITS } from '../../shared/limits.js';
+import { FactKind, type Report, type StartRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
+import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
 import { termsOf } from '../agents/edit.js';
 import type { Context } from '../context.js';
@@ -28,6 +31,15 @@ export interface Fleet {
   agents: Agents;
 }
 
+/** A computer's checkpoint or, with no key, the disk of a hidden one. */
+export interface Origin {
+  computer: Computer;
+  key?: Key;
+}
+
+/** What only `Workers` can do: give a discarded computer's named checkpoints a hidden computer of their own. */
+type Rehouse = (computer: Computer) => Promise<void>;
+
 /** `Workers` runs the job again once its computer has moved. `forRoom`: the job fails if the move does. */
 export class MustMove extends CasuloError {
   constructor(
@@ -43,6 +55,7 @@ export class Worker {
   constructor(
     private readonly fleet: Fleet,
     readonly computer: Computer,
+    private readonly rehouse: Rehouse,
     /** False once the job has had one move for room. */
     private readonly mayMove = true,
   ) {}
@@ -58,7 +71,8 @@ export class Worker {
     const openTurns = [...computer.turns.values()].map((turn) => turn.row);
     const change = new Change(before, openTurns, this.fleet.context.clock.now(), (id) => computer.peakDuring(id));
     const result = steps(change);
-    if (change.computer !== before || change.turnStates.length > 0) await this.fleet.registry.commit(computer, change);
+    if (change.computer !== before || change.turnStates.length + change.checkpointStates.length > 0)
+      await this.fleet.registry.commit(computer, change);
     return result;
   }
 
@@ -94,43 +108,50 @@ export class Worker {
     return computer.hold('claims');
   }
 
-  /** Makes it run, with a full idle timeout ahead. A stopped or swapped one moves if only another node has room. */
-  async start(agent?: Agent, createSize = ''): Promise<void> {
+  /**
+   * Makes it run, with a full idle timeout ahead. A stopped or swapped one moves if only another node has room.
+   * Returns its node's number for the turn that is open, or 0.
+   */
+  async start(
+    agent?: Agent,
+    extras: Partial<Pick<StartRequest, 'createSize' | 'environmentId' | 'beginning'>> = {},
+  ): Promise<number> {
     const { computer } = this;
     this.awaitMove();
     try {
-      await this.order(({ node }, request) =>
+      const report = await this.order(({ node }, request) =>
         node.start({
           ...request,
-          createSize,
+          ...extras,
           terms: termsOf(agent ?? this.fleet.agents.of(computer.row)),
           heldComputerIds: computer.node.load.heldIds,
         }),
       );
+      return report?.openTurn ?? 0;
     } catch (error) {
       const swapped = computer.reported.heldBytes !== undefined && computer.turns.size === 0;
       if (computer.row.state !== ComputerState.STOPPED && !swapped) throw error;
-      await this.moveForRoom(error);
+      return this.moveForRoom(error);
     }
   }
 
   async hibernate(): Promise<void> {
-    this.requireNotBusy('hibernate');
+    this.computer.requireNotBusy('hibernate');
     await this.order(({ node }, request) => node.hibernate(request));
   }
 
-  stopIdle(): Promise<void> {
-    return this.order(({ node }, request) => node.stopIdle(request));
+  async stopIdle(): Promise<void> {
+    await this.order(({ node }, request) => node.stopIdle(request));
   }
 
   /** Stops it, and keeps it stopped while a move copies its files. */
-  seal(): Promise<void> {
-    return this.order(({ moves }, request) => moves.seal(request));
+  async seal(): Promise<void> {
+    await this.order(({ moves }, request) => moves.seal(request));
   }
 
-  setApp(): Promise<void> {
+  async setApp(): Promise<void> {
     const app = this.fleet.agents.appOf(this.computer.row);
-    return this.ask(({ node }, computerId) => node.setApp({ ...app, computerId }));
+    await this.ask(({ node }, computerId) => node.setApp({ ...app, computerId }));
   }
 
   async answerPause(pauseId: string, payload: Uint8Array): Promise<void> {
@@ -141,7 +162,7 @@ export class Worker {
   async resize(size: string): Promise<void> {
     const { computer } = this;
     const [from, to] = [sizeNamed(computer.row.size), sizeNamed(size)];
-    if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) this.requireNotBusy('shrink');
+    if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) computer.requireNotBusy('shrink');
     this.awaitMove();
     try {
       await this.order(({ node }, request) =>
@@ -155,17 +176,75 @@ export class Worker {
     }
   }
 
-  /** Has the node kill what is left of the turns that have ended. */
+  /** Makes its files on the node that has the origin. With `pins`, it gets those snapshots and no disk of its own. */
+  async copyFrom({ computer: from, key }: Origin, pins: string[] = []): Promise<void> {
+    const request = { size: this.computer.row.size, source: { ...key, computerId: from.row.id }, pins };
+    await this.call(({ history }, computerId) => history.copy({ ...request, computerId }));
+    if (this.computer.row.state !== ComputerState.STOPPED)
+      throw new CasuloError('UNAVAILABLE', 'The copy of the checkpoint was cut short. Try again.');
+  }
+
+  /** The node's report of it is what changes the row, so a lost answer leaves nothing to clear up. */
+  async rewind({ computer: from, key }: Origin, restoreId: string, checkpoint: CheckpointRef): Promise<void> {
+    const { computer } = this;
+    computer.requireNotBusy('go back to a checkpoint');
+    this.awaitMove();
+    const source = { ...key, computerId: from.row.id };
+    try {
+      await this.order(({ history }, request) => history.rewind({ ...request, source, restoreId, checkpoint }));
+    } catch (error) {
+      if (!hasReason(error, 'COMPUTER_DISCARDED') || computer.discarded) throw error;
+      throw new CasuloError('UNAVAILABLE', 'The computer or the checkpoint has just moved. Try again.');
+    }
+  }
+
+  /** The pin stays loose until a checkpoint is added for it. */
+  async pin(pin: string): Promise<void> {
+    if (this.computer.checkpointDue) await this.releaseTurns();
+    await this.change((change) => change.loosenPin(pin));
+    await this.order(({ history }, request) => history.pin({ ...request, pin }));
+  }
+
+  async dropLoosePins(): Promise<void> {
+    const { row, node } = this.computer;
+    if (node.capacity.ownDisks)
+      await this.order(({ history }, request) => history.drop({ ...request, pins: row.loosePins }));
+    await this.change((change) => change.update({ loosePins: undefined }));
+  }
+
+  async dropHistory(requestId: string): Promise<void> {
+    const { historyDrops: earlier = [] } = this.computer.row;
+    const digest = sha256(requestId).slice(0, 16);
+    if (requestId && earlier.includes(digest)) return;
+    this.awaitMove();
+    await this.releaseTurns();
+    await this.order(({ history }, request) => history.drop({ ...request, automatic: true }));
+    // What a move left on another node has the same history.
+    await this.orLater(this.dropSpares());
+    await this.change((change) => {
+      change.update({ historyDrops: [...earlier, digest].slice(-LIMITS.rememberedRestores) });
+      change.emit('computer.history_dropped');
+    });
+  }
+
+  /** Has the node kill what is left of the turns that have ended, and then take the last one's checkpoint. */
   async releaseTurns(known?: { id: string; cause: Cause }): Promise<void> {
-    const { ended, stray } = this.computer.unreleasedTurns;
-    for (const turnId of new Set([...ended, ...stray])) {
+    const { computer } = this;
+    const { ended, stray } = computer.unreleasedTurns;
+    const turnIds = [...new Set([...ended, ...stray])];
+    if (turnIds.length === 0 && computer.checkpointDue) turnIds.push('');
+    for (const turnId of turnIds) {
       // A move takes the turns' commands along, so they are released where it arrives.
-      if (this.computer.discarded || this.computer.move?.copyId) return;
+      if (computer.discarded || computer.move?.copyId) return;
+      const last = turnId === turnIds.at(-1) && computer.turns.size === 0;
+      const endedTurn = last ? Math.max(computer.row.lastTurn ?? 0, computer.reported.openTurn) : 0;
       const end = turnId === known?.id ? known : (await this.fleet.context.store.turn(turnId))?.explanation;
       const cause = end && TURN_CAUSES.has(end.cause) ? end.cause : Cause.REQUESTED;
       // Only the end of a real turn renews the computer. Otherwise it could keep itself awake with made-up turns.
       const keepDeadline = !ended.has(turnId);
-      await this.ask(({ node }, computerId) => node.releaseTurn({ computerId, turnId, cause, keepDeadline }));
+      await this.ask(({ node }, computerId) =>
+        node.releaseTurn({ computerId, turnId, cause, keepDeadline, endedTurn }),
+      );
       ended.delete(turnId);
       stray.delete(turnId);
     }
@@ -177,12 +256,19 @@ export class Worker {
       await this.updateTotals();
       await this.change((change) => change.discarded(cause));
     }
+    if (cause === Cause.NODE_LOST) await this.loseCheckpoints(cause);
     if (this.nodeAnswers) await this.orLater(this.erase());
   }
 
   async erase(): Promise<void> {
     const { row } = this.computer;
     if (goneAt(row) !== undefined) return;
+    if (this.computer.checkpoints.size > 0) {
+      await this.rehouse(this.computer).catch((error: unknown) => {
+        if (!hasReason(error, 'CHECKPOINT_GONE', 'COMPUTER_DISCARDED')) throw error;
+      });
+      await this.loseCheckpoints(Cause.CRASHED);
+    }
     await this.call(({ node }, computerId) => node.erase({ computerId, cause: row.explanation?.cause }));
     // A spare on a node that is away is deleted when that reports it.
     await this.dropSpares();
@@ -194,6 +280,7 @@ export class Worker {
     if (goneAt(this.computer.row) !== undefined) return;
     await this.change((change) => change.moveCutShort());
     await this.orLater(this.dropSpares());
+    await this.loseCheckpoints(Cause.NODE_LOST);
     await this.change((change) => {
       if (!this.computer.discarded) change.discarded(Cause.NODE_LOST);
       change.update({ abandonedAt: change.at });
@@ -237,6 +324,10 @@ export class Worker {
     });
   }
 
+  private loseCheckpoints(cause: Cause): Promise<void> {
+    return this.change((change) => this.computer.checkpoints.forEach((row) => change.dropCheckpoint(row, cause)));
+  }
+
   /** Throws the refusal again, unless it was for lack of room and another node has some. */
   private async moveForRoom(refusal: unknown, size = this.computer.row.size, rule = place): Promise<never> {
     const { node, moveRetry } = this.computer;
@@ -260,35 +351,31 @@ export class Worker {
     if (report) meter.noteTotals(report);
   }
 
-  private requireNotBusy(verb: string): void {
-    if (!this.computer.busy) return;
-    const message = `The computer cannot ${verb} while a turn is busy on it. End the turn first.`;
-    throw new CasuloError('TURN_IN_PROGRESS', message);
-  }
-
   /** A call that changes its state is numbered, so that its node can tell one that comes late. */
-  private order(call: (link: NodeLink, request: { computerId: string; order: number }) => Answer): Promise<void> {
+  private order(
+    call: (link: NodeLink, request: { computerId: string; order: number }) => Answer,
+  ): Promise<Report | undefined> {
     return this.ask((link, computerId) => call(link, { computerId, order: this.fleet.nodes.nextOrder() }));
   }
 
-  private async ask(call: (link: NodeLink, computerId: string) => Answer): Promise<void> {
+  private async ask(call: (link: NodeLink, computerId: string) => Answer): Promise<Report | undefined> {
     if (this.computer.discarded) throw discardedError(this.computer.row);
     try {
-      await this.call(call);
+      return await this.call(call);
     } catch (error) {
       if (hasReason(error, 'COMPUTER_DISCARDED')) await this.refresh();
       throw error;
     }
   }
 
-  /** Calls its node, and applies the report in the answer. False if there is none. */
-  private async call(call: (link: NodeLink, computerId: string) => Answer): Promise<boolean> {
+  /** Calls its node, and applies the report in the answer, if there is one. */
+  private async call(call: (link: NodeLink, computerId: string) => Answer): Promise<Report | undefined> {
     const { computer } = this;
     const { report } = await call(await this.fleet.nodes.reach(computer.node), computer.row.id);
-    if (!report) return false;
+    if (!report) return undefined;
     computer.hear(report);
     await this.applyReport(report);
-    return true;
+    return report;
   }
 }
 

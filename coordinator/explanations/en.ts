@@ -107,6 +107,14 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
         : 'its own memory limit';
       return `${lead} because a program reached ${limit}. A larger size alone would not help. Raise that limit and try again.`;
     }
+    case Cause.UNDONE:
+      if (subject !== 'stopped') return `${lead} because a turn was undone.`;
+      return "A turn was undone, with every turn after it. The computer's files are back as that turn found them, and its running programs were ended.";
+    case Cause.RESTORED:
+      if (subject !== 'stopped') return `${lead} because the computer was restored to a checkpoint.`;
+      return "The computer's files were restored to a checkpoint, and its running programs were ended.";
+    case Cause.FORKED:
+      return 'The computer was made from a checkpoint. It has the files of that moment, but not the programs that were running.';
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
     case Cause.UNSPECIFIED:

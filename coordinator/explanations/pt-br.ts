@@ -106,6 +106,14 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
       const limit = program ? `, de ${program.limit}, definido por ${program.setting}` : '';
       return `${lead} porque um programa atingiu seu próprio limite de memória${limit}. Só um tamanho maior não ajudaria. Aumente esse limite e tente de novo.`;
     }
+    case Cause.UNDONE:
+      if (subject !== 'stopped') return `${lead} porque um turno foi desfeito.`;
+      return 'Um turno foi desfeito, com todos os seguintes. Os arquivos do computador voltaram a ser como aquele turno os encontrou, e os programas em execução foram encerrados.';
+    case Cause.RESTORED:
+      if (subject !== 'stopped') return `${lead} porque o computador voltou a um ponto de restauração.`;
+      return 'Os arquivos do computador voltaram a um ponto de restauração, e os programas em execução foram encerrados.';
+    case Cause.FORKED:
+      return 'O computador foi criado a partir de um ponto de restauração. Ele tem os arquivos daquele momento, mas não os programas que estavam em execução.';
     case Cause.OUT_OF_MEMORY:
     case Cause.HOST_OUT_OF_MEMORY:
     case Cause.UNSPECIFIED:

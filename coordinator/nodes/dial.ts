@@ -1,6 +1,11 @@
 import { FileServiceDefinition, ProcessServiceDefinition } from '../../shared/api.js';
 import type { Credentials } from '../../shared/certificates.js';
-import { InsideServiceDefinition, MoveServiceDefinition, NodeServiceDefinition } from '../../shared/node-protocol.js';
+import {
+  HistoryServiceDefinition,
+  InsideServiceDefinition,
+  MoveServiceDefinition,
+  NodeServiceDefinition,
+} from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
 import { serverNameOf } from '../credentials/node-keys.js';
 import type { Dial, NodeLink } from './node.js';
@@ -32,6 +37,7 @@ export function linkOver(channel: Pick<Channel, 'stub' | 'close'>): NodeLink {
     files: channel.stub(FileServiceDefinition),
     inside: channel.stub(InsideServiceDefinition),
     moves: channel.stub(MoveServiceDefinition),
+    history: channel.stub(HistoryServiceDefinition),
     close: () => channel.close(),
   };
 }

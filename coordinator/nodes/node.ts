@@ -2,6 +2,7 @@ import { Admission, type FileServiceDefinition, type ProcessServiceDefinition } 
 import { LIMITS } from '../../shared/limits.js';
 import {
   Capacity,
+  type HistoryServiceDefinition,
   type InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
@@ -19,6 +20,7 @@ export interface NodeLink {
   files: Stub<FileServiceDefinition>;
   inside: Stub<InsideServiceDefinition>;
   moves: Stub<MoveServiceDefinition>;
+  history: Stub<HistoryServiceDefinition>;
   close(): void;
 }
 
@@ -42,6 +44,8 @@ export class Node {
   /** What keeps it from connecting or draining. */
   problem = '';
   readonly load = new Load();
+  /** Its warm computers by seed, each with the id of its environment, or none. */
+  warm: ReadonlyMap<string, string> = new Map();
   /** Of the warm computers that it still offers, those that have been given to a conversation. */
   private takenSeeds: string[] = [];
 
@@ -69,14 +73,17 @@ export class Node {
   }
 
   noteCapacity(capacity: Capacity): void {
-    this.capacity = { ...capacity, warmSeeds: capacity.warmSeeds.slice(0, LIMITS.warmComputers) };
-    this.takenSeeds = this.takenSeeds.filter((seed) => capacity.warmSeeds.includes(seed));
+    const plain = capacity.warmSeeds.map((seed): [string, string] => [seed, '']);
+    this.capacity = capacity;
+    this.warm = new Map([...plain, ...Object.entries(capacity.environmentSeeds)].slice(0, LIMITS.warmComputers));
+    this.takenSeeds = this.takenSeeds.filter((seed) => this.warm.has(seed));
   }
 
   /** The id under which a new computer gets a warm one, if any is left. Each is given out once. */
-  takeWarmId(isInUse: (id: string) => boolean): string | undefined {
-    const seed = this.capacity.warmSeeds.find(
-      (each) => !this.takenSeeds.includes(each) && !isInUse(warmId(this.id, each)),
+  takeWarmId(isInUse: (id: string) => boolean, environmentId = ''): string | undefined {
+    const seed = [...this.warm.keys()].find(
+      (each) =>
+        this.warm.get(each) === environmentId && !this.takenSeeds.includes(each) && !isInUse(warmId(this.id, each)),
     );
     if (seed === undefined) return undefined;
     this.takenSeeds.push(seed);

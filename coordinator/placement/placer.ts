@@ -34,7 +34,7 @@ export class Placer {
   }
 
   /** For a move. A node that it failed to reach is tried again only after the others. */
-  chooseTarget(node: Node, failedTargets: Node[], size: string, rule: typeof place): Node {
+  chooseTarget(node: Node, failedTargets: Node[], size: string, rule = place): Node {
     const unlike = this.nodes.all().filter(({ capacity }) => capacity.ownDisks !== node.capacity.ownDisks);
     const except = [node, ...unlike];
     for (let retried = 0; retried <= failedTargets.length; retried++) {
@@ -46,6 +46,11 @@ export class Placer {
       'NO_CAPACITY',
       `The computer cannot move to ${other.id}, because ${node.capacity.ownDisks ? other.id : node.id} runs a node agent from before computers had disks of their own. Upgrade that one: it needs no drain.`,
     );
+  }
+
+  /** Whether a computer of this size could be placed on the node. */
+  fits(node: Node, size: string): boolean {
+    return 'nodeId' in place(sizeNamed(size), this.offers(this.nodes.all().filter((other) => other !== node)));
   }
 
   requireRenewalRoom(node: Node): void {

@@ -14,6 +14,8 @@ const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
   computers: ['position'],
   turns: ['position'],
   conversations: ['agent_id', 'conversation_id'],
+  checkpoints: ['id'],
+  environments: ['id'],
   nodes: ['id'],
   outbox: ['position'],
   tokens: ['id'],

@@ -2,7 +2,9 @@
 import type {
   Admission,
   Agent,
+  BuildState,
   Cause,
+  CheckpointRef,
   ComputerState,
   Explanation,
   Start,
@@ -38,7 +40,24 @@ export interface Move {
   forTurn?: boolean;
 }
 
-export interface ComputerRow {
+/**
+ * A hidden computer belongs to no conversation, has no events and is in no list. It exists so that moves, drains and
+ * the removal of nodes treat its files as they do any other's. It holds an environment or builds one, holds the named
+ * checkpoints of a computer that was discarded, or takes a checkpoint to the node of a computer that is to be restored.
+ */
+export interface Hidden {
+  purpose: 'environment' | 'checkpoints' | 'transfer';
+  agentId: string;
+  buildId?: string;
+}
+
+export interface RestoreRow {
+  id: string;
+  checkpoint?: CheckpointRef;
+  at: number;
+}
+
+export interface ComputerRow extends Partial<Hidden> {
   id: string;
   /** Rises with each new computer or turn, and orders the lists. */
   position: number;
@@ -66,11 +85,24 @@ export interface ComputerRow {
   sizeRevision: number;
   locale: string;
   hadTurn: boolean;
+  /** Its node's number for its latest turn that had checkpoints. */
+  lastTurn?: number;
+  /** What it was made from, and by which call. */
+  fork?: { checkpoint: CheckpointRef; requestId: string };
+  /** Its latest ones, oldest first. */
+  restores?: RestoreRow[];
+  /** Why its files are not as its conversation left them, until a turn has been told. */
+  replaced?: Explanation;
+  /** Pins that its node may have, and that no named checkpoint does. They are to be dropped. */
+  loosePins?: string[];
+  /** Digests of the ids of the latest calls that dropped its history, whose repeats change nothing. */
+  historyDrops?: string[];
   screenId?: string;
   /** How many times its links were revoked. */
   linkEpoch?: number;
   createdAt: number;
   usedAt: number;
+  discardedAt?: number;
   erasedAt?: number;
   /** When its node was removed, which will therefore never confirm that the files are gone. */
   abandonedAt?: number;
@@ -92,6 +124,10 @@ export interface TurnRow {
   computerId: string;
   /** The computer's boot when the turn last became busy. */
   boot: number;
+  /** Its node's number for it, which names its checkpoints. Unset if it has none. */
+  number?: number;
+  /** Set if, while it waited, its node was told of a turn that then never began. Its last checkpoint has that number. */
+  lastNumber?: number;
   state: TurnState;
   version: number;
   waitReason: WaitReason;
@@ -117,6 +153,38 @@ export interface TurnRow {
 export interface LastVisit extends Pick<TurnRow, 'computerId' | 'boot'> {
   /** Why that computer was discarded, if it was. */
   cause: Cause;
+}
+
+/** A named checkpoint. Its id is the pin on its snapshot. */
+export interface CheckpointRow {
+  id: string;
+  position: number;
+  name: string;
+  requestId: string;
+  agentId: string;
+  conversationId: string;
+  computerId: string;
+  /** The computer that has its snapshot: the one that it was taken on, or a hidden one once that is discarded. */
+  holderId: string;
+  createdAt: number;
+  gone?: { at: number; cause: Cause; requestId?: string };
+}
+
+/** An agent's latest build. If its coordinator crashes, the next one carries it on. */
+export interface EnvironmentRow {
+  agentId: string;
+  buildId: string;
+  /** A hash of the agent's `setup` and `checkpoint`. */
+  source: string;
+  requestId?: string;
+  state: BuildState;
+  scripted?: boolean;
+  /** The build that new computers start from. */
+  servingId?: string;
+  error?: string;
+  log?: string;
+  beganAt: number;
+  endedAt?: number;
 }
 
 export interface NodeRow {

@@ -79,6 +79,28 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
   },
 
   conversationsAndSearch,
+
+  async function checkpointsAndEnvironments({ schema }) {
+    let creation = schema
+      .createTable('checkpoints')
+      .addColumn('id', 'text', (column) => column.primaryKey())
+      .addColumn('position', 'bigint', (column) => column.notNull().unique())
+      .addColumn('ended_at', 'bigint');
+    for (const name of ['name', 'agent_id', 'conversation_id', 'state', 'body'])
+      creation = creation.addColumn(name, 'text', (column) => column.notNull());
+    await creation.execute();
+    for (const [index, columns] of Object.entries({
+      name: ['name', 'position'],
+      conversation: ['agent_id', 'conversation_id', 'position'],
+      age: ['ended_at'],
+    }))
+      await schema.createIndex(`checkpoints_by_${index}`).on('checkpoints').columns(columns).execute();
+    await schema
+      .createTable('environments')
+      .addColumn('id', 'text', (column) => column.primaryKey())
+      .addColumn('body', 'text', (column) => column.notNull())
+      .execute();
+  },
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */

@@ -10,7 +10,7 @@ export const ROWS_PER_STATEMENT = 500;
 export type Loose = Kysely<Record<string, Record<string, unknown>>>;
 
 /** Of rows with the same key, the last counts. */
-export async function upsert<Table extends 'computers' | 'turns' | 'conversations' | 'nodes' | 'tokens'>(
+export async function upsert<Table extends Exclude<keyof Tables, 'migrations' | 'agents' | 'outbox'>>(
   db: Kysely<Tables>,
   table: Table,
   all: Tables[Table][],

@@ -3,10 +3,13 @@ import { setImmediate } from 'node:timers/promises';
 import type { Kysely, SelectQueryBuilder } from 'kysely';
 import { Agent, ComputerState, type ListComputersRequest, TurnState } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
+import { LIMITS } from '../../shared/limits.js';
 import { forgetConversations, keepCauses, lastVisit, saveVisits } from './conversations.js';
 import {
   type AgentRow,
+  type CheckpointRow,
   type ComputerRow,
+  type EnvironmentRow,
   goneAt,
   type LastVisit,
   type NodeRow,
@@ -24,6 +27,8 @@ import type { CommonColumns, Tables } from './tables.js';
 export interface Writes {
   computer?: ComputerRow;
   turns?: TurnRow[];
+  checkpoints?: CheckpointRow[];
+  environment?: EnvironmentRow;
   node?: NodeRow;
   events: OutgoingEvent[];
 }
@@ -36,6 +41,7 @@ export interface Page {
   limit: number;
 }
 
+type Paged = 'computers' | 'turns' | 'checkpoints';
 type ComputerFilter = Partial<Pick<ListComputersRequest, 'excludeDiscarded' | 'onlyMemoryKills' | 'search'>>;
 
 export interface LiveState {
@@ -45,6 +51,9 @@ export interface LiveState {
   /** Those whose files may still exist. */
   computers: ComputerRow[];
   openTurns: TurnRow[];
+  /** The named ones that are not gone. */
+  checkpoints: CheckpointRow[];
+  environments: EnvironmentRow[];
 }
 
 export class Store {
@@ -69,7 +78,7 @@ export class Store {
     const id = stored?.id ?? `i${randomBytes(8).toString('hex')}`;
     if (!stored) await db.insertInto('installation').values({ id }).execute();
     let position = 0;
-    for (const table of ['computers', 'turns', 'outbox'] as const) {
+    for (const table of ['computers', 'turns', 'checkpoints', 'outbox'] as const) {
       const last = await db.selectFrom(table).select('position').orderBy('position', 'desc').limit(1).execute();
       position = Math.max(position, Number(last[0]?.position ?? 0));
     }
@@ -94,6 +103,8 @@ export class Store {
       tokens: await bodies(db.selectFrom('tokens').select('body')),
       computers: await bodies(db.selectFrom('computers').select('body').where('erased', '=', 0)),
       openTurns: await bodies(db.selectFrom('turns').select('body').where('state', 'in', open)),
+      checkpoints: await bodies(db.selectFrom('checkpoints').select('body').where('ended_at', 'is', null)),
+      environments: await bodies(db.selectFrom('environments').select('body')),
     };
   }
 
@@ -147,6 +158,10 @@ export class Store {
     await db.deleteFrom('agents').where('id', '=', id).execute();
   }
 
+  async deleteEnvironment(agentId: string): Promise<void> {
+    await this.db.deleteFrom('environments').where('id', '=', agentId).execute();
+  }
+
   async saveToken(row: TokenRow): Promise<void> {
     await upsert(this.db, 'tokens', [{ id: row.id, body: JSON.stringify(row) }], ['body']);
   }
@@ -168,7 +183,7 @@ export class Store {
   }
 
   /** Deletes up to `limit` rows that ended, or events that were made, before the time. Returns how many. */
-  async prune(table: 'computers' | 'turns' | 'outbox', before: number, limit: number): Promise<number> {
+  async prune(table: Paged | 'outbox', before: number, limit: number): Promise<number> {
     const age = table === 'outbox' ? 'made_at' : 'ended_at';
     const old = this.db.selectFrom(table).where(age, '<', before).orderBy(age).limit(limit);
     const computers = table === 'computers' ? await bodies<ComputerRow>(old.select('body')) : undefined;
@@ -215,6 +230,17 @@ export class Store {
     return bodies(this.paged('turns', page));
   }
 
+  /** The named ones that are not gone, newest first. */
+  checkpoints(page: Page): Promise<CheckpointRow[]> {
+    return bodies(this.paged('checkpoints', page).where('ended_at', 'is', null));
+  }
+
+  /** The latest that have had this name, newest first. */
+  checkpointsNamed(name: string): Promise<CheckpointRow[]> {
+    const query = this.db.selectFrom('checkpoints').select('body').where('name', '=', name);
+    return bodies(query.orderBy('position', 'desc').limit(LIMITS.rememberedRestores));
+  }
+
   async outbox(limit: number): Promise<OutboxRow[]> {
     if (this.sent.size >= limit) await this.deleteSent();
     const query = this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit);
@@ -250,9 +276,9 @@ export class Store {
   }
 
   private paged(
-    table: 'computers' | 'turns',
+    table: Paged,
     { agentId, conversationId, before, limit }: Page,
-  ): SelectQueryBuilder<Tables, 'computers' | 'turns', { body: string }> {
+  ): SelectQueryBuilder<Tables, Paged, { body: string }> {
     let query = this.reader.selectFrom(table).select('body').orderBy('position', 'desc').limit(limit);
     if (agentId !== undefined) query = query.where('agent_id', '=', agentId);
     if (conversationId !== undefined) query = query.where('conversation_id', '=', conversationId);
@@ -273,6 +299,12 @@ export class Store {
     const turns = turnRows.map((row) => columnsOf(row, row.endedAt));
     const visits = turnRows.filter(({ state }) => state === TurnState.BUSY);
     const nodes = batch.flatMap(({ node }) => node ?? []).map((row) => ({ id: row.id, body: JSON.stringify(row) }));
+    const checkpoints = batch
+      .flatMap((writes) => writes.checkpoints ?? [])
+      .map((row) => ({ ...columnsOf(row, row.gone?.at), name: row.name }));
+    const environments = batch
+      .flatMap(({ environment }) => environment ?? [])
+      .map((row) => ({ id: row.agentId, body: JSON.stringify(row) }));
     const events = batch
       .flatMap((writes) => writes.events)
       .map(({ subjectId, madeAt, ...event }) => ({
@@ -286,6 +318,8 @@ export class Store {
       await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'memory_killed', 'ended_at', 'body']);
       await upsert(db, 'turns', turns, ['state', 'ended_at', 'body']);
       await saveVisits(db, visits);
+      await upsert(db, 'checkpoints', checkpoints, ['ended_at', 'body']);
+      await upsert(db, 'environments', environments, ['body']);
       await upsert(db, 'nodes', nodes, ['body']);
       for (const rows of chunks(events)) await db.insertInto('outbox').values(rows).execute();
     });
@@ -293,14 +327,14 @@ export class Store {
   }
 }
 
-function columnsOf(row: ComputerRow | TurnRow, endedAt: number | undefined): CommonColumns {
-  const { id, position, agentId, conversationId, state } = row;
+function columnsOf(row: ComputerRow | TurnRow | CheckpointRow, endedAt: number | undefined): CommonColumns {
+  const { id, position, agentId, conversationId } = row;
   return {
     id,
     position,
     agent_id: agentId,
     conversation_id: conversationId,
-    state,
+    state: 'state' in row ? row.state : '',
     ended_at: endedAt ?? null,
     body: JSON.stringify(row),
   };

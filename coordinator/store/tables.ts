@@ -1,6 +1,6 @@
 import type { Cause } from '../../shared/api.js';
 
-/** The columns that computers and turns both have. */
+/** The columns that computers, turns and checkpoints all have. */
 export type CommonColumns = {
   id: string;
   position: number;
@@ -26,6 +26,8 @@ export interface Tables {
     discard_cause: Cause | null;
     search: string;
   };
+  checkpoints: CommonColumns & { name: string };
+  environments: { id: string; body: string };
   nodes: { id: string; body: string };
   tokens: { id: string; body: string };
   secrets: { id: string; body: string };

@@ -14,9 +14,10 @@ export interface History {
  * is told even if another conversation, or a call outside any turn, has since restarted or replaced the computer.
  */
 export function arrival(
-  computer: Pick<ComputerRow, 'id' | 'boot' | 'hadTurn' | 'stopExplanation' | 'locale'>,
+  computer: Pick<ComputerRow, 'id' | 'boot' | 'hadTurn' | 'stopExplanation' | 'locale' | 'replaced'>,
   { lastTurn, bootBefore }: History,
 ): Arrival {
+  if (computer.replaced) return { start: Start.RESTARTED, explanation: computer.replaced };
   if (!lastTurn) {
     if (!computer.hadTurn) return { start: Start.CLEAN };
     return { start: computer.boot === bootBefore ? Start.CONTINUED : Start.RESTARTED };

@@ -9,14 +9,17 @@ import {
 } from '../../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { Beginning } from '../../shared/node-protocol.js';
+import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
-import { sizeOf } from '../agents/edit.js';
+import { checkpointsOf, sizeOf } from '../agents/edit.js';
 import { type Computer, homeOf } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
 import type { Directory } from '../computers/registry.js';
 import type { Worker } from '../computers/worker.js';
 import type { Claimed, Home, Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
+import type { Environments } from '../environments/environments.js';
 import { Locks } from '../locks.js';
 import type { AgentRow, TurnRow } from '../store/rows.js';
 import { arrival } from './arrival.js';
@@ -34,6 +37,7 @@ export class Turns {
     private readonly registry: Directory,
     private readonly workers: Workers,
     private readonly drain: Drain,
+    private readonly environments: Environments,
   ) {}
 
   async get(id: string): Promise<TurnRow> {
@@ -76,6 +80,8 @@ export class Turns {
       const shared = this.registry.atHome(homeOf({ agentId, conversationId: '' }));
       // A turn that will be refused anyway does not wait for a drain.
       if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
+      if (request.clean || !(shared ?? this.registry.atHome(homeOf({ agentId, conversationId }))))
+        await this.environments.awaitServing(agentId, signal);
       return this.agents.using(agentId, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
         return this.workers.runAt(agent, owner, (home) => this.beginAt(home, agent, { ...request, turnId: id }));
@@ -106,7 +112,7 @@ export class Turns {
       const { version, pauseId: awaitedPauseId } = turn.row;
       const unclaim = await worker.claim();
       try {
-        await worker.start();
+        const openTurn = await worker.start();
         // The report in the node's answer may have changed the turn.
         checkResumable(turn.row, awaitedPauseId ? version : expectedVersion);
         const { pauseId } = turn.row;
@@ -119,9 +125,11 @@ export class Turns {
           await worker.answerPause(pauseId, payload);
         }
         const found = arrival(worker.computer.row, { lastTurn: turn.row, bootBefore: turn.row.boot });
-        return await worker.change((change) =>
-          change.resumeTurn(withCall(turn.row, 'resume', resumeId), { ...found, resumeId }),
-        );
+        const resumed = {
+          ...withCall(turn.row, 'resume', resumeId),
+          ...(openTurn > (turn.row.number ?? Infinity) && { lastNumber: openTurn }),
+        };
+        return await worker.change((change) => change.resumeTurn(resumed, { ...found, resumeId }));
       } finally {
         unclaim();
       }
@@ -156,13 +164,18 @@ export class Turns {
     const othersOpen = (existing?.computer.turns.size ?? 0) - Number(own !== undefined);
     checkBeginnable(own, othersOpen, clean);
 
+    // Nothing is discarded if no new computer can be made.
+    if (clean) this.environments.serving(agent.agent);
     if (existing && (clean || existing.computer.row.state === ComputerState.STARTING)) {
       if (own) await existing.change((change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
       await existing.discard(Cause.REQUESTED);
     }
     const takesChanges = othersOpen === 0;
-    const { worker, unclaim } =
-      (existing && (await this.wake(existing, takesChanges ? agent : undefined))) ?? (await create());
+    const checkpointGroup = request.checkpointGroup && sha256(request.checkpointGroup).slice(0, 16);
+    const beginning = { keep: checkpointsOf(agent.agent), checkpointGroup, lastTurn: 0 };
+    const { worker, unclaim, turnNumber } =
+      (existing && (await this.wake(existing, takesChanges ? agent : undefined, beginning))) ??
+      (await create(beginning, this.environments.serving(agent.agent)));
     const { computer } = worker;
     try {
       const lastTurn = await store.lastVisit(agentId, conversationId);
@@ -172,7 +185,13 @@ export class Turns {
         if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });
         const { revision: agentRevision, sizeRevision } = agent;
         if (takesChanges) change.update({ agentRevision, sizeRevision, locale: agent.agent.locale });
-        return change.beginTurn({ id: turnId, position: store.nextPosition(), conversationId, began });
+        return change.beginTurn({
+          id: turnId,
+          position: store.nextPosition(),
+          conversationId,
+          began,
+          number: turnNumber || undefined,
+        });
       });
       // The new turn must not meet the commands of an old one.
       await worker.orLater(worker.releaseTurns());
@@ -184,7 +203,7 @@ export class Turns {
   }
 
   /** Readies the computer for a turn, at the agent's size if that has changed. Undefined if it turns out to be gone. */
-  private async wake(worker: Worker, agent: AgentRow | undefined): Promise<Claimed | undefined> {
+  private async wake(worker: Worker, agent: AgentRow | undefined, beginning: Beginning): Promise<Claimed | undefined> {
     const { computer } = worker;
     // Between two turns may be a drain's only chance. If the move fails, the turn runs where the computer is.
     if (this.drain.isDue(computer) && !computer.held && !computer.discarded && worker.nodeAnswers)
@@ -194,8 +213,10 @@ export class Turns {
     const unclaim = await worker.claim(newSize);
     try {
       if (newSize) await worker.resize(newSize);
-      await worker.start(agent?.agent);
-      return { worker, unclaim };
+      const turnNumber = await worker.start(agent?.agent, {
+        beginning: { ...beginning, lastTurn: computer.row.lastTurn ?? 0 },
+      });
+      return { worker, unclaim, turnNumber };
     } catch (error) {
       unclaim();
       if (hasReason(error, 'COMPUTER_DISCARDED') && computer.discarded) return undefined;

@@ -1,18 +1,43 @@
 import { Cause } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import { type MoveServiceDefinition, Part, type ReceiveRequest } from '../../shared/node-protocol.js';
+import { type MoveServiceDefinition, Part, type ReceiveRequest, type SendRequest } from '../../shared/node-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
+import { sendHistory } from '../history/transfer.js';
 import type { Host } from '../host.js';
 import type { Bytes } from '../system/tools.js';
 import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
 import { newRecord } from '../computers/record.js';
+import type { Worker } from '../computers/worker.js';
 
 const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
 
 /** This node's side of a move, as source or as target. */
-export function moveService({ transfers, unsent }: Host, computers: Computers): Handlers<MoveServiceDefinition> {
+export function moveService(host: Host, computers: Computers): Handlers<MoveServiceDefinition> {
+  const { transfers, unsent } = host;
+
+  /** By key, the images that its disk and its snapshots stand on. The disk's is first. */
+  async function imagesOf({ record, keeper }: Worker): Promise<Map<string, string>> {
+    const images = new Map<string, string>();
+    for (const image of new Set([record.image ?? '', ...keeper.history.snapshots.map((each) => each.image)]))
+      images.set(await transfers.imageKeyOf(image), image);
+    return images;
+  }
+
+  async function partOf(
+    worker: Worker,
+    { part, imageKey }: SendRequest,
+    signal: AbortSignal,
+  ): Promise<Bytes | Uint8Array[]> {
+    const { id, image, state } = worker.record;
+    if (!image) throw givenUp();
+    if (part === Part.IMAGE) return transfers.sendImage((await imagesOf(worker)).get(imageKey) ?? image, signal);
+    if (state.is !== 'stopped' || !state.sealed) throw givenUp();
+    if (part === Part.SNAPSHOTS) return sendHistory(host, worker.journal, worker.keeper, signal);
+    return part === Part.CHECK ? [await transfers.digestOf(id, signal)] : transfers.sendDisk(id, signal);
+  }
+
   function arriving({ computerId, copyId }: { computerId: string; copyId: string }): Computer {
     const computer = computers.find(computerId);
     if (computer?.worker.record.state.is !== 'arriving' || computer.worker.record.copyId !== copyId) throw givenUp();
@@ -23,7 +48,8 @@ export function moveService({ transfers, unsent }: Host, computers: Computers): 
     async nameImage({ computerId }) {
       const { worker } = computers.get(computerId);
       await worker.ask({ to: 'ensure disk', mayStop: true });
-      return { imageKey: await transfers.imageKeyOf(worker.record.image ?? '') };
+      const [imageKey, ...otherImageKeys] = (await imagesOf(worker)).keys();
+      return { imageKey, otherImageKeys };
     },
     findImage: async ({ imageKey }) => ({ found: await transfers.hasImage(imageKey) }),
 
@@ -33,17 +59,8 @@ export function moveService({ transfers, unsent }: Host, computers: Computers): 
       return { report: computer.report() };
     },
 
-    async *send({ computerId, part }, signal) {
-      const { image, state } = computers.get(computerId).worker.record;
-      const sealed = state.is === 'stopped' && state.sealed;
-      if (!image || (part !== Part.IMAGE && !sealed)) throw givenUp();
-      const parts =
-        part === Part.CHECK
-          ? [await transfers.digestOf(computerId, signal)]
-          : part === Part.IMAGE
-            ? transfers.sendImage(image, signal)
-            : transfers.sendDisk(computerId, signal);
-      for await (const data of parts) yield { data };
+    async *send(request, signal) {
+      for await (const data of await partOf(computers.get(request.computerId).worker, request, signal)) yield { data };
     },
 
     async expect({ computerId, copyId, imageKey, size, boot, sequence, runningSeconds, cpuSeconds }) {
@@ -63,7 +80,12 @@ export function moveService({ transfers, unsent }: Host, computers: Computers): 
       const data = whole(rest);
       if (first.part === Part.IMAGE) await transfers.receiveImage(first.imageKey, data, signal);
       else {
-        const step = first.part === Part.FILES ? 'receive disk' : 'accept disk';
+        const step =
+          first.part === Part.FILES
+            ? 'receive disk'
+            : first.part === Part.SNAPSHOTS
+              ? 'receive snapshots'
+              : 'accept disk';
         await arriving(first).worker.ask({ to: 'arrive', by: { do: step, data, signal } });
       }
       return {};

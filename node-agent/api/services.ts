@@ -3,6 +3,7 @@ import { Cause, FileServiceDefinition, type ProcessServiceDefinition } from '../
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import {
+  type HistoryServiceDefinition,
   InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
@@ -13,6 +14,7 @@ import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Boots } from '../boot/boot.js';
 import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
+import { historyService } from './history-service.js';
 import { moveService } from './move-service.js';
 import type { Wish } from '../computers/plan.js';
 import { hostDiskFull } from '../disks/watch.js';
@@ -22,6 +24,7 @@ import { toProcess } from '../processes/table.js';
 export interface Services {
   node: Handlers<NodeServiceDefinition>;
   moves: Handlers<MoveServiceDefinition>;
+  history: Handlers<HistoryServiceDefinition>;
   processes: Handlers<ProcessServiceDefinition>;
   files: Handlers<FileServiceDefinition>;
   inside: Handlers<InsideServiceDefinition>;
@@ -29,7 +32,8 @@ export interface Services {
 
 /** What the coordinator calls. It has checked the requests already. */
 export function createServices(host: Host, computers: Computers): Services {
-  const use = (computerId: string): ReturnType<Boots['use']> => computers.get(computerId).worker.use();
+  const use = (computerId: string, writes = true): ReturnType<Boots['use']> =>
+    computers.get(computerId).worker.use({ writes });
   const reportAfter = async (computerId: string, step: (computer: Computer) => Promise<void>): Promise<object> => {
     const computer = computers.get(computerId);
     await step(computer);
@@ -41,9 +45,9 @@ export function createServices(host: Host, computers: Computers): Services {
   const node: Services['node'] = {
     ping: () => ({}),
     async start(request) {
-      const { computerId, createSize, heldComputerIds: heldIds, terms } = request;
-      if (!createSize) return ask(request, { to: 'run', terms, heldIds });
-      return { report: (await computers.create(computerId, createSize, heldIds, terms)).report() };
+      const { createSize, heldComputerIds: heldIds, terms, beginning } = request;
+      if (!createSize) return ask(request, { to: 'run', terms, heldIds, beginning });
+      return { report: (await computers.create(request)).report() };
     },
     hibernate: (request) => ask(request, { to: 'hibernate' }),
     stopIdle: (request) => ask(request, { to: 'stop', cause: Cause.IDLE, onlyIf: 'hibernated' }),
@@ -54,10 +58,11 @@ export function createServices(host: Host, computers: Computers): Services {
       await computers.find(computerId)?.worker.settled();
       return { report: computers.find(computerId)?.report() };
     },
-    releaseTurn: ({ computerId, ...request }) =>
-      reportAfter(computerId, ({ worker, commands }) => {
+    releaseTurn: ({ computerId, endedTurn, ...request }) =>
+      reportAfter(computerId, async ({ worker, commands }) => {
         if (!request.keepDeadline) worker.renew({ by: 'end of turn' });
-        return commands.releaseTurn(request);
+        if (request.turnId) await commands.releaseTurn(request);
+        if (endedTurn && worker.keeper.openTurn) await worker.ask({ to: 'end turn', upTo: endedTurn });
       }),
     async openBrowser({ computerId, url, env }) {
       const computer = computers.get(computerId);
@@ -97,19 +102,20 @@ export function createServices(host: Host, computers: Computers): Services {
       return {};
     },
     async listProcesses({ computerId }) {
-      await use(computerId);
+      await use(computerId, false);
       const all = computers.get(computerId).processes.all();
       const listed = all.filter((process, index) => !process.exit || all.length - index <= LIMITS.rememberedCommands);
       return { processes: listed.map(toProcess) };
     },
   };
 
-  const guestFiles = forward(
-    FileServiceDefinition,
-    async ({ computerId }) => (await use(computerId)).connection.link.files,
-  );
+  const filesOf = (writes: boolean): Services['files'] =>
+    forward(FileServiceDefinition, async ({ computerId }) => (await use(computerId, writes)).connection.link.files);
+  const guestFiles = filesOf(true);
+  const { readFile, statFile, listFolder, watchFolder } = filesOf(false);
   const files: Services['files'] = {
     ...guestFiles,
+    ...{ readFile, statFile, listFolder, watchFolder },
     async writeFile(messages, ...rest) {
       const [first, others] = await firstAndRest(messages);
       try {
@@ -132,5 +138,12 @@ export function createServices(host: Host, computers: Computers): Services {
     return link.inside;
   });
 
-  return { node, moves: moveService(host, computers), processes, files, inside };
+  return {
+    node,
+    moves: moveService(host, computers),
+    history: historyService(host, computers),
+    processes,
+    files,
+    inside,
+  };
 }

@@ -39,8 +39,11 @@ export interface BootListener {
 export interface Boots {
   /** Set while the computer has processes, frozen or not. */
   readonly boot: Boot | undefined;
-  /** Resolves once the computer runs. Waking renews the deadline, so the computer's own requests must not wake it. */
-  use(options?: { wake: boolean }): Promise<{ boot: Boot; connection: Connection }>;
+  /**
+   * Resolves once the computer runs. Waking renews the deadline, so the computer's own requests must not wake it. A use
+   * that may write also waits until that cannot get into a checkpoint which is due.
+   */
+  use(options?: { wake?: boolean; writes?: boolean }): Promise<{ boot: Boot; connection: Connection }>;
 }
 
 /** All that belongs to one run of a computer's container, from its start to its stop. */

@@ -54,7 +54,9 @@ export class Commands {
     const known = this.processes.repeated(id, request.turnId);
     if (known) {
       const reading = { offset: 0, takeOver: false, replayOnly: false };
-      yield* background ? [started(known)] : this.follow(await this.boots.use(), known, reading, signal);
+      yield* background
+        ? [started(known)]
+        : this.follow(await this.boots.use({ writes: false }), known, reading, signal);
       return;
     }
 
@@ -76,7 +78,7 @@ export class Commands {
 
   async *attach({ processId: id, ...reading }: Reading, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     await this.launching.get(id);
-    yield* this.follow(await this.boots.use(), this.processes.get(id), reading, signal);
+    yield* this.follow(await this.boots.use({ writes: false }), this.processes.get(id), reading, signal);
   }
 
   /** Starts a background command of Casulo's own. */
@@ -94,7 +96,11 @@ export class Commands {
   }
 
   /** Kills what ends with the turn, and waits until it is dead. */
-  async releaseTurn({ turnId, cause, keepDeadline }: Omit<ReleaseTurnRequest, 'computerId'>): Promise<void> {
+  async releaseTurn({
+    turnId,
+    cause,
+    keepDeadline,
+  }: Omit<ReleaseTurnRequest, 'computerId' | 'endedTurn'>): Promise<void> {
     const { processes, boots } = this;
     this.releasedTurnIds.push(turnId);
     if (this.releasedTurnIds.length > REMEMBERED_TURNS) this.releasedTurnIds.shift();

@@ -1,7 +1,8 @@
 import { Cause, type Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { Capacity, Report, Terms } from '../../shared/node-protocol.js';
+import type { Capacity, Report, StartRequest } from '../../shared/node-protocol.js';
 import type { Host } from '../host.js';
+import type { DiskRef } from '../snapshots/snapshots.js';
 import { Computer } from './computer.js';
 import { type ComputerRecord, fromStored, newRecord, type StoredRecord } from './record.js';
 import { Room } from './room.js';
@@ -19,7 +20,11 @@ export class Computers {
     memoryBytes: number,
   ) {
     const room = (this.room = new Room(memoryBytes, () => Array.from(this.all(), ({ worker }) => worker.share)));
-    this.warm = new WarmPool(host, (record) => new Computer(host, room, record));
+    this.warm = new WarmPool(
+      host,
+      (record) => new Computer(host, room, record),
+      (id) => this.stoppedDisk(id),
+    );
     for (const stored of host.store.computers<StoredRecord>())
       this.byId.set(stored.id, new Computer(host, room, fromStored(stored)));
   }
@@ -42,6 +47,13 @@ export class Computers {
     return computer;
   }
 
+  /** Of a computer that is only copied from, such as an environment. */
+  diskOf(id: string): DiskRef {
+    const disk = this.stoppedDisk(id);
+    if (!disk) throw new CasuloError('UNAVAILABLE', 'The environment or checkpoint has just left its node. Try again.');
+    return disk;
+  }
+
   size(name: string): Size {
     const size = this.room.sizes.find((each) => each.name === name);
     if (size) return size;
@@ -55,7 +67,7 @@ export class Computers {
       sizes: this.room.sizes.map((size) => size.name),
       diskFreeBytes,
       lowOnDisk,
-      warmSeeds: this.warm.seeds,
+      ...this.warm.seeds,
       orphans: this.host.orphans(),
       ownDisks: true,
     };
@@ -68,18 +80,25 @@ export class Computers {
         'NO_CAPACITY',
         "Disk is short: the node's pool is full, or its host is under its --disk-reserve.",
       );
+    return this.add(record);
+  }
+
+  /** A copy of another takes no room in the pool until it runs, so it can be made on a full node and moved from there. */
+  add(record: ComputerRecord): Computer {
     const computer = this.warm.take(record.id) ?? new Computer(this.host, this.room, record);
     this.byId.set(record.id, computer);
     return computer;
   }
 
-  async create(id: string, sizeName: string, heldIds: string[], terms?: Terms): Promise<Computer> {
-    if (terms) this.warm.diskBytes = terms.diskBytes;
-    if (this.warm.has(id) && !this.warm.fits(id)) await this.warm.drop(id);
-    const size = this.size(sizeName);
-    const computer = this.byId.get(id) ?? this.addNew(newRecord(id, size));
+  async create(request: StartRequest): Promise<Computer> {
+    const { computerId: id, createSize, heldComputerIds: heldIds, terms, environmentId, beginning } = request;
+    const environment = environmentId ? this.diskOf(environmentId) : undefined;
+    if (terms) this.warm.noteUse(environmentId, terms);
+    if (this.warm.has(id) && !this.warm.fits(id, environmentId)) await this.warm.drop(id);
+    const size = this.size(createSize);
+    const computer = this.byId.get(id) ?? this.addNew({ ...newRecord(id, size), environment });
     try {
-      await computer.worker.ask({ to: 'run', heldIds, terms, size });
+      await computer.worker.ask({ to: 'run', heldIds, terms, size, beginning });
       return computer;
     } catch (error) {
       // If this fails too, the next audit cleans up.
@@ -98,6 +117,11 @@ export class Computers {
     if (this.byId.get(id) === computer) this.byId.delete(id);
     await this.giveBackPool();
     return computer.report();
+  }
+
+  private stoppedDisk(computerId: string): DiskRef | undefined {
+    const { state, image } = this.byId.get(computerId)?.worker.record ?? {};
+    return image && state?.is === 'stopped' && state.sealed ? { computerId, image } : undefined;
   }
 
   /** A pool that has grown can be given back only with no disk in it, a warm computer's included. */

@@ -46,8 +46,8 @@ export class Migrations {
     if (freeBytes >= Math.min(diskReserveBytes, this.highestBytes - SLACK_BYTES)) return;
     this.highestBytes = freeBytes;
     for (const worker of workers) {
-      if (!worker.boot?.memory.resting(clock.monotonic()))
-        worker.askLater({ to: 'stop', cause: Cause.HOST_DISK_FULL, onlyIf: 'running' });
+      if (worker.running && !worker.boot?.memory.resting(clock.monotonic()))
+        worker.askLater({ to: 'stop', cause: Cause.HOST_DISK_FULL, onlyIf: 'running without a disk' });
     }
   }
 

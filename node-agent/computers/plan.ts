@@ -1,9 +1,10 @@
 // What happens next to a computer: from what is wanted, recorded and observed, to one step. Pure. worker.ts takes that
 // step and asks again, until there is none.
 import { isDeepStrictEqual } from 'node:util';
-import { Cause, type ComputerState, type Size } from '../../shared/api.js';
-import type { Terms } from '../../shared/node-protocol.js';
+import { Cause, type CheckpointRef, type ComputerState, type Size } from '../../shared/api.js';
+import type { Beginning, Snapshot, Terms } from '../../shared/node-protocol.js';
 import type { Container } from '../engine/engine.js';
+import type { DiskRef } from '../snapshots/snapshots.js';
 import type { Bytes } from '../system/tools.js';
 import { type ComputerRecord, filesInContainer, neededBytes } from './record.js';
 import { type Memory, planSize, type SizeStep } from './sizing.js';
@@ -12,14 +13,21 @@ import { hasProcesses, reported, settled } from './state.js';
 /** `heldIds`: the computers that must not be evicted to make room. */
 export type Wish =
   /** A turn begins or resumes. `terms` are its agent's network and limits. `size` is for a computer that has never run. */
-  | { to: 'run'; heldIds: string[]; terms?: Terms; size?: Size }
+  | { to: 'run'; heldIds: string[]; terms?: Terms; size?: Size; beginning?: Beginning }
+  /** The turns up to this number have ended. */
+  | { to: 'end turn'; upTo: number }
+  | { to: 'pin'; pin: string }
+  | { to: 'drop'; pins: string[]; automatic: boolean }
+  | Restore
+  /** Stop for good, and make the disk an environment. */
+  | { to: 'finish'; secrets: Record<string, string> }
   /** A command or a transfer needs it to run. */
   | { to: 'wake' }
   /** The worker's own wish, several times a second while the computer runs: see to its size and its deadline. */
   | { to: 'tick' }
   | { to: 'warm up' | 'hibernate' }
   | { to: 'resize'; heldIds: string[]; size: Size }
-  | { to: 'stop'; cause: Cause; onlyIf: 'running' | 'hibernated' }
+  | { to: 'stop'; cause: Cause; onlyIf: 'hibernated' | 'running without a disk' }
   | { to: 'erase'; cause: Cause }
   /** Compare the record with Docker. `unless` is the state that an event told of: if the record has it, do nothing. */
   | { to: 'check'; unless?: ComputerState }
@@ -29,9 +37,31 @@ export type Wish =
   | { to: 'seal' }
   | { to: 'arrive'; by: Arrival };
 
-/** Make a place for the disk, write its blocks, and last check their digest, after which the computer is stopped. */
-type Arrival =
+/** `find` throws if the checkpoint is gone. */
+type Restore = { to: 'restore'; id: string; cause: Cause; checkpoint?: CheckpointRef; find: () => Promise<DiskRef> };
+
+/**
+ * A move makes a place for the disk, writes its blocks and its snapshots', and last checks their digest. A fork, or a
+ * holder of named checkpoints, is made from another computer in one step. The computer is then stopped.
+ */
+export type Arrival = Transfer | Copying;
+type Transfer =
   { do: 'expect disk'; imageKey: string } | { do: 'receive disk' | 'accept disk'; data: Bytes; signal: AbortSignal };
+type Copying =
+  | { do: 'receive snapshots'; data: Bytes; signal: AbortSignal }
+  | { do: 'copy disk'; from: DiskRef }
+  | { do: 'share snapshots'; computerId: string; snapshots: Snapshot[] };
+
+export type HistoryStep =
+  /** These two only ask for a checkpoint, and do not wait for it. */
+  | { do: 'begin turn'; beginning: Beginning }
+  | { do: 'end turn'; upTo: number }
+  | { do: 'pin'; pin: string }
+  | { do: 'drop'; pins: string[]; automatic: boolean }
+  | { do: 'stage restore'; wish: Restore }
+  | { do: 'finish restore' }
+  | { do: 'scrub'; secrets: Record<string, string> }
+  | Copying;
 
 /** Inspect its container. */
 export type Look = { do: 'look' };
@@ -58,8 +88,9 @@ export type Step =
   /** `keep growth`: a caller asks for the size that it has grown to, so it will not go back. */
   | { do: 'finish resize' | 'keep growth' }
   | { do: 'seal'; sealed: boolean }
-  | { do: 'refuse'; because: 'discarded' | 'moving' | 'given up' }
-  | Arrival
+  | { do: 'refuse'; because: 'discarded' | 'moving' | 'given up' | 'no disk' }
+  | Transfer
+  | HistoryStep
   | SizeStep;
 
 export interface Observed {
@@ -85,16 +116,22 @@ export function plan(wish: Wish, record: ComputerRecord, seen: Observed): Step |
     return state.is === 'arriving' ? wish.by : { do: 'refuse', because: 'given up' };
   }
   if (state.is === 'discarded' || state.is === 'arriving' || state.is === 'abandoned') {
-    const needsIt = ['run', 'wake', 'resize', 'ensure disk'].includes(wish.to);
+    const needsIt = ['run', 'wake', 'resize', 'ensure disk', 'pin', 'restore', 'finish'].includes(wish.to);
     const because = ({ discarded: 'discarded', arriving: 'moving', abandoned: 'given up' } as const)[state.is];
     return needsIt ? { do: 'refuse', because } : undefined;
   }
   if (seen.taken.length === 0) {
     if (wish.to === 'check' && wish.unless === reported(state)) return undefined;
-    const mustKnow = wish.to === 'check' || wish.to === 'seal' || (wish.to === 'resize' && record.resizingTo);
+    const mustKnow =
+      wish.to === 'check' || wish.to === 'seal' || wish.to === 'finish' || (wish.to === 'resize' && record.resizingTo);
     if (mustKnow || inDoubt(record, seen)) return { do: 'look' };
   }
-  return repair(record, seen) ?? toward(wish, record, seen);
+  return repair(record, seen) ?? finishRestore(record) ?? toward(wish, record, seen);
+}
+
+/** Once a restore is recorded, it comes before every wish. */
+function finishRestore({ restoring, state }: ComputerRecord): Step | undefined {
+  return restoring && (hasProcesses(state) ? { do: 'stop', cause: restoring.cause } : { do: 'finish restore' });
 }
 
 /** A call to Docker may have taken effect though its answer was lost, or the node agent has just started. */
@@ -135,7 +172,20 @@ function toward(
   const stopForCopy: Step = { do: 'stop', cause: Cause.EVICTED };
   switch (wish.to) {
     case 'run':
-      return takeTerms(wish, record) ?? towardRunning(record, seen, wish.heldIds) ?? readyForTurn(record, seen);
+      return takeTerms(wish, record) ?? towardRunning(record, seen, wish.heldIds) ?? readyForTurn(wish, record, seen);
+    case 'end turn':
+      return once(seen, { do: 'end turn', upTo: wish.upTo });
+    case 'pin':
+      if (hasOwnDisk(record)) return once(seen, { do: 'pin', pin: wish.pin });
+      return state.is === 'stopped' ? { do: 'make disk' } : { do: 'refuse', because: 'no disk' };
+    case 'drop':
+      return once(seen, { do: 'drop', pins: wish.pins, automatic: wish.automatic });
+    case 'restore':
+      if (record.lastRestoreId === wish.id) return undefined;
+      if (hasOwnDisk(record)) return { do: 'stage restore', wish };
+      return hasProcesses(state) ? stopForCopy : { do: 'make disk' };
+    case 'finish':
+      return toward({ to: 'seal' }, record, seen) ?? once(seen, { do: 'scrub', secrets: wish.secrets });
     case 'wake':
       return towardRunning(record, seen);
     case 'tick':
@@ -146,8 +196,11 @@ function toward(
       return hasOwnDisk(record) ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
     case 'hibernate':
       return state.is === 'running' ? { do: 'pause', cause: Cause.REQUESTED } : undefined;
-    case 'stop':
-      return state.is === wish.onlyIf ? { do: 'stop', cause: wish.cause } : undefined;
+    case 'stop': {
+      // The wish may have waited behind the start that gave it a disk.
+      const is = state.is === 'running' && !hasOwnDisk(record) ? 'running without a disk' : state.is;
+      return is === wish.onlyIf ? { do: 'stop', cause: wish.cause } : undefined;
+    }
     case 'resize':
       return resizingTo ? { do: 'finish resize' } : towardSize(wish, record, seen);
     case 'check':
@@ -193,13 +246,18 @@ function diedAfterBoot({ taken }: Observed): boolean {
   return last?.do === 'stop' && !last.cause && taken.some((step) => step.do === 'boot');
 }
 
-function readyForTurn({ image, terms, diskBytes = 0 }: ComputerRecord, seen: Observed): Step | undefined {
+function readyForTurn(
+  { beginning }: Wish & { to: 'run' },
+  { image, terms, diskBytes = 0 }: ComputerRecord,
+  seen: Observed,
+): Step | undefined {
   if (image && diskBytes < terms.diskBytes && !seen.diskRefused) return { do: 'enlarge disk' };
   // A restart enlarges a full disk, at the cost of its background commands. No other turn is using the computer,
   // since only then does the coordinator send new terms.
   const restart = seen.diskRefused === 'full' && seen.taken.some((step) => step.do === 'take terms' && step.largerDisk);
   const stop = restart ? once(seen, { do: 'stop', cause: Cause.REQUESTED, diskBytes: terms.diskBytes }) : undefined;
-  return stop ?? once(seen, { do: 'renew' });
+  const checkpoint = image && beginning ? once(seen, { do: 'begin turn', beginning }) : undefined;
+  return stop ?? checkpoint ?? once(seen, { do: 'renew' });
 }
 
 function towardSize(

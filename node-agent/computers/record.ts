@@ -1,7 +1,8 @@
 // All that the node keeps of a computer, and how that is stored.
-import { Cause, ComputerState, type Size } from '../../shared/api.js';
+import { Cause, type CheckpointRef, ComputerState, type Size } from '../../shared/api.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import type { Notes, Settings } from '../journal.js';
+import type { DiskRef } from '../snapshots/snapshots.js';
 import { hasProcesses, reported, settled, type Settled, type State } from './state.js';
 
 export interface ComputerRecord extends Settings, Notes {
@@ -10,6 +11,11 @@ export interface ComputerRecord extends Settings, Notes {
   baseSize?: Size;
   /** Written before the engine is asked, so that a restart in between finishes the resize. */
   resizingTo?: Size;
+  /** Written once its checkpoint is staged, so that a restart in between finishes the restore. */
+  restoring?: { id: string; cause: Cause; checkpoint?: CheckpointRef; image: string };
+  lastRestoreId?: string;
+  /** The environment that its disk is to be, or was, a copy of. */
+  environment?: DiskRef;
   /** The CPUs and bytes that the engine was last seen to take. */
   limits?: string;
   /** The network whose rules are in force in this boot, between commas. */

@@ -34,7 +34,7 @@ export interface Launch {
 export async function startContainer(host: Host, record: Readonly<ComputerRecord>, launch: Launch): Promise<Boot> {
   const { id, boot, crashed } = record;
   const attempt = (): Promise<Boot> => startOnce(host, record, launch);
-  if (boot === 0) return attempt();
+  if (boot === 0 && !record.environment) return attempt();
   const setAside = async (paths: string[]): Promise<SetAside | undefined> => {
     // An earlier start may have been cut short, and still have the disk.
     await host.engine.remove(id);

@@ -6,10 +6,12 @@ import { CasuloError, hasReason } from '../../shared/errors.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Boot } from '../boot/boot.js';
 import { SIGKILL } from '../boot/supervisor.js';
+import type { Keeper } from '../history/keeper.js';
 import type { Host } from '../host.js';
 import type { NewFact } from '../journal.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { Renewal } from './deadline.js';
+import { HistorySteps } from './history-steps.js';
 import { because, type JournalWriter } from './journal.js';
 import type { Look, Step } from './plan.js';
 import { type ComputerRecord, filesInContainer, NEW_BOOT } from './record.js';
@@ -26,7 +28,17 @@ const REFUSALS = {
   discarded: ['COMPUTER_DISCARDED', "The computer's files are gone."],
   moving: ['UNAVAILABLE', 'The computer is moving to another node. Try again.'],
   'given up': ['UNAVAILABLE', "The computer's start or move was given up. Try again."],
+  'no disk': [
+    'UNSUPPORTED',
+    'The computer has run since before Casulo had checkpoints. It can have them once it has been stopped.',
+  ],
 } as const;
+
+/** These would spoil a snapshot that is being taken, or hang on its frozen disk. */
+const AFTER_SNAPSHOTS = new Set<Step['do']>([
+  ...(['boot', 'pause', 'unpause', 'stop', 'erase', 'remove container', 'record files lost'] as const),
+  ...(['enlarge disk', 'seal', 'finish restore'] as const),
+]);
 
 export class Steps {
   boot?: Boot;
@@ -34,22 +46,26 @@ export class Steps {
   readonly died = new Condition();
   private readonly id: string;
   private readonly record: Readonly<ComputerRecord>;
+  private readonly history: HistorySteps;
 
   constructor(
     private readonly host: Host,
     private readonly writer: JournalWriter,
     private readonly processes: ProcessTable,
     private readonly size: SizeSteps,
+    private readonly keeper: Keeper,
     private readonly newBoot: (pid: number) => Boot,
     private readonly renew: (renewal: Renewal) => void,
   ) {
     this.record = writer.record;
     this.id = writer.record.id;
+    this.history = new HistorySteps(host, writer, keeper);
   }
 
   async take(step: Exclude<Step, Look>): Promise<void> {
     const { id, record, writer } = this;
     const { engine, disks, transfers, store } = this.host;
+    if (AFTER_SNAPSHOTS.has(step.do)) await this.keeper.settled();
     switch (step.do) {
       case 'refuse': {
         const [reason, message] = REFUSALS[step.because];
@@ -66,7 +82,9 @@ export class Steps {
         return record.state.is === 'new' ? this.createDisk() : this.migrate(step.signal);
       case 'boot':
         await this.bootContainer();
-        return step.as === 'warm' ? this.become({ is: 'warm' }) : this.markBooted();
+        if (step.as === 'running') return this.markBooted();
+        this.become({ is: 'warm' });
+        return this.keeper.prepare();
       case 'assign':
         await this.size.setLimits(limitsOf(record));
         await this.boot?.showSize();
@@ -96,6 +114,7 @@ export class Steps {
         await engine.remove(id);
         this.endBoot(because(step.cause));
         this.become({ is: 'discarded' });
+        await this.keeper.close();
         await disks.remove(id);
         return writer.delete();
 
@@ -140,6 +159,8 @@ export class Steps {
         await disks.label(id, labelOf(record));
         return this.save({ state: { is: 'stopped', sealed: true } });
       }
+      default:
+        return this.history.take(step);
     }
   }
 
@@ -156,9 +177,11 @@ export class Steps {
   }
 
   private async createDisk(): Promise<void> {
-    const { size, terms } = this.record;
+    const { size, terms, environment } = this.record;
+    const { disks, snapshots } = this.host;
     this.save();
-    this.writer.write({ image: await this.host.disks.create(this.id, size, terms.diskBytes) });
+    if (environment) await snapshots.copy(environment, this.id);
+    this.writer.write({ image: environment?.image ?? (await disks.create(this.id, size, terms.diskBytes)) });
   }
 
   private async migrate(signal?: AbortSignal): Promise<void> {
@@ -174,6 +197,7 @@ export class Steps {
 
   private async bootContainer(): Promise<void> {
     const { record, writer } = this;
+    this.keeper.forgetStamp();
     const [from, limits] = [settled(record.state), limitsOf(record)];
     const counts = { ...NEW_BOOT, earlierCpuSeconds: writer.totals.cpuSeconds };
     this.become({ is: 'booting', from }, undefined, { ...counts, limits: limitsKey(limits) });
@@ -217,6 +241,7 @@ export class Steps {
   private adopt(as: 'running' | 'hibernated'): void {
     const known = settled(this.record.state);
     this.boot ??= this.newBoot(this.record.pid);
+    this.keeper.catchUp();
     if (known.is === as) return this.become(known);
     if (as === 'hibernated') return this.markHibernated();
     this.boot.stopSwapping();
@@ -247,6 +272,8 @@ export class Steps {
   private async stop(explanation: Explanation): Promise<void> {
     const { record, writer } = this;
     this.stopBillingIfUnseen();
+    this.keeper.forgetStamp();
+    if (!this.boot) this.keeper.giveUpDue();
     this.become({ is: 'stopping', from: settled(record.state), cause: explanation.cause });
     // The evidence goes with the container, so after a power cut only the record can tell the cause.
     this.host.store.flush();
@@ -287,6 +314,7 @@ export class Steps {
 
   private markRunning(changes?: Partial<ComputerRecord>): void {
     this.renew({ by: 'boot or wake' });
+    this.keeper.watchSpace();
     const fact = { kind: FactKind.STARTED, setAside: this.record.setAside };
     this.become({ is: 'running' }, fact, { ...changes, setAside: undefined });
   }

@@ -20,8 +20,9 @@ export class Upkeep {
   /** Resolves once the computers from before a restart have been adopted. */
   async start(): Promise<void> {
     const { clock } = this.host;
-    for (const { record } of [...this.computers.workers()]) {
-      if (record.state.is === 'abandoned') await this.computers.erase(record.id, Cause.CRASHED);
+    for (const worker of [...this.computers.workers()]) {
+      if (worker.record.state.is === 'abandoned') await this.computers.erase(worker.id, Cause.CRASHED);
+      else await worker.recover();
     }
     await this.audit();
     const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];

@@ -1,11 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { Cause, type Size } from '../../shared/api.js';
-import { DISK_BYTES } from '../../shared/limits.js';
+import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
-import { warmId } from '../../shared/node-protocol.js';
+import { type Capacity, type Terms, warmId } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE } from '../../shared/sizes.js';
 import { MIB } from '../../shared/units.js';
 import type { Host } from '../host.js';
+import type { DiskRef } from '../snapshots/snapshots.js';
 import type { Computer } from './computer.js';
 import { type ComputerRecord, newRecord } from './record.js';
 
@@ -15,20 +16,26 @@ const ROOM_EACH_BYTES = 512 * MIB;
 const REFILL_AFTER_MS = 200;
 const RETRY_MS = 5000;
 
+/** Stands for an environment's id in a computer that has none. */
+const PLAIN = '';
+
 interface Warm {
   seed: string;
+  environmentId: string;
   computer: Computer;
   ready: boolean;
   leaving?: Promise<void>;
 }
 
 /**
- * Computers that have booted and belong to nobody. They have the default size and network, so most claims change
- * nothing. A node agent that restarts deletes them.
+ * Computers that have booted and belong to nobody: some plain ones, and as many of each environment that is in use. They
+ * have the default size and the usual network, so most claims change nothing. A node agent that restarts deletes them.
  */
 export class WarmPool {
   /** The allowance that was last asked for. A mounted disk cannot change its size, so new ones get this. */
-  diskBytes: number = DISK_BYTES.usual;
+  private plainBytes: number = DISK_BYTES.usual;
+  /** By id, the most recently used last. */
+  private readonly environments = new Map<string, { terms: Terms; usedAt: number }>();
   private readonly byId = new Map<string, Warm>();
   private refillAt = 0;
   private images?: string;
@@ -36,20 +43,35 @@ export class WarmPool {
   constructor(
     private readonly host: Host,
     private readonly make: (record: ComputerRecord) => Computer,
+    /** Undefined once the node no longer has that environment. */
+    private readonly diskOf: (environmentId: string) => DiskRef | undefined,
   ) {}
 
-  get seeds(): string[] {
-    return [...this.byId.values()].flatMap(({ seed, ready }) => (ready ? seed : []));
+  get seeds(): Pick<Capacity, 'warmSeeds' | 'environmentSeeds'> {
+    const ready = [...this.byId.values()].filter((warm) => warm.ready);
+    const others = ready.filter(({ environmentId }) => environmentId !== PLAIN);
+    return {
+      warmSeeds: ready.flatMap(({ seed, environmentId }) => (environmentId === PLAIN ? seed : [])),
+      environmentSeeds: Object.fromEntries(others.map(({ seed, environmentId }) => [seed, environmentId])),
+    };
+  }
+
+  /** A computer of this environment has been asked for, or soon will be. */
+  noteUse(environmentId: string, terms: Terms): void {
+    if (environmentId === PLAIN) return void (this.plainBytes = terms.diskBytes);
+    this.environments.delete(environmentId);
+    this.environments.set(environmentId, { terms, usedAt: this.host.clock.monotonic() });
   }
 
   has(id: string): boolean {
     return this.byId.has(id);
   }
 
-  /** It is ready, and has a disk of the allowance that was last asked for. */
-  fits(id: string): boolean {
+  /** It is ready, and has a disk of this environment and of the allowance that was last asked for. */
+  fits(id: string, environmentId: string): boolean {
     const warm = this.byId.get(id);
-    return !!warm?.ready && warm.computer.worker.record.diskBytes === this.diskBytes;
+    if (!warm?.ready || warm.environmentId !== environmentId) return false;
+    return warm.computer.worker.record.diskBytes === this.termsOf(environmentId).diskBytes;
   }
 
   /** It is then no longer the pool's. */
@@ -95,10 +117,19 @@ export class WarmPool {
     if (warmCount === 0 || clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.worker.busy))
       return;
     const size = sizes.find(({ name }) => name === DEFAULT_SIZE) ?? sizes[0];
-    const wanted =
-      size && !disks.room().low ? Math.min(warmCount, Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES)) : 0;
-    const unwanted = all.find(({ ready, computer }) => !ready || !computer.worker.boot?.connection) ?? all[wanted];
-    const step = unwanted ? this.drop(unwanted.computer.id) : size && all.length < wanted && this.add(size);
+    const room = size && !disks.room().low ? Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES) : 0;
+    // If there is not room for all, each kind gets one before any gets two.
+    const kinds = [PLAIN, ...this.environmentsInUse()];
+    const missing = Array.from({ length: warmCount }, () => kinds)
+      .flat()
+      .slice(0, Math.min(room, LIMITS.warmComputers));
+    const unwanted = all.find(({ ready, computer, environmentId }) => {
+      const at = ready && computer.worker.boot?.connection ? missing.indexOf(environmentId) : -1;
+      if (at >= 0) missing.splice(at, 1);
+      return at < 0;
+    });
+    const [next] = missing;
+    const step = unwanted ? this.drop(unwanted.computer.id) : size && next !== undefined && this.add(size, next);
     if (!step) return;
     step.catch((error: unknown) => {
       this.refillAt = clock.monotonic() + RETRY_MS;
@@ -106,14 +137,31 @@ export class WarmPool {
     });
   }
 
-  private async add(size: Size): Promise<void> {
+  /** The most recently used first. */
+  private environmentsInUse(): string[] {
+    const { count, minutes } = LIMITS.warmEnvironments;
+    const since = this.host.clock.monotonic() - minutes * 60_000;
+    for (const [id, { usedAt }] of this.environments)
+      if (usedAt < since || this.environments.size > count || !this.diskOf(id)) this.environments.delete(id);
+    return [...this.environments.keys()].reverse();
+  }
+
+  /** An environment's own programs start its guest, so it gets no more network than its agent has. */
+  private termsOf(environmentId: string): Terms {
+    return (
+      this.environments.get(environmentId)?.terms ?? { network: [INTERNET], diskBytes: this.plainBytes, maxSize: '' }
+    );
+  }
+
+  private async add(size: Size, environmentId: string): Promise<void> {
     const seed = randomBytes(8).toString('hex');
     const record = newRecord(warmId(this.host.identity.nodeId, seed), size);
     const computer = this.make({
       ...record,
-      terms: { ...record.terms, network: [INTERNET], diskBytes: this.diskBytes },
+      terms: { ...this.termsOf(environmentId), maxSize: '' },
+      environment: this.diskOf(environmentId),
     });
-    const warm: Warm = { seed, computer, ready: false };
+    const warm: Warm = { seed, environmentId, computer, ready: false };
     this.byId.set(record.id, warm);
     await computer.worker.ask({ to: 'warm up' });
     warm.ready = !warm.leaving;

@@ -4,6 +4,7 @@ import { CasuloError, hasReason } from '../../shared/errors.js';
 import { Fact, type Report, type Sample } from '../../shared/node-protocol.js';
 import { Boot, type BootListener, type Boots, type Connection } from '../boot/boot.js';
 import type { ContainerState } from '../engine/engine.js';
+import { Keeper } from '../history/keeper.js';
 import type { Host } from '../host.js';
 import type { Journal } from '../journal.js';
 import type { ProcessTable } from '../processes/table.js';
@@ -24,12 +25,13 @@ const TICK: Wish = { to: 'tick' };
 
 /**
  * Takes one computer's wishes in turn, and the steps that plan.ts gives for each. It alone writes the computer's record,
- * here and through its two helpers, `Steps` and `SizeSteps`.
+ * here and through its helpers: `Steps`, `SizeSteps` and `HistorySteps`.
  */
 export class Worker implements Boots {
   readonly id: string;
   readonly journal: Journal;
   readonly record: Readonly<ComputerRecord>;
+  readonly keeper: Keeper;
   private readonly size: SizeSteps;
   private readonly writer: JournalWriter;
   private readonly deadline: Deadline;
@@ -56,7 +58,10 @@ export class Worker implements Boots {
       this.askLater(TICK);
     };
     const newBoot = (pid: number): Boot => new Boot(host, pid, this.journal, processes, { onBrowserAsk, onGuestLost });
-    this.steps = new Steps(host, this.writer, processes, this.size, newBoot, (renewal) => this.renew(renewal));
+    this.keeper = new Keeper(host, this.journal, () => (record.state.is === 'stopped' ? 0 : record.pid));
+    this.steps = new Steps(host, this.writer, processes, this.size, this.keeper, newBoot, (renewal) =>
+      this.renew(renewal),
+    );
     if (hasProcesses(record.state)) this.renew({ by: 'node agent restart' });
   }
 
@@ -75,6 +80,15 @@ export class Worker implements Boots {
 
   get running(): boolean {
     return settled(this.record.state).is === 'running';
+  }
+
+  /** Picks up the checkpoints, and clears away the restore, that an earlier node agent left half done. */
+  async recover(): Promise<void> {
+    const { id, image, restoring, state } = this.record;
+    if (!image || state.is === 'discarded') return;
+    if (!restoring && this.host.snapshots.isStaged(id)) await this.host.snapshots.unstage(id);
+    this.keeper.recover();
+    if (state.is === 'stopped') this.keeper.catchUp();
   }
 
   /** Resolves once the wish is met. If Docker refuses a step, it knows something that the record does not: so look, and try again. */
@@ -116,9 +130,10 @@ export class Worker implements Boots {
   }
 
   /** A use does not renew it, which is for the coordinator to decide. */
-  async use({ wake } = { wake: true }): Promise<{ boot: Boot; connection: Connection }> {
+  async use({ wake = true, writes = true } = {}): Promise<{ boot: Boot; connection: Connection }> {
     if (this.record.state.is !== 'running' || this.busy || !this.boot?.connection)
       await (wake ? this.ask({ to: 'wake' }) : this.settled());
+    if (writes) await this.keeper.writable();
     const { boot } = this;
     if (!boot?.connection) throw new CasuloError('UNAVAILABLE', 'The computer has just stopped. Try again.');
     if (wake) this.writer.writeLater({ usedAt: this.host.clock.now() });
@@ -128,6 +143,7 @@ export class Worker implements Boots {
 
   /** Samples it, and hibernates or resizes it if that is due. True if it runs on. */
   tick(now: number): boolean {
+    this.keeper.tick(now, this.running);
     if (!this.running) return false;
     // Most computers rest most of the time, and then cost little.
     const resting = !!this.boot?.memory.resting(now) && this.deadline.leftMs > 0;
@@ -187,6 +203,7 @@ export class Worker implements Boots {
   /** As the node agent stops. The computer stays as it is. */
   async letGo(): Promise<void> {
     await this.settled();
+    await this.keeper.close();
     this.boot?.disconnect();
     this.writer.write();
   }
@@ -197,6 +214,7 @@ export class Worker implements Boots {
     return {
       ...{ computerId: this.id, state: reported(state), size: size.name, boot, sequence, copyId },
       ...this.writer.totals,
+      openTurn: this.keeper.openTurn,
       facts: facts.map((fact) => Fact.fromJSON(fact)),
       hibernateInMs: this.running ? this.deadline.leftMs : 0,
       heldBytes: known.is === 'hibernated' ? known.heldBytes : undefined,

@@ -76,17 +76,29 @@ export async function repair(path: string, signal?: AbortSignal): Promise<void> 
 }
 
 /** For a disk from another host, which must be checked before the kernel reads it. */
-export async function checkForeign(path: string, signal: AbortSignal): Promise<void> {
-  // e2fsck runs as nobody, who cannot enter the folder, so it is given the open file.
-  await chmod(path, 0o644);
-  const check = `exec setpriv --reuid ${NOBODY} --regid ${NOBODY} --clear-groups --no-new-privs env -i PATH=/usr/sbin:/sbin e2fsck -f -n /proc/self/fd/3 3<"$0"`;
+export async function checkForeign(path: string, signal?: AbortSignal): Promise<void> {
   try {
-    await run(['sh', '-c', check, path], { signal });
+    await checkAsNobody(path, '-n', { signal });
     // The checker does not read a journal that is still to be replayed.
     if (!superblock(path).clean) throw new Error('it was not shut down cleanly');
   } catch (error) {
     throw new CasuloError('MOVE_FAILED', `The disk that arrived is not a sound file system. ${messageOf(error)}`);
   }
+}
+
+/** For a copy of a snapshot from another host. One that was taken in use may list files that were deleted while open. */
+export async function repairForeign(path: string): Promise<void> {
+  await checkForeign(path).catch(async () => {
+    await checkAsNobody(path, '-y', { codes: SOUND });
+    await checkForeign(path);
+  });
+}
+
+/** Nobody cannot enter the disk's folder, so e2fsck is given the open file. */
+async function checkAsNobody(path: string, answer: '-n' | '-y', options: ToolOptions): Promise<void> {
+  await chmod(path, answer === '-n' ? 0o644 : 0o666);
+  const check = `exec setpriv --reuid ${NOBODY} --regid ${NOBODY} --clear-groups --no-new-privs env -i PATH=/usr/sbin:/sbin e2fsck -f ${answer} /proc/self/fd/3 3<"$0"`;
+  await run(['sh', '-c', check, path], options);
 }
 
 /** How it should change to have this allowance, if at all. It never becomes too small for what it holds. */

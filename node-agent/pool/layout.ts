@@ -21,6 +21,13 @@ export const DISK_FILES = {
   /** A disk that is being made, resized or received. It becomes the disk by a rename. */
   draft: 'draft',
   label: 'label.json',
+  /** A folder of reflink copies of the disk, each named by its id, and the list of what each one is. */
+  snapshots: 'snapshots',
+  history: 'history.json',
+  /** Has the id of the snapshot for which the disk may be frozen. */
+  frozen: 'frozen',
+  /** The checkpoint that a restore is about to make the disk. */
+  staged: 'staged',
   /** A link to the file that has its container's first process, for as long as there is one. */
   pid: 'pid',
   /** Left by the guard when it kills the computer. */

@@ -180,7 +180,8 @@ sub mount_root {
   mount_mapped $namespace, $start->{image}, "$STAGE/lower";
   mount_mapped $namespace, "$STAGE/disk", "$STAGE/mapped";
   my $metacopy = lstat "$STAGE/disk/metacopy" ? 'on' : 'off';
-  mount 'overlay', "$STAGE/root", 'overlay', $MS_NODEV,
+  # With access times, a turn that only reads would change the disk, and need a checkpoint.
+  mount 'overlay', "$STAGE/root", 'overlay', $MS_NODEV | $MS_NOATIME,
     "lowerdir=$STAGE/lower,upperdir=$STAGE/mapped/upper,workdir=$STAGE/mapped/work,index=off,redirect_dir=on,metacopy=$metacopy";
   write_file "/sys/fs/ext4/loop$number/reserved_clusters", $RESERVED_BLOCKS;
   add_ballast;

@@ -25,13 +25,16 @@ export interface Snapshots {
   /** Waits for a `take` that an earlier node agent began, and thaws the disk. Returns the ids of the whole snapshots. */
   recover(computerId: string): Promise<number[]>;
   /** How many of these, from the first on, fit in one allowance. Blocks that the disk has too are not counted. */
-  countFitting(computerId: string, ids: number[], pid: number): Promise<number>;
+  countFitting(computerId: string, ids: number[]): Promise<number>;
   /** Gives a new computer a disk with these files. */
   copy(from: DiskRef, computerId: string): Promise<void>;
   /** Gives a new computer these snapshots of another, and an empty disk. */
   share(from: DiskRef[], computerId: string): Promise<void>;
   /** Puts a copy beside the computer's disk, for `swap`. */
   stage(from: DiskRef, computerId: string): Promise<void>;
+  isStaged(computerId: string): boolean;
+  /** Deletes a copy that a crash left before its restore was recorded. */
+  unstage(computerId: string): Promise<void>;
   /** Makes what was staged the disk of the stopped computer, in one step. Does nothing if that has been done. */
   swap(computerId: string): Promise<void>;
   compare(
@@ -45,5 +48,5 @@ export interface Snapshots {
   scrub(computerId: string, secrets: Record<string, string>): Promise<void>;
   /** For a move, after the disk. A block that several of them, or the disk, share is sent once. */
   send(computerId: string, ids: number[], signal: AbortSignal): Bytes;
-  receive(computerId: string, snapshots: DiskRef[], blocks: Bytes, signal: AbortSignal): Promise<void>;
+  receive(computerId: string, ids: number[], blocks: Bytes, signal: AbortSignal): Promise<void>;
 }

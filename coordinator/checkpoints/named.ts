@@ -1,0 +1,89 @@
+import { randomBytes } from 'node:crypto';
+import { Cause, type CreateCheckpointRequest } from '../../shared/api.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
+import type { Agents } from '../agents/agents.js';
+import type { Directory } from '../computers/registry.js';
+import type { Workers } from '../computers/workers.js';
+import type { Context } from '../context.js';
+import { Locks } from '../locks.js';
+import type { CheckpointRow } from '../store/rows.js';
+
+/**
+ * Takes and deletes named checkpoints. Each is a pin on one of its computer's snapshots. A pin is among the computer's
+ * `loosePins` whenever the node may have it and no checkpoint does, so a crash leaks none.
+ */
+export class NamedCheckpoints {
+  private readonly names = new Locks();
+
+  constructor(
+    private readonly context: Context,
+    private readonly agents: Agents,
+    private readonly registry: Directory,
+    private readonly workers: Workers,
+  ) {}
+
+  create({ computerId, name, requestId }: CreateCheckpointRequest): Promise<CheckpointRow> {
+    const { store } = this.context;
+    return this.names.exclusive(name, async () => {
+      const earlier = requestId && (await store.checkpointsNamed(name)).find((row) => row.requestId === requestId);
+      if (earlier) return earlier;
+      const computer = await this.registry.usable(computerId);
+      if (this.registry.checkpoint(name)) {
+        const message = `There is a checkpoint ${quoted(name)} already. Choose another name, or delete that one.`;
+        throw new CasuloError('CHECKPOINT_EXISTS', message);
+      }
+      return this.workers.run(computer, async (worker) => {
+        worker.awaitMove();
+        this.checkCounts(computer.checkpoints.size);
+        const id = `k${randomBytes(8).toString('hex')}`;
+        await worker.pin(id);
+        const { agentId, conversationId } = computer.row;
+        const place = { agentId, conversationId, computerId, holderId: computerId };
+        return worker.change((change) =>
+          change.addCheckpoint({ id, name, requestId, ...place, position: store.nextPosition(), createdAt: change.at }),
+        );
+      });
+    });
+  }
+
+  delete(name: string, requestId: string): Promise<void> {
+    return this.names.exclusive(name, async () => {
+      const rows = await this.context.store.checkpointsNamed(name);
+      if (rows.length === 0) throw new CasuloError('CHECKPOINT_NOT_FOUND', `There is no checkpoint ${quoted(name)}.`);
+      if (requestId && rows.some(({ gone }) => gone?.requestId === requestId)) return;
+      // It may get another holder while this waits for the present one.
+      for (let row; (row = this.registry.checkpoint(name));) {
+        this.requireUnused(name);
+        await this.deleteFromHolder(row, requestId);
+      }
+    });
+  }
+
+  private async deleteFromHolder({ id, holderId }: CheckpointRow, requestId: string): Promise<void> {
+    const holder = this.registry.find(holderId);
+    if (!holder) throw new Error(`the checkpoint ${id} has no holder`);
+    await this.workers.run(holder, async (worker) => {
+      const row = holder.checkpoints.get(id);
+      if (!row) return;
+      await worker.change((change) => change.dropCheckpoint(row, Cause.REQUESTED, requestId));
+      if (holder.row.purpose && holder.checkpoints.size === 0) await worker.discard(Cause.REQUESTED);
+      else if (worker.nodeAnswers && !holder.move && !holder.discarded) await worker.orLater(worker.dropLoosePins());
+    });
+  }
+
+  private requireUnused(name: string): void {
+    const user = this.agents.ids().find((id) => this.agents.find(id)?.checkpoint === name);
+    if (user === undefined) return;
+    const message = `The agent ${quoted(user)} has the checkpoint as its environment. Change that agent first.`;
+    throw new CasuloError('CHECKPOINT_IN_USE', message);
+  }
+
+  private checkCounts(ofComputer: number): void {
+    const { computer, all } = LIMITS.namedCheckpoints;
+    if (ofComputer >= computer)
+      throw new CasuloError('LIMIT_EXCEEDED', `The computer has ${computer} named checkpoints already. Delete some.`);
+    if (this.registry.checkpointCount >= all)
+      throw new CasuloError('LIMIT_EXCEEDED', `There are ${all} named checkpoints already. Delete some.`);
+  }
+}

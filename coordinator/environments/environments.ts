@@ -1,0 +1,247 @@
+import { randomBytes } from 'node:crypto';
+import { Semaphore } from 'async-mutex';
+import {
+  type Agent,
+  BuildState,
+  Cause,
+  type Environment as View,
+  type WatchEnvironmentResponse,
+} from '../../shared/api.js';
+import { inBatches } from '../../shared/batches.js';
+import { Condition } from '../../shared/condition.js';
+import { CasuloError, hasReason, messageOf, quoted } from '../../shared/errors.js';
+import type { EventType } from '../../shared/events.js';
+import { LIMITS } from '../../shared/limits.js';
+import { sha256 } from '../../shared/tokens.js';
+import type { Computer } from '../computers/computer.js';
+import { toDate } from '../computers/views.js';
+import type { Environment } from '../computers/workers.js';
+import type { Context } from '../context.js';
+import { envelope } from '../events/envelope.js';
+import { Locks } from '../locks.js';
+import type { EnvironmentRow } from '../store/rows.js';
+import { build, type Parts } from './builder.js';
+import { Copies } from './copies.js';
+import { BuildLog } from './log.js';
+
+const RETRY_MS = 1000;
+const STORED_LOG_CHARACTERS = 32 * 1024;
+
+/** A build that this coordinator is carrying out. `problem`: why its last try could not go on. */
+interface Run {
+  buildId: string;
+  log: BuildLog;
+  over: AbortController;
+  problem?: CasuloError;
+}
+
+const sourceOf = (agent: Agent | undefined): string | undefined =>
+  agent?.setup || agent?.checkpoint ? sha256(JSON.stringify([agent.setup, agent.checkpoint])) : undefined;
+
+/** Keeps each agent's environment in step with its `setup` or `checkpoint`, and alone writes their rows. */
+export class Environments {
+  private readonly rows = new Map<string, EnvironmentRow>();
+  private readonly runs = new Map<string, Run>();
+  private readonly copies: Copies;
+  private readonly locks = new Locks();
+  private readonly slots = new Semaphore(LIMITS.setup.atOnce);
+  private readonly changed = new Condition();
+  private stopped = false;
+
+  constructor(
+    private readonly context: Context,
+    private readonly parts: Parts,
+    rows: EnvironmentRow[],
+  ) {
+    this.copies = new Copies(context.clock, parts);
+    for (const row of rows) this.rows.set(row.agentId, row);
+  }
+
+  /** Goes on with the builds, and the changes to agents, that an earlier coordinator left. */
+  async start(): Promise<void> {
+    for (const agentId of new Set([...this.rows.keys(), ...this.parts.agents.ids()])) await this.update(agentId);
+  }
+
+  stop(): void {
+    this.stopped = true;
+    for (const { over } of this.runs.values()) over.abort();
+  }
+
+  /** Begins a build if the agent needs one. `again`: even if it has one. */
+  async update(agentId: string, again?: { requestId: string }): Promise<void> {
+    if (!sourceOf(this.parts.agents.find(agentId)) && !this.rows.has(agentId)) return;
+    await this.locks.exclusive(agentId, async () => {
+      const [source, row] = [sourceOf(this.parts.agents.find(agentId)), this.rows.get(agentId)];
+      if (!source) return this.remove(agentId);
+      const serves = !!row?.servingId && this.parts.registry.ofBuild(row.servingId).length > 0;
+      const lost = row?.state === BuildState.READY && !serves;
+      const asked =
+        again && row?.state !== BuildState.BUILDING && (!again.requestId || again.requestId !== row?.requestId);
+      if (row?.source !== source || lost || asked) {
+        const fresh = { agentId, source, buildId: `e${randomBytes(8).toString('hex')}`, requestId: again?.requestId };
+        const begun = { state: BuildState.BUILDING, beganAt: this.context.clock.now() };
+        await this.save({ ...fresh, ...begun, servingId: serves ? row.servingId : undefined }, 'environment.building');
+      }
+      this.resume(agentId);
+    });
+  }
+
+  async get(agentId: string): Promise<View> {
+    await this.update(agentId);
+    return this.view(this.rowOf(agentId));
+  }
+
+  /** Follows a later build too, if one takes the place of the first. */
+  async *watch(agentId: string, signal: AbortSignal): AsyncGenerator<WatchEnvironmentResponse> {
+    await this.update(agentId);
+    let sent = { buildId: '', log: new BuildLog(), position: 0, view: '' };
+    while (!signal.aborted) {
+      const row = this.rowOf(agentId);
+      const [environment, run] = [this.view(row), this.runs.get(agentId)];
+      if (sent.buildId !== row.buildId) {
+        const log = run?.buildId === row.buildId ? run.log : new BuildLog(row.log);
+        sent = { buildId: row.buildId, log, position: 0, view: '' };
+      }
+      const [log, view] = [sent.log.from(sent.position), JSON.stringify(environment)];
+      const news = log !== '' || view !== sent.view;
+      sent = { ...sent, position: sent.log.length, view };
+      if (news) yield { environment, log };
+      if (row.state !== BuildState.BUILDING) return;
+      if (!news) await this.changed.next(signal);
+    }
+  }
+
+  /** Resolves once a new computer can be made: at once if a build serves, and otherwise when the first is over. */
+  async awaitServing(agentId: string, signal: AbortSignal): Promise<void> {
+    await this.update(agentId);
+    const waits = (): boolean => {
+      const row = this.rows.get(agentId);
+      return row?.state === BuildState.BUILDING && !row.servingId && !this.runs.get(agentId)?.problem;
+    };
+    if (!(await this.changed.until(() => !waits(), signal)))
+      throw new CasuloError('CANCELLED', "The call was cancelled while the agent's environment was being built.");
+  }
+
+  /** What the agent's new computers start from. Throws if it has an environment and no build of it serves. */
+  serving(agent: Agent): Environment | undefined {
+    if (!sourceOf(agent)) return undefined;
+    const row = this.rows.get(agent.id);
+    if (row?.servingId && this.parts.registry.ofBuild(row.servingId).length > 0) return this.copies.of(row.servingId);
+    if (row?.state === BuildState.FAILED)
+      throw new CasuloError(
+        'SETUP_FAILED',
+        `The environment of the agent ${quoted(agent.id)} was not built. ${row.error}`,
+      );
+    throw (
+      this.runs.get(agent.id)?.problem ??
+      new CasuloError('UNAVAILABLE', "The agent's environment is being built. Try again.")
+    );
+  }
+
+  /** Whether a hidden computer that holds an environment is still needed. */
+  wants(computer: Computer): boolean {
+    const { agentId, buildId } = computer.row;
+    const row = this.rows.get(agentId);
+    if (row?.state === BuildState.BUILDING && row.buildId === buildId) return true;
+    return row?.servingId === buildId && !this.copies.isSurplus(computer);
+  }
+
+  private rowOf(agentId: string): EnvironmentRow {
+    this.parts.agents.get(agentId);
+    const row = this.rows.get(agentId);
+    if (row) return row;
+    throw new CasuloError('NO_ENVIRONMENT', `The agent ${quoted(agentId)} has neither a setup nor a checkpoint.`);
+  }
+
+  private view({ agentId, buildId, state, error = '', servingId = '', beganAt, endedAt }: EnvironmentRow): View {
+    const run = this.runs.get(agentId);
+    const problem = (state === BuildState.BUILDING && run?.buildId === buildId && run.problem?.message) || '';
+    const times = { beginTime: toDate(beganAt), endTime: toDate(endedAt) };
+    return { agentId, buildId, state, error, servingBuildId: servingId, problem, ...times };
+  }
+
+  private resume(agentId: string): void {
+    const [row, earlier] = [this.rows.get(agentId), this.runs.get(agentId)];
+    if (row?.state !== BuildState.BUILDING || earlier?.buildId === row.buildId || this.stopped) return;
+    earlier?.over.abort();
+    const run = { buildId: row.buildId, log: new BuildLog(), over: new AbortController() };
+    this.runs.set(agentId, run);
+    void this.carryOut(agentId, run).finally(() => this.runs.get(agentId) === run && this.runs.delete(agentId));
+    this.changed.notify();
+  }
+
+  private async carryOut(agentId: string, run: Run): Promise<void> {
+    const { clock, log } = this.context;
+    const { signal } = run.over;
+    for (; !signal.aborted; await clock.sleep(RETRY_MS, signal)) {
+      try {
+        const error = await this.slots.runExclusive(() => this.attempt(agentId, run));
+        const ended = { endedAt: clock.now(), log: run.log.from(run.log.length - STORED_LOG_CHARACTERS) };
+        if (error) await this.amend(agentId, run, { ...ended, state: BuildState.FAILED, error }, 'environment.failed');
+        else
+          await this.amend(
+            agentId,
+            run,
+            { ...ended, state: BuildState.READY, servingId: run.buildId },
+            'environment.ready',
+          );
+        return;
+      } catch (error) {
+        if (!(error instanceof CasuloError) && !signal.aborted) log.warn({ err: error }, 'a build will be tried again');
+        run.problem = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') ? error : undefined;
+        this.changed.notify();
+      }
+    }
+  }
+
+  /** Returns why the build failed, if it did. Throws if it is to be tried again. */
+  private async attempt(agentId: string, run: Run): Promise<string | undefined> {
+    const { buildId, log, over } = run;
+    over.signal.throwIfAborted();
+    const [agent, row] = [this.parts.agents.get(agentId), this.rows.get(agentId)];
+    if (sourceOf(agent.agent) !== row?.source) throw new CasuloError('UNAVAILABLE', 'The agent has changed.');
+    run.problem = undefined;
+    try {
+      await build(this.parts, {
+        ...{ buildId, agent, log, scripted: !!row?.scripted, signal: over.signal },
+        onLog: () => this.changed.notify(),
+        noteScripted: (scripted) => this.amend(agentId, run, { scripted }),
+      });
+      return undefined;
+    } catch (error) {
+      const passing = hasReason(error, 'NO_CAPACITY', 'COMPUTER_DISCARDED', 'CANCELLED', 'DEADLINE_EXCEEDED');
+      if (passing || !(error instanceof CasuloError) || error.retryable) throw error;
+      return messageOf(error);
+    }
+  }
+
+  /** Does nothing once another build has taken its place. */
+  private amend(agentId: string, run: Run, changes: Partial<EnvironmentRow>, type?: EventType): Promise<void> {
+    return this.locks.exclusive(agentId, async () => {
+      const row = this.rows.get(agentId);
+      if (row?.buildId === run.buildId && !run.over.signal.aborted) await this.save({ ...row, ...changes }, type);
+    });
+  }
+
+  private async save(row: EnvironmentRow, type?: EventType): Promise<void> {
+    const { store, clock } = this.context;
+    const data = { environment: this.view(row), sequence: row.state === BuildState.BUILDING ? 1 : 2 };
+    const events = type ? [envelope(store.installationId, type, row.buildId, clock.now(), data)] : [];
+    await store.commit({ environment: row, events });
+    this.rows.set(row.agentId, row);
+    if (type) this.context.tally?.(type, {});
+    this.changed.notify();
+  }
+
+  private async remove(agentId: string): Promise<void> {
+    const { registry, workers } = this.parts;
+    const { buildId = '', servingId = '' } = this.rows.get(agentId) ?? {};
+    await this.context.store.deleteEnvironment(agentId);
+    this.rows.delete(agentId);
+    this.runs.get(agentId)?.over.abort();
+    this.changed.notify();
+    // Upkeep would do this too, but the caller may be about to stop the daemons.
+    const copies = [...registry.ofBuild(buildId), ...registry.ofBuild(servingId)].filter(({ borrowed }) => !borrowed);
+    await inBatches([...new Set(copies)], (copy) => workers.run(copy, (worker) => worker.discard(Cause.REQUESTED)));
+  }
+}

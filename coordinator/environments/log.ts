@@ -1,0 +1,71 @@
+import { LIMITS } from '../../shared/limits.js';
+
+const MASK = '***';
+const END_CHARACTERS = 1000;
+
+/** The latest of what a set-up script has printed, with the values of secrets masked. */
+export class BuildLog {
+  /** How much of the script's output it has been given, so that a replay is not added twice. */
+  bytes = 0;
+  private text = '';
+  private droppedCharacters = 0;
+  /** Held back, since it may be the start of a secret. */
+  private unsure = '';
+  private readonly decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
+
+  constructor(stored = '') {
+    this.text = stored;
+  }
+
+  /** Counts all the characters so far. */
+  get length(): number {
+    return this.droppedCharacters + this.text.length;
+  }
+
+  /** What is left of the text from this position on. */
+  from(position: number): string {
+    return whole(this.text.slice(Math.max(0, position - this.droppedCharacters)));
+  }
+
+  /** Short enough for an error's message. */
+  get end(): string {
+    return this.from(this.length - END_CHARACTERS).trim();
+  }
+
+  /** `offset`: where these bytes are in the script's output. */
+  add(stream: 'stdout' | 'stderr', data: Uint8Array, offset: number, secrets: string[]): void {
+    const fresh = data.subarray(Math.max(0, this.bytes - offset));
+    this.bytes = Math.max(this.bytes, offset + data.length);
+    const values = secrets.filter((value) => Buffer.byteLength(value) >= LIMITS.setup.leastSecretBytes);
+    const text = this.unsure + this.decoders[stream].decode(fresh, { stream: true });
+    const masked = values
+      .toSorted((a, b) => b.length - a.length)
+      .reduce((all, value) => all.replaceAll(value, MASK), text);
+    const sure = Math.min(masked.length, ...values.map((value) => possibleStart(masked, value)));
+    this.unsure = masked.slice(sure);
+    this.append(masked.slice(0, sure));
+  }
+
+  /** Call it once the script has ended. */
+  close(): void {
+    this.append(this.unsure);
+    this.unsure = '';
+  }
+
+  private append(text: string): void {
+    const all = this.text + text.replaceAll('\0', '\ufffd');
+    this.text = all.slice(-LIMITS.setup.logCharacters);
+    this.droppedCharacters += all.length - this.text.length;
+  }
+}
+
+/** Where the text ends with the beginning of the value, or else its length. */
+function possibleStart(text: string, value: string): number {
+  const first = value.charAt(0);
+  let at = text.indexOf(first, text.length - value.length + 1);
+  while (at >= 0 && !value.startsWith(text.slice(at))) at = text.indexOf(first, at + 1);
+  return at < 0 ? text.length : at;
+}
+
+/** A cut may fall within a surrogate pair. */
+const whole = (text: string): string => text.replace(/^[\udc00-\udfff]/, '');
