@@ -4,11 +4,26 @@ export interface CgroupSample {
   cacheBytes: number;
   /** The most that its page faults so far can have brought in. Reading and writing files adds nothing to it. */
   faultedBytes: number;
+  /** The part of that which the kernel counts only for the whole host, and which so is not 0 in a new cgroup. */
+  hostFaultedBytes?: number;
   /** How often a process waited for a page from disk, and how many pages of files were read back after being dropped. */
   majorFaults: number;
   /** Older kernels do not count these. */
   refaults?: number;
   cpuSeconds: number;
+}
+
+/** How high a slot has been since this was last asked. On v2 that is known only if it set a new record, and else is 0. */
+export interface Spike {
+  /** The kernel's high-water mark, which counts file cache and the kernel's own memory. */
+  markBytes: number;
+  /** How far the mark is above present use. */
+  bytes: number;
+}
+
+export interface SlotSample extends CgroupSample {
+  /** What the kernel holds on its behalf, such as the inodes of the files that it has touched. */
+  kernelBytes: number;
 }
 
 /** What it has written to files, and the kernel has not begun, or not finished, writing out. */
@@ -36,11 +51,9 @@ export interface Cgroup {
   /** How many processes and threads the slot has. */
   tasks(slot: string): number;
   slotBytes(slot: string): number;
-  /**
-   * How far above its present use the slot has been since this was last asked, file cache included. On v2 that is known
-   * only if it set a new record. Undefined for a slot that has held next to nothing.
-   */
-  spikeBytes(slot: string): number | undefined;
+  slotSample(slot: string): SlotSample | undefined;
+  /** Undefined for a slot that has held next to nothing. */
+  spike(slot: string): Spike | undefined;
   /** The most that the slot has held, file cache included: ever on v2, and on v1 in the last few samples. */
   slotPeakBytes(slot: string): number;
   unwritten(): Unwritten;

@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, rmdirSync } from 'node:fs';
 import { constants, setPriority } from 'node:os';
 import { basename, join } from 'node:path';
 import { errnoOf } from '../../shared/errors.js';
-import type { CgroupSample } from './cgroup.js';
+import type { CgroupSample, SlotSample, Spike } from './cgroup.js';
 import { field, innerPidOf, move, parseCpus, pidsIn, read, unlessGone, writeSlowly } from './files.js';
 
 const SLOT_PREFIX = 'command-';
@@ -30,8 +30,9 @@ export abstract class LinuxCgroup {
   ) {}
 
   abstract sample(folder?: string): CgroupSample | undefined;
+  protected abstract kernelBytes(folder: string): number;
   /** Whether the slot reached this high-water mark after the last call. */
-  protected abstract takePeak(peakBytes: number, earlierMarks: number[], slot: string): boolean;
+  protected abstract takePeak(spike: Spike, earlierMarks: number[], slot: string): boolean;
 
   prepare(): Promise<void> {
     for (const pid of pidsIn(this.guestFolder)) {
@@ -56,14 +57,20 @@ export abstract class LinuxCgroup {
     return this.sample(this.slotFolder(slot))?.memoryBytes ?? 0;
   }
 
-  spikeBytes(slot: string): number | undefined {
+  slotSample(slot: string): SlotSample | undefined {
+    const sample = this.sample(this.slotFolder(slot));
+    return sample && { ...sample, kernelBytes: this.kernelBytes(this.slotFolder(slot)) };
+  }
+
+  spike(slot: string): Spike | undefined {
     const bytesIn = (file: string): number => Number(read(join(this.slotFolder(slot), file)));
     const peakBytes = bytesIn(this.files.peak);
     // v2 has a high-water mark only from Linux 5.19.
     if ((peakBytes || bytesIn(this.files.usage)) < SMALL_SLOT_BYTES) return undefined;
     const earlierMarks = this.marks.get(slot) ?? [];
     this.marks.set(slot, [...earlierMarks.slice(-1), peakBytes]);
-    return this.takePeak(peakBytes, earlierMarks, slot) ? Math.max(0, peakBytes - bytesIn(this.files.usage)) : 0;
+    const spike = { markBytes: peakBytes, bytes: Math.max(0, peakBytes - bytesIn(this.files.usage)) };
+    return this.takePeak(spike, earlierMarks, slot) ? spike : { markBytes: 0, bytes: 0 };
   }
 
   slotPeakBytes(slot: string): number {

@@ -1,10 +1,11 @@
 import { join } from 'node:path';
-import type { Cgroup, CgroupSample, Unwritten } from './cgroup.js';
+import type { Cgroup, CgroupSample, Spike, Unwritten } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, read, write } from './files.js';
 
 const PEAK = 'memory.max_usage_in_bytes';
 const NEAR_LIMIT_BYTES = 8 * 1024 * 1024;
+const NEAR_MARK_BYTES = 1024 * 1024;
 
 export class CgroupV1 extends LinuxCgroup implements Cgroup {
   constructor(private readonly folderOf: (controller: string) => string) {
@@ -38,12 +39,16 @@ export class CgroupV1 extends LinuxCgroup implements Cgroup {
   }
 
   /**
-   * A mark that has just risen is not reset until the next reading. Use may still climb between the read and the reset,
-   * and memory that is still being freed makes a spike look smaller than it was.
+   * A climb between the read and the reset would be lost, so a mark that has just risen, or that use is still at, is kept.
+   * That also shows each mark at two readings, since its memory may not all have been freed by the first.
    */
-  protected takePeak(peakBytes: number, earlierMarks: number[], slot: string): boolean {
-    if (peakBytes === earlierMarks.at(-1)) write(join(this.slotFolder(slot), PEAK), '0');
+  protected takePeak({ markBytes, bytes }: Spike, earlierMarks: number[], slot: string): boolean {
+    if (markBytes === earlierMarks.at(-1) && bytes > NEAR_MARK_BYTES) write(join(this.slotFolder(slot), PEAK), '0');
     return true;
+  }
+
+  protected kernelBytes(folder: string): number {
+    return Number(read(join(folder, 'memory.kmem.usage_in_bytes')));
   }
 
   cpuSeconds(): number {
@@ -58,11 +63,13 @@ export class CgroupV1 extends LinuxCgroup implements Cgroup {
   sample(folder = this.folder): CgroupSample | undefined {
     const stat = read(join(folder, 'memory.stat'));
     if (!stat) return undefined;
+    // v1 counts huge pages only for the whole host.
+    const hugeFaults = field(read('/proc/vmstat'), 'thp_fault_alloc');
     return {
       memoryBytes: field(stat, 'total_rss') + field(stat, 'total_shmem') + field(stat, 'total_swap'),
       cacheBytes: field(stat, 'total_active_file') + field(stat, 'total_inactive_file'),
-      // v1 counts huge pages only for the whole host.
-      faultedBytes: faultedBytes(field(stat, 'total_pgfault'), field(read('/proc/vmstat'), 'thp_fault_alloc')),
+      faultedBytes: faultedBytes(field(stat, 'total_pgfault'), hugeFaults),
+      hostFaultedBytes: faultedBytes(0, hugeFaults),
       majorFaults: field(stat, 'total_pgmajfault'),
       refaults: stat.includes('workingset_refault_file') ? field(stat, 'total_workingset_refault_file') : undefined,
       cpuSeconds: this.cpuSeconds(),

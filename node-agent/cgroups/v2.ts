@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
-import type { Cgroup, CgroupSample, Unwritten } from './cgroup.js';
+import type { Cgroup, CgroupSample, Spike, Unwritten } from './cgroup.js';
 import { LinuxCgroup } from './common.js';
 import { faultedBytes, field, move, pidsIn, read, unlessGone, write } from './files.js';
 
@@ -72,9 +72,15 @@ export class CgroupV2 extends LinuxCgroup implements Cgroup {
   }
 
   /** Before Linux 6.12 the mark cannot be reset, but each command starts with one of its own. */
-  protected takePeak(peakBytes: number, earlierMarks: number[]): boolean {
+  protected takePeak({ markBytes }: Spike, earlierMarks: number[]): boolean {
     // A record counts at two readings, since its memory may not all have been freed by the first.
-    return peakBytes > (earlierMarks.at(-2) ?? 0);
+    return markBytes > (earlierMarks.at(-2) ?? 0);
+  }
+
+  protected kernelBytes(folder: string): number {
+    const stat = read(join(folder, 'memory.stat'));
+    // The sum is there from Linux 5.18.
+    return field(stat, 'kernel') || field(stat, 'slab');
   }
 
   override signal(slot: string, signal: number): number {

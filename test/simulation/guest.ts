@@ -74,7 +74,7 @@ export class Guest {
       return (this.heldBytes = 4 * MIB);
     },
     slotPeakBytes: () => 0,
-    spikeBytes: () => undefined,
+    spike: () => undefined,
     cpuSeconds: () => this.allocations,
     stopSwapping: () => undefined,
     thawed: () => this.containerUp && this.container.state === 'running',
