@@ -82,7 +82,7 @@ export class Conversation {
         await this.#casulo.undo(start.turnId);
       } catch (error) {
         if (!(error instanceof CasuloError && GONE.includes(error.reason))) throw error;
-        const refusal = 'It is too late to go back to that message, so nothing was changed. You can send a new one.';
+        const refusal = 'It is too late to go back to that message, so nothing was changed. You can add a new one.';
         return show({ kind: 'notice', text: `${refusal}\n${error.message}` });
       }
       // The undo has cancelled the turn that was waiting, if there was one.

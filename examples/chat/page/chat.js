@@ -16,7 +16,7 @@ const conversationId = location.hash.slice(1);
 const parseLine = JSON.parse;
 /** @type {number | undefined} How much of the conversation this page has seen. */
 let version;
-/** @type {{ messageId: string, draft: string } | undefined} The message in the box, and what the box held before. */
+/** @type {{ messageId: string, draft: string, sent?: string } | undefined} `draft` is what the box held before. */
 let editing;
 /** The newest link to the screen, and whether the frame has one that works. */
 const viewer = { url: '', working: false };
@@ -28,14 +28,16 @@ addEventListener('message', (/** @type {MessageEvent<{ state?: string }>} */ { s
 });
 
 addEventListener('hashchange', () => location.reload());
-cancel.addEventListener('click', resetBox);
-input.addEventListener('keydown', ({ key }) => key === 'Escape' && editing && !cancel.disabled && resetBox());
+// An edit that was refused stays in the box, where it can be sent as a new message.
+cancel.addEventListener('click', () => resetBox(editing?.draft || editing?.sent));
+input.addEventListener('keydown', ({ key }) => key === 'Escape' && editing && cancel.click());
 
 form.addEventListener('submit', (event) => {
   event.preventDefault();
   const text = input.value;
   // The box keeps the text until the server has it, so a refusal loses nothing.
   input.readOnly = true;
+  if (editing) editing.sent = text;
   void post(editing ? { kind: 'redo', messageId: editing.messageId, text } : { kind: 'say', text }, resetBox);
 });
 
@@ -129,8 +131,8 @@ function edit(messageId, text) {
 }
 
 /** Gives the box back what it held before an edit, or empties it. */
-function resetBox() {
-  Object.assign(input, { value: editing?.draft ?? '', readOnly: false });
+function resetBox(value = editing?.draft ?? '') {
+  Object.assign(input, { value, readOnly: false });
   editing = undefined;
   showEditing();
 }
