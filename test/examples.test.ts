@@ -3,7 +3,7 @@ import { Cause, TurnState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Program } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
-import { until } from './harness/wait.js';
+import { refusal, until } from './harness/wait.js';
 import { launchChromium, visit } from './harness/web.js';
 
 const SIGNAL_TIMEOUT_SECONDS = 10;
@@ -29,33 +29,49 @@ function shell(lines, env) {
   return program;
 }
 const connected = (lines) => shell(example('Connecting') + lines);
+const subscribe = () => connected(`exec ${example('A NATS subscriber')}`).says('Listening');
 
 async function lastTurn(agentId, conversationId) {
   return (await cluster.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns[0];
 }
 
-async function openChat() {
+async function openChat(url = chatUrl) {
   const page = await person.newPage();
   page.setDefaultTimeout(120_000);
-  await page.goto(chatUrl);
-  const idle = () => page.waitForSelector('form button:enabled');
+  await page.goto(url);
   const chat = {
     page,
+    conversationId: new URL(page.url()).hash.slice(1),
+    box: page.getByLabel('Message'),
+    idle: () => page.waitForSelector('form button:enabled'),
+    all: (kind) => page.locator(`.${kind}`).allTextContents(),
     last: (kind) => page.locator(`.${kind}`).last().textContent(),
     turn: () => lastTurn('chat-example', chat.conversationId),
-    async press(name) {
+    click: (name, at = -1) => page.getByRole('button', { name }).nth(at).click(),
+    async press(name, at) {
       const posted = page.waitForRequest('**/chat');
-      await page.getByRole('button', { name }).click();
+      await chat.click(name, at);
       const post = (await posted).postDataJSON();
-      chat.conversationId = post.conversationId;
-      await idle();
+      await chat.idle();
       return post;
     },
     async say(text) {
-      await page.getByLabel('Message').fill(text);
+      await chat.box.fill(text);
       await chat.press('Send');
     },
+    async edit(at, text) {
+      await chat.click('Edit', at);
+      await chat.say(text);
+    },
+    /** The page must come back as it was. */
+    async reload() {
+      const before = await page.locator('main').innerHTML();
+      await page.reload();
+      await chat.idle();
+      expect(await page.locator('main').innerHTML()).toBe(before);
+    },
   };
+  await chat.idle();
   return chat;
 }
 
@@ -97,11 +113,12 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     const hasNote = async () => (await computer.exec('test -e note.txt')).exitCode === 0;
     await chat.say('delete');
     expect((await chat.turn()).state).toBe(TurnState.WAITING);
-    const refusal = await chat.press('Refuse');
+    const refused = await chat.press('Refuse');
     expect([await chat.last('answer'), await hasNote()]).toEqual(['That did not go through.', true]);
 
     await chat.say('delete');
-    expect((await post(JSON.stringify({ ...refusal, approved: true }))).text).toContain('no longer open');
+    const late = { ...refused, action: { ...refused.action, approved: true } };
+    expect((await post(JSON.stringify(late))).text).toContain('no longer open');
     expect(await hasNote()).toBe(true);
     await chat.press('Approve');
     expect([await chat.last('answer'), await hasNote()]).toEqual(['Done.', false]);
@@ -174,8 +191,88 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     expect(await chat.page.locator('.approval button').count()).toBe(0);
   });
 
+  test('edit and regenerate take back the text and the files, also after a reload', async () => {
+    const chat = await openChat();
+    await chat.say('first');
+    await chat.say('second');
+    await chat.say('delete');
+    await chat.press('Approve');
+    await chat.reload();
+
+    await chat.box.fill('a draft');
+    await chat.edit(2, 'read');
+    expect(await chat.all('person')).toEqual(['first', 'second', 'read']);
+    expect([await chat.last('output'), await chat.box.inputValue()]).toEqual(['second', 'a draft']);
+
+    // This time the question is still open.
+    await chat.say('delete');
+    const waiting = await chat.turn();
+    await chat.reload();
+    await chat.edit(1, 'read');
+    expect([await chat.all('person'), await chat.all('approval')]).toEqual([['first', 'read'], []]);
+    expect(await chat.last('output')).toBe('first');
+    expect((await cluster.api.turns.getTurn({ turnId: waiting.id })).turn.state).toBe(TurnState.ENDED);
+
+    const computer = cluster.casulo.computer(waiting.computerId);
+    await computer.writeFile('later.txt', 'x');
+    await chat.press('Regenerate', 0);
+    expect([await chat.all('person'), await chat.all('answer')]).toEqual([['first'], ['Done.']]);
+    expect((await computer.list()).map(({ name }) => name)).toEqual(['note.txt']);
+    await chat.reload();
+  });
+
+  test('an edit whose checkpoint is gone is refused, and loses nothing', async () => {
+    const chat = await openChat();
+    await chat.say('first');
+    await chat.say('second');
+    await chat.say('delete');
+    const computer = cluster.casulo.computer((await chat.turn()).computerId);
+    await computer.dropHistory();
+
+    await chat.edit(1, 'instead');
+    expect(await chat.last('notice')).toContain('too late to go back');
+    expect([await chat.all('person'), await chat.box.inputValue()]).toEqual([['first', 'second', 'delete'], 'instead']);
+    expect(await computer.readFile('note.txt', 'utf8')).toBe('second');
+    await chat.click('Cancel');
+    expect([await chat.all('editing'), await chat.box.inputValue()]).toEqual([[], 'instead']);
+    await chat.press('Approve');
+    expect(await chat.last('output')).toContain('removed');
+  });
+
+  test('a busy turn outlasts a reload, and is not undone, nor is one that the page has not shown', async () => {
+    const chat = await openChat();
+    await chat.say('first');
+    const [early, late] = await Promise.all([openChat(chat.page.url()), openChat(chat.page.url())]);
+    // Reading a pipe keeps the turn busy until the test writes to it.
+    const computer = cluster.casulo.computer((await chat.turn()).computerId);
+    await computer.exec('rm note.txt; mkfifo note.txt');
+    await chat.box.fill('read');
+    await chat.click('Send');
+    await chat.page.locator('.command').nth(1).waitFor();
+    await chat.page.reload();
+    await chat.page.locator('.command').nth(1).waitFor();
+    expect(await chat.page.locator('button:enabled').count()).toBe(0);
+
+    await early.click('Regenerate');
+    expect(await early.last('notice')).toContain('still working');
+    await computer.exec('printf piped > note.txt');
+    await Promise.all([chat.idle(), early.idle()]);
+    await late.press('Regenerate');
+    expect(await late.last('notice')).toContain('out of date');
+    for (const each of [chat, early, late]) expect(await each.all('output')).toEqual(['first', 'piped']);
+
+    // Casulo itself refuses under a turn that the chat did not begin.
+    await cluster.casulo.turn({ agentId: 'chat-example', conversationId: chat.conversationId }, () =>
+      chat.press('Regenerate', 0),
+    );
+    expect([await chat.all('person'), await chat.last('notice')]).toEqual([
+      ['first', 'read'],
+      expect.stringContaining('turn'),
+    ]);
+  });
+
   test('the chat refuses other origins and bad posts', async () => {
-    const message = (text) => JSON.stringify({ conversationId: crypto.randomUUID(), text });
+    const message = (text) => JSON.stringify({ conversationId: crypto.randomUUID(), action: { kind: 'say', text } });
     const answers = await Promise.all([
       post(message('count'), 'http://other.example'),
       post('{'),
@@ -187,7 +284,6 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
   });
 
   test('the subscriber prints events, also those from while it was down', async () => {
-    const subscribe = () => connected(`exec ${example('A NATS subscriber')}`).says('Listening');
     const first = await subscribe();
     const turn = await cluster.casulo.beginTurn('heard');
     await first.says('turn.began "heard"');
@@ -197,6 +293,7 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     await cluster.turnEnded(turn);
     const second = await (await subscribe()).says('turn.ended "heard"');
     expect(second.stdout).not.toContain('turn.began "heard"');
+    await second.stop();
   });
 
   test("buf curl lists the services and runs a turn, with the API page's lines", async () => {
@@ -206,4 +303,35 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     expect(stdout).toContain('casulo.v1.TurnService\n');
     expect(stdout).toMatch(/\nLinux\nCAUSE_COMPLETED\n$/);
   });
+});
+
+// Subscribers share one consumer, so this waits for the test above to stop its own.
+test("the client page's examples of checkpoints and environments run, and the subscriber reads their events", async () => {
+  const section = readFileSync('docs/client.md', 'utf8')
+    .split('## Checkpoints and environments\n')[1]
+    .split('\n## ')[0];
+  const blocks = [...section.matchAll(/```js\n(.*?)```/gs)].map(([, block]) => block);
+  const SCRIPT = ["import { Casulo } from 'casulo'; const casulo = new Casulo();", ...blocks].join('\n');
+  const subscriber = await subscribe();
+  expect(await shell('node --input-type=module -e "$SCRIPT"', { SCRIPT }).finish()).toMatchObject({
+    code: 0,
+    stdout: 'CHANGE_KIND_MODIFIED /workspace/plan.txt\nA\nA\nBe brief.\n',
+    stderr: '',
+  });
+  await subscriber.says('computer.restored "plans"');
+  await subscriber.says('environment.ready "writer"');
+});
+
+test("a wait for an environment outlasts the coordinator's restart, and throws if the build fails", async () => {
+  const { api, casulo } = cluster;
+  await api.agents.putAgent({ agent: { id: 'slow', setup: 'echo one; sleep 3; echo two; exit 7' } });
+  let log = '';
+  async function onLog(text) {
+    log += text;
+    if (log !== text) return;
+    await cluster.coordinator.stop('SIGKILL');
+    await cluster.startCoordinator();
+  }
+  const { reason, message } = await refusal(casulo.awaitEnvironment('slow', { onLog }));
+  expect([reason, message, log]).toEqual(['SETUP_FAILED', expect.stringContaining('two'), 'one\ntwo\n']);
 });
