@@ -167,6 +167,36 @@ os.write(os.open('big', os.O_WRONLY), mmap.mmap(-1, 1 << 31, mmap.MAP_PRIVATE, m
     await roomAgain();
   });
 
+  test('so is one that overwrites checkpointed blocks, but not one that rewrites its own', async () => {
+    const { cluster } = it;
+    // Past the page cache and in small writes, so that nothing of it shows in the size of the disk.
+    const write = (name, bytes) =>
+      `dd if=/dev/zero of=${name} bs=128K count=${(8 * bytes) / MIB} oflag=direct conv=notrunc status=none`;
+    const [first, rewriter] = [await it.begin(), await it.begin()];
+    await until('the file', async () => (await first.exec(write('big', 1.5 * MARGIN_BYTES))).exitCode === 0);
+    await first.end();
+    const offender = await cluster.casulo.beginTurn(first.conversation);
+    await offender.writeFile('after-the-checkpoint', '');
+    await rewriter.exec(write('own', 64 * MIB));
+    const filler = join(pool(), 'filler');
+    await run('fallocate', ['--length', `${freeAt(pool()) - 1.375 * MARGIN_BYTES}`, filler]);
+    try {
+      const rewriting = await rewriter.spawn(
+        `until [ -e /dev/shm/enough ]; do ${write('own', 64 * MIB)} || exit; done`,
+      );
+      const { explanation } = await besideNeighbour(() => offender.exec(write('big', 1.5 * MARGIN_BYTES)));
+      expect(explanation.cause).toBe(Cause.HOST_DISK_FULL);
+      expect(freeAt(pool())).toBeGreaterThan(MARGIN_BYTES / 2);
+      expect((await offender.ended()).explanation.cause).toBe(Cause.HOST_DISK_FULL);
+      await rewriter.exec('touch /dev/shm/enough');
+      expect((await rewriting.wait()).exitCode).toBe(0);
+    } finally {
+      rmSync(filler);
+    }
+    for (const { computerId } of [offender, rewriter]) await cluster.api.computers.discardComputer({ computerId });
+    await roomAgain();
+  });
+
   test('every write that the neighbour had acknowledged reads back after a remount', async () => {
     const { cluster } = it;
     expect((await neighbour.end()).explanation.cause).toBe(Cause.COMPLETED);
