@@ -3,6 +3,7 @@ import { cpus } from 'node:os';
 import { sayTable } from '../cli/output.js';
 import { Cluster, docker, removeContainers } from '../test/harness/cluster.js';
 import { BASELINE_LABEL } from './baseline.js';
+import * as checkpoints from './checkpoints.js';
 import * as consoleRpc from './console-rpc.js';
 import * as density from './density.js';
 import * as disk from './disk.js';
@@ -12,7 +13,9 @@ import * as throughput from './throughput.js';
 
 const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
-for (const [name, measure] of [latency, throughput, disk, rpc, consoleRpc, density].flatMap(Object.entries)) {
+for (const [name, measure] of [latency, throughput, disk, checkpoints, rpc, consoleRpc, density].flatMap(
+  Object.entries,
+)) {
   if (!wanted.test(name)) continue;
   console.error(`Measuring ${name}`);
   const cluster = await Cluster.start(measure.settings);

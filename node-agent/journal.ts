@@ -41,7 +41,7 @@ export interface Cursor {
   /** The newest snapshot's marks, with those of the turns that have since written nothing. */
   newest?: { id: number; firstMark: number; lastMark: number; group: string };
   /** The snapshot that is being taken. It serves every mark that is due, or those up to `upTo`. */
-  taking?: { id: number; upTo?: number };
+  taking?: { id: number; group: string; upTo?: number };
 }
 
 export type NewFact = Partial<Omit<Fact, 'usage'>> & { kind: FactKind; usage?: Partial<Usage> };

@@ -8,9 +8,11 @@ export class BuildLog {
   /** How much of the script's output it has been given, so that a replay is not added twice. */
   bytes = 0;
   private text = '';
+  /** Longest first, since one may hold another. */
+  private secrets: string[] = [];
   private droppedCharacters = 0;
   /** Held back, since it may be the start of a secret. */
-  private unsure = '';
+  private readonly unsure = { stdout: '', stderr: '' };
   private readonly decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
 
   constructor(stored = '') {
@@ -36,24 +38,31 @@ export class BuildLog {
   add(stream: 'stdout' | 'stderr', data: Uint8Array, offset: number, secrets: string[]): void {
     const fresh = data.subarray(Math.max(0, this.bytes - offset));
     this.bytes = Math.max(this.bytes, offset + data.length);
-    const values = secrets.filter((value) => Buffer.byteLength(value) >= LIMITS.setup.leastSecretBytes);
-    const text = this.unsure + this.decoders[stream].decode(fresh, { stream: true });
-    const masked = values
-      .toSorted((a, b) => b.length - a.length)
-      .reduce((all, value) => all.replaceAll(value, MASK), text);
-    const sure = Math.min(masked.length, ...values.map((value) => possibleStart(masked, value)));
-    this.unsure = masked.slice(sure);
-    this.append(masked.slice(0, sure));
+    this.secrets = secrets
+      .filter((value) => Buffer.byteLength(value) >= LIMITS.setup.leastSecretBytes)
+      .sort((a, b) => b.length - a.length);
+    const text = this.unsure[stream] + this.decoders[stream].decode(fresh, { stream: true });
+    let sure = Math.min(text.length, ...this.secrets.map((value) => possibleStart(text, value)));
+    // A whole secret may overlap the start of another.
+    for (const value of this.secrets) {
+      const at = text.indexOf(value, sure - value.length + 1);
+      if (at >= 0 && at < sure) sure = at;
+    }
+    this.unsure[stream] = text.slice(sure);
+    this.append(text.slice(0, sure));
   }
 
   /** Call it once the script has ended. */
   close(): void {
-    this.append(this.unsure);
-    this.unsure = '';
+    for (const stream of ['stdout', 'stderr'] as const) {
+      this.append(this.unsure[stream]);
+      this.unsure[stream] = '';
+    }
   }
 
   private append(text: string): void {
-    const all = this.text + text.replaceAll('\0', '\ufffd');
+    const masked = this.secrets.reduce((rest, value) => rest.replaceAll(value, MASK), text);
+    const all = this.text + masked.replaceAll('\0', '\ufffd');
     this.text = all.slice(-LIMITS.setup.logCharacters);
     this.droppedCharacters += all.length - this.text.length;
   }

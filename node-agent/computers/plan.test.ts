@@ -65,6 +65,13 @@ test.each([
   ['and then given up', RUN, running, { guest: 'lost', taken: [{ do: 'connect' }] }, { do: 'stop' }],
   ['shrinking stops it', { to: 'resize', size: SMALL }, running, {}, { do: 'stop', cause: Cause.REQUESTED }],
   ['enlarging needs room', { to: 'resize', size: LARGE }, running, {}, { do: 'reserve', bytes: LARGE.memoryBytes }],
+  [
+    'a filling host spares one that has since got a disk',
+    { to: 'stop', onlyIf: 'running without a disk' },
+    running,
+    {},
+    undefined,
+  ],
   ['an eviction spares one that woke', { to: 'stop', onlyIf: 'hibernated' }, running, {}, undefined],
   ['a disk that has arrived', { to: 'arrive', by: {} }, stopped, { taken: [{ do: 'accept disk' }] }, undefined],
 ])('%s', (_, wish, state, seen, step) => {
@@ -102,4 +109,15 @@ test('a stored record keeps its state, and one that never ran is abandoned', () 
       expect(loaded).toEqual({ ...USUAL, state: expected });
     }),
   );
+});
+
+test('a restore changes nothing until it is staged, then comes before any wish, and happens once', () => {
+  const [wish, restoring] = [
+    { to: 'restore', id: 'r' },
+    { id: 'r', cause: Cause.UNDONE },
+  ];
+  expect(next(wish, running)).toMatchObject({ do: 'stage restore' });
+  expect(next({ to: 'wake' }, hibernated, {}, { restoring })).toEqual({ do: 'stop', cause: Cause.UNDONE });
+  expect(next(RUN, stopped, {}, { restoring })).toEqual({ do: 'finish restore' });
+  expect(next(wish, running, {}, { lastRestoreId: 'r' })).toBeUndefined();
 });

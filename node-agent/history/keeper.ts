@@ -228,7 +228,8 @@ export class Keeper {
     let newStamp: string;
     try {
       if (disks.room().freeBytes === 0) throw hostDiskFull();
-      this.note({ taking: { id }, stamp: undefined });
+      // By the time that it is taken, the next turn may have ended too.
+      this.note({ taking: { id, group: this.cursor.endedGroup }, stamp: undefined });
       newStamp = await snapshots.take(this.id, id, pid, () => {
         this.held = true;
         this.changed.notify();
@@ -258,7 +259,7 @@ export class Keeper {
     const upTo = cursor.taking?.upTo ?? cursor.mark;
     const { image } = this.journal.record;
     const snapshot = Snapshot.fromPartial({ id, image, takenAt: this.host.clock.now(), ...purpose });
-    this.note({ taking: { id, upTo } });
+    this.note({ taking: { id, upTo, group: cursor.taking?.group ?? '' } });
     try {
       const snapshots = [...history.snapshots, { ...snapshot, ...this.marksUpTo(upTo, snapshot) }];
       await this.store({ ...history, snapshots, lastId: id });
@@ -270,11 +271,11 @@ export class Keeper {
   }
 
   private marksUpTo(upTo: number, { firstMark, lastMark, group }: Snapshot): Omit<Required<Cursor>['newest'], 'id'> {
-    const { done, endedGroup } = this.cursor;
+    const { done, endedGroup, taking } = this.cursor;
     if (upTo <= done) return { firstMark, lastMark, group };
     return firstMark
       ? { firstMark, lastMark: upTo, group }
-      : { firstMark: done + 1, lastMark: upTo, group: done % 2 === 0 ? endedGroup : '' };
+      : { firstMark: done + 1, lastMark: upTo, group: done % 2 === 0 ? (taking?.group ?? endedGroup) : '' };
   }
 
   /** Records that the checkpoints which are due will not be taken. */
