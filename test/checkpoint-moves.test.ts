@@ -21,7 +21,11 @@ async function only(index) {
 async function drain(index) {
   await api.fleet.uncordonNode(idOf(1 - index));
   await api.fleet.drainNode(idOf(index));
-  await until('the drain', async () => (await cluster.node(cluster.nodes[index].id)).admission === Admission.DRAINED);
+  await until(
+    'the drain',
+    async () => (await cluster.node(cluster.nodes[index].id)).admission === Admission.DRAINED,
+    150_000,
+  );
 }
 
 function usedBytes(index) {

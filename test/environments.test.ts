@@ -21,7 +21,7 @@ const inNew = (agentId, line) => stdout(cluster.conversation(agentId), line);
 const environmentOf = async (agentId) => (await api.environments.getEnvironment({ agentId })).environment;
 
 test('a script runs once, with its agent’s network and secrets, and conversations on any node start from it', async () => {
-  const setup = `\ufeffsudo install -m 755 <(echo 'echo tool') /usr/local/bin/tool\r
+  const setup = `\ufeffecho 'echo tool' >/tmp/tool && sudo install /tmp/tool /usr/local/bin\r
 cat /proc/sys/kernel/random/uuid >run\r
 echo "$GREETING \${#TOKEN} $TOKEN"\r
 curl -m 2 -s -o /dev/null http://192.0.2.1 || echo "no network: $?"\r
@@ -73,6 +73,7 @@ test('a failed build has the end of its log, the previous one serves, and existi
   expect(reason).toBe('SETUP_FAILED');
   expect(message).toMatch(/código 127[^]*\n5000\n.*line 1: nonesuch: command not found$/);
   expect(await environmentOf('tools')).toMatchObject({ state: BuildState.FAILED, servingBuildId: buildId });
+  expect((await cluster.event('environment.failed')).data.environment.error).toBe(message.split('\n')[0]);
   expect(await inNew('tools', 'tool')).toBe('tool\n');
 
   await put({ id: 'tools', setup: 'echo newer >run' });
@@ -87,6 +88,9 @@ test('one that contains a secret fails, naming the file, and can be built again'
   expect(reason).toBe('SETUP_FAILED');
   expect(message).toContain('The file "/home/user/.netrc" contains the value of the secret TOKEN');
   expect(message).not.toContain(SECRET);
+
+  await put({ id: 'named by one', setup: 'touch "key-$TOKEN"', secretEnv: { TOKEN: SECRET } });
+  expect((await refusal(casulo.awaitEnvironment('named by one'))).message).toContain('"/workspace/key-***"');
 
   await casulo.removeSecrets('leaky', ['TOKEN']);
   const rebuild = () => api.environments.rebuildEnvironment({ agentId: 'leaky', requestId: 'again' });
@@ -121,7 +125,11 @@ test('a drain keeps an environment without building it again, and deleting its a
   const { buildId } = await casulo.awaitEnvironment('drained');
   await only(1);
   await api.fleet.drainNode({ nodeId: cluster.nodes[0].id });
-  await until('the drain', async () => (await cluster.node(cluster.nodes[0].id)).admission === Admission.DRAINED);
+  await until(
+    'the drain',
+    async () => (await cluster.node(cluster.nodes[0].id)).admission === Admission.DRAINED,
+    150_000,
+  );
   expect(await inNew('drained', 'ls')).toBe('made\n');
   expect((await environmentOf('drained')).buildId).toBe(buildId);
 

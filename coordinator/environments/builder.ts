@@ -102,7 +102,7 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
     exit.explanation.cause === Cause.TIMED_OUT
       ? `It ran for more than ${LIMITS.setup.minutes} minutes.`
       : explain(locale, 'command', exit.explanation, exit.code).message;
-  throw new CasuloError('SETUP_FAILED', `The setup script failed. ${why}${log.end && ` Its log ends:\n${log.end}`}`);
+  throw new CasuloError('SETUP_FAILED', `The setup script failed. ${why}${log.end && `\nIts log ends:\n${log.end}`}`);
 }
 
 /** A checkpoint may also hold the secrets of the agent that it was taken under. */

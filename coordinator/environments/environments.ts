@@ -225,7 +225,9 @@ export class Environments {
 
   private async save(row: EnvironmentRow, type?: EventType): Promise<void> {
     const { store, clock } = this.context;
-    const data = { environment: this.view(row), sequence: row.state === BuildState.BUILDING ? 1 : 2 };
+    // An event has no command's output, so it has the error's first line and not the log below it.
+    const environment = this.view({ ...row, error: row.error?.split('\n')[0] });
+    const data = { environment, sequence: row.state === BuildState.BUILDING ? 1 : 2 };
     const events = type ? [envelope(store.installationId, type, row.buildId, clock.now(), data)] : [];
     await store.commit({ environment: row, events });
     this.rows.set(row.agentId, row);

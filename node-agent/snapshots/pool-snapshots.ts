@@ -3,7 +3,7 @@ import { link, mkdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { CasuloError, errnoOf, quoted } from '../../shared/errors.js';
 import { showName } from '../../shared/file-names.js';
-import { DISK_BYTES } from '../../shared/limits.js';
+import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
 import type { History } from '../../shared/node-protocol.js';
 import { read } from '../cgroups/files.js';
 import * as ext4 from '../disks/ext4.js';
@@ -132,9 +132,12 @@ export class PoolSnapshots implements Snapshots {
     await ext4.recover(disk);
     const found = await findSecret(disk, secrets);
     if (!found) return;
+    // It may be the name that has it.
+    const values = Object.values(secrets).filter((value) => Buffer.byteLength(value) >= LIMITS.setup.leastSecretBytes);
+    const path = values.reduce((rest, value) => rest.replaceAll(value, '***'), found.path);
     throw new CasuloError(
       'SETUP_FAILED',
-      `The file ${quoted(showName(found.path))} contains the value of the secret ${found.name}, which every computer would get a copy of. Delete the file, or have it read the variable instead.`,
+      `The file ${quoted(showName(path))} contains the value of the secret ${found.name}, which every computer would get a copy of. Delete the file, or have it read the variable instead.`,
     );
   }
 
