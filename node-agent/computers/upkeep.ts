@@ -21,8 +21,9 @@ export class Upkeep {
   async start(): Promise<void> {
     const { clock } = this.host;
     for (const worker of [...this.computers.workers()]) {
+      // One that is to be erased too, since nothing could thaw its disk afterwards.
+      await worker.recover();
       if (worker.record.state.is === 'abandoned') await this.computers.erase(worker.id, Cause.CRASHED);
-      else await worker.recover();
     }
     await this.audit();
     const timers = [clock.every(TICK_MS, () => this.tick()), clock.every(AUDIT_MS, () => this.auditInBackground())];
