@@ -33,7 +33,9 @@ export class Computer {
 
   /** Its worker, for a call of the coordinator's. A call that was given up on must not undo a later one. */
   inOrder(order: number): Worker {
-    if (order < this.lastOrder) throw new CasuloError('UNAVAILABLE', 'A later call has overtaken this one.');
+    // Nor may one count twice: a second Start would end the turn that the first began.
+    if (order < this.lastOrder || (order > 0 && order === this.lastOrder))
+      throw new CasuloError('UNAVAILABLE', 'A later call has overtaken this one.');
     this.lastOrder = order;
     return this.worker;
   }

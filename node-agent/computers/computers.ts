@@ -98,7 +98,7 @@ export class Computers {
     const size = this.size(createSize);
     const computer = this.byId.get(id) ?? this.addNew({ ...newRecord(id, size), environment });
     try {
-      await computer.worker.ask({ to: 'run', heldIds, terms, size, beginning });
+      await computer.inOrder(request.order).ask({ to: 'run', heldIds, terms, size, beginning });
       return computer;
     } catch (error) {
       // If this fails too, the next audit cleans up.
