@@ -9,7 +9,6 @@ const RULES = '{cli,client,coordinator,images,node-agent,shared}/**/*.test.ts';
 const NOT_QUICK = [
   'coordinator/store/store.test.ts',
   'node-agent/disks/{blocks,layer}.test.ts',
-  'node-agent/snapshots/files/files.test.ts',
   'node-agent/**/*.root.test.ts',
 ];
 const SEED = 'test/harness/seed.ts';

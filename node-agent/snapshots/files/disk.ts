@@ -4,6 +4,7 @@ import { constants } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
 import { CasuloError } from '../../../shared/errors.js';
+import { DISK_BYTES } from '../../../shared/limits.js';
 import { cancelled } from '../../../shared/rpc/status.js';
 import { BLOCK_BYTES } from '../../pool/layout.js';
 
@@ -133,6 +134,7 @@ export class Disk {
     const asFormatted =
       word(0x60) === FEATURES &&
       1024 * 2 ** word(0x18) === BLOCK_BYTES &&
+      this.blocks * BLOCK_BYTES < 2 * DISK_BYTES.largestDisk &&
       word(0x20) === BLOCKS_PER_GROUP &&
       half(0x58) === INODE_BYTES &&
       half(0xfe) === DESCRIPTOR_BYTES &&

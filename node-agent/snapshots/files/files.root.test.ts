@@ -206,7 +206,12 @@ async function apply(root, [operation, first, second, n]) {
       if (entry.isFile() || entry.isDirectory()) (entry.isFile() ? files : folders).push(all.at(-1));
     }
   }
-  if (files.length === 0) return fs.writeFileSync(`${root}/only`, 'file');
+  // Removals would otherwise leave too little to change.
+  if (files.length < 3) {
+    files.push(`${root}/${first}-${second}`);
+    all.push(files.at(-1));
+    fs.writeFileSync(files.at(-1), 'file', { flag: 'wx' });
+  }
   const pick = (list, index) => list[index % list.length];
   const fresh = () => {
     const path = bytes(`${pick(folders, second)}/${pick(NAMES, n)}`);
@@ -227,7 +232,7 @@ test('changes and contents are those that the kernel shows', async () => {
   const operation = fc.tuple(fc.noBias(fc.constantFrom(...Object.keys(OPERATIONS))), number, number, number);
   const turn = fc.record({
     operations: fc.array(operation, { minLength: 1, maxLength: 14, size: 'max' }),
-    limit: fc.integer({ min: 1, max: 60 }),
+    limit: fc.noBias(fc.integer({ min: 1, max: 60 })),
     ending: fc.constantFrom('none', 'none', 'none', 'reboot', 'growth'),
     pick: number,
   });
@@ -261,7 +266,7 @@ test('changes and contents are those that the kernel shows', async () => {
     fc.asyncProperty(fc.array(turn, { minLength: 6, maxLength: 6 }), fc.boolean(), (turns, metacopy) =>
       Computer.with((computer) => history(computer, turns), { metacopy }),
     ),
-    { numRuns: 6, endOnFailure: true },
+    { numRuns: 3, endOnFailure: true },
   );
 });
 

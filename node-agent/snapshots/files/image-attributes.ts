@@ -29,11 +29,7 @@ export class ImageAttributes {
 
   /** As a disk would store them. */
   async of(path: Buffer): Promise<Attributes> {
-    this.answers ??= createInterface({
-      input: Readable.from(readFrom(['perl', '-e', SCRIPT, ...SYSCALLS], { signal: this.signal }, this.paths)),
-    })
-      .on('error', () => undefined)
-      [Symbol.asyncIterator]();
+    this.answers ??= this.start();
     this.paths.write(Buffer.concat([path, Buffer.of(0)]));
     const { value: line } = await this.answers.next();
     if (line === undefined) throw new CasuloError('COMPUTER_FAILED', "The image's attributes could not be read.");
@@ -47,6 +43,14 @@ export class ImageAttributes {
 
   close(): void {
     this.paths.end();
+  }
+
+  private start(): AsyncIterator<string, undefined> {
+    const output = readFrom(['perl', '-e', SCRIPT, ...SYSCALLS], { signal: this.signal }, this.paths);
+    const lines = createInterface({ input: Readable.from(output) });
+    // The next question gets the error, and there may be none.
+    lines.on('error', () => undefined);
+    return lines[Symbol.asyncIterator]();
   }
 }
 
