@@ -72,7 +72,7 @@ export class DockerEngine implements Engine {
   }
 
   async inspect(computerId: string): Promise<Container | undefined> {
-    const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
+    const found = await this.own(computerId);
     return found && { state: toState(found.State.Status), pid: found.State.Pid };
   }
 
@@ -143,7 +143,9 @@ export class DockerEngine implements Engine {
   remove(computerId: string): Promise<void> {
     // The conflict is with another removal, such as a prune's.
     return repeatUntil(async () => {
-      const removal = this.container(computerId).remove({ force: true, v: true });
+      const found = await this.own(computerId);
+      if (!found) return true;
+      const removal = this.docker.getContainer(found.Id).remove({ force: true, v: true });
       return (await succeeds([NOT_FOUND, CONFLICT], removal)) || !(await this.inspect(computerId));
     });
   }
@@ -186,6 +188,12 @@ export class DockerEngine implements Engine {
     for (const name of Object.keys(found?.NetworkSettings.Networks ?? {})) {
       await askUnless([NOT_FOUND], this.docker.getNetwork(name).disconnect({ Container: found?.Id }));
     }
+  }
+
+  /** If two nodes share an engine, the container of a computer that has moved has the same name as its old copy's. */
+  private async own(computerId: string): Promise<Docker.ContainerInspectInfo | undefined> {
+    const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
+    return found?.Config.Labels['casulo.node'] === this.owner.nodeId ? found : undefined;
   }
 
   private container(computerId: string): Docker.Container {

@@ -198,7 +198,11 @@ export class Keeper {
     this.measureAt = running ? now + MEASURE_MS.running : Infinity;
     this.measuring = true;
     this.fitSpace()
-      .catch((error: unknown) => this.host.log.debug({ computerId: this.id, err: error }, 'snapshots not measured'))
+      .catch((error: unknown) => {
+        // One may have been deleted meanwhile.
+        this.host.log.debug({ computerId: this.id, err: error }, 'snapshots not measured');
+        this.watchSpace();
+      })
       .finally(() => (this.measuring = false));
   }
 
