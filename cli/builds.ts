@@ -18,6 +18,11 @@ export async function environmentOf(casulo: Casulo, agentId: string): Promise<En
   }
 }
 
+/** A build's error without the end of the log, for where that is already shown or would not fit. */
+export function failureOf(error: string): string {
+  return printable((error.split('\n')[0] ?? '').replace(/ Its log ends:$/, ''));
+}
+
 const followLine = (agentId: string): string => `casulo agent environment ${typedWord(agentId)} --follow`;
 
 /** Looks at the build now and then, and notes what `news` makes of it when that changes. Returns what stops it. */
@@ -78,7 +83,7 @@ export async function followBuilds(
       }
       if (!hasReason(error, 'SETUP_FAILED')) throw error;
       process.exitCode = 1;
-      note(printableLines(error.message).trimEnd());
+      note(failureOf(error.message));
       note(`to try the same again: casulo agent rebuild ${typedWord(agentId)}`);
     }
   }

@@ -1,6 +1,7 @@
 import { type CasuloEvent, Cause } from '../client/index.js';
 import { formatMemory } from '../shared/units.js';
 import { word } from '../shared/word.js';
+import { failureOf } from './builds.js';
 import { describeRef } from './checkpoint-words.js';
 import { printable } from './output.js';
 
@@ -20,8 +21,7 @@ function detailOf({ type, data }: CasuloEvent): string {
   if (restore?.checkpoint) return `to ${describeRef(restore.checkpoint)}`;
   if (forkedFrom) return `${computer?.size}, from ${describeRef(forkedFrom)}`;
   if (checkpoint) return printable(checkpoint.name);
-  // The lines after the first are the end of the log.
-  if (environment) return printable(environment.error.split('\n')[0] || `build ${environment.buildId}`);
+  if (environment) return failureOf(environment.error) || `build ${environment.buildId}`;
   if (type === 'memory.warning' && usage) {
     return `passed ${thresholdPercent}%: ${formatMemory(usage.memoryBytes)} of ${formatMemory(usage.memoryLimitBytes)}`;
   }

@@ -9,7 +9,8 @@ export function shellQuote(text: string): string {
 
 /** One word of a command that is printed to be pasted. If it holds what a terminal would obey, it needs bash. */
 export function typedWord(text: string): string {
-  return printable(text) === text ? shellQuote(text) : `$'${printable(text.replace(/['\\]/g, '\\$&'))}'`;
+  if (printable(text) === text) return shellQuote(text);
+  return `$'${printable(text.replace(/['\\]/g, '\\$&').replaceAll('\n', '\\n'))}'`;
 }
 
 /** A file's name as it is, or if that is not UTF-8, as it can be typed. */

@@ -111,11 +111,11 @@ test('put follows a build and fails with it, and Ctrl-C leaves one running, for 
     '--size',
     '1cpu-512mb',
     '--setup',
-    String.raw`printf 'no \e[1m%s\a' luck; exit 7`,
+    String.raw`printf 'no \e[1m%s\b' luck; exit 7`,
   ];
   for (const words of [failing, failing, ['agent', 'rebuild', 'tools']]) {
     const { code, stderr } = await cli(...words);
-    expect([code, stderr]).toEqual([1, expect.stringMatching(/no luck\\u0007\n.*7.*casulo agent rebuild tools\n$/s)]);
+    expect([code, stderr]).toEqual([1, expect.stringMatching(/no luck\\u0008\n.*7.*casulo agent rebuild tools\n$/s)]);
   }
   expect(await said('agent', 'environment', 'tools')).toMatch(/ failed .*no luck/s);
 

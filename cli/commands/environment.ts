@@ -3,7 +3,7 @@ import type { Casulo } from '../../client/index.js';
 import { BuildState, Environment, WatchEnvironmentResponse } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
-import { followBuilds } from '../builds.js';
+import { failureOf, followBuilds } from '../builds.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, printable, printableLines, roughly, say, sayJson, sayTable } from '../output.js';
@@ -19,7 +19,7 @@ export function show(agentId: string, flags: Flags & { follow?: boolean }): Prom
     table(environment);
     if (now.log) say(`\n${printableLines(now.log).trimEnd()}`);
     if (environment.problem) say(`\n${printable(environment.problem)}`);
-    if (environment.error) say(`\n${printableLines(environment.error).trimEnd()}`);
+    if (environment.error) say(`\n${failureOf(environment.error)}`);
   });
 }
 
