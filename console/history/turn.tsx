@@ -20,9 +20,14 @@ interface Props {
 
 function Missing({ status }: { status: CheckpointStatus | undefined }): VNode | null {
   if (!status || status.kept) return null;
+  const { message, goneTime } = status;
+  // The sentence gives the time in UTC, and the rest of the page in the person's own zone.
+  const [start, end] = goneTime ? message.split(goneTime.toISOString()) : [message];
   return (
     <p class="quiet">
-      {status.message} <When time={status.goneTime} />
+      {start}
+      {end !== undefined && <When time={goneTime} />}
+      {end}
     </p>
   );
 }
