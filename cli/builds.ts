@@ -20,7 +20,7 @@ export async function environmentOf(casulo: Casulo, agentId: string): Promise<En
 
 /** A build's error without the end of the log, for where that is already shown or would not fit. */
 export function failureOf(error: string): string {
-  return printable((error.split('\n')[0] ?? '').replace(/ Its log ends:$/, ''));
+  return printable(error.split('\n')[0] ?? '');
 }
 
 const followLine = (agentId: string): string => `casulo agent environment ${typedWord(agentId)} --follow`;
