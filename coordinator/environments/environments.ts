@@ -209,8 +209,9 @@ export class Environments {
       });
       return undefined;
     } catch (error) {
-      const passing = hasReason(error, 'NO_CAPACITY', 'COMPUTER_DISCARDED', 'CANCELLED', 'DEADLINE_EXCEEDED');
-      if (passing || !(error instanceof CasuloError) || error.retryable) throw error;
+      const waits = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE');
+      const passing = hasReason(error, 'COMPUTER_DISCARDED', 'CANCELLED', 'DEADLINE_EXCEEDED');
+      if (waits || passing || !(error instanceof CasuloError) || error.retryable) throw error;
       return messageOf(error);
     }
   }
