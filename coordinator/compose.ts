@@ -17,7 +17,7 @@ import { fleetService, type JoinDetails } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
 import { RateLimits } from './api/rate-limits.js';
 import { screenService } from './api/screen-service.js';
-import { limitFiles, limitOutput } from './api/stream-limits.js';
+import { limitCheckpoints, limitFiles, limitOutput } from './api/stream-limits.js';
 import { tokenService } from './api/token-service.js';
 import { turnService } from './api/turn-service.js';
 import { uplinkService } from './api/uplink-service.js';
@@ -99,7 +99,7 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
       offer(api.ProcessServiceDefinition, limitOutput(processService(core)));
       offer(api.FileServiceDefinition, limitFiles(clock, fileService(core)));
       offer(api.ScreenServiceDefinition, screenService(core, links));
-      offer(api.CheckpointServiceDefinition, checkpointService(core));
+      offer(api.CheckpointServiceDefinition, limitCheckpoints(clock, checkpointService(core)));
       offer(api.EnvironmentServiceDefinition, environmentService(core));
       offer(api.FleetServiceDefinition, fleetService(core, options.joinDetails), api.TokenRole.ADMIN);
       offer(api.TokenServiceDefinition, tokenService(core.tokens), api.TokenRole.ADMIN);

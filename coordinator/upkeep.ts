@@ -129,8 +129,8 @@ export class Upkeep {
 
   private needOf(hidden: Computer): Need {
     if (hidden.borrowed) return 'borrowed';
-    const wanted = hidden.row.purpose === 'environment' ? this.environments.wants(hidden) : hidden.checkpoints.size > 0;
-    return wanted ? 'wanted' : 'unwanted';
+    if (hidden.row.purpose === 'environment') return this.environments.needOf(hidden);
+    return hidden.checkpoints.size > 0 ? 'wanted' : 'unwanted';
   }
 
   private async takeStep(computer: Computer): Promise<void> {

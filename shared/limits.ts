@@ -60,7 +60,8 @@ export const LIMITS = {
   rememberedRestores: 32,
   rememberedTombstones: 1000,
   changesPerPage: { usual: 1000, most: 10_000 },
-  checkpointReadsPerNode: 128,
+  checkpointReads: { token: 64, node: 1024 },
+  rememberedRequests: 32,
   setup: { scriptBytes: 120 * KIB, minutes: 60, atOnce: 8, logCharacters: 256 * KIB, leastSecretBytes: 6 },
   warmEnvironments: { count: 8, minutes: 60 },
 } as const;

@@ -66,8 +66,9 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       const requireEmpty = (): void => {
         const count = countLive() + node.load.total.arrivals;
         const named = [...registry.on(node)].reduce((sum, { checkpoints }) => sum + checkpoints.size, 0);
-        if (discardComputers || node.row.removed || count + named === 0) return;
-        const files = `${count} computers${named ? ` and ${named} named checkpoints` : ''}`;
+        const built = [...registry.on(node)].filter((each) => core.environments.isIrreplaceable(each)).length;
+        if (discardComputers || node.row.removed || count + named + built === 0) return;
+        const files = `${count} computers${named ? ` and ${named} named checkpoints` : ''}${built ? `, and the last good environment of ${built} agents` : ''}`;
         const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
         throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${files}. ${advice}`);
       };

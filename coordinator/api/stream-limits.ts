@@ -1,5 +1,10 @@
 // Each stream holds a bounded number of bytes on each hop. These limits on how many there are bound the sum.
-import type { FileServiceDefinition, ProcessServiceDefinition, WriteFileRequest } from '../../shared/api.js';
+import type {
+  CheckpointServiceDefinition,
+  FileServiceDefinition,
+  ProcessServiceDefinition,
+  WriteFileRequest,
+} from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -9,6 +14,10 @@ import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import { type Place, type Quota, Quotas, stalledError } from './quotas.js';
 
 type Streamer<Request, Message> = (request: Request, signal: AbortSignal, caller: string) => AsyncIterable<Message>;
+type Limiter = <Request, Message>(
+  handler: Streamer<Request, Message>,
+  quotasFor: (request: Request, caller: string) => Quota[],
+) => Streamer<Request, Message>;
 type Kind = 'transfers' | 'listings';
 
 function quotasOf(kind: Kind, caller: string, computerId: string): Quota[] {
@@ -24,12 +33,9 @@ function quotasOf(kind: Kind, caller: string, computerId: string): Quota[] {
   ];
 }
 
-/** Reads, writes and listings end by themselves, so those past a limit wait their turn. */
-export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>): Handlers<FileServiceDefinition> {
-  const quotas = new Quotas(clock);
-  const uploads = new Chunks();
-
-  function limited<Request, Message>(
+/** Wraps handlers so that each call waits for its place. */
+function limiter(clock: Clock, quotas: Quotas): Limiter {
+  return function <Request, Message>(
     handler: Streamer<Request, Message>,
     quotasFor: (request: Request, caller: string) => Quota[],
   ): Streamer<Request, Message> {
@@ -45,7 +51,14 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
         place.leave();
       }
     };
-  }
+  };
+}
+
+/** Reads, writes and listings end by themselves, so those past a limit wait their turn. */
+export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>): Handlers<FileServiceDefinition> {
+  const quotas = new Quotas(clock);
+  const limited = limiter(clock, quotas);
+  const uploads = new Chunks();
 
   async function* inChunks(
     messages: AsyncIterable<WriteFileRequest>,
@@ -101,6 +114,28 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
         }
       } finally {
         opening.leave();
+      }
+    },
+  };
+}
+
+export function limitCheckpoints(
+  clock: Clock,
+  handlers: Handlers<CheckpointServiceDefinition>,
+): Handlers<CheckpointServiceDefinition> {
+  const quotas = new Quotas(clock);
+  const quotasFor = (_: unknown, caller: string): Quota[] => [
+    { key: caller, most: LIMITS.checkpointReads.token, what: "of this token's reads of checkpoints" },
+  ];
+  return {
+    ...handlers,
+    readCheckpointFile: limiter(clock, quotas)(handlers.readCheckpointFile, quotasFor),
+    async listChanges(request, signal, caller) {
+      const place = await quotas.enter(quotasFor(request, caller), signal);
+      try {
+        return await handlers.listChanges(request, signal, caller);
+      } finally {
+        place.leave();
       }
     },
   };

@@ -47,6 +47,11 @@ export class Restores {
       });
     if (!done()) {
       computer.requireNotBusy('go back to a checkpoint');
+      if (computer.node.ready && !computer.node.capacity.ownDisks)
+        throw new CasuloError(
+          'UNSUPPORTED',
+          `The node ${computer.node.id} runs a node agent from before checkpoints. Upgrade it.`,
+        );
       const origin = await found.locate();
       if (origin.computer.node === computer.node) await rewind(origin);
       else {

@@ -63,9 +63,9 @@ export class Registry {
     return this.byAgent.get(agentId)?.size ?? 0;
   }
 
-  /** The hidden computers that have, or are building, this environment. */
-  ofBuild(buildId: string): Computer[] {
-    return [...(this.byBuild.get(buildId) ?? [])];
+  /** The hidden computers that have, or are building, this environment, on one node or on any. */
+  ofBuild(buildId: string, node?: Node): Computer[] {
+    return [...(this.byBuild.get(node ? `${buildId} ${node.id}` : buildId) ?? [])];
   }
 
   checkpoint(name: string): CheckpointRow | undefined {
@@ -172,7 +172,7 @@ export class Registry {
     file(this.byId, row.id);
     group(this.byNode, node);
     if (discarded) return;
-    if (row.buildId) group(this.byBuild, row.buildId);
+    if (row.buildId) for (const key of [row.buildId, `${row.buildId} ${node.id}`]) group(this.byBuild, key);
     if (row.purpose) return;
     file(this.byHome, homeOf(row));
     group(this.byAgent, row.agentId);

@@ -222,7 +222,7 @@ export class Worker {
     // What a move left on another node has the same history.
     await this.orLater(this.dropSpares());
     await this.change((change) => {
-      change.update({ historyDrops: [...earlier, digest].slice(-LIMITS.rememberedRestores) });
+      change.update({ historyDrops: [...earlier, digest].slice(-LIMITS.rememberedRequests) });
       change.emit('computer.history_dropped');
     });
   }

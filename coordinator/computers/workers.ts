@@ -157,6 +157,7 @@ export class Workers {
       if (!owner.purpose) this.requireRoomIn(agent);
       const origin = environment?.copyOn(node);
       const environmentId = origin?.row.id;
+      origin?.touch();
       const id = owner.purpose ? undefined : node.takeWarmId((each) => !!registry.find(each), environmentId);
       const row = this.newRow(node, { ...fieldsOf(agent), ...owner, ...(id && { id }) });
       const worker = this.workerOf(registry.add(row), false);

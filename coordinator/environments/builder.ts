@@ -1,4 +1,4 @@
-import { type Agent, Cause, ComputerState, type Exit, ProcessRole } from '../../shared/api.js';
+import { Cause, ComputerState, type Exit, ProcessRole } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -26,6 +26,8 @@ export interface Parts {
 export interface Job {
   buildId: string;
   agent: AgentRow;
+  /** Every name and value that the agent has had during the build. */
+  secrets: [string, string][];
   log: BuildLog;
   /** Its script has already succeeded, on the computer that the build has. */
   scripted: boolean;
@@ -52,7 +54,7 @@ export async function build(parts: Parts, job: Job): Promise<void> {
       await runScript(parts, computer, job);
       await job.noteScripted(true);
     }
-    const request = { computerId: computer.row.id, secrets: await secretsOf(parts, agent), terms: termsOf(agent) };
+    const request = { computerId: computer.row.id, secrets: await secretsOf(parts, job), terms: termsOf(agent) };
     const { history } = await nodes.reach(computer.node);
     const { report } = await history.finish(request, { signal: job.signal, timeoutMs: Infinity });
     if (report) await workers.receive(computer, report);
@@ -91,7 +93,12 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
     if (event?.$case === 'exit') exit = event.value;
     if (event?.$case === 'skippedBytes') offset += event.value;
     if (event?.$case !== 'stdout' && event?.$case !== 'stderr') continue;
-    log.add(event.$case, event.value, offset, Object.values(secretEnv));
+    log.add(
+      event.$case,
+      event.value,
+      offset,
+      job.secrets.map(([, value]) => value),
+    );
     offset += event.value.length;
     job.onLog();
   }
@@ -106,14 +113,14 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
 }
 
 /** A checkpoint may also hold the secrets of the agent that it was taken under. */
-async function secretsOf({ agents, finder }: Parts, agent: Agent): Promise<Record<string, string>> {
+async function secretsOf(
+  { agents, finder }: Parts,
+  { agent: { agent }, secrets }: Job,
+): Promise<Record<string, string>> {
   const other = agent.checkpoint ? agents.find((await finder.find({ name: agent.checkpoint })).agentId) : undefined;
-  const others = other && other.id !== agent.id ? Object.entries(other.secretEnv) : [];
-  const latest = agents.find(agent.id)?.secretEnv;
-  const replaced = Object.entries(agent.secretEnv).filter(([name, value]) => latest?.[name] !== value);
-  return {
-    ...Object.fromEntries(others.map(([name, value]) => [`${name} of the checkpoint's agent`, value])),
-    ...Object.fromEntries(replaced.map(([name, value]) => [`${name} as it was when the build began`, value])),
-    ...latest,
-  };
+  const latest = [agents.find(agent.id), other].flatMap((each) => Object.entries(each?.secretEnv ?? {}));
+  const byName = new Map<string, string>();
+  for (const [name, value] of [...secrets, ...latest])
+    byName.set((byName.get(name) ?? value) === value ? name : `${name} (value ${byName.size + 1})`, value);
+  return Object.fromEntries(byName);
 }

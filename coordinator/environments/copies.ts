@@ -1,8 +1,8 @@
 import { Admission, ComputerState } from '../../shared/api.js';
-import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Computer } from '../computers/computer.js';
 import type { Environment } from '../computers/workers.js';
+import type { Context } from '../context.js';
 import type { Node } from '../nodes/node.js';
 import type { Parts } from './builder.js';
 
@@ -16,44 +16,54 @@ export class Copies {
   private readonly underWay = new Map<string, Promise<void>>();
 
   constructor(
-    private readonly clock: Clock,
+    private readonly context: Context,
     private readonly parts: Pick<Parts, 'nodes' | 'registry' | 'workers'>,
   ) {}
 
   of(buildId: string): Environment {
     return {
-      copyOn: (node) => this.parts.registry.ofBuild(buildId).find((copy) => copy.node === node && isWhole(copy)),
+      copyOn: (node) => this.parts.registry.ofBuild(buildId, node).find(isWhole),
       bringTo: (node) => {
         const key = `${buildId} ${node.id}`;
         const bringing = this.underWay.get(key) ?? this.bring(buildId, node);
         if (!this.underWay.has(key))
-          void bringing.catch(() => this.clock.sleep(RETRY_MS)).then(() => this.underWay.delete(key));
+          void bringing.catch(() => this.context.clock.sleep(RETRY_MS)).then(() => this.underWay.delete(key));
         this.underWay.set(key, bringing);
         return bringing;
       },
     };
   }
 
-  /** Its node has an earlier copy, or is being emptied while another node has one. */
+  /** Whether a node that is not lost has it. */
+  areAtHand(buildId: string | undefined): boolean {
+    return !!buildId && this.parts.registry.ofBuild(buildId).some(({ node }) => !node.row.lost);
+  }
+
+  /** Its node has an earlier copy. Or another node has one, and its own is being emptied or has long had no use for it. */
   isSurplus(copy: Computer): boolean {
     const { registry, nodes } = this.parts;
-    const others = registry.ofBuild(copy.row.buildId ?? '').filter((other) => other !== copy && isWhole(other));
-    if (others.some(({ node, row }) => node === copy.node && row.position < copy.row.position)) return true;
-    const stays = ({ node }: Computer): boolean => node.admission === Admission.OPEN && nodes.answering(node);
-    return copy.node.admission === Admission.DRAINING && others.some(stays);
+    const { clock, timers } = this.context;
+    const { buildId = '', position } = copy.row;
+    if (registry.ofBuild(buildId, copy.node).some((other) => isWhole(other) && other.row.position < position))
+      return true;
+    const draining = copy.node.admission === Admission.DRAINING;
+    if (!draining && clock.now() - copy.usedAt < timers.discardAfterMs) return false;
+    const stays = (other: Computer): boolean =>
+      isWhole(other) && other.node.admission === Admission.OPEN && nodes.answering(other.node);
+    return registry.ofBuild(buildId).some((other) => stays(other) && (draining || other.usedAt > copy.usedAt));
   }
 
   private async bring(buildId: string, target: Node): Promise<void> {
     const { registry, nodes, workers } = this.parts;
-    const copies = registry.ofBuild(buildId);
-    const arriving = copies.find(({ move }) => move?.nodeId === target.id);
-    if (arriving && !(await workers.mover.finish(arriving))) return;
-    const source = copies.find((copy) => isWhole(copy) && nodes.answering(copy.node));
+    const atHand = (): Computer | undefined =>
+      registry.ofBuild(buildId).find((copy) => isWhole(copy) && nodes.answering(copy.node));
+    // A drain may be moving one, to this node or as the only one there is.
+    const moving = registry.ofBuild(buildId).find(({ move }) => move && (move.nodeId === target.id || !atHand()));
+    if (moving) await workers.mover.finish(moving);
+    if (registry.ofBuild(buildId, target).some(isWhole)) return;
+    const source = atHand();
     if (!source)
-      throw new CasuloError(
-        'NODE_UNAVAILABLE',
-        "No node that has the agent's environment answers. Try again when one is back, or build the environment again.",
-      );
+      throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
     const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
     await workers.withCopyOn(target, { computer: source }, hidden, () => Promise.resolve()).finally(source.borrow());
   }

@@ -14,6 +14,7 @@ import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
 import { sha256 } from '../../shared/tokens.js';
 import type { Computer } from '../computers/computer.js';
+import type { Need } from '../computers/plan.js';
 import { toDate } from '../computers/views.js';
 import type { Environment } from '../computers/workers.js';
 import type { Context } from '../context.js';
@@ -53,7 +54,7 @@ export class Environments {
     private readonly parts: Parts,
     rows: EnvironmentRow[],
   ) {
-    this.copies = new Copies(context.clock, parts);
+    this.copies = new Copies(context, parts);
     for (const row of rows) this.rows.set(row.agentId, row);
   }
 
@@ -73,14 +74,14 @@ export class Environments {
     await this.locks.exclusive(agentId, async () => {
       const [source, row] = [sourceOf(this.parts.agents.find(agentId)), this.rows.get(agentId)];
       if (!source) return this.remove(agentId);
-      const serves = !!row?.servingId && this.parts.registry.ofBuild(row.servingId).length > 0;
-      const lost = row?.state === BuildState.READY && !serves;
+      const kept = !!row?.servingId && this.parts.registry.ofBuild(row.servingId).length > 0;
+      const lost = row?.state === BuildState.READY && !this.copies.areAtHand(row.servingId);
       const asked =
         again && row?.state !== BuildState.BUILDING && (!again.requestId || again.requestId !== row?.requestId);
       if (row?.source !== source || lost || asked) {
         const fresh = { agentId, source, buildId: `e${randomBytes(8).toString('hex')}`, requestId: again?.requestId };
         const begun = { state: BuildState.BUILDING, beganAt: this.context.clock.now() };
-        await this.save({ ...fresh, ...begun, servingId: serves ? row.servingId : undefined }, 'environment.building');
+        await this.save({ ...fresh, ...begun, servingId: kept ? row.servingId : undefined }, 'environment.building');
       }
       this.resume(agentId);
     });
@@ -116,7 +117,8 @@ export class Environments {
     await this.update(agentId);
     const waits = (): boolean => {
       const row = this.rows.get(agentId);
-      return row?.state === BuildState.BUILDING && !row.servingId && !this.runs.get(agentId)?.problem;
+      const building = row?.state === BuildState.BUILDING && !this.runs.get(agentId)?.problem;
+      return building && !this.copies.areAtHand(row.servingId);
     };
     if (!(await this.changed.until(() => !waits(), signal)))
       throw new CasuloError('CANCELLED', "The call was cancelled while the agent's environment was being built.");
@@ -126,7 +128,7 @@ export class Environments {
   serving(agent: Agent): Environment | undefined {
     if (!sourceOf(agent)) return undefined;
     const row = this.rows.get(agent.id);
-    if (row?.servingId && this.parts.registry.ofBuild(row.servingId).length > 0) return this.copies.of(row.servingId);
+    if (row?.servingId && this.copies.areAtHand(row.servingId)) return this.copies.of(row.servingId);
     if (row?.state === BuildState.FAILED)
       throw new CasuloError(
         'SETUP_FAILED',
@@ -138,12 +140,20 @@ export class Environments {
     );
   }
 
-  /** Whether a hidden computer that holds an environment is still needed. */
-  wants(computer: Computer): boolean {
+  /** What a hidden computer that holds an environment is still needed for. */
+  needOf(computer: Computer): Need {
     const { agentId, buildId } = computer.row;
     const row = this.rows.get(agentId);
-    if (row?.state === BuildState.BUILDING && row.buildId === buildId) return true;
-    return row?.servingId === buildId && !this.copies.isSurplus(computer);
+    // Also between two tries, since a move would stop its script, and lose the record that it has run.
+    if (row?.state === BuildState.BUILDING && row.buildId === buildId) return 'borrowed';
+    return row?.servingId === buildId && !this.copies.isSurplus(computer) ? 'wanted' : 'unwanted';
+  }
+
+  /** It is the last copy of an environment that the agent's present `setup` or `checkpoint` may not give again. */
+  isIrreplaceable({ row: { agentId, buildId }, node, discarded }: Computer): boolean {
+    const row = this.rows.get(agentId);
+    if (!buildId || discarded || row?.servingId !== buildId || row.state === BuildState.READY) return false;
+    return this.parts.registry.ofBuild(buildId).every((copy) => copy.node === node);
   }
 
   private rowOf(agentId: string): EnvironmentRow {
@@ -176,7 +186,11 @@ export class Environments {
     for (; !signal.aborted; await clock.sleep(RETRY_MS, signal)) {
       try {
         const error = await this.slots.runExclusive(() => this.attempt(agentId, run));
-        const ended = { endedAt: clock.now(), log: run.log.from(run.log.length - STORED_LOG_CHARACTERS) };
+        const ended = {
+          endedAt: clock.now(),
+          secrets: undefined,
+          log: run.log.from(run.log.length - STORED_LOG_CHARACTERS),
+        };
         if (error) await this.amend(agentId, run, { ...ended, state: BuildState.FAILED, error }, 'environment.failed');
         else
           await this.amend(
@@ -201,9 +215,13 @@ export class Environments {
     const [agent, row] = [this.parts.agents.get(agentId), this.rows.get(agentId)];
     if (sourceOf(agent.agent) !== row?.source) throw new CasuloError('UNAVAILABLE', 'The agent has changed.');
     run.problem = undefined;
+    const given = row?.secrets ?? [];
+    const fresh = Object.entries(agent.agent.secretEnv).filter(([, value]) => !given.some((each) => each[1] === value));
+    const secrets = [...given, ...fresh];
+    if (fresh.length > 0) await this.amend(agentId, run, { secrets });
     try {
       await build(this.parts, {
-        ...{ buildId, agent, log, scripted: !!row?.scripted, signal: over.signal },
+        ...{ buildId, agent, secrets, log, scripted: !!row?.scripted, signal: over.signal },
         onLog: () => this.changed.notify(),
         noteScripted: (scripted) => this.amend(agentId, run, { scripted }),
       });

@@ -179,6 +179,8 @@ export interface EnvironmentRow {
   requestId?: string;
   state: BuildState;
   scripted?: boolean;
+  /** While it is building: the names and values that its script may have been given. The agent's may change meanwhile. */
+  secrets?: [string, string][];
   /** The build that new computers start from. */
   servingId?: string;
   error?: string;

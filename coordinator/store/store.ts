@@ -238,7 +238,7 @@ export class Store {
   /** The latest that have had this name, newest first. */
   checkpointsNamed(name: string): Promise<CheckpointRow[]> {
     const query = this.db.selectFrom('checkpoints').select('body').where('name', '=', name);
-    return bodies(query.orderBy('position', 'desc').limit(LIMITS.rememberedRestores));
+    return bodies(query.orderBy('position', 'desc').limit(LIMITS.rememberedRequests));
   }
 
   async outbox(limit: number): Promise<OutboxRow[]> {

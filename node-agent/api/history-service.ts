@@ -15,7 +15,7 @@ export function historyService({ snapshots, unsent }: Host, computers: Computers
 
   /** Returns the function to call at the read's end. */
   function beginRead(): () => void {
-    if (reads >= LIMITS.checkpointReadsPerNode)
+    if (reads >= LIMITS.checkpointReads.node)
       throw new CasuloError('RATE_LIMITED', `The node is reading ${reads} checkpoints already. Try again in a moment.`);
     reads++;
     return () => reads--;
@@ -88,7 +88,9 @@ export function historyService({ snapshots, unsent }: Host, computers: Computers
 
     async compare({ before, after, ...page }, signal) {
       const [from, to] = [await find(before), await find(after)];
-      return from.id === to.id ? {} : snapshots.compare(from, to, page, signal).finally(beginRead());
+      if (from.id === to.id) return {};
+      const endRead = beginRead();
+      return snapshots.compare(from, to, page, signal).finally(endRead);
     },
 
     async *read({ source, ...file }, signal) {

@@ -1,5 +1,6 @@
 // How a worker carries out the steps that concern checkpoints.
 import { Restore } from '../../shared/api.js';
+import { CasuloError, messageOf } from '../../shared/errors.js';
 import { FactKind, History } from '../../shared/node-protocol.js';
 import type { Keeper } from '../history/keeper.js';
 import { receiveHistory } from '../history/transfer.js';
@@ -29,7 +30,7 @@ export class HistorySteps {
       case 'drop':
         return keeper.drop(step.pins, step.automatic);
       case 'scrub':
-        return snapshots.scrub(id, step.secrets);
+        return snapshots.scrub(id, step.secrets, writer.record.image ?? '');
 
       case 'stage restore': {
         const from = await step.wish.find();
@@ -68,7 +69,18 @@ export class HistorySteps {
     const { record } = writer;
     if (!record.restoring) return;
     const { id, cause, checkpoint, image } = record.restoring;
-    if (snapshots.isStaged(record.id)) await keeper.keepReplaced(id);
+    try {
+      if (snapshots.isStaged(record.id)) await keeper.keepReplaced(id);
+    } catch (error) {
+      // It could not be taken back, so it is not done.
+      writer.write({ restoring: undefined });
+      store.flush();
+      await snapshots.unstage(record.id);
+      throw new CasuloError(
+        'FILE_FAILED',
+        `The computer's files could not be kept, so they were not replaced. ${messageOf(error)}`,
+      );
+    }
     keeper.forgetStamp();
     await snapshots.swap(record.id);
     if (image !== record.image) await disks.label(record.id, labelOf({ ...record, image }));

@@ -314,7 +314,6 @@ export class Steps {
 
   private markRunning(changes?: Partial<ComputerRecord>): void {
     this.renew({ by: 'boot or wake' });
-    this.keeper.watchSpace();
     const fact = { kind: FactKind.STARTED, setAside: this.record.setAside };
     this.become({ is: 'running' }, fact, { ...changes, setAside: undefined });
   }

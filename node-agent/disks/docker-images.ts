@@ -25,6 +25,9 @@ const ETC = {
   'resolv.conf': '',
 };
 
+/** In an image that has a computer's own files. It is under a mount point, where the computer does not see it. */
+export const FLATTENED = `${SOCKET_FOLDER}/flattened`;
+
 interface Described {
   name: string;
   env: string[];
@@ -84,7 +87,12 @@ export class DockerImages {
   /** For a container whose own changes cannot be told from its image's files: all its files become an image. Returns that one's name. */
   async unpackContainer({ Id, State, Config }: Docker.ContainerInspectInfo): Promise<string> {
     const name = sha256(`${Id} ${State.FinishedAt}`).slice(0, 32);
-    await this.store.add(name, (folder) => this.export(this.docker.getContainer(Id), Config.Env, folder), this.signal);
+    const fill = async (folder: string): Promise<void> => {
+      await this.export(this.docker.getContainer(Id), Config.Env, folder);
+      const mark = join(folder, 'root', FLATTENED);
+      if (lstatSync(dirname(mark)).isDirectory()) await mkdir(mark, { recursive: true });
+    };
+    await this.store.add(name, fill, this.signal);
     return name;
   }
 

@@ -7,10 +7,9 @@ import { hostDiskFull } from '../disks/watch.js';
 import type { Host } from '../host.js';
 import type { Cursor, Journal } from '../journal.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
-import { byWorth, overCount, without, withTombstones } from './retention.js';
+import { overCount, without, withTombstones } from './retention.js';
+import { SpaceWatch } from './space.js';
 
-/** How soon after a snapshot, and how often while the computer runs, the space that its snapshots hold is measured. */
-const MEASURE_MS = { afterSnapshot: 500, running: 30_000 };
 const NO_TURN: Cursor = { mark: 0, done: 0, group: '', endedGroup: '' };
 
 /** What a snapshot is wanted for, beside the marks that are due. */
@@ -28,8 +27,7 @@ export class Keeper {
   private loaded?: History;
   /** The snapshot that is being taken already has all that it will have. */
   private held = false;
-  private measureAt = Infinity;
-  private measuring = false;
+  private readonly space: SpaceWatch;
   private closed = false;
 
   constructor(
@@ -39,6 +37,12 @@ export class Keeper {
     private readonly pid: () => number,
   ) {
     this.id = journal.record.id;
+    this.space = new SpaceWatch(host, this.id, {
+      history: () => this.history,
+      // It must not touch a disk that may be frozen.
+      written: async () => this.queue.isLocked() || this.mayDiffer(),
+      drop: (over) => this.later(() => this.store(without(this.history, over, Loss.SPACE, host.clock.now()))),
+    });
   }
 
   /** The number of the turn that has begun and not ended, or 0. */
@@ -139,7 +143,7 @@ export class Keeper {
       if (taking && taking.id > history.lastId && ids.includes(taking.id)) await this.add(taking.id, undefined, {});
       else if (taking || ids.length > history.snapshots.length) await this.store(history);
       if (taking) this.note({ taking: undefined });
-      this.measureAt = 0;
+      if (this.pid()) this.space.measureSoon();
     });
   }
 
@@ -147,7 +151,7 @@ export class Keeper {
     return this.queue.runExclusive(async () => {
       if (snapshotAt(this.history, { pin })) return;
       const named = this.history.snapshots.filter(({ pins }) => pins.length > 0).map(({ id }) => id);
-      if ((await this.host.snapshots.countFitting(this.id, named)) < named.length) {
+      if ((await this.host.snapshots.countFitting(this.id, named, { urgent: true })) < named.length) {
         throw new CasuloError(
           'LIMIT_EXCEEDED',
           "The computer's named checkpoints hold more than its disk allowance of files that it no longer has. Delete some of them, or raise the allowance.",
@@ -192,46 +196,29 @@ export class Keeper {
     });
   }
 
-  /** Overwriting or deleting files leaves their old blocks to the snapshots, so what those hold can grow at any time. */
   tick(now: number, running: boolean): void {
-    if (now < this.measureAt || this.measuring || this.closed) return;
-    this.measureAt = running ? now + MEASURE_MS.running : Infinity;
-    this.measuring = true;
-    this.fitSpace()
-      .catch((error: unknown) => {
-        // One may have been deleted meanwhile.
-        this.host.log.debug({ computerId: this.id, err: error }, 'snapshots not measured');
-        this.watchSpace();
-      })
-      .finally(() => (this.measuring = false));
+    if (!this.closed) this.space.tick(now, running);
   }
 
-  /** Call it when the computer runs again. */
-  watchSpace(): void {
-    this.measureAt = Math.min(this.measureAt, this.host.clock.monotonic() + MEASURE_MS.running);
+  /** Whether the disk may differ from the newest snapshot. */
+  private async mayDiffer(): Promise<boolean> {
+    const [{ stamp }, { snapshots, lastId }, pid] = [this.cursor, this.history, this.pid()];
+    if (stamp === undefined || snapshots.at(-1)?.id !== lastId) return true;
+    return pid > 0 && this.host.snapshots.changedSince(pid, stamp);
   }
 
-  /** Outside the queue, since it can take longer than a snapshot. */
-  private async fitSpace(): Promise<void> {
-    const all = byWorth(this.history);
-    if (all.every(({ pins }) => pins.length > 0)) return;
-    const ids = all.map(({ id }) => id);
-    const over = all.slice(await this.host.snapshots.countFitting(this.id, ids)).filter(({ pins }) => !pins.length);
-    if (over.length > 0) this.later(() => this.store(without(this.history, over, Loss.SPACE, this.host.clock.now())));
-  }
-
-  /** Gives the marks that are due, and the purpose, a snapshot of the disk as it is now. Only a pin's failure is thrown. */
+  /** Gives the marks that are due, and the purpose, a snapshot of the disk as it is now. It throws only if there is a purpose. */
   private async capture(purpose: Purpose = {}): Promise<void> {
     const { snapshots, disks, log } = this.host;
-    const { stamp, mark, keep } = this.cursor;
+    const { mark, keep } = this.cursor;
     const [newest, pid] = [this.history.snapshots.at(-1), this.pid()];
     if (keep === 0 && !purpose.pins) return this.lose(Loss.COUNT, purpose.restoreId);
-    const comparable = newest?.id === this.history.lastId && stamp !== undefined;
-    if (comparable && !(pid && (await snapshots.changedSince(pid, stamp)))) return this.extend(newest, mark, purpose);
+    if (newest && !(await this.mayDiffer())) return this.extend(newest, mark, purpose);
     const id = this.history.lastId + 1;
     let newStamp: string;
     try {
-      if (disks.room().freeBytes === 0) throw hostDiskFull();
+      // A disk that a restore replaces takes no more room as a snapshot than it did.
+      if (disks.room().freeBytes === 0 && !purpose.restoreId) throw hostDiskFull();
       // By the time that it is taken, the next turn may have ended too.
       this.note({ taking: { id, group: this.cursor.endedGroup }, stamp: undefined });
       newStamp = await snapshots.take(this.id, id, pid, () => {
@@ -241,8 +228,8 @@ export class Keeper {
     } catch (error) {
       const full = hasReason(error, 'DISK_FULL');
       if (!full) log.warn({ computerId: this.id, err: error }, 'a snapshot could not be taken');
-      await this.lose(full ? Loss.POOL_FULL : Loss.FAILED, purpose.restoreId);
-      if (purpose.pins) throw error;
+      await this.lose(full ? Loss.POOL_FULL : Loss.FAILED);
+      if (purpose.pins || purpose.restoreId) throw error;
       return;
     }
     await this.add(id, newStamp, purpose);
@@ -271,7 +258,7 @@ export class Keeper {
       this.held = false;
       this.note({ done: Math.max(upTo, this.cursor.done), taking: undefined, stamp });
     }
-    this.measureAt = Math.min(this.measureAt, this.host.clock.monotonic() + MEASURE_MS.afterSnapshot);
+    this.space.measureSoon();
   }
 
   private marksUpTo(upTo: number, { firstMark, lastMark, group }: Snapshot): Omit<Required<Cursor>['newest'], 'id'> {

@@ -4,6 +4,7 @@ import { dirname, join } from 'node:path';
 import { kill } from 'node:process';
 import type { Log } from '../../shared/log.js';
 import { unlessGone, write } from '../cgroups/files.js';
+import { sharedBytesOf } from '../system/extents.js';
 import { freeBytesAt } from '../system/files.js';
 import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES } from './layout.js';
 import { Pauses } from './pauses.js';
@@ -146,12 +147,10 @@ export class Guard {
     if (!account) return;
     const at = account.last;
     this.counting = true;
-    const sharedBytes = await space
-      .sharedBytesOf(at.path, AbortSignal.timeout(COUNT_TIMEOUT_MS))
-      .catch((error: unknown) => {
-        this.log.warn({ err: error, disk: at.path }, "a disk's shared blocks could not be counted");
-        return undefined;
-      });
+    const sharedBytes = await sharedBytesOf(at.path, AbortSignal.timeout(COUNT_TIMEOUT_MS)).catch((error: unknown) => {
+      this.log.warn({ err: error, disk: at.path }, "a disk's shared blocks could not be counted");
+      return undefined;
+    });
     account.count = { sharedBytes, at };
     this.counting = false;
   }

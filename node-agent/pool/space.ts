@@ -2,14 +2,11 @@
 import { readdirSync, statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
-import { createInterface } from 'node:readline';
-import { Readable } from 'node:stream';
 import { MIB } from '../../shared/units.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { field, read, unlessGone } from '../cgroups/files.js';
 import { cgroupOf } from '../cgroups/linux.js';
 import { freeBytesAt, readJson } from '../system/files.js';
-import { readFrom } from '../system/tools.js';
 import { BLOCK_BYTES, DISK_FILES, DISKS, GUARD_PID, LIMITS, type PoolLimits } from './layout.js';
 import { marginFor, type Usage } from './plan.js';
 
@@ -19,8 +16,6 @@ export const ABOVE_RESERVE_BYTES = 128 * MIB;
 /** XFS does not grow by much less. */
 const LEAST_GROWTH_BYTES = 16 * MIB;
 const SECTOR_BYTES = 512;
-/** FIEMAP's flag for an extent that another file has too. */
-const SHARED = 0x2000;
 
 export interface PoolPlace {
   /** Where it is mounted. */
@@ -98,17 +93,6 @@ export const dirtyBytesOf = (disks: AttachedDisk[]): number =>
 export function usageOf(folder: string, disks: AttachedDisk[]): Usage {
   const { blocks, bfree, bsize } = statfsSync(folder);
   return { usedBytes: (blocks - bfree) * bsize, disks: new Map(disks.map((disk) => [disk.path, disk.storedBytes])) };
-}
-
-/** What a disk has in common with other files. It takes time in proportion to the disk's extents. */
-export async function sharedBytesOf(path: string, signal: AbortSignal): Promise<number> {
-  const input = Readable.from(readFrom(['xfs_io', '-r', '-c', 'fiemap -v', path], { signal, silent: true }));
-  let sectors = 0;
-  for await (const line of createInterface({ input })) {
-    const [, count, flags] = / (\d+) +(0x\w+)$/.exec(line) ?? [];
-    if (Number(flags) & SHARED) sectors += Number(count);
-  }
-  return sectors * SECTOR_BYTES;
 }
 
 /** What these processes have written to files since they began. A flush adds nothing to it. */

@@ -1,11 +1,13 @@
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { link, mkdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { Mutex } from 'async-mutex';
 import { CasuloError, errnoOf, quoted } from '../../shared/errors.js';
 import { showName } from '../../shared/file-names.js';
 import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
 import type { History } from '../../shared/node-protocol.js';
 import { read } from '../cgroups/files.js';
+import { FLATTENED } from '../disks/docker-images.js';
 import * as ext4 from '../disks/ext4.js';
 import { type DiskParts, userOf } from '../disks/pool-disks.js';
 import { type DISK_FILES, diskFile, diskFolder } from '../pool/layout.js';
@@ -29,6 +31,8 @@ const BROWSER_PROFILE = 'casulo-browser';
 /** Each snapshot is a reflink copy of a disk, in that disk's folder. */
 export class PoolSnapshots implements Snapshots {
   readonly changedSince = changedSince;
+  /** A count runs a tool for each snapshot, so those that nobody waits for go one at a time. */
+  private readonly counting = new Mutex();
 
   constructor(private readonly parts: DiskParts) {}
 
@@ -74,10 +78,11 @@ export class PoolSnapshots implements Snapshots {
     return this.names(computerId).flatMap((name) => Number(name.replace(FOREIGN, '')) || []);
   }
 
-  countFitting(computerId: string, ids: number[]): Promise<number> {
+  countFitting(computerId: string, ids: number[], { urgent }: { urgent: boolean }): Promise<number> {
     const disk = this.file(computerId, 'disk');
     // With what the file system itself uses, so that emptying a full disk can always be undone.
-    return countFitting(disk, this.pathsOf(computerId, ids), statSync(disk).size);
+    const count = (): Promise<number> => countFitting(disk, this.pathsOf(computerId, ids), statSync(disk).size);
+    return urgent ? count() : this.counting.runExclusive(count);
   }
 
   async copy(from: DiskRef, computerId: string): Promise<void> {
@@ -123,7 +128,13 @@ export class PoolSnapshots implements Snapshots {
     return readFile(this.layersOf(from), file, signal);
   }
 
-  async scrub(computerId: string, secrets: Record<string, string>): Promise<void> {
+  async scrub(computerId: string, secrets: Record<string, string>, image: string): Promise<void> {
+    if (existsSync(join(this.parts.store.folderOf(image), 'root', FLATTENED))) {
+      throw new CasuloError(
+        'SETUP_FAILED',
+        "The checkpoint is of a computer from version 0.1 whose files became part of its image, where the browser's profile and secrets cannot be removed. Copy what you need to a new computer, and take a checkpoint of that.",
+      );
+    }
     const disk = this.file(computerId, 'disk');
     await ext4.recover(disk);
     // Neither tool follows a link, and nothing runs that could turn a folder into one.

@@ -1,7 +1,7 @@
 // Arithmetic on extents. It takes time in proportion to their number, however many files there are.
 import { setImmediate } from 'node:timers/promises';
 import { MIB } from '../../shared/units.js';
-import type { Extent } from './extents.js';
+import type { Extent } from '../system/extents.js';
 
 /** A bucket holds a thousand blocks, so an insertion into its sorted list is cheap. */
 const BUCKET_BYTES = 4 * MIB;

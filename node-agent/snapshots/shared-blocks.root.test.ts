@@ -10,7 +10,7 @@ import { boundedDisk } from '../../test/harness/disks.js';
 import { run } from '../../test/harness/programs.js';
 import { collect, refusal } from '../../test/harness/wait.js';
 import { readBlocks, writeBlocks } from '../disks/blocks.js';
-import { extentsOf } from './extents.js';
+import { extentsOf } from '../system/extents.js';
 import { countFitting } from './sharing.js';
 import { receiveSnapshots, sendSnapshots } from './wire.js';
 

@@ -4,7 +4,7 @@
 // between neighbours matter. They are small, and never change, so they are kept for the next count.
 import { stat } from 'node:fs/promises';
 import { MIB } from '../../shared/units.js';
-import { type Extent, extentsOf } from './extents.js';
+import { type Extent, extentsOf } from '../system/extents.js';
 import { BlockIndex, compare, forEachGently } from './ranges.js';
 
 const SECTOR_BYTES = 512;

@@ -25,7 +25,7 @@ export interface Snapshots {
   /** Waits for a `take` that an earlier node agent began, and thaws the disk. Returns the ids of the whole snapshots. */
   recover(computerId: string): Promise<number[]>;
   /** How many of these, from the first on, fit in one allowance. Blocks that the disk has too are not counted. */
-  countFitting(computerId: string, ids: number[]): Promise<number>;
+  countFitting(computerId: string, ids: number[], how: { urgent: boolean }): Promise<number>;
   /** Gives a new computer a disk with these files. */
   copy(from: DiskRef, computerId: string): Promise<void>;
   /** Gives a new computer these snapshots of another, and an empty disk. */
@@ -45,7 +45,7 @@ export interface Snapshots {
   ): Promise<{ changes: PathChange[]; more: boolean }>;
   read(from: DiskRef, file: Omit<ReadRequest, 'source'>, signal: AbortSignal): Bytes;
   /** Deletes the browser's profile from a stopped computer. Throws SETUP_FAILED if it still holds one of the secrets. */
-  scrub(computerId: string, secrets: Record<string, string>): Promise<void>;
+  scrub(computerId: string, secrets: Record<string, string>, image: string): Promise<void>;
   /** For a move, after the disk. A block that several of them, or the disk, share is sent once. */
   send(computerId: string, ids: number[], signal: AbortSignal): Bytes;
   receive(computerId: string, ids: number[], blocks: Bytes, signal: AbortSignal): Promise<void>;

@@ -17,7 +17,7 @@ import { CHUNK_BYTES } from '../../shared/limits.js';
 import { diskBytesFor } from '../disks/ext4.js';
 import { flush } from '../system/files.js';
 import { type Bytes, run } from '../system/tools.js';
-import { type Extent, extentsOf } from './extents.js';
+import { type Extent, extentsOf } from '../system/extents.js';
 import { BlockIndex, forEachGently, type Piece, piecesOf } from './ranges.js';
 
 const KIND = { start: 0, file: 1, data: 2, shared: 3, close: 4, digest: 5 } as const;

@@ -1,5 +1,6 @@
 // Where two disks' files may differ. Everywhere else they have the same blocks of the pool, or both have a hole.
-import { type Extent, extentsOf } from '../extents.js';
+import { extentsOf } from '../../system/extents.js';
+import { compare } from '../ranges.js';
 import type { Disk } from './disk.js';
 
 /** In order, and apart. */
@@ -9,25 +10,13 @@ export async function changedRanges(before: Disk, after: Disk): Promise<Ranges> 
   if (before.stats.dev !== after.stats.dev) return [{ start: 0, end: Infinity }];
   const [old, young] = await Promise.all([extentsOf(before.path, before.signal), extentsOf(after.path, after.signal)]);
   const ranges: Ranges = [];
-  for (let start = 0, oldAt = 0, youngAt = 0; start < Infinity;) {
-    const [a, b] = [placeOf(old[oldAt], start), placeOf(young[youngAt], start)];
-    const end = Math.min(a.end, b.end);
-    if (a.shift !== b.shift) {
-      const last = ranges.at(-1);
-      if (last?.end === start) last.end = end;
-      else ranges.push({ start, end });
-    }
-    if (a.end === end && a.shift !== undefined) oldAt++;
-    if (b.end === end && b.shift !== undefined) youngAt++;
-    start = end;
+  for (const { kind, offset: start, length } of compare(young, old)) {
+    const last = ranges.at(-1);
+    if (kind === 'same') continue;
+    if (last?.end === start) last.end += length;
+    else ranges.push({ start, end: start + length });
   }
   return ranges;
-}
-
-/** `extent` is the first that ends after the offset. A hole has no shift. */
-function placeOf(extent: Extent | undefined, offset: number): { end: number; shift?: number } {
-  if (!extent || offset < extent.offset) return { end: extent?.offset ?? Infinity };
-  return { end: extent.offset + extent.length, shift: extent.physical - extent.offset };
 }
 
 /** How many bytes from this position on are certainly the same. */
