@@ -103,6 +103,7 @@ export class Pool {
     if (poolId && found !== poolId) throw wrongPool;
     this.id = found ?? this.id;
     mkdirSync(join(this.folder, DISKS), { recursive: true, mode: 0o700 });
+    dropDrafts(join(this.folder, DISKS));
     await copySingleBlocks(join(this.folder, DISKS)).catch((error: unknown) =>
       this.log.warn({ err: error }, 'small writes to checkpointed files will take more of the pool than they need'),
     );
@@ -286,6 +287,15 @@ export class Pool {
     const limits: PoolLimits = { givenBytes, defaultBytes, reserveBytes };
     return writeDurably(join(this.folder, LIMITS), JSON.stringify(limits));
   }
+}
+
+/** Deletes what a crash left half made. A disk's draft would keep its blocks, and the files in them, out of every count. */
+function dropDrafts(disks: string): void {
+  const { draft, label, history } = DISK_FILES;
+  for (const folder of readdirSync(disks, { withFileTypes: true }).filter((entry) => entry.isDirectory()))
+    for (const name of readdirSync(join(disks, folder.name)))
+      if (name === draft || name.startsWith(`${label}.`) || name.startsWith(`${history}.`))
+        rmSync(join(disks, folder.name, name), { force: true });
 }
 
 /**
