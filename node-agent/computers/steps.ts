@@ -292,7 +292,11 @@ export class Steps {
   }
 
   private endContainer(): Promise<void> {
-    return this.host.engine[filesInContainer(this.record) ? 'kill' : 'remove'](this.id);
+    const { engine } = this.host;
+    // A turn usually follows an undo at once.
+    return filesInContainer(this.record)
+      ? engine.kill(this.id)
+      : engine.remove(this.id, { hurry: !!this.record.restoring });
   }
 
   private endBoot(explanation: Explanation): void {

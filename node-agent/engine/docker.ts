@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
@@ -37,6 +38,7 @@ import {
 
 const EVENTS = ['start', 'pause', 'unpause', 'oom', 'kill', 'die', 'destroy', 'tag', 'untag'];
 const KILL = { againMs: 50, forMs: 60_000 };
+const GONE_LOOK_MS = 2;
 /** Docker wants an image, though all of a computer's files come from the runtime. */
 const EMPTY = { repo: 'casulo/empty', tag: 'latest' };
 const RUN_ATTEMPTS = 3;
@@ -63,11 +65,14 @@ export class DockerEngine implements Engine {
   async list(): Promise<Map<string, Listed>> {
     const filters = { label: [`casulo.node=${this.owner.nodeId}`] };
     const containers = await ask(this.docker.listContainers({ all: true, filters }));
+    // A computer's own container comes last, and so counts, if one that was renamed for removal is still there.
     return new Map(
-      containers.map(({ Labels, State }) => [
-        Labels['casulo.computer'] ?? '',
-        { state: toState(State), disposable: DATA_DIR_LABEL in Labels },
-      ]),
+      containers
+        .toSorted((a, b) => a.Created - b.Created)
+        .map(({ Labels, State }) => [
+          Labels['casulo.computer'] ?? '',
+          { state: toState(State), disposable: DATA_DIR_LABEL in Labels },
+        ]),
     );
   }
 
@@ -140,14 +145,22 @@ export class DockerEngine implements Engine {
     if (!this.shareScale) await this.correctShares(computerId);
   }
 
-  remove(computerId: string): Promise<void> {
-    // The conflict is with another removal, such as a prune's.
-    return repeatUntil(async () => {
-      const found = await this.own(computerId);
-      if (!found) return true;
-      const removal = this.docker.getContainer(found.Id).remove({ force: true, v: true });
-      return (await succeeds([NOT_FOUND, CONFLICT], removal)) || !(await this.inspect(computerId));
-    });
+  async remove(computerId: string, { hurry = false } = {}): Promise<void> {
+    const found = hurry ? await this.own(computerId) : undefined;
+    if (!found?.State.Pid) return this.removeAll(computerId);
+    // Docker tidies up for a tenth of a second after the processes have gone, and keeps the name meanwhile.
+    const container = this.docker.getContainer(found.Id);
+    await askUnless(
+      [NOT_FOUND, CONFLICT],
+      container.rename({ name: `${nameOf(computerId)}-${found.Id.slice(0, 12)}` }),
+    );
+    const removal = { over: false };
+    const removing = succeeds([NOT_FOUND, CONFLICT], container.remove({ force: true, v: true }));
+    void Promise.allSettled([removing]).then(() => (removal.over = true));
+    while (existsSync(`/proc/${found.State.Pid}`)) {
+      if (removal.over) return this.removeAll(computerId);
+      await clock.sleep(GONE_LOOK_MS);
+    }
   }
 
   async lastWords(computerId: string): Promise<string> {
@@ -190,6 +203,17 @@ export class DockerEngine implements Engine {
     }
   }
 
+  /** By label, so that one which was renamed is found too. */
+  private removeAll(computerId: string): Promise<void> {
+    const filters = { label: [`casulo.node=${this.owner.nodeId}`, `casulo.computer=${computerId}`] };
+    return repeatUntil(async () => {
+      const found = await ask(this.docker.listContainers({ all: true, filters }));
+      const removals = found.map(({ Id }) => this.docker.getContainer(Id).remove({ force: true, v: true }));
+      // The conflict is with another removal, such as a prune's.
+      return (await Promise.all(removals.map((removal) => succeeds([NOT_FOUND, CONFLICT], removal)))).every(Boolean);
+    });
+  }
+
   /** If two nodes share an engine, the container of a computer that has moved has the same name as its old copy's. */
   private async own(computerId: string): Promise<Docker.ContainerInspectInfo | undefined> {
     const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
@@ -219,8 +243,10 @@ async function* parseEvents(input: NodeJS.ReadableStream, nodeId: string): Async
       Action: string;
       Actor: { Attributes: Record<string, string> };
     };
+    const computerId = Actor.Attributes['casulo.computer'] ?? '';
     if (Type === 'image') yield { computerId: '', action: IMAGE_EVENT };
-    else if (Actor.Attributes['casulo.node'] === nodeId)
-      yield { computerId: Actor.Attributes['casulo.computer'] ?? '', action: Action };
+    // One that was renamed for removal is no longer the computer's.
+    else if (Actor.Attributes['casulo.node'] === nodeId && Actor.Attributes.name === nameOf(computerId))
+      yield { computerId, action: Action };
   }
 }

@@ -52,7 +52,8 @@ export interface Engine {
   kill(computerId: string): Promise<void>;
   setLimits(computerId: string, size: Size): Promise<void>;
   /** Kills and deletes it, if it exists. */
-  remove(computerId: string): Promise<void>;
+  /** With `hurry`, it resolves once the processes are gone and the computer can have another container. */
+  remove(computerId: string, how?: { hurry: boolean }): Promise<void>;
   /** The end of what its guest printed. */
   lastWords(computerId: string): Promise<string>;
   /** Resolves once it listens. */

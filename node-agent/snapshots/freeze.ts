@@ -1,10 +1,11 @@
 // Copies a disk that is in use, and tells whether it has been written to since.
+import { closeSync, fsync, openSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
+import { promisify } from 'node:util';
 import { CasuloError } from '../../shared/errors.js';
 import { packagePath } from '../../shared/package-root.js';
 import { read } from '../cgroups/files.js';
-import { flush } from '../system/files.js';
 import { readFrom } from '../system/tools.js';
 
 const FREEZE = packagePath('dist/node-agent/snapshots/freeze.pl');
@@ -12,6 +13,8 @@ const FREEZE = packagePath('dist/node-agent/snapshots/freeze.pl');
 const IDS = { first: 0x70000000, each: 65536 };
 /** Thawing writes the superblock. Any change writes at least three blocks to the journal. */
 const THAW_SECTORS = 8;
+
+const sync = promisify(fsync);
 
 /** The loop device under the computer with this first process. Undefined once that has ended. */
 export function deviceOf(pid: number): string | undefined {
@@ -39,7 +42,15 @@ export async function changedSince(pid: number, stamp: string): Promise<boolean>
   const moved = (): boolean => {
     const written = Number(read(`/sys/block/${device}/stat`).trim().split(/\s+/)[6]) - Number(sectors);
     // A device that has not counted the thaw has its statistics turned off.
-    return written !== THAW_SECTORS || deviceOf(pid) !== device;
+    return written !== THAW_SECTORS;
   };
-  return moved() || flush(`/proc/${pid}/root`).then(moved, () => true);
+  try {
+    if (moved()) return true;
+    // Only the sync can block, and each trip to the thread pool costs a turn a little time.
+    const fd = openSync(`/proc/${pid}/root`, 'r');
+    await sync(fd).finally(() => closeSync(fd));
+    return moved() || deviceOf(pid) !== device;
+  } catch {
+    return true;
+  }
 }
