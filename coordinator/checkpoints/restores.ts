@@ -56,7 +56,7 @@ export class Restores {
       if (origin.computer.node === computer.node) await rewind(origin);
       else {
         const purpose = { purpose: 'transfer', agentId } as const;
-        await this.workers.withCopyOn(computer.node, origin, purpose, (copy) => rewind({ computer: copy }));
+        await this.workers.maker.withCopyOn(computer.node, origin, purpose, (copy) => rewind({ computer: copy }));
       }
     }
     return { computer, restore: done() };

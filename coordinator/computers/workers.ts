@@ -1,32 +1,13 @@
-import { randomBytes } from 'node:crypto';
-import { Cause, ComputerState } from '../../shared/api.js';
-import { CasuloError, hasReason } from '../../shared/errors.js';
 import type { Beginning, Report } from '../../shared/node-protocol.js';
-import { sizeOf } from '../agents/edit.js';
 import { Locks } from '../locks.js';
-import type { Node } from '../nodes/node.js';
-import type { AgentRow, ComputerRow, Hidden } from '../store/rows.js';
+import type { AgentRow, ComputerRow } from '../store/rows.js';
 import { type Computer, homeOf } from './computer.js';
+import { type Claimed, type Environment, Maker } from './maker.js';
 import { Mover } from './mover.js';
 import { type Fleet, MustMove, type Origin, Worker } from './worker.js';
 
-const PLACEMENT_ATTEMPTS = 3;
 /** A job may have to wait for another job's move, then a move for a drain, then a move for room. */
 const MOST_MOVES = 4;
-
-/** It counts as busy until `unclaim` is called. */
-export interface Claimed {
-  worker: Worker;
-  unclaim: () => void;
-  /** Its node's number for the turn that is beginning. 0 if that has no checkpoints. */
-  turnNumber: number;
-}
-
-/** A built environment, which a node needs a copy of before it can start a computer from it. */
-export interface Environment {
-  copyOn(node: Node): Computer | undefined;
-  bringTo(node: Node): Promise<void>;
-}
 
 /** The place of a conversation's computer, or of a shared one. */
 export interface Home {
@@ -43,10 +24,12 @@ export interface Home {
  */
 export class Workers {
   readonly mover: Mover;
+  readonly maker: Maker;
   private readonly queues = new Locks();
 
   constructor(private readonly fleet: Fleet) {
     this.mover = new Mover(fleet, (computer, job) => this.run(computer, job));
+    this.maker = new Maker(fleet, this.mover, this.queues, (computer) => this.workerOf(computer, false));
   }
 
   run<T>(computer: Computer, job: (worker: Worker) => Promise<T>): Promise<T> {
@@ -61,57 +44,10 @@ export class Workers {
       const existing = computer && this.workerOf(computer, mayMove);
       return job({
         existing,
-        create: (beginning, environment) => this.create(agent, { conversationId }, beginning, environment),
-        copy: (origin, fork) => {
-          this.requireRoomIn(agent);
-          return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), conversationId, fork }));
-        },
+        create: (beginning, environment) => this.maker.create(agent, { conversationId }, beginning, environment),
+        copy: (origin, fork) => this.maker.fork(agent, { conversationId, fork }, origin),
       });
     });
-  }
-
-  /** Places and starts a hidden computer with the agent's settings. */
-  async createHidden(agent: AgentRow, hidden: Hidden): Promise<Computer> {
-    const { worker, unclaim } = await this.create(agent, hidden);
-    unclaim();
-    return worker.computer;
-  }
-
-  /** Makes a hidden, stopped computer on the node that has the origin. `then` has its worker before any other job. */
-  copyHidden(
-    origin: Origin,
-    hidden: Hidden,
-    pins?: string[],
-    then?: (worker: Worker) => Promise<void>,
-  ): Promise<Computer> {
-    const row = this.newRow(origin.computer.node, { ...hidden, size: origin.computer.row.size });
-    return this.queues.exclusive(homeOf(row), async () => {
-      const worker = await this.copy(origin, row, pins);
-      await then?.(worker);
-      return worker.computer;
-    });
-  }
-
-  /** Works with a hidden copy of the origin on another node. Upkeep then discards that, unless it is still wanted. */
-  async withCopyOn(
-    target: Node,
-    origin: Origin,
-    hidden: Hidden,
-    work: (copy: Computer) => Promise<void>,
-  ): Promise<void> {
-    let giveBack: (() => void) | undefined;
-    try {
-      const copy = await this.copyHidden(origin, hidden, [], (worker) => {
-        giveBack = worker.computer.borrow();
-        return worker.beginMove(target);
-      });
-      const failure = await this.mover.finish(copy);
-      if (failure) throw failure;
-      if (copy.discarded) throw new CasuloError('UNAVAILABLE', 'The copy for another node was lost. Try again.');
-      await work(copy);
-    } finally {
-      giveBack?.();
-    }
   }
 
   /** The deadline in a report counts from now, however long its queue is. */
@@ -137,116 +73,18 @@ export class Workers {
     return new Worker(this.fleet, computer, (discarded) => this.rehouse(discarded), mayMove);
   }
 
-  private async create(
-    agent: AgentRow,
-    owner: Partial<ComputerRow>,
-    beginning?: Beginning,
-    environment?: Environment,
-  ): Promise<Claimed> {
-    const { placer, registry, nodes } = this.fleet;
-    const size = sizeOf(agent.agent);
-    const tried: Node[] = [];
-    // A node agent of version 0.1 knows nothing of environments.
-    const unfit = (): Node[] =>
-      environment || owner.purpose ? nodes.all().filter((each) => !each.capacity.ownDisks) : [];
-    const lacking = (): Node[] => (environment ? nodes.all().filter((each) => !environment.copyOn(each)) : unfit());
-    await placer.awaitRoom(size);
-    if (environment) await this.spread(environment, size, unfit());
-    let node = placer.choose(size, lacking());
-    for (;;) {
-      if (!owner.purpose) this.requireRoomIn(agent);
-      const origin = environment?.copyOn(node);
-      const environmentId = origin?.row.id;
-      origin?.touch();
-      const id = owner.purpose ? undefined : node.takeWarmId((each) => !!registry.find(each), environmentId);
-      const row = this.newRow(node, { ...fieldsOf(agent), ...owner, ...(id && { id }) });
-      const worker = this.workerOf(registry.add(row), false);
-      const [unclaim, giveBack] = [worker.computer.hold('claims'), origin?.borrow()];
-      const start = async (): Promise<number> => {
-        try {
-          // Stored first, so that a crash from here on leaves no container that the database does not know.
-          await worker.change((change) => change.update({}));
-          return await worker.start(agent.agent, { createSize: size, environmentId, beginning });
-        } catch (error) {
-          unclaim();
-          await worker.discard(Cause.CRASHED);
-          throw error;
-        }
-      };
-      try {
-        // A conversation's queue has been entered already. A hidden computer's is named by its id.
-        const turnNumber = await (owner.purpose ? this.queues.exclusive(homeOf(row), start) : start());
-        return { worker, unclaim, turnNumber };
-      } catch (error) {
-        // A node may refuse although it seemed to have room, so another one is tried.
-        if (!hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') || tried.push(node) === PLACEMENT_ATTEMPTS)
-          throw error;
-        try {
-          if (environment) await this.spread(environment, size, [...tried, ...unfit()]);
-          node = placer.choose(size, [...tried, ...lacking()]);
-        } catch {
-          throw error;
-        }
-      } finally {
-        giveBack?.();
-      }
-    }
-  }
-
-  /** Has the environment brought to the best node. It waits for that only if no node that has it already has room. */
-  private async spread(environment: Environment, size: string, except: Node[]): Promise<void> {
-    const { placer, nodes } = this.fleet;
-    const best = placer.choose(size, except);
-    if (environment.copyOn(best)) return;
-    const bringing = environment.bringTo(best);
-    if (!nodes.all().some((node) => !except.includes(node) && environment.copyOn(node) && placer.fits(node, size)))
-      await bringing;
-  }
-
-  private async copy(origin: Origin, row: ComputerRow, pins?: string[]): Promise<Worker> {
-    const worker = this.workerOf(this.fleet.registry.add(row), false);
-    try {
-      await worker.change((change) => change.update({}));
-      await worker.copyFrom(origin, pins);
-      return worker;
-    } catch (error) {
-      await worker.discard(Cause.REQUESTED);
-      throw error;
-    }
-  }
-
   /** One commit gives them their new holder, so until then the discarded computer is not erased. */
   private async rehouse(computer: Computer): Promise<void> {
     const rows = [...computer.checkpoints.values()];
     const pins = rows.map(({ id }) => id);
-    await this.copyHidden({ computer }, { purpose: 'checkpoints', agentId: computer.row.agentId }, pins, (holder) =>
-      holder.change((change) => rows.forEach((row) => change.addCheckpoint({ ...row, holderId: change.computer.id }))),
+    await this.maker.copyHidden(
+      { computer },
+      { purpose: 'checkpoints', agentId: computer.row.agentId },
+      pins,
+      (holder) =>
+        holder.change((change) =>
+          rows.forEach((row) => change.addCheckpoint({ ...row, holderId: change.computer.id })),
+        ),
     );
   }
-
-  private requireRoomIn({ agent }: AgentRow): void {
-    if (!agent.maxComputers || this.fleet.registry.countOf(agent.id) < agent.maxComputers) return;
-    throw new CasuloError(
-      'LIMIT_EXCEEDED',
-      `The agent has reached its max_computers of ${agent.maxComputers}. Discard a computer ("casulo rm"), or raise that (--max-computers).`,
-    );
-  }
-
-  private newRow(node: Node, fields: Pick<ComputerRow, 'agentId' | 'size'> & Partial<ComputerRow>): ComputerRow {
-    const { store, clock } = this.fleet.context;
-    const now = clock.now();
-    return {
-      ...{ id: `c${randomBytes(8).toString('hex')}`, position: store.nextPosition(), nodeId: node.id },
-      ...{ conversationId: '', locale: '', agentRevision: 0, sizeRevision: 0 },
-      ...{ state: ComputerState.STARTING, createdAt: now, usedAt: now },
-      ...{ boot: 0, factSequence: 0, eventSequence: 0, hadTurn: false, runningSeconds: 0, cpuSeconds: 0 },
-      ...fields,
-    };
-  }
-}
-
-type AgentFields = Pick<ComputerRow, 'agentId' | 'size' | 'locale' | 'agentRevision' | 'sizeRevision'>;
-
-function fieldsOf({ agent, revision, sizeRevision }: AgentRow): AgentFields {
-  return { agentId: agent.id, size: sizeOf(agent), locale: agent.locale, agentRevision: revision, sizeRevision };
 }

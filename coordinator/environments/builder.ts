@@ -7,7 +7,7 @@ import { termsOf } from '../agents/edit.js';
 import type { Finder } from '../checkpoints/finder.js';
 import type { Access } from '../computers/access.js';
 import type { Computer } from '../computers/computer.js';
-import type { Directory } from '../computers/registry.js';
+import { type Directory, discardedError } from '../computers/registry.js';
 import type { Workers } from '../computers/workers.js';
 import { explain } from '../explanations/explain.js';
 import type { Nodes } from '../nodes/nodes.js';
@@ -73,8 +73,8 @@ async function earlierComputer({ registry, workers }: Parts, buildId: string): P
 async function newComputer({ workers, finder }: Parts, { agent, buildId, log }: Job): Promise<Computer> {
   const hidden = { purpose: 'environment', agentId: agent.agent.id, buildId } as const;
   log.bytes = 0;
-  if (agent.agent.setup) return workers.createHidden(agent, hidden);
-  return workers.copyHidden(await finder.locate({ name: agent.agent.checkpoint }), hidden);
+  if (agent.agent.setup) return workers.maker.createHidden(agent, hidden);
+  return workers.maker.copyHidden(await finder.locate({ name: agent.agent.checkpoint }), hidden);
 }
 
 async function runScript({ access }: Parts, computer: Computer, job: Job): Promise<void> {
@@ -105,6 +105,8 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
   if (!exit?.explanation) throw new CasuloError('UNAVAILABLE', "The script's stream broke.");
   log.close();
   if (exit.code === 0) return;
+  // As with its node, which is no fault of the script's.
+  if (computer.discarded) throw discardedError(computer.row);
   const why =
     exit.explanation.cause === Cause.TIMED_OUT
       ? `It ran for more than ${LIMITS.setup.minutes} minutes.`

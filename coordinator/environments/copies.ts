@@ -1,7 +1,7 @@
 import { Admission, ComputerState } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Computer } from '../computers/computer.js';
-import type { Environment } from '../computers/workers.js';
+import type { Environment } from '../computers/maker.js';
 import type { Context } from '../context.js';
 import type { Node } from '../nodes/node.js';
 import type { Parts } from './builder.js';
@@ -65,6 +65,8 @@ export class Copies {
     if (!source)
       throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
     const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
-    await workers.withCopyOn(target, { computer: source }, hidden, () => Promise.resolve()).finally(source.borrow());
+    await workers.maker
+      .withCopyOn(target, { computer: source }, hidden, () => Promise.resolve())
+      .finally(source.borrow());
   }
 }

@@ -16,7 +16,7 @@ import { sha256 } from '../../shared/tokens.js';
 import type { Computer } from '../computers/computer.js';
 import type { Need } from '../computers/plan.js';
 import { toDate } from '../computers/views.js';
-import type { Environment } from '../computers/workers.js';
+import type { Environment } from '../computers/maker.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
