@@ -27,6 +27,7 @@ export class Keeper {
   private loaded?: History;
   /** The snapshot that is being taken already has all that it will have. */
   private held = false;
+  private flushedMark = 0;
   private readonly space: SpaceWatch;
   private closed = false;
 
@@ -86,6 +87,10 @@ export class Keeper {
     const { taking, mark } = this.cursor;
     // The marks that come after this write must have it, so they cannot share that snapshot.
     if (taking && taking.upTo === undefined) this.note({ taking: { ...taking, upTo: mark } });
+    if (this.openTurn || mark <= this.flushedMark) return;
+    // A power cut must not open the last turn again, which would then count this write as its own.
+    this.host.store.flush();
+    this.flushedMark = mark;
   }
 
   beginTurn({ lastTurn, keep, checkpointGroup: group }: Beginning): void {
