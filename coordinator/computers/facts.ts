@@ -11,15 +11,20 @@ const CRASHED: Verdict = { cause: Cause.CRASHED };
 export function applyReport(change: Change, report: Report, idleTimeoutMs: number): void {
   const now = change.at;
   for (const fact of report.facts) {
-    if (fact.sequence <= change.computer.factSequence) continue;
+    if (!isNew(change, fact)) continue;
     change.at = fact.time?.getTime() ?? now;
     applyFact(change, fact, idleTimeoutMs);
-    change.update({ factSequence: fact.sequence });
+    change.update({ factSequence: Math.max(fact.sequence, change.computer.factSequence) });
   }
   change.at = now;
   if (report.sequence < change.computer.factSequence && !bootedAgain(change, report)) return;
   for (const fact of missedFacts(change, report)) applyFact(change, fact, idleTimeoutMs);
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
+}
+
+/** A power cut can set a node's numbering back, and nothing else in a report would tell of a restore. */
+function isNew({ computer }: Change, { sequence, restore }: Fact): boolean {
+  return sequence > computer.factSequence || (!!restore && !computer.restores?.some(({ id }) => id === restore.id));
 }
 
 /** Such a report is new whatever its sequence, since a power cut never sets the count of boots back. */
