@@ -23,7 +23,13 @@ export async function dropIfSpare(
   if (known && live) return;
   // The node in the database lost the computer, so this spare may be the only copy left.
   const last = row?.explanation?.cause === Cause.CRASHED && !isHere(row);
-  if ((known && !last) || state === ComputerState.DISCARDED || (state === ComputerState.STARTING && copyId)) {
+  // A Copy that came late has made it again on the node that it has moved from.
+  const madeAgain = !copyId && !!row?.copyId && !!(row.fork ?? row.purpose);
+  if (
+    ((known || madeAgain) && !last) ||
+    state === ComputerState.DISCARDED ||
+    (state === ComputerState.STARTING && copyId)
+  ) {
     // To a coordinator that was replaced, its successor's moves look like strays.
     await store.confirm();
     await node.link?.moves.dropCopy({ computerId, copyId });
