@@ -11,6 +11,8 @@ const SERVICES = {
   computers: api.ComputerServiceDefinition,
   processes: api.ProcessServiceDefinition,
   files: api.FileServiceDefinition,
+  checkpoints: api.CheckpointServiceDefinition,
+  environments: api.EnvironmentServiceDefinition,
   fleet: api.FleetServiceDefinition,
 };
 

@@ -14,8 +14,11 @@ export function isTrueOfTurn(world, turn, before) {
   const { cause } = turn.explanation;
   if (cause === Cause.CRASHED && truth.computer(computer.id).diskDeleted) return true;
   switch (cause) {
+    case Cause.CANCELLED: {
+      const undone = truth.computer(computer.id).lastRestore !== truth.turn(turn.id).lastRestore;
+      return causes.has(cause) || (undone && before.state === TurnState.WAITING);
+    }
     case Cause.COMPLETED:
-    case Cause.CANCELLED:
     case Cause.FAILED:
       return causes.has(cause);
     case Cause.CRASHED:

@@ -5,13 +5,16 @@ import { migrate } from '../../coordinator/store/schema.js';
 
 /** A holder that has been frozen for this long loses the lease to whoever asks. */
 const TAKEOVER_MS = 1500;
-const WATCHED = ['computers', 'turns', 'nodes', 'outbox'];
+const WATCHED = ['computers', 'turns', 'nodes', 'checkpoints', 'environments', 'outbox'];
 
 export class Database {
   /** What is committed, by id. */
   readonly computers = new Map();
   readonly turns = new Map();
   readonly nodes = new Map();
+  readonly checkpoints = new Map();
+  /** Each build's row as it last was, though a later build has taken its place. */
+  readonly builds = new Map();
   holder;
   /** The next commit with a change that this accepts lands, and then its connection is cut before the answer. */
   losesAnswerTo;
@@ -34,6 +37,12 @@ export class Database {
 
   get outboxLength() {
     return this.prepare('SELECT count(*) AS length FROM outbox').get().length;
+  }
+
+  get environments() {
+    return this.prepare('SELECT body FROM environments')
+      .all()
+      .map(({ body }) => JSON.parse(body));
   }
 
   close() {
@@ -90,8 +99,9 @@ export class Database {
 
   private announce() {
     const changes = this.written.splice(0).map(([table, row]) => {
-      const before = this[table]?.get(row.id);
-      this[table]?.set(row.id, row);
+      const [rows, id] = table === 'environments' ? [this.builds, row.buildId] : [this[table], row.id];
+      const before = rows?.get(id);
+      rows?.set(id, row);
       return { table, row, before };
     });
     for (const change of changes) this.world.invariants.committed(change);

@@ -1,7 +1,10 @@
 // One host's pool. It outlives the node agent, and finishes a step whose caller has died.
+import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
+import { Snapshots } from './snapshots.js';
 
+export const MOMENTS = ['frozen', 'taken', 'copied', 'staged', 'swapped', 'set up'];
 const IMAGE = 'image';
 const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
 
@@ -12,12 +15,23 @@ export class Pool {
   nextCopyMs = 0;
   /** The pool takes no new computers. */
   low = false;
+  /** Nor any snapshot or copy. */
+  full = false;
+  readonly snapshots;
+  /** Each is notified as some disk gets to that point of a snapshot, a copy, a restore or a build. */
+  readonly moments = Object.fromEntries(MOMENTS.map((name) => [name, new Condition()]));
   private hasImage = false;
 
   constructor(
     private readonly world,
     private readonly host,
-  ) {}
+  ) {
+    this.snapshots = new Snapshots(world, host, this);
+  }
+
+  addDisk(id) {
+    return this.disks.get(id) ?? this.disks.set(id, { snapshots: new Map() }).get(id);
+  }
 
   /** A computer's files, wherever they are. */
   filesOf(id) {
@@ -26,7 +40,7 @@ export class Pool {
     return container && !container.disposable ? container.files : this.disks.get(id)?.files;
   }
 
-  /** The `Disks` and `Transfers` of one node agent. */
+  /** The `Disks`, `Snapshots` and `Transfers` of one node agent. */
   clientFor(process) {
     const { world, host, disks } = this;
     const pause = () => process.clock.sleep(world.chance.between(5, 60));
@@ -58,22 +72,24 @@ export class Pool {
     const digest = (files) => Buffer.from(`digest of ${[...files].sort()}`);
 
     return {
+      snapshots: this.snapshots.clientFor(process, step),
       disks: {
         sizes: async () => ({ sizes: [...SIZES], version: '' }),
-        room: () => ({ freeBytes: 2 ** 40, low: this.low, exhausted: false }),
-        create: step((id) => (disks.set(id, { files: new Set() }), IMAGE)),
+        room: () => ({ freeBytes: this.full ? 0 : 2 ** 40, low: this.low, exhausted: false }),
+        create: step((id) => (world.checkpoints.filesChanged(id, (this.addDisk(id).files = new Set())), IMAGE)),
         migrate: async (id) => {
           const files = host.docker.containers.get(unused(id))?.files;
           if (!files) throw failed('no such container');
-          disks.set(id, {});
+          const disk = this.addDisk(id);
           await pause();
-          disks.set(id, { files: new Set(files) });
+          disk.files = new Set(files);
           world.reach('migration', id);
           await pause();
           return IMAGE;
         },
         prepare: step((id, _, allowanceBytes) => {
           filesOn(id);
+          this.snapshots.requireThawed(id, 'started');
           const disk = disks.get(id);
           return Object.assign(disk, {
             stopped: false,
@@ -88,7 +104,7 @@ export class Pool {
           Object.assign(disks.get(id), { full: false, allowanceBytes });
         }),
         has: (id) => !!disks.get(id)?.files,
-        remove: step((id) => void disks.delete(id)),
+        remove: step((id) => (this.snapshots.requireThawed(id, 'erased'), void disks.delete(id))),
         label: step((id, label) => void (disks.has(id) && (disks.get(id).label = structuredClone(label)))),
         labels: () => new Map([...disks].map(([id, { label }]) => [id, label])),
         usage: (pid) => {
@@ -112,7 +128,7 @@ export class Pool {
         hasImage: step(() => this.hasImage),
         sendImage: () => pack(() => [IMAGE]),
         receiveImage: async (_, archive) => void (this.hasImage = (await unpack(archive)).has(IMAGE)),
-        expectDisk: step((id) => (disks.set(id, {}), IMAGE)),
+        expectDisk: step((id) => (this.addDisk(id), IMAGE)),
         sendDisk: (id) => pack(() => [...filesOn(unused(id))]),
         receiveDisk: async (id, blocks) => {
           const disk = disks.get(id);

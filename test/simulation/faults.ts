@@ -1,5 +1,6 @@
 // What goes wrong. Each fault that lasts mends itself.
 import { Admission, Cause } from '../../shared/api.js';
+import { MOMENTS } from './disks.js';
 
 /** Each takes the world and a host, and resolves once it is over. */
 export const FAULTS = {
@@ -29,6 +30,24 @@ export const FAULTS = {
     host.process.kill();
     await during(world, [host], 50, 7000);
     host.start();
+  },
+
+  /** These steps are over in a moment too. It waits for one, on any host. */
+  async 'crash within a step of history'(world) {
+    const { chance, scheduler, hosts, shape } = world;
+    const moments = [0, 1].map(() => chance.pick(shape.built ? [...MOMENTS, 'set up'] : MOMENTS));
+    const waits = hosts.flatMap((each) => moments.map((name) => each.pool.moments[name].next().then(() => each)));
+    const host = await Promise.race([...waits, scheduler.sleep(4000)]);
+    if (!host) return;
+    await scheduler.sleep(chance.pick([0, chance.between(0, 100)]));
+    const victim = chance.pick(['node agent', 'its helpers too', 'host', 'host', 'coordinator']);
+    const daemon = victim === 'coordinator' ? leader(world) : host;
+    world.note('world', `${victim} killed (${host.id})`);
+    if (victim === 'host') host.reboot(true);
+    else daemon.process.kill();
+    if (victim === 'its helpers too') host.pool.snapshots.killHelpers();
+    await during(world, daemon === host ? [host] : hosts, 20, chance.pick([100, 2000]));
+    daemon.start();
   },
 
   async 'host reboot'(world, host) {
@@ -108,9 +127,13 @@ export const FAULTS = {
   },
 
   async 'full pool'(world, { pool }) {
-    pool.low = true;
+    Object.assign(pool, { low: true, full: world.chance.odds(0.5) });
     await during(world, [], 500, 5000);
-    pool.low = false;
+    Object.assign(pool, { low: false, full: false });
+  },
+
+  'a failed snapshot'(_, { pool }) {
+    pool.snapshots.failsNext = true;
   },
 
   'full disk'({ chance }, { pool }) {
@@ -149,7 +172,15 @@ export const FAULTS = {
 };
 
 /** The rest have a weight of 2. A node that is shut out leaves less to test. */
-const WEIGHTS = { 'disk deleted by hand': 1, revoke: 1, remove: 1, drain: 4, 'a slow copy': 4, 'bad network': 4 };
+const WEIGHTS = {
+  'crash within a step of history': 6,
+  'disk deleted by hand': 1,
+  revoke: 1,
+  remove: 1,
+  drain: 4,
+  'a slow copy': 4,
+  'bad network': 4,
+};
 
 export class Faults {
   readonly underWay = new Set();
@@ -161,8 +192,13 @@ export class Faults {
   async run(meanGapMs) {
     const { world } = this;
     const { chance, scheduler } = world;
-    const kinds = Object.keys(FAULTS).filter(() => chance.odds(0.5));
-    const weights = Object.fromEntries(kinds.map((kind) => [kind, WEIGHTS[kind] ?? 2]));
+    // Only a computer with no checkpoints can be one that version 0.1 left.
+    const upgradable = world.truth.settings.versions[0].checkpoints === 0 && !world.shape.drains;
+    const likely = [...(world.shape.likelyFaults ?? []), ...(upgradable ? ['upgrade from files in containers'] : [])];
+    const kinds = Object.keys(FAULTS).filter((kind) => chance.odds(likely.includes(kind) ? 0.8 : 0.5));
+    const weights = Object.fromEntries(
+      kinds.map((kind) => [kind, (WEIGHTS[kind] ?? 2) * (likely.includes(kind) ? 4 : 1)]),
+    );
     while (kinds.length > 0) {
       await scheduler.sleep(chance.between(0, 2 * meanGapMs));
       const [kind, host] = [chance.weighted(weights), chance.pick(world.hosts)];

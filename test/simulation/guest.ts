@@ -20,6 +20,7 @@ export class Guest {
   strays = false;
   /** What it holds of the host's memory, once the rest is in swap. */
   heldBytes;
+  writes = 0;
   private guestKills = 0;
   private readonly slots = new Map();
   private readonly pauses = new Map();
@@ -110,7 +111,9 @@ export class Guest {
         if (!shell || shell.exit) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
         shell.running = true;
         this.world.invariants.served(this.host, this.container.id);
-        void this.play(slot, JSON.parse(command), drivenTurnId);
+        const script = JSON.parse(command.replace(/^set -e; /, ''));
+        if (script.writes) this.world.builds.scriptRan(this.container.id, this);
+        void this.play(slot, script, drivenTurnId);
         return prepend({}, this.output(slot, signal));
       },
       follow: ({ slot }, signal) => this.output(slot, signal),
@@ -121,6 +124,7 @@ export class Guest {
 
   private files() {
     const { world, host, container } = this;
+    const write = (path) => this.write(path);
     return {
       async writeFile(messages) {
         let path;
@@ -128,7 +132,7 @@ export class Guest {
           path ??= message.path;
           if (message.more) continue;
           world.invariants.served(host, container.id);
-          container.files.add(path);
+          await write(path);
           return {};
         }
         throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message.');
@@ -140,6 +144,16 @@ export class Guest {
     };
   }
 
+  /** Waits while the disk is frozen. */
+  private async write(path) {
+    const { world, host, container } = this;
+    while (host.pool.disks.get(container.id)?.frozen) await this.process.clock.sleep(10);
+    this.writes++;
+    if (!world.truth.writesAskedAt.has(path)) host.pool.moments['set up'].notify();
+    container.files.add(path);
+    world.checkpoints.filesChanged(container.id, container.files, { askedAt: world.truth.writesAskedAt.get(path) });
+  }
+
   private async *output(slot, signal) {
     const command = this.slots.get(slot);
     if (!command) throw new CasuloError('PROCESS_NOT_FOUND', 'The computer no longer knows this command.');
@@ -147,11 +161,13 @@ export class Guest {
       yield { output: { output: { $case: 'exit', value: command.exit } } };
   }
 
-  private async play(slot, { ms, ending, pauses, strays, mibPerSecond }, turnId) {
+  private async play(slot, { ms, ending, pauses, strays, mibPerSecond, writes = [] }, turnId) {
     if (strays && !this.strays) void this.keepPausing();
     const command = this.slots.get(slot);
     const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
     truth.driverSignals = !pauses;
+    // A script that is cut short has written all but its last file.
+    for (const path of writes.slice(0, -1)) await this.write(path);
     for (let leftMs = ms; leftMs > 0 && !command.exit; leftMs -= SIGNAL_EVERY_MS) {
       if (turnId) this.watcher?.push({ signalledTurnIds: [turnId] });
       if (mibPerSecond) this.allocate(slot, mibPerSecond * MIB);
@@ -165,6 +181,7 @@ export class Guest {
       await this.process.clock.sleep(100);
     }
     if (command.exit) return;
+    for (const path of writes.slice(-1)) await this.write(path);
     if (ending === 'hang') return void (truth.driverSignals = false);
     const [cause, code] = ENDINGS[ending];
     truth.causes.add(cause);

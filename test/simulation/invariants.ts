@@ -90,8 +90,11 @@ export class Invariants {
   }
 
   committed({ table, row, before }) {
-    if (table === 'computers') this.computerChanged(row, before);
-    if (table === 'turns') this.turnChanged(row, before);
+    const { checkpoints, builds } = this.world;
+    if (table === 'computers') for (const judge of [this, checkpoints, builds]) judge.computerChanged(row, before);
+    if (table === 'turns') for (const judge of [this, checkpoints]) judge.turnChanged(row, before);
+    if (table === 'checkpoints') checkpoints.namedChanged(row, before);
+    if (table === 'environments') builds.changed(row, before);
     if (table === 'nodes') this.nodeChanged(row, before);
     if (table !== 'outbox') return;
     const { turn, explanation, sequence } = row.data;
@@ -118,7 +121,7 @@ export class Invariants {
     if (!before) return;
     if (!isLive(before)) return world.check(!isLive(row), 'one computer', `${row.id} came back from being discarded`);
     if (isLive(row)) this.filesKept(row);
-    else if (row.hadTurn) {
+    else if (row.hadTurn || (row.fork && before.eventSequence > 0)) {
       world.check(mayLoseFiles(world, row), 'files', `${row.id} was discarded as ${row.explanation.cause}`);
       world.reach(`discarded as ${row.explanation.cause}`);
     }
@@ -162,6 +165,7 @@ export class Invariants {
     const shutOut = truth.revoked.has(row.id) || truth.removed.has(row.id);
     const silent = active.hearing.silenceOf(row.id) >= timers.nodeTimeoutMs;
     this.world.check(shutOut || silent, 'ends', `${row.id} was called lost, though it spoke`);
+    this.world.builds.nodeLost(row.id);
     for (const turn of database.turns.values())
       if (database.computers.get(turn.computerId).nodeId === row.id) truth.turn(turn.id).nodeWasLost = true;
   }

@@ -57,6 +57,7 @@ export class Host {
   reboot(powerCut) {
     this.process.kill();
     if (powerCut && this.store.loseUnflushed()) this.world.reach('unflushed writes lost', this.id);
+    this.pool.snapshots.reboot(powerCut);
     for (const container of this.docker.containers.values()) this.docker.stop(container, Cause.CRASHED);
     this.machine.bootedAt = this.world.scheduler.now;
   }
@@ -65,14 +66,17 @@ export class Host {
   putFilesInContainers() {
     const { store, docker, pool } = this;
     for (const record of store.computers()) {
-      const { id, size, state, image } = record;
-      const { files, stopped } = pool.disks.get(id) ?? {};
+      const { id, size, state, image, cursor, restoring } = record;
+      const { files, stopped, history, staged } = pool.disks.get(id) ?? {};
       // That version had no guard to leave its mark.
       if (!image || !files || stopped || /STARTING|DISCARDED/.test(state)) continue;
+      // Nor had it checkpoints, or hidden computers.
+      const { purpose, loosePins } = this.world.database.computers.get(id) ?? {};
+      if (history || staged || restoring || cursor?.mark || cursor?.taking || purpose || loosePins?.length) continue;
       if (!docker.containers.has(id)) docker.containers.set(id, { id, size, state: 'exited' });
       Object.assign(docker.containers.get(id), { files, disposable: false });
       pool.disks.delete(id);
-      store.saveComputer({ ...record, image: undefined });
+      store.saveComputer({ ...record, image: undefined, cursor: undefined });
     }
     store.flush();
   }

@@ -2,9 +2,11 @@
 import { vi } from 'vitest';
 import { Mover } from '../../coordinator/computers/mover.js';
 import { Worker } from '../../coordinator/computers/worker.js';
+import { Workers } from '../../coordinator/computers/workers.js';
 import * as plan from '../../coordinator/renewal/plan.js';
 import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
+import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
 
 /** Each has a name, the violation that it must lead to, and the function that puts it in. */
@@ -15,6 +17,16 @@ export const SABOTAGES = [
   ['a made-up turn that renews its computer', /keeps itself awake/, renewAtEveryRelease],
   ['a record that is not flushed', /^files/, flushNoBoot],
   ['a lock held across a move', /^no long lock/, copyUnderLock],
+  [
+    'writes that do not wait for a checkpoint',
+    /^checkpoints/,
+    () => vi.spyOn(Keeper.prototype, 'writable').mockResolvedValue(),
+  ],
+  [
+    'named checkpoints that go with their computer',
+    /^named/,
+    () => vi.spyOn(Workers.prototype, 'rehouse').mockResolvedValue(),
+  ],
 ];
 
 /** Renews those that are due in another order. */

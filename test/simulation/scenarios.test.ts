@@ -186,3 +186,59 @@ test('a node whose database is lost finds its disks, also one that a move brough
       computer: { id: other.computer.id },
     });
   }));
+
+/** Resolves in the moment that Docker makes the change, before the node agent hears of it. */
+function containerIs({ docker }, id, state) {
+  return docker.changed.until(() => docker.containers.get(id)?.state === state);
+}
+
+async function causeOfEnd({ database, scheduler }, turn) {
+  while (!database.turns.get(turn.id).explanation) await scheduler.sleep(100);
+  return database.turns.get(turn.id).explanation.cause;
+}
+
+test('a reboot during a pause is given its true cause', () =>
+  stage(async (world) => {
+    const { turn, computer } = await begin(world, 'own');
+    const host = world.host(computer.nodeId);
+    // With nobody to renew it, it hibernates under its turn.
+    for (const coordinator of world.coordinators) coordinator.process.kill();
+    await containerIs(host, computer.id, 'paused');
+    host.reboot(false);
+    for (const each of [host, ...world.coordinators]) each.start();
+    expect(await causeOfEnd(world, turn)).toBe(Cause.CRASHED);
+  }));
+
+test('a power cut just after a death for memory is given its true cause', () =>
+  stage(async (world) => {
+    const { turn, computer } = await begin(world, 'own');
+    const host = world.host(computer.nodeId);
+    const container = host.docker.containers.get(computer.id);
+    container.guest.killForMemory();
+    host.docker.emit(container, 'oom');
+    await containerIs(host, computer.id, undefined);
+    host.reboot(true);
+    host.start();
+    expect(await causeOfEnd(world, turn)).toBe(Cause.OUT_OF_MEMORY);
+  }));
+
+test('a power cut that hides the report of its stop is given its true cause', () =>
+  stage(async (world) => {
+    const { caller, network, scheduler } = world;
+    // These facts are not flushed, so the power cut sets their numbering back.
+    for (let index = 0; index < 3; index++) {
+      const { turn } = await begin(world, 'own', 'cut');
+      await work(world, turn, 0);
+      await caller.ask('computers', 'hibernateComputer', { computerId: turn.computerId });
+    }
+    const { turn, computer } = await begin(world, 'own', 'cut');
+    const host = world.host(computer.nodeId);
+    host.reboot(true);
+    // It boots again before the coordinator can tell it which numbers are taken.
+    for (const { machine } of world.coordinators) network.cuts.add({ from: host.machine, to: machine });
+    host.start();
+    while (!host.computers) await scheduler.sleep(10);
+    await host.computers.get(computer.id).worker.use();
+    network.cuts.clear();
+    expect(await causeOfEnd(world, turn)).toBe(Cause.CRASHED);
+  }));

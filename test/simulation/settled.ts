@@ -1,18 +1,25 @@
 // What must hold once the faults have stopped.
 import { isDeepStrictEqual } from 'node:util';
-import { Admission, ComputerState, TurnState } from '../../shared/api.js';
+import { Admission, BuildState, ComputerState, TurnState } from '../../shared/api.js';
 import { sizeNamed } from '../../shared/sizes.js';
 
 const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
 const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, undefined: STOPPED };
 
 /** Each thing that has yet to come to rest. */
-export function* unsettled({ active, database, hosts }) {
+export function* unsettled({ active, database, hosts, builds, truth }) {
   if (!active) return yield 'no coordinator is active';
   if (database.outboxLength > 0) yield 'the outbox is not empty';
   for (const { id, state } of database.turns.values()) if (state !== TurnState.ENDED) yield `${id} is ${state}`;
   const kept = [...database.computers.values()].filter((row) => (row.erasedAt ?? row.abandonedAt) === undefined);
-  for (const { id, nodeId, state, spares, move } of kept) {
+  for (const { buildId, state } of database.environments)
+    if (state === BuildState.BUILDING) yield `${buildId} is being built`;
+  for (const { name, holderId, gone } of database.checkpoints.values())
+    if (!gone && !kept.some(({ id }) => id === holderId)) yield `${name} has no holder`;
+  for (const row of kept) {
+    const { id, nodeId, state, spares, move, purpose, loosePins } = row;
+    if (purpose && !builds.isNeeded(row)) yield `${id} is hidden, and not needed as ${purpose}`;
+    if (loosePins?.length) yield `${id} has loose pins`;
     if (state === DISCARDED || database.nodes.get(nodeId).removed) yield `${id} is not erased`;
     if (move) yield `${id} is moving`;
     if (spares?.length) yield `${id} has a spare copy`;
@@ -37,9 +44,23 @@ export function* unsettled({ active, database, hosts }) {
       else if (container && !hasLimitsOf(container, sizeNamed(size), store.recordOf(computerId).ceiling))
         yield `${computerId} is ${size}, but has ${container.size.memoryBytes} bytes`;
     }
+    for (const worker of computers.workers())
+      if (!truth.computer(worker.id).diskDeleted) yield* leftOfHistory(worker, pool.disks.get(worker.id), database);
     for (const held of [...docker.containers.keys(), ...pool.disks.keys(), ...[...computers.all()].map(({ id }) => id)])
       if (!own.some((row) => row.id === held) && !computers.warm.has(held)) yield `${id} has the stray ${held}`;
   }
+}
+
+function* leftOfHistory({ id, record, keeper }, disk, { checkpoints }) {
+  const { cursor, restoring } = record;
+  const { snapshots } = keeper.history;
+  if (disk?.frozen) yield `${id} is frozen`;
+  if (disk?.staged || restoring) yield `${id} is being restored`;
+  if (keeper.openTurn || cursor?.taking || cursor?.done < cursor?.mark) yield `${id} has a checkpoint due`;
+  const [listed, files] = [snapshots.map((each) => each.id), [...(disk?.snapshots.keys() ?? [])]];
+  if (String(listed.sort()) !== String(files.sort())) yield `${id} lists the snapshots ${listed}, and has ${files}`;
+  for (const pin of snapshots.flatMap(({ pins }) => pins))
+    if (checkpoints.get(pin)?.holderId !== id || checkpoints.get(pin).gone) yield `${id} has the stray pin ${pin}`;
 }
 
 function hasLimitsOf({ size: limits }, size, ceiling = size) {
@@ -57,6 +78,7 @@ const STATE_AFTER = {
   'turn.paused': TurnState.WAITING,
   'turn.ended': TurnState.ENDED,
 };
+const BUILD_AFTER = { building: BuildState.BUILDING, ready: BuildState.READY, failed: BuildState.FAILED };
 const LOST_AFTER = { joined: false, returned: false, lost: true, revoked: true, removed: true };
 
 /** A subscriber that drops repeats and folds the rest must arrive at what is stored. */
@@ -71,13 +93,16 @@ export function checkStory(world) {
     story.eventSequence = (story.eventSequence ?? 0) + 1;
     world.check(Number(data.sequence) === story.eventSequence, 'events', `${subject} skips to #${data.sequence}`);
     if (family === 'node' && verb in LOST_AFTER) story.lost = LOST_AFTER[verb];
+    if (family === 'environment') story.state = BUILD_AFTER[verb];
+    if (family === 'checkpoint') Object.assign(story, { name: data.checkpoint.name, gone: verb === 'deleted' });
     if (family === 'computer') {
       world.check(
         story.state !== DISCARDED && !story.state === (verb === 'created'),
         'events',
         `${subject}: ${type} out of place`,
       );
-      story.state = STATE_AFTER[type] ?? story.state;
+      story.state = data.forkedFrom ? STOPPED : (STATE_AFTER[type] ?? story.state);
+      if (verb === 'restored') of(data.restore.id).times = (of(data.restore.id).times ?? 0) + 1;
       if (verb === 'discarded') {
         const { runningSeconds = 0 } = data.computer;
         const stored = database.computers.get(subject).runningSeconds;
@@ -102,5 +127,12 @@ export function checkStory(world) {
   for (const { id, eventSequence, state, nodeId, size } of database.computers.values())
     agree(id, eventSequence > 0 ? { eventSequence, state, nodeId, size } : {});
   for (const { id, state, explanation } of database.turns.values()) agree(id, { state, cause: explanation?.cause });
+  for (const { id, name, gone } of database.checkpoints.values())
+    agree(id, { eventSequence: gone ? 2 : 1, name, gone: !!gone });
+  for (const { buildId, state } of database.builds.values())
+    agree(buildId, { eventSequence: state === BuildState.BUILDING ? 1 : 2, state });
+  // A computer that was discarded first is told of no more.
+  for (const { id, computerId } of world.checkpoints.restores.values())
+    if (told.has(id) || database.computers.get(computerId).state !== DISCARDED) agree(id, { times: 1 });
   for (const { id, eventSequence, lost } of database.nodes.values()) agree(id, { eventSequence, lost });
 }

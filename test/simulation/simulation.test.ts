@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Steps } from '../../node-agent/computers/steps.js';
 import { Cause } from '../../shared/api.js';
+import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES } from './sabotages.js';
 import { simulate } from './world.js';
@@ -37,9 +38,18 @@ const SITUATIONS = [
     'job during a move',
   ],
   ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.IDLE, Cause.REQUESTED].map((cause) => `resized as ${cause}`),
+  ...['beforeTurn', 'afterTurn', 'beforeRestore', 'name'].map((ref) => `restore of ${ref}`),
+  ...[Cause.UNDONE, Cause.RESTORED, Cause.FORKED].map((cause) => `turn told of ${cause}`),
+  ...['COUNT', 'SPACE', 'REQUESTED', 'POOL_FULL', 'FAILED'].map((name) => `checkpoint gone as ${Loss[name]}`),
+  ...[Cause.REQUESTED, Cause.NODE_LOST].map((cause) => `named checkpoint gone as ${cause}`),
+  ...['a new fork', 'environment', 'checkpoints', 'transfer'].map((what) => `move of ${what}`),
+  ...['disk left frozen', 'snapshot outlived its node agent', 'unflushed snapshot lost', 'staged copy left over'],
+  ...['named checkpoint outlived its computer', 'loose pins dropped', 'changes listed', 'turn that wrote nothing'],
+  ...['environment from a script', 'environment from a checkpoint', 'environment.failed', 'change during a build'],
+  ...['warm environment taken', 'script ran again'],
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
-  ...namesIn('steps', /case '([\w ]+)':/g).map((name) => `step ${name}`),
+  ...['steps', 'history-steps'].flatMap((file) => namesIn(file, /case '([\w ]+)':/g)).map((name) => `step ${name}`),
 ];
 
 function namesIn(file, pattern) {
@@ -77,16 +87,6 @@ test('every invariant holds on every seed', { timeout }, async () => {
   }
   expect(failures.join('\n')).toBe('');
   if (seeds.length >= USUAL_SEEDS) expect([...unreached], 'what no seed brought about').toEqual([]);
-});
-
-test.each([
-  ['a reboot during a pause', 6765],
-  ['a power cut just after a death for memory', 9529],
-  ['a power cut that hides the report of its stop', 10815],
-])('%s is given its true cause', async (_, seed) => {
-  const { trace, violation } = await run(seed);
-  expect(trace.join('\n')).toContain('host reboot begins');
-  expect(violation).toBeUndefined();
 });
 
 test('the same seed gives the same trace, and another seed another', async () => {

@@ -14,6 +14,9 @@ export class Truth {
   readonly settings = { versions: [], replaced: 0 };
   /** How far all wall clocks together have jumped. */
   jumpedMs = 0;
+  /** By path. */
+  readonly writesAskedAt = new Map();
+  private readonly checkpoints = new Map();
   private readonly turns = new Map();
   private readonly computers = new Map();
   private readonly homes = new Map();
@@ -23,9 +26,13 @@ export class Truth {
     return entry(this.turns, id, () => ({ causes: new Set(), driverSignals: false }));
   }
 
-  /** `files`: the writes that were acknowledged. */
+  /** `files`: the writes that were acknowledged, and that no restore has undone. `versions`: all that its disk has held. */
   computer(id) {
-    return entry(this.computers, id, () => ({ runs: [], files: [], usedAt: 0, discardAsked: false }));
+    return entry(this.computers, id, () => ({ runs: [], files: [], versions: [], usedAt: 0, discardAsked: false }));
+  }
+
+  checkpoint(name) {
+    return entry(this.checkpoints, name, () => ({ deleteAsked: false }));
   }
 
   /** The turns that were asked for on a conversation's computer, or a shared one. */

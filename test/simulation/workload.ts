@@ -4,16 +4,19 @@ import { GIB } from '../../shared/units.js';
 import { SIGNAL_EVERY_MS } from './guest.js';
 
 export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
+/** For an agent's `checkpoints`. */
+export const KEPT_TURNS = [0, 0, 1, 2, 20, 20];
 
 export class Conversation {
-  private computerId;
+  protected computerId;
+  protected turnIds = [];
   private hadTurn = false;
   private count = 0;
 
   constructor(
-    private readonly world,
-    private readonly agentId,
-    private readonly conversationId,
+    protected readonly world,
+    protected readonly agentId,
+    protected conversationId,
     /** The odds of each thing that it may do next. */
     private readonly habits,
   ) {}
@@ -32,7 +35,7 @@ export class Conversation {
     const { agentId, conversationId } = this;
     const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06) };
     truth.begins(request).push(request);
-    const askedAt = this.world.scheduler.now;
+    const askedAt = (truth.turn(request.turnId).askedAt = this.world.scheduler.now);
     const { replaced } = truth.settings;
     const { turn, start, explanation } = await this.ask('turns', 'beginTurn', request);
     if (!turn) return this.rest(500, 3000);
@@ -45,11 +48,13 @@ export class Conversation {
     )
       this.world.invariants.settingsTaken(turn.computerId, truth.settings.versions.slice(replaced));
     this.hadTurn = true;
+    this.turnIds.push(turn.id);
     this.computerId = turn.computerId;
     const known = truth.computer(turn.computerId);
     known.usedAt = Math.max(known.usedAt, askedAt);
     await this.readBack();
-    await this.write(turn.id);
+    if (chance.odds(0.8)) await this.write(turn.id);
+    if (chance.odds(this.world.shape.briefOdds ?? 0)) return endTurn(this.world, turn.id, Cause.COMPLETED);
     await (chance.odds(0.3) ? this.driveInside(turn.id) : this.driveOutside(turn.id));
   }
 
@@ -57,8 +62,12 @@ export class Conversation {
     const { computerId } = this;
     const path = this.name('file');
     const messages = [{ computerId, turnId, path, more: true }, { data: Buffer.from(path) }];
-    if (!(await this.ask('files', 'writeFile', messages)).refusal)
-      this.world.truth.computer(computerId).files.push(path);
+    const { truth, scheduler } = this.world;
+    const known = truth.computer(computerId);
+    const { lastRestore } = known;
+    truth.writesAskedAt.set(path, scheduler.now);
+    const { refusal } = await this.ask('files', 'writeFile', messages);
+    if (!refusal && known.lastRestore === lastRestore) known.files.push(path);
   }
 
   /** A long command outside any turn, which competes with the busy for renewal. */
@@ -138,9 +147,14 @@ export class Conversation {
 
   private async readBack() {
     const { computerId, world } = this;
-    const path = world.truth.computer(computerId).files.at(-1);
+    const known = world.truth.computer(computerId);
+    const path = known.files.at(-1);
     const { refusal } = path ? await this.ask('files', 'statFile', { computerId, path }) : {};
-    world.check(refusal !== 'FILE_NOT_FOUND', 'files', `${computerId} no longer has ${path}`);
+    world.check(
+      refusal !== 'FILE_NOT_FOUND' || !known.files.includes(path),
+      'files',
+      `${computerId} no longer has ${path}`,
+    );
   }
 
   /** Some turns outlast the idle timeout. */
@@ -148,7 +162,7 @@ export class Conversation {
     return this.world.chance.between(100, this.world.chance.pick([3000, 18_000]));
   }
 
-  private ask(...call) {
+  protected ask(...call) {
     return this.world.caller.ask(...call);
   }
 
@@ -156,7 +170,7 @@ export class Conversation {
     return this.world.scheduler.sleep(this.world.chance.between(leastMs, mostMs));
   }
 
-  private name(kind) {
+  protected name(kind) {
     return `${this.conversationId}-${kind}${++this.count}`;
   }
 }
@@ -171,10 +185,11 @@ export async function keepChangingAgent(world) {
       size: shape.size ?? chance.pick(SIZE_NAMES.slice(0, 2)),
       maxSize: shape.maxSize ?? chance.pick(['', SIZE_NAMES[2]]),
       network: chance.pick([['internet'], ['none'], ['10.0.0.0/8']]),
+      checkpoints: chance.pick(KEPT_TURNS),
       diskBytes: (settings.versions.length + 1) * GIB,
     };
     const count = settings.versions.push(agent);
-    const updateMask = ['size', 'max_size', 'network', 'disk_bytes'];
+    const updateMask = ['size', 'max_size', 'network', 'disk_bytes', 'checkpoints'];
     const askedAt = scheduler.now;
     const { refusal } = await caller.ask('agents', 'putAgent', { agent, updateMask });
     // One that was tried more than once may land again later, and one that timed out may wait in a frozen coordinator.

@@ -2,18 +2,21 @@
 import { ComputerState } from '../../shared/api.js';
 import { GIB } from '../../shared/units.js';
 import { Broker } from './broker.js';
+import { Builds } from './builds.js';
 import { Caller } from './caller.js';
 import { Chance, seedIds } from './chance.js';
+import { Checkpoints } from './checkpoints.js';
 import { Coordinator } from './coordinator.js';
 import { Database } from './database.js';
 import { Faults } from './faults.js';
 import { Invariants } from './invariants.js';
 import { LATEST_DELIVERY_MS, Network } from './network.js';
 import { Host } from './node.js';
+import { keepDraining, RevisedConversation } from './revisions.js';
 import { Scheduler } from './scheduler.js';
 import { checkStory, unsettled } from './settled.js';
 import { Truth } from './truth.js';
-import { Conversation, keepChangingAgent, keepDrainingShared, SIZE_NAMES } from './workload.js';
+import { keepChangingAgent, keepDrainingShared, KEPT_TURNS, SIZE_NAMES } from './workload.js';
 
 const TIMERS = {
   idleTimeoutMs: 8000,
@@ -29,8 +32,25 @@ const FAULTS_FOR_MS = 30_000;
 const SETTLE_WITHIN_MS = 90_000;
 const LONGEST_RUN_MS = 600_000;
 
-const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1 };
-const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1 };
+const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1, undo: 1, checkpoint: 1 };
+const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1, undo: 2, checkpoint: 1 };
+const REVISING = {
+  checkpoints: 3,
+  habits: {
+    ...{ turn: 12, write: 3, hibernate: 1, discard: 1, undo: 4, takeBack: 2, restore: 3, fork: 2 },
+    ...{ checkpoint: 3, deleteCheckpoint: 1, dropHistory: 1, review: 3 },
+  },
+  briefOdds: 0.8,
+  drains: true,
+  likelyFaults: ['crash within a step of history', 'full pool'],
+};
+const BUILDING = {
+  habits: { turn: 6, discard: 3, checkpoint: 2, undo: 1 },
+  briefOdds: 0.8,
+  drains: true,
+  built: true,
+  likelyFaults: ['crash within a step of history', 'partition', 'remove'],
+};
 const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
 const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
@@ -44,6 +64,11 @@ const SHAPES = [
   { hosts: 1, memoryGib: 3, conversations: 3, faultGapMs: 6000, habits: { turn: 2, touch: 5, resize: 1 }, ...GROWING },
   // All share one computer, which is seldom free, and an operator keeps draining its node.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
+  // People go back and forth in their conversations, while an operator drains one node after another.
+  { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 1500, ...REVISING },
+  { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 4000, mishapOdds: 0.1, ...REVISING },
+  // The same operator, and new computers keep starting from an environment that keeps changing.
+  { hosts: 3, memoryGib: 4, conversations: 3, faultGapMs: 2000, ...BUILDING },
 ];
 
 class World {
@@ -54,6 +79,8 @@ class World {
   readonly database = new Database(this);
   readonly broker = new Broker(this);
   readonly invariants = new Invariants(this);
+  readonly checkpoints = new Checkpoints(this);
+  readonly builds = new Builds(this);
   readonly faults = new Faults(this);
   readonly trace = [];
   readonly reached = new Set();
@@ -61,12 +88,15 @@ class World {
   violation;
   /** No more faults begin, and no more work. */
   calm = false;
+  /** How much one computer's snapshots may hold. */
+  readonly snapshotBlocks;
 
   constructor(seed, shapes = SHAPES) {
     seedIds(seed);
     this.chance = new Chance(seed);
     this.shape = this.chance.pick(shapes);
     const { hosts, memoryGib } = this.shape;
+    this.snapshotBlocks = this.chance.pick([4, Infinity, Infinity]);
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
     this.hosts = Array.from({ length: hosts }, (_, index) => new Host(this, `node${index + 1}`, memoryGib * GIB, 1));
@@ -120,19 +150,22 @@ class World {
     for (const each of [...this.coordinators, ...this.hosts]) each.start();
     await scheduler.sleep(1000);
     const { size = SIZE_NAMES[1], maxSize } = this.shape;
-    this.truth.settings.versions.push({ id: 'own', size, maxSize, network: ['internet'], diskBytes: GIB });
+    const checkpoints = this.shape.checkpoints ?? this.chance.pick(KEPT_TURNS);
+    this.truth.settings.versions.push({ id: 'own', size, maxSize, checkpoints, network: ['internet'], diskBytes: GIB });
     await caller.ask('agents', 'putAgent', { agent: this.truth.settings.versions[0] });
     await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
   }
 
   async play() {
     const { chance, scheduler, shape } = this;
-    const sharing = shape.drainsShared ? shape.conversations : chance.odds(0.3) ? 2 : 0;
+    const sharing = shape.drainsShared ? shape.conversations : !shape.drains && chance.odds(0.3) ? 2 : 0;
     if (shape.drainsShared) this.watch(keepDrainingShared(this));
-    for (let index = 0; index < shape.conversations; index++)
-      this.watch(
-        new Conversation(this, index < sharing ? 'shared' : 'own', `chat${index + 1}`, shape.habits ?? HABITS).run(),
-      );
+    if (shape.drains) this.watch(keepDraining(this));
+    if (shape.built) this.watch(this.builds.keepChanging());
+    for (let index = 0; index < shape.conversations; index++) {
+      const agentId = index < sharing ? 'shared' : shape.built ? 'built' : 'own';
+      this.watch(new RevisedConversation(this, agentId, `chat${index + 1}`, shape.habits ?? HABITS).run());
+    }
     if (chance.odds(0.5)) this.watch(keepChangingAgent(this));
     this.network.mishapOdds = shape.mishapOdds ?? 0;
     this.watch(this.faults.run(shape.faultGapMs));
@@ -148,6 +181,7 @@ class World {
     checkStory(this);
     for (const row of this.database.computers.values())
       if (row.state !== ComputerState.DISCARDED) this.invariants.filesKept(row);
+    this.checkpoints.checkAtRest();
   }
 
   watch(work) {
@@ -182,7 +216,7 @@ export function simulate(seed) {
 
 /** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
 export async function stage(script) {
-  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16 }]), script);
+  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20 }]), script);
   if (violation) throw new Error(violation);
 }
 
