@@ -309,7 +309,9 @@ test('random turns, undos and forks leave the files that a model predicts, and l
   const image = await casulo.turn(cluster.conversation(), async (turn) => {
     const files = new Map();
     for (const [path, entry] of Object.entries(await runEditor(turn, [])).sort()) {
-      const { hash, links: _, ...inode } = entry;
+      const { hash, links, ...inode } = entry;
+      // The overlay parts an image's hard links when one is changed, which the model does not.
+      expect(links ?? 1).toBe(1);
       files.set(path, { ...inode, ...(hash && { data: Buffer.from(await turn.readFile(path)) }) });
     }
     return files;
