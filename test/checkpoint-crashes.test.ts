@@ -191,6 +191,7 @@ describe("a turn's checkpoint", () => {
   test.each([
     [NODE, 'before the freeze'],
     [SCRIPT, 'about to freeze'],
+    [SCRIPT, 'before the freeze'],
     [BOTH, 'about to freeze'],
     [SCRIPT, 'frozen, with half a snapshot'],
     [BOTH, 'frozen, with half a snapshot'],
@@ -207,14 +208,6 @@ describe("a turn's checkpoint", () => {
     expect(next.start).toBe(Start.CONTINUED);
     const refs = [{ beforeTurn: turn.id }, { afterTurn: turn.id }, { beforeTurn: next.id }, { afterTurn: next.id }];
     expect(await Promise.all(refs.map(versionAt))).toEqual(['old', 'new', 'new', 'later']);
-    await expectNoLeak();
-  });
-
-  test('freeze.pl, before the freeze: the checkpoint says that it was not taken, and the next one is', async () => {
-    const { conversation, turn } = await begin();
-    await crashing(SCRIPT, 'before the freeze', () => turn.end());
-    expect((await refusal(versionAt({ afterTurn: turn.id }))).reason).toBe('CHECKPOINT_GONE');
-    expect(await versionAt({ beforeTurn: (await writeInTurn(conversation, 'later')).id })).toBe('new');
     await expectNoLeak();
   });
 

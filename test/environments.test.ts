@@ -1,5 +1,6 @@
 import { Admission, BuildState, Start } from 'casulo';
 import { expect, test } from 'vitest';
+import { AWAIT_GATE } from './harness/cluster.js';
 import { diskIdsOf } from './harness/disks.js';
 import { useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
@@ -97,6 +98,22 @@ test('one that contains a secret fails, naming the file, and can be built again'
   const { environment } = await rebuild();
   expect(await inNew('leaky', 'cat ~/.netrc')).toBe('token=\n');
   expect((await rebuild()).environment).toMatchObject({ buildId: environment.buildId, state: BuildState.READY });
+});
+
+test('a secret that is replaced during a build is still masked and searched for, after a restart too', async () => {
+  const setup = `echo $TOKEN | tee leak; echo waiting; ${AWAIT_GATE}`;
+  await put({ id: 'rotated', setup, secretEnv: { TOKEN: SECRET } });
+  for await (const { log } of api.environments.watchEnvironment({ agentId: 'rotated' }))
+    if (log.includes('waiting')) break;
+  await casulo.setSecrets('rotated', { TOKEN: 'a newer value' });
+  await cluster.coordinator.stop();
+  await cluster.startCoordinator();
+  let log = '';
+  const failure = refusal(casulo.awaitEnvironment('rotated', { onLog: (text) => (log += text) }));
+  for (const { Labels } of await cluster.containers())
+    await cluster.openGate(Labels['casulo.computer']).catch(() => {});
+  expect((await failure).message).toContain('"/workspace/leak" contains the value of the secret TOKEN');
+  expect(log).toBe('***\nwaiting\n');
 });
 
 test('an agent can name a checkpoint, which is then kept, and is searched for its own agent’s secrets', async () => {

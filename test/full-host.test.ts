@@ -234,6 +234,22 @@ describe("an operator's XFS volume", () => {
     expect(readFileSync(join(it.cluster.nodeDataDir(), 'pool-guard.log'), 'utf8')).toContain('limiting');
   });
 
+  test('while it is full no checkpoint is taken, and an undo can still be taken back', async () => {
+    const { casulo, api } = it.cluster;
+    for (const { id: computerId } of (await api.computers.listComputers({})).computers)
+      await api.computers.discardComputer({ computerId });
+    const room = async () => (await it.cluster.node(it.cluster.nodes[0].id)).diskFreeBytes;
+    await until('room again', async () => !(await it.cluster.node(it.cluster.nodes[0].id)).lowOnDisk);
+    const turn = await it.begin();
+    await turn.writeFile('note', 'the only copy');
+    await turn.exec('cat /dev/zero >big; sync big');
+    await until('a full pool', async () => (await room()) === 0);
+    await turn.end();
+    expect((await refusal(casulo.changes(turn.id))).message).toMatch(/not taken, because .* out of disk space/);
+    const { restore } = await casulo.undo(turn.id);
+    expect(await casulo.readCheckpointFile({ beforeRestore: restore.id }, 'note', 'utf8')).toBe('the only copy');
+  });
+
   test('cannot be shared, and a folder that is not XFS is refused', async () => {
     const { cluster } = it;
     const start = (poolDir) =>

@@ -47,10 +47,12 @@ sub open_top {
 # ever. A signal makes it let go, and start over. The computer's processes are those whose ids start at the same place.
 sub nudge_splicers {
   my $ids = text_of '/proc/' . (0 + text_of "$folder/pid") . '/uid_map';
-  opendir my $proc, '/proc' or return;
+  return unless $ids =~ /^\s*0\s+[1-9]/ and opendir my $proc, '/proc';
+  # One that is stopped has let go already, and must stay stopped.
+  my $waits = sub { text_of("$_[0]/syscall") =~ /^$syscall{splice} / and text_of("$_[0]/status") =~ /^State:\tS/m };
   for my $pid (grep { /^\d+\z/ && text_of("/proc/$_/uid_map") eq $ids } readdir $proc) {
     opendir my $tasks, "/proc/$pid/task" or next;
-    kill STOP => $pid and kill CONT => $pid if grep { text_of("/proc/$pid/task/$_/syscall") =~ /^$syscall{splice} / } readdir $tasks;
+    kill STOP => $pid and kill CONT => $pid if grep { $waits->("/proc/$pid/task/$_") } readdir $tasks;
   }
 }
 

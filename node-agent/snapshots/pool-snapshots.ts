@@ -59,9 +59,13 @@ export class PoolSnapshots implements Snapshots {
       return '';
     }
     const folder = diskFolder(this.parts.pool.folder, computerId);
-    const stamp = await freezeAndCopy(device, folder, id, onHeld).catch(async (error: unknown) => {
-      if (!(await this.recover(computerId)).includes(id)) throw error;
-      return '';
+    let held = false;
+    const attempt = (): Promise<string> => freezeAndCopy(device, folder, id, () => ((held = true), onHeld()));
+    const stamp = await attempt().catch(async (error: unknown) => {
+      if ((await this.recover(computerId)).includes(id)) return '';
+      // Until writes have been let through, a second copy would have the same files.
+      if (held) throw error;
+      return attempt();
     });
     await flush(path);
     return stamp;

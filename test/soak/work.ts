@@ -44,6 +44,12 @@ export async function converse(fleet, agentId, pick, going, turns) {
       expect((await turn.exec('echo >>turns; wc -l <turns')).stdout).toBe(`${count}\n`);
       await pick(Object.values(JOBS))(turn);
       expect((await turn.end()).explanation.cause).toBe(Cause.COMPLETED);
+      // An undo of the last turn but one, or one that happened twice, would show in the count too.
+      if (pick([true, false, false, false, false])) {
+        const mistake = await fleet.casulo.turn(conversation, async (turn) => (await turn.exec('rm turns'), turn.id));
+        turns.push(mistake);
+        await fleet.casulo.undo(mistake);
+      }
       if (pick([true, false, false])) await fleet.api.computers.hibernateComputer({ computerId });
       await sleep(pick([0, 0, 1000]));
     }
