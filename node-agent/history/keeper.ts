@@ -146,7 +146,8 @@ export class Keeper {
       // A power cut, or the loss of the node's database, leaves the record behind the history.
       if (known > cursor.done) this.note({ done: known, mark: Math.max(known, cursor.mark), stamp: undefined });
       if (taking && taking.id > history.lastId && ids.includes(taking.id)) await this.add(taking.id, undefined, {});
-      else if (taking || ids.length > history.snapshots.length) await this.store(history);
+      else if (ids.length > history.snapshots.length) await this.host.snapshots.save(this.id, history);
+      else if (taking) await this.store(history);
       if (taking) this.note({ taking: undefined });
       if (this.pid()) this.space.measureSoon();
     });
@@ -296,8 +297,9 @@ export class Keeper {
     if (history.lastId === 0 && history.tombstones.length === 0) return;
     this.loaded = without(history, over, Loss.COUNT, this.host.clock.now());
     const { id = 0, firstMark = 0, lastMark = 0, group = '' } = this.loaded.snapshots.at(-1) ?? {};
-    this.note({ newest: { id, firstMark, lastMark, group } });
     await this.host.snapshots.save(this.id, this.loaded);
+    // Not before, since until then only the record has the marks of the turns that wrote nothing.
+    this.note({ newest: { id, firstMark, lastMark, group } });
   }
 
   private later(job: () => Promise<unknown>): void {
