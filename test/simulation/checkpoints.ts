@@ -56,7 +56,7 @@ export class Checkpoints {
     const { database, truth } = this.world;
     const { nodeId, state } = database.computers.get(computerId) ?? {};
     if (nodeId !== host.id || truth.computer(computerId).diskDeleted) return;
-    const { snapshots } = host.pool.disks.get(computerId);
+    const { snapshots = new Map() } = host.pool.disks.get(computerId) ?? {};
     const check = (ref, key) => {
       const { id } = (key && snapshotAt(history, key)) ?? {};
       if (id)
