@@ -83,7 +83,7 @@ export async function checkpoints(cluster) {
   const listAll = async () => {
     let paths = 0;
     const ms = await timed(async () => {
-      for await (const _ of casulo.eachChange(all.id)) paths++;
+      for await (const { path } of casulo.eachChange(all.id)) if (path) paths++;
     });
     assert.equal(paths, 50_501);
     return ms;

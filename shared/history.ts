@@ -35,7 +35,7 @@ export function deletedAt(goneAt: number, why: string): Gone {
 /** For a checkpoint that has no snapshot. */
 export function whyGone({ tombstones }: History, key: Key): Gone {
   const [oldest] = tombstones;
-  const { loss, goneAt = 0 } = tombstones.findLast((each) => has(each, key)) ?? {};
+  const { loss = Loss.UNSPECIFIED, goneAt = 0 } = tombstones.findLast((each) => has(each, key)) ?? {};
   const neverTaken = (why: string): Gone => ({
     message: `The checkpoint that was due at ${new Date(goneAt).toISOString()} was not taken, because ${why}.`,
   });
@@ -50,6 +50,9 @@ export function whyGone({ tombstones }: History, key: Key): Gone {
       return neverTaken("the computer's host was out of disk space");
     case Loss.FAILED:
       return neverTaken("the computer's host failed");
+    case Loss.UNSPECIFIED:
+    case Loss.UNRECOGNIZED:
+      break;
   }
   if (oldest && tombstones.length >= LIMITS.rememberedTombstones && (key.mark ?? 0) < oldest.firstMark)
     return { message: `The checkpoint was deleted before ${new Date(oldest.goneAt).toISOString()}.` };

@@ -58,7 +58,8 @@ time.sleep(999)`;
   await casulo.computer(first.computerId).spawn(`python3 -c "${mapper}"`, { background: true });
   await run(conversation, 'until grep -qs /workspace/f /proc/*/maps; do sleep 0.02; done');
   const before = await snapshotsOf(first);
-  for (const line of ['cat f', 'ls -R /usr/share/doc /workspace', 'git --version; cat f']) await run(conversation, line);
+  for (const line of ['cat f', 'ls -R /usr/share/doc /workspace', 'git --version; cat f'])
+    await run(conversation, line);
   expect(await snapshotsOf(first)).toEqual(before);
   const mapped = await run(conversation, 'touch /dev/shm/go; until [ -e /dev/shm/done ]; do sleep 0.02; done');
   expect((await historyOf(first)).slice(-4).map(({ wrote }) => wrote)).toEqual([false, false, false, true]);
@@ -153,7 +154,7 @@ test('only the last writing turns keep theirs, and a group of turns counts as on
   const turns = [];
   for (const name of 'abc') turns.push(await run(conversation, `touch ${name}`));
   for (const name of '12345678') turns.push(await run({ ...conversation, checkpointGroup: 'tools' }, `touch ${name}`));
-  for (const _ of '1234') await run(conversation, 'ls');
+  for (const name of 'abc1') await run(conversation, `cat ${name}`);
   const kept = (await historyOf(turns[0])).map(({ before }) => Number(before.kept)).join('');
   expect(kept).toBe('011' + '11001111' + '1111');
   const gone = await refusal(casulo.undo(turns[0].id));
