@@ -1,7 +1,6 @@
 import { BuildState, type Environment } from '../shared/api.js';
 import { CasuloError } from '../shared/errors.js';
 import { type Link, present } from './api.js';
-import { BuildLog } from './build-log.js';
 import { check, checkOptions, is } from './checks.js';
 import { Patience } from './retry.js';
 
@@ -35,16 +34,18 @@ async function* watchBuild(
   signal?: AbortSignal,
 ): AsyncGenerator<{ environment: Environment; log: string }> {
   const patience = new Patience(link.retryForMs, signal);
-  const log = new BuildLog();
+  let seen = { buildId: '', length: 0 };
   for (;;) {
     let over = false;
-    log.rewind();
     try {
       for await (const message of link.api.environments.watchEnvironment({ agentId }, { signal })) {
         patience.reset();
         const environment = present(message.environment);
         over = environment.state !== BuildState.BUILDING;
-        yield { environment, log: log.take(environment.buildId, message.log) };
+        const { buildId } = environment;
+        const seenLength = seen.buildId === buildId ? seen.length : 0;
+        seen = { buildId, length: Math.max(seenLength, message.logLength) };
+        yield { environment, log: message.log.slice(Math.max(0, seenLength - message.logLength + message.log.length)) };
       }
       if (over) return;
       throw new CasuloError('UNAVAILABLE', 'The stream ended before the build did.');

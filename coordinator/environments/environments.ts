@@ -100,13 +100,13 @@ export class Environments {
       const row = this.rowOf(agentId);
       const [environment, run] = [this.view(row), this.runs.get(agentId)];
       if (sent.buildId !== row.buildId) {
-        const log = run?.buildId === row.buildId ? run.log : new BuildLog(row.log);
+        const log = run?.buildId === row.buildId ? run.log : new BuildLog(row.log, row.logLength);
         sent = { buildId: row.buildId, log, position: 0, view: '' };
       }
       const [log, view] = [sent.log.from(sent.position), JSON.stringify(environment)];
       const news = log !== '' || view !== sent.view;
       sent = { ...sent, position: sent.log.length, view };
-      if (news) yield { environment, log };
+      if (news) yield { environment, log, logLength: sent.position };
       if (row.state !== BuildState.BUILDING) return;
       if (!news) await this.changed.next(signal);
     }
@@ -189,6 +189,7 @@ export class Environments {
         const ended = {
           endedAt: clock.now(),
           secrets: undefined,
+          logLength: run.log.length,
           log: run.log.from(run.log.length - STORED_LOG_CHARACTERS),
         };
         if (error) await this.amend(agentId, run, { ...ended, state: BuildState.FAILED, error }, 'environment.failed');

@@ -15,8 +15,10 @@ export class BuildLog {
   private readonly unsure = { stdout: '', stderr: '' };
   private readonly decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
 
-  constructor(stored = '') {
+  /** `length` is that of the whole log, of which `stored` is the end. */
+  constructor(stored = '', length = stored.length) {
     this.text = stored;
+    this.droppedCharacters = length - stored.length;
   }
 
   /** Counts all the characters so far. */

@@ -184,7 +184,9 @@ export interface EnvironmentRow {
   /** The build that new computers start from. */
   servingId?: string;
   error?: string;
+  /** The end of its log, and the whole one's length. */
   log?: string;
+  logLength?: number;
   beganAt: number;
   endedAt?: number;
 }
