@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cause, ComputerState, Start, TurnState } from 'casulo';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
+import { containersLabelled, docker } from './harness/cluster.js';
 import { diskIdsOf } from './harness/disks.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
@@ -95,6 +96,16 @@ test('an undo is refused under a busy turn, and cancels a waiting one', async ()
   });
   expect(await changesOf(turn)).toEqual(['CREATED /workspace/second']);
   expect((await run(conversation, 'ls')).stdout).toBe('first\n');
+});
+
+test("an undo and a discard leave no container behind, but for an operator's own with the same labels", async () => {
+  const { id, computerId } = await run(cluster.conversation(), 'touch a');
+  const Labels = { 'casulo.computer': computerId };
+  const copy = await docker.createContainer({ Image: 'casulo/empty', Cmd: ['none'], Labels });
+  onTestFinished(() => copy.remove());
+  await casulo.undo(id);
+  await api.computers.discardComputer({ computerId });
+  expect((await containersLabelled(`casulo.computer=${computerId}`)).map(({ Id }) => Id)).toEqual([copy.id]);
 });
 
 test('a repeated call changes nothing, however much has happened since', async () => {

@@ -150,10 +150,7 @@ export class DockerEngine implements Engine {
     if (!found?.State.Pid) return this.removeAll(computerId);
     // Docker tidies up for a tenth of a second after the processes have gone, and keeps the name meanwhile.
     const container = this.docker.getContainer(found.Id);
-    await askUnless(
-      [NOT_FOUND, CONFLICT],
-      container.rename({ name: `${nameOf(computerId)}-${found.Id.slice(0, 12)}` }),
-    );
+    await askUnless([NOT_FOUND, CONFLICT], container.rename({ name: leavingName(computerId, found.Id) }));
     const removal = { over: false };
     const removing = succeeds([NOT_FOUND, CONFLICT], container.remove({ force: true, v: true }));
     void Promise.allSettled([removing]).then(() => (removal.over = true));
@@ -203,27 +200,40 @@ export class DockerEngine implements Engine {
     }
   }
 
-  /** By label, so that one which was renamed is found too. */
+  /** Also one that was renamed for removal. An operator's copy of a container has its labels, but not its name. */
   private removeAll(computerId: string): Promise<void> {
-    const filters = { label: [`casulo.node=${this.owner.nodeId}`, `casulo.computer=${computerId}`] };
+    const filters = { label: [`casulo.computer=${computerId}`] };
+    const isIt = ({ Id, Names, Labels }: Docker.ContainerInfo): boolean =>
+      this.owns(Labels) && [nameOf(computerId), leavingName(computerId, Id)].some((name) => Names.includes(`/${name}`));
     return repeatUntil(async () => {
-      const found = await ask(this.docker.listContainers({ all: true, filters }));
+      const found = (await ask(this.docker.listContainers({ all: true, filters }))).filter(isIt);
       const removals = found.map(({ Id }) => this.docker.getContainer(Id).remove({ force: true, v: true }));
       // The conflict is with another removal, such as a prune's.
       return (await Promise.all(removals.map((removal) => succeeds([NOT_FOUND, CONFLICT], removal)))).every(Boolean);
     });
   }
 
-  /** If two nodes share an engine, the container of a computer that has moved has the same name as its old copy's. */
   private async own(computerId: string): Promise<Docker.ContainerInspectInfo | undefined> {
     const found = await askUnless([NOT_FOUND], this.container(computerId).inspect());
-    return found?.Config.Labels['casulo.node'] === this.owner.nodeId ? found : undefined;
+    return found && this.owns(found.Config.Labels) ? found : undefined;
+  }
+
+  /**
+   * If two nodes share an engine, the container of a computer that has moved has the name that its old copy would.
+   * The orphans of this node's data folder are its own too.
+   */
+  private owns(labels: Record<string, string>): boolean {
+    const { dataDir } = this.site;
+    return labels['casulo.node'] === this.owner.nodeId || (labels[DATA_DIR_LABEL] ?? dataDir) === dataDir;
   }
 
   private container(computerId: string): Docker.Container {
     return this.docker.getContainer(nameOf(computerId));
   }
 }
+
+const leavingName = (computerId: string, containerId: string): string =>
+  `${nameOf(computerId)}-${containerId.slice(0, 12)}`;
 
 async function repeatUntil(stopped: () => Promise<boolean>): Promise<void> {
   for (const giveUpAt = clock.monotonic() + KILL.forMs; !(await stopped()); await clock.sleep(KILL.againMs)) {
