@@ -110,7 +110,8 @@ export async function checkpoints(cluster) {
   rows.push(asLong('Undo to first output; the same', await sideBySide({ rounds: 11 }, undo, cold)));
 
   const backToBack = (where, line) => () => timedEach(25, () => turn(where, line()));
-  const withCheckpoint = (measure) => async () => (await measure()) + median(early);
+  // A checkpoint takes longer as the turns go by, so each round measures its own.
+  const withCheckpoint = (measure) => async () => (await measure()) + median(await several(3, checkpoint));
   const writing = await sideBySide(
     { rounds: TURNS / 25 },
     backToBack(conversation, write),
