@@ -69,10 +69,12 @@ test('a failed build has the end of its log, the previous one serves, and existi
   const old = cluster.conversation('tools');
   await stdout(old, 'true');
   const { buildId } = await environmentOf('tools');
-  await put({ id: 'tools', setup: 'seq 5000; nonesuch; touch never' });
+  await put({ id: 'tools', setup: 'seq 5000\nnonesuch | cat\ntouch never' });
   const { reason, message } = await refusal(casulo.awaitEnvironment('tools'));
   expect(reason).toBe('SETUP_FAILED');
-  expect(message).toMatch(/código 127[^]*\n5000\n.*line 1: nonesuch: command not found$/);
+  expect(message).toMatch(
+    /código 127[^]*\n5000\n.*line 2: nonesuch: command not found\nsetup: line 2 failed \(last command: cat\)$/,
+  );
   expect(await environmentOf('tools')).toMatchObject({ state: BuildState.FAILED, servingBuildId: buildId });
   expect((await cluster.event('environment.failed')).data.environment.error).toBe(message.split('\n')[0]);
   expect(await inNew('tools', 'tool')).toBe('tool\n');

@@ -112,9 +112,9 @@ export function keyOf({ number, lastNumber = number }: TurnRow, side: Side): Key
 
 export function neverTaken({ conversationId }: ComputerRow): Gone {
   const why = conversationId
-    ? "its agent's `checkpoints` was 0, or its computer had run since before Casulo took them"
-    : 'a shared environment takes none by itself';
-  return { message: `The turn has no checkpoints, because ${why}.` };
+    ? "Its agent's `checkpoints` was 0, or its computer had not restarted since Casulo was upgraded."
+    : 'A shared environment takes none by itself.';
+  return { message: `The turn has no checkpoints. ${why}` };
 }
 
 export function goneWith(row: ComputerRow | undefined): Gone {

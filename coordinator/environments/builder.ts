@@ -1,6 +1,6 @@
 import { Cause, ComputerState, type Exit, ProcessRole } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
-import { CasuloError } from '../../shared/errors.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Agents } from '../agents/agents.js';
 import { termsOf } from '../agents/edit.js';
@@ -13,6 +13,9 @@ import { explain } from '../explanations/explain.js';
 import type { Nodes } from '../nodes/nodes.js';
 import type { AgentRow } from '../store/rows.js';
 import type { BuildLog } from './log.js';
+
+/** Shares the script's first line, so that its line numbers stay true. The command is shown as written, with no secret. */
+const STRICTLY = `set -eo pipefail; trap 'echo "setup: line $LINENO failed (last command: $BASH_COMMAND)" >&2' ERR; `;
 
 export interface Parts {
   nodes: Nodes;
@@ -56,7 +59,15 @@ export async function build(parts: Parts, job: Job): Promise<void> {
     }
     const request = { computerId: computer.row.id, secrets: await secretsOf(parts, job), terms: termsOf(agent) };
     const { history } = await nodes.reach(computer.node);
-    const { report } = await history.finish(request, { signal: job.signal, timeoutMs: Infinity });
+    const { report } = await history
+      .finish(request, { signal: job.signal, timeoutMs: Infinity })
+      .catch((error: unknown) => {
+        if (!hasReason(error, 'SETUP_FAILED')) throw error;
+        const advice = agent.setup
+          ? 'Have the script delete the file, or not write it.'
+          : 'Take another checkpoint without it.';
+        throw new CasuloError('SETUP_FAILED', `${error.message} ${advice}`);
+      });
     if (report) await workers.receive(computer, report);
   } finally {
     release();
@@ -82,8 +93,7 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
   const { log, signal } = job;
   const request = {
     ...{ computerId: computer.row.id, processId: 'setup', role: ProcessRole.FOREGROUND },
-    // On the first line, so that bash's errors have the script's own line numbers.
-    command: `set -e; ${setup.replace(/^\ufeff/, '').replaceAll('\r\n', '\n')}`,
+    command: `${STRICTLY}${setup.replace(/^\ufeff/, '').replaceAll('\r\n', '\n')}`,
     env: { ...env, ...secretEnv },
     timeout: toDuration(LIMITS.setup.minutes * 60_000),
   };

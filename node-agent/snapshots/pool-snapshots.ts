@@ -136,7 +136,7 @@ export class PoolSnapshots implements Snapshots {
     if (existsSync(join(this.parts.store.folderOf(image), 'root', FLATTENED))) {
       throw new CasuloError(
         'SETUP_FAILED',
-        "The checkpoint is of a computer from version 0.1 whose files became part of its image, where the browser's profile and secrets cannot be removed. Copy what you need to a new computer, and take a checkpoint of that.",
+        "The checkpoint has the image of a computer from version 0.1. That computer's own files are part of the image, where the browser's profile and secrets cannot be removed.",
       );
     }
     const disk = this.file(computerId, 'disk');
@@ -152,7 +152,7 @@ export class PoolSnapshots implements Snapshots {
     const path = values.reduce((rest, value) => rest.replaceAll(value, '***'), found.path);
     throw new CasuloError(
       'SETUP_FAILED',
-      `The file ${quoted(showName(path))} contains the value of the secret ${found.name}, which every computer would get a copy of. Delete the file, or have it read the variable instead.`,
+      `The file ${quoted(showName(path))} contains the value of the secret ${found.name}, which every computer would get a copy of.`,
     );
   }
 

@@ -111,7 +111,7 @@ export class Guest {
         if (!shell || shell.exit) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
         shell.running = true;
         this.world.invariants.served(this.host, this.container.id);
-        const script = JSON.parse(command.replace(/^set -e; /, ''));
+        const script = JSON.parse(command.replace(/^set -e.* ERR; /, ''));
         if (script.writes) this.world.builds.scriptRan(this.container.id, this);
         void this.play(slot, script, drivenTurnId);
         return prepend({}, this.output(slot, signal));
