@@ -1,8 +1,11 @@
 // Tells the person about the builds of agents' environments.
+import { existsSync, statSync } from 'node:fs';
+import { present } from '../client/api.js';
 import type { Casulo } from '../client/index.js';
 import { BuildState, type Environment } from '../shared/api.js';
 import { systemClock as clock } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
+import { word } from '../shared/word.js';
 import { note, printable, printableLines } from './output.js';
 import { typedWord } from './shell-quote.js';
 import { untilStopped } from './signals.js';
@@ -16,6 +19,15 @@ export async function environmentOf(casulo: Casulo, agentId: string): Promise<En
   } catch (error) {
     if (!hasReason(error, 'NO_ENVIRONMENT')) throw error;
   }
+}
+
+export const stateWord = (state: BuildState): string => word(state).replace('build state ', '');
+
+export async function buildStateOf(casulo: Casulo, agentId: string): Promise<string> {
+  const environment = await environmentOf(casulo, agentId);
+  if (!environment) return '';
+  const { state, buildId, servingBuildId } = environment;
+  return `${stateWord(state)}${servingBuildId && servingBuildId !== buildId ? ' (the previous one serves)' : ''}`;
 }
 
 /** A build's error without the end of the log, for where that is already shown or would not fit. */
@@ -47,6 +59,17 @@ export function noteFirstBuild(casulo: Casulo, agentId: string): () => void {
   return noteNews(casulo, agentId, ({ servingBuildId }) =>
     servingBuildId ? '' : `waiting for the agent's environment to be built. To see its log: ${followLine(agentId)}`,
   );
+}
+
+async function noteWayOut(casulo: Casulo, agentId: string): Promise<void> {
+  const { setup } = present((await casulo.api.agents.getAgent({ agentId })).agent);
+  // A checkpoint would fail in the same way again.
+  if (!setup) return;
+  if (existsSync(setup) && statSync(setup).isFile())
+    note(
+      `the setup is the script itself, not a path on this machine. To send that file: --setup "$(cat ${typedWord(setup)})"`,
+    );
+  else note(`to try the same again: casulo agent rebuild ${typedWord(agentId)}`);
 }
 
 /**
@@ -84,7 +107,7 @@ export async function followBuilds(
       if (!hasReason(error, 'SETUP_FAILED')) throw error;
       process.exitCode = 1;
       note(failureOf(error.message));
-      note(`to try the same again: casulo agent rebuild ${typedWord(agentId)}`);
+      await noteWayOut(casulo, agentId);
     }
   }
 }

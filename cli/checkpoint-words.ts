@@ -1,7 +1,7 @@
 // How the terminal speaks of checkpoints.
 import { type CheckpointRef, Computer, type Restore, RestoreCheckpointResponse } from '../shared/api.js';
 import { printable, say, sayJson } from './output.js';
-import { typedWord } from './shell-quote.js';
+import { typedConversation } from './shell-quote.js';
 
 export function describeRef({ name, beforeTurn, afterTurn, beforeRestore }: Partial<CheckpointRef>): string {
   if (beforeTurn) return `before turn ${printable(beforeTurn)}`;
@@ -24,9 +24,8 @@ export function sayRestored(
 ): void {
   if (json) return sayJson(RestoreCheckpointResponse.toJSON({ computer, restore }));
   if (!restore) return sayForked(computer, ref);
-  const { conversationId, agentId } = computer;
-  say(`${printable(conversationId)} now has ${filesOf(ref)}, and no processes.`);
-  const agent = agentId === 'default' && !process.env.CASULO_AGENT ? '' : ` --agent ${typedWord(agentId)}`;
-  const conversation = `${conversationId.startsWith('-') ? '-- ' : ''}${typedWord(conversationId)}`;
-  say(`To take this back:\n\n  casulo checkpoint restore${agent} --before-restore ${restore.id} ${conversation}`);
+  say(`${printable(computer.conversationId)} now has ${filesOf(ref)}, and no processes.`);
+  say(
+    `To take this back:\n\n  casulo checkpoint restore ${typedConversation(computer, '--before-restore', restore.id)}`,
+  );
 }

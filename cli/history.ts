@@ -2,7 +2,7 @@
 import { present } from '../client/api.js';
 import type { Casulo } from '../client/index.js';
 import { CheckpointRef, type Restore, type TurnHistory, TurnState } from '../shared/api.js';
-import { CasuloError, quoted, SetupError } from '../shared/errors.js';
+import { CasuloError, hasReason, quoted, SetupError } from '../shared/errors.js';
 import { computerOf, type Conversation } from './connect.js';
 import { lineage } from './lineage.js';
 
@@ -37,7 +37,21 @@ export async function ownTurn(casulo: Casulo, conversation: Conversation, turnId
   );
 }
 
-/** The latest turn that has not been undone, and wrote something or may have. */
+/** `wrote` is not enough: an open browser writes to the disk in every turn, without changing a listed path. */
+async function mayHaveChanged(casulo: Casulo, { turn, wrote }: TurnHistory): Promise<boolean> {
+  const { id, state } = present(turn);
+  if (wrote === false) return false;
+  if (state !== TurnState.ENDED) return true;
+  try {
+    const { changes, nextPageToken } = await casulo.changes(id, { pageSize: 1 });
+    return changes.length > 0 || nextPageToken !== '';
+  } catch (error) {
+    if (!hasReason(error, 'CHECKPOINT_GONE')) throw error;
+    return true;
+  }
+}
+
+/** The latest turn that has not been undone, and changed something or may have. */
 export async function latestWriter(
   casulo: Casulo,
   conversation: Conversation,
@@ -47,14 +61,14 @@ export async function latestWriter(
   const [who, advice] = [quoted(conversation.conversationId), 'Give --turn with one that "casulo history" lists.'];
   for await (const step of lineage(turns, restores)) {
     if ('restore' in step)
-      throw new SetupError(`No turn of ${who} has written anything since a checkpoint was restored. ${advice}`);
+      throw new SetupError(`No turn of ${who} has changed anything since a checkpoint was restored. ${advice}`);
     const turn = present(step.entry.turn);
-    if (step.entry.wrote !== false && (!ended || turn.state === TurnState.ENDED)) return turn.id;
+    if ((!ended || turn.state === TurnState.ENDED) && (await mayHaveChanged(casulo, step.entry))) return turn.id;
   }
   throw new SetupError(
     restores.length > 0
-      ? `Every turn of ${who} that wrote something is undone. ${advice}`
-      : `No ${ended ? 'ended ' : ''}turn of ${who} has written anything.`,
+      ? `Every turn of ${who} that changed something is undone. ${advice}`
+      : `No ${ended ? 'ended ' : ''}turn of ${who} has changed anything.`,
   );
 }
 

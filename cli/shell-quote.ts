@@ -13,6 +13,17 @@ export function typedWord(text: string): string {
   return `$'${printable(text.replace(/['\\]/g, '\\$&').replaceAll('\n', '\\n'))}'`;
 }
 
+/** The end of a command about a conversation: its agent, unless that goes without saying, then `flags`, then its id. */
+export function typedConversation(
+  { agentId, conversationId }: { agentId: string; conversationId: string },
+  ...flags: string[]
+): string {
+  const agent = agentId === 'default' && !process.env.CASULO_AGENT ? [] : ['--agent', agentId];
+  return [...agent, ...flags, ...(conversationId.startsWith('-') ? ['--'] : []), conversationId]
+    .map(typedWord)
+    .join(' ');
+}
+
 /** A file's name as it is, or if that is not UTF-8, as it can be typed. */
 export function typedName(name: string): string {
   return hasEscapes(name) ? shellQuote(name) : name;

@@ -134,7 +134,7 @@ export class Casulo {
     return checkpoints.fork(this.link, turnIdOrCheckpoint, options);
   }
 
-  /** One page of the paths that an ended turn added, changed and removed. */
+  /** One page of the paths that an ended turn created, modified and removed. */
   changes(turnId: string, options: checkpoints.ChangesOptions = {}): Promise<ListChangesResponse> {
     return checkpoints.changes(this.link, turnId, options);
   }

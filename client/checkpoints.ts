@@ -52,6 +52,8 @@ const CONVERSATION = { agentId: is.text, conversationId: is.text };
 
 /** Empty fields are allowed, so that a ref from an answer or an event can be passed back. */
 function wholeRef(ref: Ref): CheckpointRef {
+  if (typeof ref === 'string')
+    throw invalid('checkpoint must be { name }, { beforeTurn }, { afterTurn } or { beforeRestore }, not a string.');
   check('checkpoint', ref, is.fields(REF));
   if (Object.values(ref).filter(Boolean).length !== 1)
     throw invalid(`checkpoint must have exactly one of ${Object.keys(REF).join(', ')}.`);

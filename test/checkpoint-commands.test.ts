@@ -22,7 +22,11 @@ test('each undo goes one turn further back, and the command that it prints takes
   const conversation = { ...(await cluster.conversationOf({ size: '1cpu-512mb' })), conversationId: "it's\n$HOME" };
   const words = ['-a', conversation.agentId, conversation.conversationId];
   const turns = [];
-  for (const line of ['echo 1 >a', 'echo 2 >a', 'echo 3 >a', 'cat a']) turns.push(await run(conversation, line));
+  for (const line of ['echo 1 >a', 'echo 2 >a', 'echo 3 >a', 'touch a; sync', 'cat a'])
+    turns.push(await run(conversation, line));
+  // Times do not count as a change.
+  expect(await said('history', ...words)).toMatch(new RegExp(`^${turns[3].id} .* yes `, 'm'));
+  expect((await cli('changes', ...words)).stderr).toContain(turns[2].id);
   expect(await said('undo', ...words)).toContain(`before turn ${turns[2].id}`);
   expect(await printed(conversation, 'cat a')).toBe('2\n');
   const second = await said('undo', ...words);
@@ -61,6 +65,7 @@ test('changes lists every page, and cat and fork reach a turn until the history 
 
   expect(await cli('history', 'work', '--limit', '2')).toMatchObject(refused('--limit', 0));
   await said('history', 'work', '--drop');
+  expect(await cli('fork', 'work', 'late')).toMatchObject(refused('"casulo checkpoint create", then'));
   expect((await cli('checkpoint', 'cat', '--before-turn', id, 'kept')).code).toBe(1);
   expect(await said('history', 'work')).toMatch(new RegExp(`^${id} .* gone \\w+ ago \\[\\d\\].*^\\[1\\] \\w`, 'ms'));
 });
@@ -77,11 +82,15 @@ test('a named checkpoint is restored, outlives its computer, starts conversation
   for (const words of [[], ['good one', '--before-turn', 'x']])
     expect(await cli('checkpoint', 'restore', 'named', ...words)).toMatchObject(refused('--after-turn', 2));
 
-  await said('rm', 'named');
+  expect(await cli('checkpoint', 'restore', 'nmaed', 'good one')).toMatchObject(refused('casulo checkpoint fork'));
+  await expect(cluster.casulo.restore('good one')).rejects.toThrow('must be { name }');
+
+  expect(await said('rm', 'named')).toMatch(/Kept 1 named checkpoint\..* casulo checkpoint ls named\n$/);
   expect(await said('checkpoint', 'ls')).toMatch(/\ngood one +named +default /);
   expect(await json('checkpoint', 'ls', 'other')).toEqual([]);
   expect(await said('node', 'ls')).toMatch(/ CHECKPOINTS\n.* 1\n/);
   expect(await said('checkpoint', 'cat', 'good one', 'note')).toBe('saved\n');
+  expect(await said('checkpoint', 'restore', 'named', 'good one')).toContain('has a new computer');
   await said('checkpoint', 'fork', 'good one', 'heir');
   expect(await printed('heir', 'cat note')).toBe('saved\n');
 
@@ -115,9 +124,12 @@ test('put follows a build and fails with it, and Ctrl-C leaves one running, for 
   ];
   for (const words of [failing, failing, ['agent', 'rebuild', 'tools']]) {
     const { code, stderr } = await cli(...words);
-    expect([code, stderr]).toEqual([1, expect.stringMatching(/no luck\\u0008\n.*7.*casulo agent rebuild tools\n$/s)]);
+    expect([code, stderr]).toEqual([1, expect.stringMatching(/no luck\\u0008.*7.*casulo agent rebuild tools\n$/s)]);
   }
   expect(await said('agent', 'environment', 'tools')).toMatch(/ failed .*no luck/s);
+  for (const words of [['ls'], ['get', 'tools']])
+    expect(await said('agent', ...words)).toMatch(/ BUILD\n(.*\n)*tools .* failed\n/);
+  expect(await cli('agent', 'put', 'tools', '--setup', CASULO)).toMatchObject(refused(`--setup "$(cat ${CASULO})"`));
 
   const put = await start('agent', 'put', 'tools', '--setup', 'echo $((6 * 7))nd; sleep 600').says('42nd');
   expect([await put.stop('SIGINT'), put.stderr]).toEqual([130, expect.stringContaining('the build goes on')]);
@@ -138,6 +150,10 @@ test('put follows a build and fails with it, and Ctrl-C leaves one running, for 
     stderr: '',
   });
   expect((await json('agent', 'put', 'tools', '--checkpoints', '')).checkpoints).toBeUndefined();
+  expect(await cluster.cli(['agent', 'apply', '-'], { input: 'id: tools' })).toMatchObject({
+    stdout: 'tools: changed\n',
+    stderr: expect.stringContaining('its environment is removed'),
+  });
 });
 
 test('a file that names a missing checkpoint changes no agent', async () => {

@@ -117,9 +117,9 @@ test("each kind of change shows as lines or in words, as text, and the computer 
   expect((await diffOf('long')).slice(1999)).toEqual(['|2000|+|2000', 'The diff goes on for 500 more lines.']);
   expect(await page.locator('.change').allTextContents()).toEqual(
     expect.arrayContaining([
-      'added/workspace/folderfolder',
+      'created/workspace/folderfolder',
       'removed/workspace/gone4 B',
-      expect.stringMatching(/^changed\/workspace\/linkIts target.*link$/),
+      expect.stringMatching(/^modified\/workspace\/linkIts target.*link$/),
     ]),
   );
   for (const name of ['wide', MARKUP]) await button(`/workspace/${name}`).click();
@@ -148,6 +148,7 @@ test('a turn appears as it ends, is undone, is taken back, and is forked', async
 
   await button(`Undo turn ${second.id}`).click();
   await sees(/Every later turn is undone too.*processes stop/, dialog());
+  await sees(second.id, dialog());
   await page.keyboard.press('Enter');
   await dialog().waitFor({ state: 'detached' });
   expect((await api.checkpoints.listHistory({ computerId })).restores).toEqual([]);
@@ -323,6 +324,11 @@ test("an agent's checkpoints and setup are saved, and its build shows as it runs
   await save('echo broke $((6 * 7)); false');
   await sees('broke 42', page.getByRole('alert'));
   await sees('New conversations are refused');
+  await page.getByRole('link', { name: 'Agents' }).click();
+  await sees('failed', page.getByRole('row').filter({ hasText: agentId }));
+  await page.goBack();
+  await sees('One computer, shared by all its conversations');
+  await sees('broke 42', page.getByRole('alert'));
   expect(await fitsNarrowWindow()).toBe(true);
   await api.agents.putAgent({ agent: { id: agentId, setup: 'echo built $((6 * 7))' } });
   await sees('built 42', page.getByRole('log'));

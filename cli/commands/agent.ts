@@ -1,12 +1,13 @@
 import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
 import { AdviseSizeResponse, Agent, AgentKind } from '../../shared/api.js';
+import { inBatches } from '../../shared/batches.js';
 import { DISK_BYTES } from '../../shared/limits.js';
 import { INTERNET } from '../../shared/network.js';
 import { sizeAdvice } from '../../shared/size-advice.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
-import { followBuilds } from '../builds.js';
+import { buildStateOf, followBuilds } from '../builds.js';
 import { allPages, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { shellQuote } from '../shell-quote.js';
@@ -79,9 +80,11 @@ export async function advise(agentId: string, flags: Flags): Promise<void> {
 }
 
 export async function ls(flags: Flags): Promise<void> {
-  const agents = (await withClient(flags, ({ api }) => allPages(api.agents.listAgents))).flatMap((page) => page.agents);
-  if (flags.json) sayJson(agents.map((agent) => Agent.toJSON(agent)));
-  else table(agents);
+  await withClient(flags, async (casulo) => {
+    const agents = (await allPages(casulo.api.agents.listAgents)).flatMap((page) => page.agents);
+    if (flags.json) sayJson(agents.map((agent) => Agent.toJSON(agent)));
+    else await table(casulo, agents);
+  });
 }
 
 export async function rm(agentId: string, flags: Flags): Promise<void> {
@@ -92,7 +95,7 @@ export async function rm(agentId: string, flags: Flags): Promise<void> {
 
 async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void> {
   if (json) return sayJson(Agent.toJSON(agent));
-  table([agent]);
+  await table(casulo, [agent]);
   if (agent.startCommand) say(`\nStart command: ${printable(agent.startCommand)}`);
   if (agent.setup)
     say(
@@ -109,9 +112,14 @@ async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void
   for (const [name, value] of Object.entries(agent.env)) say(printable(`${name}=${value}`));
 }
 
-function table(agents: Agent[]): void {
+async function table(casulo: Casulo, agents: Agent[]): Promise<void> {
+  const builds = new Map<string, string>();
+  await inBatches(
+    agents.filter(({ setup, checkpoint }) => setup || checkpoint),
+    async ({ id }) => void builds.set(id, await buildStateOf(casulo, id)),
+  );
   sayTable(
-    ['AGENT', 'KIND', 'SIZE', 'DISK', 'NETWORK', 'COMPUTERS', 'LOCALE', 'ENV'],
+    ['AGENT', 'KIND', 'SIZE', 'DISK', 'NETWORK', 'COMPUTERS', 'LOCALE', 'ENV', builds.size > 0 ? 'BUILD' : ''],
     agents.map(({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers, maxSize }) => [
       id,
       kind === AgentKind.APP ? 'app' : 'chat',
@@ -121,6 +129,7 @@ function table(agents: Agent[]): void {
       sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,
       locale || 'en',
       Object.keys(env).join(' '),
+      builds.get(id) ?? '',
     ]),
   );
 }

@@ -8,7 +8,7 @@ import { type Declared, readAgents } from '../agent-file.js';
 import { followBuilds } from '../builds.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { printable, say, sayJson } from '../output.js';
+import { note, printable, say, sayJson } from '../output.js';
 
 const LARGEST_BYTES = 8 * MIB;
 
@@ -47,6 +47,8 @@ async function checkCheckpoint({ api }: Casulo, { agent, places }: Declared): Pr
   });
 }
 
+const hasEnvironment = (agent: Agent | undefined): boolean => Boolean(agent?.setup || agent?.checkpoint);
+
 /** The whole file is checked before any agent is changed. */
 export async function apply(file: string, flags: ConnectFlags & { json?: boolean; wait: boolean }): Promise<void> {
   const declared = readAgents(await read(file), file);
@@ -64,11 +66,15 @@ export async function apply(file: string, flags: ConnectFlags & { json?: boolean
         const outcome = !before[at] ? 'made' : isDeepStrictEqual(before[at], after.agent) ? same : 'changed';
         outcomes.push({ id: agent.id, outcome });
         if (!flags.json) say(`${printable(agent.id)}: ${outcome}`);
+        if (hasEnvironment(before[at]) && !hasEnvironment(agent))
+          note(
+            `the file gives ${printable(agent.id)} no setup or checkpoint, so its environment is removed. New conversations start from the plain image.`,
+          );
       }
     } finally {
       if (flags.json) sayJson(outcomes);
     }
-    const built = declared.flatMap(({ agent }) => (agent.setup || agent.checkpoint ? agent.id : []));
+    const built = declared.flatMap(({ agent }) => (hasEnvironment(agent) ? agent.id : []));
     if (flags.wait) await followBuilds(casulo, built);
   });
 }

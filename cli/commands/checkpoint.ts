@@ -1,8 +1,10 @@
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
+import type { Casulo } from '../../client/index.js';
 import { Checkpoint, type CheckpointRef } from '../../shared/api.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
 import { sayForked, sayRestored } from '../checkpoint-words.js';
-import { type ConversationFlags, withClient, withComputer } from '../connect.js';
+import { type Conversation, type ConversationFlags, withClient, withComputer } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, printable, say, sayJson, sayTable } from '../output.js';
 
@@ -48,16 +50,36 @@ export async function ls(conversationId: string | undefined, flags: Flags): Prom
   );
 }
 
+/** The API would give a mistyped conversation a computer. */
+async function checkKnown(casulo: Casulo, conversation: Conversation): Promise<void> {
+  const { agentId, conversationId } = conversation;
+  const { agents, computers, turns, checkpoints } = casulo.api;
+  const request = { ...conversation, pageSize: 1 };
+  await agents.getAgent({ agentId });
+  if ((await computers.listComputers(request)).computers.length > 0) return;
+  if ((await turns.listTurns(request)).turns.length > 0) return;
+  // A named checkpoint outlasts the records of its computer and turns.
+  if ((await checkpoints.listCheckpoints(request)).checkpoints.length > 0) return;
+  throw new CasuloError(
+    'COMPUTER_NOT_FOUND',
+    `Agent ${quoted(agentId)} has no conversation ${quoted(conversationId)}. "casulo checkpoint fork" starts a new one from a checkpoint.`,
+  );
+}
+
 export async function restore(
   conversationId: string,
   name: string | undefined,
-  flags: RefFlags,
+  flags: RefFlags & ConversationFlags,
   command: Command,
 ): Promise<void> {
   const ref = refOf(name, flags, command);
   // To the API an empty id means the checkpoint's own conversation.
   if (!conversationId) command.error("error: the conversation's id is empty.");
-  const restored = await withClient(flags, (casulo) => casulo.restore(ref, { agentId: flags.agent, conversationId }));
+  const conversation = { agentId: flags.agent, conversationId };
+  const restored = await withClient(flags, async (casulo) => {
+    await checkKnown(casulo, conversation);
+    return casulo.restore(ref, conversation);
+  });
   sayRestored(restored, ref, flags.json);
 }
 

@@ -5,7 +5,8 @@ import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
 import { computerOf, listComputers, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { ago, printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { ago, counted, printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { typedConversation, typedWord } from '../shell-quote.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -66,7 +67,12 @@ export async function rm(conversationIds: string[], flags: Flags & { agent: stri
       const computer = present((await casulo.api.computers.discardComputer({ computerId: id })).computer);
       discarded.push(Computer.toJSON(computer));
       const files = computer.eraseTime ? 'Its files are deleted.' : 'Its node deletes the files when it is back.';
-      if (!flags.json) say(`Discarded the computer of ${printable(conversationIds[index] ?? '')}. ${files}`);
+      if (flags.json) continue;
+      say(`Discarded the computer of ${printable(conversationIds[index] ?? '')}. ${files}`);
+      const { agentId, conversationId } = computer;
+      const { length } = await casulo.listCheckpoints({ agentId, conversationId });
+      const whose = conversationId ? typedConversation(computer) : `--agent ${typedWord(agentId)}`;
+      if (length > 0) say(`Kept ${counted(length, 'named checkpoint')}. For the list: casulo checkpoint ls ${whose}`);
     }
     if (flags.json) sayJson(discarded);
   });

@@ -2,8 +2,7 @@ import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
 import { BuildState, Environment, WatchEnvironmentResponse } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import { word } from '../../shared/word.js';
-import { failureOf, followBuilds } from '../builds.js';
+import { failureOf, followBuilds, stateWord } from '../builds.js';
 import { withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, printable, printableLines, roughly, say, sayJson, sayTable } from '../output.js';
@@ -45,6 +44,6 @@ function table({ buildId, state, beginTime, endTime, servingBuildId }: Environme
   const serving = servingBuildId === buildId ? 'start from it' : `start from ${servingBuildId}`;
   sayTable(
     ['BUILD', 'STATE', 'BEGAN', 'TOOK', 'NEW CONVERSATIONS'],
-    [[buildId, word(state).replace('build state ', ''), ago(beginTime), took, servingBuildId ? serving : without]],
+    [[buildId, stateWord(state), ago(beginTime), took, servingBuildId ? serving : without]],
   );
 }

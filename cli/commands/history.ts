@@ -9,6 +9,7 @@ import {
   type TurnHistory,
   TurnState,
 } from '../../shared/api.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
 import { describeRef, sayForked, sayRestored } from '../checkpoint-words.js';
 import { computerOf, type ConversationFlags, withClient } from '../connect.js';
@@ -35,7 +36,14 @@ export function fork(conversationId: string, newId: string, flags: Flags & { toA
     const ref = flags.turn
       ? { afterTurn: await ownTurn(casulo, conversation, flags.turn) }
       : await latestCheckpoint(casulo, conversation);
-    const computer = await casulo.fork(ref, { conversationId: newId, agentId: flags.toAgent ?? flags.agent });
+    const computer = await casulo
+      .fork(ref, { conversationId: newId, agentId: flags.toAgent ?? flags.agent })
+      .catch((error: unknown) => {
+        if (!hasReason(error, 'CHECKPOINT_GONE')) throw error;
+        const advice =
+          'To fork the files as they are now, run "casulo checkpoint create", then "casulo checkpoint fork".';
+        throw new CasuloError(error.reason, `${error.message} ${advice}`);
+      });
     sayForked(computer, ref, flags.json);
   });
 }

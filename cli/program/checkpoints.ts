@@ -13,12 +13,12 @@ export function addHistory(program: Command): void {
     .action(load(module, 'history'));
 
   about(program, 'changes', 'list the paths that a turn created, modified and removed', true)
-    .option('--turn <id>', 'by default the latest that wrote something and is not undone', nonEmpty)
+    .option('--turn <id>', 'by default the latest that changed something and is not undone', nonEmpty)
     .option('--folder <path>', 'only this folder; a relative one starts at /workspace', nonEmpty)
     .action(load(module, 'changes'));
 
   about(program, 'undo', 'put the files back as a turn found them, and stop the processes', true)
-    .option('--turn <id>', 'by default the latest that wrote something and is not undone', nonEmpty)
+    .option('--turn <id>', 'by default the latest that changed something and is not undone', nonEmpty)
     .action(load(module, 'undo'));
 
   about(program, 'fork', 'give a new conversation the files as a turn left them', true)

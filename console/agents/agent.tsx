@@ -86,7 +86,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
           checked={sharedEnvironment}
           onChange={() => change({ sharedEnvironment: !sharedEnvironment })}
         />
-        Shared environment: one computer for all its conversations
+        One computer, shared by all its conversations
       </label>
       <label>
         Turns that keep their checkpoints
@@ -101,7 +101,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
         />
         <small>
           {sharedEnvironment
-            ? 'A shared environment takes none.'
+            ? 'A shared computer takes none.'
             : 'The latest that wrote something can be undone and forked. With 0, none can.'}
         </small>
       </label>

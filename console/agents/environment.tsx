@@ -68,7 +68,7 @@ export function Environment({ agent, onSaved }: { agent: Agent; onSaved: () => v
   };
   return (
     <section>
-      <h2>Environment</h2>
+      <h2>Environment: the files that new computers start with</h2>
       <form onSubmit={save}>
         <label>
           New conversations start from

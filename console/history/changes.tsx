@@ -10,8 +10,8 @@ import { Diff } from './diff.js';
 
 const PAGE_SIZE = 50;
 const KINDS: Partial<Record<ChangeKind, [word: string, tone: string]>> = {
-  [ChangeKind.CREATED]: ['added', 'good'],
-  [ChangeKind.MODIFIED]: ['changed', 'calm'],
+  [ChangeKind.CREATED]: ['created', 'good'],
+  [ChangeKind.MODIFIED]: ['modified', 'calm'],
   [ChangeKind.REMOVED]: ['removed', 'bad'],
 };
 const TYPES: Partial<Record<FileType, string>> = {

@@ -66,7 +66,7 @@ function Actions({ turn, history: { before, after }, busy, onChange }: Props): V
         disabled={busy || !before?.kept}
         action={({ requestId }) => api.checkpoints.undoTurn({ turnId, requestId }).then(onChange)}
       >
-        Put the files back as the turn of <When time={beginTime} /> found them?{' '}
+        Put the files back as turn <code>{visible(turnId)}</code> of <When time={beginTime} /> found them?{' '}
         <strong>Every later turn is undone too.</strong> The computer's processes stop, and a waiting turn is cancelled.
         You can take this back.
       </ConfirmButton>
