@@ -47,3 +47,14 @@ export function faultsOf(fleet, pick, restartsCoordinators) {
     },
   };
 }
+
+/** Freezes the active coordinator until the standby has taken over. */
+export async function handOver(fleet) {
+  const { program } = await fleet.active();
+  const standby = fleet.coordinators.find((each) => each.program !== program).program;
+  const terms = () => standby.stderr.split('this coordinator is active').length;
+  const before = terms();
+  program.child.kill('SIGSTOP');
+  await until('the standby to take over', () => terms() > before).finally(() => program.child.kill('SIGCONT'));
+  await fleet.allReady();
+}

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { Fleet } from '../harness/fleet.js';
 import { MIB, useCluster } from '../harness/use-cluster.js';
 import { until } from '../harness/wait.js';
-import { faultsOf } from './faults.js';
+import { faultsOf, handOver } from './faults.js';
 import { converse } from './work.js';
 
 const MINUTES = Number(process.env.SOAK_MINUTES ?? 10);
@@ -61,7 +61,10 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
     });
   }, 1000);
   const pick = picker(SEED);
+  // A standby grows when it first becomes active, so each has its turn before memory is watched.
+  const handovers = [0.2, 0.3];
   for (let deck = []; going(); await sleep(pick([2000, 5000, 8000]))) {
+    if (progress() >= handovers[0] && handovers.shift()) await handOver(fleet);
     const faults = faultsOf(fleet, pick, progress() < 0.2);
     deck = deck.filter((name) => name in faults);
     if (deck.length === 0) deck = Object.keys(faults);
