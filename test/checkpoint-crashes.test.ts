@@ -396,7 +396,7 @@ describe('a fork', () => {
 describe("an environment's build", () => {
   /** Returns once its script is waiting. */
   async function begin() {
-    const setup = `echo ran >>runs; echo waiting; ${AWAIT_GATE}; ${writing('built')}`;
+    const setup = `echo ran >>runs; echo waiting; ${AWAIT_GATE}; set +o pipefail; ${writing('built')}`;
     const conversation = await cluster.conversationOf({ setup });
     for await (const { log } of api.environments.watchEnvironment({ agentId: conversation.agentId }))
       if (log.includes('waiting')) break;
