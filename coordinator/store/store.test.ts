@@ -1,4 +1,4 @@
-import { existsSync, mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, rmSync, statSync, writeFileSync, readFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { sql } from 'kysely';
@@ -280,7 +280,13 @@ describe("PostgreSQL's lease", () => {
     const held = await lease(await postgres.newDatabase(), 500);
     held.startWatchdog();
     const [{ pid }] = (await sql`SELECT pg_backend_pid() AS pid`.execute(held.db)).rows;
-    process.kill(pid, 'SIGSTOP');
+    // Frozen within a heartbeat, it would count as a statement that is still running.
+    await until('a freeze between two statements', async () => {
+      process.kill(pid, 'SIGSTOP');
+      await until('the freeze', () => /^State:\tT/m.test(readFileSync(`/proc/${pid}/status`, 'utf8')));
+      const idle = sql`SELECT 1 FROM pg_stat_activity WHERE pid = ${pid} AND wait_event_type = 'Client'`;
+      return held.lost.aborted || (await idle.execute(held.reader)).rows.length > 0 || !process.kill(pid, 'SIGCONT');
+    });
     await until('the loss', () => held.lost.aborted).finally(() => process.kill(pid, 'SIGCONT'));
     expect(held.lost.reason.message).toBe('PostgreSQL is silent');
   });

@@ -38,6 +38,14 @@ export class Desktop {
   ) {}
 
   async open(url: string, env: Record<string, string> = {}, use = { wake: true }): Promise<Opened> {
+    const earlier = this.processes.service('browser');
+    const opened = await this.openOnce(url, env, use);
+    // The browser that it found may have been killed a moment before, with its exit not yet heard of.
+    const wasDying = 'failure' in opened && opened.failure === earlier?.exit && !earlier.memoryKill;
+    return wasDying ? this.openOnce(url, env, use) : opened;
+  }
+
+  private async openOnce(url: string, env: Record<string, string>, use: { wake: boolean }): Promise<Opened> {
     const { journal, processes } = this;
     const { reused, screen, browser } = await this.starting.runExclusive(async () => {
       await this.boots.use(use);
