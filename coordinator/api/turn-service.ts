@@ -68,7 +68,7 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
       return { turn: view(await turns.end(turnId, cause)) };
     },
 
-    getTurn: async ({ turnId }) => ({ turn: view(await turns.get(checkText('turn_id', turnId))) }),
+    getTurn: async ({ turnId }) => ({ turn: view(await registry.turn(checkText('turn_id', turnId))) }),
 
     async listTurns(request) {
       const { rows, nextPageToken } = await readPage(request, (page) => context.store.turns(page));
@@ -77,7 +77,7 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
 
     async *watchTurn({ turnId }, signal) {
       const open = registry.openTurn(checkText('turn_id', turnId));
-      for await (const row of open?.turn.watch(signal) ?? [await turns.get(turnId)]) yield { turn: view(row) };
+      for await (const row of open?.turn.watch(signal) ?? [await registry.turn(turnId)]) yield { turn: view(row) };
     },
   };
 }

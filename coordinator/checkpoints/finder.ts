@@ -32,9 +32,7 @@ export class Finder {
   async find({ name, beforeTurn, afterTurn, beforeRestore }: Partial<CheckpointRef>): Promise<Found> {
     if (name) return { ...(await this.latestNamed(name)), locate: () => this.locateNamed(name) };
     if (beforeRestore) return this.findReplaced(beforeRestore);
-    const id = beforeTurn || afterTurn || '';
-    const turn = this.registry.openTurn(id)?.turn.row ?? (await this.context.store.turn(id));
-    if (!turn) throw new CasuloError('TURN_NOT_FOUND', `There is no turn ${quoted(id)}.`);
+    const turn = await this.registry.turn(beforeTurn || afterTurn || '');
     return { ...turn, locate: () => this.locateTurn(turn, beforeTurn ? 'before' : 'after') };
   }
 

@@ -87,6 +87,13 @@ export class Registry {
     return computer && turn && { computer, turn };
   }
 
+  /** Any turn that is still on record, open or ended. */
+  async turn(id: string): Promise<TurnRow> {
+    const row = this.openTurn(id)?.turn.row ?? (await this.context.store.turn(id));
+    if (!row) throw new CasuloError('TURN_NOT_FOUND', `There is no turn ${quoted(id)}.`);
+    return row;
+  }
+
   /** Any computer that ever started. */
   async row(id: string): Promise<ComputerRow> {
     const row = this.byId.get(id)?.row ?? (await this.context.store.computer(id));

@@ -41,16 +41,10 @@ export class Turns {
     private readonly environments: Environments,
   ) {}
 
-  async get(id: string): Promise<TurnRow> {
-    const row = this.registry.openTurn(id)?.turn.row ?? (await this.context.store.turn(id));
-    if (!row) throw new CasuloError('TURN_NOT_FOUND', `There is no turn ${quoted(id)}.`);
-    return row;
-  }
-
   /** Throws unless the turn is open. */
   async open(id: string): Promise<{ computer: Computer; turn: OpenTurn }> {
     const open = this.registry.openTurn(id);
-    if (!open) throw turnEnded(await this.get(id));
+    if (!open) throw turnEnded(await this.registry.turn(id));
     return open;
   }
 
@@ -103,7 +97,7 @@ export class Turns {
     { turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest,
     signal: AbortSignal,
   ): Promise<TurnRow> {
-    const current = await this.get(turnId);
+    const current = await this.registry.turn(turnId);
     if (isRepeatedResume(current, resumeId)) return current;
     const home = this.registry.find(current.computerId);
     if (home && current.state === TurnState.WAITING) await this.drain.admit(home, signal);
@@ -139,7 +133,7 @@ export class Turns {
 
   async end(id: string, cause: Cause): Promise<TurnRow> {
     const open = this.registry.openTurn(id);
-    if (!open) return this.get(id);
+    if (!open) return this.registry.turn(id);
     const { computer, turn } = open;
     return this.workers.run(computer, async (worker) => {
       if (turn.row.state === TurnState.ENDED) return turn.row;
