@@ -6,6 +6,10 @@ export interface Timers {
   renewalIntervalMs: number;
   waitTimeoutMs: number;
   nodeTimeoutMs: number;
+  /** These three matter only with an object store. */
+  restoreAfterMs: number;
+  archiveAfterMs: number;
+  saveIntervalMs: number;
 }
 
 const clamp = (value: number, least: number, most: number): number =>
@@ -29,4 +33,17 @@ export function silenceMs(timers: Timers): number {
 /** A peer is pinged this often, and has as long again to answer. */
 export function keepaliveMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs, timers.signalTimeoutMs) / 3, 2000, 10_000);
+}
+
+/**
+ * A node that has heard nothing for this long freezes its computers. It may go on hearing the coordinator until it is
+ * lost, so that time is taken off, and a quarter of the rest is the margin.
+ */
+export function fenceMs(timers: Timers): number {
+  return Math.round((timers.restoreAfterMs - timers.nodeTimeoutMs) * 0.75);
+}
+
+/** How long work waits to be saved, so that more can go with it, and the least time between a computer's saves. */
+export function savePace({ saveIntervalMs }: Timers): { delayMs: number; gapMs: number } {
+  return { delayMs: Math.min(1000, saveIntervalMs / 10), gapMs: Math.min(10_000, saveIntervalMs / 4) };
 }

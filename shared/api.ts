@@ -10,4 +10,5 @@ export * from './generated/casulo/v1/process.js';
 export * from './generated/casulo/v1/turn.js';
 export * from './generated/casulo/v1/screen.js';
 export * from './generated/casulo/v1/fleet.js';
+export * from './generated/casulo/v1/store.js';
 export * from './generated/casulo/v1/token.js';

@@ -11,6 +11,12 @@ export const EVENT_TYPES = [
   'computer.moved',
   'computer.restored',
   'computer.history_dropped',
+  'computer.saved',
+  'computer.archived',
+  'computer.retrieving',
+  'computer.retrieved',
+  'computer.recovered',
+  'computer.expiring',
   'computer.discarded',
   'turn.began',
   'turn.paused',
@@ -32,6 +38,8 @@ export const EVENT_TYPES = [
   'node.drained',
   'node.revoked',
   'node.removed',
+  'store.failing',
+  'store.working',
 ] as const;
 
 export type EventType = (typeof EVENT_TYPES)[number];

@@ -23,7 +23,7 @@ export function snapshotAt({ snapshots }: History, key: Key): Snapshot | undefin
 
 /** Whether the disk changed from one mark to a later one, if that is known. */
 export function wrote({ snapshots, tombstones }: History, from: number, to: number): boolean | undefined {
-  const taken = tombstones.filter(({ loss }) => loss !== Loss.FAILED && loss !== Loss.POOL_FULL);
+  const taken = tombstones.filter(({ loss }) => ![Loss.FAILED, Loss.POOL_FULL, Loss.ARCHIVED].includes(loss));
   const after = [...snapshots, ...taken].find((each) => has(each, { mark: to }));
   return after && !has(after, { mark: from });
 }
@@ -46,6 +46,8 @@ export function whyGone({ tombstones }: History, key: Key): Gone {
       return deletedAt(goneAt, "because the computer's checkpoints held more than its disk allowance");
     case Loss.REQUESTED:
       return deletedAt(goneAt, "when the computer's history was dropped");
+    case Loss.ARCHIVED:
+      return deletedAt(goneAt, 'or earlier: an archived computer keeps only its latest checkpoint and its named ones');
     case Loss.POOL_FULL:
       return neverTaken("the computer's host was out of disk space");
     case Loss.FAILED:

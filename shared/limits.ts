@@ -64,6 +64,9 @@ export const LIMITS = {
   rememberedRequests: 32,
   setup: { scriptBytes: 120 * KIB, minutes: 60, atOnce: 8, logCharacters: 256 * KIB, leastSecretBytes: 6 },
   warmEnvironments: { count: 8, minutes: 60 },
+  savesPerNode: 4,
+  retrievals: { node: 2, all: 32 },
+  keepFilesYears: 100,
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */

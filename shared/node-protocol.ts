@@ -8,6 +8,7 @@ export * from './generated/casulo/node/v1/inside.js';
 export * from './generated/casulo/node/v1/join.js';
 export * from './generated/casulo/node/v1/move.js';
 export * from './generated/casulo/node/v1/history.js';
+export * from './generated/casulo/node/v1/save.js';
 
 /** A coordinator serves node agents of its own protocol and older ones, so coordinators are upgraded first. */
 export const PROTOCOL = 2;
