@@ -23,6 +23,13 @@ export interface Disks {
   /** The sizes that have an image, and a text that changes when any image does. */
   sizes(): Promise<{ sizes: Size[]; version: string }>;
   room(): PoolRoom;
+  /**
+   * From this time of the monotonic clock, every computer's processes are kept paused, even if the node agent is dead,
+   * until a later time is given. Undefined removes the lease.
+   */
+  lease(untilMonotonicMs: number | undefined): void;
+  /** What `lease` was last given since the host booted, in this run or an earlier one. */
+  leaseEnd(): number | undefined;
   /** An empty one. Returns the name of the image that it stands on. */
   create(computerId: string, size: Size, allowanceBytes: number): Promise<string>;
   /** Copies the files of a stopped container that is from before disks, and verifies them. Returns as `create` does. */

@@ -11,6 +11,7 @@ import { ask } from '../engine/calls.js';
 import { nameOf } from '../engine/container.js';
 import type { Root } from '../engine/engine.js';
 import { DISK_FILES, diskFile, diskFolder, RESERVED_BLOCKS } from '../pool/layout.js';
+import { readLease, writeLease } from '../pool/lease.js';
 import type { Pool, PoolRoom } from '../pool/pool.js';
 import { attachedDisks } from '../pool/space.js';
 import { flush, readJson, replaceFile, writeDurably } from '../system/files.js';
@@ -56,6 +57,14 @@ export class PoolDisks implements Disks {
 
   room(): PoolRoom {
     return this.parts.pool.room();
+  }
+
+  lease(untilMonotonicMs: number | undefined): void {
+    writeLease(this.parts.pool.leaseFile, untilMonotonicMs);
+  }
+
+  leaseEnd(): number | undefined {
+    return readLease(this.parts.pool.leaseFile);
   }
 
   async create(computerId: string, size: Size, allowanceBytes: number): Promise<string> {

@@ -17,6 +17,8 @@ export const LEVELS = {
   grow: 8,
   /** The smallest pool, and the least with which a node takes new computers. */
   least: 4,
+  /** Disks that are saved are taken out of the pool. Under `least`, so that an empty pool is not short. */
+  short: 3.5,
   /** Writers are held while the pool grows, or given quotas if it cannot, from `tight` until `eased`. */
   eased: 3,
   tight: 2,

@@ -22,6 +22,7 @@ import { freeBytesAt, readJson, writeDurably } from '../system/files.js';
 import { type Bytes, run } from '../system/tools.js';
 import { GuardProcess } from './guard-process.js';
 import { BLOCK_BYTES, DISK_FILES, diskFolder, DISKS, LIMITS, OWNER, type PoolLimits } from './layout.js';
+import { leaseFileOf } from './lease.js';
 import { LEVELS } from './plan.js';
 import { makePoolFile, mountPointOf, mountPoolFile, unmountPoolFile } from './pool-file.js';
 import {
@@ -40,6 +41,8 @@ const ROOM_KEPT_MS = 250;
 export interface PoolRoom {
   /** What computers can still write, counting what the pool can grow by. */
   freeBytes: number;
+  /** The pool itself will soon be low, or is, so taking disks out of it would help. */
+  short: boolean;
   /** The node takes no new computers. */
   low: boolean;
   /** So little is left that no command may start. */
@@ -77,6 +80,10 @@ export class Pool {
 
   get folder(): string {
     return this.place.folder;
+  }
+
+  get leaseFile(): string {
+    return leaseFileOf(this.settings.dataDir);
   }
 
   /** `poolId`: where the node's records say that its computers' disks are, if it has any. In the wrong pool they would all be given up. */
@@ -153,13 +160,14 @@ export class Pool {
   room(): PoolRoom {
     const now = clock.monotonic();
     if (this.lastRoom && (now - this.lastRoom.at < ROOM_KEPT_MS || this.changes.isLocked())) return this.lastRoom;
-    if (this.fd === undefined) return { freeBytes: 0, low: true, exhausted: false };
+    if (this.fd === undefined) return { freeBytes: 0, short: false, low: true, exhausted: false };
     const { place, settings } = this;
     const bytes = freeBytesAt(place.folder) + growableBytes(place);
     const underReserve = freeBytesAt(settings.dataDir) < settings.diskReserveBytes;
     this.lastRoom = {
       at: now,
       freeBytes: Math.max(0, bytes - LEVELS.tight * MARGIN_BYTES),
+      short: bytes < LEVELS.short * MARGIN_BYTES,
       low: underReserve || bytes < LEVELS.eased * MARGIN_BYTES,
       exhausted: bytes < LEVELS.exhausted * MARGIN_BYTES,
     };
