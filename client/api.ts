@@ -18,6 +18,7 @@ export interface Api {
   checkpoints: Stub<api.CheckpointServiceDefinition>;
   environments: Stub<api.EnvironmentServiceDefinition>;
   fleet: Stub<api.FleetServiceDefinition>;
+  store: Stub<api.StoreServiceDefinition>;
   tokens: Stub<api.TokenServiceDefinition>;
 }
 
@@ -39,6 +40,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   const checkpoints = stub(api.CheckpointServiceDefinition);
   const environments = stub(api.EnvironmentServiceDefinition);
   const fleet = stub(api.FleetServiceDefinition);
+  const store = stub(api.StoreServiceDefinition);
   const tokens = stub(api.TokenServiceDefinition);
 
   function safe<Request, Response>(
@@ -87,6 +89,9 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       hibernateComputer: safe(computers.hibernateComputer),
       resizeComputer: safe(computers.resizeComputer),
       discardComputer: safe(computers.discardComputer),
+      saveComputer: safe(computers.saveComputer),
+      archiveComputer: safe(computers.archiveComputer),
+      retrieveComputer: safe(computers.retrieveComputer),
     },
     processes: {
       ...processes,
@@ -136,8 +141,10 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       uncordonNode: safe(fleet.uncordonNode),
       drainNode: safe(fleet.drainNode),
       revokeNode: safe(fleet.revokeNode),
+      recoverNode: safe(fleet.recoverNode),
       removeNode: safe(fleet.removeNode),
     },
+    store: { ...store, getStore: safe(store.getStore) },
     tokens: { ...tokens, listTokens: safe(tokens.listTokens), revokeToken: safe(tokens.revokeToken) },
   };
 }

@@ -7,6 +7,7 @@ import {
   type Environment,
   type ListChangesResponse,
   type PathChange,
+  type Retrieval,
   type Turn as TurnInfo,
 } from '../shared/api.js';
 import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
@@ -18,6 +19,7 @@ import { withoutOthers } from './connection-fields.js';
 import { Coordinators, type Target } from './coordinators.js';
 import { awaitEnvironment, type AwaitEnvironmentOptions } from './environments.js';
 import { type Range, readStream, readWhole } from './reading.js';
+import { isWaitForSave, type WaitOptions, withProgress } from './saving.js';
 import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
 import { Workspace } from './workspace.js';
 
@@ -50,6 +52,14 @@ export interface BeginOptions {
   clean?: boolean;
   /** Turns with the same group count as one among those whose checkpoints are kept. */
   checkpointGroup?: string;
+  /** If the computer's host is lost with finished work that was not saved, go on without it. Otherwise: UNSAVED_WORK. */
+  acceptLoss?: boolean;
+  /** Called about once a second while the turn waits for its computer to come from the object store. */
+  onRetrieval?: (progress: Retrieval) => unknown;
+  /** Ending the turn as COMPLETED also waits for `turn.saved()`, with these options if there are any. */
+  waitForSave?: boolean | WaitOptions;
+  /** Ends the wait for the turn to begin. If it had just begun, it ends after the signal timeout. */
+  signal?: AbortSignal;
 }
 
 const OPTIONS: Record<keyof CasuloOptions, Kind> = {
@@ -101,12 +111,24 @@ export class Casulo {
       turnId: is.text,
       clean: is.boolean,
       checkpointGroup: is.text,
+      acceptLoss: is.boolean,
+      onRetrieval: is.callback,
+      waitForSave: isWaitForSave,
+      signal: is.signal,
     });
-    return new Turn(this.link, await this.api.turns.beginTurn({ ...options, turnId: options.turnId || randomUUID() }));
+    const { onRetrieval, waitForSave, signal, ...request } = options;
+    const latest = { agentId: request.agentId || 'default', conversationId: request.conversationId, pageSize: 1 };
+    const begun = await withProgress(
+      this.api.turns.beginTurn({ ...request, turnId: request.turnId || randomUUID() }, { signal }),
+      async (call) =>
+        (await this.api.computers.listComputers({ ...latest, excludeDiscarded: true }, call)).computers[0],
+      onRetrieval,
+    );
+    return new Turn(this.link, begun, waitForSave);
   }
 
   async resumeTurn(turnId: string, options: ResumeOptions = {}): Promise<Turn> {
-    return new Turn(this.link, await resumeTurn(this.link, turnId, options));
+    return new Turn(this.link, await resumeTurn(this.link, turnId, options), options.waitForSave);
   }
 
   /** The turn now and at each change, until it has ended. */

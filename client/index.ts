@@ -11,6 +11,8 @@ export {
   MouseButton,
   NodeState,
   ProcessRole,
+  Recovery,
+  RetrievalStep,
   Start,
   TokenRole,
   TurnState,
@@ -28,15 +30,20 @@ export type {
   Explanation,
   FileChange,
   FileInfo,
+  LostWork,
   MemoryKill,
   Node,
+  ObjectStore,
   PathChange,
   Point,
   Restore,
+  Retrieval,
+  SaveStatus,
   Screen,
   TerminalSize,
   Process,
   Size,
+  StoreCheck,
   Token,
   Turn as TurnInfo,
   TurnHistory,
@@ -61,6 +68,7 @@ export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamNa
 export type { Data } from './data.js';
 export type { AwaitEnvironmentOptions } from './environments.js';
 export { type SubscribeOptions, subscribeToEvents } from './events.js';
+export type { RetrieveOptions, WaitOptions } from './saving.js';
 export type { ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';

@@ -17,6 +17,7 @@ import { type Link, present } from './api.js';
 import { check, checkOptions, is } from './checks.js';
 import type { Command } from './command.js';
 import { Patience } from './retry.js';
+import { isWaitForSave, turnSaved, type WaitOptions } from './saving.js';
 import { DRIVE_OPTIONS, type SpawnOptions, Workspace } from './workspace.js';
 
 const SIGNALS_PER_TIMEOUT = 4;
@@ -26,6 +27,8 @@ export interface ResumeOptions {
   payload?: string | Uint8Array;
   /** The turn's version when it paused, so that one decision resumes one pause. */
   expectedVersion?: number;
+  /** As when a turn begins. */
+  waitForSave?: boolean | WaitOptions;
 }
 
 /** An open turn. It signals by itself for as long as it is busy and this process lives. */
@@ -45,6 +48,7 @@ export class Turn extends Workspace {
   constructor(
     link: Link,
     { turn, computer, start, explanation, hasDriver }: BeginTurnResponse & { hasDriver?: boolean },
+    private waitForSave: boolean | WaitOptions = false,
   ) {
     super(link, present(turn).computerId, present(turn).id);
     this.info = present(turn);
@@ -91,6 +95,7 @@ export class Turn extends Workspace {
     const expectedVersion = this.info.state === TurnState.WAITING ? this.info.version : undefined;
     const response = await resumeTurn(this.link, this.id, { expectedVersion, ...options });
     this.driven = response.hasDriver;
+    this.waitForSave = options.waitForSave ?? this.waitForSave;
     this.start = response.start;
     this.explanation = response.explanation;
     this.computer = present(response.computer);
@@ -102,7 +107,18 @@ export class Turn extends Workspace {
     check('cause', cause, is.oneOf(Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED));
     // Should the call not get through, the silence ends the turn.
     this.detach();
-    return this.hear(await this.link.api.turns.endTurn({ turnId: this.id, cause }));
+    const info = this.hear(await this.link.api.turns.endTurn({ turnId: this.id, cause }));
+    if (this.waitForSave && cause === Cause.COMPLETED)
+      await this.saved(this.waitForSave === true ? {} : this.waitForSave);
+    return info;
+  }
+
+  /**
+   * For a turn that has ended: waits until its changes are in the object store, however long the store or the
+   * coordinator is away. Throws WORK_LOST if they were lost with their host.
+   */
+  saved(options: WaitOptions = {}): Promise<Computer> {
+    return turnSaved(this.link, this.computerId, this.id, options);
   }
 
   /** The turn now and at each change, until it has ended. */
@@ -147,7 +163,11 @@ export class Turn extends Workspace {
 }
 
 export function resumeTurn(link: Link, turnId: string, options: ResumeOptions): Promise<ResumeTurnResponse> {
-  checkOptions('resume', options, { payload: is.stringOrBytes, expectedVersion: is.wholeNumber });
+  checkOptions('resume', options, {
+    payload: is.stringOrBytes,
+    expectedVersion: is.wholeNumber,
+    waitForSave: isWaitForSave,
+  });
   const { payload, expectedVersion } = options;
   const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;
   return link.api.turns.resumeTurn({ turnId, expectedVersion, payload: bytes, resumeId: randomUUID() });

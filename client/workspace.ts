@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import {
   type Checkpoint,
+  type Computer,
   type ExposePortResponse,
   type Process,
   ProcessRole,
@@ -14,6 +15,7 @@ import { check, checkOptions, is } from './checks.js';
 import { type AttachOptions, Command, type Outcome } from './command.js';
 import { type Data, isData } from './data.js';
 import { Files, type NoOptions } from './files.js';
+import * as saving from './saving.js';
 
 const KEPT_CHARACTERS = 8 * 1024 * 1024;
 
@@ -166,6 +168,21 @@ export class Workspace extends Files {
   /** Deletes the computer's automatic checkpoints, in which a deleted file stays readable. Named ones stay. */
   async dropHistory(): Promise<void> {
     await this.link.api.checkpoints.dropHistory({ computerId: this.computerId });
+  }
+
+  /** Waits until all that was done to the computer so far is in the object store, and hurries that. */
+  save(options: saving.WaitOptions = {}): Promise<Computer> {
+    return saving.save(this.link, this.computerId, options);
+  }
+
+  /** Stops the computer, saves it and takes it off its node. Its next use brings it back. */
+  archive(options: saving.WaitOptions = {}): Promise<Computer> {
+    return saving.archive(this.link, this.computerId, options);
+  }
+
+  /** Brings a computer that is archived, or whose host is lost, to a node, ahead of its next use. */
+  retrieve(options: saving.RetrieveOptions = {}): Promise<Computer> {
+    return saving.retrieve(this.link, this.computerId, options);
   }
 
   protected startCommand(command: string, role: ProcessRole, options: SpawnOptions): Promise<Command> {
