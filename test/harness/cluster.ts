@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import Docker from 'dockerode';
 import { poolsGone, releaseImages } from './disks.js';
+import { ObjectStore } from './object-store.js';
 import { CASULO, freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
 import { until } from './wait.js';
 
@@ -44,10 +45,16 @@ export class Cluster {
   main = CASULO;
   #conversations = 0;
   #listening = new AbortController();
+  #ownStore;
 
-  /** `nodes` holds each node agent's settings. The rest are the coordinator's. */
-  static async start({ nodes = [{}], ...settings } = {}) {
+  /**
+   * `nodes` holds each node agent's settings. `store` is an ObjectStore, or true for one that starts and stops with the
+   * cluster. `env` and the rest are the coordinator's.
+   */
+  static async start({ nodes = [{}], store, env, ...settings } = {}) {
     const cluster = new this();
+    cluster.store = store;
+    cluster.env = env;
     cluster.settings = settings;
     cluster.nodeSettings = nodes;
     try {
@@ -63,6 +70,7 @@ export class Cluster {
     this.folder = scratchFolder();
     this.dataDir = join(this.folder, 'coordinator');
     await this.startNats();
+    await this.startStore();
     this.address = `127.0.0.1:${await freePort()}`;
     this.httpAddress = `127.0.0.1:${await freePort()}`;
     this.nodeAddress = `127.0.0.1:${await freePort()}`;
@@ -91,6 +99,12 @@ export class Cluster {
     await this.nats.says('Server is ready');
   }
 
+  async startStore(options) {
+    if (this.store === true) this.store = this.#ownStore = await ObjectStore.start(options);
+    this.settings = { ...this.store?.flags, ...this.settings };
+    this.env = { ...this.store?.env, ...this.env };
+  }
+
   async startCoordinator() {
     const { dataDir, natsUrl, address, nodeAddress: nodeListen } = this;
     const flags = toFlags({
@@ -101,7 +115,7 @@ export class Cluster {
       httpListen: this.httpAddress,
       ...this.settings,
     });
-    this.daemons.push((this.coordinator = startCasulo(['coordinator', ...flags], { main: this.main })));
+    this.daemons.push((this.coordinator = startCasulo(['coordinator', ...flags], { main: this.main, env: this.env })));
     await this.coordinator.says('is ready');
   }
 
@@ -198,6 +212,7 @@ export class Cluster {
     await this.heard;
     await Promise.all(this.daemons.map((daemon) => daemon.stop()));
     await this.nats?.stop();
+    await this.#ownStore?.stop();
     if (process.env.SHOW_LOGS) for (const daemon of this.daemons) console.error(daemon.stderr);
     if (this.installationId) await removeContainers(`casulo.installation=${this.installationId}`);
     await poolsGone(this.folder);

@@ -17,6 +17,7 @@ export class Fleet extends Cluster {
     symlinkSync(CASULO, join(this.folder, 'casulo'));
     this.network = await Network.start();
     await this.startNats();
+    await this.startStore({ host: this.network.address });
     this.postgres = await Postgres.start();
     this.databaseUrl = await this.postgres.newDatabase();
     for (const name of ['first', 'second']) {
@@ -39,7 +40,9 @@ export class Fleet extends Cluster {
   async startCoordinator(coordinator) {
     const nodeAddress = this.coordinators.map(({ flags }) => flags.nodeListen).join(',');
     const flags = toFlags({ ...coordinator.flags, nodeAddress, natsUrl: this.natsUrl, ...this.settings });
-    coordinator.program = startCasulo(['coordinator', ...flags], { env: { CASULO_DATABASE_URL: this.databaseUrl } });
+    coordinator.program = startCasulo(['coordinator', ...flags], {
+      env: { ...this.env, CASULO_DATABASE_URL: this.databaseUrl },
+    });
     this.daemons.push(coordinator.program);
     await coordinator.program.says('is ready');
   }
