@@ -98,7 +98,17 @@ export const databaseFlags = (): Option[] => [
   setting('--database-url <url>', 'PostgreSQL, in place of SQLite in the data folder', values.databaseUrl),
 ];
 
-export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags {
+export interface StoreFlags {
+  objectStore?: string;
+  objectStoreEndpoint?: string;
+}
+
+export const storeFlags = (): Option[] => [
+  setting('--object-store <url>', "where computers' files are saved: s3://BUCKET[/PREFIX] or file:///FOLDER", String),
+  setting('--object-store-endpoint <url>', 'the S3 service, if it is not AWS; nodes must reach it too', String),
+];
+
+export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags, StoreFlags {
   tlsCert?: string;
   tlsKey?: string;
   tlsCa?: string;
@@ -121,6 +131,9 @@ export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags 
   renewalInterval: number;
   waitTimeout: number;
   nodeTimeout: number;
+  restoreAfter: number;
+  archiveAfter: number;
+  saveInterval: number;
   rateLimit: number;
   openCallLimit: number;
 }
@@ -149,6 +162,7 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
     values.addresses,
   ),
   ...databaseFlags(),
+  ...storeFlags(),
   setting('--rate-limit <count>', 'calls a second for each token', values.count, '10000'),
   setting('--open-call-limit <count>', 'streams and calls that each token may have open', values.count, '50000'),
   setting('--public-url <url>', 'where people reach the HTTP listener, for links', values.httpUrl),
@@ -165,11 +179,14 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
   ...[
     ['--idle-timeout', 'until an idle computer hibernates', '10m'],
     ['--stop-after', 'from its last use until it is stopped, files kept', '1h'],
-    ['--discard-after', 'from its last use until its files are deleted', '7d'],
+    ['--discard-after', 'from its last use until its files are deleted, unless its agent says', '7d'],
     ['--signal-timeout', 'until a silent turn is ended', '90s'],
     ['--renewal-interval', 'between rounds of renewal', '30s'],
     ['--wait-timeout', 'how long a turn may wait for a person', '30d'],
     ['--node-timeout', 'until a silent node is lost', '60s'],
+    ['--save-interval', "between a running computer's saves to the object store", '3m'],
+    ['--archive-after', 'until a stopped, saved computer leaves its node', '1d'],
+    ['--restore-after', "until a silent node's computers are restored elsewhere", '5m'],
     ['--takeover-after', 'until a standby replaces a silent coordinator', '5s'],
   ].map(([flag, help = '', fallback]) =>
     setting(`${flag} <duration>`, help, values.duration, fallback).helpGroup('Timers:'),

@@ -3,6 +3,7 @@ import { SetupError } from '../shared/errors.js';
 import { lockFolder } from '../shared/folder-lock.js';
 import * as net from '../shared/rpc/listen.js';
 import type { RateLimitSettings } from './api/rate-limits.js';
+import { type BucketSettings, placeOf } from './bucket/open.js';
 import type { StreamSettings } from './events/jetstream.js';
 import { busyLimit } from './renewal/plan.js';
 import type { Retention } from './retention.js';
@@ -21,6 +22,8 @@ export interface CoordinatorSettings {
   advertise?: string[];
   /** Unset: events wait in the database. */
   nats?: StreamSettings;
+  /** Unset: a computer's files are only on its node. */
+  objectStore?: BucketSettings;
   retention: Retention;
   /** Without a public URL, links name the HTTP listener itself. */
   links: { publicUrl?: URL; previewDomain: string; lifetimeMs: number };
@@ -43,6 +46,16 @@ export async function checkCoordinatorSettings(settings: CoordinatorSettings): P
       '--node-timeout must be at least 3 times --takeover-after, or a takeover could lose every node. ' +
         'Raise the first or lower the second.',
     );
+  }
+  if (settings.objectStore) {
+    placeOf(settings.objectStore);
+    if (timers.restoreAfterMs < 2 * timers.nodeTimeoutMs) {
+      throw new SetupError(
+        `--restore-after (${timers.restoreAfterMs / 1000}s) must be at least twice --node-timeout ` +
+          `(${timers.nodeTimeoutMs / 1000}s), so that a node that is cut off has frozen its computers before they ` +
+          'run elsewhere. Raise the first or lower the second.',
+      );
+    }
   }
   // Its ports would be in use too, but this is the cause.
   if (existsSync(dataDir)) lockFolder(dataDir, 'coordinator')();

@@ -3,13 +3,14 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
+import type { BucketSettings } from '../../coordinator/bucket/open.js';
 import type { Coordinator } from '../../coordinator/index.js';
 import type { CoordinatorSettings } from '../../coordinator/settings.js';
 import type { NodeAgentSettings } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
 import { messageOf, SetupError } from '../../shared/errors.js';
 import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
-import type { CapacityFlags, CoordinatorFlags } from '../flags.js';
+import type { CapacityFlags, CoordinatorFlags, StoreFlags } from '../flags.js';
 import { natsAccessOf, natsAddressOf } from './nats-settings.js';
 
 function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): ListenerSecurity {
@@ -24,6 +25,13 @@ function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): Li
   return { insecure, tls };
 }
 
+export function bucketSettings({ objectStore, objectStoreEndpoint }: StoreFlags): BucketSettings | undefined {
+  if (objectStore) return { url: objectStore, endpoint: objectStoreEndpoint };
+  if (objectStoreEndpoint)
+    throw new SetupError('--object-store-endpoint needs --object-store, such as s3://my-bucket.');
+  return undefined;
+}
+
 export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSettings {
   const nats = natsAddressOf(flags);
   if (!nats && (flags.natsReplicas ?? 1) > 1) throw new SetupError('--nats-replicas needs --nats-url, for a cluster.');
@@ -36,6 +44,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     advertise: flags.nodeAddress,
     postgres: flags.databaseUrl ? { url: flags.databaseUrl, takeoverMs: flags.takeoverAfter } : undefined,
     nats: nats && { ...nats, replicas: flags.natsReplicas },
+    objectStore: bucketSettings(flags),
     retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },
     links: { publicUrl: flags.publicUrl, previewDomain: flags.previewDomain, lifetimeMs: flags.linkLifetime },
     rateLimits: { callsPerSecond: flags.rateLimit, openCalls: flags.openCallLimit },
@@ -47,6 +56,9 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
       renewalIntervalMs: flags.renewalInterval,
       waitTimeoutMs: flags.waitTimeout,
       nodeTimeoutMs: flags.nodeTimeout,
+      restoreAfterMs: flags.restoreAfter,
+      archiveAfterMs: flags.archiveAfter,
+      saveIntervalMs: flags.saveInterval,
     },
   };
 }
