@@ -14,6 +14,7 @@ import type { Host } from './host.js';
 import { checkVolume } from './pool/checks.js';
 import { Pool, type PoolSettings } from './pool/pool.js';
 import { prepareStarts } from './runtime/starts.js';
+import { PoolSaves } from './saves/pool-saves.js';
 import { PoolSnapshots } from './snapshots/pool-snapshots.js';
 import type { Identity, NodeStore } from './store.js';
 
@@ -65,8 +66,9 @@ export function disksOn(
   pool: Pool,
   { imageDir, diskReserveBytes }: StorageSettings,
   { nodeId, docker, log, signal }: { nodeId: string; docker: Docker; log: Log; signal: AbortSignal },
-): Pick<Host, 'disks' | 'transfers' | 'snapshots'> {
+): Pick<Host, 'disks' | 'transfers' | 'snapshots' | 'saves'> {
   const store = new ImageStore(imageDir, diskReserveBytes);
   const parts = { nodeId, pool, store, images: new DockerImages(docker, store, signal), docker, log };
-  return { disks: new PoolDisks(parts), transfers: new PoolTransfers(parts), snapshots: new PoolSnapshots(parts) };
+  const [transfers, snapshots] = [new PoolTransfers(parts), new PoolSnapshots(parts)];
+  return { disks: new PoolDisks(parts), transfers, snapshots, saves: new PoolSaves(parts, snapshots, transfers) };
 }

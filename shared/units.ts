@@ -1,3 +1,4 @@
+export const KIB = 1024;
 export const MIB = 1024 * 1024;
 export const GIB = 1024 * MIB;
 

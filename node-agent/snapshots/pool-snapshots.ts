@@ -161,8 +161,7 @@ export class PoolSnapshots implements Snapshots {
   }
 
   async receive(computerId: string, ids: number[], blocks: Bytes, signal: AbortSignal): Promise<void> {
-    const folder = await this.makeFolder(computerId);
-    const paths = ids.map((id) => join(folder, `${id}${FOREIGN}`));
+    const paths = ids.map(await this.expect(computerId));
     await receiveSnapshots(
       this.file(computerId, 'draft'),
       paths,
@@ -170,7 +169,19 @@ export class PoolSnapshots implements Snapshots {
       (data) => this.parts.pool.paced(data),
       signal,
     );
-    await flush(folder);
+    await flush(this.file(computerId, 'snapshots'));
+  }
+
+  /** Makes a place for snapshots from another host, and says where each goes. */
+  async expect(computerId: string): Promise<(id: number) => string> {
+    const folder = await this.makeFolder(computerId);
+    return (id) => join(folder, `${id}${FOREIGN}`);
+  }
+
+  /** Its path, if it is still here. */
+  find({ computerId, id }: Omit<DiskRef, 'image'>): string | undefined {
+    const own = id ? join(this.file(computerId, 'snapshots'), `${id}`) : this.file(computerId, 'disk');
+    return [own, own + FOREIGN].find((each) => existsSync(each));
   }
 
   private async copyTo(from: DiskRef, computerId: string, which: 'disk' | 'staged'): Promise<void> {
@@ -197,9 +208,8 @@ export class PoolSnapshots implements Snapshots {
     return ids.map((id) => this.pathOf({ computerId, id }));
   }
 
-  private pathOf({ computerId, id }: Omit<DiskRef, 'image'>): string {
-    const own = id ? join(this.file(computerId, 'snapshots'), `${id}`) : this.file(computerId, 'disk');
-    const path = [own, own + FOREIGN].find((each) => existsSync(each));
+  private pathOf(snapshot: Omit<DiskRef, 'image'>): string {
+    const path = this.find(snapshot);
     if (!path) throw justDeleted();
     return path;
   }
@@ -221,6 +231,6 @@ export class PoolSnapshots implements Snapshots {
 }
 
 /** A repeat of the call is told why. */
-function justDeleted(): CasuloError {
+export function justDeleted(): CasuloError {
   return new CasuloError('UNAVAILABLE', 'The checkpoint or environment has just been deleted or moved. Try again.');
 }

@@ -1,6 +1,4 @@
 // Where a file's blocks are in the pool. Two files share a block if both have it at the same place there.
-import { createInterface } from 'node:readline';
-import { Readable } from 'node:stream';
 import { readFrom } from './tools.js';
 
 const SECTOR_BYTES = 512;
@@ -18,27 +16,36 @@ export interface Extent {
 /** The parts that hold data, by offset. */
 export async function extentsOf(path: string, signal?: AbortSignal): Promise<Extent[]> {
   const extents: Extent[] = [];
-  await forEachExtent(path, signal, (extent, flags) => flags & UNWRITTEN || extents.push(extent));
+  for await (const batch of listExtents(path, signal))
+    for (const [extent, flags] of batch) if (!(flags & UNWRITTEN)) extents.push(extent);
   return extents;
+}
+
+/** The same, for a reader that does not keep them. */
+export async function* eachExtent(path: string, signal: AbortSignal): AsyncGenerator<Extent> {
+  for await (const batch of listExtents(path, signal))
+    for (const [extent, flags] of batch) if (!(flags & UNWRITTEN)) yield extent;
 }
 
 /** What a file has in common with others. It takes time in proportion to the file's extents. */
 export async function sharedBytesOf(path: string, signal: AbortSignal): Promise<number> {
   let bytes = 0;
-  await forEachExtent(path, signal, ({ length }, flags) => flags & SHARED && (bytes += length));
+  for await (const batch of listExtents(path, signal))
+    for (const [{ length }, flags] of batch) if (flags & SHARED) bytes += length;
   return bytes;
 }
 
 /** Node has no FIEMAP. */
-async function forEachExtent(
-  path: string,
-  signal: AbortSignal | undefined,
-  visit: (extent: Extent, flags: number) => unknown,
-): Promise<void> {
-  const input = Readable.from(readFrom(['xfs_io', '-r', '-c', 'fiemap -v', path], { signal, silent: true }));
+async function* listExtents(path: string, signal?: AbortSignal): AsyncGenerator<[Extent, flags: number][]> {
   const bytes = (sectors = ''): number => Number(sectors) * SECTOR_BYTES;
-  for await (const line of createInterface({ input })) {
-    const [, offset, physical, length, flags] = /\[(\d+)\.\.\d+\]: +(\d+)\.\.\d+ +(\d+) +(0x\w+)$/.exec(line) ?? [];
-    if (flags) visit({ offset: bytes(offset), physical: bytes(physical), length: bytes(length) }, Number(flags));
+  let rest = '';
+  for await (const data of readFrom(['xfs_io', '-r', '-c', 'fiemap -v', path], { signal, silent: true })) {
+    const lines = (rest + Buffer.from(data).toString()).split('\n');
+    rest = lines.pop() ?? '';
+    yield lines.flatMap((line): [Extent, number][] => {
+      const [, offset, physical, length, flags] = /\[(\d+)\.\.\d+\]: +(\d+)\.\.\d+ +(\d+) +(0x\w+)$/.exec(line) ?? [];
+      if (!flags) return [];
+      return [[{ offset: bytes(offset), physical: bytes(physical), length: bytes(length) }, Number(flags)]];
+    });
   }
 }
