@@ -1,5 +1,6 @@
 // The pool's guard is a process of its own, since computers write on while the node agent is dead. It ends, and unmounts
-// the pool, once the node agent is gone and no disk is in use. Arguments: the pool's folder, and its file if it has one.
+// the pool, once the node agent is gone and no disk is in use. Arguments: the pool's folder, the node's lease, and the
+// pool's file if it has one.
 import { writeFileSync } from 'node:fs';
 import { constants, setPriority } from 'node:os';
 import { join } from 'node:path';
@@ -14,9 +15,9 @@ import { attachedDisks, guardOf } from './space.js';
 const RETRY_MS = 100;
 const ALONE_LOOK_MS = 250;
 
-const [folder = '', file] = process.argv.slice(2);
+const [folder = '', leaseFile = '', file] = process.argv.slice(2);
 const log = createLog('info');
-const guard = new Guard({ folder, file }, log);
+const guard = new Guard({ folder, file }, leaseFile, log);
 const state = { alone: false, replaced: false, checkedAt: 0 };
 
 process.on('SIGTERM', () => (state.replaced = true));

@@ -18,6 +18,7 @@ export class GuardProcess {
 
   constructor(
     private readonly pool: PoolPlace,
+    private readonly leaseFile: string,
     private readonly logPath: string,
     private readonly log: Log,
   ) {}
@@ -35,7 +36,7 @@ export class GuardProcess {
       ? ['systemd-run', '--scope', '--collect', '--quiet', "--description=Casulo's pool guard"]
       : [];
     const guard = [process.execPath, '--max-semi-space-size=1', packagePath('dist/node-agent/pool/guard-main.js')];
-    const [program = '', ...words] = [...ownScope, ...guard, folder, ...(file ? [file] : [])];
+    const [program = '', ...words] = [...ownScope, ...guard, folder, this.leaseFile, ...(file ? [file] : [])];
     const output = openSync(
       this.logPath,
       (statSync(this.logPath, { throwIfNoEntry: false })?.size ?? 0) > MIB ? 'w' : 'a',

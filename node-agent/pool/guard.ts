@@ -1,12 +1,14 @@
-// Applies the rules of plan.ts to a pool.
+// Applies the rules of plan.ts to a pool, and the node's lease to its computers.
 import { statfsSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { kill } from 'node:process';
+import { systemClock as clock } from '../../shared/clock.js';
 import type { Log } from '../../shared/log.js';
 import { unlessGone, write } from '../cgroups/files.js';
 import { sharedBytesOf } from '../system/extents.js';
 import { freeBytesAt } from '../system/files.js';
 import { BLOCK_BYTES, RESERVED_BLOCKS, DISK_FILES } from './layout.js';
+import { readLease } from './lease.js';
 import { Pauses } from './pauses.js';
 import {
   afterCount,
@@ -31,6 +33,7 @@ import { type AttachedDisk, MARGIN_BYTES, type PoolPlace } from './space.js';
 
 const RETRY_GROWTH_MS = 5000;
 const COUNT_TIMEOUT_MS = 30_000;
+const LAPSED_LOOK_MS = 200;
 
 type RunningDisk = Omit<AttachedDisk, 'container'> & NonNullable<AttachedDisk['container']> & Use;
 
@@ -54,6 +57,10 @@ export class Guard {
   private growthFailedAt?: number;
   private readonly accounts = new Map<number, Account>();
   private readonly pauses: Pauses;
+  /** The processes to pause for lack of room. */
+  private restrained: number[] = [];
+  /** Those to pause for the lease. Set while that has run out. */
+  private lapsed?: number[];
   /** At the last look of a shortage. */
   private usage?: Usage;
   private unexplainedBytes = 0;
@@ -61,6 +68,7 @@ export class Guard {
 
   constructor(
     private readonly pool: PoolPlace,
+    private readonly leaseFile: string,
     private readonly log: Log,
   ) {
     this.pauses = new Pauses(pool.folder);
@@ -68,7 +76,8 @@ export class Guard {
 
   /** Takes over from a guard that may have been killed at any step. */
   begin(): void {
-    this.pauses.set([]);
+    this.enforceLease();
+    this.pause([]);
     this.look();
     if (this.mode !== 'limiting') this.liftQuotas(space.attachedDisks(this.pool.folder));
     this.grow(0);
@@ -76,6 +85,46 @@ export class Guard {
 
   /** Returns when to look again. */
   look(): number {
+    return Math.min(this.enforceLease(), this.lookAtRoom());
+  }
+
+  /** Leaves quotas, and the pauses of a lease that has run out, in force for the next guard. */
+  async end(): Promise<void> {
+    await this.growing;
+    this.enforceLease();
+    this.pause([]);
+  }
+
+  private enforceLease(): number {
+    const leftMs = (readLease(this.leaseFile) ?? Infinity) - clock.monotonic();
+    if (leftMs > 0 && !this.lapsed) return leftMs;
+    if (leftMs > 0) this.log.info('the lease is renewed');
+    else if (!this.lapsed) this.log.warn('the lease has run out, so every computer is paused');
+    this.lapsed = leftMs > 0 ? undefined : this.commandPids();
+    this.pause(this.restrained);
+    return LAPSED_LOOK_MS;
+  }
+
+  /**
+   * The guest runs on, since a node agent that could not reach it would stop its computer. It starts nothing by itself.
+   * A computer that Docker has frozen needs no signals.
+   */
+  private commandPids(): number[] {
+    const held = this.pauses.held();
+    return space.attachedDisks(this.pool.folder).flatMap(({ container }) => {
+      if (!container) return [];
+      const { cgroup } = container;
+      const pids = cgroup.slots().flatMap((slot) => cgroup.pidsOf(slot));
+      return cgroup.thawed() ? pids : pids.filter((pid) => held.has(pid));
+    });
+  }
+
+  private pause(restrained: number[]): void {
+    this.restrained = restrained;
+    this.pauses.set([...restrained, ...(this.lapsed ?? [])]);
+  }
+
+  private lookAtRoom(): number {
     const { pool } = this;
     const freeBytes = freeBytesAt(pool.folder);
     const leastBytes = freeBytes - space.hostDirtyBytes();
@@ -97,12 +146,6 @@ export class Guard {
     return nextLookInMs(spareBytes, MARGIN_BYTES);
   }
 
-  /** Leaves quotas in force for the next guard. */
-  async end(): Promise<void> {
-    await this.growing;
-    this.pauses.set([]);
-  }
-
   private grow(bytes: number): void {
     const { file, folder } = this.pool;
     if (!file) return;
@@ -122,7 +165,7 @@ export class Guard {
     this.accounts.clear();
     this.usage = undefined;
     this.log.info({ mode, disks: disks.length }, "the pool's room has changed");
-    if (mode === 'open') this.pauses.set([]);
+    if (mode === 'open') this.pause([]);
   }
 
   private restrain(disks: AttachedDisk[], spareBytes: number, freeBytes: number): void {
@@ -134,7 +177,7 @@ export class Guard {
       container ? { ...disk, ...container, unexplainedBytes } : [],
     );
     this.updateAccounts(running, spareBytes);
-    this.pauses.set(running.flatMap((disk) => this.restrainOne(disk, spareBytes, freeBytes)));
+    this.pause(running.flatMap((disk) => this.restrainOne(disk, spareBytes, freeBytes)));
     if (!this.counting) void this.countShared();
   }
 

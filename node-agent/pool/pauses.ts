@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from 'node:fs';
+import { renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { kill } from 'node:process';
 import { read, unlessGone } from '../cgroups/files.js';
@@ -11,28 +11,43 @@ const isStopped = (pid: number): boolean => /^State:\t[Tt]/m.test(read(`/proc/${
 export class Pauses {
   private readonly path: string;
   /** In the order in which they were paused. */
-  private pids: number[];
+  private pids: number[] = [];
 
-  /** Takes over the processes that an earlier guard left paused. */
   constructor(poolFolder: string) {
     this.path = join(poolFolder, HELD);
-    this.pids = read(this.path).split(' ').filter(Boolean).map(Number);
+  }
+
+  /** Those that an earlier guard paused are taken over, even if it did so while it was being replaced. */
+  held(): Set<number> {
+    return new Set([...this.pids, ...read(this.path).split(' ').filter(Boolean).map(Number)]);
   }
 
   /** Pauses these, and lets all others continue. Parents stop first and continue last, so no shell sees a job stop. */
   set(pids: number[]): void {
-    const [wanted, before] = [new Set(pids), new Set(this.pids)];
-    const freed = this.pids.filter((pid) => !wanted.has(pid)).reverse();
-    const fresh = pids.filter((pid) => !before.has(pid) && !isStopped(pid)).sort((a, b) => a - b);
-    if (freed.length + fresh.length === 0) return;
+    const [wanted, before] = [new Set(pids), this.held()];
+    const freed = [...before].filter((pid) => !wanted.has(pid)).reverse();
+    // Some may have been paused before, and then continued by another process.
+    const running = [...wanted].filter((pid) => !isStopped(pid)).sort((a, b) => a - b);
+    const fresh = running.filter((pid) => !before.has(pid));
     // After a reboot the numbers are other processes'.
     for (const pid of freed) if (isInComputer(pid)) unlessGone(() => kill(pid, 'SIGCONT'));
-    this.pids = [...this.pids.filter((pid) => wanted.has(pid)), ...fresh];
+    this.pids = [...[...before].filter((pid) => wanted.has(pid)), ...fresh];
     try {
-      if (this.pids.length > 0) writeFileSync(this.path, this.pids.join(' '));
-      else rmSync(this.path, { force: true });
+      if (freed.length + fresh.length > 0) this.record();
     } finally {
-      for (const pid of fresh) unlessGone(() => kill(pid, 'SIGSTOP'));
+      for (const pid of running) unlessGone(() => kill(pid, 'SIGSTOP'));
+    }
+  }
+
+  private record(): void {
+    if (this.pids.length === 0) return rmSync(this.path, { force: true });
+    // Another guard may be reading, and half a number is another process.
+    const draft = `${this.path}.${process.pid}`;
+    try {
+      writeFileSync(draft, this.pids.join(' '));
+      renameSync(draft, this.path);
+    } finally {
+      rmSync(draft, { force: true });
     }
   }
 }

@@ -22,7 +22,7 @@ import { freeBytesAt, readJson, writeDurably } from '../system/files.js';
 import { type Bytes, run } from '../system/tools.js';
 import { GuardProcess } from './guard-process.js';
 import { BLOCK_BYTES, DISK_FILES, diskFolder, DISKS, LIMITS, OWNER, type PoolLimits } from './layout.js';
-import { leaseFileOf } from './lease.js';
+import { leaseFileOf, writeLease } from './lease.js';
 import { LEVELS } from './plan.js';
 import { makePoolFile, mountPointOf, mountPoolFile, unmountPoolFile } from './pool-file.js';
 import {
@@ -118,7 +118,7 @@ export class Pool {
       symlinkSync(this.folder, join(dataDir, 'pool'));
       await this.setLimits(this.limits()?.defaultBytes ?? this.defaultBytes(statSync(file).size));
     }
-    this.guard = new GuardProcess(this.place, join(dataDir, 'pool-guard.log'), this.log);
+    this.guard = new GuardProcess(this.place, this.leaseFile, join(dataDir, 'pool-guard.log'), this.log);
     await this.guard.start();
   }
 
@@ -215,7 +215,10 @@ export class Pool {
   /** A pool that is in use stays mounted and guarded. One that holds no disk is deleted. */
   close(): Promise<void> {
     this.closed = true;
-    return this.changes.runExclusive(() => this.shut());
+    return this.changes.runExclusive(() => {
+      if (this.fd !== undefined && this.isEmpty()) writeLease(this.leaseFile, undefined);
+      return this.shut();
+    });
   }
 
   private async shut(): Promise<void> {
