@@ -56,5 +56,6 @@ export const api = {
   checkpoints: stub(v1.CheckpointServiceDefinition),
   environments: stub(v1.EnvironmentServiceDefinition),
   fleet: stub(v1.FleetServiceDefinition),
+  store: stub(v1.StoreServiceDefinition),
   console: stub(ConsoleServiceDefinition),
 };

@@ -56,6 +56,25 @@ export function Pager({ next }: { next: string }): VNode {
   return <PageButtons label="Pages" tokens={query().getAll('page')} next={next} onTurn={onTurn} />;
 }
 
+interface Action {
+  busy?: boolean;
+  error?: Error;
+  run: (work: () => Promise<unknown>) => void;
+}
+
+/** For a button that acts without asking. */
+export function useAction(): Action {
+  const [outcome, setOutcome] = useState<Omit<Action, 'run'>>({});
+  const run: Action['run'] = (work) => {
+    setOutcome({ busy: true });
+    work().then(
+      () => setOutcome({}),
+      (error: Error) => setOutcome({ error }),
+    );
+  };
+  return { ...outcome, run };
+}
+
 export interface Question {
   /** What will happen, and what will be lost. */
   children: ComponentChildren;

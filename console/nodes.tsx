@@ -1,12 +1,13 @@
 import type { VNode } from 'preact';
-import { Admission, type Node } from '../shared/api.js';
+import { Admission, type Node, Recovery } from '../shared/api.js';
 import { isReporting, takesComputers } from '../shared/node-status.js';
 import { formatMemory } from '../shared/units.js';
 import { pageToken } from './address.js';
 import { api } from './api.js';
-import { Pager } from './controls.js';
+import { ConfirmButton, Pager } from './controls.js';
 import { useLive } from './live.js';
 import { Badge, Empty, Loaded, Table } from './parts.js';
+import { Store } from './store.js';
 import { counted } from './text.js';
 
 function Gauge({ value, max, text }: { value: number; max: number; text: string }): VNode {
@@ -44,6 +45,38 @@ function Figures({ node }: { node: Node }): VNode {
   );
 }
 
+const RECOVERIES: Partial<Record<Recovery, string>> = {
+  [Recovery.WAITING]: 'Its computers wait for it, until it has been silent for --restore-after.',
+  [Recovery.HELD]: 'Restores are held, since most of the fleet went silent together.',
+  [Recovery.OPEN]: 'Each of its computers is restored on another node at its next use.',
+};
+
+function Recovering({ node: { id: nodeId, hostname, recovery, unsavedComputers } }: { node: Node }): VNode | null {
+  const sentence = RECOVERIES[recovery];
+  if (!sentence) return null;
+  return (
+    <div class="toolbar">
+      <p class={recovery === Recovery.HELD ? 'bad' : ''}>{sentence}</p>
+      {recovery === Recovery.HELD && (
+        <ConfirmButton verb="Recover" about={nodeId} harmless action={() => api.fleet.recoverNode({ nodeId })}>
+          Let the computers of <strong>{hostname}</strong> be restored on other nodes, each at its next use? One with
+          unsaved work still waits until that loss is accepted.
+        </ConfirmButton>
+      )}
+      {recovery !== Recovery.WAITING && unsavedComputers > 0 && (
+        <ConfirmButton
+          verb="Accept the loss"
+          about={`of ${nodeId}`}
+          action={() => api.fleet.recoverNode({ nodeId, acceptLoss: true })}
+        >
+          Give up the unsaved work on {counted(unsavedComputers, 'computer')} of <strong>{hostname}</strong>? Each goes
+          on from what was saved, or starts clean if nothing was, and its next turn is told.
+        </ConfirmButton>
+      )}
+    </div>
+  );
+}
+
 function Row({ node }: { node: Node }): VNode {
   return (
     <tr>
@@ -67,6 +100,7 @@ function Row({ node }: { node: Node }): VNode {
             {node.runningComputers} running, {node.warmComputers} warm
           </small>
         )}
+        {node.unsavedComputers > 0 && <small>{node.unsavedComputers} with unsaved work</small>}
         {node.checkpoints > 0 && <small>{counted(node.checkpoints, 'named checkpoint')}</small>}
       </td>
       {isReporting(node) ? (
@@ -74,6 +108,7 @@ function Row({ node }: { node: Node }): VNode {
       ) : (
         <td class="quiet" colSpan={3}>
           It is out of touch, so it takes no computers, and its memory and disk are not known.
+          <Recovering node={node} />
         </td>
       )}
     </tr>
@@ -103,6 +138,7 @@ export function Nodes(): VNode {
           )
         }
       </Loaded>
+      {live.value && <Store nodes={live.value.nodes} />}
     </>
   );
 }

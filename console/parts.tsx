@@ -6,7 +6,7 @@ import type { Live } from './live.js';
 
 const TONES: Record<string, string> = {
   ...Object.fromEntries(['running', 'ready', 'busy', 'completed'].map((name) => [name, 'good'])),
-  ...Object.fromEntries(['hibernated', 'waiting', 'starting', 'building'].map((name) => [name, 'calm'])),
+  ...Object.fromEntries(['hibernated', 'archived', 'waiting', 'starting', 'building'].map((name) => [name, 'calm'])),
   ...Object.fromEntries(['unreachable', 'lost', 'revoked', 'silent', 'failed'].map((name) => [name, 'bad'])),
 };
 const TROUBLES = new Set([

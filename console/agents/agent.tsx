@@ -24,7 +24,11 @@ interface Settings {
 function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => void }): VNode {
   const [changes, setChanges] = useState<Partial<Agent>>({});
   const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
-  const { size, maxSize, sharedEnvironment, checkpoints } = { ...agent, size: advice.presentSize, ...changes };
+  const { size, maxSize, sharedEnvironment, checkpoints, keepFiles } = {
+    ...agent,
+    size: advice.presentSize,
+    ...changes,
+  };
   // A change is shown until the agent comes back with it.
   useEffect(() => {
     const unsaved = ([field, value]: [string, unknown]): boolean => agent[field as keyof Agent] !== value;
@@ -103,6 +107,20 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
           {sharedEnvironment
             ? 'A shared computer takes none.'
             : 'The latest that wrote something can be undone and forked. With 0, none can.'}
+        </small>
+      </label>
+      <label>
+        Keep unused files for
+        <input
+          placeholder="The default"
+          autocomplete="off"
+          spellcheck={false}
+          value={keepFiles}
+          onInput={({ currentTarget: { value } }) => change({ keepFiles: value.trim() })}
+        />
+        <small>
+          Such as 36h, 90d or forever. The default is the coordinator's, usually 7d. A change applies at once, so a
+          shorter time also discards computers that are unused already.
         </small>
       </label>
       <Problem error={error} />

@@ -35,6 +35,15 @@ export function ForkButton({ checkpoint, agentId, ...button }: ForkProps): VNode
   );
 }
 
+export function SavedMark({ checkpoint }: { checkpoint: Checkpoint }): VNode | null {
+  if (!checkpoint.saved) return null;
+  return (
+    <span class="badge good" title="It is in the object store.">
+      saved
+    </span>
+  );
+}
+
 export function NamedActions({ checkpoint, onChange }: { checkpoint: Checkpoint; onChange: () => void }): VNode {
   const { name, agentId, conversationId } = checkpoint;
   const shown = visible(name);

@@ -7,7 +7,7 @@ import { Pager } from '../controls.js';
 import { useLive } from '../live.js';
 import { Empty, Loaded, Table, When } from '../parts.js';
 import { visible } from '../text.js';
-import { NamedActions } from './actions.js';
+import { NamedActions, SavedMark } from './actions.js';
 
 const PAGE_SIZE = 50;
 
@@ -25,7 +25,7 @@ function Row({ checkpoint, onChange }: { checkpoint: Checkpoint; onChange: () =>
         <a href={link('agents', agentId)}>{agentId}</a>
       </td>
       <td>
-        <When time={createTime} />
+        <When time={createTime} /> <SavedMark checkpoint={checkpoint} />
       </td>
       <td>
         <NamedActions {...{ checkpoint, onChange }} />

@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from 'preact';
-import { useRef, useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { type Computer, ComputerState } from '../../shared/api.js';
 import { link, replaceAddress } from '../address.js';
 import { api } from '../api.js';
@@ -11,6 +11,7 @@ import { Files } from './files.js';
 import { titleOf } from './list.js';
 import { Overview } from './overview.js';
 import { PendingSize } from './pending-size.js';
+import { Retrieving } from './saving.js';
 import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
 
@@ -33,6 +34,9 @@ function OnRequest({
   const running = computer.state === ComputerState.RUNNING;
   const named = within.length > 0;
   const [asked, setAsked] = useState(running && named);
+  const archived = computer.state === ComputerState.ARCHIVED;
+  // A page that was left open must not bring it back.
+  useLayoutEffect(() => void (archived && setAsked(false)), [archived]);
   if (asked) return <>{children}</>;
   const ask = (): void => {
     if (tab === 'files' && !named) replaceAddress(link('computers', computer.id, tab, WORKSPACE));
@@ -41,7 +45,11 @@ function OnRequest({
   return (
     <Empty>
       <p>
-        {running ? 'This counts as use, and keeps the computer awake.' : 'The computer is not running. This wakes it.'}
+        {running
+          ? 'This counts as use, and keeps the computer awake.'
+          : archived
+            ? 'The computer is archived. This brings it back to a node, and wakes it.'
+            : 'The computer is not running. This wakes it.'}
       </p>
       <button class="primary" onClick={ask}>
         {tab === 'files' ? 'Browse its files' : 'Open a terminal'}
@@ -50,10 +58,10 @@ function OnRequest({
   );
 }
 
-function viewOf(computer: Computer, { tab, within }: Place): VNode {
+function viewOf(computer: Computer, { tab, within }: Place, onChange: () => void): VNode {
   const { id: computerId } = computer;
   if (!(tab in TABS)) return <Empty>There is no such page.</Empty>;
-  if (!tab) return <Overview computer={computer} />;
+  if (!tab) return <Overview {...{ computer, onChange }} />;
   if (tab === 'history') return <History computer={computer} />;
   if (computer.state === ComputerState.DISCARDED) return <Empty>The computer was discarded, with its files.</Empty>;
   if (tab === 'screen') return <Screen computerId={computerId} />;
@@ -77,8 +85,8 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
   );
   // Each tab leads back to where the person left it.
   const visited = useRef(new Map<string, string[]>()).current.set(place.tab, place.within);
-  const discard = (): Promise<void> =>
-    api.computers.discardComputer({ computerId: id }).then(() => setChanges(changes + 1));
+  const reload = (): void => setChanges((count) => count + 1);
+  const discard = (): Promise<void> => api.computers.discardComputer({ computerId: id }).then(reload);
   return (
     <Loaded live={live}>
       {(computer) => (
@@ -97,9 +105,10 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
             )}
           </div>
           <p class="quiet">
-            Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id} on node{' '}
-            {computer.nodeId}
+            Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id}
+            {computer.nodeId && ` on node ${computer.nodeId}`}
           </p>
+          {computer.retrieval && <Retrieving retrieval={computer.retrieval} />}
           {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}
           <nav class="tabs" aria-label="Views">
             {Object.entries(TABS).map(([tab, name]) => (
@@ -111,7 +120,7 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
               </a>
             ))}
           </nav>
-          {viewOf(computer, place)}
+          {viewOf(computer, place, reload)}
         </>
       )}
     </Loaded>

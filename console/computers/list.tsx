@@ -26,6 +26,12 @@ function Row({ computer }: { computer: Computer }): VNode {
       </td>
       <td>
         <Badge value={state} /> {trouble && trouble !== lastMemoryKill?.cause && <Badge value={trouble} />}{' '}
+        {computer.retrieval && <span class="badge calm">retrieving</span>}{' '}
+        {computer.save?.problem && (
+          <span class="badge bad" title={computer.save.problem}>
+            not saved
+          </span>
+        )}{' '}
         {lastMemoryKill && (
           <span title={lastMemoryKill.message}>
             <Badge value={lastMemoryKill.cause} /> <When time={lastMemoryKillTime} />

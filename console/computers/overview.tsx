@@ -1,4 +1,4 @@
-import type { VNode } from 'preact';
+import type { ComponentChildren, VNode } from 'preact';
 import { Cause, type Computer, ComputerState, type Turn, type Usage } from '../../shared/api.js';
 import type { PastEvent } from '../../shared/console-protocol.js';
 import { formatMemory, MIB } from '../../shared/units.js';
@@ -6,8 +6,10 @@ import { link } from '../address.js';
 import { api } from '../api.js';
 import { useLive } from '../live.js';
 import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
+import { visible } from '../text.js';
 import { answerFor } from './answer.js';
 import { Chart } from './chart.js';
+import { describeRetrieval, Saving } from './saving.js';
 
 const SHOWN_TURNS = 20;
 const SHOWN_EVENTS = 200;
@@ -16,7 +18,16 @@ function Answer({ computer, last, events }: { computer: Computer; last?: Turn; e
   if (computer.state === ComputerState.UNREACHABLE) {
     return (
       <p class="notice bad" role="status">
-        Its node is lost. The computer and its files are out of reach until that node returns.
+        {computer.save?.time
+          ? 'Its node is lost. Unless that returns, the computer can be restored on another from what is saved.'
+          : 'Its node is lost. The computer and its files are out of reach until that node returns.'}
+      </p>
+    );
+  }
+  if (computer.state === ComputerState.ARCHIVED && !computer.retrieval) {
+    return (
+      <p class="notice" role="status">
+        It is archived: its files are in the object store, and on no node. It comes back when it is next used.
       </p>
     );
   }
@@ -66,10 +77,32 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
   );
 }
 
-function Moment({ event: { type, time, data } }: { event: PastEvent }): VNode {
-  const detail = data?.thresholdPercent
-    ? `Memory passed ${data.thresholdPercent}% of the limit.`
-    : data?.explanation?.message;
+function detailOf({ type, data }: PastEvent): ComponentChildren {
+  const { computer, explanation, thresholdPercent, fromNodeId } = data ?? {};
+  if (thresholdPercent) return `Memory passed ${thresholdPercent}% of the limit.`;
+  switch (type) {
+    case 'computer.saved':
+      return computer?.save?.turnId && `Up to turn ${visible(computer.save.turnId)}.`;
+    case 'computer.archived':
+      return fromNodeId && `It left node ${fromNodeId}.`;
+    case 'computer.retrieving':
+      return computer?.retrieval && describeRetrieval(computer.retrieval);
+    case 'computer.retrieved':
+      return computer?.nodeId && `It is on node ${computer.nodeId}.`;
+    case 'computer.expiring':
+      return (
+        <>
+          Unless it is used, its files are discarded at <When time={computer?.expireTime} />.
+        </>
+      );
+    default:
+      return explanation?.message;
+  }
+}
+
+function Moment({ event }: { event: PastEvent }): VNode {
+  const { type, time, data } = event;
+  const detail = detailOf(event);
   return (
     <li class={isTrouble(data?.explanation?.cause) && type !== 'computer.resized' ? 'trouble' : ''}>
       <strong>{type}</strong> <When time={time} />
@@ -78,7 +111,7 @@ function Moment({ event: { type, time, data } }: { event: PastEvent }): VNode {
   );
 }
 
-export function Overview({ computer }: { computer: Computer }): VNode {
+export function Overview({ computer, onChange }: { computer: Computer; onChange: () => void }): VNode {
   const { id: computerId, agentId, conversationId } = computer;
   const turns = useLive(async () => {
     const page = await api.turns.listTurns({ agentId, conversationId, pageSize: SHOWN_TURNS });
@@ -100,6 +133,7 @@ export function Overview({ computer }: { computer: Computer }): VNode {
       <h2>Memory</h2>
       <Loaded live={memory}>{({ points }) => <Chart points={points} events={events.value ?? []} />}</Loaded>
       <DiskUse usage={memory.value?.usage} />
+      <Saving {...{ computer, onChange }} />
       <div class="columns">
         <section>
           <h2>Latest turns</h2>

@@ -3,7 +3,8 @@ import { useState } from 'preact/hooks';
 import { type Checkpoint, type Computer, ComputerState } from '../../shared/api.js';
 import { pageToken } from '../address.js';
 import { api } from '../api.js';
-import { NamedActions } from '../checkpoints/actions.js';
+import { NamedActions, SavedMark } from '../checkpoints/actions.js';
+import { isAway } from '../computers/saving.js';
 import { ConfirmButton, Pager } from '../controls.js';
 import { useLive } from '../live.js';
 import { Empty, Loaded, When } from '../parts.js';
@@ -55,7 +56,8 @@ function NamedEntry({ checkpoint, onChange }: { checkpoint: Checkpoint; onChange
     <li class="named">
       <div class="head">
         <div>
-          <When time={checkpoint.createTime} /> Checkpoint <strong>{visible(checkpoint.name)}</strong>
+          <When time={checkpoint.createTime} /> Checkpoint <strong>{visible(checkpoint.name)}</strong>{' '}
+          <SavedMark checkpoint={checkpoint} />
         </div>
         <NamedActions {...{ checkpoint, onChange }} />
       </div>
@@ -68,7 +70,14 @@ function viewOf(entry: Entry, timeline: Timeline, { computer, onChange }: Props)
   switch (entry.kind) {
     case 'turn':
       return (
-        <TurnEntry key={key} {...entry} shared={!computer.conversationId} busy={timeline.busy} onChange={onChange} />
+        <TurnEntry
+          key={key}
+          {...entry}
+          shared={!computer.conversationId}
+          away={isAway(computer)}
+          busy={timeline.busy}
+          onChange={onChange}
+        />
       );
     case 'restore':
       return <RestoreEntry key={key} restore={entry.restore} {...{ computer, timeline, onChange }} />;

@@ -13,6 +13,8 @@ interface Props {
   history: TurnHistory;
   undone: boolean;
   shared: boolean;
+  /** The computer is on no node that answers, and reading its changes would bring it to one. */
+  away: boolean;
   /** The computer has a busy turn, which may be another. */
   busy: boolean;
   onChange: () => void;
@@ -32,7 +34,7 @@ function Missing({ status }: { status: CheckpointStatus | undefined }): VNode | 
   );
 }
 
-function Outcome({ turn, history: { wrote, before, after } }: Props): VNode {
+function Outcome({ turn, history: { wrote, before, after }, away }: Props): VNode {
   const open = query().has('turn', turn.id);
   const ended = turn.state === TurnState.ENDED;
   return (
@@ -41,7 +43,7 @@ function Outcome({ turn, history: { wrote, before, after } }: Props): VNode {
       {wrote === false && <p class="quiet">It wrote nothing.</p>}
       <Missing status={before} />
       {ended && after?.message !== before?.message && <Missing status={after} />}
-      {ended && wrote !== false && before?.kept && after?.kept && (
+      {ended && !away && wrote !== false && before?.kept && after?.kept && (
         <>
           <p>
             <button class="plain disclosure" aria-expanded={open} onClick={() => toggleQuery('turn', turn.id)}>
