@@ -1,9 +1,9 @@
 // The agent's loop: one Casulo turn for each message, in which the model's tool calls run.
 import { randomUUID } from 'node:crypto';
-import { CasuloError, Cause } from 'casulo';
+import { CasuloError, Cause, RetrievalStep } from 'casulo';
 import { nextStep } from './model.js';
 
-/** @import { Casulo, Turn } from 'casulo' */
+/** @import { Casulo, Retrieval, Turn } from 'casulo' */
 /** @import { Show } from './feed.js' */
 /** @import { Entry, ToolCall } from './model.js' */
 
@@ -25,6 +25,9 @@ const NEEDS_APPROVAL = /\brm\b/;
 const TOO_LATE = ['TURN_ENDED', 'TURN_NOT_FOUND', 'TURN_NOT_WAITING', 'TURN_VERSION_MISMATCH', 'COMPUTER_DISCARDED'];
 /** The files from before the turn are no longer kept, so trying again does not help. */
 const GONE = ['CHECKPOINT_GONE', 'TURN_NOT_FOUND', 'COMPUTER_DISCARDED'];
+const UNSAVED =
+  'The machine that has your files is not answering, and your latest changes were not saved elsewhere. ' +
+  'You can wait for it and try again, or go on without those changes.';
 
 export class Conversation {
   /** @type {Entry[]} */
@@ -33,6 +36,8 @@ export class Conversation {
   #messages = [];
   /** @type {{ id: string, messageId: string, turnId: string, version: number, call: ToolCall } | undefined} */
   #waiting;
+  /** @type {Message | undefined} It has no answer yet, since its computer's host is lost with work that was not saved. */
+  #held;
   #casulo;
   #id;
 
@@ -53,15 +58,58 @@ export class Conversation {
     /** @type {Message} */
     const message = { id: randomUUID(), text };
     this.#messages.push(message);
+    this.#release(show);
     show({ kind: 'person', messageId: message.id, text });
-    await this.#casulo.turn({ agentId: AGENT.id, conversationId: this.#id }, async (turn) => {
-      // Casulo has ended the turn that was waiting, if there was one.
-      this.#abandon(show);
-      message.start = { turnId: turn.id, entries: this.#transcript.length };
-      this.#transcript.push({ from: 'person', text });
-      tellOfLoss(turn, show);
-      await this.#work(turn, message.id, show);
-    });
+    await this.#respond(message, false, show);
+  }
+
+  /**
+   * Tries the held message again: in case the host is back, or else giving up the work that was not saved.
+   * @param {string} messageId
+   * @param {boolean} acceptLoss
+   * @param {Show} show
+   */
+  async retry(messageId, acceptLoss, show) {
+    if (this.#held?.id !== messageId) {
+      show({ kind: 'settled', id: messageId });
+      return show({ kind: 'notice', text: 'That question is no longer open.' });
+    }
+    await this.#respond(this.#held, acceptLoss, show);
+  }
+
+  /**
+   * @param {Message} message
+   * @param {boolean} acceptLoss
+   * @param {Show} show
+   */
+  async #respond(message, acceptLoss, show) {
+    const onRetrieval = (/** @type {Retrieval} */ progress) => show({ kind: 'progress', text: describe(progress) });
+    try {
+      await this.#casulo.turn(
+        { agentId: AGENT.id, conversationId: this.#id, acceptLoss, onRetrieval },
+        async (turn) => {
+          this.#release(show);
+          // Casulo has ended the turn that was waiting, if there was one.
+          this.#abandon(show);
+          message.start = { turnId: turn.id, entries: this.#transcript.length };
+          this.#transcript.push({ from: 'person', text: message.text });
+          tellOfLoss(turn, show);
+          await this.#work(turn, message.id, show);
+        },
+      );
+    } catch (error) {
+      if (!(error instanceof CasuloError && error.reason === 'UNSAVED_WORK')) throw error;
+      // Only the person knows whether that work is worth waiting for.
+      if (this.#held) return show({ kind: 'notice', text: 'The machine is not back yet.' });
+      this.#held = message;
+      show({ kind: 'loss', id: message.id, text: UNSAVED });
+    }
+  }
+
+  /** @param {Show} show */
+  #release(show) {
+    if (this.#held) show({ kind: 'settled', id: this.#held.id });
+    this.#held = undefined;
   }
 
   /**
@@ -149,6 +197,13 @@ export class Conversation {
     }
     show({ kind: 'notice', text: `The agent stopped after ${MAX_STEPS} steps.` });
   }
+}
+
+/** @param {Retrieval} progress */
+function describe({ step, doneBytes, totalBytes }) {
+  if (step === RetrievalStep.WAITING) return 'Waiting to bring your files back…';
+  const doing = step === RetrievalStep.IMAGE ? 'Preparing a computer' : 'Bringing your files back';
+  return totalBytes > 0 ? `${doing}: ${Math.floor((100 * doneBytes) / totalBytes)}%` : `${doing}…`;
 }
 
 /**

@@ -1,11 +1,12 @@
 // What a conversation's page shows. It is kept, so that a page which was reloaded, or fell behind, can catch up.
 
 /**
- * `cut` removes a person's message and all that follows it. Without an id, it removes everything.
- * @typedef {{ kind: 'command' | 'output' | 'notice', text: string }
+ * `cut` removes a person's message and all that follows it. Without an id, it removes everything. `progress` replaces the
+ * one before, and is not kept.
+ * @typedef {{ kind: 'progress' | 'command' | 'output' | 'notice', text: string }
  *   | { kind: 'person' | 'answer', messageId: string, text: string }
  *   | { kind: 'cut', messageId?: string }
- *   | { kind: 'approval', id: string, text: string, settled?: boolean }
+ *   | { kind: 'approval' | 'loss', id: string, text: string, settled?: boolean }
  *   | { kind: 'settled', id: string }
  *   | { kind: 'screen', url: string }} Update
  * @typedef {(update: Update) => void} Show
@@ -67,13 +68,15 @@ export class Feed {
   /** @param {Update} update */
   #add(update) {
     for (const show of this.#followers) show(update);
+    if (update.kind === 'progress') return;
     const last = this.#updates.at(-1);
     if (update.kind === 'cut') {
       const at = this.#updates.findIndex((each) => each.kind === 'person' && each.messageId === update.messageId);
       // An undo stops the browser too.
       this.#updates = this.#updates.slice(0, at).filter((each) => each.kind !== 'screen');
     } else if (update.kind === 'settled') {
-      for (const each of this.#updates) if (each.kind === 'approval' && each.id === update.id) each.settled = true;
+      for (const each of this.#updates)
+        if ('id' in each && each.kind !== 'settled' && each.id === update.id) each.settled = true;
     } else if (update.kind === 'output' && last?.kind === 'output') last.text += update.text;
     else this.#updates.push(update);
   }

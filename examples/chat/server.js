@@ -27,6 +27,7 @@ const Action = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('say'), text: z.string().min(1) }),
   z.object({ kind: z.literal('redo'), messageId: z.string(), text: z.string().min(1).optional() }),
   z.object({ kind: z.literal('decide'), approvalId: z.string(), approved: z.boolean() }),
+  z.object({ kind: z.literal('retry'), messageId: z.string(), acceptLoss: z.boolean() }),
 ]);
 /** A page that has just loaded sends neither a version nor an action. */
 const Post = z.object({ conversationId: z.uuid(), version: z.number().optional(), action: Action.optional() });
@@ -111,6 +112,8 @@ function act(conversation, action, show) {
       return conversation.redo(action.messageId, action.text, show);
     case 'decide':
       return conversation.decide(action.approvalId, action.approved, show);
+    case 'retry':
+      return conversation.retry(action.messageId, action.acceptLoss, show);
   }
 }
 

@@ -71,6 +71,7 @@ async function post(action, onAccepted = () => {}) {
       `That did not get through. Try again. (${error instanceof Error ? error.message : String(error)})`,
     );
   } finally {
+    clearProgress();
     input.readOnly = false;
     setBusy(false);
   }
@@ -82,12 +83,17 @@ function setBusy(busy) {
   scrollToEnd();
 }
 
+function clearProgress() {
+  log.querySelector('.progress')?.remove();
+}
+
 function scrollToEnd() {
   log.scrollTop = log.scrollHeight;
 }
 
 /** @param {Update} update */
 function show(update) {
+  clearProgress();
   switch (update.kind) {
     case 'person': {
       const { messageId, text } = update;
@@ -102,6 +108,7 @@ function show(update) {
     case 'cut':
       return cut(update.messageId);
     case 'notice':
+    case 'progress':
       return void add('p', update.kind, update.text);
     case 'command':
       add('pre', 'command', update.text);
@@ -111,6 +118,10 @@ function show(update) {
     case 'approval': {
       const choices = update.settled ? [] : [choice(update.id, true), choice(update.id, false)];
       return add('p', 'approval', update.text).append(...choices);
+    }
+    case 'loss': {
+      const choices = update.settled ? [] : [retry(update.id, false), retry(update.id, true)];
+      return add('p', 'loss', update.text).append(...choices);
     }
     case 'settled':
       // Until the server says so, the buttons stay, so that a decision that failed can be made again.
@@ -175,6 +186,15 @@ function showScreen(url) {
 function choice(approvalId, approved) {
   const decide = () => void post({ kind: 'decide', approvalId, approved });
   return Object.assign(button(approved ? 'Approve' : 'Refuse', decide), { value: approvalId });
+}
+
+/**
+ * @param {string} messageId
+ * @param {boolean} acceptLoss
+ */
+function retry(messageId, acceptLoss) {
+  const again = () => void post({ kind: 'retry', messageId, acceptLoss });
+  return Object.assign(button(acceptLoss ? 'Go on without them' : 'Try again', again), { value: messageId });
 }
 
 /**
