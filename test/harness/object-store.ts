@@ -103,7 +103,8 @@ export class ObjectStore {
 
   async #works() {
     await this.#send('HeadBucket').catch(() => this.#send('CreateBucket'));
-    await this.put('ready', 'ready');
+    // Once it has a volume, it holds writes until it has run for 15 s. No test should meet that wait.
+    for (const data of ['first', 'second']) await this.put('ready', data);
     await this.delete('ready');
     return true;
   }
