@@ -1,12 +1,13 @@
-// Objects in a shared folder.
+// Objects in a shared folder. The coordinator makes an object's folder when it gives the link, and a node makes none.
+// So nothing is ever saved under a mount point that is empty.
 import { randomUUID } from 'node:crypto';
-import { chmod, chown, mkdir, open, stat, writeFile } from 'node:fs/promises';
+import { open, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { Semaphore, withTimeout } from 'async-mutex';
 import { atMost, systemClock as clock } from '../../shared/clock.js';
 import { errnoOf } from '../../shared/errors.js';
-import { flush, replaceFile } from '../system/files.js';
+import { replaceFile } from '../system/files.js';
 import { type Attempt, BadObject, type Links, stalled, type Wanted } from './links.js';
 
 /** A call on a share that has hung keeps one of Node's four threads for good, and turns need the others. */
@@ -15,8 +16,7 @@ const threads = new Semaphore(2);
 export const fileLinks: Links = {
   put: (attempt, data) =>
     patiently(attempt, async (path) => {
-      await requireShare(path);
-      for (const folder of [join(path, '../..'), dirname(path)]) await makeFolder(folder);
+      await requireFolder(dirname(path));
       const draft = `${path}.${randomUUID()}`;
       await replaceFile(path, draft, () => writeFile(draft, data, { flag: 'wx', signal: attempt.signal }));
     }),
@@ -25,7 +25,8 @@ export const fileLinks: Links = {
     patiently(attempt, (path) =>
       read(path, wanted).catch(async (error: unknown) => {
         if (errnoOf(error) !== 'ENOENT') throw error;
-        await requireShare(path);
+        // The installation's folder, above computers/ID.
+        await requireFolder(join(path, '../../..'));
         throw new BadObject('is missing');
       }),
     ),
@@ -61,24 +62,9 @@ async function read(path: string, wanted: Wanted): Promise<Buffer> {
   }
 }
 
-/** A node makes only an object's folder and the one above it. So nothing is saved under a mount point that is empty. */
-async function requireShare(path: string): Promise<void> {
-  const top = join(path, '../../..');
-  await stat(top).catch((error: unknown) => {
-    throw errnoOf(error) === 'ENOENT' ? new Error(`this node has no folder ${top}, so it may not be mounted`) : error;
+async function requireFolder(folder: string): Promise<void> {
+  await stat(folder).catch((error: unknown) => {
+    if (errnoOf(error) !== 'ENOENT') throw error;
+    throw new Error(`this node has no folder ${folder}, so the shared folder may not be mounted`);
   });
-}
-
-/** With its parent's owner and mode, if the share allows that, since a coordinator that is not root must delete from it. */
-async function makeFolder(folder: string): Promise<void> {
-  try {
-    await mkdir(folder);
-  } catch (error) {
-    if (errnoOf(error) === 'EEXIST') return;
-    throw error;
-  }
-  const { uid, gid, mode } = await stat(dirname(folder));
-  await chmod(folder, mode).catch(() => undefined);
-  await chown(folder, uid, gid).catch(() => undefined);
-  await flush(dirname(folder));
 }

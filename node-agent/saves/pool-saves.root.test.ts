@@ -121,9 +121,9 @@ test('both snapshots may be deleted once a save has begun', async () => {
   computer.write(0, noise(1, MIB));
   const first = await computer.save();
   computer.write(BLOCK, noise(2, BLOCK));
-  const link = (name) => {
+  const link = (name, md5) => {
     for (const id of [1, 2]) fs.rmSync(computer.pathOf(id), { force: true });
-    return host.job().link(name);
+    return host.job().link(name, md5);
   };
   await expectToLoad({ ...(await computer.save(first, host.job({ link }))), path: computer.disk });
   const late = host.saves.save(first.local, host.saved(computer.id), undefined, host.job());

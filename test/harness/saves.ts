@@ -2,7 +2,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { ImageStore } from '../../node-agent/disks/image-store.js';
 import { PoolTransfers } from '../../node-agent/disks/pool-transfers.js';
@@ -42,7 +42,10 @@ export class SavesHost {
   }
 
   job(own = {}) {
-    const link = async (name) => ({ url: pathToFileURL(this.pathOf(name)).href, headers: {} });
+    const link = async (name, md5) => {
+      if (md5) fs.mkdirSync(dirname(this.pathOf(name)), { recursive: true });
+      return { url: pathToFileURL(this.pathOf(name)).href, headers: {} };
+    };
     return { link, progress: () => {}, signal: new AbortController().signal, ...own };
   }
 
