@@ -58,6 +58,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   network: ['network', (value) => (Array.isArray(value) ? ranges.parse(value) : values.list(text.parse(value)))],
   disk: ['diskBytes', (value) => values.bytes(text.parse(value))],
   max_computers: ['maxComputers', (value) => count.parse(text.trim().parse(value))],
+  keep_files: ['keepFiles', reader(lowered)],
   start_command: ['startCommand', reader(text)],
   checkpoints: ['checkpoints', (value) => count.parse(text.trim().parse(value))],
   setup: ['setup', reader(text)],

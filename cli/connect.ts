@@ -1,10 +1,22 @@
 import { readFileSync } from 'node:fs';
-import { Casulo, Cause, type Computer, Start, TurnState, type Workspace } from '../client/index.js';
+import { present } from '../client/api.js';
+import {
+  Casulo,
+  Cause,
+  type Computer,
+  ComputerState,
+  type Retrieval,
+  Start,
+  TurnState,
+  type Workspace,
+} from '../client/index.js';
+import { withProgress } from '../client/saving.js';
 import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import { noteFirstBuild } from './builds.js';
 import type { ConnectFlags } from './flags.js';
+import { progressLine, withWayOut } from './retrieval.js';
 
 function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
   return new Casulo({ dataDir, address, token, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
@@ -56,42 +68,96 @@ export async function computerOf(casulo: Casulo, conversation: Conversation): Pr
   throw new CasuloError('COMPUTER_NOT_FOUND', message);
 }
 
+interface Retrieving extends Conversation {
+  acceptLoss?: boolean;
+  /** In place of the line on a terminal. */
+  onRetrieval?: (progress: Retrieval) => void;
+}
+
+/** Any use of it would have to wait for the object store. */
+const isAway = ({ state, save }: Computer): boolean =>
+  save !== undefined && (state === ComputerState.ARCHIVED || state === ComputerState.UNREACHABLE);
+
+export async function retrieveComputer(casulo: Casulo, computerId: string, whose: Retrieving): Promise<Computer> {
+  const line = progressLine();
+  const { acceptLoss, onRetrieval = line.onRetrieval } = whose;
+  try {
+    return await casulo.computer(computerId).retrieve({ acceptLoss, onRetrieval });
+  } catch (error) {
+    throw withWayOut(error, whose);
+  } finally {
+    line.clear();
+  }
+}
+
+/** For a call that may have to wait for the conversation's computer, and prints nothing meanwhile. */
+export async function showingRetrieval<T>(casulo: Casulo, conversation: Conversation, call: Promise<T>): Promise<T> {
+  const line = progressLine();
+  try {
+    return await withProgress(call, () => computerOf(casulo, conversation), line.onRetrieval);
+  } catch (error) {
+    throw withWayOut(error, conversation);
+  } finally {
+    line.clear();
+  }
+}
+
 export type ConversationFlags = ConnectFlags & { agent: string };
 
+type Work<T> = (computer: Workspace, casulo: Casulo) => Promise<T>;
+
 /** Works in a conversation's existing computer, outside any turn. */
-export function withComputer<T>(
-  conversationId: string,
-  flags: ConversationFlags,
-  work: (computer: Workspace, casulo: Casulo) => Promise<T>,
-): Promise<T> {
+export function withComputer<T>(conversationId: string, flags: ConversationFlags, work: Work<T>): Promise<T> {
   return withClient(flags, async (casulo) => {
-    const { id } = await computerOf(casulo, { agentId: flags.agent, conversationId });
-    return work(casulo.computer(id), casulo);
+    const conversation = { agentId: flags.agent, conversationId };
+    const computer = await computerOf(casulo, conversation);
+    // The work would do this too, but its output could not be kept apart from the progress.
+    if (isAway(computer)) await retrieveComputer(casulo, computer.id, conversation);
+    return work(casulo.computer(computer.id), casulo);
+  });
+}
+
+/** The same for work that does not need its files, and so must not wait for them. */
+export function withComputerInPlace<T>(conversationId: string, flags: ConversationFlags, work: Work<T>): Promise<T> {
+  return withClient(flags, async (casulo) => {
+    const conversation = { agentId: flags.agent, conversationId };
+    const { id } = await computerOf(casulo, conversation);
+    return work(casulo.computer(id), casulo).catch((error: unknown) => {
+      throw withWayOut(error, conversation);
+    });
   });
 }
 
 /** Works in a turn of its own. If the conversation has one open, it works beside that instead of superseding it. */
 export async function inConversation<T>(
   casulo: Casulo,
-  conversation: Conversation & { clean?: boolean; checkpointGroup?: string },
+  conversation: Retrieving & { clean?: boolean; checkpointGroup?: string },
   work: (workspace: Workspace, lost?: string) => Promise<T>,
 ): Promise<T> {
   const { agentId, conversationId, clean } = conversation;
   const [last] = (await casulo.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns;
-  if (last && last.state !== TurnState.ENDED && conversationId && !clean) return work(casulo.computer(last.computerId));
+  if (last && last.state !== TurnState.ENDED && conversationId && !clean) {
+    const { computerId } = last;
+    let computer = present((await casulo.api.computers.getComputer({ computerId })).computer);
+    if (isAway(computer)) computer = await retrieveComputer(casulo, computerId, conversation);
+    if (computer.state !== ComputerState.DISCARDED) return work(casulo.computer(computerId));
+  }
   let begun = false;
   const stopNoting = noteFirstBuild(casulo, agentId);
+  const line = progressLine();
   try {
-    return await casulo.turn(conversation, (turn) => {
+    return await casulo.turn({ onRetrieval: line.onRetrieval, ...conversation }, (turn) => {
       begun = true;
       stopNoting();
+      line.clear();
       // Whoever asked for a loss need not be told of it. Files may have been discarded by someone else.
       const asked = turn.explanation?.cause === Cause.REQUESTED && (clean || turn.start !== Start.CLEAN);
       return work(turn, asked ? undefined : turn.explanation?.message);
     });
   } catch (error) {
     stopNoting();
-    if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw error;
+    line.clear();
+    if (begun || clean || !hasReason(error, 'TURN_IN_PROGRESS')) throw withWayOut(error, conversation);
     return inConversation(casulo, conversation, work);
   }
 }

@@ -3,17 +3,35 @@ import { formatMemory } from '../shared/units.js';
 import { word } from '../shared/word.js';
 import { failureOf } from './builds.js';
 import { describeRef } from './checkpoint-words.js';
-import { printable } from './output.js';
+import { printable, roughly } from './output.js';
+import { describeRetrieval } from './retrieval.js';
 
 export function conversationOf({ data }: CasuloEvent): string | undefined {
   return data.turn?.conversationId ?? data.checkpoint?.conversationId ?? data.computer?.conversationId;
 }
 
 export function describeEvent(event: CasuloEvent): string {
-  const { computer, checkpoint, environment } = event.data;
+  const { computer, checkpoint, environment, store } = event.data;
   const owner = checkpoint ?? computer;
-  const who = conversationOf(event) || (owner ? `${owner.agentId} (shared)` : (environment?.agentId ?? event.subject));
-  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${detailOf(event)}`.trimEnd();
+  const who =
+    conversationOf(event) ||
+    (owner ? `${owner.agentId} (shared)` : (environment?.agentId ?? store?.url ?? event.subject));
+  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${savingDetailOf(event) ?? detailOf(event)}`.trimEnd();
+}
+
+function savingDetailOf({ type, time, data }: CasuloEvent): string | undefined {
+  const { computer, store, explanation, fromNodeId } = data;
+  if (store) return printable(store.problem);
+  if (!computer) return undefined;
+  const { nodeId, save, retrieval, expireTime } = computer;
+  if (type === 'computer.saved') return save?.turnId ? `up to turn ${printable(save.turnId)}` : '';
+  if (type === 'computer.archived') return fromNodeId && `from node ${fromNodeId}`;
+  if (type === 'computer.retrieving') return retrieval && describeRetrieval(retrieval);
+  if (type === 'computer.retrieved') return `to node ${nodeId}`;
+  if (type === 'computer.recovered') return `on node ${nodeId}. ${explanation?.message ?? ''}`;
+  if (type === 'computer.expiring' && expireTime)
+    return `its files are discarded in ${roughly(expireTime.getTime() - time.getTime())}, unless it is used`;
+  return undefined;
 }
 
 function detailOf({ type, data }: CasuloEvent): string {

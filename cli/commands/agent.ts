@@ -25,6 +25,7 @@ export interface PutFlags extends Flags {
   network?: string[];
   disk?: number;
   maxComputers?: number;
+  keepFiles?: string;
   env?: Record<string, string>;
   secret?: Record<string, string>;
   clearEnv?: boolean;
@@ -46,6 +47,7 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
     network: flags.network,
     diskBytes: flags.disk,
     maxComputers: flags.maxComputers,
+    keepFiles: flags.keepFiles,
     env: flags.env ?? (flags.clearEnv ? {} : undefined),
     secretEnv: flags.secret ?? (flags.clearSecrets ? {} : undefined),
     setup: flags.setup ?? (flags.checkpoint ? '' : undefined),
@@ -118,18 +120,33 @@ async function table(casulo: Casulo, agents: Agent[]): Promise<void> {
     agents.filter(({ setup, checkpoint }) => setup || checkpoint),
     async ({ id }) => void builds.set(id, await buildStateOf(casulo, id)),
   );
+  const anyKeep = agents.some(({ keepFiles }) => keepFiles);
   sayTable(
-    ['AGENT', 'KIND', 'SIZE', 'DISK', 'NETWORK', 'COMPUTERS', 'LOCALE', 'ENV', builds.size > 0 ? 'BUILD' : ''],
-    agents.map(({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers, maxSize }) => [
-      id,
-      kind === AgentKind.APP ? 'app' : 'chat',
-      `${size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE)}${maxSize && ` to ${maxSize}`}`,
-      formatMemory(diskBytes || DISK_BYTES.usual),
-      network.join(',') || INTERNET,
-      sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,
-      locale || 'en',
-      Object.keys(env).join(' '),
-      builds.get(id) ?? '',
-    ]),
+    [
+      'AGENT',
+      'KIND',
+      'SIZE',
+      'DISK',
+      'NETWORK',
+      'COMPUTERS',
+      'LOCALE',
+      'ENV',
+      ...(anyKeep ? ['KEEPS FILES'] : []),
+      builds.size > 0 ? 'BUILD' : '',
+    ],
+    agents.map(
+      ({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers, maxSize, keepFiles }) => [
+        id,
+        kind === AgentKind.APP ? 'app' : 'chat',
+        `${size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE)}${maxSize && ` to ${maxSize}`}`,
+        formatMemory(diskBytes || DISK_BYTES.usual),
+        network.join(',') || INTERNET,
+        sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,
+        locale || 'en',
+        Object.keys(env).join(' '),
+        ...(anyKeep ? [keepFiles] : []),
+        builds.get(id) ?? '',
+      ],
+    ),
   );
 }

@@ -17,7 +17,7 @@ export async function backup(file: string, { dataDir, databaseUrl }: DatabaseFla
   const db = databaseUrl ? await readPostgres(databaseUrl) : openSqlite(sqlitePath(dataDir), 'read');
   const id = await backUp(db, !!databaseUrl, file).finally(() => db.destroy());
   say(
-    `Saved installation ${id} in ${file}. It holds agents' secrets and the authority's key, and no computer's files.`,
+    `Saved installation ${id} in ${file}. It holds agents' secrets and the installation's keys, and no computer's files.`,
   );
 }
 
@@ -27,4 +27,6 @@ export async function restore(file: string, { dataDir, databaseUrl }: DatabaseFl
   if (!db) throw new SetupError('A coordinator is active on that database. Restore into an empty one.');
   const id = await restoreInto(file, db).finally(() => db.destroy().then(unlock));
   say(`Restored installation ${id}. Start a coordinator on it, and its nodes come back by themselves.`);
+  say(`If it had an object store, give the same --object-store, which has the computers made since the backup too.
+If its hosts are gone, join new ones, then run this for each old node: casulo node rm --discard-computers NODE`);
 }

@@ -4,7 +4,7 @@ import type { Casulo } from '../../client/index.js';
 import { Checkpoint, type CheckpointRef } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { sayForked, sayRestored } from '../checkpoint-words.js';
-import { type Conversation, type ConversationFlags, withClient, withComputer } from '../connect.js';
+import { type Conversation, type ConversationFlags, showingRetrieval, withClient, withComputer } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, printable, say, sayJson, sayTable } from '../output.js';
 
@@ -38,14 +38,16 @@ export async function ls(conversationId: string | undefined, flags: Flags): Prom
   if (flags.json) return sayJson(checkpoints.map((checkpoint) => Checkpoint.toJSON(checkpoint)));
   if (checkpoints.length === 0)
     return say('No named checkpoints. Make one with: casulo checkpoint create CONVERSATION NAME');
+  const anySaved = checkpoints.some(({ saved }) => saved);
   sayTable(
-    ['CHECKPOINT', 'CONVERSATION', 'AGENT', 'TAKEN', 'NODE'],
+    ['CHECKPOINT', 'CONVERSATION', 'AGENT', 'TAKEN', 'NODE', anySaved ? 'SAVED' : ''],
     checkpoints.map((each) => [
       each.name,
       each.conversationId || '(shared)',
       each.agentId,
       ago(each.createTime),
       each.nodeId,
+      anySaved ? (each.saved ? 'yes' : 'not yet') : '',
     ]),
   );
 }
@@ -78,7 +80,7 @@ export async function restore(
   const conversation = { agentId: flags.agent, conversationId };
   const restored = await withClient(flags, async (casulo) => {
     await checkKnown(casulo, conversation);
-    return casulo.restore(ref, conversation);
+    return showingRetrieval(casulo, conversation, casulo.restore(ref, conversation));
   });
   sayRestored(restored, ref, flags.json);
 }

@@ -6,6 +6,7 @@ import { word } from '../../shared/word.js';
 import { computerOf, listComputers, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, counted, printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { describeRetrieval } from '../retrieval.js';
 import { typedConversation, typedWord } from '../shell-quote.js';
 
 type Flags = ConnectFlags & { json?: boolean };
@@ -22,8 +23,20 @@ export async function ls(flags: ListFlags): Promise<void> {
   if (computers.length === 0 && (search || onlyMemoryKills)) return say('No computer matches.');
   if (computers.length === 0) return say('No computers. Make one with: casulo exec hello -- uname -a');
   const anyKill = computers.some(({ lastMemoryKillTime }) => lastMemoryKillTime);
+  const saved = (cell: string): string[] => (computers.some(({ save }) => save) ? [cell] : []);
   sayTable(
-    ['CONVERSATION', 'AGENT', 'SIZE', 'STATE', 'AGE', 'COMPUTER', 'NODE', anyKill ? 'OUT OF MEMORY' : ''],
+    [
+      'CONVERSATION',
+      'AGENT',
+      'SIZE',
+      'STATE',
+      'AGE',
+      'COMPUTER',
+      'NODE',
+      ...saved('SAVED'),
+      'EXPIRES',
+      anyKill ? 'OUT OF MEMORY' : '',
+    ],
     computers.map((computer) => [
       computer.conversationId || '(shared)',
       computer.agentId,
@@ -32,14 +45,32 @@ export async function ls(flags: ListFlags): Promise<void> {
       roughly(Date.now() - (computer.createTime?.getTime() ?? 0)),
       computer.id,
       computer.nodeId,
+      ...saved(describeSave(computer)),
+      describeExpiry(computer),
       ago(computer.lastMemoryKillTime),
     ]),
   );
+  // One cause usually fails many saves.
+  const problem = computers.find(({ save }) => save?.problem)?.save?.problem;
+  if (problem) say(`\nSaving fails: ${printable(problem)}`);
 }
 
-function describeState({ state, hibernateTime, explanation }: Computer): string {
+function describeSave({ state, save }: Computer): string {
+  if (!save || state === ComputerState.DISCARDED) return '';
+  const { time, unsavedSinceTime, problem } = save;
+  const remark = problem ? ', failing' : time && unsavedSinceTime ? ', changed since' : '';
+  return `${ago(time) || 'not yet'}${remark}`;
+}
+
+function describeExpiry({ state, expireTime }: Computer): string {
+  if (state === ComputerState.DISCARDED) return '';
+  return expireTime ? `in ${roughly(expireTime.getTime() - Date.now())}` : 'never';
+}
+
+function describeState({ state, hibernateTime, explanation, retrieval }: Computer): string {
+  if (retrieval) return `retrieving (${describeRetrieval(retrieval)})`;
   if (hibernateTime) return `running (${roughly(hibernateTime.getTime() - Date.now())} to hibernate)`;
-  return explanation && state !== ComputerState.UNREACHABLE
+  return explanation && state !== ComputerState.UNREACHABLE && state !== ComputerState.ARCHIVED
     ? `${word(state)} (${word(explanation.cause)})`
     : word(state);
 }

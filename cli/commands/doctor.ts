@@ -20,8 +20,10 @@ import { SIZES } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { withClient } from '../connect.js';
 import { NATS_ENV, NO_NATS_SERVER } from '../daemons/nats-server.js';
-import type { DataFlags, PoolFlags } from '../flags.js';
+import { bucketSettings } from '../daemons/settings.js';
+import type { DataFlags, PoolFlags, StoreFlags } from '../flags.js';
 import { counted, say, sayJson } from '../output.js';
+import { checkFromFleet, checkFromHere } from '../store-checks.js';
 import { engineFor, imagesOn } from './images.js';
 
 /** Those that can set room aside for a file, and map the ids of an image's files. */
@@ -42,11 +44,12 @@ async function examine(name: string, look: () => Verdict | Promise<Verdict>): Pr
   return { check: name, status, detail };
 }
 
-export async function doctor(flags: DataFlags & PoolFlags & { json?: boolean }): Promise<void> {
+export async function doctor(flags: DataFlags & PoolFlags & StoreFlags & { json?: boolean }): Promise<void> {
   const findings = [
     ...(await checkHost(flags)),
     await examine('nats-server', checkNats),
     await examine('installation', () => checkInstallation(flags)),
+    await examine('object store', () => checkStore(flags)),
   ];
   if (!showFindings(findings, flags.json)) process.exitCode = 1;
 }
@@ -103,6 +106,20 @@ async function checkInstallation(flags: DataFlags): Promise<Verdict> {
         ? ['ok', `stands by at ${connection.address}`]
         : ['warn', `${messageOf(error)} Start it again with "casulo up".`],
   );
+}
+
+async function checkStore(flags: DataFlags & StoreFlags): Promise<Verdict> {
+  const given = bucketSettings(flags);
+  const found = given ? [await checkFromHere(given)] : [];
+  const connection = readConnection(flags.dataDir);
+  // The installation's own check has told of a coordinator that does not answer.
+  const answers = connection && (await withClient(flags, () => Promise.resolve(true)).catch(() => false));
+  if (answers)
+    found.push(
+      (await withClient(flags, checkFromFleet)) ??
+        "the installation has none, so a computer's files are only on its host",
+    );
+  return ['ok', found.join('; ') || 'not checked; that needs an active coordinator, or --object-store'];
 }
 
 async function checkSeccomp(docker: Docker): Promise<Verdict> {

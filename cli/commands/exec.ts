@@ -14,6 +14,7 @@ export interface ExecFlags extends ConnectFlags {
   env?: Record<string, string>;
   timeout?: number;
   clean?: boolean;
+  acceptLoss?: boolean;
   background?: boolean;
 }
 
@@ -23,7 +24,7 @@ export function commandLine(words: string[]): string {
 }
 
 export async function exec(conversationId: string, words: string[], flags: ExecFlags): Promise<void> {
-  const conversation = { agentId: flags.agent, conversationId, clean: flags.clean };
+  const conversation = { agentId: flags.agent, conversationId, clean: flags.clean, acceptLoss: flags.acceptLoss };
   process.exitCode = await withClient(flags, (casulo) =>
     inConversation(casulo, conversation, (workspace, lost) => {
       if (lost) note(`since this conversation's last turn: ${lost}`);

@@ -12,7 +12,7 @@ import {
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
 import { describeRef, sayForked, sayRestored } from '../checkpoint-words.js';
-import { computerOf, type ConversationFlags, withClient } from '../connect.js';
+import { computerOf, type ConversationFlags, showingRetrieval, withClient } from '../connect.js';
 import { historyOf, latestCheckpoint, latestWriter, ownTurn } from '../history.js';
 import { lineage } from '../lineage.js';
 import { ago, note, printable, say, sayJson, sayTable } from '../output.js';
@@ -26,7 +26,7 @@ export function undo(conversationId: string, flags: Flags): Promise<void> {
     const turnId = await (flags.turn
       ? ownTurn(casulo, conversation, flags.turn)
       : latestWriter(casulo, conversation, { ended: false }));
-    sayRestored(await casulo.undo(turnId), { beforeTurn: turnId }, flags.json);
+    sayRestored(await showingRetrieval(casulo, conversation, casulo.undo(turnId)), { beforeTurn: turnId }, flags.json);
   });
 }
 

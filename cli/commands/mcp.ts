@@ -5,8 +5,9 @@ import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js'
 import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
 import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
+import type { Retrieval } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
-import { messageOf, quoted } from '../../shared/errors.js';
+import { hasReason, messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
 import { type ConversationFlags, inConversation, withClient } from '../connect.js';
 import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
@@ -15,9 +16,16 @@ import { checkpointTools } from '../mcp/checkpoint-tools.js';
 import { FILE_TOOLS } from '../mcp/file-tools.js';
 import { SHELL_TOOLS } from '../mcp/shell-tools.js';
 import type { Content, Tool } from '../mcp/tool.js';
+import { describeRetrieval } from '../retrieval.js';
 import { aborted, untilStopped } from '../signals.js';
 
 const PROGRESS_MS = 2000;
+
+interface Call {
+  signal: AbortSignal;
+  /** Set while it waits for the computer to come from the object store. */
+  retrieval?: Retrieval;
+}
 
 const text = (words: string): Content => [{ type: 'text', text: words }];
 
@@ -32,6 +40,14 @@ function schemaOf({ input }: Tool): z.ZodObject<z.ZodRawShape, z.core.$strict> {
   });
 }
 
+/** Whether to give up work is for a person to decide, so no tool does it. */
+function failureOf(error: unknown): Content {
+  if (!hasReason(error, 'UNSAVED_WORK')) return text(messageOf(error));
+  return text(
+    `No tool works until the computer's host is back, or the user accepts a loss. Tell the user this:\n\n${error.message}`,
+  );
+}
+
 /** A tool that fails is a result for the model, and no failure of the turn. */
 async function resultOf(run: () => Promise<string | Content>, lost?: string): Promise<CallToolResult> {
   const news = lost ? text(`Since the last call: ${lost}`) : [];
@@ -39,21 +55,27 @@ async function resultOf(run: () => Promise<string | Content>, lost?: string): Pr
     const content = await run();
     return { content: [...news, ...(typeof content === 'string' ? text(content) : content)] };
   } catch (error) {
-    return { isError: true, content: [...news, ...text(messageOf(error))] };
+    return { isError: true, content: [...news, ...failureOf(error)] };
   }
 }
 
 /** A client gives up on a call that is silent for long, by default a minute. Returns the function that stops it. */
-function reportProgress({
-  _meta,
-  sendNotification,
-}: RequestHandlerExtra<ServerRequest, ServerNotification>): () => void {
+function reportProgress(
+  { _meta, sendNotification }: RequestHandlerExtra<ServerRequest, ServerNotification>,
+  call: Call,
+): () => void {
   const progressToken = _meta?.progressToken;
   if (progressToken === undefined) return () => undefined;
   const startedAt = clock.monotonic();
   return clock.every(PROGRESS_MS, () => {
     const progress = Math.round((clock.monotonic() - startedAt) / 1000);
-    const params = { progressToken, progress, message: `Working for ${progress} s` };
+    const params = {
+      progressToken,
+      progress,
+      message: call.retrieval
+        ? `Retrieving the computer: ${describeRetrieval(call.retrieval)}`
+        : `Working for ${progress} s`,
+    };
     sendNotification({ method: 'notifications/progress', params }).catch(() => undefined);
   });
 }
@@ -66,18 +88,23 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     const server = new McpServer({ name: 'casulo', version: packageVersion() });
     // However many calls there are, they count as one turn among those whose checkpoints are kept.
     const turns = { ...conversation, checkpointGroup: `mcp-${randomUUID()}` };
-    const use = (tool: Tool, input: Record<string, unknown>, signal: AbortSignal): Promise<CallToolResult> =>
-      'run' in tool
-        ? inConversation(casulo, turns, (computer, lost) => resultOf(() => tool.run(computer, input, signal), lost))
-        : resultOf(() => tool.runOutsideTurn(input));
+    const use = (tool: Tool, input: Record<string, unknown>, call: Call): Promise<CallToolResult> => {
+      if (!('run' in tool)) return resultOf(() => tool.runOutsideTurn(input));
+      const onRetrieval = (progress: Retrieval): void => void (call.retrieval = progress);
+      return inConversation(casulo, { ...turns, onRetrieval }, (computer, lost) => {
+        call.retrieval = undefined;
+        return resultOf(() => tool.run(computer, input, call.signal), lost);
+      }).catch((error: unknown) => ({ isError: true, content: failureOf(error) }));
+    };
     const calls = new CallOrder();
     const tools = { ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS, ...checkpointTools(casulo, conversation) };
     for (const [name, tool] of Object.entries(tools)) {
       const { description, readOnly: readOnlyHint = false, alone = false } = tool;
       const inputSchema = schemaOf(tool);
-      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) =>
-        calls.run(alone, extra.signal, () => use(tool, input, extra.signal)).finally(reportProgress(extra)),
-      );
+      server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) => {
+        const call = { signal: extra.signal };
+        return calls.run(alone, call.signal, () => use(tool, input, call)).finally(reportProgress(extra, call));
+      });
     }
     await server.connect(new StdioServerTransport());
     // A client that has died must not end this process before its turns have ended.

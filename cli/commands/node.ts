@@ -1,6 +1,7 @@
+import type { Command } from 'commander';
 import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
-import { Admission, CreateJoinTokenResponse, Node, NodeState } from '../../shared/api.js';
+import { Admission, CreateJoinTokenResponse, Node, NodeState, Recovery } from '../../shared/api.js';
 import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
 import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
 import { isReporting, takesComputers } from '../../shared/node-status.js';
@@ -38,23 +39,39 @@ export async function ls(flags: Flags): Promise<void> {
   if (flags.json) return sayJson(nodes.map((node) => Node.toJSON(node)));
   if (nodes.length === 0) return say('No nodes. Add one with: casulo node join-command');
   const anyCheckpoint = nodes.some(({ checkpoints }) => checkpoints > 0);
+  const anyUnsaved = nodes.some(({ unsavedComputers }) => unsavedComputers > 0);
   const head = ['NODE', 'HOST', 'STATE', 'COMPUTERS', 'MEMORY', 'USED', 'BUSY', 'DEADLINE', 'DISK', 'VERSION'];
   sayTable(
-    [...head, anyCheckpoint ? 'CHECKPOINTS' : ''],
+    [...head, ...(anyCheckpoint ? ['CHECKPOINTS'] : []), ...(anyUnsaved ? ['UNSAVED'] : [])],
     nodes.map((node) => [
       node.id,
       node.hostname,
       [node.state, ...(node.admission === Admission.OPEN ? [] : [node.admission])].map(word).join(', '),
       ...(isReporting(node) ? figuresOf(node) : [`${node.computers}`, '', '', '', '', '']),
       node.version,
-      anyCheckpoint ? `${node.checkpoints}` : '',
+      ...(anyCheckpoint ? [`${node.checkpoints}`] : []),
+      ...(anyUnsaved ? [`${node.unsavedComputers}`] : []),
     ]),
   );
   for (const { id, problem } of nodes) if (problem) say(`\n${id}: ${printable(problem)}`);
+  for (const node of nodes) if (recoveryOf(node)) say(`\n${node.id}: ${recoveryOf(node)}`);
   for (const { id, orphans } of nodes) {
     if (orphans > 0)
       say(`\n${id}: No node agent knows ${counted(orphans, 'container')} on its host. Run "casulo orphans ls" there.`);
   }
+}
+
+/** What becomes of a lost node's computers. Empty without an object store, and for a node that has none. */
+function recoveryOf({ id, recovery, computers, unsavedComputers }: Node): string {
+  if (computers === 0) return '';
+  if (recovery === Recovery.WAITING)
+    return 'Its computers can be restored on other nodes once it has been silent for --restore-after.';
+  if (recovery === Recovery.HELD)
+    return `Most of the fleet went silent with it, so its computers wait. If the host is gone: casulo node recover ${id}`;
+  if (recovery !== Recovery.OPEN) return '';
+  const restored = 'Each of its computers is restored on another node at its next use';
+  if (unsavedComputers === 0) return `${restored}.`;
+  return `${restored}, except ${unsavedComputers} with unsaved work. To give that up: casulo node recover --accept-loss ${id}`;
 }
 
 function figuresOf(node: Node): string[] {
@@ -94,14 +111,45 @@ export async function drain(name: string, flags: Flags & { wait: boolean }): Pro
   });
 }
 
+export async function recover(
+  names: string[],
+  flags: Flags & { all?: boolean; acceptLoss?: boolean },
+  command: Command,
+): Promise<void> {
+  if (names.length > 0 === Boolean(flags.all)) command.error('error: name the lost nodes, or give --all.');
+  await withClient(flags, async (casulo) => {
+    const { acceptLoss } = flags;
+    const ids = (flags.all ? await listNodes(casulo) : []).flatMap(({ id, state }) =>
+      state === NodeState.LOST ? id : [],
+    );
+    // All are looked up first, so that one mistyped name changes nothing.
+    for (const name of names)
+      ids.push(present((await casulo.api.fleet.getNode({ nodeId: await idOf(casulo, name) })).node).id);
+    const recovered: unknown[] = [];
+    for (const nodeId of new Set(ids)) {
+      const node = present((await casulo.api.fleet.recoverNode({ nodeId, acceptLoss })).node);
+      recovered.push(Node.toJSON(node));
+      if (!flags.json) say(`${nodeId}: ${recoveryOf(node) || 'It has no computers.'}`);
+    }
+    if (flags.json) sayJson(recovered);
+    else if (ids.length === 0) say('No node is lost.');
+  });
+}
+
 export async function rm(name: string, flags: Flags & { discardComputers?: boolean }): Promise<void> {
   await withClient(flags, async (casulo) => {
     const nodeId = await idOf(casulo, name);
-    const { checkpoints = 0 } = (await listNodes(casulo)).find(({ id }) => id === nodeId) ?? {};
+    const { checkpoints: held = 0 } = (await listNodes(casulo)).find(({ id }) => id === nodeId) ?? {};
+    // Those that are saved outlast the node.
+    const checkpoints = (held > 0 ? await casulo.listCheckpoints() : []).filter(
+      (each) => each.nodeId === nodeId && !each.saved,
+    ).length;
     const answer = await casulo.api.fleet.removeNode({ nodeId, discardComputers: flags.discardComputers });
     if (flags.json) return sayJson(answer);
     const lost = holdings(answer.discardedComputers, checkpoints);
     say(`Removed ${nodeId}${lost && `, and gave up the files of ${lost}`}.`);
+    if (answer.archivedComputers > 0)
+      say(`Archived ${counted(answer.archivedComputers, 'computer')}, with the files that the object store has.`);
   });
 }
 

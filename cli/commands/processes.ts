@@ -2,14 +2,14 @@ import { once } from 'node:events';
 import { Cause, Process, ProcessRole } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
-import { type ConversationFlags, withComputer } from '../connect.js';
+import { type ConversationFlags, withComputerInPlace } from '../connect.js';
 import { note, say, sayJson, sayTable } from '../output.js';
 
 export function ps(
   conversationId: string,
   flags: ConversationFlags & { all?: boolean; json?: boolean },
 ): Promise<void> {
-  return withComputer(conversationId, flags, async (computer) => {
+  return withComputerInPlace(conversationId, flags, async (computer) => {
     const processes = (await computer.processes()).filter((process) => flags.all || !process.exit);
     if (flags.json) return sayJson(processes.map((process) => Process.toJSON(process)));
     if (processes.length === 0)
@@ -35,7 +35,7 @@ export function logs(
   id: string | undefined,
   flags: ConversationFlags & { follow?: boolean },
 ): Promise<void> {
-  return withComputer(conversationId, flags, async (computer) => {
+  return withComputerInPlace(conversationId, flags, async (computer) => {
     const command = await computer.attach(id ?? latestOf(await computer.processes()), { replayOnly: !flags.follow });
     let told = 0;
     for await (const { stream, data } of command.bytes()) {
@@ -64,7 +64,7 @@ export function kill(
   processId: string,
   flags: ConversationFlags & { signal?: string },
 ): Promise<void> {
-  return withComputer(conversationId, flags, async (computer, casulo) => {
+  return withComputerInPlace(conversationId, flags, async (computer, casulo) => {
     // An interactive shell ignores SIGTERM.
     const inTerminal = (await computer.processes()).some(({ id, terminal }) => id === processId && terminal);
     const signal = flags.signal ?? (inTerminal ? 'SIGHUP' : 'SIGTERM');

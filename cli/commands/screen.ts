@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import { DownloadState, ExposePortResponse, ListDownloadsResponse, OpenBrowserResponse } from '../../shared/api.js';
 import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
-import { type ConversationFlags, inConversation, withClient, withComputer } from '../connect.js';
+import { type ConversationFlags, inConversation, withClient, withComputer, withComputerInPlace } from '../connect.js';
 import { note, printable, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConversationFlags & { json?: boolean };
@@ -134,7 +134,7 @@ export function expose(conversationId: string, port: number, flags: Flags): Prom
 }
 
 export function revoke(conversationId: string, flags: Flags): Promise<void> {
-  return withComputer(conversationId, flags, async (computer) => {
+  return withComputerInPlace(conversationId, flags, async (computer) => {
     await computer.revokeLinks();
     say('Every link to this computer so far has ended.');
   });

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Casulo } from '../../client/index.js';
 import type { Checkpoint } from '../../shared/api.js';
 import { hasReason, quoted } from '../../shared/errors.js';
-import type { Conversation } from '../connect.js';
+import { type Conversation, showingRetrieval } from '../connect.js';
 import { ago } from '../output.js';
 import { type Tool, tool } from './tool.js';
 
@@ -75,7 +75,7 @@ export function checkpointTools(casulo: Casulo, conversation: Conversation): Rec
       alone: true,
       async runOutsideTurn({ name: own }) {
         const [newest] = await named(own);
-        await casulo.restore({ name: newest.name }, conversation);
+        await showingRetrieval(casulo, conversation, casulo.restore({ name: newest.name }, conversation));
         return `The files are as they were at ${quoted(own)}. No process is running.`;
       },
     }),

@@ -14,6 +14,9 @@ export const agentFlag = (): Option[] => [
   new Option('-a, --agent <id>', "the conversation's agent").env('CASULO_AGENT').argParser(nonEmpty).default('default'),
 ];
 
+export const acceptLossFlag = (): Option =>
+  new Option('--accept-loss', 'if its host was lost with work that is not saved, go on without that work');
+
 /** A command that calls the coordinator, and can answer in JSON. */
 export const reporting = (command: Command): Command => withFlags(command, jsonFlag(), connectFlags());
 

@@ -9,6 +9,9 @@ const { withFlags } = flags;
 export function addFleet(program: Command): void {
   addNodes(program.command('node').description('add, list, drain and remove hosts'));
   addTokens(program.command('token').description('make, list and revoke API tokens'));
+  reporting(program.command('store').description('show the object store, and what is not saved to it yet'))
+    .option('--check', 'have the coordinator and each node write an object and read it back')
+    .action(load(() => import('../commands/store.js'), 'store'));
   const module = (): Promise<typeof import('../commands/backup.js')> => import('../commands/backup.js');
   withFlags(program.command('backup <file>'), flags.dataFlags(), flags.databaseFlags())
     .description("copy the coordinator's database to a file, while it runs or not")
@@ -33,8 +36,12 @@ function addNodes(node: Command): void {
     .option('--no-wait', 'return at once; the drain goes on either way')
     .action(load(module, 'drain'));
   add('revoke <node>', 'refuse its certificate, and keep its computers for its return').action(load(module, 'revoke'));
+  add('recover [node...]', "let lost nodes' computers be restored from the object store, at their next use")
+    .option('--all', 'every lost node')
+    .option('--accept-loss', 'give up their work that is not saved, for all callers')
+    .action(load(module, 'recover'));
   add('rm <node>', 'revoke it and take it off the list')
-    .option('--discard-computers', 'give up the computers and named checkpoints that it still has')
+    .option('--discard-computers', 'give up its computers and named checkpoints, except what is saved')
     .action(load(module, 'rm'));
 }
 

@@ -5,7 +5,7 @@ import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
 import { bytes, checkpointCount, duration, list, variables, wholeNumber } from '../values.js';
 import { addCheckpoints, addHistory } from './checkpoints.js';
-import { agentFlag, load, reporting } from './common.js';
+import { about, acceptLossFlag, agentFlag, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
 
@@ -94,6 +94,17 @@ function addManaging(program: Command): void {
     .description("discard conversations' computers, with their files")
     .action(load(computers, 'rm'));
 
+  const saving = (): Promise<typeof import('../commands/saving.js')> => import('../commands/saving.js');
+  about(program, 'save', "wait until a conversation's files are in the object store", true).action(
+    load(saving, 'save'),
+  );
+  about(program, 'archive', 'stop its computer, save it and take it off its node', true).action(
+    load(saving, 'archive'),
+  );
+  about(program, 'retrieve', 'bring its computer from the object store, ahead of its next use', true)
+    .addOption(acceptLossFlag())
+    .action(load(saving, 'retrieve'));
+
   reporting(program.command('sizes').description('list the sizes')).action(load(computers, 'sizes'));
 
   withFlags(
@@ -121,6 +132,7 @@ function addAgents(agent: Command): void {
     .option('--network <rule,...>', 'what it may reach: none, or any of internet and ranges such as 10.1.0.0/16', list)
     .option('--disk <size>', "each computer's disk allowance, such as 5gb; 0 for the default", bytes)
     .option('--max-computers <count>', 'the most computers that it may have; 0 for no limit', wholeNumber)
+    .option('--keep-files <duration>', 'how long unused files are kept, such as 90d or forever; "" for the default')
     .option('--locale <locale>', 'the language of explanations: en or pt-BR')
     .option('-e, --env <NAME=value>', 'replace its variables with these; may be repeated', variables)
     .option('--secret <NAME[=value]>', 'replace all its secrets with these; see "casulo agent secret"', variables)
@@ -169,7 +181,7 @@ function addSecrets(secret: Command): void {
 }
 
 function addHost(program: Command): void {
-  withFlags(program.command('doctor'), flags.jsonFlag(), flags.dataFlags(), flags.poolFlags())
+  withFlags(program.command('doctor'), flags.jsonFlag(), flags.dataFlags(), flags.poolFlags(), flags.storeFlags())
     .description('say what is missing on this host, and how to fix it')
     .action(load(() => import('../commands/doctor.js'), 'doctor'));
 

@@ -2,7 +2,7 @@
 import { Argument, type Command, Option } from 'commander';
 import * as flags from '../flags.js';
 import { count, duration, variables, wholeNumber } from '../values.js';
-import { about, agentFlag, load } from './common.js';
+import { about, acceptLossFlag, agentFlag, load } from './common.js';
 
 export function addCommands(program: Command): void {
   const processes = (): Promise<typeof import('../commands/processes.js')> => import('../commands/processes.js');
@@ -16,6 +16,7 @@ export function addCommands(program: Command): void {
     .option('--timeout <duration>', 'kill it after this long', duration)
     .option('--background', 'start it, and leave it running')
     .option('--clean', "discard the conversation's computer first")
+    .addOption(acceptLossFlag())
     .action(load(() => import('../commands/exec.js'), 'exec'));
 
   about(program, 'shell', 'open a terminal; Enter, then ~. leaves it running')
