@@ -10,7 +10,7 @@ const LAYERS = {
     ['metrics'],
     ['api'],
     ['core', 'links', 'retention'],
-    ['upkeep', 'turns'],
+    ['upkeep', 'safekeeping', 'turns'],
     ['environments'],
     ['checkpoints'],
     ['computers'],

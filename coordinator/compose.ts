@@ -17,10 +17,12 @@ import { fleetService, type JoinDetails } from './api/fleet-service.js';
 import { processService } from './api/process-service.js';
 import { RateLimits } from './api/rate-limits.js';
 import { screenService } from './api/screen-service.js';
+import { storeService } from './api/store-service.js';
 import { limitCheckpoints, limitFiles, limitOutput } from './api/stream-limits.js';
 import { tokenService } from './api/token-service.js';
 import { turnService } from './api/turn-service.js';
 import { uplinkService } from './api/uplink-service.js';
+import type { Bucket } from './bucket/bucket.js';
 import type { Context } from './context.js';
 import { type Core, startCore } from './core.js';
 import { type Publisher, Relay } from './events/relay.js';
@@ -35,6 +37,8 @@ interface Options extends Pick<CoordinatorSettings, 'dataDir' | 'retention' | 'r
   links: Required<CoordinatorSettings['links']>;
   joinDetails: JoinDetails;
   dial: Dial;
+  /** Unset: there is no object store. */
+  bucket?: Bucket;
   /** Unset: events wait in the database. */
   connectBroker?: () => Promise<Publisher>;
   measureCall(method: Method): (reason?: Reason) => void;
@@ -60,8 +64,9 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
   const key = await store.secret('link-key', newSecret);
   const relay = options.connectBroker && new Relay(store, options.connectBroker, clock, log);
   teardown.add(() => relay?.stop());
-  const core = await startCore(context, options.dial);
-  teardown.add(() => core.upkeep.stop());
+  const core = await startCore(context, options.dial, options.bucket);
+  // Together, since each may wait for what the other ends.
+  teardown.add(() => Promise.all([core.safekeeping?.stop(), core.upkeep.stop()]));
   teardown.add(() => core.environments.stop());
   await core.environments.start();
   await core.tokens.adopt(options.token, hostname(), options.dataDir);
@@ -102,6 +107,7 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
       offer(api.CheckpointServiceDefinition, limitCheckpoints(clock, checkpointService(core)));
       offer(api.EnvironmentServiceDefinition, environmentService(core));
       offer(api.FleetServiceDefinition, fleetService(core, options.joinDetails), api.TokenRole.ADMIN);
+      offer(api.StoreServiceDefinition, storeService(core), api.TokenRole.ADMIN);
       offer(api.TokenServiceDefinition, tokenService(core.tokens), api.TokenRole.ADMIN);
     },
     offerToNodes: (offer, guard) => offer(UplinkServiceDefinition, uplinkService(core), { guard, onFault }),

@@ -13,4 +13,6 @@ export interface Context {
   timers: Timers;
   /** Told of each event once it is committed, for the metrics. */
   tally?(type: EventType, details: { cause?: Cause; underBusyTurn?: boolean }): void;
+  /** Likewise of each try to save a computer. */
+  tallySave?: (outcome: 'saved' | 'failed', sentBytes: number) => void;
 }

@@ -1,4 +1,5 @@
 import { Agents } from './agents/agents.js';
+import type { Bucket } from './bucket/bucket.js';
 import { Finder } from './checkpoints/finder.js';
 import { NamedCheckpoints } from './checkpoints/named.js';
 import { Restores } from './checkpoints/restores.js';
@@ -12,6 +13,8 @@ import { Environments } from './environments/environments.js';
 import type { Dial } from './nodes/node.js';
 import { Nodes } from './nodes/nodes.js';
 import { Placer } from './placement/placer.js';
+import { Safekeeping } from './safekeeping.js';
+import { openObjectStore } from './saves/open.js';
 import { Turns } from './turns/turns.js';
 import { Upkeep } from './upkeep.js';
 
@@ -31,16 +34,19 @@ export interface Core {
   environments: Environments;
   tokens: Tokens;
   upkeep: Upkeep;
+  /** Unset if there is no object store. */
+  safekeeping?: Safekeeping;
 }
 
-export async function startCore(context: Context, dial: Dial): Promise<Core> {
+export async function startCore(context: Context, dial: Dial, bucket?: Bucket): Promise<Core> {
+  const objects = await openObjectStore(context, bucket);
   const state = await context.store.load();
   const nodes = new Nodes(context, dial, state.nodes);
-  const registry = new Registry(context, nodes, state);
+  const registry: Registry = new Registry(context, nodes, state, (agentId) => agents.keepMsOf(agentId), objects);
   const placer = new Placer(nodes, context.timers);
-  const agents = new Agents(context.store, (agentId) => registry.ofAgent(agentId), state.agents);
+  const agents = new Agents(context.store, registry, state.agents);
   await agents.ensureDefault();
-  const workers = new Workers({ context, nodes, registry, placer, agents });
+  const workers = new Workers({ context, nodes, registry, placer, agents, objects });
   const access = new Access(context.clock, nodes, registry, workers);
   const drain = new Drain(context, placer);
   const finder = new Finder(context, nodes, registry, workers);
@@ -54,6 +60,9 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
   const turns = new Turns(context, agents, registry, workers, drain, environments);
   const tokens = new Tokens(context, state.tokens);
   const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents, environments);
+  const { saver } = workers;
+  if (saver) saver.environmentOf = (row) => environments.servedBy(row);
+  const safekeeping = saver && new Safekeeping(context, { nodes, registry, workers, environments }, saver);
   return {
     context,
     nodes,
@@ -69,5 +78,6 @@ export async function startCore(context: Context, dial: Dial): Promise<Core> {
     environments,
     tokens,
     upkeep,
+    safekeeping,
   };
 }

@@ -1,5 +1,5 @@
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
-import { ComputerState, type Node as NodeView, NodeState } from '../shared/api.js';
+import { ComputerState, type Node as NodeView, NodeState, type ObjectStore, Recovery } from '../shared/api.js';
 import { toMs } from '../shared/clock.js';
 import type { Reason } from '../shared/errors.js';
 import type { Method } from '../shared/rpc/definition.js';
@@ -17,12 +17,27 @@ const NODE_GAUGES: Record<string, [help: string, read: (node: NodeView) => numbe
   disk_free_bytes: ['Free on the file system that holds its computers.', (node) => node.diskFreeBytes],
   computers: ['Computers whose files it has.', (node) => node.computers],
   orphans: ['Containers on its host that no node agent knows.', (node) => node.orphans],
+  restores_held: [
+    '1 if it is lost, and its computers wait for an operator.',
+    ({ recovery }) => Number(recovery === Recovery.HELD),
+  ],
   busy_computers: ['Its computers with a busy turn.', (node) => node.busyComputers],
   busy_limit: ['The most busy computers that it can keep awake.', (node) => node.busyLimit],
   busy_deadline_seconds: [
     'The least time that one of its busy computers has until it hibernates.',
     ({ nearestBusyDeadline }) => nearestBusyDeadline && toMs(nearestBusyDeadline) / 1000,
   ],
+};
+
+/** These have a value only with an object store. */
+const STORE_GAUGES: Record<string, [help: string, read: (store: ObjectStore, now: number) => number]> = {
+  store_up: ['1 if the object store works, for the coordinator and the nodes.', ({ problem }) => Number(!problem)],
+  unsaved_computers: ['Computers with finished work that is not saved yet.', (store) => store.unsavedComputers],
+  oldest_unsaved_seconds: [
+    'How long ago the oldest such work was done. 0 if there is none.',
+    ({ unsavedSinceTime }, now) => Math.max(0, now - (unsavedSinceTime?.getTime() ?? now)) / 1000,
+  ],
+  retrievals: ['Computers on their way from the object store to a node.', (store) => store.retrievingComputers],
 };
 
 const label = (value: string): string => value.replace(/^(CAUSE|COMPUTER_STATE|TURN_STATE)_/, '').toLowerCase();
@@ -49,6 +64,12 @@ export class Metrics {
   private readonly outbox = this.gauge('outbox_events', 'Events that wait for NATS.');
   private readonly computers = this.gauge('computers', 'Computers whose files may exist.', ['state']);
   private readonly turns = this.gauge('open_turns', 'Turns that have not ended.', ['state']);
+  private readonly saves = this.counter('saves_total', 'Tries to save a computer in the object store.', ['outcome']);
+  private readonly savedBytes = this.counter('saved_bytes_total', 'What saves have sent to the object store.', []);
+  private readonly ofStore = Object.entries(STORE_GAUGES).map(([name, [help, read]]) => ({
+    gauge: this.gauge(name, help),
+    read,
+  }));
   private readonly nodes = Object.entries(NODE_GAUGES).map(([name, [help, read]]) => ({
     gauge: this.gauge(`node_${name}`, help, ['node', 'hostname']),
     read,
@@ -63,6 +84,11 @@ export class Metrics {
   readonly tally: NonNullable<Context['tally']> = (type, { cause = '', underBusyTurn }) => {
     this.events.inc({ type, cause: label(cause) });
     if (type === 'computer.hibernated' && underBusyTurn) this.frozen.inc();
+  };
+
+  readonly tallySave: NonNullable<Context['tallySave']> = (outcome, sentBytes) => {
+    this.saves.inc({ outcome });
+    this.savedBytes.inc(sentBytes);
   };
 
   /** Returns the function to call at the call's end. */
@@ -89,6 +115,13 @@ export class Metrics {
       if (row.purpose) continue;
       this.computers.inc({ state: label(node.row.lost && !discarded ? ComputerState.UNREACHABLE : row.state) });
       for (const turn of turns.values()) this.turns.inc({ state: label(turn.row.state) });
+    }
+    const { total: dormant } = core.registry.dormant;
+    if (dormant > 0) this.computers.inc({ state: label(ComputerState.ARCHIVED) }, dormant);
+    const store = core.safekeeping?.view();
+    for (const { gauge, read } of this.ofStore) {
+      if (store) gauge.set(read(store, core.context.clock.now()));
+      else gauge.remove({});
     }
     for (const node of core.nodes.all().filter(({ listed }) => listed)) {
       const view = nodeView(core, node);

@@ -13,6 +13,7 @@ import { Teardown } from '../shared/teardown.js';
 import { consoleService } from './api/console-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
 import { joinService } from './api/join-service.js';
+import { openBucket } from './bucket/open.js';
 import { composeCoordinator, type Parts } from './compose.js';
 import { Authority } from './credentials/authority.js';
 import { certificateGuard } from './credentials/node-keys.js';
@@ -59,8 +60,12 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
     const archive = new Archive(nats);
     teardown.add(() => archive.close());
     const { publicUrl = new URL(own.httpUrl) } = settings.links;
-    const parts = await composeCoordinator({ clock, log, store, timers, tally: metrics.tally }, teardown, {
+    const bucket = settings.objectStore && (await openBucket(settings.objectStore));
+    teardown.add(() => bucket?.close());
+    const context = { clock, log, store, timers, tally: metrics.tally, tallySave: metrics.tallySave };
+    const parts = await composeCoordinator(context, teardown, {
       ...settings,
+      bucket,
       token: own.token,
       links: { ...settings.links, publicUrl },
       joinDetails: { addresses: own.nodeAddresses, caFingerprint },

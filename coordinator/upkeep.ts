@@ -2,10 +2,12 @@ import { Admission, Cause, ComputerState } from '../shared/api.js';
 import type { Agents } from './agents/agents.js';
 import type { Computer } from './computers/computer.js';
 import type { Drain } from './computers/drain.js';
+import { Sleepers, warn } from './computers/expiry.js';
 import { type Need, plan, type Step } from './computers/plan.js';
 import type { Directory } from './computers/registry.js';
 import { stateOf } from './computers/state.js';
-import { droppableSpares, type Worker } from './computers/worker.js';
+import { droppableSpares } from './computers/fleet.js';
+import type { Worker } from './computers/worker.js';
 import type { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
 import type { Environments } from './environments/environments.js';
@@ -27,6 +29,9 @@ export class Upkeep {
   /** After a step has failed, on the monotonic clock. */
   private readonly retryAt = new WeakMap<Computer, number>();
   private readonly stopTimer: () => void;
+  private readonly stopping = new AbortController();
+  private readonly sleepers: Sleepers;
+  private tending?: Promise<unknown>;
 
   constructor(
     private readonly context: Context,
@@ -38,13 +43,15 @@ export class Upkeep {
     private readonly environments: Environments,
   ) {
     this.lastTickAt = context.clock.monotonic();
+    this.sleepers = new Sleepers(context, nodes, registry, workers);
     this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
   }
 
   async stop(): Promise<void> {
     this.stopTimer();
+    this.stopping.abort();
     for (const node of this.nodes.all()) this.nodes.disconnect(node);
-    await Promise.all(this.underWay.values());
+    await Promise.all([...this.underWay.values(), this.tending]);
   }
 
   private tick(): void {
@@ -55,6 +62,10 @@ export class Upkeep {
     const stalled = elapsedMs > tickMs(timers) + STALL_MS;
     this.lastTickAt = now;
     this.drain.tick();
+    this.tending ??= this.sleepers
+      .tend(this.stopping.signal)
+      .catch((error: unknown) => this.context.log.warn({ err: error }, 'archived computers could not be seen to'))
+      .finally(() => (this.tending = undefined));
     for (const node of this.nodes.all()) {
       if (stalled) node.heardAt = Math.min(now, node.heardAt + elapsedMs);
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
@@ -77,10 +88,12 @@ export class Upkeep {
         }
         if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
         // A crash cut its node's removal short.
-        if (node.row.removed) this.run(computer, () => this.workers.run(computer, (worker) => worker.abandon()));
+        if (node.row.removed)
+          this.run(computer, () => this.workers.run(computer, (worker) => worker.disposal.abandon()));
         // A move keeps room on its target, so it must end even if its source is away.
         if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
-        const mayStep = audible && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
+        const mayStep =
+          (audible || computer.away) && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
         if (mayStep && this.nextStep(computer)) this.run(computer, () => this.takeStep(computer));
       }
     }
@@ -95,7 +108,7 @@ export class Upkeep {
 
   private timeoutCauseOf(computer: Computer, turn: OpenTurn): Cause | undefined {
     const { clock, timers } = this.context;
-    if (computer.node.row.lost) return Cause.NODE_LOST;
+    if (computer.away) return Cause.NODE_LOST;
     if (turn.silentForMs(clock.monotonic()) >= timers.signalTimeoutMs) return Cause.NO_SIGNAL;
     return clock.now() - (turn.row.waitingSince ?? Infinity) >= timers.waitTimeoutMs ? Cause.EXPIRED : undefined;
   }
@@ -109,6 +122,12 @@ export class Upkeep {
 
   private nextStep(computer: Computer): Step | undefined {
     const { row, reported, unreleasedTurns } = computer;
+    // All else waits for a lost node, whose computers do not expire either.
+    if (computer.node.row.lost) return computer.discarded && row.saved ? 'release' : undefined;
+    if (computer.away && computer.discarded && row.spares?.some(({ stranded }) => stranded) && !row.saved)
+      return droppableSpares(row, this.nodes).length > 0 ? 'erase' : undefined;
+    const now = this.context.clock.now();
+    const { next } = this.registry.expiryOf(row, computer.usedAt);
     // Made for every computer at every tick, where a spread would cost more than all the rest.
     const observed = {
       state: stateOf(row.state, !!computer.move),
@@ -122,7 +141,8 @@ export class Upkeep {
       mustLeave: this.drain.isDue(computer),
       hasLoosePins: !!row.loosePins?.length,
       hidden: row.purpose && this.needOf(computer),
-      unusedMs: this.context.clock.now() - computer.usedAt,
+      unusedMs: now - computer.usedAt,
+      expiry: now >= next.at ? next.step : undefined,
     };
     return plan(observed, this.context.timers);
   }
@@ -136,7 +156,8 @@ export class Upkeep {
   private async takeStep(computer: Computer): Promise<void> {
     const { node } = computer;
     const steps: Record<Step, (worker: Worker) => unknown> = {
-      erase: (worker) => worker.erase(),
+      erase: (worker) => worker.disposal.erase(),
+      release: (worker) => worker.disposal.release(),
       'release turns': (worker) => worker.releaseTurns(),
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
@@ -144,6 +165,8 @@ export class Upkeep {
       move: (worker) => this.drain.evacuate(worker),
       wake: (worker) => worker.start(),
       expire: (worker) => worker.discard(Cause.EXPIRED),
+      warn: (worker) => warn(this.registry, worker),
+      unwarn: (worker) => worker.change((change) => change.update({ warned: undefined })),
       stop: (worker) => worker.stopIdle(),
       inspect: (worker) => worker.refresh(),
     };

@@ -6,12 +6,14 @@ import {
   InsideServiceDefinition,
   MoveServiceDefinition,
   NodeServiceDefinition,
+  SaveServiceDefinition,
 } from '../shared/node-protocol.js';
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { bearerOf, type Offer, type ServeOptions } from '../shared/rpc/serve.js';
 import type { Teardown } from '../shared/teardown.js';
 import { createServices } from './api/services.js';
 import { Computers } from './computers/computers.js';
+import { Fence } from './computers/fence.js';
 import { recoverDisks } from './computers/recovery.js';
 import { Upkeep } from './computers/upkeep.js';
 import type { Host } from './host.js';
@@ -32,10 +34,11 @@ export async function composeNode(
 ): Promise<{ computers: Computers; uplink: Uplink }> {
   await recoverDisks(host);
   const computers = new Computers(host, options.memoryBytes);
-  const upkeep = new Upkeep(host, computers, options.stopping);
+  const fence = new Fence(host, computers);
+  const upkeep = new Upkeep(host, computers, fence, options.stopping);
   teardown.add(() => upkeep.stop());
   await upkeep.start();
-  const uplink = new Uplink(host, computers, options);
+  const uplink = new Uplink(host, computers, fence, options);
   teardown.add(() => uplink.stop());
 
   const { offer, close } = options.listen();
@@ -56,6 +59,7 @@ export async function composeNode(
   offer(NodeServiceDefinition, services.node, serving);
   offer(MoveServiceDefinition, services.moves, serving);
   offer(HistoryServiceDefinition, services.history, serving);
+  offer(SaveServiceDefinition, services.saves, serving);
   offer(ProcessServiceDefinition, services.processes, serving);
   offer(FileServiceDefinition, services.files, serving);
   offer(InsideServiceDefinition, services.inside, serving);

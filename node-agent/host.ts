@@ -5,6 +5,7 @@ import type { Disks } from './disks/disks.js';
 import type { Transfers } from './disks/transfers.js';
 import type { Engine } from './engine/engine.js';
 import type { GuestLink } from './guest/link.js';
+import type { Saves } from './saves/saves.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { Identity, NodeStore } from './store.js';
 import type { Unsent } from './unsent.js';
@@ -18,6 +19,7 @@ export interface Host {
   disks: Disks;
   transfers: Transfers;
   snapshots: Snapshots;
+  saves: Saves;
   /** What is to stay free of the host's own disk. */
   diskReserveBytes: number;
   /** How long a guest has to start, and to answer. */

@@ -34,6 +34,8 @@ export interface Identity {
   joinedWith?: string;
   /** The coordinator's setting, kept for when the coordinator is away. */
   idleTimeoutMs: number;
+  /** Likewise. Unset or 0: the installation has no object store. */
+  fenceMs?: number;
   /** Where its computers were last seen. */
   dockerHost?: string;
   /** The pool that has their disks. */

@@ -10,6 +10,7 @@ import type {
 } from '../shared/node-protocol.js';
 import type { Stub } from '../shared/rpc/channel.js';
 import type { Computers } from './computers/computers.js';
+import type { Fence } from './computers/fence.js';
 import type { Host } from './host.js';
 
 const RECONNECT_MS = 250;
@@ -50,6 +51,7 @@ export class Uplink {
   constructor(
     private readonly host: Host,
     private readonly computers: Computers,
+    private readonly fence: Fence,
     private readonly options: UplinkOptions,
   ) {
     this.joined = new Promise((resolve, reject) => {
@@ -106,6 +108,7 @@ export class Uplink {
         silentMs = 0;
         if (signal.aborted) break;
         if (message.welcome) this.welcomed(session, message.welcome);
+        this.fence.heard();
         this.handleResponse(message, address);
       }
     } catch (error) {
@@ -128,6 +131,7 @@ export class Uplink {
     if (this.term !== welcome.term) for (const computer of this.computers.all()) computer.forgetOrder();
     this.term = welcome.term;
     identity.idleTimeoutMs = welcome.idleTimeoutMs;
+    this.fence.set(welcome.fenceMs);
     store.saveIdentity(identity);
     this.lastWarnings.clear();
     this.changed.notify();

@@ -13,6 +13,9 @@ export interface Gone {
 export const markBefore = (turnNumber: number): number => 2 * turnNumber;
 export const markAfter = (turnNumber: number): number => 2 * turnNumber + 1;
 
+/** On a snapshot that is in the object store under this name. It stays, so that the next save can tell what has changed. */
+export const savedPin = (name: string): string => `save:${name}`;
+
 function has({ firstMark, lastMark, restoreId }: Snapshot | Tombstone, key: Key): boolean {
   return key.mark ? firstMark <= key.mark && key.mark <= lastMark : !!key.restoreId && key.restoreId === restoreId;
 }

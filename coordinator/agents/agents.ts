@@ -8,6 +8,7 @@ import { Locks } from '../locks.js';
 import type { AgentRow, ComputerRow } from '../store/rows.js';
 import type { Store } from '../store/store.js';
 import { editAgent, sizeOf } from './edit.js';
+import { parseKeepFiles } from './keeping.js';
 
 export const DEFAULT_AGENT = 'default';
 
@@ -17,12 +18,13 @@ export class Agents {
   private readonly locks = new Locks();
   /** By agent, the revisions that turns are beginning with. */
   private readonly uses = new Map<string, Set<{ row: AgentRow }>>();
+  private readonly keepMs = new WeakMap<Agent, number | undefined>();
   private readonly useEnded = new Condition();
 
   constructor(
     private readonly store: Store,
-    /** An agent's computers that have not been discarded. */
-    private readonly computersOf: (agentId: string) => { row: ComputerRow }[],
+    /** An agent's computers that have not been discarded: those in memory, and how many there are in all. */
+    private readonly computers: { ofAgent(agentId: string): { row: ComputerRow }[]; countOf(agentId: string): number },
     rows: AgentRow[],
   ) {
     for (const row of rows) this.revisions.set(row.agent.id, [...(this.revisions.get(row.agent.id) ?? []), row]);
@@ -47,6 +49,14 @@ export class Agents {
 
   find(id: string): Agent | undefined {
     return this.revisions.get(id)?.at(-1)?.agent;
+  }
+
+  /** How long its unused computers' files are kept, if it says. Upkeep asks this for every computer at every tick. */
+  keepMsOf(id: string): number | undefined {
+    const agent = this.find(id);
+    if (!agent?.keepFiles) return undefined;
+    if (!this.keepMs.has(agent)) this.keepMs.set(agent, parseKeepFiles(agent.keepFiles));
+    return this.keepMs.get(agent);
   }
 
   /** The settings that the computer last took. */
@@ -104,10 +114,10 @@ export class Agents {
         throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.agents} agents already. Delete some.`);
       const changesSharing = agent.sharedEnvironment !== current?.agent.sharedEnvironment;
       // A turn that is beginning may be about to make the first computer.
-      if (changesSharing && this.computersOf(id).length === 0) await this.unused(id);
-      const computers = this.computersOf(id);
-      if (changesSharing && computers.length > 0) {
-        const message = `shared_environment cannot change while the agent has computers. Discard its ${computers.length} first.`;
+      if (changesSharing && this.computers.countOf(id) === 0) await this.unused(id);
+      const [computers, count] = [this.computers.ofAgent(id), this.computers.countOf(id)];
+      if (changesSharing && count > 0) {
+        const message = `shared_environment cannot change while the agent has computers. Discard its ${count} first.`;
         throw new CasuloError('AGENT_IN_USE', message);
       }
       const revision = (current?.revision ?? 0) + 1;

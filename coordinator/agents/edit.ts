@@ -6,6 +6,7 @@ import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../checks.js';
 import { knowsLocale } from '../explanations/explain.js';
+import { parseKeepFiles } from './keeping.js';
 
 const NETWORK_ENTRY_BYTES = 64;
 
@@ -24,6 +25,7 @@ const FIELDS = {
   checkpoints: 'checkpoints',
   setup: 'setup',
   checkpoint: 'checkpoint',
+  keep_files: 'keepFiles',
 } as const;
 
 type Field = (typeof FIELDS)[keyof typeof FIELDS];
@@ -79,6 +81,7 @@ function checkAgent(agent: Agent): void {
   checkEnv('env and secret_env', agent.env, agent.secretEnv);
   const { most } = LIMITS.checkpointedTurns;
   if ((agent.checkpoints ?? 0) > most) throw invalid(`checkpoints is ${agent.checkpoints}, and the limit is ${most}.`);
+  parseKeepFiles(agent.keepFiles);
   checkOptionalText('setup', agent.setup, LIMITS.setup.scriptBytes);
   checkOptionalText('checkpoint', agent.checkpoint, LIMITS.namedCheckpoints.nameBytes);
   if (agent.setup && agent.checkpoint)

@@ -7,6 +7,8 @@ import { editAgent } from '../agents/edit.js';
 import type { Core } from '../core.js';
 import { checkEnv, checkText, invalid, pageById } from '../checks.js';
 
+const RECALLED_AT_ONCE = 256;
+
 type Secrets = Agent['secretEnv'];
 
 const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
@@ -73,11 +75,14 @@ export function agentService(core: Core): Handlers<AgentServiceDefinition> {
     },
 
     async deleteAgent({ agentId }) {
-      await agents.delete(checkText('agent_id', agentId), () =>
-        inBatches(registry.ofAgent(agentId), (computer) =>
-          workers.run(computer, (worker) => worker.discard(Cause.REQUESTED)),
-        ),
-      );
+      await agents.delete(checkText('agent_id', agentId), async () => {
+        while (registry.countOf(agentId) > 0) {
+          await inBatches(await context.store.dormant.some(agentId, RECALLED_AT_ONCE), ({ id }) => registry.recall(id));
+          await inBatches(registry.ofAgent(agentId), (computer) =>
+            workers.run(computer, (worker) => worker.discard(Cause.REQUESTED)),
+          );
+        }
+      });
       await environments.update(agentId);
       return {};
     },

@@ -3,6 +3,7 @@ import {
   CheckpointRef,
   type CheckpointServiceDefinition,
   type CheckpointStatus,
+  ComputerState,
   type RestoreCheckpointResponse,
   type TurnHistory,
   TurnState,
@@ -24,6 +25,7 @@ import {
 } from '../checks.js';
 import { restoreView, toDate, turnView } from '../computers/views.js';
 import type { Core } from '../core.js';
+import { retrievedShelf } from '../saves/shelf.js';
 import type { ComputerRow, TurnRow } from '../store/rows.js';
 
 const WORKSPACE = '/workspace';
@@ -37,6 +39,8 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
   });
 
   async function historyOf(row: ComputerRow): Promise<History | undefined> {
+    // To list them is no reason to bring it back.
+    if (row.state === ComputerState.ARCHIVED && row.saved) return retrievedShelf(row, row.saved, [], true).history;
     const computer = registry.find(row.id);
     if (!computer || computer.discarded) return undefined;
     if (!row.lastTurn) return History.fromPartial({});

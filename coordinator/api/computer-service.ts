@@ -6,12 +6,16 @@ import {
   ComputerState,
   type Usage,
 } from '../../shared/api.js';
+import { quoted } from '../../shared/errors.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { checkAppSize } from '../agents/edit.js';
+import { archive, inUseError } from '../computers/archiver.js';
+import { awaitSaved } from '../computers/awaiting.js';
 import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
-import { checkOptionalText, checkText, readPage } from '../checks.js';
+import { checkOptionalText, checkText, invalid, readPage } from '../checks.js';
+import { requireStore } from '../saves/object-store.js';
 
 export function computerService({ context, agents, registry, workers }: Core): Handlers<ComputerServiceDefinition> {
   async function change(id: string, job: (worker: Worker) => Promise<void>): Promise<{ computer: ComputerView }> {
@@ -50,18 +54,46 @@ export function computerService({ context, agents, registry, workers }: Core): H
 
     async discardComputer({ computerId }) {
       const row = await registry.row(checkText('computer_id', computerId));
-      const computer = registry.find(computerId);
+      const computer = await registry.recall(computerId);
       if (computer) await workers.run(computer, (worker) => worker.discard(Cause.REQUESTED));
       return { computer: registry.view(computer?.row ?? row) };
+    },
+
+    async saveComputer({ computerId, turnId }) {
+      checkOptionalText('turn_id', turnId);
+      const saver = requireStore(workers.saver);
+      const computer = await registry.usable(checkText('computer_id', computerId));
+      const turn = turnId ? await registry.turn(turnId) : undefined;
+      if (turn && turn.computerId !== computerId)
+        throw invalid(`The turn ${quoted(turnId)} ran on the computer ${turn.computerId}, not this one.`);
+      await awaitSaved(workers, saver, computer, turn);
+      return { computer: registry.view(computer.row) };
+    },
+
+    async archiveComputer({ computerId }) {
+      const saver = requireStore(workers.saver);
+      const computer = await registry.usable(checkText('computer_id', computerId));
+      if (!(await archive(workers, saver, computer))) throw inUseError();
+      return { computer: registry.view(computer.row) };
+    },
+
+    retrieveComputer({ computerId, acceptLoss }) {
+      requireStore(workers.saver);
+      return change(computerId, (worker) => worker.bringBack({ acceptLoss }));
     },
 
     async *watchUsage({ computerId }, signal) {
       const computer = await registry.usable(checkText('computer_id', computerId));
       let sent: Usage | undefined;
       const fresh = (): boolean => computer.row.state === ComputerState.RUNNING && computer.meter.usage !== sent;
-      while ((await computer.changed.until(() => fresh() || computer.discarded, signal)) && !computer.discarded) {
-        sent = computer.meter.usage;
-        yield { usage: sent };
+      const unfollow = computer.follow();
+      try {
+        while ((await computer.changed.until(() => fresh() || computer.discarded, signal)) && !computer.discarded) {
+          sent = computer.meter.usage;
+          yield { usage: sent };
+        }
+      } finally {
+        unfollow();
       }
     },
   };

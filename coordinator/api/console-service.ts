@@ -23,7 +23,7 @@ export function consoleService({ registry, access }: Core, archive: Archive): Ha
       const processId = checkText('process_id', first?.processId ?? '');
       // A byte stream joins what arrives during one write into the next.
       for await (const data of Readable.from(dataOf(rest), { objectMode: false }) as AsyncIterable<Buffer>) {
-        yield await access.call(computerId, ({ processes }) =>
+        yield await access.input(computerId, ({ processes }) =>
           processes.writeInput({ computerId, processId, data }, { signal, timeoutMs: Infinity }),
         );
       }

@@ -49,7 +49,7 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
     const { computerId, turnId = '' } = checkFile(request);
     checkOptionalText('turn_id', turnId);
     const turn = turnId ? await turns.signalWork(turnId, computerId) : undefined;
-    return access.call(computerId, ({ files }) => step(files), turn);
+    return access.change(computerId, ({ files }) => step(files), turn);
   }
 
   /** A transfer keeps the computer awake while it lasts. A watch only wakes it. */
@@ -88,7 +88,8 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
       return call(first, (files) => files.writeFile(relayWrite(first, rest, signal), { signal }));
     },
 
-    statFile: (request, signal) => call(request, (files) => files.statFile(request, { signal })),
+    statFile: (request, signal) =>
+      access.call(checkFile(request).computerId, ({ files }) => files.statFile(request, { signal })),
     makeFolder: (request, signal) => call(request, (files) => files.makeFolder(request, { signal })),
     setFileMode: (request, signal) => call(request, (files) => files.setFileMode(request, { signal })),
 

@@ -1,11 +1,20 @@
-import { Admission, Cause, type FleetServiceDefinition, type Node as NodeView, TokenRole } from '../../shared/api.js';
+import {
+  Admission,
+  ComputerState,
+  type FleetServiceDefinition,
+  type Node as NodeView,
+  TokenRole,
+} from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
+import { wouldLoseWork } from '../computers/absence.js';
+import type { Computer } from '../computers/computer.js';
 import { toDate } from '../computers/views.js';
 import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
 import type { Node } from '../nodes/node.js';
+import { requireStore } from '../saves/object-store.js';
 import { nodeView } from './node-view.js';
 import { checkLifetime, checkText, pageById } from '../checks.js';
 
@@ -59,32 +68,42 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       }),
     revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),
 
+    recoverNode({ nodeId, acceptLoss }) {
+      requireStore(workers.saver);
+      return change(nodeId, (node) => nodes.allowRecovery(node, acceptLoss));
+    },
+
     async removeNode({ nodeId, discardComputers }) {
       const node = nodes.named(checkText('node_id', nodeId), true);
-      const countLive = (): number =>
-        [...registry.on(node)].filter(({ discarded, row }) => !discarded && !row.purpose).length;
+      const live = (computers: Iterable<Computer>): Computer[] =>
+        [...computers].filter(({ discarded, row }) => !discarded && !row.purpose);
+      const isSafe = (each: Computer): boolean =>
+        !!workers.saver && node.row.lost && !!each.row.saved && !wouldLoseWork(each);
       const requireEmpty = (): void => {
-        const count = countLive() + node.load.total.arrivals;
-        const named = [...registry.on(node)].reduce((sum, { checkpoints }) => sum + checkpoints.size, 0);
-        const built = [...registry.on(node)].filter((each) => core.environments.isIrreplaceable(each)).length;
+        const atStake = [...registry.on(node)].filter((each) => !isSafe(each));
+        const count = live(atStake).length + node.load.total.arrivals;
+        const named = atStake.reduce((sum, { checkpoints }) => sum + checkpoints.size, 0);
+        const built = atStake.filter((each) => core.environments.isIrreplaceable(each)).length;
         if (discardComputers || node.row.removed || count + named + built === 0) return;
         const files = `${count} computers${named ? ` and ${named} named checkpoints` : ''}${built ? `, and the last good environment of ${built} agents` : ''}`;
-        const advice = 'Drain it first, or give them up with discard_computers (--discard-computers).';
+        const what = workers.saver ? 'up what is not saved' : 'them up';
+        const advice = `Drain it first, or give ${what} with discard_computers (--discard-computers).`;
         throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${files}. ${advice}`);
       };
       requireEmpty();
       await nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN);
       requireEmpty();
-      const discardedComputers = countLive();
+      const leaving = live(registry.on(node));
       // Discard before shutting the node out, so that it deletes the files if it still answers.
       await forEachOn(node, (worker) => {
         // A computer that is moving off this node is not discarded.
         if (worker.nodeAnswers) worker.awaitMove();
-        return worker.discard(Cause.NODE_LOST);
+        return worker.disposal.giveUpNode();
       });
       await nodes.shutOut(node, 'node.removed');
-      await forEachOn(node, (worker) => worker.abandon());
-      return { discardedComputers };
+      await forEachOn(node, (worker) => worker.disposal.abandon());
+      const archivedComputers = leaving.filter(({ row }) => row.state === ComputerState.ARCHIVED).length;
+      return { discardedComputers: leaving.filter(({ discarded }) => discarded).length, archivedComputers };
     },
   };
 }

@@ -1,23 +1,25 @@
-import { ComputerState, type Node as NodeView, NodeState } from '../../shared/api.js';
+import { ComputerState, type Node as NodeView, NodeState, Recovery } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
 import type { Core } from '../core.js';
 import { busyLimit } from '../renewal/plan.js';
+import { hasUnsavedWork } from '../saves/progress.js';
 import type { Node } from '../nodes/node.js';
 
 /** A node as the API and the metrics show it. */
-export function nodeView({ context, nodes, registry }: Core, node: Node): NodeView {
+export function nodeView({ context, nodes, registry, workers }: Core, node: Node): NodeView {
   const { id, hostname = '', address = '', version = '', revokedAt, lost } = node.row;
   const { admission, problem, capacity } = node;
   const load = node.load.total;
   const now = context.clock.monotonic();
   let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
-  let checkpoints = 0;
+  let [checkpoints, unsavedComputers] = [0, 0];
   for (const { row, discarded, meter, busy, reported, checkpoints: named } of registry.on(node)) {
     const { deadline, heldBytes } = reported;
     const running = row.state === ComputerState.RUNNING;
     computers += Number(!discarded && !row.purpose);
     runningComputers += Number(running && !row.purpose);
     checkpoints += named.size;
+    unsavedComputers += Number(!!workers.saver && !discarded && !row.purpose && hasUnsavedWork(row));
     if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? meter.usage?.memoryBytes ?? 0;
     // A deadline is unknown until the node has reported to this coordinator.
     if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);
@@ -37,5 +39,7 @@ export function nodeView({ context, nodes, registry }: Core, node: Node): NodeVi
     diskFreeBytes: capacity.diskFreeBytes,
     lowOnDisk: capacity.lowOnDisk,
     orphans: capacity.orphans,
+    recovery: workers.saver ? nodes.recoveryOf(node) : Recovery.UNSPECIFIED,
+    unsavedComputers,
   };
 }

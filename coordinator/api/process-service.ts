@@ -42,7 +42,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
     call: (link: NodeLink) => AsyncIterable<ExecResponse>,
   ): AsyncGenerator<ExecResponse> {
     let release: (() => void) | undefined = access.hold(computer, turn);
-    let driver = false;
+    let [driver, outside] = [false, false];
     try {
       for await (const message of call(await access.wake(computer))) {
         const event = message.event?.event;
@@ -50,6 +50,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
           release?.();
           release = holdFor(computer, event.value);
           driver = event.value.role === ProcessRole.DRIVER;
+          outside = event.value.role === ProcessRole.FOREGROUND && !event.value.turnId;
           event.value.exit = worded(computer, event.value.exit);
         } else if (event?.$case === 'exit') {
           const { cause, memoryKill } = event.value.explanation ?? {};
@@ -59,6 +60,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
           if (driver || (memoryKill && !known) || (cause && STOPPING_CAUSES.has(cause))) {
             await workers.run(computer, (worker) => worker.orLater(worker.refresh()));
           }
+          if (outside) await workers.noteChange(computer);
           event.value = worded(computer, event.value) ?? event.value;
         }
         yield message;
@@ -89,7 +91,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
     writeInput(request, signal) {
       checkProcess(request);
       // It lasts for as long as the command takes to read.
-      return access.call(request.computerId, ({ processes }) =>
+      return access.input(request.computerId, ({ processes }) =>
         processes.writeInput(request, { signal, timeoutMs: Infinity }),
       );
     },

@@ -99,7 +99,7 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
 
     async revokeLinks({ computerId }) {
       await registry.row(checkText('computer_id', computerId));
-      const computer = registry.find(computerId);
+      const computer = await registry.recall(computerId);
       if (!computer) return {};
       await workers.run(computer, (worker) =>
         worker.change((change) => change.update({ linkEpoch: (change.computer.linkEpoch ?? 0) + 1 })),

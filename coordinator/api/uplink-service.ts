@@ -7,7 +7,7 @@ import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Computer } from '../computers/computer.js';
 import { dropIfSpare } from '../computers/strays.js';
 import type { Core } from '../core.js';
-import { heartbeatMs, silenceMs } from '../timers.js';
+import { fenceMs, heartbeatMs, silenceMs } from '../timers.js';
 import type { Node } from '../nodes/node.js';
 import type { Session } from '../nodes/session.js';
 
@@ -29,7 +29,7 @@ export function uplinkService(core: Core): Handlers<UplinkServiceDefinition> {
       session.fail(new CasuloError('UNAVAILABLE', 'The coordinator could not apply a report.'));
     };
     const unreported = new Set(registry.on(node));
-    const snapshot: Promise<void>[] = [];
+    const snapshot: Promise<unknown>[] = [];
 
     for await (const message of messages) {
       if (node.session !== session) return;
@@ -56,7 +56,9 @@ export function uplinkService(core: Core): Handlers<UplinkServiceDefinition> {
         nodes.markSynced(session);
         for (const computer of registry.on(node)) computer.changed.notify();
         const missing = [...unreported].filter(({ row }) => row.state !== ComputerState.DISCARDED);
-        const checks = missing.map((computer) => workers.run(computer, (worker) => worker.refresh()));
+        const checks = missing.map((computer) =>
+          workers.run(computer, async (worker) => computer.node === node && worker.refresh()),
+        );
         Promise.all([...snapshot.splice(0), ...checks]).then(() => session.announceReady(), fail);
       }
     }
@@ -87,6 +89,7 @@ export function uplinkService(core: Core): Handlers<UplinkServiceDefinition> {
           idleTimeoutMs: timers.idleTimeoutMs,
           heartbeatMs: heartbeatMs(timers),
           silenceMs: silenceMs(timers),
+          fenceMs: workers.saver ? fenceMs(timers) : 0,
         },
       };
       yield* session.outgoing(signal);

@@ -5,7 +5,7 @@ import { deletedAt, type Gone, goneError, type Key, markAfter, markBefore } from
 import type { Source } from '../../shared/node-protocol.js';
 import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
-import type { Origin } from '../computers/worker.js';
+import type { Origin } from '../computers/fleet.js';
 import type { Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import type { NodeLink } from '../nodes/node.js';
@@ -75,7 +75,10 @@ export class Finder {
 
   private async locateNamed(name: string): Promise<Origin> {
     const { id: pin, holderId } = await this.named(name);
-    return { computer: await this.live(holderId, true), key: { pin } };
+    const computer = await this.live(holderId, true);
+    // It is lost if it was not saved when its node was.
+    await this.named(name);
+    return { computer, key: { pin } };
   }
 
   private async locateTurn(turn: TurnRow, side: Side): Promise<Origin> {
@@ -98,7 +101,9 @@ export class Finder {
 
   /** A discarded computer holds its named checkpoints until they have another holder. */
   private async live(computerId: string, evenIfDiscarded = false): Promise<Computer> {
-    const computer = this.registry.find(computerId);
+    const computer = await this.registry.recall(computerId);
+    if (computer) await this.workers.bringBack(computer);
+    if (computer?.row.purpose) computer.touch();
     if (computer && (evenIfDiscarded || !computer.discarded)) return computer;
     throw goneError(goneWith(computer?.row ?? (await this.context.store.computer(computerId))));
   }

@@ -34,15 +34,23 @@ export class NamedCheckpoints {
         throw new CasuloError('CHECKPOINT_EXISTS', message);
       }
       return this.workers.run(computer, async (worker) => {
-        worker.awaitMove();
+        await worker.bringBack();
         this.checkCounts(computer.checkpoints.size);
         const id = `k${randomBytes(8).toString('hex')}`;
         await worker.pin(id);
         const { agentId, conversationId } = computer.row;
         const place = { agentId, conversationId, computerId, holderId: computerId };
-        return worker.change((change) =>
-          change.addCheckpoint({ id, name, requestId, ...place, position: store.nextPosition(), createdAt: change.at }),
-        );
+        return worker.change((change) => {
+          change.changedOutsideTurns();
+          return change.addCheckpoint({
+            id,
+            name,
+            requestId,
+            ...place,
+            position: store.nextPosition(),
+            createdAt: change.at,
+          });
+        });
       });
     });
   }
@@ -60,8 +68,10 @@ export class NamedCheckpoints {
     });
   }
 
-  private async deleteFromHolder({ id, holderId }: CheckpointRow, requestId: string): Promise<void> {
-    const holder = this.registry.find(holderId);
+  private async deleteFromHolder({ id, name, holderId }: CheckpointRow, requestId: string): Promise<void> {
+    const holder = await this.registry.recall(holderId);
+    // It has been given another while this one was looked for.
+    if (!holder && this.registry.checkpoint(name)?.holderId !== holderId) return;
     if (!holder) throw new Error(`the checkpoint ${id} has no holder`);
     await this.workers.run(holder, async (worker) => {
       const row = holder.checkpoints.get(id);

@@ -3,9 +3,10 @@ import { Cause, type CheckpointRef, ComputerState, type RestoreCheckpointRequest
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
-import { type Computer, homeOf } from '../computers/computer.js';
+import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
-import type { Origin, Worker } from '../computers/worker.js';
+import type { Origin } from '../computers/fleet.js';
+import type { Worker } from '../computers/worker.js';
 import type { Workers } from '../computers/workers.js';
 import type { Placer } from '../placement/placer.js';
 import type { RestoreRow } from '../store/rows.js';
@@ -35,7 +36,7 @@ export class Restores {
   async restore(request: Request): Promise<Restored> {
     const { found, agentId, conversationId } = await this.resolve(request);
     const { checkpoint, requestId } = request;
-    const computer = this.registry.atHome(homeOf({ agentId, conversationId }));
+    const computer = await this.registry.recallAt(agentId, conversationId);
     if (!computer || computer.row.state === ComputerState.STARTING || isForkBy(computer, requestId))
       return { computer: await this.fork(request) };
 
@@ -47,6 +48,7 @@ export class Restores {
       });
     if (!done()) {
       computer.requireNotBusy('go back to a checkpoint');
+      await this.workers.bringBack(computer);
       if (computer.node.ready && !computer.node.capacity.ownDisks)
         throw new CasuloError(
           'UNSUPPORTED',
@@ -65,7 +67,7 @@ export class Restores {
   async fork(request: Request): Promise<Computer> {
     const { found, agentId, conversationId } = await this.resolve(request);
     const { checkpoint, requestId } = request;
-    const earlier = this.registry.atHome(homeOf({ agentId, conversationId }));
+    const earlier = await this.registry.recallAt(agentId, conversationId);
     if (earlier && earlier.row.state !== ComputerState.STARTING) return repeatOf(earlier, requestId);
     // Before the new conversation's queue is entered, since this may wait in the source's.
     const origin = await found.locate();

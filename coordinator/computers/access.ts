@@ -18,14 +18,18 @@ export class Access {
 
   async wake(computer: Computer): Promise<NodeLink> {
     const asleep = (): boolean => computer.row.state !== ComputerState.RUNNING;
+    await this.workers.bringBack(computer, { toRun: true });
     // What this call writes must not count as the last turn's.
     if (computer.checkpointDue) await this.workers.run(computer, (worker) => worker.releaseTurns());
     if (asleep() || computer.move) {
       await this.workers.run(computer, async (worker) => (asleep() || computer.move) && worker.start());
     }
-    const link = await this.nodes.reach(computer.node);
     if (computer.discarded) throw discardedError(computer.row);
-    return link;
+    const { node } = computer;
+    const link = await this.nodes.reach(node);
+    if (computer.discarded) throw discardedError(computer.row);
+    // A node that has just returned must not be asked to wake a computer that is being restored elsewhere.
+    return computer.move?.retrieval || computer.node !== node ? this.wake(computer) : link;
   }
 
   /** Work within a turn signals that turn, and work outside any touches the computer, until the returned function is called. */
@@ -44,6 +48,26 @@ export class Access {
     if (computer.row.state === ComputerState.RUNNING || computer.hasOpenCall) return;
     // The next touch tries again.
     this.call(computer.row.id, () => Promise.resolve()).catch(() => undefined);
+  }
+
+  /** Like `call`, for one that changes files. */
+  change<T>(computerId: string, step: (link: NodeLink) => Promise<T>, turn?: OpenTurn): Promise<T> {
+    const work = async (link: NodeLink, computer: Computer): Promise<T> => {
+      const result = await step(link);
+      // One whose turn ended meanwhile is no part of that turn.
+      if (!turn?.busy) await this.workers.noteChange(computer);
+      return result;
+    };
+    return this.call(computerId, work, turn);
+  }
+
+  /** Like `call`, for what is typed into a command. While a turn is busy, it counts as that turn's. */
+  input<T>(computerId: string, step: (link: NodeLink) => Promise<T>): Promise<T> {
+    return this.call(computerId, async (link, computer) => {
+      const result = await step(link);
+      if (!computer.busy) await this.workers.noteChange(computer);
+      return result;
+    });
   }
 
   /** Runs one call that has no stream to outlast it. */

@@ -11,7 +11,20 @@ import {
 import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import type { Arrival, CheckpointRow, ComputerRow, Move, TurnRow } from '../store/rows.js';
+import { coveredOf, hasUnsavedWork, lostAnything, lostWorkOf, progressOf } from '../saves/progress.js';
+import { hasPin, namesOf } from '../saves/shelf.js';
+import {
+  type Arrival,
+  type CheckpointRow,
+  type ComputerRow,
+  type Copy,
+  type Move,
+  NOWHERE,
+  type Progress,
+  type Saved,
+  type TurnRow,
+} from '../store/rows.js';
+import type { UseWrites } from '../store/uses.js';
 
 export interface DraftEvent extends Partial<
   Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId' | 'restore' | 'forkedFrom'>
@@ -29,6 +42,8 @@ export class Change {
   /** Each state that a turn passed through, in order. */
   readonly turnStates: TurnRow[] = [];
   readonly checkpointStates: CheckpointRow[] = [];
+  /** Of the object store. They are committed only if something else changes. */
+  uses?: UseWrites;
   private readonly open: Map<string, TurnRow>;
 
   constructor(
@@ -38,6 +53,8 @@ export class Change {
     public at: number,
     /** The most memory that has been seen during a turn. */
     private readonly peakOf: (turnId: string) => number = () => 0,
+    /** The named ones that it holds. */
+    private readonly checkpoints: Iterable<CheckpointRow> = [],
   ) {
     this.open = new Map(openTurns.map((turn) => [turn.id, turn]));
   }
@@ -92,6 +109,7 @@ export class Change {
     const { locale, fork } = this.computer;
     const replaced = explain(locale, 'stopped', { cause: Cause.FORKED });
     this.update({ state: ComputerState.STOPPED, boot, replaced });
+    this.changedOutsideTurns();
     this.emit('computer.created', { forkedFrom: fork?.checkpoint });
   }
 
@@ -102,6 +120,7 @@ export class Change {
     const explanation = explain(this.computer.locale, 'stopped', verdict);
     const restores = [...(this.computer.restores ?? []), { id, checkpoint, at }].slice(-LIMITS.rememberedRestores);
     this.update({ restores, explanation, replaced: explanation, usedAt: Math.max(this.computer.usedAt, at) });
+    this.changedOutsideTurns();
     this.emit('computer.restored', { explanation, restore: { id, checkpoint, time: new Date(at) } });
   }
 
@@ -109,11 +128,13 @@ export class Change {
   addCheckpoint(row: CheckpointRow): CheckpointRow {
     this.update({ loosePins: this.computer.loosePins?.filter((pin) => pin !== row.id) });
     this.checkpointStates.push(row);
+    this.edited();
     return row;
   }
 
   dropCheckpoint(row: CheckpointRow, cause: Cause, requestId?: string): void {
     this.loosenPin(row.id);
+    this.edited();
     this.checkpointStates.push({ ...row, gone: { at: this.at, cause, requestId } });
   }
 
@@ -127,9 +148,82 @@ export class Change {
 
   /** The move's copy becomes the computer, and what was the computer a spare. */
   moved(copy: Pick<Move, 'nodeId' | 'copyId'>): void {
-    const { nodeId, copyId = '', spares = [] } = this.computer;
-    this.update({ nodeId: copy.nodeId, copyId: copy.copyId, move: undefined, spares: [...spares, { nodeId, copyId }] });
-    this.emit('computer.moved', { fromNodeId: nodeId });
+    this.emit('computer.moved', { fromNodeId: this.leaveFor(copy) });
+  }
+
+  /** It is stopped and saved. */
+  archived(): void {
+    const fromNodeId = this.leaveFor({ nodeId: NOWHERE });
+    this.update({ state: ComputerState.ARCHIVED, loosePins: undefined });
+    this.emit('computer.archived', { fromNodeId });
+  }
+
+  retrieved(copy: Pick<Move, 'nodeId' | 'copyId'>): void {
+    this.leaveFor(copy);
+    this.update({ state: ComputerState.STOPPED, usedAt: Math.max(this.computer.usedAt, this.at) });
+    this.emit('computer.retrieved');
+  }
+
+  /** It goes on from what is saved, without its node: as this copy, or with none as an archived computer. */
+  recovered(saved: Saved, copy?: Pick<Move, 'nodeId' | 'copyId'>): void {
+    const explanation = this.explainLoss('stopped');
+    for (const row of this.checkpoints) if (!hasPin(saved, row.id)) this.dropCheckpoint(row, Cause.NODE_LOST);
+    const { factSequence: sequence, replaced, lostTurns = [] } = this.computer;
+    const [{ ended, changes, edits }, { lostWork }] = [progressOf(this.computer), explanation];
+    const lost = !!lostWork && lostAnything(lostWork);
+    const turnsLost = lostWork?.backgroundChanges && ended > saved.covers.ended;
+    const range: [number, number] = [saved.covers.ended + 1, ended];
+    const progress = { ended, finished: ended, changes, edits, lastTurnId: lostWork?.savedTurnId || undefined };
+    this.screenStopped(explanation);
+    this.update({
+      ...{ progress, saved: { ...saved, covers: { ...progress, edits: saved.covers.edits, sequence } } },
+      ...{ state: copy ? ComputerState.STOPPED : ComputerState.ARCHIVED, explanation, stopExplanation: explanation },
+      // What no turn has been told yet matters more than a loss of nothing.
+      replaced: lost ? explanation : (replaced ?? explanation),
+      lostTurns: [...lostTurns, ...(turnsLost ? [range] : [])].slice(-LIMITS.rememberedRestores),
+      usedAt: Math.max(this.computer.usedAt, this.at),
+      loosePins: undefined,
+    });
+    const stranded = lost ? { savedName: namesOf(saved.shelf).at(-1) } : undefined;
+    const fromNodeId = this.leaveFor(copy ?? { nodeId: NOWHERE }, stranded);
+    this.emit(copy ? 'computer.recovered' : 'computer.archived', { explanation, fromNodeId });
+  }
+
+  /** Its node no longer has its files, so there is nothing to wait for. */
+  vanished(): void {
+    const { saved } = this.computer;
+    if (saved) this.recovered(saved);
+    else this.discarded(Cause.CRASHED);
+  }
+
+  /** Its node is given up, and nothing of it was ever saved. */
+  lostUnsaved(): void {
+    const explanation = this.explainLoss('discarded');
+    for (const row of this.checkpoints) this.dropCheckpoint(row, Cause.NODE_LOST);
+    this.leaveFor({ nodeId: NOWHERE }, {});
+    this.discarded(Cause.NODE_LOST, explanation);
+  }
+
+  saved(saved: Saved, uses: UseWrites, beganAt: number): void {
+    const before = this.computer.saved;
+    this.uses = uses;
+    this.update({ saved });
+    const { ended, changes } = progressOf(this.computer);
+    const behind = ended > saved.covers.ended || changes > saved.covers.changes;
+    this.count({ since: behind ? beganAt : undefined });
+    const news = saved.at !== before?.at || saved.covers.ended > before.covers.ended;
+    if (news) this.emit('computer.saved');
+  }
+
+  /** A caller is about to be told that this was done. */
+  changedOutsideTurns(): void {
+    this.count({ changes: progressOf(this.computer).changes + 1, since: this.unsavedSince() });
+  }
+
+  /** Its node has been heard from since its turns ended, so none was cut short by the loss of that. */
+  turnsFinished(): void {
+    const { ended, finished } = progressOf(this.computer);
+    if (finished < ended) this.count({ finished: ended });
   }
 
   /** What the move has copied so far becomes a spare. `again`: the move goes on, from its beginning. */
@@ -139,10 +233,12 @@ export class Change {
     if (move && (move.copyId || !again)) this.update({ move: again ? { ...move, copyId: undefined } : undefined });
   }
 
-  discarded(cause: Cause): void {
+  discarded(cause: Cause, explanation = explain(this.computer.locale, 'discarded', { cause })): void {
     this.moveCutShort();
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
-    const explanation = explain(this.computer.locale, 'discarded', { cause });
+    // Nothing is to be kept of one that was meant to go.
+    if (cause === Cause.REQUESTED || cause === Cause.EXPIRED)
+      this.update({ spares: this.computer.spares?.map(({ nodeId, copyId }) => ({ nodeId, copyId })) });
     this.screenStopped(explanation);
     this.update({ state: ComputerState.DISCARDED, explanation, discardedAt: this.at });
     if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
@@ -202,7 +298,10 @@ export class Change {
     if (memoryKill && !verdict.memoryKill && verdict.cause === Cause.COMPLETED)
       explanation.message = explain(this.computer.locale, 'turn', { ...verdict, memoryKill }).message;
     const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at, appliedCalls: undefined };
-    const turn = this.updateTurn(before, { ...ended, version: before.version + 1 });
+    const ordinal = progressOf(this.computer).ended + 1;
+    const turn = this.updateTurn(before, { ...ended, ordinal, version: before.version + 1 });
+    this.count({ ended: ordinal, lastTurnId: turn.id, since: this.unsavedSince() });
+    if (verdict.cause === Cause.COMPLETED) this.turnsFinished();
     // A wait that ran out was no use of the computer.
     if (verdict.cause !== Cause.EXPIRED) this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });
     this.emit('turn.ended', { turn, explanation });
@@ -216,6 +315,35 @@ export class Change {
     else this.open.set(turn.id, turn);
     this.turnStates.push(turn);
     return turn;
+  }
+
+  /** Returns the node that it has left. What was the computer there becomes a spare. */
+  private leaveFor(copy: Pick<Move, 'nodeId' | 'copyId'>, stranded?: Copy['stranded']): string {
+    if (copy.nodeId === NOWHERE) this.moveCutShort();
+    const { nodeId, copyId = '', spares = [] } = this.computer;
+    const left = nodeId === NOWHERE ? [] : [{ nodeId, copyId, ...(stranded && { stranded }) }];
+    // No copy that a node may report is the computer while it is on none.
+    this.update({ nodeId: copy.nodeId, copyId: copy.copyId ?? 'none', move: undefined, spares: [...spares, ...left] });
+    this.edited();
+    return nodeId;
+  }
+
+  private explainLoss(subject: 'stopped' | 'discarded'): Explanation {
+    for (const turn of this.openTurns) this.endTurn(turn, { cause: Cause.NODE_LOST });
+    return explain(this.computer.locale, subject, { cause: Cause.NODE_LOST, lostWork: lostWorkOf(this.computer) });
+  }
+
+  private edited(): void {
+    this.count({ edits: progressOf(this.computer).edits + 1 });
+  }
+
+  private unsavedSince(): number {
+    const { since = this.at, ended } = progressOf(this.computer);
+    return hasUnsavedWork(this.computer) || ended > coveredOf(this.computer).ended ? since : this.at;
+  }
+
+  private count(changes: Partial<Progress>): void {
+    this.update({ progress: { ...progressOf(this.computer), ...changes } });
   }
 }
 

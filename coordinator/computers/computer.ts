@@ -1,4 +1,4 @@
-import { ComputerState, TurnState } from '../../shared/api.js';
+import { ComputerState, type Retrieval, TurnState } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { Condition } from '../../shared/condition.js';
 import type { Report, Sample } from '../../shared/node-protocol.js';
@@ -7,10 +7,11 @@ import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import type { Candidate } from '../renewal/plan.js';
 import { CasuloError } from '../../shared/errors.js';
-import { type CheckpointRow, type ComputerRow, goneAt, type Move, type TurnRow } from '../store/rows.js';
+import { type CheckpointRow, type ComputerRow, goneAt, type Move, NOWHERE, type TurnRow } from '../store/rows.js';
 import { Meter } from './meter.js';
 import { MoveRetry } from './move-retry.js';
 import { OpenTurn } from './open-turn.js';
+import { SaveState } from './save-state.js';
 
 /** The key of a conversation's computer, of a shared one with no conversation id, or of a hidden one. Ids hold no NUL. */
 export function homeOf(row: Pick<ComputerRow, 'agentId' | 'conversationId' | 'purpose'> & { id?: string }): string {
@@ -48,6 +49,13 @@ export class Computer {
   readonly changed = new Condition();
   readonly meter: Meter;
   readonly moveRetry = new MoveRetry();
+  readonly saves = new SaveState();
+  /** How far it is on its way from the object store. */
+  retrieval?: Retrieval;
+  /** For one that is archived: when a call last looked it up, on the monotonic clock, how many have, and whether it has left memory. */
+  recalledAt = -Infinity;
+  lookups = 0;
+  forgotten = false;
   /** Turns whose commands its node has yet to kill. A `stray` id came from the computer, and may be made up. */
   readonly unreleasedTurns = { ended: new Set<string>(), stray: new Set<string>() };
   private readonly openTurns = new Map<string, OpenTurn>();
@@ -56,6 +64,7 @@ export class Computer {
   /** The named checkpoints that it holds, by id. */
   readonly checkpoints: ReadonlyMap<string, CheckpointRow> = this.named;
   private borrowers = 0;
+  private followers = 0;
   private inputs: Readonly<LoadInputs>;
   private counted: (() => void)[] = [];
   /** `usedAt` is the time of day. The others are on the monotonic clock. */
@@ -96,6 +105,11 @@ export class Computer {
     return this.row.state === ComputerState.DISCARDED;
   }
 
+  /** It is archived, or its node is lost. */
+  get away(): boolean {
+    return this.row.nodeId === NOWHERE || this.node.row.lost;
+  }
+
   /** According to its node's latest report, which may be ahead of the row. */
   get runs(): boolean {
     const { row, reported } = this;
@@ -126,7 +140,7 @@ export class Computer {
 
   /** Its last turn has ended, and its node may not have been asked for that turn's last checkpoint. */
   get checkpointDue(): boolean {
-    if (this.openTurns.size > 0 || this.discarded) return false;
+    if (this.openTurns.size > 0 || this.discarded || this.row.nodeId === NOWHERE) return false;
     return this.reported.openTurn > 0 || (this.unreleasedTurns.ended.size > 0 && !!this.row.lastTurn);
   }
 
@@ -138,6 +152,16 @@ export class Computer {
   borrow(): () => void {
     this.borrowers++;
     return () => this.borrowers--;
+  }
+
+  get followed(): boolean {
+    return this.followers > 0;
+  }
+
+  /** For whoever waits for its changes. It stays in memory, even if archived, until the returned function is called. */
+  follow(): () => void {
+    this.followers++;
+    return () => this.followers--;
   }
 
   requireNotBusy(verb: string): void {
@@ -214,7 +238,9 @@ export class Computer {
       if (each.state !== TurnState.ENDED) this.openTurns.set(each.id, turn);
       else if (this.openTurns.delete(each.id)) this.unreleasedTurns.ended.add(each.id);
     }
-    this.set({ row, node: this.nodes.get(row.nodeId) });
+    const leftNode = row.nodeId !== this.row.nodeId && (this.away || row.nodeId === NOWHERE);
+    if (leftNode) for (const turnIds of Object.values(this.unreleasedTurns)) turnIds.clear();
+    this.set({ row, node: this.nodes.get(row.nodeId), ...(leftNode && { reported: UNREPORTED }) });
     this.changed.notify();
   }
 
@@ -224,11 +250,17 @@ export class Computer {
     else this.named.set(row.id, row);
   }
 
+  /** For the registry, as it leaves memory. */
+  forget(): void {
+    this.forgotten = true;
+    this.set({});
+  }
+
   /** The only way to change the inputs, so that its node's load is always up to date. */
   private set(changes: Partial<LoadInputs>): void {
     this.inputs = { ...this.inputs, ...changes };
     for (const takeOff of this.counted) takeOff();
-    this.counted = goneAt(this.row) === undefined ? this.count() : [];
+    this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }
 
   private count(): (() => void)[] {

@@ -14,11 +14,13 @@ export function applyReport(change: Change, report: Report, idleTimeoutMs: numbe
     if (!isNew(change, fact)) continue;
     change.at = fact.time?.getTime() ?? now;
     applyFact(change, fact, idleTimeoutMs);
+    if (change.computer.state === ComputerState.ARCHIVED) return;
     change.update({ factSequence: Math.max(fact.sequence, change.computer.factSequence) });
   }
   change.at = now;
   if (report.sequence < change.computer.factSequence && !bootedAgain(change, report)) return;
   for (const fact of missedFacts(change, report)) applyFact(change, fact, idleTimeoutMs);
+  if (change.computer.state === ComputerState.ARCHIVED) return;
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
 }
 
@@ -53,7 +55,7 @@ function onlyOpenTurn({ openTurns }: Change): TurnRow | undefined {
 }
 
 function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
-  if (change.computer.state === ComputerState.DISCARDED) return;
+  if (change.computer.state === ComputerState.DISCARDED || change.computer.state === ComputerState.ARCHIVED) return;
   const verdict = fact.explanation ?? CRASHED;
   const turn = change.openTurn(fact.turnId);
   switch (fact.kind) {
@@ -85,7 +87,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
         }),
       });
     case FactKind.VANISHED:
-      return change.discarded(Cause.CRASHED);
+      return change.vanished();
     case FactKind.MEMORY_WARNING: {
       const { usage, thresholdPercent } = fact;
       return change.emit('memory.warning', { usage, thresholdPercent, turn: onlyOpenTurn(change) });

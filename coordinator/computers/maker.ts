@@ -5,10 +5,14 @@ import type { Beginning } from '../../shared/node-protocol.js';
 import { sizeOf } from '../agents/edit.js';
 import type { Locks } from '../locks.js';
 import type { Node } from '../nodes/node.js';
-import type { AgentRow, ComputerRow, Hidden } from '../store/rows.js';
+import { NO_PROGRESS } from '../saves/progress.js';
+import { namesOf } from '../saves/shelf.js';
+import { type AgentRow, type ComputerRow, type Hidden, NOWHERE, type Saved } from '../store/rows.js';
+import type { Change } from './change.js';
 import { type Computer, homeOf } from './computer.js';
 import type { Mover } from './mover.js';
-import type { Fleet, Origin, Worker } from './worker.js';
+import type { Fleet, Origin } from './fleet.js';
+import type { Worker } from './worker.js';
 
 const PLACEMENT_ATTEMPTS = 3;
 
@@ -59,7 +63,7 @@ export class Maker {
       const environmentId = origin?.row.id;
       origin?.touch();
       const id = owner.purpose ? undefined : node.takeWarmId((each) => !!registry.find(each), environmentId);
-      const row = this.newRow(node, { ...fieldsOf(agent), ...owner, ...(id && { id }) });
+      const row = this.newRow(node, { ...fieldsOf(agent), ...owner, ...(id && { id }), originId: environmentId });
       const worker = this.workerOf(registry.add(row));
       const [unclaim, giveBack] = [worker.computer.hold('claims'), origin?.borrow()];
       const start = async (): Promise<number> => {
@@ -96,7 +100,8 @@ export class Maker {
   /** Makes a conversation's computer, stopped, on the node that has the origin. */
   fork(agent: AgentRow, owner: Pick<ComputerRow, 'conversationId' | 'fork'>, origin: Origin): Promise<Worker> {
     this.requireRoomIn(agent);
-    return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner }));
+    const originId = origin.computer.row.id;
+    return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner, originId }));
   }
 
   /** Places and starts a hidden computer with the agent's settings. */
@@ -113,12 +118,54 @@ export class Maker {
     pins?: string[],
     then?: (worker: Worker) => Promise<void>,
   ): Promise<Computer> {
-    const row = this.newRow(origin.computer.node, { ...hidden, size: origin.computer.row.size });
+    const { size, id: originId } = origin.computer.row;
+    const row = this.newRow(origin.node ?? origin.computer.node, { ...hidden, size, originId });
     return this.queues.exclusive(homeOf(row), async () => {
       const worker = await this.copy(origin, row, pins);
       await then?.(worker);
       return worker.computer;
     });
+  }
+
+  /** Makes a hidden, archived computer with some of another's saved snapshots. No node has a part in it. */
+  async copySaved(
+    source: Computer,
+    pick: (shelf: Saved['shelf']) => Saved['shelf'],
+    hidden: Hidden,
+    also: (change: Change, copy: Computer) => void,
+  ): Promise<Computer> {
+    const { registry, nodes, objects, context } = this.fleet;
+    const { id, size, saved } = source.row;
+    const { uses, release } = (await objects?.borrow(id)) ?? { uses: await context.store.uses.of(id) };
+    try {
+      const shelf = saved && pick(saved.shelf);
+      const names = shelf ? namesOf(shelf) : [];
+      if (!shelf || !names.every((name) => uses.some((use) => use.name === name)))
+        throw new CasuloError('UNAVAILABLE', 'What was saved has just changed. Try again.');
+      const row = this.newRow(nodes.get(NOWHERE), {
+        // Its files have booted before, and its record is still to be written.
+        ...{ ...hidden, size, state: ComputerState.ARCHIVED, copyId: 'none', boot: 1 },
+        progress: { ...NO_PROGRESS, edits: 1 },
+        saved: { shelf, covers: { ...NO_PROGRESS, sequence: 0 }, at: saved.at, record: 0 },
+      });
+      const added = uses.filter(({ name }) => names.includes(name)).map((use) => ({ ...use, holderId: row.id }));
+      return await this.queues.exclusive(homeOf(row), async () => {
+        const copy = registry.add(row);
+        await this.workerOf(copy)
+          .change((change) => {
+            change.update({});
+            change.uses = { added, dropped: [], sweeps: [] };
+            also(change, copy);
+          })
+          .catch((error: unknown) => {
+            registry.forget(copy);
+            throw error;
+          });
+        return copy;
+      });
+    } finally {
+      release?.();
+    }
   }
 
   /** Works with a hidden copy of the origin on another node. Upkeep then discards that, unless it is still wanted. */
@@ -181,6 +228,7 @@ export class Maker {
       ...{ conversationId: '', locale: '', agentRevision: 0, sizeRevision: 0 },
       ...{ state: ComputerState.STARTING, createdAt: now, usedAt: now },
       ...{ boot: 0, factSequence: 0, eventSequence: 0, hadTurn: false, runningSeconds: 0, cpuSeconds: 0 },
+      progress: NO_PROGRESS,
       ...fields,
     };
   }

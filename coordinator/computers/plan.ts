@@ -1,4 +1,5 @@
 // Which background step a computer needs next. Pure.
+import type { Expiry } from '../agents/keeping.js';
 import type { Timers } from '../timers.js';
 import type { State } from './state.js';
 
@@ -23,12 +24,16 @@ interface Observed {
   /** Set for a hidden computer, which lasts for as long as it is needed, and no longer. */
   hidden?: Need;
   unusedMs: number;
+  /** What is due toward the end of its keeping time. */
+  expiry?: Expiry['next']['step'];
 }
 
 export type Step =
-  'erase' | 'release turns' | 'set app' | 'drop spares' | 'drop pins' | 'move' | 'wake' | 'expire' | 'stop' | 'inspect';
+  | 'release'
+  | ('erase' | 'release turns' | 'set app' | 'drop spares' | 'drop pins' | 'move' | 'wake' | 'stop' | 'inspect')
+  | Expiry['next']['step'];
 
-export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs' | 'discardAfterMs'>): Step | undefined {
+export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs'>): Step | undefined {
   const { state, held, mustLeave, unusedMs } = seen;
   if (state === 'moving') return undefined;
   if (state === 'discarded') return 'erase';
@@ -42,7 +47,7 @@ export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs' | 'disca
   if (held || seen.hidden === 'borrowed') return undefined;
   // The call that was starting it died with an earlier coordinator.
   if (state === 'starting') return 'inspect';
-  if (state !== 'running' && unusedMs >= timers.discardAfterMs && !seen.hasOpenTurn && !seen.hidden) return 'expire';
+  if (state !== 'running' && seen.expiry && !seen.hasOpenTurn && !seen.hidden) return seen.expiry;
   if (mustLeave) return 'move';
   return unusedMs >= timers.stopAfterMs && state === 'hibernated' ? 'stop' : undefined;
 }

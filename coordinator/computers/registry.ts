@@ -1,22 +1,39 @@
 import { type Checkpoint, type Computer as ComputerView, ComputerState, TurnState } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
+import { type Expiry, expiryOf } from '../agents/keeping.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
+import { Locks } from '../locks.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
-import { type CheckpointRow, type ComputerRow, goneAt, type OutgoingEvent, type TurnRow } from '../store/rows.js';
+import type { ObjectStore } from '../saves/object-store.js';
+import { isSaved } from '../saves/progress.js';
+import { hasPin } from '../saves/shelf.js';
+import {
+  type CheckpointRow,
+  type ComputerRow,
+  goneAt,
+  isDormant,
+  NOWHERE,
+  type OutgoingEvent,
+  type TurnRow,
+} from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
 import type { OpenTurn } from './open-turn.js';
 import type { Change, DraftEvent } from './change.js';
 import { Computer, homeOf } from './computer.js';
-import { computerView, toDate, turnView } from './views.js';
+import { Dormant } from './dormant.js';
+import { type Circumstances, computerView, toDate, turnView } from './views.js';
 
 const NONE = new Set<Computer>();
 
 /** The read-only part of the registry, for everything but workers. */
 export type Directory = Omit<Registry, 'add' | 'commit'>;
 
-/** The live computers, their open turns and their named checkpoints. Memory follows the database: nobody sees a change before it is committed. */
+/**
+ * The live computers, their open turns and their named checkpoints. Memory follows the database: nobody sees a change
+ * before it is committed. An archived computer is here only from a `recall` until it is forgotten again.
+ */
 export class Registry {
   private readonly byId = new Map<string, Computer>();
   private readonly byHome = new Map<string, Computer>();
@@ -25,12 +42,19 @@ export class Registry {
   private readonly byNode = new Map<Node, Set<Computer>>();
   private readonly byBuild = new Map<string, Set<Computer>>();
   private readonly checkpoints = new Map<string, CheckpointRow>();
+  private readonly namesByHolder = new Map<string, Set<string>>();
+  private readonly recalls = new Locks();
+  readonly dormant: Dormant;
 
   constructor(
     private readonly context: Context,
     private readonly nodes: Nodes,
-    { computers, openTurns, checkpoints }: LiveState,
+    { computers, dormant, openTurns, checkpoints }: LiveState,
+    /** How long an agent keeps unused files, if it says. */
+    private readonly ownKeepMsOf: (agentId: string) => number | undefined,
+    private readonly objects?: ObjectStore,
   ) {
+    this.dormant = new Dormant(dormant);
     for (const row of computers) this.add(row);
     for (const row of checkpoints) this.applyCheckpoint(row);
     for (const row of openTurns) {
@@ -47,6 +71,47 @@ export class Registry {
     return this.byId.get(id);
   }
 
+  /** Like `find`, but brings an archived one into memory. */
+  async recall(id: string): Promise<Computer | undefined> {
+    const computer = this.byId.get(id) ?? (await this.recalls.exclusive(id, () => this.read(id)));
+    if (computer?.row.nodeId !== NOWHERE) return computer;
+    computer.recalledAt = this.context.clock.monotonic();
+    computer.lookups++;
+    return computer;
+  }
+
+  /** Leaves it out of memory. */
+  async archivedRow(id: string): Promise<ComputerRow | undefined> {
+    const row = this.dormant.total > 0 && /^\w+$/.test(id) ? await this.context.store.computer(id) : undefined;
+    return this.byId.get(id)?.row ?? (row?.state === ComputerState.ARCHIVED ? row : undefined);
+  }
+
+  /** Like `atHome`, but brings an archived one into memory. */
+  async recallAt(agentId: string, conversationId: string): Promise<Computer | undefined> {
+    const home = homeOf({ agentId, conversationId });
+    const present = this.byHome.get(home)?.row.id;
+    const mayBe = !present && this.dormant.countOf(agentId) > 0;
+    const id = mayBe ? await this.context.store.dormant.idAt(agentId, conversationId) : present;
+    if (id) await this.recall(id);
+    return this.byHome.get(home);
+  }
+
+  /** Lets an archived one leave memory. The caller has its worker, and knows that nothing is using it. */
+  forget(computer: Computer): void {
+    const { row } = computer;
+    this.index(computer, false);
+    computer.forget();
+    if (!row.purpose) this.dormant.add(row.agentId, this.expiryOf(row).next.at);
+  }
+
+  keepMsOf(agentId: string): number {
+    return this.ownKeepMsOf(agentId) ?? this.context.timers.discardAfterMs;
+  }
+
+  expiryOf({ agentId, warned, usedAt: stored }: ComputerRow, usedAt = stored): Expiry {
+    return expiryOf(warned, usedAt, this.keepMsOf(agentId), this.context.clock.now());
+  }
+
   atHome(home: string): Computer | undefined {
     return this.byHome.get(home);
   }
@@ -60,7 +125,7 @@ export class Registry {
   }
 
   countOf(agentId: string): number {
-    return this.byAgent.get(agentId)?.size ?? 0;
+    return (this.byAgent.get(agentId)?.size ?? 0) + this.dormant.countOf(agentId);
   }
 
   /** The hidden computers that have, or are building, this environment, on one node or on any. */
@@ -77,8 +142,10 @@ export class Registry {
   }
 
   checkpointView({ id, name, agentId, conversationId, computerId, holderId, createdAt }: CheckpointRow): Checkpoint {
-    const nodeId = this.byId.get(holderId)?.node.id ?? '';
-    return { id, name, agentId, conversationId, computerId, nodeId, createTime: toDate(createdAt) };
+    const holder = this.byId.get(holderId);
+    // A holder that is not in memory is archived.
+    const [nodeId, saved] = [holder?.node.id ?? '', !holder || hasPin(holder.row.saved, id)];
+    return { id, name, agentId, conversationId, computerId, nodeId, saved, createTime: toDate(createdAt) };
   }
 
   openTurn(id: string): { computer: Computer; turn: OpenTurn } | undefined {
@@ -104,15 +171,15 @@ export class Registry {
   /** Throws if the computer is unknown or discarded. */
   async usable(id: string): Promise<Computer> {
     const row = await this.row(id);
-    const computer = this.byId.get(id);
+    const computer = row.state === ComputerState.ARCHIVED ? await this.recall(id) : this.byId.get(id);
     if (!computer || computer.discarded) throw discardedError(row);
     return computer;
   }
 
   view(stored: ComputerRow): ComputerView {
     const computer = this.byId.get(stored.id);
-    if (!computer) return computerView(stored, false);
-    return computerView(computer.current, computer.node.row.lost, this.hibernatesAt(computer));
+    const row = computer?.current ?? stored;
+    return computerView(row, this.around(row, computer));
   }
 
   /** Counts a computer from now on. A new one is stored by its first change. */
@@ -127,6 +194,7 @@ export class Registry {
       computer: change.computer,
       turns: [...new Map(change.turnStates.map((turn) => [turn.id, turn])).values()],
       checkpoints: change.checkpointStates,
+      uses: change.uses,
       events: [
         ...change.events.map((event) => this.toEvent(computer, event)),
         ...change.checkpointStates.flatMap((row) => this.checkpointEvent(row) ?? []),
@@ -141,6 +209,7 @@ export class Registry {
   }
 
   private apply(computer: Computer, row: ComputerRow, turns: TurnRow[]): void {
+    if (row.nodeId === NOWHERE) computer.recalledAt = this.context.clock.monotonic();
     const elsewhere = row.nodeId !== computer.node.id || row.state === ComputerState.DISCARDED;
     if (elsewhere) this.index(computer, false);
     computer.apply(row, turns);
@@ -154,8 +223,24 @@ export class Registry {
   private applyCheckpoint(row: CheckpointRow): void {
     const earlier = this.checkpoints.get(row.name);
     for (const holderId of [row.holderId, earlier?.holderId ?? '']) this.byId.get(holderId)?.applyCheckpoint(row);
+    if (earlier) file(this.namesByHolder, earlier.holderId, row.name, false);
+    file(this.namesByHolder, row.holderId, row.name, !row.gone);
     if (row.gone) this.checkpoints.delete(row.name);
     else this.checkpoints.set(row.name, row);
+  }
+
+  /** Only this adds an archived computer, and none changes unless it is in memory. So what this reads is not outdated. */
+  private async read(id: string): Promise<Computer | undefined> {
+    const row = this.byId.has(id) ? undefined : await this.context.store.computer(id);
+    if (!row || !isDormant(row)) return this.byId.get(id);
+    const computer = this.add(row);
+    computer.recalledAt = this.context.clock.monotonic();
+    if (!row.purpose) this.dormant.remove(row.agentId);
+    for (const name of this.namesByHolder.get(id) ?? []) {
+      const checkpoint = this.checkpoints.get(name);
+      if (checkpoint) computer.applyCheckpoint(checkpoint);
+    }
+    return computer;
   }
 
   /** None for one that only has a new holder. */
@@ -170,35 +255,44 @@ export class Registry {
   /** A discarded one is still on its node, and no longer its conversation's or its agent's. */
   private index(computer: Computer, present: boolean): void {
     const { row, node, discarded } = computer;
-    const file = <K>(map: Map<K, Computer>, key: K): unknown => (present ? map.set(key, computer) : map.delete(key));
-    const group = <K>(map: Map<K, Set<Computer>>, key: K): void => {
-      const members = map.get(key) ?? new Set();
-      if (present) map.set(key, members.add(computer));
-      else if (members.delete(computer) && members.size === 0) map.delete(key);
-    };
-    file(this.byId, row.id);
+    const key = <K>(map: Map<K, Computer>, by: K): unknown => (present ? map.set(by, computer) : map.delete(by));
+    const group = <K>(map: Map<K, Set<Computer>>, by: K): void => file(map, by, computer, present);
+    key(this.byId, row.id);
     group(this.byNode, node);
     if (discarded) return;
-    if (row.buildId) for (const key of [row.buildId, `${row.buildId} ${node.id}`]) group(this.byBuild, key);
+    if (row.buildId) for (const by of [row.buildId, `${row.buildId} ${node.id}`]) group(this.byBuild, by);
     if (row.purpose) return;
-    file(this.byHome, homeOf(row));
+    key(this.byHome, homeOf(row));
     group(this.byAgent, row.agentId);
   }
 
-  private hibernatesAt({ reported: { deadline } }: Computer): number {
+  private around(row: ComputerRow, computer: Computer | undefined): Circumstances {
     const { clock } = this.context;
-    return clock.now() + Math.max(0, deadline - clock.monotonic());
+    const problem = isSaved(row) ? '' : this.objects?.problem || computer?.saves.problem?.message;
+    return {
+      nodeLost: this.nodes.get(row.nodeId).row.lost,
+      hibernatesAt: computer && clock.now() + Math.max(0, computer.reported.deadline - clock.monotonic()),
+      expiresAt: this.expiryOf(row).at,
+      saveProblem: this.objects && (problem ?? ''),
+      retrieval: computer?.retrieval,
+    };
   }
 
   private toEvent(live: Computer, { type, at, computer, turn, ...details }: DraftEvent): OutgoingEvent {
     return envelope(this.context.store.installationId, type, computer.id, at, {
       ...details,
-      computer: computerView(computer, live.node.row.lost, this.hibernatesAt(live)),
+      computer: computerView(computer, this.around(computer, live)),
       turn: turn && turnView(turn, this.context.timers.signalTimeoutMs),
       nodeId: computer.nodeId,
       sequence: computer.eventSequence,
     });
   }
+}
+
+function file<K, V>(groups: Map<K, Set<V>>, key: K, member: V, present: boolean): void {
+  const members = groups.get(key) ?? new Set();
+  if (present) groups.set(key, members.add(member));
+  else if (members.delete(member) && members.size === 0) groups.delete(key);
 }
 
 export function discardedError(row: ComputerRow): CasuloError {

@@ -2,7 +2,7 @@
 import { ComputerState } from '../../shared/api.js';
 
 /** `moving`: mover.ts is taking it to another node, and a job that needs it to run waits. */
-export type State = 'starting' | 'running' | 'hibernated' | 'stopped' | 'moving' | 'discarded';
+export type State = 'starting' | 'running' | 'hibernated' | 'stopped' | 'archived' | 'moving' | 'discarded';
 
 export function stateOf(stored: ComputerState, moving: boolean): State {
   return moving ? 'moving' : (STATES[stored] ?? 'starting');
@@ -12,5 +12,6 @@ const STATES: Partial<Record<ComputerState, State>> = {
   [ComputerState.RUNNING]: 'running',
   [ComputerState.HIBERNATED]: 'hibernated',
   [ComputerState.STOPPED]: 'stopped',
+  [ComputerState.ARCHIVED]: 'archived',
   [ComputerState.DISCARDED]: 'discarded',
 };

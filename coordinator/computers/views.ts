@@ -1,13 +1,32 @@
 // Rows as the API and the events show them.
-import { type Computer as ComputerView, ComputerState, type Restore, type Turn } from '../../shared/api.js';
+import {
+  type Computer as ComputerView,
+  ComputerState,
+  type Restore,
+  type Retrieval,
+  type Turn,
+} from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
+import { unsavedSince } from '../saves/progress.js';
 import type { ComputerRow, RestoreRow, TurnRow } from '../store/rows.js';
 
 export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
 
-export function computerView(row: ComputerRow, nodeLost: boolean, hibernatesAt?: number): ComputerView {
+/** What a computer's row does not say. `saveProblem` is set, if only empty, where there is an object store. */
+export interface Circumstances {
+  nodeLost?: boolean;
+  hibernatesAt?: number;
+  expiresAt?: number;
+  saveProblem?: string;
+  retrieval?: Retrieval;
+}
+
+export function computerView(row: ComputerRow, around: Circumstances): ComputerView {
+  const { nodeLost, hibernatesAt, expiresAt, saveProblem: problem, retrieval } = around;
+  const discarded = row.state === ComputerState.DISCARDED;
+  const times = { time: toDate(row.saved?.at), unsavedSinceTime: toDate(unsavedSince(row)) };
   const { id, agentId, conversationId, nodeId, size, explanation, runningSeconds, cpuSeconds } = row;
-  const state = nodeLost && row.state !== ComputerState.DISCARDED ? ComputerState.UNREACHABLE : row.state;
+  const state = nodeLost && !discarded ? ComputerState.UNREACHABLE : row.state;
   return {
     ...{ id, agentId, conversationId, nodeId, size, state, explanation, runningSeconds, cpuSeconds },
     hibernateTime: state === ComputerState.RUNNING ? toDate(hibernatesAt) : undefined,
@@ -15,6 +34,12 @@ export function computerView(row: ComputerRow, nodeLost: boolean, hibernatesAt?:
     eraseTime: toDate(row.erasedAt),
     lastMemoryKill: row.lastMemoryKill?.explanation,
     lastMemoryKillTime: toDate(row.lastMemoryKill?.at),
+    save:
+      problem === undefined || discarded
+        ? undefined
+        : { turnId: row.saved?.covers.lastTurnId ?? '', ...times, problem },
+    retrieval: row.move ? retrieval : undefined,
+    expireTime: discarded || expiresAt === Infinity ? undefined : toDate(expiresAt),
   };
 }
 

@@ -1,61 +1,31 @@
 import { type Agent, Cause, type CheckpointRef, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
-import type { Key } from '../../shared/history.js';
 import { LIMITS } from '../../shared/limits.js';
 import { FactKind, type Report, type StartRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { sha256 } from '../../shared/tokens.js';
-import type { Agents } from '../agents/agents.js';
 import { termsOf } from '../agents/edit.js';
-import type { Context } from '../context.js';
 import type { Node, NodeLink } from '../nodes/node.js';
-import type { Nodes } from '../nodes/nodes.js';
 import { place, placeStopped } from '../placement/place.js';
-import type { Placer } from '../placement/placer.js';
-import { type ComputerRow, type Copy, goneAt } from '../store/rows.js';
+import { coveredOf, progressOf } from '../saves/progress.js';
+import type { Move } from '../store/rows.js';
+import { planReturn, type Want } from './absence.js';
 import { Change } from './change.js';
 import type { Computer } from './computer.js';
+import { Disposal } from './disposal.js';
 import { applyReport } from './facts.js';
-import { discardedError, type Registry } from './registry.js';
+import { type Fleet, type Holders, MustMove, type Origin } from './fleet.js';
+import { discardedError } from './registry.js';
 
-/** A discard waits no longer than this for the node's count of the computer's time. */
-const LAST_TOTALS_MS = 1000;
 /** Commands that are killed with their turn get its cause if it is one of these, and REQUESTED otherwise. */
 const TURN_CAUSES = new Set([Cause.CANCELLED, Cause.NO_SIGNAL, Cause.SUPERSEDED, Cause.EXPIRED, Cause.NODE_LOST]);
-
-export interface Fleet {
-  context: Context;
-  nodes: Nodes;
-  registry: Registry;
-  placer: Placer;
-  agents: Agents;
-}
-
-/** A computer's checkpoint or, with no key, the disk of a hidden one. */
-export interface Origin {
-  computer: Computer;
-  key?: Key;
-}
-
-/** What only `Workers` can do: give a discarded computer's named checkpoints a hidden computer of their own. */
-type Rehouse = (computer: Computer) => Promise<void>;
-
-/** `Workers` runs the job again once its computer has moved. `forRoom`: the job fails if the move does. */
-export class MustMove extends CasuloError {
-  constructor(
-    readonly computer: Computer,
-    readonly forRoom = false,
-  ) {
-    super('UNAVAILABLE', 'The computer is moving to another node. Try again.');
-  }
-}
 
 /** The only writer of a computer and its turns. `Workers` lends it to one job at a time, so to have it is to hold the lock. */
 export class Worker {
   constructor(
     private readonly fleet: Fleet,
     readonly computer: Computer,
-    private readonly rehouse: Rehouse,
+    private readonly holders: Holders,
     /** False once the job has had one move for room. */
     private readonly mayMove = true,
   ) {}
@@ -67,9 +37,11 @@ export class Worker {
   /** Commits what the steps do to a draft, with its events, if they do anything. */
   async change<T>(steps: (change: Change) => T): Promise<T> {
     const { computer } = this;
+    if (computer.forgotten) throw new CasuloError('UNAVAILABLE', 'The computer has just been archived. Try again.');
     const before = computer.current;
     const openTurns = [...computer.turns.values()].map((turn) => turn.row);
-    const change = new Change(before, openTurns, this.fleet.context.clock.now(), (id) => computer.peakDuring(id));
+    const peakOf = (id: string): number => computer.peakDuring(id);
+    const change = new Change(before, openTurns, this.fleet.context.clock.now(), peakOf, computer.checkpoints.values());
     const result = steps(change);
     if (change.computer !== before || change.turnStates.length + change.checkpointStates.length > 0)
       await this.fleet.registry.commit(computer, change);
@@ -89,15 +61,28 @@ export class Worker {
 
   /** Asks the node now. One that it no longer has is discarded. */
   async refresh(): Promise<void> {
-    if (this.computer.discarded) return;
+    if (this.computer.discarded || this.computer.row.state === ComputerState.ARCHIVED) return;
     if (!(await this.call(({ node }, computerId) => node.inspect({ computerId }))))
-      await this.change((change) => change.discarded(Cause.CRASHED));
+      await this.change((change) => change.vanished());
+  }
+
+  /**
+   * If it is archived, or its node is lost, throws so that the job runs again once it is back from the object store.
+   * One that was never saved may be discarded instead.
+   */
+  async bringBack(want: Want = {}): Promise<void> {
+    const { computer } = this;
+    this.awaitMove();
+    const move = computer.away && !computer.discarded && (await planReturn(this.fleet, this, want));
+    if (!move) return;
+    await this.storeMove(move);
+    throw new MustMove(computer, true);
   }
 
   /** Counts it among its node's busy computers, to run at this size. Returns the function that undoes that. */
   async claim(size?: string): Promise<() => void> {
     const { computer } = this;
-    this.awaitMove();
+    await this.bringBack({ toRun: true });
     await this.fleet.nodes.reach(computer.node);
     try {
       if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node);
@@ -117,7 +102,7 @@ export class Worker {
     extras: Partial<Pick<StartRequest, 'createSize' | 'environmentId' | 'beginning'>> = {},
   ): Promise<number> {
     const { computer } = this;
-    this.awaitMove();
+    await this.bringBack({ toRun: true });
     try {
       const report = await this.order(({ node }, request) =>
         node.start({
@@ -137,6 +122,7 @@ export class Worker {
 
   async hibernate(): Promise<void> {
     this.computer.requireNotBusy('hibernate');
+    if (this.computer.row.state === ComputerState.ARCHIVED) return;
     await this.order(({ node }, request) => node.hibernate(request));
   }
 
@@ -163,7 +149,7 @@ export class Worker {
     const { computer } = this;
     const [from, to] = [sizeNamed(computer.row.size), sizeNamed(size)];
     if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) computer.requireNotBusy('shrink');
-    this.awaitMove();
+    await this.bringBack();
     try {
       await this.order(({ node }, request) =>
         node.resize({ ...request, size, heldComputerIds: computer.node.load.heldIds }),
@@ -216,13 +202,15 @@ export class Worker {
     const { historyDrops: earlier = [] } = this.computer.row;
     const digest = sha256(requestId).slice(0, 16);
     if (requestId && earlier.includes(digest)) return;
-    this.awaitMove();
+    await this.bringBack();
     await this.releaseTurns();
     await this.order(({ history }, request) => history.drop({ ...request, automatic: true }));
     // What a move left on another node has the same history.
     await this.orLater(this.dropSpares());
     await this.change((change) => {
       change.update({ historyDrops: [...earlier, digest].slice(-LIMITS.rememberedRequests) });
+      // The object store has its latest checkpoint too.
+      change.changedOutsideTurns();
       change.emit('computer.history_dropped');
     });
   }
@@ -248,67 +236,30 @@ export class Worker {
       ended.delete(turnId);
       stray.delete(turnId);
     }
+    if (turnIds.length > 0 && this.fleet.objects) await this.change((change) => change.turnsFinished());
+  }
+
+  /** Call it before a caller is told that something was done outside any turn, which a host's loss must not then hide. */
+  async noteChange(): Promise<void> {
+    if (isChangeUnnoted(this.fleet, this.computer)) await this.change((change) => change.changedOutsideTurns());
   }
 
   /** Works even if the node is away. The node then deletes the files when it returns. */
-  async discard(cause: Cause): Promise<void> {
-    if (!this.computer.discarded) {
-      await this.updateTotals();
-      await this.change((change) => change.discarded(cause));
-    }
-    if (cause === Cause.NODE_LOST) await this.loseCheckpoints(cause);
-    if (this.nodeAnswers) await this.orLater(this.erase());
+  discard(cause: Cause): Promise<void> {
+    return this.disposal.discard(cause);
   }
 
-  async erase(): Promise<void> {
-    const { row } = this.computer;
-    if (goneAt(row) !== undefined) return;
-    if (this.computer.checkpoints.size > 0) {
-      await this.rehouse(this.computer).catch((error: unknown) => {
-        if (!hasReason(error, 'CHECKPOINT_GONE', 'COMPUTER_DISCARDED')) throw error;
-      });
-      await this.loseCheckpoints(Cause.CRASHED);
-    }
-    await this.call(({ node }, computerId) => node.erase({ computerId, cause: row.explanation?.cause }));
-    // A spare on a node that is away is deleted when that reports it.
-    await this.dropSpares();
-    await this.change((change) => change.update({ erasedAt: change.at }));
+  dropSpares(): Promise<void> {
+    return this.disposal.dropSpares();
   }
 
-  /** For a computer whose node was removed. */
-  async abandon(): Promise<void> {
-    if (goneAt(this.computer.row) !== undefined) return;
-    await this.change((change) => change.moveCutShort());
-    await this.orLater(this.dropSpares());
-    await this.loseCheckpoints(Cause.NODE_LOST);
-    await this.change((change) => {
-      if (!this.computer.discarded) change.discarded(Cause.NODE_LOST);
-      change.update({ abandonedAt: change.at });
-    });
-  }
-
-  async dropSpares(): Promise<void> {
-    const { computer } = this;
-    const { nodes } = this.fleet;
-    if (droppableSpares(computer.row, nodes).length === 0) return;
-    // After the database was restored from a backup, the spare may be the only copy that is left.
-    await this.refresh();
-    const vanished = computer.discarded && computer.row.explanation?.cause === Cause.CRASHED;
-    for (const spare of droppableSpares(computer.row, nodes)) {
-      const node = nodes.get(spare.nodeId);
-      if (!node.row.removed && !vanished)
-        await (await nodes.reach(node)).moves.dropCopy({ computerId: computer.row.id, copyId: spare.copyId });
-      const spares = computer.row.spares?.filter(({ copyId }) => copyId !== spare.copyId);
-      await this.change((change) => change.update({ spares }));
-    }
+  get disposal(): Disposal {
+    return new Disposal(this.fleet, this, this.holders);
   }
 
   /** Stores a move, which the mover then carries out. `runSize`: it is to run on arrival. */
-  async beginMove(target: Node, runSize?: string): Promise<void> {
-    const { computer } = this;
-    const move = { nodeId: target.id, runSize, forTurn: computer.claimed };
-    computer.proposeMove(move);
-    await this.change((change) => change.update({ move })).finally(() => computer.proposeMove(undefined));
+  beginMove(target: Node, runSize?: string): Promise<void> {
+    return this.storeMove({ nodeId: target.id, runSize, forTurn: this.computer.claimed });
   }
 
   /** If a move is under way, throws so that the job runs again after it. */
@@ -324,8 +275,20 @@ export class Worker {
     });
   }
 
-  private loseCheckpoints(cause: Cause): Promise<void> {
-    return this.change((change) => this.computer.checkpoints.forEach((row) => change.dropCheckpoint(row, cause)));
+  /** Calls its node, and applies the report in the answer, if there is one. */
+  async call(call: (link: NodeLink, computerId: string) => Answer): Promise<Report | undefined> {
+    const { computer } = this;
+    const { report } = await call(await this.fleet.nodes.reach(computer.node), computer.row.id);
+    if (!report) return undefined;
+    computer.hear(report);
+    await this.applyReport(report);
+    return report;
+  }
+
+  private async storeMove(move: Move): Promise<void> {
+    const { computer } = this;
+    computer.proposeMove(move);
+    await this.change((change) => change.update({ move })).finally(() => computer.proposeMove(undefined));
   }
 
   /** Throws the refusal again, unless it was for lack of room and another node has some. */
@@ -342,15 +305,6 @@ export class Worker {
     throw new MustMove(this.computer, true);
   }
 
-  /** A discard makes the totals final, and the latest sample may be seconds old. If the node is away, that one counts. */
-  private async updateTotals(): Promise<void> {
-    const { node, row, runs, meter } = this.computer;
-    if (!runs || !this.nodeAnswers) return;
-    const asking = node.link?.node.inspect({ computerId: row.id }, { timeoutMs: LAST_TOTALS_MS });
-    const report = (await asking?.catch(() => undefined))?.report;
-    if (report) meter.noteTotals(report);
-  }
-
   /** A call that changes its state is numbered, so that its node can tell one that comes late. */
   private order(
     call: (link: NodeLink, request: { computerId: string; order: number }) => Answer,
@@ -363,25 +317,24 @@ export class Worker {
     try {
       return await this.call(call);
     } catch (error) {
-      if (hasReason(error, 'COMPUTER_DISCARDED')) await this.refresh();
-      throw error;
+      if (!hasReason(error, 'COMPUTER_DISCARDED')) throw error;
+      await this.refresh();
+      if (this.computer.row.state !== ComputerState.ARCHIVED) throw error;
+      throw new CasuloError(
+        'UNAVAILABLE',
+        "The computer's node has lost its files. Try again, to go on from what is saved.",
+      );
     }
-  }
-
-  /** Calls its node, and applies the report in the answer, if there is one. */
-  private async call(call: (link: NodeLink, computerId: string) => Answer): Promise<Report | undefined> {
-    const { computer } = this;
-    const { report } = await call(await this.fleet.nodes.reach(computer.node), computer.row.id);
-    if (!report) return undefined;
-    computer.hear(report);
-    await this.applyReport(report);
-    return report;
   }
 }
 
 type Answer = Promise<{ report?: Report | undefined }>;
 
-/** The spare copies that can be dealt with now. */
-export function droppableSpares({ spares = [] }: ComputerRow, nodes: Nodes): Copy[] {
-  return spares.filter(({ nodeId }) => nodes.answering(nodes.get(nodeId)) || nodes.get(nodeId).row.removed);
+/** No change is on record that a save has yet to begin for. */
+export function isChangeUnnoted({ objects }: Pick<Fleet, 'objects'>, { row, saves, discarded }: Computer): boolean {
+  if (discarded || !(objects ?? row.saved)) return false;
+  return progressOf(row).changes <= Math.max(coveredOf(row).changes, saves.covers?.changes ?? 0);
 }
+
+/** Runs a job with a computer's worker, once the jobs before it are done. */
+export type Run = <T>(computer: Computer, job: (worker: Worker) => Promise<T>) => Promise<T>;

@@ -1,10 +1,15 @@
 import type { Beginning, Report } from '../../shared/node-protocol.js';
 import { Locks } from '../locks.js';
 import type { AgentRow, ComputerRow } from '../store/rows.js';
+import type { Want } from './absence.js';
 import { type Computer, homeOf } from './computer.js';
 import { type Claimed, type Environment, Maker } from './maker.js';
+import { CheckpointHolders } from './holders.js';
+import { Loader } from './loader.js';
 import { Mover } from './mover.js';
-import { type Fleet, MustMove, type Origin, Worker } from './worker.js';
+import { Saver } from './saver.js';
+import { type Fleet, MustMove, type Origin } from './fleet.js';
+import { isChangeUnnoted, type Run, Worker } from './worker.js';
 
 /** A job may have to wait for another job's move, then a move for a drain, then a move for room. */
 const MOST_MOVES = 4;
@@ -25,11 +30,19 @@ export interface Home {
 export class Workers {
   readonly mover: Mover;
   readonly maker: Maker;
+  /** Unset if there is no object store. */
+  readonly saver?: Saver;
+  private readonly holders: CheckpointHolders;
   private readonly queues = new Locks();
 
   constructor(private readonly fleet: Fleet) {
-    this.mover = new Mover(fleet, (computer, job) => this.run(computer, job));
+    const run: Run = (computer, job) => this.run(computer, job);
+    const { objects } = fleet;
+    const shelving = objects && { saver: new Saver(fleet, objects, run), loader: new Loader(fleet, objects, run) };
+    this.saver = shelving?.saver;
+    this.mover = new Mover(fleet, run, shelving);
     this.maker = new Maker(fleet, this.mover, this.queues, (computer) => this.workerOf(computer, false));
+    this.holders = new CheckpointHolders(fleet, this.maker);
   }
 
   run<T>(computer: Computer, job: (worker: Worker) => Promise<T>): Promise<T> {
@@ -39,8 +52,8 @@ export class Workers {
   /** `conversationId` is empty for a shared computer. */
   runAt<T>(agent: AgentRow, conversationId: string, job: (home: Home) => Promise<T>): Promise<T> {
     const home = homeOf({ agentId: agent.agent.id, conversationId });
-    return this.inQueue(home, (mayMove) => {
-      const computer = this.fleet.registry.atHome(home);
+    return this.inQueue(home, async (mayMove) => {
+      const computer = await this.fleet.registry.recallAt(agent.agent.id, conversationId);
       const existing = computer && this.workerOf(computer, mayMove);
       return job({
         existing,
@@ -48,6 +61,16 @@ export class Workers {
         copy: (origin, fork) => this.maker.fork(agent, { conversationId, fork }, origin),
       });
     });
+  }
+
+  /** Resolves once it is on a node, if it was archived or may be restored. */
+  async bringBack(computer: Computer, want?: Want): Promise<void> {
+    if (computer.away) await this.run(computer, (worker) => worker.bringBack(want));
+  }
+
+  /** Call it after a change outside any turn, and before its caller is told. */
+  async noteChange(computer: Computer): Promise<void> {
+    if (isChangeUnnoted(this.fleet, computer)) await this.run(computer, (worker) => worker.noteChange());
   }
 
   /** The deadline in a report counts from now, however long its queue is. */
@@ -70,21 +93,6 @@ export class Workers {
   }
 
   private workerOf(computer: Computer, mayMove: boolean): Worker {
-    return new Worker(this.fleet, computer, (discarded) => this.rehouse(discarded), mayMove);
-  }
-
-  /** One commit gives them their new holder, so until then the discarded computer is not erased. */
-  private async rehouse(computer: Computer): Promise<void> {
-    const rows = [...computer.checkpoints.values()];
-    const pins = rows.map(({ id }) => id);
-    await this.maker.copyHidden(
-      { computer },
-      { purpose: 'checkpoints', agentId: computer.row.agentId },
-      pins,
-      (holder) =>
-        holder.change((change) =>
-          rows.forEach((row) => change.addCheckpoint({ ...row, holderId: change.computer.id })),
-        ),
-    );
+    return new Worker(this.fleet, computer, this.holders, mayMove);
   }
 }

@@ -34,16 +34,22 @@ export class Copies {
     };
   }
 
-  /** Whether a node that is not lost has it. */
+  /** Whether a node that is not lost has it, or the object store. */
   areAtHand(buildId: string | undefined): boolean {
-    return !!buildId && this.parts.registry.ofBuild(buildId).some(({ node }) => !node.row.lost);
+    const { registry, workers } = this.parts;
+    return !!buildId && registry.ofBuild(buildId).some(({ away, row }) => !away || (workers.saver && row.saved));
   }
 
   /** Its node has an earlier copy. Or another node has one, and its own is being emptied or has long had no use for it. */
   isSurplus(copy: Computer): boolean {
     const { registry, nodes } = this.parts;
     const { clock, timers } = this.context;
-    const { buildId = '', position } = copy.row;
+    const { buildId = '', position, state } = copy.row;
+    if (state === ComputerState.ARCHIVED) {
+      const better = (other: Computer): boolean =>
+        !other.away || (other.node === copy.node && other.row.position < position);
+      return registry.ofBuild(buildId).some((other) => other.row.saved && better(other));
+    }
     if (registry.ofBuild(buildId, copy.node).some((other) => isWhole(other) && other.row.position < position))
       return true;
     const draining = copy.node.admission === Admission.DRAINING;
@@ -61,12 +67,39 @@ export class Copies {
     const moving = registry.ofBuild(buildId).find(({ move }) => move && (move.nodeId === target.id || !atHand()));
     if (moving) await workers.mover.finish(moving);
     if (registry.ofBuild(buildId, target).some(isWhole)) return;
+    const failure = await this.bringFromStore(buildId, target).then(
+      () => undefined,
+      (error: Error) => error,
+    );
+    if (registry.ofBuild(buildId, target).some(isWhole)) return;
     const source = atHand();
+    if (!source && failure) throw failure;
     if (!source)
       throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
     const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
     await workers.maker
       .withCopyOn(target, { computer: source }, hidden, () => Promise.resolve())
       .finally(source.borrow());
+  }
+
+  /** The new copy shares all that is saved, and so do the computers that are made from it. */
+  private async bringFromStore(buildId: string, target: Node): Promise<void> {
+    const { registry, workers } = this.parts;
+    const source = registry.ofBuild(buildId).find(({ row }) => row.saved);
+    if (!source || !workers.saver || !target.capacity.saves) return;
+    workers.saver.objects.requireWorking();
+    const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
+    let giveBack: (() => void) | undefined;
+    try {
+      const copy = await workers.maker.copySaved(
+        source,
+        (shelf) => shelf,
+        hidden,
+        (_, made) => (giveBack = made.borrow()),
+      );
+      await workers.bringBack(copy, { target });
+    } finally {
+      giveBack?.();
+    }
   }
 }

@@ -20,7 +20,7 @@ import type { Environment } from '../computers/maker.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
-import type { EnvironmentRow } from '../store/rows.js';
+import type { ComputerRow, EnvironmentRow } from '../store/rows.js';
 import { build, type Parts } from './builder.js';
 import { Copies } from './copies.js';
 import { BuildLog } from './log.js';
@@ -147,6 +147,12 @@ export class Environments {
     // Also between two tries, since a move would stop its script, and lose the record that it has run.
     if (row?.state === BuildState.BUILDING && row.buildId === buildId) return 'borrowed';
     return row?.servingId === buildId && !this.copies.isSurplus(computer) ? 'wanted' : 'unwanted';
+  }
+
+  /** The row of the environment that a hidden computer holds, if that serves and no build is under way. */
+  servedBy({ agentId, buildId }: ComputerRow): EnvironmentRow | undefined {
+    const row = this.rows.get(agentId);
+    return buildId && row?.servingId === buildId && row.state !== BuildState.BUILDING ? row : undefined;
   }
 
   /** It is the last copy of an environment that the agent's present `setup` or `checkpoint` may not give again. */

@@ -1,6 +1,6 @@
 import { Cause } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { MemoryWords, Occasion, Subject } from './wording.js';
+import type { LostWords, MemoryWords, Occasion, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'The command was stopped',
@@ -32,8 +32,29 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
     : 'This is the largest size, so split the work or have it use less memory, and try again.';
 }
 
+/** What was lost, as a list in a sentence. Empty if nothing was. */
+export function lostInEnglish(lost: LostWords): string {
+  if (lost.unrecorded) return 'whatever was done since';
+  const turns = lost.finishedTurns === 1 ? 'finished turn' : `${lost.finishedTurns} finished turns`;
+  const parts = [
+    lost.finishedTurns > 0 && `the changes of the last ${turns}`,
+    lost.outsideChanges && 'the changes made outside a turn since then',
+    lost.runningTurn && 'the changes of the turn that was running',
+  ].filter((part) => part !== false);
+  if (parts.length === 0 && lost.backgroundChanges)
+    parts.push('anything that its programs wrote in the background since then');
+  return new Intl.ListFormat('en-GB').format(parts);
+}
+
+function afterLoss(lost: LostWords): string {
+  if (!lost.savedAt) return "The computer's host was lost before its files were first saved, so they are gone.";
+  const restored = `The computer's host was lost, so it goes on from the files that were saved at ${lost.savedAt}, without its running programs.`;
+  return `${restored} ${lostInEnglish(lost) ? `What was lost: ${lostInEnglish(lost)}.` : 'No file was lost.'}`;
+}
+
 export function english(occasion: Occasion): string {
-  const { subject, cause, memory, setAside, size } = occasion;
+  const { subject, cause, memory, lost, setAside, size } = occasion;
+  if (lost) return afterLoss(lost);
   if (size && cause === Cause.OUT_OF_MEMORY)
     return `The computer grew to size ${size} because it was about to run out of memory. Its work goes on.`;
   if (size && cause === Cause.IDLE) return `The computer went back to size ${size} when it was stopped.`;
@@ -84,6 +105,8 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
       return `${lead} because the computer stopped unexpectedly. Try again.`;
     case Cause.NODE_LOST:
       if (subject === 'discarded') return "The computer's host was taken out of service, and its files are gone.";
+      if (subject === 'hibernated')
+        return `${lead} because its host was cut off. It wakes by itself when it is next used.`;
       return `${lead} because the computer's host stopped answering. Try again when it is back.`;
     case Cause.EVICTED:
       return `${lead} to make room on its host or to move to another, which ended its running programs. ${SAFE}`;

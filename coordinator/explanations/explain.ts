@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import type { Cause, Explanation, MemoryKill, ProgramLimit } from '../../shared/api.js';
+import type { Cause, Explanation, LostWork, MemoryKill, ProgramLimit } from '../../shared/api.js';
 import { formatMemory } from '../../shared/units.js';
 import { english } from './en.js';
 import { brazilianPortuguese } from './pt-br.js';
@@ -20,6 +20,7 @@ export interface Verdict {
   memoryKill?: MemoryKill | undefined;
   diskBytes?: number | undefined;
   programLimit?: ProgramLimit | undefined;
+  lostWork?: LostWork | undefined;
   setAside?: string;
   size?: string;
 }
@@ -28,7 +29,7 @@ export interface Verdict {
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill, diskBytes, programLimit, setAside, size }: Verdict,
+  { cause, memoryKill, diskBytes, programLimit, lostWork, setAside, size }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
@@ -40,14 +41,22 @@ export function explain(
   const signal = exitCode !== undefined && exitCode > 128 ? signalName(exitCode - 128) : undefined;
   const disk = diskBytes ? formatMemory(diskBytes) : undefined;
   const program = programLimit && { limit: formatMemory(programLimit.bytes), setting: programLimit.setting };
-  const message = wording({ subject, cause, exitCode, signal, memory, disk, program, setAside, size });
-  return { cause, memoryKill, message, ...(diskBytes && { diskBytes }), ...(programLimit && { programLimit }) };
+  const lost = lostWork && { ...lostWork, savedAt: lostWork.saveTime && utc(lostWork.saveTime) };
+  const message = wording({ subject, cause, exitCode, signal, memory, disk, program, lost, setAside, size });
+  const details = {
+    ...(diskBytes && { diskBytes }),
+    ...(programLimit && { programLimit }),
+    ...(lostWork && { lostWork }),
+  };
+  return { cause, memoryKill, message, ...details };
 }
 
 /** Whether the host was short of memory. A computer that reached its own limit has a peak equal to that limit. */
 function byHost({ peakBytes, limitBytes, suggestedSize, maxSize, heapFull }: MemoryKill): boolean {
   return !!maxSize || (peakBytes < limitBytes && !suggestedSize && !heapFull);
 }
+
+const utc = (time: Date): string => `${new Date(time).toISOString().slice(0, 19).replace('T', ' ')} UTC`;
 
 function signalName(signal: number): string {
   return Object.entries(constants.signals).find(([, number]) => number === signal)?.[0] ?? String(signal);

@@ -1,6 +1,6 @@
 import { Cause } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { MemoryWords, Occasion, Subject } from './wording.js';
+import type { LostWords, MemoryWords, Occasion, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'O comando foi interrompido',
@@ -31,8 +31,30 @@ function advice({ suggestedSize, byHost }: MemoryWords): string {
     : 'Este é o maior tamanho, então divida o trabalho ou reduza o uso de memória e tente de novo.';
 }
 
+function whatWasLost(lost: LostWords): string {
+  if (lost.unrecorded) return 'o que foi feito desde então';
+  const turns =
+    lost.finishedTurns === 1 ? 'do último turno concluído' : `dos últimos ${lost.finishedTurns} turnos concluídos`;
+  const parts = [
+    lost.finishedTurns > 0 && `as mudanças ${turns}`,
+    lost.outsideChanges && 'as mudanças feitas fora de um turno desde então',
+    lost.runningTurn && 'as mudanças do turno que estava em andamento',
+  ].filter((part) => part !== false);
+  if (parts.length === 0 && lost.backgroundChanges)
+    parts.push('o que seus programas tenham gravado em segundo plano desde então');
+  return new Intl.ListFormat('pt-BR').format(parts);
+}
+
+function afterLoss(lost: LostWords): string {
+  if (!lost.savedAt)
+    return 'O servidor do computador foi perdido antes que seus arquivos fossem salvos, e eles se perderam.';
+  const restored = `O servidor do computador foi perdido, então ele continua a partir dos arquivos salvos em ${lost.savedAt}, sem os programas em execução.`;
+  return `${restored} ${whatWasLost(lost) ? `O que se perdeu: ${whatWasLost(lost)}.` : 'Nenhum arquivo se perdeu.'}`;
+}
+
 export function brazilianPortuguese(occasion: Occasion): string {
-  const { subject, cause, memory, setAside, size } = occasion;
+  const { subject, cause, memory, lost, setAside, size } = occasion;
+  if (lost) return afterLoss(lost);
   if (size && cause === Cause.OUT_OF_MEMORY)
     return `O computador cresceu para o tamanho ${size} porque estava prestes a ficar sem memória. O trabalho continua.`;
   if (size && cause === Cause.IDLE) return `O computador voltou ao tamanho ${size} quando foi desligado.`;
@@ -83,6 +105,8 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
       return `${lead} porque o computador parou inesperadamente. Tente de novo.`;
     case Cause.NODE_LOST:
       if (subject === 'discarded') return 'O servidor do computador foi desativado, e seus arquivos se perderam.';
+      if (subject === 'hibernated')
+        return `${lead} porque seu servidor ficou isolado. Ele acorda sozinho no próximo uso.`;
       return `${lead} porque o servidor do computador parou de responder. Tente de novo quando ele voltar.`;
     case Cause.EVICTED:
       return `${lead} para liberar espaço no servidor ou mudar para outro, o que encerrou os programas em execução. ${SAFE}`;

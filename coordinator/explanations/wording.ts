@@ -1,4 +1,4 @@
-import type { Cause, MemoryKill } from '../../shared/api.js';
+import type { Cause, LostWork, MemoryKill } from '../../shared/api.js';
 
 /** What an explanation is about. `process` is the one that the kernel killed. The last four are about a computer. */
 export type Subject =
@@ -9,6 +9,11 @@ export interface MemoryWords extends MemoryKill {
   limit: string;
   /** The computer was within its limit. */
   byHost: boolean;
+}
+
+export interface LostWords extends LostWork {
+  /** Such as "2030-01-31 12:00:00 UTC". */
+  savedAt?: string;
 }
 
 export interface Occasion {
@@ -23,6 +28,8 @@ export interface Occasion {
   program?: { limit: string; setting: string };
   /** The allowance, such as "20 GB". */
   disk?: string;
+  /** What a computer that went on without its host lacks. */
+  lost?: LostWords;
   /** The folder to which a computer's changes were moved so that it could start. */
   setAside?: string;
   /** What a computer was resized to. */

@@ -1,3 +1,4 @@
+import { ComputerState } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
@@ -60,13 +61,16 @@ export class Links {
     return signGrant(this.settings.key, { ...grant, ticket: true, expiresAt }, epoch);
   }
 
-  admit(token: string, purposes: Purpose[]): Visit | 'expired' | 'invalid' {
-    const computer = this.registry.find(computerIdIn(token));
-    if (!computer || computer.discarded) return 'invalid';
-    const epoch = computer.row.linkEpoch ?? 0;
-    const grant = readGrant(this.settings.key, token, epoch);
+  async admit(token: string, purposes: Purpose[]): Promise<Visit | 'expired' | 'invalid'> {
+    const id = computerIdIn(token);
+    // Only a genuine link brings an archived computer into memory.
+    const row = this.registry.find(id)?.row ?? (await this.registry.archivedRow(id));
+    const epoch = row?.linkEpoch ?? 0;
+    const grant = row && row.state !== ComputerState.DISCARDED && readGrant(this.settings.key, token, epoch);
     if (!grant || !purposes.includes(grant.purpose)) return 'invalid';
-    return grant.expiresAt * 1000 <= this.clock.now() ? 'expired' : { computer, grant, epoch };
+    if (grant.expiresAt * 1000 <= this.clock.now()) return 'expired';
+    const computer = await this.registry.recall(id);
+    return computer && !hasEnded(computer, epoch) ? { computer, grant, epoch } : 'invalid';
   }
 
   /** The locale of a token's computer, even if the token was revoked or has expired. */
@@ -76,6 +80,8 @@ export class Links {
 
   /** Resolves true once the link is revoked or its computer discarded, or false if the signal aborts first. */
   ended({ computer, epoch }: Visit, signal: AbortSignal): Promise<boolean> {
-    return computer.changed.until(() => computer.discarded || (computer.row.linkEpoch ?? 0) !== epoch, signal);
+    return computer.changed.until(() => hasEnded(computer, epoch), signal).finally(computer.follow());
   }
 }
+
+const hasEnded = ({ discarded, row }: Computer, epoch: number): boolean => discarded || (row.linkEpoch ?? 0) !== epoch;

@@ -5,6 +5,7 @@ import {
   InsideServiceDefinition,
   MoveServiceDefinition,
   NodeServiceDefinition,
+  SaveServiceDefinition,
 } from '../../shared/node-protocol.js';
 import { Channel } from '../../shared/rpc/channel.js';
 import { serverNameOf } from '../credentials/node-keys.js';
@@ -38,6 +39,7 @@ export function linkOver(channel: Pick<Channel, 'stub' | 'close'>): NodeLink {
     inside: channel.stub(InsideServiceDefinition),
     moves: channel.stub(MoveServiceDefinition),
     history: channel.stub(HistoryServiceDefinition),
+    saves: channel.stub(SaveServiceDefinition),
     close: () => channel.close(),
   };
 }

@@ -6,6 +6,7 @@ import {
   type InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
+  type SaveServiceDefinition,
   warmId,
 } from '../../shared/node-protocol.js';
 import type { Stub } from '../../shared/rpc/channel.js';
@@ -21,6 +22,7 @@ export interface NodeLink {
   inside: Stub<InsideServiceDefinition>;
   moves: Stub<MoveServiceDefinition>;
   history: Stub<HistoryServiceDefinition>;
+  saves: Stub<SaveServiceDefinition>;
   close(): void;
 }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { Admission } from '../../shared/api.js';
+import { Admission, type Recovery } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, messageOf, quoted } from '../../shared/errors.js';
 import type { EventType } from '../../shared/events.js';
@@ -8,9 +8,10 @@ import type { Hello } from '../../shared/node-protocol.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
-import type { NodeRow } from '../store/rows.js';
+import { type NodeRow, NOWHERE } from '../store/rows.js';
 import { heartbeatMs, silenceMs } from '../timers.js';
 import { type Dial, Node, type NodeLink } from './node.js';
+import { type Peer, recoveryOf } from './recovery.js';
 import { nodeLost, nodeRevoked, nodeUnavailable, otherKey } from './refusals.js';
 import { Session } from './session.js';
 
@@ -42,7 +43,7 @@ export class Nodes {
     return ++this.lastOrder;
   }
 
-  /** Removed ones too. */
+  /** Removed ones too, and NOWHERE, which has the archived computers that are in memory. */
   all(): Node[] {
     return [...this.byId.values()];
   }
@@ -99,8 +100,9 @@ export class Nodes {
       // A node obeys whoever last welcomed it, and a coordinator that was replaced may not know that yet.
       await this.context.store.confirm();
       node.heardAt = this.context.clock.monotonic();
-      if (row.eventSequence === 0) await this.record(node, { lost: false }, 'node.joined');
-      else if (row.lost) await this.record(node, { lost: false }, 'node.returned');
+      if (row.eventSequence === 0)
+        await this.record(node, { lost: false, joinedAt: this.context.clock.now() }, 'node.joined');
+      else if (row.lost) await this.record(node, { lost: false, recover: undefined }, 'node.returned');
       node.session?.fail(new CasuloError('UNAVAILABLE', 'Another stream took over for this node.'));
       node.session = new Session();
       return { node, session: node.session };
@@ -136,8 +138,29 @@ export class Nodes {
   loseIfOverdue(node: Node): Promise<void> {
     return this.locks.exclusive(node.id, async () => {
       if (!this.overdue(node)) return;
-      await this.record(node, { lost: true }, 'node.lost');
+      await this.record(node, { lost: true, lostAt: this.context.clock.now() }, 'node.lost');
       this.disconnect(node);
+    });
+  }
+
+  /** For an installation that has an object store. */
+  recoveryOf(node: Node): Recovery {
+    const now = this.context.clock.monotonic();
+    const peer = (each: Node): Peer => ({
+      row: each.row,
+      silentMs: now - each.heardAt,
+      answering: this.answering(each),
+    });
+    const fleet = (): Peer[] => this.all().flatMap((each) => (each.listed ? peer(each) : []));
+    return recoveryOf(peer(node), fleet, this.context.timers);
+  }
+
+  /** It holds until the node returns. */
+  allowRecovery(node: Node, acceptLoss: boolean): Promise<void> {
+    return this.locks.exclusive(node.id, async () => {
+      if (!node.row.lost)
+        throw new CasuloError('NODE_NOT_LOST', `The node ${node.id} is not lost. To empty it, drain it.`);
+      await this.record(node, { recover: { acceptLoss: acceptLoss || !!node.row.recover?.acceptLoss } });
     });
   }
 
@@ -168,6 +191,7 @@ export class Nodes {
 
   /** Waits a moment for a node that may be reconnecting. */
   async reach(node: Node): Promise<NodeLink> {
+    if (node.id === NOWHERE) throw new CasuloError('UNAVAILABLE', 'The computer has just been archived. Try again.');
     await this.awaitBriefly(() => this.answering(node) || node.row.lost);
     if (this.context.store.inDoubt) await this.context.store.confirm();
     if (node.row.lost) throw nodeLost(node.id, node.row.revokedAt !== undefined);

@@ -13,6 +13,16 @@ export function nodeLost(nodeId: string, revoked: boolean): CasuloError {
   return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
 }
 
+/** With an object store, for a node whose computers may not be restored elsewhere yet. `inMs`: unless they are held. */
+export function notRestoredYet(nodeId: string, inMs?: number): CasuloError {
+  const when =
+    inMs === undefined
+      ? `Most of the fleet went silent with it, so the computer is restored on another node only once an operator has run "casulo node recover ${nodeId}".`
+      : `Unless it is back, the computer can be restored on another node in ${Math.max(1, Math.ceil(inMs / 1000))} s. Try again then.`;
+  const message = `The node ${nodeId}, which has this computer's files, is away. ${when}`;
+  return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
+}
+
 export function nodeRevoked(nodeId: string): CasuloError {
   const advice = 'To let it back in, install it again with a new line from "casulo node join-command".';
   return new CasuloError('NODE_REVOKED', `The certificate of node ${nodeId} was revoked. ${advice}`);

@@ -48,6 +48,13 @@ export class Placer {
     );
   }
 
+  /** For a computer that comes from the object store. A node that it failed to reach is tried only if no other will do. */
+  chooseForRetrieval(failedTargets: Node[], size: string, rule = place): Node {
+    const unfit = this.nodes.all().filter(({ capacity }) => !capacity.saves);
+    const placement = rule(sizeNamed(size), this.offers([...unfit, ...failedTargets]));
+    return 'nodeId' in placement ? this.nodes.get(placement.nodeId) : this.choose(size, unfit, rule);
+  }
+
   /** Whether a computer of this size could be placed on the node. */
   fits(node: Node, size: string): boolean {
     return 'nodeId' in place(sizeNamed(size), this.offers(this.nodes.all().filter((other) => other !== node)));

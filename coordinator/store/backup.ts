@@ -4,8 +4,8 @@ import { type Kysely, sql } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
 import { migrate } from './schema.js';
 import { openSqlite } from './sqlite.js';
-import { type Loose, ROWS_PER_STATEMENT } from './statements.js';
-import type { Tables } from './tables.js';
+import { type Loose, ROWS_PER_STATEMENT, upsert } from './statements.js';
+import { RESTORED, type Tables } from './tables.js';
 
 /** Each table, and the columns that tell its rows apart. */
 const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
@@ -16,6 +16,8 @@ const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
   conversations: ['agent_id', 'conversation_id'],
   checkpoints: ['id'],
   environments: ['id'],
+  uses: ['id'],
+  sweeps: ['position'],
   nodes: ['id'],
   outbox: ['position'],
   tokens: ['id'],
@@ -47,10 +49,15 @@ export async function restore(path: string, to: Kysely<Tables>): Promise<string>
         'That database holds an installation already. Restore into a new --data-dir or an empty database.',
       );
     }
-    return await copy(from, to);
+    return await copy(from, to, markRestored);
   } finally {
     await from.destroy();
   }
+}
+
+/** The object store knows of later work than the backup, so the next coordinator must read that first. */
+function markRestored(db: Kysely<Tables>): Promise<void> {
+  return upsert(db, 'secrets', [{ id: RESTORED, body: 'true' }], ['body']);
 }
 
 async function installationIn(db: Kysely<Tables>): Promise<string | undefined> {
@@ -59,7 +66,11 @@ async function installationIn(db: Kysely<Tables>): Promise<string | undefined> {
 }
 
 /** The copy has the source's version of the tables. A coordinator brings them up to date when it starts. */
-async function copy(from: Kysely<Tables>, to: Kysely<Tables>): Promise<string> {
+async function copy(
+  from: Kysely<Tables>,
+  to: Kysely<Tables>,
+  finish?: (target: Kysely<Tables>) => Promise<void>,
+): Promise<string> {
   const id = await installationIn(from);
   if (!id) throw new SetupError('There is no Casulo installation in the source.');
   await migrate(to, (await from.selectFrom('migrations').select('number').execute()).length);
@@ -68,6 +79,7 @@ async function copy(from: Kysely<Tables>, to: Kysely<Tables>): Promise<string> {
     for (const [table, key] of Object.entries(KEYS)) {
       if (present.includes(table)) await copyTable(from as unknown as Loose, target as unknown as Loose, table, key);
     }
+    if (present.includes('uses')) await finish?.(target);
   });
   return id;
 }

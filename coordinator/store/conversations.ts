@@ -7,7 +7,7 @@ import { fold } from './search.js';
 import { inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
 import type { Tables } from './tables.js';
 
-type Visit = Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
+export type Visit = Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
 
 export function saveVisits(db: Kysely<Tables>, visits: Visit[]): Promise<void> {
   const rows = visits.map(({ agentId, conversationId, computerId, boot }) => ({
@@ -35,8 +35,9 @@ export async function lastVisit(
     .where('conversations.conversation_id', '=', conversationId)
     .executeTakeFirst();
   if (!row) return undefined;
-  const cause = row.body ? causeOf(JSON.parse(row.body) as ComputerRow) : row.discard_cause;
-  return { computerId: row.computer_id, boot: row.boot, cause: cause ?? Cause.UNSPECIFIED };
+  const computer = row.body ? (JSON.parse(row.body) as ComputerRow) : undefined;
+  const cause = (computer ? causeOf(computer) : row.discard_cause) ?? Cause.UNSPECIFIED;
+  return { computerId: row.computer_id, boot: row.boot, cause, lostWork: computer?.explanation?.lostWork };
 }
 
 /** Has the conversations of computers that are about to be pruned remember why those were discarded. */

@@ -1,17 +1,21 @@
 // What is stored. Times are milliseconds since 1970. A row is JSON beside the few columns that queries need.
-import type {
-  Admission,
-  Agent,
-  BuildState,
-  Cause,
-  CheckpointRef,
+import {
+  type Admission,
+  type Agent,
+  type BuildState,
+  type Cause,
+  type CheckpointRef,
   ComputerState,
-  Explanation,
-  Start,
-  TokenRole,
-  TurnState,
-  WaitReason,
+  type Explanation,
+  type Start,
+  type TokenRole,
+  type TurnState,
+  type WaitReason,
 } from '../../shared/api.js';
+import type { History, Shelf } from '../../shared/node-protocol.js';
+
+/** The node id of a computer that is on none. */
+export const NOWHERE = '';
 
 /** An agent's settings at one revision. A computer keeps the revision that it had when a turn began. */
 export interface AgentRow {
@@ -26,6 +30,8 @@ export interface AgentRow {
 export interface Copy {
   nodeId: string;
   copyId: string;
+  /** It was the computer when its node was given up. What it has that was not saved becomes a named checkpoint. */
+  stranded?: { /** The store's name for the disk that the computer went on from. */ savedName?: string };
 }
 
 /** A move that is under way. If its coordinator crashes, the next one carries it out. */
@@ -38,6 +44,53 @@ export interface Move {
   runSize?: string;
   /** A turn waits to begin on it, which takes its place among the busy with it. */
   forTurn?: boolean;
+  /** Its files come from the object store alone, since it is archived or its node is lost. */
+  retrieval?: { acceptLoss: boolean };
+}
+
+/** Counts what has happened to a computer, so that a save can say how much of that it has. */
+export interface Progress {
+  /** How many turns have ended, and the last of them. */
+  ended: number;
+  lastTurnId?: string;
+  /** How many of those are finished work. Any later one may have been cut short by the loss of its host. */
+  finished: number;
+  /** Rises with changes outside any turn. */
+  changes: number;
+  /** The value of `changes` that stands for all that was forgotten when the database was restored. */
+  unrecorded?: number;
+  /** Rises when its record in the object store is outdated, as by a move. */
+  edits: number;
+  /** When the oldest of these that is not saved happened. */
+  since?: number;
+}
+
+/** What the object store has of a computer. */
+export interface Saved {
+  shelf: Shelf & { history: History };
+  /** `sequence`: its last fact, if it was not running. Until there is another, its files are the same. */
+  covers: Progress & { sequence?: number };
+  /** The moment whose files these are. */
+  at: number;
+  /** The number of its record there, which rises. */
+  record: number;
+}
+
+/** The objects in one folder of the object store that one of a computer's saved snapshots needs. */
+export interface UseRow {
+  holderId: string;
+  /** The snapshot's, in the store. */
+  name: string;
+  folder: string;
+  /** Without the folder. None for an image, which is needed whole. */
+  objects: string[];
+}
+
+/** A folder of the object store that may hold garbage. `late`: it has had its time of grace. */
+export interface SweepRow {
+  folder: string;
+  dueAt: number;
+  late?: boolean;
 }
 
 /**
@@ -63,6 +116,7 @@ export interface ComputerRow extends Partial<Hidden> {
   position: number;
   agentId: string;
   conversationId: string;
+  /** NOWHERE once it is archived. */
   nodeId: string;
   /** Which copy on that node is the computer. Unset until it first moves. */
   copyId?: string;
@@ -97,6 +151,15 @@ export interface ComputerRow extends Partial<Hidden> {
   loosePins?: string[];
   /** Digests of the ids of the latest calls that dropped its history, whose repeats change nothing. */
   historyDrops?: string[];
+  /** Unset in a row that version 0.1 wrote. */
+  progress?: Progress;
+  saved?: Saved;
+  /** The computer that it was copied from, whose saved objects it may share. */
+  originId?: string;
+  /** The latest turns whose changes were lost with a host, as ranges of their ordinals. */
+  lostTurns?: [first: number, last: number][];
+  /** `computer.expiring` was sent. That holds while its last use and its agent's keeping time are these. */
+  warned?: { usedAt: number; keepMs: number; expiresAt: number };
   screenId?: string;
   /** How many times its links were revoked. */
   linkEpoch?: number;
@@ -128,6 +191,8 @@ export interface TurnRow {
   number?: number;
   /** Set if, while it waited, its node was told of a turn that then never began. Its last checkpoint has that number. */
   lastNumber?: number;
+  /** Its computer's count of ended turns, once it had ended. */
+  ordinal?: number;
   state: TurnState;
   version: number;
   waitReason: WaitReason;
@@ -153,6 +218,7 @@ export interface TurnRow {
 export interface LastVisit extends Pick<TurnRow, 'computerId' | 'boot'> {
   /** Why that computer was discarded, if it was. */
   cause: Cause;
+  lostWork?: Explanation['lostWork'];
 }
 
 /** A named checkpoint. Its id is the pin on its snapshot. */
@@ -200,6 +266,10 @@ export interface NodeRow {
   keyId?: string;
   /** Unset: OPEN. */
   admission?: Admission;
+  joinedAt?: number;
+  /** When it was last found lost, and what an operator has said of its computers since. */
+  lostAt?: number;
+  recover?: { acceptLoss: boolean };
   revokedAt?: number;
   /** Its row stays, so that its certificate stays refused. */
   removed?: boolean;
@@ -233,6 +303,12 @@ export interface OutgoingEvent {
 /** When it was last on any node, if it no longer is. */
 export function goneAt({ erasedAt, abandonedAt }: ComputerRow): number | undefined {
   return erasedAt ?? abandonedAt;
+}
+
+/** It is archived, and nothing is left to do for it but to expire it. The coordinator need not hold it in memory. */
+export function isDormant({ state, move, spares, loosePins, purpose, progress, saved }: ComputerRow): boolean {
+  if (state !== ComputerState.ARCHIVED || move || spares?.length || loosePins?.length) return false;
+  return purpose !== 'environment' && progress?.edits === saved?.covers.edits;
 }
 
 export interface OutboxRow extends OutgoingEvent {

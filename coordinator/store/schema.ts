@@ -101,6 +101,38 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
       .addColumn('body', 'text', (column) => column.notNull())
       .execute();
   },
+
+  async function objectStore({ schema }) {
+    for (const [name, type] of [
+      ['dormant', 'integer'],
+      ['warned_for', 'bigint'],
+    ] as const)
+      await schema
+        .alterTable('computers')
+        .addColumn(name, type, (column) => column.notNull().defaultTo(0))
+        .execute();
+    await schema.alterTable('computers').addColumn('kept_from', 'bigint').execute();
+    await schema.createIndex('computers_by_dormant').on('computers').columns(['erased', 'dormant']).execute();
+    await schema
+      .createIndex('computers_by_expiry')
+      .on('computers')
+      .columns(['agent_id', 'warned_for', 'kept_from'])
+      .where('kept_from', 'is not', null)
+      .execute();
+    let creation = schema.createTable('uses').addColumn('id', 'text', (column) => column.primaryKey());
+    for (const name of ['holder_id', 'folder', 'body'])
+      creation = creation.addColumn(name, 'text', (column) => column.notNull());
+    await creation.execute();
+    await schema.createIndex('uses_by_holder').on('uses').column('holder_id').execute();
+    await schema.createIndex('uses_by_folder').on('uses').columns(['folder', 'id']).execute();
+    await schema
+      .createTable('sweeps')
+      .addColumn('position', 'bigint', (column) => column.primaryKey())
+      .addColumn('due_at', 'bigint', (column) => column.notNull())
+      .addColumn('body', 'text', (column) => column.notNull())
+      .execute();
+    await schema.createIndex('sweeps_by_time').on('sweeps').column('due_at').execute();
+  },
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */

@@ -4,7 +4,8 @@ import type { Kysely, SelectQueryBuilder } from 'kysely';
 import { Agent, ComputerState, type ListComputersRequest, TurnState } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { LIMITS } from '../../shared/limits.js';
-import { forgetConversations, keepCauses, lastVisit, saveVisits } from './conversations.js';
+import { forgetConversations, keepCauses, lastVisit, saveVisits, type Visit } from './conversations.js';
+import { dormantColumns, DormantRows } from './dormant.js';
 import {
   type AgentRow,
   type CheckpointRow,
@@ -22,6 +23,7 @@ import { migrate } from './schema.js';
 import { holds, searchTextOf } from './search.js';
 import { bodies, chunks, inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
 import type { CommonColumns, Tables } from './tables.js';
+import { Uses, type UseWrites, writeUses } from './uses.js';
 
 /** One change of state, with its events. It commits whole or not at all. */
 export interface Writes {
@@ -30,6 +32,11 @@ export interface Writes {
   checkpoints?: CheckpointRow[];
   environment?: EnvironmentRow;
   node?: NodeRow;
+  uses?: UseWrites;
+  /** Beside those of the turns. */
+  visit?: Visit;
+  /** As for `setValue`. */
+  value?: [id: string, value: unknown];
   events: OutgoingEvent[];
 }
 
@@ -41,6 +48,11 @@ export interface Page {
   limit: number;
 }
 
+const CHANGING_COLUMNS = [
+  ...(['state', 'announced', 'erased', 'memory_killed', 'ended_at', 'body'] as const),
+  ...(['dormant', 'kept_from', 'warned_for'] as const),
+];
+
 type Paged = 'computers' | 'turns' | 'checkpoints';
 type ComputerFilter = Partial<Pick<ListComputersRequest, 'excludeDiscarded' | 'onlyMemoryKills' | 'search'>>;
 
@@ -48,8 +60,9 @@ export interface LiveState {
   agents: AgentRow[];
   nodes: NodeRow[];
   tokens: TokenRow[];
-  /** Those whose files may still exist. */
+  /** Those whose files may still exist, but for the dormant ones, which are only counted by agent. */
   computers: ComputerRow[];
+  dormant: Map<string, number>;
   openTurns: TurnRow[];
   /** The named ones that are not gone. */
   checkpoints: CheckpointRow[];
@@ -58,6 +71,8 @@ export interface LiveState {
 
 export class Store {
   readonly outboxGrew = new Condition();
+  readonly uses: Uses;
+  readonly dormant: DormantRows;
   /** A commit has failed. If that is because the connection broke, it may have landed, and memory is behind. */
   inDoubt = false;
   /** Events that are on the broker and still in the outbox. Deleting each at once would cost a wait for the disk. */
@@ -70,7 +85,10 @@ export class Store {
     private readonly reader: Kysely<Tables>,
     readonly installationId: string,
     private position: number,
-  ) {}
+  ) {
+    this.uses = new Uses(db);
+    this.dormant = new DormantRows(db);
+  }
 
   static async open(db: Kysely<Tables>, reader = db): Promise<Store> {
     await migrate(db);
@@ -78,7 +96,7 @@ export class Store {
     const id = stored?.id ?? `i${randomBytes(8).toString('hex')}`;
     if (!stored) await db.insertInto('installation').values({ id }).execute();
     let position = 0;
-    for (const table of ['computers', 'turns', 'checkpoints', 'outbox'] as const) {
+    for (const table of ['computers', 'turns', 'checkpoints', 'outbox', 'sweeps'] as const) {
       const last = await db.selectFrom(table).select('position').orderBy('position', 'desc').limit(1).execute();
       position = Math.max(position, Number(last[0]?.position ?? 0));
     }
@@ -101,7 +119,10 @@ export class Store {
       })),
       nodes: await bodies(db.selectFrom('nodes').select('body')),
       tokens: await bodies(db.selectFrom('tokens').select('body')),
-      computers: await bodies(db.selectFrom('computers').select('body').where('erased', '=', 0)),
+      computers: await bodies(
+        db.selectFrom('computers').select('body').where('erased', '=', 0).where('dormant', '=', 0),
+      ),
+      dormant: await this.dormant.countByAgent(),
       openTurns: await bodies(db.selectFrom('turns').select('body').where('state', 'in', open)),
       checkpoints: await bodies(db.selectFrom('checkpoints').select('body').where('ended_at', 'is', null)),
       environments: await bodies(db.selectFrom('environments').select('body')),
@@ -172,14 +193,31 @@ export class Store {
 
   /** A secret that all the installation's coordinators share. It is made the first time that it is asked for. */
   async secret<T>(id: string, make: () => T | Promise<T>): Promise<T> {
-    const [stored] = await bodies<T>(this.db.selectFrom('secrets').select('body').where('id', '=', id));
+    const stored = await this.value<T>(id);
     if (stored !== undefined) return stored;
     const made = await make();
-    await this.db
-      .insertInto('secrets')
-      .values({ id, body: JSON.stringify(made) })
-      .execute();
+    await this.setValue(id, made);
     return made;
+  }
+
+  /** One of the installation's own, which are kept with its secrets. */
+  async value<T>(id: string): Promise<T | undefined> {
+    return (await bodies<T>(this.db.selectFrom('secrets').select('body').where('id', '=', id)))[0];
+  }
+
+  async setValue(id: string, value: unknown): Promise<void> {
+    await upsert(this.db, 'secrets', [{ id, body: JSON.stringify(value) }], ['body']);
+  }
+
+  /** Every computer whose files may still exist, a page at a time. */
+  async *unerased(): AsyncGenerator<ComputerRow[]> {
+    const all = this.db.selectFrom('computers').select('body').where('erased', '=', 0).orderBy('position');
+    for (let after = -1; ;) {
+      const rows = await bodies<ComputerRow>(all.where('position', '>', after).limit(ROWS_PER_STATEMENT));
+      if (rows.length === 0) return;
+      after = rows.at(-1)?.position ?? Infinity;
+      yield rows;
+    }
   }
 
   /** Deletes up to `limit` rows that ended, or events that were made, before the time. Returns how many. */
@@ -294,10 +332,12 @@ export class Store {
         erased: Number(goneAt(row) !== undefined),
         memory_killed: Number(row.lastMemoryKill !== undefined),
         search: searchTextOf(row),
+        ...dormantColumns(row),
       }));
     const turnRows = batch.flatMap((writes) => writes.turns ?? []);
     const turns = turnRows.map((row) => columnsOf(row, row.endedAt));
-    const visits = turnRows.filter(({ state }) => state === TurnState.BUSY);
+    const busy = turnRows.filter(({ state }) => state === TurnState.BUSY);
+    const visits = [...busy, ...batch.flatMap(({ visit }) => visit ?? [])];
     const nodes = batch.flatMap(({ node }) => node ?? []).map((row) => ({ id: row.id, body: JSON.stringify(row) }));
     const checkpoints = batch
       .flatMap((writes) => writes.checkpoints ?? [])
@@ -305,6 +345,8 @@ export class Store {
     const environments = batch
       .flatMap(({ environment }) => environment ?? [])
       .map((row) => ({ id: row.agentId, body: JSON.stringify(row) }));
+    const uses = batch.flatMap((writes) => writes.uses ?? []);
+    const values = batch.flatMap(({ value }) => (value ? { id: value[0], body: JSON.stringify(value[1]) } : []));
     const events = batch
       .flatMap((writes) => writes.events)
       .map(({ subjectId, madeAt, ...event }) => ({
@@ -315,12 +357,14 @@ export class Store {
       }));
 
     await this.db.transaction().execute(async (db) => {
-      await upsert(db, 'computers', computers, ['state', 'announced', 'erased', 'memory_killed', 'ended_at', 'body']);
+      await upsert(db, 'computers', computers, CHANGING_COLUMNS);
+      await writeUses(db, uses, () => this.nextPosition());
       await upsert(db, 'turns', turns, ['state', 'ended_at', 'body']);
       await saveVisits(db, visits);
       await upsert(db, 'checkpoints', checkpoints, ['ended_at', 'body']);
       await upsert(db, 'environments', environments, ['body']);
       await upsert(db, 'nodes', nodes, ['body']);
+      await upsert(db, 'secrets', values, ['body']);
       for (const rows of chunks(events)) await db.insertInto('outbox').values(rows).execute();
     });
     if (events.length > 0) this.outboxGrew.notify();

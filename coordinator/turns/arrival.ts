@@ -23,8 +23,8 @@ export function arrival(
     return { start: computer.boot === bootBefore ? Start.CONTINUED : Start.RESTARTED };
   }
   if (lastTurn.computerId !== computer.id) {
-    const { cause = Cause.UNSPECIFIED } = lastTurn;
-    return { start: Start.CLEAN, explanation: explain(computer.locale, 'discarded', { cause }) };
+    const { cause = Cause.UNSPECIFIED, lostWork } = lastTurn;
+    return { start: Start.CLEAN, explanation: explain(computer.locale, 'discarded', { cause, lostWork }) };
   }
   if (lastTurn.boot !== computer.boot) return { start: Start.RESTARTED, explanation: computer.stopExplanation };
   return { start: Start.CONTINUED };

@@ -13,7 +13,7 @@ import type { Beginning } from '../../shared/node-protocol.js';
 import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
 import { checkpointsOf, sizeOf } from '../agents/edit.js';
-import { type Computer, homeOf } from '../computers/computer.js';
+import type { Computer } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
 import type { Claimed } from '../computers/maker.js';
 import type { Directory } from '../computers/registry.js';
@@ -72,11 +72,12 @@ export class Turns {
         if (earlier.agentId === agentId && earlier.conversationId === conversationId) return earlier;
         throw new CasuloError('TURN_ID_TAKEN', `Another conversation has a turn ${quoted(id)}. Choose another id.`);
       }
-      const shared = this.registry.atHome(homeOf({ agentId, conversationId: '' }));
+      const isShared = this.agents.find(agentId)?.sharedEnvironment;
+      const present = await this.registry.recallAt(agentId, isShared ? '' : conversationId);
+      const shared = isShared ? present : undefined;
       // A turn that will be refused anyway does not wait for a drain.
       if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
-      if (request.clean || !(shared ?? this.registry.atHome(homeOf({ agentId, conversationId }))))
-        await this.environments.awaitServing(agentId, signal);
+      if (request.clean || !present) await this.environments.awaitServing(agentId, signal);
       return this.agents.using(agentId, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
         return this.workers.runAt(agent, owner, (home) => this.beginAt(home, agent, { ...request, turnId: id }));
@@ -165,6 +166,7 @@ export class Turns {
       if (own) await existing.change((change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
       await existing.discard(Cause.REQUESTED);
     }
+    if (existing?.computer.away) await existing.bringBack({ toRun: true, acceptLoss: request.acceptLoss });
     const takesChanges = othersOpen === 0;
     const checkpointGroup = request.checkpointGroup && sha256(request.checkpointGroup).slice(0, 16);
     const beginning = { keep: checkpointsOf(agent.agent), checkpointGroup, lastTurn: 0 };

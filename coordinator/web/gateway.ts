@@ -57,7 +57,7 @@ export class Gateway {
   }
 
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const preview = this.previewOf(request);
+    const preview = await this.previewOf(request);
     if (preview) return this.proxy.preview(preview, request, response, this.follow(preview, request.socket, response));
     const [path = ''] = (request.url ?? '').split('?');
     if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
@@ -66,7 +66,7 @@ export class Gateway {
     const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
     if (!token && !file) throw NOT_FOUND;
     // A ticket cannot open a new page. An open page sends HEAD to ask whether its ticket is still valid.
-    if (token && this.admit(token, SCREEN).grant.ticket && request.method !== 'HEAD') throw INVALID;
+    if (token && (await this.admit(token, SCREEN)).grant.ticket && request.method !== 'HEAD') throw INVALID;
     this.viewer.page.send(response, file ?? 'index.html');
   }
 
@@ -86,13 +86,13 @@ export class Gateway {
 
   private async upgrade(upgrade: Upgrade): Promise<void> {
     const { request, socket } = upgrade;
-    const preview = this.previewOf(request);
+    const preview = await this.previewOf(request);
     if (preview) return this.proxy.previewSocket(preview, upgrade, this.follow(preview, socket));
     if (request.url === '/console/socket') return this.console.accept(upgrade);
     const [, cdp, screen, part] =
       /^\/(?:cdp\/([^/]+)|screen\/([^/]+)\/(status|picture))$/.exec(request.url ?? '') ?? [];
     if (!cdp && !screen) throw NOT_FOUND;
-    const visit = cdp ? this.admit(cdp, ['cdp']) : this.admit(screen ?? '', SCREEN);
+    const visit = await (cdp ? this.admit(cdp, ['cdp']) : this.admit(screen ?? '', SCREEN));
     const signal = this.follow(visit, socket);
     if (cdp) return this.proxy.cdpSocket(visit, upgrade, signal);
     return part === 'status' ? this.viewer.status(visit, upgrade, signal) : this.viewer.picture(visit, upgrade, signal);
@@ -105,15 +105,15 @@ export class Gateway {
     return host.slice(0, -previewDomain.length - 1);
   }
 
-  private previewOf(request: IncomingMessage): PreviewVisit | undefined {
+  private async previewOf(request: IncomingMessage): Promise<PreviewVisit | undefined> {
     const token = this.previewToken(request);
     if (token === undefined) return undefined;
-    const visit = this.admit(token, ['preview']);
+    const visit = await this.admit(token, ['preview']);
     return { ...visit, origins: { outer: this.links.previewUrl(token), port: visit.grant.port } };
   }
 
-  private admit(token: string, purposes: Purpose[]): Visit {
-    const visit = this.links.admit(token, purposes);
+  private async admit(token: string, purposes: Purpose[]): Promise<Visit> {
+    const visit = await this.links.admit(token, purposes);
     if (typeof visit === 'string') throw visit === 'expired' ? EXPIRED : INVALID;
     return visit;
   }
@@ -134,6 +134,8 @@ export class Gateway {
     response?.once('close', close);
     // A response that waits behind another on its connection never closes by itself.
     connection.once('close', close);
+    // It may have closed while its link was looked up.
+    if (connection.destroyed) close();
     void this.links.ended(visit, closed.signal).then((ended) => ended && connection.destroy());
     return closed.signal;
   }

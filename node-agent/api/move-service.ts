@@ -3,10 +3,9 @@ import { CasuloError } from '../../shared/errors.js';
 import { type MoveServiceDefinition, Part, type ReceiveRequest, type SendRequest } from '../../shared/node-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import { sendHistory } from '../history/transfer.js';
+import { imagesOf, sendHistory } from '../history/transfer.js';
 import type { Host } from '../host.js';
 import type { Bytes } from '../system/tools.js';
-import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
 import { newRecord } from '../computers/record.js';
 import type { Worker } from '../computers/worker.js';
@@ -17,14 +16,6 @@ const givenUp = (): CasuloError => new CasuloError('UNAVAILABLE', 'The move was 
 export function moveService(host: Host, computers: Computers): Handlers<MoveServiceDefinition> {
   const { transfers, unsent } = host;
 
-  /** By key, the images that its disk and its snapshots stand on. The disk's is first. */
-  async function imagesOf({ record, keeper }: Worker): Promise<Map<string, string>> {
-    const images = new Map<string, string>();
-    for (const image of new Set([record.image ?? '', ...keeper.history.snapshots.map((each) => each.image)]))
-      images.set(await transfers.imageKeyOf(image), image);
-    return images;
-  }
-
   async function partOf(
     worker: Worker,
     { part, imageKey }: SendRequest,
@@ -32,23 +23,17 @@ export function moveService(host: Host, computers: Computers): Handlers<MoveServ
   ): Promise<Bytes | Uint8Array[]> {
     const { id, image, state } = worker.record;
     if (!image) throw givenUp();
-    if (part === Part.IMAGE) return transfers.sendImage((await imagesOf(worker)).get(imageKey) ?? image, signal);
+    if (part === Part.IMAGE) return transfers.sendImage((await imagesOf(host, worker)).get(imageKey) ?? image, signal);
     if (state.is !== 'stopped' || !state.sealed) throw givenUp();
     if (part === Part.SNAPSHOTS) return sendHistory(host, worker.journal, worker.keeper, signal);
     return part === Part.CHECK ? [await transfers.digestOf(id, signal)] : transfers.sendDisk(id, signal);
-  }
-
-  function arriving({ computerId, copyId }: { computerId: string; copyId: string }): Computer {
-    const computer = computers.find(computerId);
-    if (computer?.worker.record.state.is !== 'arriving' || computer.worker.record.copyId !== copyId) throw givenUp();
-    return computer;
   }
 
   return {
     async nameImage({ computerId }) {
       const { worker } = computers.get(computerId);
       await worker.ask({ to: 'ensure disk', mayStop: true });
-      const [imageKey, ...otherImageKeys] = (await imagesOf(worker)).keys();
+      const [imageKey, ...otherImageKeys] = (await imagesOf(host, worker)).keys();
       return { imageKey, otherImageKeys };
     },
     findImage: async ({ imageKey }) => ({ found: await transfers.hasImage(imageKey) }),
@@ -86,7 +71,7 @@ export function moveService(host: Host, computers: Computers): Handlers<MoveServ
             : first.part === Part.SNAPSHOTS
               ? 'receive snapshots'
               : 'accept disk';
-        await arriving(first).worker.ask({ to: 'arrive', by: { do: step, data, signal } });
+        await computers.arriving(first).worker.ask({ to: 'arrive', by: { do: step, data, signal } });
       }
       return {};
     },
@@ -94,7 +79,7 @@ export function moveService(host: Host, computers: Computers): Handlers<MoveServ
     listTurnCommands: ({ computerId, after }) => computers.get(computerId).processes.turnCommandsAfter(after),
 
     addTurnCommands(request) {
-      arriving(request).processes.addTurnCommands(request.records);
+      computers.arriving(request).processes.addTurnCommands(request.records);
       return {};
     },
 

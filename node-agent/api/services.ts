@@ -7,6 +7,7 @@ import {
   InsideServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
+  type SaveServiceDefinition,
 } from '../../shared/node-protocol.js';
 import { forward } from '../../shared/rpc/forward.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
@@ -16,6 +17,7 @@ import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
 import { historyService } from './history-service.js';
 import { moveService } from './move-service.js';
+import { saveService } from './save-service.js';
 import type { Wish } from '../computers/plan.js';
 import { hostDiskFull } from '../disks/watch.js';
 import type { Host } from '../host.js';
@@ -25,6 +27,7 @@ export interface Services {
   node: Handlers<NodeServiceDefinition>;
   moves: Handlers<MoveServiceDefinition>;
   history: Handlers<HistoryServiceDefinition>;
+  saves: Handlers<SaveServiceDefinition>;
   processes: Handlers<ProcessServiceDefinition>;
   files: Handlers<FileServiceDefinition>;
   inside: Handlers<InsideServiceDefinition>;
@@ -142,6 +145,7 @@ export function createServices(host: Host, computers: Computers): Services {
     node,
     moves: moveService(host, computers),
     history: historyService(host, computers),
+    saves: saveService(host, computers),
     processes,
     files,
     inside,

@@ -47,6 +47,13 @@ export class Computers {
     return computer;
   }
 
+  /** The copy that a move is making. */
+  arriving({ computerId, copyId }: { computerId: string; copyId: string }): Computer {
+    const computer = this.byId.get(computerId);
+    if (computer?.worker.record.state.is === 'arriving' && computer.worker.record.copyId === copyId) return computer;
+    throw new CasuloError('UNAVAILABLE', 'The move was cut short. Try again.');
+  }
+
   /** Of a computer that is only copied from, such as an environment. */
   diskOf(id: string): DiskRef {
     const disk = this.stoppedDisk(id);
@@ -61,7 +68,7 @@ export class Computers {
   }
 
   capacity(): Omit<Capacity, 'renewalCapacity'> {
-    const { freeBytes: diskFreeBytes, low: lowOnDisk } = this.host.disks.room();
+    const { freeBytes: diskFreeBytes, low: lowOnDisk, short: poolShort } = this.host.disks.room();
     return {
       memoryBytes: this.room.memoryBytes,
       sizes: this.room.sizes.map((size) => size.name),
@@ -70,6 +77,8 @@ export class Computers {
       ...this.warm.seeds,
       orphans: this.host.orphans(),
       ownDisks: true,
+      saves: true,
+      poolShort,
     };
   }
 

@@ -3,6 +3,7 @@ import { Restore } from '../../shared/api.js';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import { FactKind, History } from '../../shared/node-protocol.js';
 import type { Keeper } from '../history/keeper.js';
+import { loadHistory } from '../history/saving.js';
 import { receiveHistory } from '../history/transfer.js';
 import type { Host } from '../host.js';
 import { because, type JournalWriter } from './journal.js';
@@ -59,6 +60,11 @@ export class HistorySteps {
       }
       case 'receive snapshots':
         return receiveHistory(this.host, id, keeper, step);
+      case 'load snapshots':
+        await loadHistory(this.host, keeper, step.request, step.job);
+        await this.host.disks.label(id, labelOf(writer.record));
+        writer.write({ state: { is: 'stopped', sealed: true } });
+        return store.flush();
     }
   }
 

@@ -2,8 +2,9 @@
 // step and asks again, until there is none.
 import { isDeepStrictEqual } from 'node:util';
 import { Cause, type CheckpointRef, type ComputerState, type Size } from '../../shared/api.js';
-import type { Beginning, Snapshot, Terms } from '../../shared/node-protocol.js';
+import type { Beginning, LoadJob, Snapshot, Terms } from '../../shared/node-protocol.js';
 import type { Container } from '../engine/engine.js';
+import type { Job } from '../saves/saves.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
 import type { Bytes } from '../system/tools.js';
 import { type ComputerRecord, filesInContainer, neededBytes } from './record.js';
@@ -25,7 +26,8 @@ export type Wish =
   | { to: 'wake' }
   /** The worker's own wish, several times a second while the computer runs: see to its size and its deadline. */
   | { to: 'tick' }
-  | { to: 'warm up' | 'hibernate' }
+  | { to: 'warm up' }
+  | { to: 'hibernate'; cause?: Cause }
   | { to: 'resize'; heldIds: string[]; size: Size }
   | { to: 'stop'; cause: Cause; onlyIf: 'hibernated' | 'running without a disk' }
   | { to: 'erase'; cause: Cause }
@@ -42,13 +44,15 @@ type Restore = { to: 'restore'; id: string; cause: Cause; checkpoint?: Checkpoin
 
 /**
  * A move makes a place for the disk, writes its blocks and its snapshots', and last checks their digest. A fork, or a
- * holder of named checkpoints, is made from another computer in one step. The computer is then stopped.
+ * holder of named checkpoints, is made from another computer in one step, and so is a copy from the object store. The
+ * computer is then stopped.
  */
 export type Arrival = Transfer | Copying;
 type Transfer =
   { do: 'expect disk'; imageKey: string } | { do: 'receive disk' | 'accept disk'; data: Bytes; signal: AbortSignal };
 type Copying =
   | { do: 'receive snapshots'; data: Bytes; signal: AbortSignal }
+  | { do: 'load snapshots'; request: LoadJob; job: Job }
   | { do: 'copy disk'; from: DiskRef }
   | { do: 'share snapshots'; computerId: string; snapshots: Snapshot[] };
 
@@ -195,7 +199,7 @@ function toward(
       if (state.is !== 'new') return undefined;
       return hasOwnDisk(record) ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
     case 'hibernate':
-      return state.is === 'running' ? { do: 'pause', cause: Cause.REQUESTED } : undefined;
+      return state.is === 'running' ? { do: 'pause', cause: wish.cause ?? Cause.REQUESTED } : undefined;
     case 'stop': {
       // The wish may have waited behind the start that gave it a disk.
       const is = state.is === 'running' && !hasOwnDisk(record) ? 'running without a disk' : state.is;

@@ -2,6 +2,7 @@ import { Cause } from '../../shared/api.js';
 import { IMAGE_EVENT } from '../engine/engine.js';
 import type { Host } from '../host.js';
 import type { Computers } from './computers.js';
+import type { Fence } from './fence.js';
 import { Migrations } from './migrations.js';
 
 const TICK_MS = 50;
@@ -14,6 +15,7 @@ export class Upkeep {
   constructor(
     private readonly host: Host,
     private readonly computers: Computers,
+    private readonly fence: Fence,
     private readonly stopping: AbortController,
   ) {}
 
@@ -58,6 +60,7 @@ export class Upkeep {
 
   private tick(): void {
     const now = this.host.clock.monotonic();
+    this.fence.tick();
     try {
       this.computers.warm.tick(this.computers.room.freeBytes(), this.computers.room.sizes);
     } catch (error) {

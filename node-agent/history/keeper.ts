@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Mutex } from 'async-mutex';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
@@ -8,6 +9,7 @@ import type { Host } from '../host.js';
 import type { Cursor, Journal } from '../journal.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
 import { overCount, without, withTombstones } from './retention.js';
+import { isSavePin } from './shelf.js';
 import { SpaceWatch } from './space.js';
 
 const NO_TURN: Cursor = { mark: 0, done: 0, group: '', endedGroup: '' };
@@ -156,8 +158,11 @@ export class Keeper {
   pin(pin: string): Promise<void> {
     return this.queue.runExclusive(async () => {
       if (snapshotAt(this.history, { pin })) return;
-      const named = this.history.snapshots.filter(({ pins }) => pins.length > 0).map(({ id }) => id);
-      if ((await this.host.snapshots.countFitting(this.id, named, { urgent: true })) < named.length) {
+      const named = this.history.snapshots.filter(({ pins }) => !pins.every(isSavePin)).map(({ id }) => id);
+      if (
+        !isSavePin(pin) &&
+        (await this.host.snapshots.countFitting(this.id, named, { urgent: true })) < named.length
+      ) {
         throw new CasuloError(
           'LIMIT_EXCEEDED',
           "The computer's named checkpoints hold more than its disk allowance of files that it no longer has. Delete some of them, or raise the allowance.",
@@ -184,6 +189,18 @@ export class Keeper {
       // The newest would otherwise stay, for the next turn to find.
       const unused = snapshots.filter((each) => automatic || (!each.firstMark && !each.restoreId));
       return this.store(without({ ...this.history, snapshots }, unused, Loss.REQUESTED, this.host.clock.now()));
+    });
+  }
+
+  /** Gives each snapshot the pins that the function returns, and drops those that nothing else keeps. */
+  repin(pinsOf: (snapshot: Snapshot, history: History) => string[]): Promise<History> {
+    return this.queue.runExclusive(async () => {
+      const { history } = this;
+      const snapshots = history.snapshots.map((each) => ({ ...each, pins: pinsOf(each, history) }));
+      if (this.closed || isDeepStrictEqual(snapshots, history.snapshots)) return history;
+      const unused = snapshots.slice(0, -1).filter((each) => !each.firstMark && !each.restoreId);
+      await this.store(without({ ...history, snapshots }, unused, Loss.COUNT, this.host.clock.now()));
+      return this.history;
     });
   }
 

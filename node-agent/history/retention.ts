@@ -2,6 +2,7 @@
 import { snapshotAt } from '../../shared/history.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { History, Loss, Snapshot, Tombstone } from '../../shared/node-protocol.js';
+import { isSavePin } from './shelf.js';
 
 /**
  * The snapshots before and after each of the last `keep` turns that wrote something. A group of turns counts as one, and
@@ -41,7 +42,7 @@ export function overCount(history: History, keep: number): Snapshot[] {
 export function byWorth(history: History): Snapshot[] {
   const { kept } = ofWritingTurns(history, Infinity);
   const rank = (snapshot: Snapshot): number =>
-    snapshot.pins.length > 0 ? 0 : snapshot.firstMark % 2 === 1 && !kept.has(snapshot) ? 2 : 1;
+    !snapshot.pins.every(isSavePin) ? 0 : snapshot.firstMark % 2 === 1 && !kept.has(snapshot) ? 2 : 1;
   return history.snapshots.toReversed().sort((a, b) => rank(a) - rank(b));
 }
 

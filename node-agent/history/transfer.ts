@@ -17,7 +17,18 @@ const LIST = z.object({
 /** Newest first, since the newest have most in common with the disk. */
 const idsOf = ({ snapshots }: History): number[] => snapshots.map(({ id }) => id).reverse();
 
-async function withImages(history: History, rename: (image: string) => Promise<string>): Promise<History> {
+/** By key, the images that a computer's disk and its snapshots stand on. The disk's is first. */
+export async function imagesOf(
+  { transfers }: Host,
+  { record, keeper }: { record: Journal['record']; keeper: Keeper },
+): Promise<Map<string, string>> {
+  const images = new Map<string, string>();
+  for (const image of new Set([record.image ?? '', ...keeper.history.snapshots.map((each) => each.image)]))
+    images.set(await transfers.imageKeyOf(image), image);
+  return images;
+}
+
+export async function withImages(history: History, rename: (image: string) => Promise<string>): Promise<History> {
   const names = new Map<string, string>();
   for (const { image } of history.snapshots) if (!names.has(image)) names.set(image, await rename(image));
   return { ...history, snapshots: history.snapshots.map((each) => ({ ...each, image: names.get(each.image) ?? '' })) };

@@ -1,0 +1,58 @@
+// Where things are in the object store. Everything of an installation is below its id.
+//
+//   store                        says whose store this is
+//   computers/ID/SAVE-N.m        the manifest of snapshot N, as that save wrote it, and SAVE-N.0 and on its packs
+//   computers/ID/record.NUMBER   the computer's rows, for when the database is lost
+//   images/KEY/SAVE.m            likewise for an image
+//   checks/                      what a check writes, for a moment
+import { randomBytes } from 'node:crypto';
+import { posix } from 'node:path';
+
+export const MANIFEST = '.m';
+/** Beside an image that holds a computer's own files. */
+export const PRIVATE = 'private';
+const RECORD = 'record.';
+
+export const { dirname: folderOf, basename: leafOf } = posix;
+
+export class Layout {
+  readonly marker: string;
+  readonly computers: string;
+  readonly checks: string;
+  private readonly images: string;
+
+  constructor(installationId: string) {
+    this.marker = `${installationId}/store`;
+    this.computers = `${installationId}/computers`;
+    this.images = `${installationId}/images`;
+    this.checks = `${installationId}/checks`;
+  }
+
+  computer(id: string): string {
+    return `${this.computers}/${id}`;
+  }
+
+  record(computerId: string, number: number): string {
+    return `${this.computer(computerId)}/${RECORD}${number}`;
+  }
+
+  image(key: string): string {
+    return `${this.images}/${key}`;
+  }
+
+  isImage(folder: string): boolean {
+    return folderOf(folder) === this.images;
+  }
+}
+
+/** No two saves write an object of the same name, so none can overwrite another's. */
+export const newSaveIn = (folder: string): string => `${folder}/${randomBytes(8).toString('hex')}`;
+
+/** The save that wrote an object, a snapshot or an image. */
+export const saveOf = (name: string): string => `${folderOf(name)}/${leafOf(name).split(/[-.]/)[0]}`;
+
+/** Undefined for any other object. */
+export function recordNumberOf(name: string): number | undefined {
+  const digits = leafOf(name).startsWith(RECORD) ? leafOf(name).slice(RECORD.length) : '';
+  return /^\d+$/.test(digits) ? Number(digits) : undefined;
+}

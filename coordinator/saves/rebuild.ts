@@ -1,0 +1,177 @@
+import { Agent, Cause, ComputerState } from '../../shared/api.js';
+import type { Context } from '../context.js';
+import { explain } from '../explanations/explain.js';
+import type { CheckpointRow, ComputerRow, EnvironmentRow } from '../store/rows.js';
+import type { LiveState, Writes } from '../store/store.js';
+import { leafOf } from './layout.js';
+import type { ObjectStore } from './object-store.js';
+import { progressOf } from './progress.js';
+import { type ComputerRecord, readRecord } from './records.js';
+import { changeOfUses } from './shelf.js';
+
+const AT_ONCE = 64;
+
+/**
+ * Brings a database in line with the object store, before the coordinator reads it. Each step is safe to repeat, so one
+ * that is cut short begins again at the next start.
+ */
+export class Rebuild {
+  /** The computers that have a record. */
+  private readonly recorded = new Set<string>();
+  private readonly agentIds: Set<string>;
+  private readonly nodeIds: Set<string>;
+  private readonly environments: Map<string, EnvironmentRow>;
+  private readonly checkpoints: Map<string, CheckpointRow>;
+  /** By holder, the database's checkpoints, until a record shows that they are still there. */
+  private readonly unconfirmed = new Map<string, Map<string, CheckpointRow>>();
+  private readonly withOpenTurns: Set<string>;
+
+  constructor(
+    private readonly context: Context,
+    private readonly objects: ObjectStore,
+    state: LiveState,
+  ) {
+    this.agentIds = new Set(state.agents.map(({ agent }) => agent.id));
+    this.nodeIds = new Set(state.nodes.map(({ id }) => id));
+    this.environments = new Map(state.environments.map((row) => [row.agentId, row]));
+    this.checkpoints = new Map(state.checkpoints.map((row) => [row.name, row]));
+    for (const row of state.checkpoints)
+      this.unconfirmed.set(
+        row.holderId,
+        (this.unconfirmed.get(row.holderId) ?? new Map<string, CheckpointRow>()).set(row.id, row),
+      );
+    this.withOpenTurns = new Set(state.openTurns.map(({ computerId }) => computerId));
+  }
+
+  /** For a store that is not the one that was last used. What is on a node is saved anew, and what is archived is missing. */
+  async forgetSaves(): Promise<void> {
+    await this.forEachComputer(async (row) => {
+      if (row.saved && row.state !== ComputerState.ARCHIVED) await this.replace({ ...row, saved: undefined }, []);
+    });
+  }
+
+  /** `complete`: this is the store that the database last used, so a computer with no record there was discarded. */
+  async readRecords(complete: boolean): Promise<void> {
+    const { bucket, layout } = this.objects;
+    let folders: string[] = [];
+    const takeSome = async (): Promise<void> => {
+      const records = await Promise.all(folders.map((folder) => readRecord(this.objects, folder)));
+      await Promise.all(folders.map((folder, at) => this.take(folder, records[at])));
+      folders = [];
+    };
+    for await (const folder of bucket.folders(layout.computers)) if (folders.push(folder) === AT_ONCE) await takeSome();
+    await takeSome();
+    await this.forEachComputer((row) => this.settle(row, complete));
+    this.context.log.info({ computers: this.recorded.size }, "read the object store's records");
+  }
+
+  private async take(folder: string, record: Awaited<ReturnType<typeof readRecord>>): Promise<void> {
+    const { store, log, clock } = this.context;
+    const id = leafOf(folder);
+    if (record) this.recorded.add(id);
+    if (record === 'damaged') {
+      this.unconfirmed.delete(id);
+      return log.error({ folder }, "a computer's record is damaged, so its later saves are not known");
+    }
+    const known = await store.computer(id);
+    if (!record || known?.state === ComputerState.DISCARDED) {
+      const sweeps = [{ folder, dueAt: clock.now() }];
+      return store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
+    }
+    const { computer, uses } = record;
+    const isNews = computer.saved.record > (known?.saved?.record ?? 0);
+    if (known && (!isNews || isLater(known, computer))) {
+      this.unconfirmed.delete(id);
+      return isNews ? this.replace({ ...known, saved: computer.saved }, uses) : undefined;
+    }
+    await this.takeSettings(record);
+    const checkpoints = record.checkpoints.flatMap((row) => this.takeCheckpoint(row));
+    const { agentId, conversationId, boot } = computer;
+    const visit = conversationId && computer.hadTurn ? { agentId, conversationId, computerId: id, boot } : undefined;
+    const position = known?.position ?? store.nextPosition();
+    await this.replace({ ...computer, position }, uses, { checkpoints, visit });
+  }
+
+  private async takeSettings({ agent, node, environment }: ComputerRecord): Promise<void> {
+    const { store, log } = this.context;
+    if (agent && !this.agentIds.has(agent.agent.id)) {
+      this.agentIds.add(agent.agent.id);
+      await store.saveAgent({ ...agent, agent: Agent.fromPartial(agent.agent) }, []);
+      log.warn({ agentId: agent.agent.id }, 'an agent that the backup lacks is back, without any secrets that it had');
+    }
+    if (node && !this.nodeIds.has(node.id)) {
+      this.nodeIds.add(node.id);
+      await store.commit({ node, events: [] });
+    }
+    if (environment && environment.beganAt >= (this.environments.get(environment.agentId)?.beganAt ?? 0)) {
+      this.environments.set(environment.agentId, environment);
+      await store.commit({ environment, events: [] });
+    }
+  }
+
+  /** The rows to write. Of two with one name, the earlier was deleted. */
+  private takeCheckpoint(recorded: CheckpointRow): CheckpointRow[] {
+    const known = this.checkpoints.get(recorded.name);
+    if (known && known.createdAt > recorded.createdAt) return [];
+    const same = known?.id === recorded.id;
+    const row = { ...recorded, position: same ? known.position : this.context.store.nextPosition() };
+    this.checkpoints.set(row.name, row);
+    if (known) this.unconfirmed.get(known.holderId)?.delete(known.id);
+    return known && !same ? [this.deleted(known), row] : [row];
+  }
+
+  private async settle(row: ComputerRow, complete: boolean): Promise<void> {
+    const { store, clock } = this.context;
+    if (row.state === ComputerState.DISCARDED) return;
+    const archived = row.state === ComputerState.ARCHIVED;
+    const gone = complete && !!row.saved && !this.recorded.has(row.id);
+    const outdated = gone ? archived : this.recorded.has(row.id);
+    const unconfirmed = outdated ? this.unconfirmed.get(row.id) : undefined;
+    const checkpoints = Array.from(unconfirmed?.values() ?? [], (each) => this.deleted(each));
+    const progress = { ...progressOf(row) };
+    let settled: ComputerRow = { ...row, progress, saved: gone ? undefined : row.saved };
+    if ((gone && archived) || (await this.isReplaced(row))) {
+      const explanation = explain(row.locale, 'discarded', { cause: Cause.REQUESTED });
+      settled = { ...settled, state: ComputerState.DISCARDED, explanation, discardedAt: clock.now() };
+    } else if (!archived && !row.purpose) {
+      progress.since ??= clock.now();
+      progress.unrecorded = ++progress.changes;
+    } else if (this.withOpenTurns.has(row.id)) progress.edits++;
+    else if (checkpoints.length === 0 && !gone) return;
+    if (gone) await this.replace(settled, [], { checkpoints });
+    else await store.commit({ computer: settled, checkpoints, events: [] });
+  }
+
+  /** Its conversation has a later computer. */
+  private async isReplaced({ agentId, conversationId, purpose, createdAt }: ComputerRow): Promise<boolean> {
+    if (purpose) return false;
+    const page = { agentId, conversationId, limit: AT_ONCE };
+    return (await this.context.store.computers(page, { excludeDiscarded: true })).some(
+      (each) => each.createdAt > createdAt,
+    );
+  }
+
+  private deleted(row: CheckpointRow): CheckpointRow {
+    return { ...row, gone: { at: this.context.clock.now(), cause: Cause.REQUESTED } };
+  }
+
+  private async replace(
+    computer: ComputerRow,
+    after: ComputerRecord['uses'],
+    more: Pick<Writes, 'checkpoints' | 'visit'> = {},
+  ): Promise<void> {
+    const { store, clock } = this.context;
+    const before = await store.uses.of(computer.id);
+    const uses = changeOfUses(before, after, this.objects.layout.computer(computer.id), clock.now());
+    await store.commit({ computer, uses, ...more, events: [] });
+  }
+
+  private async forEachComputer(step: (row: ComputerRow) => Promise<void>): Promise<void> {
+    for await (const rows of this.context.store.unerased()) await Promise.all(rows.map(step));
+  }
+}
+
+/** The database knows of work since the record was written, as when the backup was made during that save. */
+function isLater(known: ComputerRow, recorded: ComputerRow): boolean {
+  return known.eventSequence > recorded.eventSequence || progressOf(known).edits > progressOf(recorded).edits;
+}

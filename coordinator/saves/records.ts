@@ -1,0 +1,37 @@
+// Beside each computer's saved files is a record of its rows, from which a database that was restored catches up.
+import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow, NodeRow, Saved, UseRow } from '../store/rows.js';
+import { recordNumberOf } from './layout.js';
+import type { ObjectStore } from './object-store.js';
+
+export interface ComputerRecord {
+  computer: ComputerRow & { saved: Saved };
+  checkpoints: CheckpointRow[];
+  uses: UseRow[];
+  /** Without its secrets, which a record would keep long after they were removed. */
+  agent?: AgentRow;
+  node?: NodeRow;
+  /** Of a computer that holds an environment. */
+  environment?: EnvironmentRow;
+}
+
+export async function writeRecord({ bucket, keys, layout }: ObjectStore, record: ComputerRecord): Promise<void> {
+  const { computer, agent } = record;
+  const name = layout.record(computer.id, computer.saved.record);
+  const stored: ComputerRecord = {
+    ...record,
+    computer: { ...computer, move: undefined },
+    agent: agent && { ...agent, agent: { ...agent.agent, secretEnv: {} } },
+  };
+  await bucket.put(name, keys.seal(name, stored));
+}
+
+/** The latest in a computer's folder. Undefined if it has none, as when it was discarded. */
+export async function readRecord(
+  objects: ObjectStore,
+  folder: string,
+): Promise<ComputerRecord | 'damaged' | undefined> {
+  const names = (await objects.list(folder)).filter((name) => recordNumberOf(name) !== undefined);
+  const [name] = names.sort((a, b) => (recordNumberOf(b) ?? 0) - (recordNumberOf(a) ?? 0));
+  const data = name && (await objects.bucket.get(name));
+  return data ? (objects.keys.open<ComputerRecord>(name, data) ?? 'damaged') : undefined;
+}
