@@ -29,6 +29,26 @@ groups:
         annotations:
           summary: The conversations on {{ $labels.hostname }} cannot reach their files.
 
+      # A turn is usually saved within seconds. The first save on a new image takes a minute or two.
+      - alert: CasuloWorkIsUnsaved
+        expr: casulo_oldest_unsaved_seconds > 300
+        labels: { severity: page }
+        annotations:
+          summary: A finished turn has been on one host alone for {{ $value | humanizeDuration }}. Run "casulo store --check".
+
+      - alert: CasuloStoreIsFailing
+        expr: casulo_store_up == 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The object store cannot be used, so saves wait. "casulo store" says why.
+
+      - alert: CasuloRestoresAreHeld
+        expr: casulo_node_restores_held == 1
+        labels: { severity: page }
+        annotations:
+          summary: Most of the fleet went silent with {{ $labels.hostname }}. If it is gone, run "casulo node recover".
+
       - alert: CasuloRenewalHeadroomIsLow
         expr: casulo_node_busy_computers / casulo_node_busy_limit > 0.8
         for: 10m

@@ -42,9 +42,19 @@ test('only the health check needs no token', async () => {
     collect(services.ServerReflection.serverReflectionInfo(headers).end({ listServices: '*' }));
   expect((await refusal(reflect(none))).code).toBe(status.UNAUTHENTICATED);
   expect((await reflect(metadata))[0].listServicesResponse.service.map(({ name }) => name).sort()).toEqual([
-    ...['Agent', 'Checkpoint', 'Computer', 'Environment', 'File', 'Fleet', 'Process', 'Screen', 'Token', 'Turn'].map(
-      (name) => `casulo.v1.${name}Service`,
-    ),
+    ...[
+      'Agent',
+      'Checkpoint',
+      'Computer',
+      'Environment',
+      'File',
+      'Fleet',
+      'Process',
+      'Screen',
+      'Store',
+      'Token',
+      'Turn',
+    ].map((name) => `casulo.v1.${name}Service`),
     'grpc.health.v1.Health',
   ]);
 
