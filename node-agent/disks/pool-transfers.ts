@@ -31,7 +31,7 @@ export class PoolTransfers implements Transfers {
   /** The first time reads the whole image, which a second move, or a second try, then waits for. */
   imageKeyOf(image: string): Promise<string> {
     return this.hashing.runExclusive(async () => {
-      const path = join(this.parts.store.folderOf(image), '../digest');
+      const path = this.digestFile(image);
       let digest = readJson<string>(path);
       if (!digest) {
         digest = (await sha256Of(this.sendImage(image))).toString('hex');
@@ -48,6 +48,15 @@ export class PoolTransfers implements Transfers {
   sendImage(image: string, signal?: AbortSignal): Bytes {
     const cwd = this.parts.store.folderOf(image);
     return readFrom([...TAR, '--create', ...SAME_EACH_TIME, 'env', 'root'], { cwd, signal, silent: true });
+  }
+
+  /** For a copy that nobody checks on arrival. It throws at its end if it no longer has the image's key. */
+  async *sendCheckedImage(image: string, signal: AbortSignal): Bytes {
+    const [key, hash] = [await this.imageKeyOf(image), createHash('sha256')];
+    yield* hashed(this.sendImage(image, signal), hash);
+    if (hash.digest('hex') === key.split('-')[1]) return;
+    await rm(this.digestFile(image), { force: true });
+    throw new CasuloError('UNAVAILABLE', "The image's files have changed since the node last read them. Try again.");
   }
 
   async receiveImage(key: string, archive: Bytes, signal: AbortSignal): Promise<void> {
@@ -95,6 +104,10 @@ export class PoolTransfers implements Transfers {
       throw new CasuloError('MOVE_FAILED', 'The disk that arrived is not the one that was sent.');
     await checkForeign(draft, signal);
     await commit(draft, diskFile(folder, computerId, 'disk'));
+  }
+
+  private digestFile(image: string): string {
+    return join(this.parts.store.folderOf(image), '../digest');
   }
 
   private find(key: string): string | undefined {

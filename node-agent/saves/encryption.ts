@@ -1,5 +1,5 @@
 // Compresses and encrypts the parts of a save, as format.ts describes.
-import { createCipheriv, createDecipheriv, randomBytes, randomFillSync } from 'node:crypto';
+import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { brotliCompress, brotliDecompress, constants } from 'node:zlib';
 import type { Saved } from '../../shared/node-protocol.js';
@@ -12,6 +12,12 @@ const [KEY_BYTES, NONCE_BYTES, TAG_BYTES] = [32, 12, 16];
 const NO_NONCE = Buffer.alloc(NONCE_BYTES);
 /** It shrinks programs as much as deflate's fastest level, at three times the speed, and soon gives up on random data. */
 const QUALITY = 1;
+/** Data with more bits of entropy in a byte is mostly compressed already, and is not worth the time at either end. */
+const ENTROPY = { mostBits: 7.1, samples: 2048 };
+const KEYS_AT_ONCE = 256;
+
+/** Each call for random bytes costs as much as encrypting a block. */
+let unusedKeys = Buffer.alloc(0);
 
 export interface Encrypted {
   parts: Buffer[];
@@ -19,7 +25,7 @@ export interface Encrypted {
 }
 
 export async function encryptBlock(data: Buffer): Promise<Encrypted> {
-  const compressed = await compress(data);
+  const compressed = entropyOf(data) > ENTROPY.mostBits ? data : await compress(data);
   return underOwnKey(compressed.length < data.length ? compressed : data);
 }
 
@@ -49,7 +55,9 @@ export function decryptManifest(stored: Buffer, { name, key }: Saved): Promise<B
 }
 
 function underOwnKey(data: Buffer): Encrypted {
-  const key = randomFillSync(Buffer.alloc(KEY_BYTES));
+  if (unusedKeys.length === 0) unusedKeys = randomBytes(KEYS_AT_ONCE * KEY_BYTES);
+  const key = unusedKeys.subarray(0, KEY_BYTES);
+  unusedKeys = unusedKeys.subarray(KEY_BYTES);
   return { parts: encrypt(data, key, NO_NONCE), key: key.toString('base64') };
 }
 
@@ -70,6 +78,18 @@ function decrypt(stored: Buffer, key: Uint8Array, nonce: Buffer, object: string,
   } catch {
     throw damaged(object, 'is not what was written');
   }
+}
+
+/** In bits for each byte, from a sample. An odd stride does not keep meeting the same field of a table. */
+function entropyOf(data: Buffer): number {
+  const counts = Array<number>(256).fill(0);
+  const stride = Math.floor(data.length / ENTROPY.samples) | 1;
+  for (let at = 0; at < data.length; at += stride) {
+    const byte = data[at] ?? 0;
+    counts[byte] = (counts[byte] ?? 0) + 1;
+  }
+  const total = Math.ceil(data.length / stride);
+  return counts.reduce((bits, count) => (count > 0 ? bits - (count / total) * Math.log2(count / total) : bits), 0);
 }
 
 /** With room for all the output, it takes one trip to the thread pool. */

@@ -15,10 +15,14 @@ const threads = new Semaphore(2);
 
 export const fileLinks: Links = {
   put: (attempt, data) =>
-    patiently(attempt, async (path) => {
+    patiently(attempt, async (path, signal) => {
       await requireFolder(dirname(path));
       const draft = `${path}.${randomUUID()}`;
-      await replaceFile(path, draft, () => writeFile(draft, data, { flag: 'wx', signal: attempt.signal }));
+      await replaceFile(path, draft, async () => {
+        await writeFile(draft, data, { flag: 'wx', signal });
+        // Once this try is given up, the caller may put other data in its buffer.
+        signal.throwIfAborted();
+      });
     }),
 
   get: (attempt, wanted) =>
@@ -32,13 +36,18 @@ export const fileLinks: Links = {
     ),
 };
 
-async function patiently<T>({ url, stallMs, signal, onData }: Attempt, work: (path: string) => Promise<T>): Promise<T> {
+/** The work's signal tells it that nobody waits for it any longer. */
+async function patiently<T>(
+  { url, stallMs, signal, onData }: Attempt,
+  work: (path: string, givenUp: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const givenUp = new AbortController();
   let result: [T] | undefined;
   const working = withTimeout(threads, stallMs, stalled(stallMs)).runExclusive(async () => {
-    signal.throwIfAborted();
-    result = [await work(fileURLToPath(url))];
+    givenUp.signal.throwIfAborted();
+    result = [await work(fileURLToPath(url), givenUp.signal)];
   });
-  await atMost(clock, stallMs, working, signal);
+  await atMost(clock, stallMs, working, signal).finally(() => givenUp.abort());
   if (!result) throw stalled(stallMs);
   onData();
   return result[0];

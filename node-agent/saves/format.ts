@@ -12,7 +12,7 @@
 // give their fields. Each names a pack by its position in its own list of packs.
 //
 // Each block and page is compressed with Brotli, encrypted with AES-256-GCM under a random key of its own and a nonce of
-// zeros, and followed by its tag. A block that does not shrink is not compressed, which its length shows. Only the
+// zeros, and followed by its tag. A block may be left uncompressed, and is then the only kind of full length. Only the
 // manifest leads to those keys. So once it is deleted, nobody can read what no other save needs, even in a pack that stays.
 import { z } from 'zod';
 import { CasuloError } from '../../shared/errors.js';

@@ -21,14 +21,14 @@ export const httpLinks: Links = {
       const { statusCode } = response;
       if (statusCode === (range ? 206 : 200)) {
         const mostBytes = 'length' in wanted ? wanted.length : wanted.mostBytes;
-        const body = await bodyOf(response, mostBytes, attempt);
-        if (body.length <= mostBytes) return body;
+        const body = await bodyOf(response, mostBytes, attempt, 'room' in wanted ? wanted.room : undefined);
+        if (body) return body;
         throw range ? new Error('it sent more than was asked for') : new BadObject('is too long');
       }
       const body = await bodyOf(response, REFUSAL_BYTES, attempt);
       if (statusCode === 404 && codeIn(body) !== 'NoSuchBucket') throw new BadObject('is missing');
       // Some servers ignore a range of an empty object.
-      if (statusCode === 416 || (statusCode === 200 && body.length === 0)) return Buffer.alloc(0);
+      if (statusCode === 416 || (statusCode === 200 && body?.length === 0)) return Buffer.alloc(0);
       throw statusCode === 200 ? new Error('it does not serve parts of objects') : refusal(response, body);
     });
   },
@@ -62,21 +62,28 @@ function* slicesOf(data: Buffer, onData: () => void): Generator<Buffer> {
   }
 }
 
-/** It stops once it has more than `mostBytes`, and throws if the connection ends before the body does. */
-async function bodyOf(response: IncomingMessage, mostBytes: number, { onData }: Attempt): Promise<Buffer> {
+/** Undefined if it is longer than `mostBytes`. It throws if the connection ends before the body does. */
+async function bodyOf(
+  response: IncomingMessage,
+  mostBytes: number,
+  { onData }: Attempt,
+  room?: Buffer,
+): Promise<Buffer | undefined> {
   const parts: Buffer[] = [];
   let bytes = 0;
   for await (const part of response as AsyncIterable<Buffer>) {
-    parts.push(part);
+    if (bytes + part.length > mostBytes) return undefined;
+    if (room) part.copy(room, bytes);
+    else parts.push(part);
+    bytes += part.length;
     onData();
-    if ((bytes += part.length) > mostBytes) break;
   }
-  return Buffer.concat(parts);
+  return room?.subarray(0, bytes) ?? Buffer.concat(parts);
 }
 
 /** The rest of S3's answer may repeat the link's signature. */
-const codeIn = (body: Buffer): string | undefined => /<Code>(\w{1,64})<\/Code>/.exec(body.toString())?.[1];
+const codeIn = (body?: Buffer): string | undefined => /<Code>(\w{1,64})<\/Code>/.exec(body?.toString() ?? '')?.[1];
 
-function refusal({ statusCode = 0 }: IncomingMessage, body: Buffer): Error {
+function refusal({ statusCode = 0 }: IncomingMessage, body?: Buffer): Error {
   return new Error(`it answered ${statusCode} ${codeIn(body) ?? http.STATUS_CODES[statusCode] ?? ''}`.trim());
 }

@@ -10,8 +10,8 @@ export interface Attempt {
   onData: () => void;
 }
 
-/** A part of an object, or the whole. */
-export type Wanted = { offset: number; length: number } | { mostBytes: number };
+/** A part of an object, or the whole. The part may be put in `room`, which is long enough, to spare the garbage collector. */
+export type Wanted = { offset: number; length: number; room?: Buffer } | { mostBytes: number };
 
 export interface Links {
   put(attempt: Attempt, data: Buffer): Promise<void>;

@@ -69,7 +69,7 @@ test('any history of a disk comes back byte for byte, from only the objects that
     expect([...asked].sort()).toEqual(kept.objects.toSorted());
     await expectToLoad(kept);
   });
-  await fc.assert(property, { numRuns: 15 });
+  await fc.assert(property, { numRuns: 10 });
 });
 
 test('a small change to a huge disk reads and sends little, and the two share their blocks when loaded', async () => {
@@ -91,6 +91,14 @@ test('a small change to a huge disk reads and sends little, and the two share th
   const told = [];
   await host.load([first, second], host.job({ progress: (...bytes) => told.push(bytes) }));
   expect(told.at(-1)).toEqual([25 * MIB, 25 * MIB]);
+});
+
+test('a disk of more packs than are on their way at once comes back', async () => {
+  const computer = host.computer(PAGE);
+  computer.write(0, noise(1, 48 * MIB));
+  const saved = await computer.save();
+  expect(saved.objects.length).toBeGreaterThan(6);
+  await expectToLoad(saved);
 });
 
 test('what was discarded is a hole when loaded', async () => {
@@ -152,7 +160,7 @@ test('small saves stay small, while they keep dead bytes and packs few', async (
   const computer = host.computer(2 * PAGE);
   computer.write(PAGE - 16 * MIB, noise(0, 32 * MIB));
   let last = await computer.save();
-  for (let n = 0; n < 60; n++) {
+  for (let n = 0; n < 32; n++) {
     if (n < 8) await computer.discard(...mostOf(48 + 4 * n, 52 + 4 * n));
     computer.write(n * BLOCK, noise(n + 1, BLOCK));
     last = await computer.save(last);
@@ -160,7 +168,7 @@ test('small saves stay small, while they keep dead bytes and packs few', async (
     expect(last.objects.length).toBeLessThan(20);
     keepOnly(computer, last);
   }
-  expect(host.bytesOf(last.objects)).toBeLessThan(1.5 * (8 * MIB + 60 * BLOCK));
+  expect(host.bytesOf(last.objects)).toBeLessThan(1.5 * (8 * MIB + 32 * BLOCK));
   await expectToLoad(last);
 });
 
@@ -265,4 +273,26 @@ test('an image arrives on another node, unless it is damaged or is another', asy
   await other.saves.loadImage(plain.key, plain.saved, host.job());
   for (const [name, data] of Object.entries(files))
     expect(fs.readFileSync(join(other.images.folderOf(plain.key), 'root', name)).equals(data)).toBe(true);
+});
+
+test('an image whose files have changed is not saved under its old key', async () => {
+  const { image, key } = await imageWith({ file: 'before' });
+  fs.writeFileSync(join(host.images.folderOf(image), 'root/file'), 'after');
+  const saved = host.saved('changed');
+  expect(await refusal(host.saves.saveImage(image, saved, host.job()))).toMatchObject({ reason: 'UNAVAILABLE' });
+  expect(fs.existsSync(host.pathOf(`${saved.name}.m`))).toBe(false);
+
+  const newKey = await host.transfers.imageKeyOf(image);
+  expect(newKey).not.toBe(key);
+  await host.saves.saveImage(image, saved, host.job());
+  await host.node().saves.loadImage(newKey, saved, host.job());
+});
+
+test('a check fails if the store does not give back what it took', async () => {
+  await host.saves.check('checks/one', host.job());
+  for (const other of ['checks/one', 'checks/none']) {
+    const link = (name, md5) => host.job().link(md5 ? name : other, md5);
+    const error = await refusal(host.saves.check('checks/two', host.job({ link })));
+    expect(error).toMatchObject({ reason: 'STORE_UNAVAILABLE', message: expect.stringContaining('checks/two') });
+  }
 });

@@ -34,21 +34,23 @@ export async function readPage(objects: Objects, root: Root, number: number): Pr
 }
 
 /** In the order given. Those that follow each other in a pack are read together. */
-export function readBlocks(
+export async function* readBlocks(
   objects: Objects,
   kind: Kind,
   lists: AsyncIterable<Block[]>,
 ): AsyncGenerator<{ number: number; data: Buffer }> {
-  async function* stored(): AsyncGenerator<[Block, Buffer]> {
-    const read = async (range: Range): Promise<[Range, Buffer]> => [range, await objects.get(range.pack, range)];
-    for await (const [{ offset, blocks }, data] of inOrder(rangesOf(lists), RANGES.atOnce, read))
-      for (const block of blocks)
-        yield [block, data.subarray(block.offset - offset, block.offset - offset + block.length)];
+  const spareBuffers: Buffer[] = [];
+  const read = async (range: Range): Promise<{ range: Range; room: Buffer; data: Buffer }> => {
+    const room = spareBuffers.pop() ?? Buffer.allocUnsafe(RANGES.mostBytes);
+    return { range, room, data: await objects.get(range.pack, { ...range, room }) };
+  };
+  for await (const { range, room, data } of inOrder(rangesOf(lists), RANGES.atOnce, read)) {
+    yield* inOrder(range.blocks, BLOCKS_AT_ONCE, async (block) => {
+      const stored = data.subarray(block.offset - range.offset).subarray(0, block.length);
+      return { number: block.number, data: await decryptBlock(stored, block, BLOCK_BYTES[kind]) };
+    });
+    spareBuffers.push(room);
   }
-  return inOrder(stored(), BLOCKS_AT_ONCE, async ([block, data]) => ({
-    number: block.number,
-    data: await decryptBlock(data, block, BLOCK_BYTES[kind]),
-  }));
 }
 
 async function* rangesOf(lists: AsyncIterable<Block[]>): AsyncGenerator<Range> {

@@ -61,6 +61,8 @@ class DiskSave {
   private readonly root: Root;
   private readonly writer: Writer;
   private deadBytes = 0;
+  /** New ones for each run would keep the garbage collector busy. */
+  private readonly spareBuffers: Buffer[] = [];
 
   constructor(
     private readonly objects: Objects,
@@ -120,7 +122,8 @@ class DiskSave {
   }
 
   private async examine({ first, count }: Run, blocks: Map<number, Block>): Promise<Update[]> {
-    const run = Buffer.allocUnsafe(count * BLOCK);
+    const buffer = this.spareBuffers.pop() ?? Buffer.allocUnsafe(RUNS.mostBlocks * BLOCK);
+    const run = buffer.subarray(0, count * BLOCK);
     const { bytesRead } = await this.file.read(run, 0, run.length, first * BLOCK);
     if (bytesRead < Math.min(run.length, this.root.size - first * BLOCK))
       throw new Error('A checkpoint could not be read to its end.');
@@ -132,7 +135,9 @@ class DiskSave {
       if (hash === (blocks.get(number)?.hash ?? '')) return [];
       return [{ number, hash, encrypted: hash ? await encryptBlock(data) : undefined }];
     });
-    return (await Promise.all(updates)).flat();
+    const found = await Promise.all(updates);
+    this.spareBuffers.push(buffer);
+    return found.flat();
   }
 }
 

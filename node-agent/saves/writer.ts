@@ -13,11 +13,12 @@ const UPLOADS_AT_ONCE = 3;
 
 /** One call at a time. */
 export class Writer {
-  private pack = Buffer.allocUnsafe(PACK_BYTES);
+  private pack: Buffer = Buffer.allocUnsafe(PACK_BYTES);
   private filled = 0;
   private md5 = createHash('md5');
   private count = 0;
-  private readonly uploads: Promise<void>[] = [];
+  /** Each gives its buffer back, for another pack. */
+  private readonly uploads: Promise<Buffer>[] = [];
 
   /** It adds its packs and pages to the root. */
   constructor(
@@ -66,13 +67,14 @@ export class Writer {
   }
 
   private async send(): Promise<void> {
-    if (this.uploads.length >= UPLOADS_AT_ONCE) await this.uploads.shift();
-    const upload = this.objects.put(this.packName(), this.pack.subarray(0, this.filled), this.md5.digest('base64'));
+    const spare = this.uploads.length >= UPLOADS_AT_ONCE ? await this.uploads.shift() : undefined;
+    const { pack, filled, md5 } = this;
+    const upload = this.objects.put(this.packName(), pack.subarray(0, filled), md5.digest('base64')).then(() => pack);
     // It is thrown in its turn.
     upload.catch(() => undefined);
     this.uploads.push(upload);
     this.root.packs.set(this.packName(), this.filled);
-    [this.pack, this.filled, this.md5] = [Buffer.allocUnsafe(PACK_BYTES), 0, createHash('md5')];
+    [this.pack, this.filled, this.md5] = [spare ?? Buffer.allocUnsafe(PACK_BYTES), 0, createHash('md5')];
     this.count++;
   }
 }
