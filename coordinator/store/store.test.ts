@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { sql } from 'kysely';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { PASSWORD, Postgres } from '../../test/harness/postgres.js';
-import { refusal, until } from '../../test/harness/wait.js';
+import { collect, refusal, until } from '../../test/harness/wait.js';
 import { backUp, restore } from './backup.js';
 import { leasePostgres } from './postgres.js';
 import { migrate } from './schema.js';
@@ -60,6 +60,48 @@ afterAll(async () => {
 });
 
 describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
+  test('dormant computers are counted and not loaded, and are found by home and by when they are due', async () => {
+    const store = await Store.open(await fresh());
+    const archived = (id, position, rest) =>
+      computer(id, position, { state: 'COMPUTER_STATE_ARCHIVED', conversationId: id, usedAt: 10 - position, ...rest });
+    const warned = (keepMs) => ({ usedAt: 1, warned: { usedAt: 1, keepMs, expiresAt: 9e12 } });
+    const rows = [
+      ...[
+        archived('newer', 1),
+        archived('older', 2),
+        archived('warned', 3, warned(5e9)),
+        archived('outdated', 4, warned(7)),
+      ],
+      archived('holder', 5, { purpose: 'checkpoints', conversationId: '', eventSequence: 0 }),
+      archived('with a spare', 6, { spares: [{}] }),
+    ];
+    await Promise.all(rows.map((row) => store.commit({ computer: row, events: [] })));
+    const { computers, dormant } = await store.load();
+    expect([ids(computers), [...dormant]]).toEqual([['with a spare'], [['a', 4]]]);
+    expect(ids(await store.dormant.nextDue('a', 5e9, 1))).toEqual(['older', 'warned', 'outdated']);
+    const found = await Promise.all(['older', '', 'with a spare'].map((each) => store.dormant.idAt('a', each)));
+    expect(found).toEqual(['older', undefined, undefined]);
+  });
+
+  test("a folder's uses are read a page at a time, and sweeps when they are due", async () => {
+    const store = await Store.open(await fresh());
+    const added = ['c1', 'c2', 'C3', 'c4', 'c5'].map((holderId) => ({
+      holderId,
+      name: 'n',
+      folder: 'f',
+      objects: ['n.0'],
+    }));
+    const sweeps = [9e12, 5].map((dueAt) => ({ folder: 'f', dueAt }));
+    await store.commit({ uses: { added, dropped: [], sweeps }, events: [] });
+    await store.commit({ uses: { added: [], dropped: [added[0]], sweeps: [] }, events: [] });
+    const holders = (await collect(store.uses.in('f', 2))).map(({ holderId }) => holderId);
+    expect(holders.sort()).toEqual(['C3', 'c2', 'c4', 'c5']);
+    const due = await store.uses.dueSweeps(10);
+    expect(due).toMatchObject([sweeps[1]]);
+    await store.uses.deleteSweeps(due);
+    expect(await store.uses.dueSweeps(9e12)).toMatchObject([sweeps[0]]);
+  });
+
   test('a change and its event commit together or not at all', async () => {
     const store = await Store.open(await fresh());
     await store.commit({ turns: [turn('first', 1)], events: [event('kept')] });
