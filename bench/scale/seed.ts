@@ -24,7 +24,7 @@ export async function seedIdleComputers(dataDir, nodes) {
 }
 
 /** As one turn and an idle timeout leave it. */
-function idleRow(nodeId, position) {
+export function idleRow(nodeId, position) {
   return {
     id: `c${randomBytes(8).toString('hex')}`,
     position,
