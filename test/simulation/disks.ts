@@ -20,6 +20,8 @@ export class Pool {
   readonly snapshots;
   /** Each is notified as some disk gets to that point of a snapshot, a copy, a restore or a build. */
   readonly moments = Object.fromEntries(MOMENTS.map((name) => [name, new Condition()]));
+  /** On the host's monotonic clock. */
+  leaseEnd;
   private hasImage = false;
 
   constructor(
@@ -76,6 +78,8 @@ export class Pool {
       disks: {
         sizes: async () => ({ sizes: [...SIZES], version: '' }),
         room: () => ({ freeBytes: this.full ? 0 : 2 ** 40, low: this.low, exhausted: false }),
+        lease: (until) => void (this.leaseEnd = until),
+        leaseEnd: () => this.leaseEnd,
         create: step((id) => (world.checkpoints.filesChanged(id, (this.addDisk(id).files = new Set())), IMAGE)),
         migrate: async (id) => {
           const files = host.docker.containers.get(unused(id))?.files;

@@ -26,6 +26,9 @@ const TIMERS = {
   stopAfterMs: 12_000,
   waitTimeoutMs: 12_000,
   discardAfterMs: 24_000,
+  restoreAfterMs: 8000,
+  archiveAfterMs: 14_000,
+  saveIntervalMs: 6000,
 };
 const FAULTS_FOR_MS = 30_000;
 /** The longest command, the longest wait before a failed move is tried again, and an audit. */
