@@ -4,7 +4,7 @@ import { type Expression, type Kysely, type RawBuilder, sql } from 'kysely';
 import { Cause } from '../../shared/api.js';
 import type { ComputerRow, LastVisit, TurnRow } from './rows.js';
 import { fold } from './search.js';
-import { inSteps, ROWS_PER_STATEMENT, upsert } from './statements.js';
+import { inSteps, ROWS_PER_STATEMENT, parseBody, upsert } from './statements.js';
 import type { Tables } from './tables.js';
 
 export type Visit = Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
@@ -35,7 +35,7 @@ export async function lastVisit(
     .where('conversations.conversation_id', '=', conversationId)
     .executeTakeFirst();
   if (!row) return undefined;
-  const computer = row.body ? (JSON.parse(row.body) as ComputerRow) : undefined;
+  const computer = row.body ? parseBody<ComputerRow>(row.body) : undefined;
   const cause = (computer ? causeOf(computer) : row.discard_cause) ?? Cause.UNSPECIFIED;
   return { computerId: row.computer_id, boot: row.boot, cause, lostWork: computer?.explanation?.lostWork };
 }

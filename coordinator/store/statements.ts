@@ -34,7 +34,16 @@ export function* chunks<T>(rows: T[]): Generator<T[]> {
 }
 
 export async function bodies<T>(query: { execute(): Promise<{ body: string }[]> }): Promise<T[]> {
-  return (await query.execute()).map(({ body }) => JSON.parse(body) as T);
+  return (await query.execute()).map(({ body }) => parseBody<T>(body));
+}
+
+/** The one Date in a row is in an explanation's lost work. Few rows have that, and a reviver is slow. */
+export function parseBody<T>(body: string): T {
+  return JSON.parse(body, body.includes('"lostWork":{') ? withSaveTime : undefined) as T;
+}
+
+function withSaveTime(key: string, value: { saveTime?: string } | null): unknown {
+  return key === 'lostWork' && value?.saveTime ? { ...value, saveTime: new Date(value.saveTime) } : value;
 }
 
 /**
