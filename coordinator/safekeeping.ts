@@ -125,10 +125,20 @@ export class Safekeeping {
           unused = computer;
       }
       const { saves = 0, archiving = false } = busy.get(node) ?? {};
-      due.sort(([, a], [, b]) => a - b);
-      for (const [computer] of due.slice(0, Math.max(0, LIMITS.savesPerNode - saves))) this.save(computer);
+      this.saveSome(due, LIMITS.savesPerNode - saves);
       // One at a time, the longest unused first, so that no more leave a pool than it takes to make room.
       if (unused && !archiving) this.archive(unused);
+    }
+  }
+
+  /** Those in use go first. A backlog of others, as when the store is new, leaves them half of a node's saves. */
+  private saveSome(due: [computer: Computer, dueAt: number][], room: number): void {
+    const { clock, timers } = this.context;
+    const inUse = ({ held, usedAt }: Computer): boolean => held || clock.now() - usedAt < timers.saveIntervalMs;
+    due.sort(([a, aDueAt], [b, bDueAt]) => Number(inUse(b)) - Number(inUse(a)) || aDueAt - bDueAt);
+    for (const [at, [computer]] of due.entries()) {
+      if (at >= room - (inUse(computer) ? 0 : LIMITS.savesPerNode / 2)) return;
+      this.save(computer);
     }
   }
 
@@ -176,6 +186,8 @@ export class Safekeeping {
       computer,
       true,
       archiving.catch((error: unknown) => {
+        const { clock, timers } = this.context;
+        computer.saves.failed(computer.saves.problem, clock.monotonic(), timers.saveIntervalMs);
         if (!hasReason(error, 'COMPUTER_DISCARDED', 'STORE_UNAVAILABLE'))
           this.context.log.warn({ computerId: computer.row.id, err: error }, 'a computer could not be archived');
       }),

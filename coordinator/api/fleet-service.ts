@@ -3,6 +3,7 @@ import {
   ComputerState,
   type FleetServiceDefinition,
   type Node as NodeView,
+  Recovery,
   TokenRole,
 } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
@@ -77,8 +78,9 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
       const node = nodes.named(checkText('node_id', nodeId), true);
       const live = (computers: Iterable<Computer>): Computer[] =>
         [...computers].filter(({ discarded, row }) => !discarded && !row.purpose);
-      const isSafe = (each: Computer): boolean =>
-        !!workers.saver && node.row.lost && !!each.row.saved && !wouldLoseWork(each);
+      // Any sooner, its host may be cut off and still running them.
+      const frozen = [Recovery.HELD, Recovery.OPEN].includes(nodes.recoveryOf(node));
+      const isSafe = (each: Computer): boolean => !!workers.saver && frozen && !!each.row.saved && !wouldLoseWork(each);
       const requireEmpty = (): void => {
         const atStake = [...registry.on(node)].filter((each) => !isSafe(each));
         const count = live(atStake).length + node.load.total.arrivals;

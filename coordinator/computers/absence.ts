@@ -1,5 +1,5 @@
 // What becomes of a computer that is wanted while it is archived, or while its node is lost.
-import { ComputerState, Recovery } from '../../shared/api.js';
+import { ComputerState, type LostWork, Recovery } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { lostInEnglish } from '../explanations/en.js';
 import { notRestoredYet } from '../nodes/refusals.js';
@@ -8,11 +8,9 @@ import { requireStore } from '../saves/object-store.js';
 import { hasUnsavedWork, lostWorkOf } from '../saves/progress.js';
 import { changeOfUses, hasPin } from '../saves/shelf.js';
 import { Layout } from '../saves/layout.js';
-import { LINK_MS } from '../bucket/bucket.js';
 import type { Node } from '../nodes/node.js';
 import type { Move } from '../store/rows.js';
 import { savePace } from '../timers.js';
-import type { Change } from './change.js';
 import type { Computer } from './computer.js';
 import type { Fleet, Writer } from './fleet.js';
 
@@ -36,6 +34,7 @@ export async function planReturn(fleet: Fleet, writer: Writer, want: Want): Prom
   requireStore(fleet.objects);
   const retrieval = { acceptLoss: !!want.acceptLoss };
   if (!archived) requireRecoverable(fleet, computer, retrieval);
+  else if (computer.row.lossUnaccepted && !retrieval.acceptLoss) throw diskLost(computer.row.stopExplanation?.lostWork);
   if (!computer.row.saved) {
     await writer.change((change) => change.lostUnsaved());
     return undefined;
@@ -65,6 +64,13 @@ export function requireRecoverable({ nodes, context }: Fleet, computer: Computer
   );
 }
 
+function diskLost(lost: LostWork | undefined): CasuloError {
+  return new CasuloError(
+    'UNSAVED_WORK',
+    `The computer's node lost its disk, with work that was not saved: ${lost ? lostInEnglish(lost) : ''}. Go on without that by giving accept_loss (--accept-loss).`,
+  );
+}
+
 /** Going on without its node would lose something that a caller was told had been done. */
 export function wouldLoseWork({ row, checkpoints }: Computer): boolean {
   if (!row.purpose && hasUnsavedWork(row)) return true;
@@ -72,17 +78,12 @@ export function wouldLoseWork({ row, checkpoints }: Computer): boolean {
 }
 
 /** Has a discarded computer's objects deleted, but for those that another needs. */
-export async function releaseSaved({ context }: Fleet, writer: Writer): Promise<void> {
+export async function releaseSaved({ context }: Fleet, writer: Writer, heirId?: string): Promise<void> {
   const { store, timers } = context;
   const { id } = writer.computer.row;
   const [uses, folder] = [await store.uses.of(id), new Layout(store.installationId).computer(id)];
   await writer.change((change) => {
-    change.update({ saved: undefined });
+    change.update({ saved: undefined, heirId });
     change.uses = changeOfUses(uses, [], folder, change.at + savePace(timers).gapMs);
   });
-}
-
-/** A save that was under way may still write, for as long as its links work. */
-export function sweepAfterLinks(change: Change, folder: string): void {
-  change.uses = { added: [], dropped: [], sweeps: [{ folder, dueAt: change.at + 2 * LINK_MS }] };
 }

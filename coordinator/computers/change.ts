@@ -160,7 +160,8 @@ export class Change {
 
   retrieved(copy: Pick<Move, 'nodeId' | 'copyId'>): void {
     this.leaveFor(copy);
-    this.update({ state: ComputerState.STOPPED, usedAt: Math.max(this.computer.usedAt, this.at) });
+    const usedAt = Math.max(this.computer.usedAt, this.at);
+    this.update({ state: ComputerState.STOPPED, usedAt, lossUnaccepted: undefined });
     this.emit('computer.retrieved');
   }
 
@@ -191,9 +192,12 @@ export class Change {
 
   /** Its node no longer has its files, so there is nothing to wait for. */
   vanished(): void {
-    const { saved } = this.computer;
-    if (saved) this.recovered(saved);
-    else this.discarded(Cause.CRASHED);
+    const { saved, spares = [], purpose } = this.computer;
+    if (!saved) return this.discarded(Cause.CRASHED);
+    // After the database was restored from a backup, a spare may have been the computer.
+    this.update({ spares: spares.map((spare) => ({ stranded: {}, ...spare })) });
+    this.update({ lossUnaccepted: !purpose && hasUnsavedWork(this.computer) });
+    this.recovered(saved);
   }
 
   /** Its node is given up, and nothing of it was ever saved. */

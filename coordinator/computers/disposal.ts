@@ -3,7 +3,7 @@ import { hasReason } from '../../shared/errors.js';
 import type { Report } from '../../shared/node-protocol.js';
 import type { NodeLink } from '../nodes/node.js';
 import { goneAt, NOWHERE } from '../store/rows.js';
-import { releaseSaved, sweepAfterLinks } from './absence.js';
+import { releaseSaved } from './absence.js';
 import type { Computer } from './computer.js';
 import { droppableSpares, type Fleet, type Holders, type Writer } from './fleet.js';
 
@@ -31,26 +31,29 @@ export class Disposal {
 
   async discard(cause: Cause): Promise<void> {
     const { computer, worker } = this;
-    const { objects } = this.fleet;
     if (!computer.discarded) {
       await this.updateTotals();
-      await worker.change((change) => {
-        change.discarded(cause);
-        if (objects) sweepAfterLinks(change, objects.layout.computer(computer.row.id));
-      });
+      await worker.change((change) => change.discarded(cause));
     }
-    await this.release();
-    if (cause === Cause.NODE_LOST) await this.loseCheckpoints(cause);
-    if (worker.nodeAnswers || computer.node.id === NOWHERE) await worker.orLater(this.erase());
+    if (cause === Cause.NODE_LOST) {
+      await this.release(false);
+      await this.loseCheckpoints(cause);
+    }
+    await worker.orLater(worker.nodeAnswers || computer.node.id === NOWHERE ? this.erase() : this.release());
   }
 
-  /** What a discarded computer has in the object store goes whether or not its node answers. */
-  async release(): Promise<void> {
+  /**
+   * What a discarded computer has in the object store goes whether or not its node answers. Its named checkpoints get
+   * another holder first: on its node if that can be, and otherwise in the store alone.
+   */
+  async release(onNode = this.worker.nodeAnswers): Promise<void> {
     const { computer } = this;
     if (!computer.row.saved) return;
-    // With the store turned off, its node is the better place for its checkpoints.
-    if (this.fleet.objects ?? computer.away) await this.holders.rehouseSaved(computer);
-    await releaseSaved(this.fleet, this.worker);
+    // With the store turned off, a checkpoint is of use only on its node.
+    const mayReturn = computer.node.listed && !onNode;
+    if (!this.fleet.objects && mayReturn && computer.checkpoints.size > 0) return;
+    const heir = (onNode ? await this.rehouseOnNode() : undefined) ?? (await this.holders.rehouseSaved(computer));
+    await releaseSaved(this.fleet, this.worker, heir?.row.id);
   }
 
   async erase(): Promise<void> {
@@ -110,15 +113,20 @@ export class Disposal {
 
   private async eraseOnNode(): Promise<void> {
     const { computer } = this;
-    if (computer.checkpoints.size > 0) {
-      await this.holders.rehouse(computer).catch((error: unknown) => {
-        if (!hasReason(error, 'CHECKPOINT_GONE', 'COMPUTER_DISCARDED')) throw error;
-      });
-      await this.loseCheckpoints(Cause.CRASHED);
-    }
+    await this.rehouseOnNode();
+    await this.loseCheckpoints(Cause.CRASHED);
     await this.worker.call(({ node }, computerId) =>
       node.erase({ computerId, cause: computer.row.explanation?.cause }),
     );
+  }
+
+  /** Undefined if it has none, or its node has lost them. */
+  private async rehouseOnNode(): Promise<Computer | undefined> {
+    if (this.computer.checkpoints.size === 0) return undefined;
+    return this.holders.rehouse(this.computer).catch((error: unknown) => {
+      if (!hasReason(error, 'CHECKPOINT_GONE', 'COMPUTER_DISCARDED')) throw error;
+      return undefined;
+    });
   }
 
   private loseCheckpoints(cause: Cause): Promise<void> {

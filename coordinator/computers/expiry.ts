@@ -9,6 +9,7 @@ import type { Directory } from './registry.js';
 import type { Workers } from './workers.js';
 
 const READ_AT_ONCE = 100;
+const RETRY_MS = 1000;
 /** An archived computer stays in memory this long after a call has looked it up, by when that call has its worker. */
 const RECALLED_MS = 10_000;
 
@@ -38,12 +39,11 @@ export class Sleepers {
     const idle = [...registry.on(this.nodes.get(NOWHERE))].filter((each) => stale(each) && isRestful(each));
     await inBatches(idle, (computer) => this.forget(computer, () => stale(computer)));
     for (const agentId of registry.dormant.takeDue(clock.now(), (id) => registry.keepMsOf(id))) {
-      let nextAt = 0;
-      try {
-        nextAt = await this.look(agentId);
-      } finally {
-        registry.dormant.lookAgainAt(agentId, nextAt);
-      }
+      const nextAt = await this.look(agentId).catch((error: unknown) => {
+        this.context.log.warn({ agentId, err: error }, "an agent's archived computers could not be checked");
+        return clock.now() + RETRY_MS;
+      });
+      registry.dormant.lookAgainAt(agentId, nextAt);
       if (signal.aborted) return;
     }
   }

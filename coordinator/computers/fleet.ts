@@ -38,8 +38,8 @@ export interface Writer {
 /** What takes a second, hidden computer, and so only `Workers` can do. */
 export interface Holders {
   /** Gives a discarded computer's named checkpoints a holder: on its node, or for those that are saved, in the store. */
-  rehouse(computer: Computer): Promise<void>;
-  rehouseSaved(computer: Computer): Promise<void>;
+  rehouse(computer: Computer): Promise<Computer>;
+  rehouseSaved(computer: Computer): Promise<Computer | undefined>;
   /** Keeps what a stranded copy had not saved as a named checkpoint. */
   rescue(computer: Computer, copy: Copy): Promise<void>;
 }

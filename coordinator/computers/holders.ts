@@ -8,6 +8,7 @@ import type { Copy } from '../store/rows.js';
 import type { Change } from './change.js';
 import type { Computer } from './computer.js';
 import type { Fleet, Holders } from './fleet.js';
+import { type Choice, withInheritance } from './inheritance.js';
 import type { Maker } from './maker.js';
 
 const WITH_FILES = [ComputerState.RUNNING, ComputerState.HIBERNATED, ComputerState.STOPPED];
@@ -20,22 +21,21 @@ export class CheckpointHolders implements Holders {
   ) {}
 
   /** One commit gives them their new holder, so until then the discarded computer is not erased. */
-  async rehouse(computer: Computer): Promise<void> {
+  rehouse(computer: Computer): Promise<Computer> {
     const pins = [...computer.checkpoints.keys()];
-    await this.maker.copyHidden({ computer }, holderFor(computer), pins, (holder) =>
-      holder.change((change) => takeOver(change, computer, pins)),
+    const named: Choice = (shelf) => onlyNamed(shelf, pins);
+    return withInheritance(this.fleet, computer, named, (inherit) =>
+      this.maker.copyHidden({ computer }, holderFor(computer), pins, (holder) =>
+        holder.change((change) => (inherit(change), takeOver(change, computer, pins))),
+      ),
     );
   }
 
-  async rehouseSaved(computer: Computer): Promise<void> {
+  async rehouseSaved(computer: Computer): Promise<Computer | undefined> {
     const pins = [...computer.checkpoints.keys()].filter((pin) => hasPin(computer.row.saved, pin));
-    if (pins.length === 0) return;
-    await this.maker.copySaved(
-      computer,
-      (shelf) => onlyNamed(shelf, pins),
-      holderFor(computer),
-      (change) => takeOver(change, computer, pins),
-    );
+    if (pins.length === 0) return undefined;
+    const named: Choice = (shelf) => onlyNamed(shelf, pins);
+    return this.maker.copySaved(computer, named, holderFor(computer), (change) => takeOver(change, computer, pins));
   }
 
   async rescue(computer: Computer, { nodeId, copyId, stranded }: Copy): Promise<void> {

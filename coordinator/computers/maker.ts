@@ -6,10 +6,10 @@ import { sizeOf } from '../agents/edit.js';
 import type { Locks } from '../locks.js';
 import type { Node } from '../nodes/node.js';
 import { NO_PROGRESS } from '../saves/progress.js';
-import { namesOf } from '../saves/shelf.js';
-import { type AgentRow, type ComputerRow, type Hidden, NOWHERE, type Saved } from '../store/rows.js';
+import { type AgentRow, type ComputerRow, type Hidden, NOWHERE } from '../store/rows.js';
 import type { Change } from './change.js';
 import { type Computer, homeOf } from './computer.js';
+import { type Choice, withInheritance } from './inheritance.js';
 import type { Mover } from './mover.js';
 import type { Fleet, Origin } from './fleet.js';
 import type { Worker } from './worker.js';
@@ -128,44 +128,28 @@ export class Maker {
   }
 
   /** Makes a hidden, archived computer with some of another's saved snapshots. No node has a part in it. */
-  async copySaved(
+  copySaved(
     source: Computer,
-    pick: (shelf: Saved['shelf']) => Saved['shelf'],
+    choose: Choice,
     hidden: Hidden,
     also: (change: Change, copy: Computer) => void,
   ): Promise<Computer> {
-    const { registry, nodes, objects, context } = this.fleet;
-    const { id, size, saved } = source.row;
-    const { uses, release } = (await objects?.borrow(id)) ?? { uses: await context.store.uses.of(id) };
-    try {
-      const shelf = saved && pick(saved.shelf);
-      const names = shelf ? namesOf(shelf) : [];
-      if (!shelf || !names.every((name) => uses.some((use) => use.name === name)))
-        throw new CasuloError('UNAVAILABLE', 'What was saved has just changed. Try again.');
-      const row = this.newRow(nodes.get(NOWHERE), {
-        // Its files have booted before, and its record is still to be written.
-        ...{ ...hidden, size, state: ComputerState.ARCHIVED, copyId: 'none', boot: 1 },
-        progress: { ...NO_PROGRESS, edits: 1 },
-        saved: { shelf, covers: { ...NO_PROGRESS, sequence: 0 }, at: saved.at, record: 0 },
-      });
-      const added = uses.filter(({ name }) => names.includes(name)).map((use) => ({ ...use, holderId: row.id }));
-      return await this.queues.exclusive(homeOf(row), async () => {
+    const { registry, nodes } = this.fleet;
+    // Its files have booted before.
+    const archived = { size: source.row.size, state: ComputerState.ARCHIVED, copyId: 'none', boot: 1 };
+    const row = this.newRow(nodes.get(NOWHERE), { ...hidden, ...archived });
+    return withInheritance(this.fleet, source, choose, (inherit) =>
+      this.queues.exclusive(homeOf(row), async () => {
         const copy = registry.add(row);
-        await this.workerOf(copy)
-          .change((change) => {
-            change.update({});
-            change.uses = { added, dropped: [], sweeps: [] };
-            also(change, copy);
-          })
-          .catch((error: unknown) => {
-            registry.forget(copy);
-            throw error;
-          });
+        try {
+          await this.workerOf(copy).change((change) => (inherit(change), also(change, copy)));
+        } catch (error) {
+          registry.forget(copy);
+          throw error;
+        }
         return copy;
-      });
-    } finally {
-      release?.();
-    }
+      }),
+    );
   }
 
   /** Works with a hidden copy of the origin on another node. Upkeep then discards that, unless it is still wanted. */

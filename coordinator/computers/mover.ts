@@ -91,7 +91,8 @@ export class Mover {
 
   /** Through the object store if that has most of its files already, and otherwise from node to node. */
   private async carry(computer: Computer, target: Node, signal: AbortSignal): Promise<void> {
-    const { shelving } = this;
+    // A turn that waits for the move must not depend on the store.
+    const shelving = computer.row.move?.runSize ? undefined : this.shelving;
     if (
       shelving?.saver.objects.working &&
       computer.row.saved &&
@@ -198,7 +199,13 @@ export class Mover {
         await worker.change((change) => (archived ? change.retrieved(copy) : change.recovered(saved, copy)));
       });
     };
-    return loader.paced(computer, target, () => saver.undisturbed(computer, work));
+    return loader
+      .paced(computer, target, () => saver.undisturbed(computer, work))
+      .catch(async (error: unknown) => {
+        // In a folder that is not mounted, everything is missing.
+        if (hasReason(error, 'SAVE_DAMAGED')) await saver.objects.probe().then(() => saver.objects.requireWorking());
+        throw error;
+      });
   }
 
   private beginAgain(computer: Computer): Promise<void> {

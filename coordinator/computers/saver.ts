@@ -3,7 +3,6 @@ import { ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason, messageOf } from '../../shared/errors.js';
 import { markBefore } from '../../shared/history.js';
 import { LIMITS } from '../../shared/limits.js';
-import { LINK_MS } from '../bucket/bucket.js';
 import { Locks } from '../locks.js';
 import type { Node } from '../nodes/node.js';
 import type { ObjectStore } from '../saves/object-store.js';
@@ -21,12 +20,20 @@ import type { Run } from './worker.js';
 /** `work`: its finished work at least. `disk`: its disk as it is. `everything`: that, and all its checkpoints. */
 type Scope = 'work' | 'disk' | 'everything';
 
+/** One try. `releases` give up what it holds in the store. */
+interface Attempt extends Begun {
+  scope: Scope;
+  signal: AbortSignal;
+  releases: (() => void)[];
+}
+
 /** A computer as it was when a save began. */
 interface Begun {
   row: ComputerRow;
   covers: Saved['covers'];
   at: number;
   away: boolean;
+  inTurn: boolean;
   /** The checkpoint to save in place of its disk, and when that was taken. */
   checkpoint?: { mark: number; at: number };
 }
@@ -79,7 +86,8 @@ export class Saver {
   /** Saves its automatic checkpoints too, which stay until the work is done. */
   saveForMove<T>(computer: Computer, work: (saved: Saved) => Promise<T>): Promise<T> {
     return this.undisturbed(computer, async () => {
-      await this.inSlot(computer, 'everything');
+      // Callers may be waiting for the move, and a node has few moves at once.
+      await this.attempt(computer, 'everything');
       const { saved } = computer.row;
       if (!saved || computer.away) throw new CasuloError('UNAVAILABLE', 'The computer left its node during the move.');
       return work(saved);
@@ -105,31 +113,30 @@ export class Saver {
     await this.save(origin, unless).catch(() => undefined);
   }
 
-  /** Only one on the same node, since that node gets its keys. */
+  /** The node gets its keys, so it must be on that node too, or be a copy of the same environment. */
   private originOf({ row, node }: Computer): Computer | undefined {
     const origin = row.saved ? undefined : this.fleet.registry.find(row.originId ?? '');
-    return origin?.node === node && !origin.discarded ? origin : undefined;
+    const known = origin?.node === node || (row.buildId && row.buildId === origin?.row.buildId);
+    return known && !origin?.discarded ? origin : undefined;
   }
 
   private async attempt(computer: Computer, scope: Scope): Promise<void> {
     const { clock, timers, log, tallySave } = this.fleet.context;
     const { saves } = computer;
     const beganAt = clock.monotonic();
-    const folder = this.objects.layout.computer(computer.row.id);
-    const releases = [this.objects.holds.take([folder])];
+    const releases: Attempt['releases'] = [];
     const over = new AbortController();
     void computer.changed.until(() => computer.discarded, over.signal).then(() => over.abort());
     try {
       this.objects.requireWorking();
-      const begun = await this.begin(computer, scope);
       const signal = AbortSignal.any([over.signal, this.stopping.signal]);
-      const sentBytes = await (begun.away
-        ? this.trim(computer, begun)
-        : this.upload(computer, begun, { everything: scope === 'everything', signal, releases }));
+      const attempt = { ...(await this.begin(computer, scope)), scope, signal, releases };
+      const sentBytes = await (attempt.away ? this.trim(computer, attempt) : this.upload(computer, attempt));
       saves.succeeded(beganAt);
       tallySave?.('saved', sentBytes);
     } catch (error) {
-      if (!this.stopping.signal.aborted && saves.covers) await this.sweepLeftovers(folder);
+      if (!this.stopping.signal.aborted && releases.length > 0 && !hasReason(error, 'UNSUPPORTED'))
+        await this.objects.sweepLeftovers(this.objects.layout.computer(computer.row.id), clock.now());
       if (computer.discarded) throw discardedError(computer.row);
       const message = messageOf(error);
       if (message !== saves.problem?.message)
@@ -161,16 +168,20 @@ export class Saver {
       const covers = computer.away ? { ...covered, edits: progress.edits } : coversOf(row);
       computer.saves.covers = covers;
       const checkpoint = turn?.number ? { mark: markBefore(turn.number), at: turn.beganAt } : undefined;
-      return { row, covers, checkpoint, away: computer.away, at: this.fleet.context.clock.now() };
+      return {
+        row,
+        covers,
+        checkpoint,
+        away: computer.away,
+        inTurn: turns.size > 0,
+        at: this.fleet.context.clock.now(),
+      };
     });
   }
 
   /** Returns the bytes sent. */
-  private async upload(
-    computer: Computer,
-    begun: Begun,
-    { everything, signal, releases }: { everything: boolean; signal: AbortSignal; releases: (() => void)[] },
-  ): Promise<number> {
+  private async upload(computer: Computer, begun: Attempt): Promise<number> {
+    const [{ signal, releases }, everything] = [begun, begun.scope === 'everything'];
     const { nodes } = this.fleet;
     const { node } = computer;
     const link = await nodes.reach(node);
@@ -192,32 +203,33 @@ export class Saver {
         everything,
       },
       known: known.map((name) => ({ name, uses: borrowed.uses.filter((use) => use.name === name) })),
-      hold: (folders) => releases.push(this.objects.holds.take(folders)),
+      hold: (name) => releases.push(this.objects.holds.take([name])),
       signal,
     });
     const head = shelf.history.snapshots.at(-1);
     const asCheckpoint = head && head.firstMark <= mark && mark <= head.lastMark && mark > 0;
     const at = asCheckpoint ? (begun.checkpoint?.at ?? begun.at) : begun.at;
-    const before = begun.row.saved;
+    const [before, midTurn] = [begun.row.saved, begun.inTurn && !asCheckpoint];
     // A computer that runs and writes nothing is not announced again and again.
     const same = before && !everything && String(namesOf(before.shelf)) === String(namesOf(shelf));
-    if (!same || !sameCovers(before.covers, begun.covers)) await this.commit(computer, begun, { shelf, at }, uses);
+    if (!same || !sameCovers(before.covers, begun.covers))
+      await this.commit(computer, begun, { shelf, at, midTurn }, uses);
     return sentBytes;
   }
 
-  private async trim(computer: Computer, begun: Begun): Promise<number> {
+  private async trim(computer: Computer, begun: Attempt): Promise<number> {
     const { saved, id } = begun.row;
     if (!saved) throw new CasuloError('NODE_UNAVAILABLE', "The computer's node is away, so it cannot be saved.");
     const shelf = trimmed(saved.shelf, [...computer.checkpoints.keys()]);
     const uses = (await this.fleet.context.store.uses.of(id)).filter(({ name }) => namesOf(shelf).includes(name));
-    await this.commit(computer, begun, { shelf, at: saved.at }, uses);
+    await this.commit(computer, begun, { ...saved, shelf }, uses);
     return 0;
   }
 
   private async commit(
     computer: Computer,
-    begun: Begun,
-    files: Pick<Saved, 'shelf' | 'at'>,
+    begun: Attempt,
+    files: Omit<Saved, 'covers' | 'record'>,
     uses: UseRow[],
   ): Promise<void> {
     const { context, agents } = this.fleet;
@@ -231,6 +243,7 @@ export class Saver {
         throw new CasuloError('UNAVAILABLE', 'The computer left its node while it was being saved.');
     };
     requireSame();
+    begun.releases.push(this.objects.holds.take([this.objects.layout.record(id, record)]));
     await context.store.confirm();
     await writeRecord(this.objects, {
       computer: { ...computer.current, saved },
@@ -248,13 +261,6 @@ export class Saver {
         change.saved(saved, changeOfUses(had, uses, this.objects.layout.computer(id), dueAt), begun.at);
       });
     });
-  }
-
-  /** Now, and again once no link that was signed for it works. */
-  private async sweepLeftovers(folder: string): Promise<void> {
-    const { store, clock } = this.fleet.context;
-    const sweeps = [0, 2 * LINK_MS].map((ms) => ({ folder, dueAt: clock.now() + ms }));
-    await store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
   }
 }
 

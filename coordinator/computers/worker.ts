@@ -7,6 +7,7 @@ import { sha256 } from '../../shared/tokens.js';
 import { termsOf } from '../agents/edit.js';
 import type { Node, NodeLink } from '../nodes/node.js';
 import { place, placeStopped } from '../placement/place.js';
+import { leftoverSweeps } from '../saves/object-store.js';
 import { coveredOf, progressOf } from '../saves/progress.js';
 import type { Move } from '../store/rows.js';
 import { planReturn, type Want } from './absence.js';
@@ -43,6 +44,10 @@ export class Worker {
     const peakOf = (id: string): number => computer.peakDuring(id);
     const change = new Change(before, openTurns, this.fleet.context.clock.now(), peakOf, computer.checkpoints.values());
     const result = steps(change);
+    const { objects } = this.fleet;
+    // A save that was cut short may have left objects.
+    if (objects && !computer.discarded && change.computer.state === ComputerState.DISCARDED)
+      change.uses = { added: [], dropped: [], sweeps: leftoverSweeps(objects.layout.computer(before.id), change.at) };
     if (change.computer !== before || change.turnStates.length + change.checkpointStates.length > 0)
       await this.fleet.registry.commit(computer, change);
     return result;

@@ -1,5 +1,5 @@
-import { Admission, ComputerState } from '../../shared/api.js';
-import { CasuloError } from '../../shared/errors.js';
+import { Admission, Cause, ComputerState } from '../../shared/api.js';
+import { CasuloError, hasReason } from '../../shared/errors.js';
 import type { Computer } from '../computers/computer.js';
 import type { Environment } from '../computers/maker.js';
 import type { Context } from '../context.js';
@@ -37,7 +37,10 @@ export class Copies {
   /** Whether a node that is not lost has it, or the object store. */
   areAtHand(buildId: string | undefined): boolean {
     const { registry, workers } = this.parts;
-    return !!buildId && registry.ofBuild(buildId).some(({ away, row }) => !away || (workers.saver && row.saved));
+    return (
+      !!buildId &&
+      registry.ofBuild(buildId).some(({ away, row }) => !away || (row.saved && workers.saver?.objects.problem === ''))
+    );
   }
 
   /** Its node has an earlier copy. Or another node has one, and its own is being emptied or has long had no use for it. */
@@ -67,15 +70,8 @@ export class Copies {
     const moving = registry.ofBuild(buildId).find(({ move }) => move && (move.nodeId === target.id || !atHand()));
     if (moving) await workers.mover.finish(moving);
     if (registry.ofBuild(buildId, target).some(isWhole)) return;
-    const failure = await this.bringFromStore(buildId, target).then(
-      () => undefined,
-      (error: Error) => error,
-    );
-    if (registry.ofBuild(buildId, target).some(isWhole)) return;
     const source = atHand();
-    if (!source && failure) throw failure;
-    if (!source)
-      throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
+    if (!source) return this.bringFromStore(buildId, target);
     const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
     await workers.maker
       .withCopyOn(target, { computer: source }, hidden, () => Promise.resolve())
@@ -86,8 +82,8 @@ export class Copies {
   private async bringFromStore(buildId: string, target: Node): Promise<void> {
     const { registry, workers } = this.parts;
     const source = registry.ofBuild(buildId).find(({ row }) => row.saved);
-    if (!source || !workers.saver || !target.capacity.saves) return;
-    workers.saver.objects.requireWorking();
+    if (!source || !workers.saver?.objects.working || !target.capacity.saves)
+      throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
     const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
     let giveBack: (() => void) | undefined;
     try {
@@ -98,6 +94,12 @@ export class Copies {
         (_, made) => (giveBack = made.borrow()),
       );
       await workers.bringBack(copy, { target });
+    } catch (error) {
+      if (!hasReason(error, 'SAVE_DAMAGED')) throw error;
+      // With no copy left, it is built again.
+      for (const copy of registry.ofBuild(buildId).filter(({ away }) => away))
+        await workers.run(copy, (worker) => worker.discard(Cause.CRASHED));
+      throw new CasuloError('UNAVAILABLE', `The agent's environment must be built again. ${error.message} Try again.`);
     } finally {
       giveBack?.();
     }

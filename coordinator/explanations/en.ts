@@ -49,7 +49,8 @@ export function lostInEnglish(lost: LostWords): string {
 function afterLoss(lost: LostWords): string {
   if (!lost.savedAt) return "The computer's host was lost before its files were first saved, so they are gone.";
   const restored = `The computer's host was lost, so it goes on from the files that were saved at ${lost.savedAt}, without its running programs.`;
-  return `${restored} ${lostInEnglish(lost) ? `What was lost: ${lostInEnglish(lost)}.` : 'No file was lost.'}`;
+  const except = lost.partlySaved ? ', except what was written before that time' : '';
+  return `${restored} ${lostInEnglish(lost) ? `What was lost: ${lostInEnglish(lost)}${except}.` : 'No file was lost.'}`;
 }
 
 export function english(occasion: Occasion): string {

@@ -49,7 +49,8 @@ function afterLoss(lost: LostWords): string {
   if (!lost.savedAt)
     return 'O servidor do computador foi perdido antes que seus arquivos fossem salvos, e eles se perderam.';
   const restored = `O servidor do computador foi perdido, então ele continua a partir dos arquivos salvos em ${lost.savedAt}, sem os programas em execução.`;
-  return `${restored} ${whatWasLost(lost) ? `O que se perdeu: ${whatWasLost(lost)}.` : 'Nenhum arquivo se perdeu.'}`;
+  const except = lost.partlySaved ? ', exceto o que foi gravado antes desse horário' : '';
+  return `${restored} ${whatWasLost(lost) ? `O que se perdeu: ${whatWasLost(lost)}${except}.` : 'Nenhum arquivo se perdeu.'}`;
 }
 
 export function brazilianPortuguese(occasion: Occasion): string {

@@ -64,7 +64,7 @@ export class Nodes {
   /** Ties an id to a key. A revoked node gets back in only with a new key, and a token made since. */
   enrol(id: string, keyId: string, tokenMadeAt: number): Promise<void> {
     return this.locks.exclusive(id, async () => {
-      if (!this.byId.has(id) && this.all().filter(({ row }) => !row.removed).length >= LIMITS.nodes) {
+      if (!this.byId.has(id) && this.all().filter(({ row }) => row.keyId && !row.removed).length >= LIMITS.nodes) {
         throw new CasuloError('LIMIT_EXCEEDED', `The installation has ${LIMITS.nodes} nodes already. Remove some.`);
       }
       const node = this.get(id);

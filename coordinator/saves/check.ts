@@ -8,7 +8,7 @@ import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import { runJob } from './jobs.js';
 import { newSaveIn } from './layout.js';
-import type { ObjectStore } from './object-store.js';
+import { notSeen, type ObjectStore } from './object-store.js';
 
 export async function checkStore(
   { clock }: Context,
@@ -24,8 +24,7 @@ export async function checkStore(
       await write(name);
       const seen = (await objects.list(layout.checks)).filter((each) => each.startsWith(name));
       await bucket.delete(seen);
-      const unseen = `What was written to ${bucket.url} is not there for the coordinator. It must be the same place on every host.`;
-      return { nodeId, problem: seen.length > 0 ? '' : unseen };
+      return { nodeId, problem: seen.length > 0 ? '' : notSeen(bucket.url).message };
     } catch (error) {
       return { nodeId, problem: messageOf(error) };
     }

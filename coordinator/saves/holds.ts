@@ -1,27 +1,23 @@
-/** The folders of the object store in which work is under way that the database does not know of yet. */
-export class Holds {
-  private readonly counts = new Map<string, number>();
-  private readonly watches = new Set<{ folder: string; held: boolean }>();
+import { folderOf, saveOf } from './layout.js';
 
-  /** Nothing is deleted from these until the returned function is called. */
-  take(folders: string[]): () => void {
-    for (const folder of folders) this.counts.set(folder, (this.counts.get(folder) ?? 0) + 1);
-    for (const watch of this.watches) watch.held ||= folders.includes(watch.folder);
-    return () => {
-      for (const folder of folders) {
-        const count = (this.counts.get(folder) ?? 0) - 1;
-        if (count > 0) this.counts.set(folder, count);
-        else this.counts.delete(folder);
-      }
-    };
+/** What work that is under way needs in the object store, though the database does not say so. */
+export class Holds {
+  private readonly present = new Set<Set<string>>();
+  private readonly watches = new Set<Set<string>[]>();
+
+  /** Each name is that of an object, a save or a folder. None is deleted until the returned function is called. */
+  take(names: Iterable<string>): () => void {
+    const hold = new Set(names);
+    this.present.add(hold);
+    for (const seen of this.watches) seen.push(hold);
+    return () => this.present.delete(hold);
   }
 
-  /** The result of a look at a folder, or undefined if it was held at any time meanwhile. */
-  async undisturbed<T>(folder: string, look: () => Promise<T>): Promise<T | undefined> {
-    if (this.counts.has(folder)) return undefined;
-    const watch = { folder, held: false };
-    this.watches.add(watch);
-    const result = await look().finally(() => this.watches.delete(watch));
-    return watch.held ? undefined : result;
+  /** The result of a look at the store, and a way to tell what was held at any time meanwhile. */
+  async during<T>(look: () => Promise<T>): Promise<[result: T, wasHeld: (name: string) => boolean]> {
+    const seen = [...this.present];
+    this.watches.add(seen);
+    const result = await look().finally(() => this.watches.delete(seen));
+    return [result, (name) => [name, saveOf(name), folderOf(name)].some((each) => seen.some((hold) => hold.has(each)))];
   }
 }

@@ -3,8 +3,8 @@ import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { NodeLink } from '../nodes/node.js';
 import { type JobRequest, runJob } from './jobs.js';
-import { MANIFEST, newSaveIn, PRIVATE } from './layout.js';
-import type { ObjectStore } from './object-store.js';
+import { newSaveIn, type WholeImage, wholeImageIn, wholeMark } from './layout.js';
+import { notSeen, type ObjectStore } from './object-store.js';
 
 export class SavedImages {
   constructor(
@@ -20,16 +20,18 @@ export class SavedImages {
     await imageLocks.exclusive(folder, () => undefined);
     if (await this.find(folder)) return 0;
     return imageLocks.exclusive(folder, async () => {
-      if (await this.find(folder)) return 0;
+      const present = await this.objects.list(folder);
+      if (wholeImageIn(present)) return 0;
+      // What earlier tries left may be all that keeps this one from fitting.
+      await this.objects.delete(present);
+      await this.objects.sweepLeftovers(folder, this.clock.now());
       const saved = keys.saved(newSaveIn(folder));
       const content = { $case: 'saveImage', value: { computerId, imageKey, saved } } as const;
-      const { privateImage, sentBytes } = await runJob(this.clock, bucket, link, {
-        content,
-        writes: saved.name,
-        signal,
-      });
-      if (privateImage) await bucket.put(`${folder}/${PRIVATE}`, Buffer.alloc(0));
-      return sentBytes;
+      const done = await runJob(this.clock, bucket, link, { content, writes: saved.name, signal });
+      const count = new Set(done.needs.get(saved.name)).size;
+      await bucket.put(wholeMark(saved.name, count, done.privateImage), Buffer.alloc(0));
+      if (!(await this.find(folder))) throw notSeen(bucket.url);
+      return done.sentBytes;
     });
   }
 
@@ -40,16 +42,13 @@ export class SavedImages {
     if (!found)
       throw new CasuloError(
         'SAVE_DAMAGED',
-        `The image that the computer stands on is missing from ${folder} in ${bucket.url}.`,
+        `The image that the computer stands on is missing, wholly or in part, from ${folder} in ${bucket.url}.`,
       );
     const content = { $case: 'loadImage', value: { imageKey, saved: keys.saved(found.name), computerId: '' } } as const;
     await runJob(this.clock, bucket, link, { ...how, content, readable: new Set(found.objects) });
   }
 
-  /** A manifest is written last, so an image that has one is whole. */
-  private async find(folder: string): Promise<{ name: string; objects: string[] } | undefined> {
-    const objects = await this.objects.list(folder);
-    const manifest = objects.find((name) => name.endsWith(MANIFEST));
-    return manifest ? { name: manifest.slice(0, -MANIFEST.length), objects } : undefined;
+  private async find(folder: string): Promise<WholeImage | undefined> {
+    return wholeImageIn(await this.objects.list(folder));
   }
 }

@@ -4,13 +4,12 @@
 //   computers/ID/SAVE-N.m        the manifest of snapshot N, as that save wrote it, and SAVE-N.0 and on its packs
 //   computers/ID/record.NUMBER   the computer's rows, for when the database is lost
 //   images/KEY/SAVE.m            likewise for an image
+//   images/KEY/SAVE.whole-N      says that it was saved as N objects, and with -private that it has a computer's files
 //   checks/                      what a check writes, for a moment
 import { randomBytes } from 'node:crypto';
 import { posix } from 'node:path';
 
 export const MANIFEST = '.m';
-/** Beside an image that holds a computer's own files. */
-export const PRIVATE = 'private';
 const RECORD = 'record.';
 
 export const { dirname: folderOf, basename: leafOf } = posix;
@@ -55,4 +54,23 @@ export const saveOf = (name: string): string => `${folderOf(name)}/${leafOf(name
 export function recordNumberOf(name: string): number | undefined {
   const digits = leafOf(name).startsWith(RECORD) ? leafOf(name).slice(RECORD.length) : '';
   return /^\d+$/.test(digits) ? Number(digits) : undefined;
+}
+
+export interface WholeImage {
+  name: string;
+  objects: string[];
+  private: boolean;
+}
+
+export const wholeMark = (save: string, count: number, isPrivate: boolean): string =>
+  `${save}.whole-${count}${isPrivate ? '-private' : ''}`;
+
+/** Of the objects in an image's folder, a save that was finished and has lost none. */
+export function wholeImageIn(names: string[]): WholeImage | undefined {
+  for (const mark of names.toSorted()) {
+    const [, count, isPrivate] = /\.whole-(\d+)(-private)?$/.exec(mark) ?? [];
+    const objects = count ? names.filter((name) => saveOf(name) === saveOf(mark)) : [];
+    if (count && objects.length > Number(count)) return { name: saveOf(mark), objects, private: !!isPrivate };
+  }
+  return undefined;
 }

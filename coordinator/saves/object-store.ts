@@ -1,11 +1,12 @@
 import { CasuloError, messageOf } from '../../shared/errors.js';
-import type { Bucket } from '../bucket/bucket.js';
+import { type Bucket, LINK_MS } from '../bucket/bucket.js';
 import { Locks } from '../locks.js';
-import type { UseRow } from '../store/rows.js';
+import type { SweepRow, UseRow } from '../store/rows.js';
 import type { Store } from '../store/store.js';
 import { Holds } from './holds.js';
 import type { Keys } from './keys.js';
-import { Layout } from './layout.js';
+import { objectsOf } from './jobs.js';
+import { Layout, MANIFEST, recordNumberOf } from './layout.js';
 import { Marker } from './marker.js';
 
 /** The installation's part of a bucket, and whether it can be used. */
@@ -57,15 +58,35 @@ export class ObjectStore {
 
   /** What a computer's saved snapshots need. None of it is deleted until `release` is called, whatever becomes of them. */
   async borrow(holderId: string): Promise<{ uses: UseRow[]; release: () => void }> {
-    for (let folders: string[] = []; ;) {
-      const release = this.holds.take(folders);
+    // What is still in the database once it is held cannot have been taken for garbage.
+    for (let held = new Set<string>(); ;) {
+      const release = this.holds.take(held);
       const uses = await this.store.uses.of(holderId).catch((error: unknown) => {
         release();
         throw error;
       });
-      if (uses.every(({ folder }) => folders.includes(folder))) return { uses, release };
+      const images = uses.flatMap(({ folder }) => (this.layout.isImage(folder) ? folder : []));
+      const needed = [...objectsOf(uses), ...images];
+      if (needed.every((name) => held.has(name))) return { uses, release };
       release();
-      folders = [...new Set(uses.map(({ folder }) => folder))];
+      held = new Set(needed);
+    }
+  }
+
+  /** For a folder in which a save may have left objects that nothing names. */
+  sweepLeftovers(folder: string, now: number): Promise<void> {
+    return this.store.commit({ uses: { added: [], dropped: [], sweeps: leftoverSweeps(folder, now) }, events: [] });
+  }
+
+  /** Records go before manifests, and those before packs, so that whatever is left of it is whole. */
+  async delete(names: string[]): Promise<void> {
+    if (names.length === 0) return;
+    // To a coordinator that was replaced, its successor's saves look like garbage.
+    await this.store.confirm();
+    const rank = (name: string): number => (recordNumberOf(name) !== undefined ? 0 : name.endsWith(MANIFEST) ? 1 : 2);
+    for (const at of [0, 1, 2]) {
+      const some = names.filter((name) => rank(name) === at);
+      if (some.length > 0) await this.bucket.delete(some);
     }
   }
 
@@ -76,8 +97,18 @@ export class ObjectStore {
   }
 }
 
+/** One now, and one when no link that has been signed so far still works. */
+export function leftoverSweeps(folder: string, now: number): SweepRow[] {
+  return [now, now + 2 * LINK_MS].map((dueAt) => ({ folder, dueAt }));
+}
+
 /** For anything that exists only with an object store. */
 export function requireStore<Part>(part: Part | undefined): Part {
   if (part) return part;
   throw new CasuloError('NO_OBJECT_STORE', 'The coordinator has no object store. Start it with --object-store.');
+}
+
+export function notSeen(url: string): CasuloError {
+  const message = `What a node wrote to ${url} is not there for the coordinator. It must be the same place on every host.`;
+  return new CasuloError('STORE_UNAVAILABLE', message);
 }

@@ -14,6 +14,8 @@ function lose(life, locale = 'en') {
   const steps = {
     turn: () => turn(Cause.COMPLETED),
     failure: () => turn(Cause.FAILED),
+    periodic: () =>
+      change.saved({ shelf, covers: coversOf(change.computer), at: 0, record: 1, midTurn: true }, undefined, 0),
     heard: () => change.turnsFinished(),
     write: () => change.changedOutsideTurns(),
     sleep: () => change.update({ state: ComputerState.HIBERNATED, factSequence: 2 }),
@@ -37,6 +39,12 @@ test.each([
   ['turn sleep save', false, 'No file was lost.', 'saved'],
   ['turn save', false, 'What was lost: anything that its programs wrote in the background since then.', 'saved'],
   ['turn save failure', false, 'What was lost: the changes of the turn that was running.', 'saved lost'],
+  [
+    'periodic failure',
+    false,
+    'What was lost: the changes of the turn that was running, except what was written before that time.',
+    'lost',
+  ],
   ['turn save failure heard', true, 'What was lost: the changes of the last finished turn.', 'saved lost'],
   ['turn save turn turn', true, 'What was lost: the changes of the last 2 finished turns.', 'saved lost lost'],
   [

@@ -49,6 +49,7 @@ export function lostWorkOf(row: Row): LostWork {
     runningTurn: ran && progress.ended > Math.max(progress.finished, covered.ended),
     backgroundChanges: ran,
     unrecorded,
+    partlySaved: ran && !!row.saved?.midTurn && progress.ended > covered.ended,
   };
 }
 

@@ -1,7 +1,7 @@
 import { Agent, Cause, ComputerState } from '../../shared/api.js';
 import type { Context } from '../context.js';
 import { explain } from '../explanations/explain.js';
-import type { CheckpointRow, ComputerRow, EnvironmentRow } from '../store/rows.js';
+import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow } from '../store/rows.js';
 import type { LiveState, Writes } from '../store/store.js';
 import { leafOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
@@ -18,7 +18,9 @@ const AT_ONCE = 64;
 export class Rebuild {
   /** The computers that have a record. */
   private readonly recorded = new Set<string>();
-  private readonly agentIds: Set<string>;
+  /** The latest revision of each. */
+  private readonly agents: Map<string, AgentRow>;
+  private readonly newerAgents = new Map<string, AgentRow>();
   private readonly nodeIds: Set<string>;
   private readonly environments: Map<string, EnvironmentRow>;
   private readonly checkpoints: Map<string, CheckpointRow>;
@@ -31,7 +33,7 @@ export class Rebuild {
     private readonly objects: ObjectStore,
     state: LiveState,
   ) {
-    this.agentIds = new Set(state.agents.map(({ agent }) => agent.id));
+    this.agents = new Map(state.agents.map((row) => [row.agent.id, row]));
     this.nodeIds = new Set(state.nodes.map(({ id }) => id));
     this.environments = new Map(state.environments.map((row) => [row.agentId, row]));
     this.checkpoints = new Map(state.checkpoints.map((row) => [row.name, row]));
@@ -61,6 +63,7 @@ export class Rebuild {
     };
     for await (const folder of bucket.folders(layout.computers)) if (folders.push(folder) === AT_ONCE) await takeSome();
     await takeSome();
+    for (const row of this.newerAgents.values()) await this.updateAgent(row);
     await this.forEachComputer((row) => this.settle(row, complete));
     this.context.log.info({ computers: this.recorded.size }, "read the object store's records");
   }
@@ -78,13 +81,13 @@ export class Rebuild {
       const sweeps = [{ folder, dueAt: clock.now() }];
       return store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
     }
+    await this.takeSettings(record);
     const { computer, uses } = record;
     const isNews = computer.saved.record > (known?.saved?.record ?? 0);
     if (known && (!isNews || isLater(known, computer))) {
       this.unconfirmed.delete(id);
       return isNews ? this.replace({ ...known, saved: computer.saved }, uses) : undefined;
     }
-    await this.takeSettings(record);
     const checkpoints = record.checkpoints.flatMap((row) => this.takeCheckpoint(row));
     const { agentId, conversationId, boot } = computer;
     const visit = conversationId && computer.hadTurn ? { agentId, conversationId, computerId: id, boot } : undefined;
@@ -93,12 +96,9 @@ export class Rebuild {
   }
 
   private async takeSettings({ agent, node, environment }: ComputerRecord): Promise<void> {
-    const { store, log } = this.context;
-    if (agent && !this.agentIds.has(agent.agent.id)) {
-      this.agentIds.add(agent.agent.id);
-      await store.saveAgent({ ...agent, agent: Agent.fromPartial(agent.agent) }, []);
-      log.warn({ agentId: agent.agent.id }, 'an agent that the backup lacks is back, without any secrets that it had');
-    }
+    const { store } = this.context;
+    const known = agent && (this.newerAgents.get(agent.agent.id) ?? this.agents.get(agent.agent.id));
+    if (agent && agent.revision > (known?.revision ?? 0)) this.newerAgents.set(agent.agent.id, agent);
     if (node && !this.nodeIds.has(node.id)) {
       this.nodeIds.add(node.id);
       await store.commit({ node, events: [] });
@@ -107,6 +107,17 @@ export class Rebuild {
       this.environments.set(environment.agentId, environment);
       await store.commit({ environment, events: [] });
     }
+  }
+
+  /** Above all for how long it keeps files. */
+  private async updateAgent(row: AgentRow): Promise<void> {
+    const { id: agentId } = row.agent;
+    const secretEnv = this.agents.get(agentId)?.agent.secretEnv;
+    await this.context.store.saveAgent({ ...row, agent: Agent.fromPartial({ ...row.agent, secretEnv }) }, []);
+    this.context.log.warn(
+      { agentId },
+      'an agent was made or changed since the backup, and lacks any secrets set since',
+    );
   }
 
   /** The rows to write. Of two with one name, the earlier was deleted. */
@@ -124,7 +135,7 @@ export class Rebuild {
     const { store, clock } = this.context;
     if (row.state === ComputerState.DISCARDED) return;
     const archived = row.state === ComputerState.ARCHIVED;
-    const gone = complete && !!row.saved && !this.recorded.has(row.id);
+    const gone = complete && !!row.saved?.record && !this.recorded.has(row.id);
     const outdated = gone ? archived : this.recorded.has(row.id);
     const unconfirmed = outdated ? this.unconfirmed.get(row.id) : undefined;
     const checkpoints = Array.from(unconfirmed?.values() ?? [], (each) => this.deleted(each));

@@ -4,7 +4,7 @@ import type { Context } from '../context.js';
 import type { SweepRow } from '../store/rows.js';
 import type { Sweep } from '../store/uses.js';
 import { savePace } from '../timers.js';
-import { leafOf, MANIFEST, PRIVATE, recordNumberOf, saveOf } from './layout.js';
+import { leafOf, wholeImageIn } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 
 /** An image that no computer needs stays this long, since the next new computer probably will. */
@@ -65,11 +65,15 @@ export class Sweeper {
   private async sweepComputer(folder: string): Promise<'held' | undefined> {
     const { store } = this.context;
     const id = leafOf(folder);
-    const garbage = await this.objects.holds.undisturbed(folder, async () => {
+    const { heirId } = (await store.computer(id)) ?? {};
+    // Until the holder of its named checkpoints has a record, only its own says where those are.
+    if (heirId && (await store.computer(heirId))?.saved?.record === 0) return 'held';
+    const [unnamed, wasHeld] = await this.objects.holds.during(async () => {
       const unused = new Set(await this.objects.list(folder));
       const keep = (leaves: string[]): void => leaves.forEach((leaf) => unused.delete(`${folder}/${leaf}`));
-      const { saved } = (await store.computer(id)) ?? {};
-      if (saved) unused.delete(this.objects.layout.record(id, saved.record));
+      const row = await store.computer(id);
+      if (row?.heirId !== heirId) return undefined;
+      if (row?.saved) unused.delete(this.objects.layout.record(id, row.saved.record));
       // Its own first, which mostly leaves no need to read the others'.
       for (const use of await store.uses.of(id)) if (use.folder === folder) keep(use.objects);
       for await (const { objects } of unused.size > 0 ? store.uses.in(folder) : []) {
@@ -78,43 +82,26 @@ export class Sweeper {
       }
       return [...unused];
     });
-    if (!garbage) return 'held';
-    await this.delete(garbage);
-    return undefined;
+    const garbage = unnamed?.filter((name) => !wasHeld(name)) ?? [];
+    await this.objects.delete(garbage);
+    return garbage.length === unnamed?.length ? undefined : 'held';
   }
 
   private async sweepImage(folder: string, late: boolean): Promise<'held' | 'unused' | undefined> {
     const { holds, imageLocks } = this.objects;
     const isUsed = async (): Promise<boolean> => !(await this.context.store.uses.in(folder, 1).next()).done;
-    // An upload holds the lock for minutes, and its folder too.
-    const used = await holds.undisturbed(folder, isUsed);
-    if (used === undefined) return (await isUsed()) && !late ? undefined : 'held';
-    if (used && !late) return undefined;
+    const [used, isHeld] = await holds.during(isUsed);
+    if (used) return undefined;
+    // An upload holds the lock for minutes.
+    if (isHeld(folder)) return 'held';
     return imageLocks.exclusive(folder, async () => {
-      const seen = await holds.undisturbed(folder, async () => ({
-        all: await this.objects.list(folder),
-        used: await isUsed(),
-      }));
-      if (!seen) return 'held';
-      const whole = seen.all.filter((name) => name.endsWith(MANIFEST)).map(saveOf);
-      const isPrivate = seen.all.includes(`${folder}/${PRIVATE}`);
-      const stays = whole.length > 0 && (seen.used || !(late || isPrivate));
-      await this.delete(
-        seen.all.filter((name) => !stays || !(whole.includes(saveOf(name)) || leafOf(name) === PRIVATE)),
-      );
-      return stays && !seen.used ? 'unused' : undefined;
+      const look = async (): Promise<[string[], boolean]> => [await this.objects.list(folder), await isUsed()];
+      const [[all, usedNow], wasHeld] = await holds.during(look);
+      if (usedNow || wasHeld(folder)) return 'held';
+      const whole = wholeImageIn(all);
+      const stays = whole && !whole.private && !late ? whole.objects : [];
+      await this.objects.delete(all.filter((name) => !stays.includes(name)));
+      return stays.length > 0 ? 'unused' : undefined;
     });
-  }
-
-  /** Records go before manifests, and those before packs, so that whatever is left of a sweep is whole. */
-  private async delete(names: string[]): Promise<void> {
-    if (names.length === 0) return;
-    // To a coordinator that was replaced, its successor's saves look like garbage.
-    await this.context.store.confirm();
-    const rank = (name: string): number => (recordNumberOf(name) !== undefined ? 0 : name.endsWith(MANIFEST) ? 1 : 2);
-    for (const at of [0, 1, 2]) {
-      const some = names.filter((name) => rank(name) === at);
-      if (some.length > 0) await this.objects.bucket.delete(some);
-    }
   }
 }

@@ -7,7 +7,7 @@ import type { Saved, UseRow } from '../store/rows.js';
 import { SavedImages } from './images.js';
 import { objectsOf, runJob } from './jobs.js';
 import { folderOf, MANIFEST, newSaveIn, saveOf } from './layout.js';
-import type { ObjectStore } from './object-store.js';
+import { notSeen, type ObjectStore } from './object-store.js';
 import { imageKeysOf, usesOf } from './shelf.js';
 
 const IMAGE_KEY = /^[\w-]{1,128}$/;
@@ -16,8 +16,8 @@ interface Request {
   job: Omit<SaveJob, 'to' | 'known'>;
   /** The saved snapshots that it may build on, oldest first. */
   known: { name: string; uses: UseRow[] }[];
-  /** Keeps these folders from being swept until the result has been committed. */
-  hold: (folders: string[]) => void;
+  /** Keeps a save or a folder from being swept until the result has been committed. */
+  hold: (name: string) => void;
   signal: AbortSignal;
 }
 
@@ -44,16 +44,17 @@ export class Uploads {
       return this.snapshots(link, { ...request, known: [] });
     });
     for (const key of imageKeysOf(uploaded.shelf)) {
-      request.hold([this.objects.layout.image(key)]);
+      request.hold(this.objects.layout.image(key));
       uploaded.sentBytes += await this.images.ensure(link, request.job.computerId, key, request.signal);
     }
     return uploaded;
   }
 
-  private async snapshots(link: NodeLink, { job, known, signal }: Request): Promise<Uploaded> {
+  private async snapshots(link: NodeLink, { job, known, hold, signal }: Request): Promise<Uploaded> {
     const { bucket, keys, layout } = this.objects;
     const { computerId: holderId } = job;
     const to = keys.saved(newSaveIn(layout.computer(holderId)));
+    hold(to.name);
     const { shelf, needs, sentBytes } = await runJob(this.clock, bucket, link, {
       content: { $case: 'save', value: { ...job, to, known: known.map(({ name }) => keys.saved(name)) } },
       readable: objectsOf(known.flatMap(({ uses }) => uses)),
@@ -81,10 +82,7 @@ export class Uploads {
     if (!name) return;
     if (saveOf(name) !== newSave)
       throw new CasuloError('SAVE_DAMAGED', `The object ${name} is missing from ${bucket.url}.`);
-    throw new CasuloError(
-      'STORE_UNAVAILABLE',
-      `What a node wrote to ${bucket.url} is not there for the coordinator. It must be the same place on every host.`,
-    );
+    throw notSeen(bucket.url);
   }
 }
 

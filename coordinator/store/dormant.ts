@@ -47,7 +47,9 @@ export class DormantRows {
   }
 
   /** Those that are next to be warned, those next to expire, and those that were warned for another keeping time. */
-  async nextDue(agentId: string, keepMs: number, limit: number): Promise<ComputerRow[]> {
+  async nextDue(agentId: string, keepingMs: number, limit: number): Promise<ComputerRow[]> {
+    // PostgreSQL has no infinite integer.
+    const keepMs = Math.min(keepingMs, Number.MAX_SAFE_INTEGER);
     const some = this.ofAgent(agentId, limit);
     const queries = [
       some.where('warned_for', '=', 0),

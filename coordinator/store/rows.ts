@@ -72,7 +72,9 @@ export interface Saved {
   covers: Progress & { sequence?: number };
   /** The moment whose files these are. */
   at: number;
-  /** The number of its record there, which rises. */
+  /** A turn was open then, and some of its changes may be among them. */
+  midTurn?: boolean;
+  /** The number of its record there, which rises. 0: it has none yet. */
   record: number;
 }
 
@@ -156,6 +158,10 @@ export interface ComputerRow extends Partial<Hidden> {
   saved?: Saved;
   /** The computer that it was copied from, whose saved objects it may share. */
   originId?: string;
+  /** Once it is discarded: the hidden computer that has taken over its saved named checkpoints. */
+  heirId?: string;
+  /** Its node lost its disk with work that was not saved, and no caller has accepted that yet. */
+  lossUnaccepted?: boolean;
   /** The latest turns whose changes were lost with a host, as ranges of their ordinals. */
   lostTurns?: [first: number, last: number][];
   /** `computer.expiring` was sent. That holds while its last use and its agent's keeping time are these. */

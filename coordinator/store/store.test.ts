@@ -79,6 +79,7 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     const { computers, dormant } = await store.load();
     expect([ids(computers), [...dormant]]).toEqual([['with a spare'], [['a', 4]]]);
     expect(ids(await store.dormant.nextDue('a', 5e9, 1))).toEqual(['older', 'warned', 'outdated']);
+    expect(ids(await store.dormant.nextDue('a', Infinity, 2))).toEqual(['older', 'newer', 'outdated', 'warned']);
     const found = await Promise.all(['older', '', 'with a spare'].map((each) => store.dormant.idAt('a', each)));
     expect(found).toEqual(['older', undefined, undefined]);
   });

@@ -7,6 +7,7 @@ import { sizeNamed } from '../../shared/sizes.js';
 import type { Computers } from '../computers/computers.js';
 import type { Arrival } from '../computers/plan.js';
 import { newRecord } from '../computers/record.js';
+import { isSavePin } from '../history/shelf.js';
 import type { Host } from '../host.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
 
@@ -33,8 +34,8 @@ export function historyService({ snapshots, unsent }: Host, computers: Computers
     const whole = await snapshots.recover(computerId);
     const kept = keeper.history.snapshots
       .filter(({ id }) => whole.includes(id))
-      .map((each) => ({ ...each, pins: each.pins.filter((pin) => pins.includes(pin)) }))
-      .filter((each) => each.pins.length > 0);
+      .map((each) => ({ ...each, pins: each.pins.filter((pin) => pins.includes(pin) || isSavePin(pin)) }))
+      .filter((each) => !each.pins.every(isSavePin));
     if (kept.length === 0) throw new CasuloError('CHECKPOINT_GONE', 'The node no longer has the checkpoints.');
     return { do: 'share snapshots', computerId, snapshots: kept };
   }
