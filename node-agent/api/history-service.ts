@@ -89,7 +89,7 @@ export function historyService({ snapshots, unsent }: Host, computers: Computers
 
     async compare({ before, after, ...page }, signal) {
       const [from, to] = [await find(before), await find(after)];
-      if (from.id === to.id) return {};
+      if (from.computerId === to.computerId && from.id === to.id) return {};
       const endRead = beginRead();
       return snapshots.compare(from, to, page, signal).finally(endRead);
     },
