@@ -1,6 +1,7 @@
 // The environments of the agent `built`: a backend that keeps changing them, and what must hold of their builds.
 import { BuildState, ComputerState } from '../../shared/api.js';
 import { sha256 } from '../../shared/tokens.js';
+import { lastNodeOf } from './causes.js';
 import { BROWSER_PROFILE, listOf } from './snapshots.js';
 
 const SECRET = 'secret-value';
@@ -62,10 +63,16 @@ export class Builds {
       const died = computers.some(({ id }) => world.truth.computer(id).runs.some(({ fates }) => fates.size > 0));
       const gone = checkpoint && [...world.database.checkpoints.values()].find(({ name }) => name === checkpoint).gone;
       const full = world.reached.has('full pool') && /pool is full/.test(row.error);
-      return world.check(fails || died || gone || full, 'builds', `${buildId} failed for no reason: ${row.error}`);
+      const damaged = world.bucket?.damaged.size > 0 && /missing|damaged/.test(row.error);
+      return world.check(
+        fails || died || gone || full || damaged,
+        'builds',
+        `${buildId} failed for no reason: ${row.error}`,
+      );
     }
     const { id, nodeId } = computers.at(-1);
     // It went with its node as it was finished, just as it could have a moment later.
+    if (!nodeId) return;
     if (world.truth.removed.has(nodeId) && !world.host(nodeId).pool.filesOf(id)) return;
     const list = listOf(world.host(nodeId).pool.filesOf(id) ?? ['no disk']);
     if (checkpoint) world.checkpoints.requireFiles({ name: checkpoint }, list, 'builds', 'the environment from');
@@ -104,7 +111,11 @@ export class Builds {
 
   private wasLost({ computerId, guest, nodeWasLost }) {
     const { truth, database } = this.world;
-    return guest.fates.size > 0 || nodeWasLost || truth.removed.has(database.computers.get(computerId).nodeId);
+    return (
+      guest.fates.size > 0 ||
+      nodeWasLost ||
+      truth.removed.has(lastNodeOf(this.world, database.computers.get(computerId)))
+    );
   }
 
   private newScript(count) {
@@ -118,7 +129,7 @@ export class Builds {
     };
   }
 
-  private put(source) {
+  put(source) {
     const [setup, checkpoint] = [source.script ? JSON.stringify(source.script) : '', source.checkpoint ?? ''];
     this.sources.set(setup || checkpoint ? sha256(JSON.stringify([setup, checkpoint])) : 'none', source);
     const agent = { id: 'built', setup, checkpoint, secretEnv: { KEY: SECRET } };

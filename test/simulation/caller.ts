@@ -14,6 +14,7 @@ const SERVICES = {
   checkpoints: api.CheckpointServiceDefinition,
   environments: api.EnvironmentServiceDefinition,
   fleet: api.FleetServiceDefinition,
+  store: api.StoreServiceDefinition,
 };
 
 /** The chat backend's and the operator's way to whichever coordinator is active. */
@@ -48,6 +49,7 @@ export class Caller {
         if (elsewhere) this.preferred = (index + 1) % this.stubs.length;
         if (attempt === ATTEMPTS || !error.retryable) {
           world.note('caller', `${method} ${about.turnId || about.computerId || ''} refused: ${error.reason}`);
+          world.invariants.refused(method, error);
           return { refusal: error.reason };
         }
       }

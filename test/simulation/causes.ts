@@ -1,9 +1,32 @@
 // Is the cause that was given for an end the true one?
+import { parseKeepFiles } from '../../coordinator/agents/keeping.js';
 import { Cause, TurnState } from '../../shared/api.js';
+
+/** A warning is timed before it is committed. */
+const WARNING_COMMIT_MS = 50;
 
 /** Long waits outlast restarts, so they are timed by the wall clock, and may be short by as much as that has jumped. */
 function hasPassed({ scheduler, truth }, since, ms) {
   return scheduler.now - since + truth.jumpedMs >= ms;
+}
+
+export function lastNodeOf({ truth }, { id, nodeId }) {
+  return nodeId || truth.computer(id).lastNodeId;
+}
+
+/** The shortest keeping time that the computer's agent may have had a moment ago. */
+function keepMsOf({ truth, timers }, { agentId }) {
+  const { versions, replaced } = truth.settings;
+  const recent = agentId === 'own' ? versions.slice(Math.max(0, replaced - 1)) : [{}];
+  return Math.min(...recent.map(({ keepFiles = '' }) => parseKeepFiles(keepFiles) ?? timers.discardAfterMs));
+}
+
+/** It was warned since its last use, half its keeping time ago, and the time that the warning named has come. */
+export function wasWarned(world, computer) {
+  const { warning, usedAt } = world.truth.computer(computer.id);
+  if (!warning || warning.at + world.truth.jumpedMs < usedAt) return false;
+  const aheadMs = Math.max(keepMsOf(world, computer) / 2, warning.aheadMs);
+  return hasPassed(world, warning.at - WARNING_COMMIT_MS, aheadMs);
 }
 
 export function isTrueOfTurn(world, turn, before) {
@@ -35,7 +58,9 @@ export function isTrueOfTurn(world, turn, before) {
       // Whatever kept a working driver from being heard is an excuse, or a cause of its own.
       return !driverSignals && active.hearing.silenceOf(turn.id) >= timers.signalTimeoutMs;
     case Cause.NODE_LOST:
-      return truth.removed.has(computer.nodeId) || truth.turn(turn.id).nodeWasLost === true;
+      // With an object store, a computer whose disk has vanished goes on as if its host had.
+      if (computer.saved && truth.computer(computer.id).diskDeleted) return true;
+      return truth.removed.has(lastNodeOf(world, computer)) || truth.turn(turn.id).nodeWasLost === true;
     case Cause.EXPIRED:
       return before.state === TurnState.WAITING && hasPassed(world, waitingSince, timers.waitTimeoutMs);
     case Cause.SUPERSEDED: {
@@ -52,16 +77,17 @@ export function isTrueOfTurn(world, turn, before) {
 
 /** Files go only at a caller's wish, on expiry, or with a disk or a node that an operator removed. */
 export function mayLoseFiles(world, computer) {
-  const { truth, timers, database } = world;
+  const { truth, database } = world;
   const { discardAsked, usedAt, diskDeleted } = truth.computer(computer.id);
   switch (computer.explanation.cause) {
     case Cause.REQUESTED:
       if (truth.deletedAgents.has(computer.agentId)) return true;
       return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && !database.turns.has(turnId));
     case Cause.EXPIRED:
-      return hasPassed(world, usedAt, timers.discardAfterMs);
+      return hasPassed(world, usedAt, keepMsOf(world, computer));
     case Cause.NODE_LOST:
-      return truth.removed.has(computer.nodeId);
+      // losses.ts judges one that was never saved, and is on no node now.
+      return truth.removed.has(computer.nodeId) || (!computer.nodeId && !computer.saved);
     case Cause.CRASHED:
       return diskDeleted;
     default:

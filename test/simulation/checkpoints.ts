@@ -3,6 +3,7 @@ import { keyOf } from '../../coordinator/checkpoints/finder.js';
 import { Cause, ComputerState, Start, TurnState } from '../../shared/api.js';
 import { snapshotAt } from '../../shared/history.js';
 import { Loss } from '../../shared/node-protocol.js';
+import { lastNodeOf } from './causes.js';
 import { listOf } from './snapshots.js';
 
 const FAULTS_BEHIND = {
@@ -11,6 +12,7 @@ const FAULTS_BEHIND = {
   [Loss.FAILED]: [
     ...['a failed snapshot', 'host reboot', 'node agent crash', 'crash within a step of history'],
     ...['upgrade from files in containers', 'revoke'],
+    ...['crash within a step of saving', 'long absence of a node agent'],
   ],
 };
 
@@ -31,8 +33,8 @@ export class Checkpoints {
     const { truth, database } = this.world;
     if (beforeRestore) return [this.restores.get(beforeRestore)?.replaced];
     if (name) {
-      const { computerId, askedAt, takenAt } = truth.checkpoint(name);
-      return this.between(computerId, askedAt, takenAt, takenAt);
+      const { computerId, askedAt, takenAt, rescued } = truth.checkpoint(name);
+      return rescued !== undefined ? [rescued] : this.between(computerId, askedAt, takenAt, takenAt);
     }
     const { computerId } = database.turns.get(beforeTurn || afterTurn);
     const { askedAt, beganAt, workedUntil, endedAt = Infinity } = truth.turn(beforeTurn || afterTurn);
@@ -82,15 +84,18 @@ export class Checkpoints {
     const { database, truth, reached } = world;
     for (const { id, nodeId, state } of database.computers.values()) {
       const host = world.host(nodeId);
-      const { history } = host.computers?.find(id)?.worker.keeper ?? {};
+      const { history } = host?.computers?.find(id)?.worker.keeper ?? {};
       if (!history || state === ComputerState.DISCARDED || truth.computer(id).diskDeleted) continue;
       this.checkKept(host, id, history);
       for (const turn of [...database.turns.values()].filter((each) => each.computerId === id && each.number)) {
         for (const { mark } of [keyOf(turn, 'before'), keyOf(turn, 'after')]) {
           const { loss = 'no tombstone' } =
             history.tombstones.find((each) => each.firstMark <= mark && mark <= each.lastMark) ?? {};
+          const lostWithHost = loss === 'no tombstone' && truth.computer(id).leftLostNode;
           const excused =
-            snapshotAt(history, { mark }) || (FAULTS_BEHIND[loss]?.some((fault) => reached.has(fault)) ?? true);
+            snapshotAt(history, { mark }) ||
+            lostWithHost ||
+            (FAULTS_BEHIND[loss]?.some((fault) => reached.has(fault)) ?? true);
           world.check(excused, 'checkpoints', `${turn.id} lacks a checkpoint for no reason (${loss})`);
         }
       }
@@ -108,6 +113,8 @@ export class Checkpoints {
     const { world } = this;
     const { id, checkpoint, cause } = host.store.recordOf(computerId).restoring;
     const { nodeId } = world.database.computers.get(computerId);
+    // A node that returns finishes what it had begun, on a copy that no longer serves.
+    if (nodeId !== host.id && world.truth.computer(computerId).leftLostNode) return;
     const busy = [...world.database.turns.values()].some(
       (turn) => turn.computerId === computerId && turn.state === TurnState.BUSY,
     );
@@ -125,8 +132,9 @@ export class Checkpoints {
   computerChanged(row, before) {
     const { world } = this;
     if (before?.loosePins?.length && !row.loosePins) world.reach('loose pins dropped', row.id);
-    if (before && row.nodeId !== before.nodeId) {
-      world.reach(`move of ${row.purpose ?? (row.fork && !row.hadTurn ? 'a new fork' : 'a computer')}`, row.id);
+    if (before && row.nodeId && row.nodeId !== before.nodeId) {
+      const how = before.move.retrieval ? 'retrieval' : 'move';
+      world.reach(`${how} of ${row.purpose ?? (row.fork && !row.hadTurn ? 'a new fork' : 'a computer')}`, row.id);
       const host = world.host(row.nodeId);
       this.checkKept(host, row.id, host.pool.disks.get(row.id).history ?? { snapshots: [] });
     }
@@ -160,12 +168,15 @@ export class Checkpoints {
     if (!before) {
       world.check(known.takenAt === undefined, 'named', `${row.name} was taken twice`);
       known.takenAt = world.scheduler.now;
+      if (row.requestId.startsWith('rescue')) known.rescued = world.losses.rescued(row);
     } else if (!row.gone) world.reach('named checkpoint outlived its computer', row.name);
     if (!row.gone) return;
+    const holder = database.computers.get(row.holderId);
+    const givenUp = truth.computer(holder.id).mayLoseWork;
     const excuses = {
       [Cause.REQUESTED]: known.deleteAsked,
-      [Cause.NODE_LOST]: truth.removed.has(database.computers.get(row.holderId).nodeId),
-      [Cause.CRASHED]: truth.computer(row.holderId).diskDeleted,
+      [Cause.NODE_LOST]: !known.savedAs && (givenUp || truth.lossAccepted.has(lastNodeOf(world, holder))),
+      [Cause.CRASHED]: !known.savedAs && truth.computer(row.holderId).diskDeleted,
     };
     world.check(excuses[row.gone.cause], 'named', `${row.name} went as ${row.gone.cause}`);
     world.reach(`named checkpoint gone as ${row.gone.cause}`);

@@ -8,6 +8,7 @@ import { TurnServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { Teardown } from '../../shared/teardown.js';
 import { TOKEN } from './caller.js';
+import { watchKeys } from './keys.js';
 import { Machine, Process } from './scheduler.js';
 import { Hearing } from './truth.js';
 
@@ -28,6 +29,7 @@ export class Coordinator {
   readonly machine;
   process;
   term;
+  private halted = false;
 
   constructor(
     private readonly world,
@@ -36,8 +38,19 @@ export class Coordinator {
     this.machine = new Machine(name);
   }
 
+  /** No fault that ends will start it again. */
+  halt() {
+    this.halted = true;
+    this.process.kill();
+  }
+
+  resume() {
+    this.halted = false;
+    this.start();
+  }
+
   start() {
-    if (this.process?.alive) return;
+    if (this.process?.alive || this.halted) return;
     const { world, name } = this;
     const process = (this.process = new Process(world.scheduler, this.machine));
     const log = world.logFor(name);
@@ -70,9 +83,11 @@ export class Coordinator {
       teardown.add(() => store.settled());
       const dial = ({ nodeId, address, term }) => {
         const unreachable = (details) => nodeUnavailable(nodeId, details);
-        return linkOver(world.network.channel(process, address, { token: term, unreachable }));
+        const link = linkOver(world.network.channel(process, address, { token: term, unreachable }));
+        return { ...link, saves: watchKeys(world, nodeId, link.saves) };
       };
-      const options = { ...SETTINGS, dial, connectBroker: () => world.broker.connect(process) };
+      const bucket = world.bucket?.clientFor(process);
+      const options = { ...SETTINGS, dial, bucket, connectBroker: () => world.broker.connect(process) };
       const hearing = new Hearing(world, process);
       const parts = await composeCoordinator({ clock, log, store, timers: world.timers }, teardown, options);
       const listening = process.part();

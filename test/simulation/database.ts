@@ -2,6 +2,7 @@
 import Sqlite from 'better-sqlite3';
 import { Kysely, SqliteDialect } from 'kysely';
 import { migrate } from '../../coordinator/store/schema.js';
+import { RESTORED } from '../../coordinator/store/tables.js';
 
 /** A holder that has been frozen for this long loses the lease to whoever asks. */
 const TAKEOVER_MS = 1500;
@@ -39,10 +40,33 @@ export class Database {
     return this.prepare('SELECT count(*) AS length FROM outbox').get().length;
   }
 
+  get installationId() {
+    return this.prepare('SELECT id FROM installation').get().id;
+  }
+
+  get useCount() {
+    return this.prepare('SELECT count(*) AS count FROM uses').get().count;
+  }
+
   get environments() {
     return this.prepare('SELECT body FROM environments')
       .all()
       .map(({ body }) => JSON.parse(body));
+  }
+
+  backUp() {
+    const tables = this.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").pluck().all();
+    return tables.map((table) => [table, this.sqlite.prepare(`SELECT * FROM ${table}`).raw().all()]);
+  }
+
+  /** As `casulo restore`. The maps keep the rows that the backup lacks. */
+  restore(backup) {
+    for (const [table, rows] of backup) {
+      this.sqlite.exec(`DELETE FROM ${table}`);
+      for (const row of rows) this.prepare(`INSERT INTO ${table} VALUES (${row.map(() => '?')})`).run(row);
+    }
+    this.prepare("INSERT OR REPLACE INTO secrets (id, body) VALUES (?, 'true')").run(RESTORED);
+    this.announce();
   }
 
   close() {
@@ -104,7 +128,9 @@ export class Database {
       rows?.set(id, row);
       return { table, row, before };
     });
+    if (this.world.rolledBack) return changes;
     for (const change of changes) this.world.invariants.committed(change);
+    if (this.world.bucket && changes.length > 0) this.world.saved.checkNamed();
     return changes;
   }
 

@@ -2,6 +2,7 @@
 import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
+import { savesFor } from './saves.js';
 import { Snapshots } from './snapshots.js';
 
 export const MOMENTS = ['frozen', 'taken', 'copied', 'staged', 'swapped', 'set up'];
@@ -22,13 +23,20 @@ export class Pool {
   readonly moments = Object.fromEntries(MOMENTS.map((name) => [name, new Condition()]));
   /** On the host's monotonic clock. */
   leaseEnd;
-  private hasImage = false;
+  hasImage = false;
+  /** Its next save asks for a link that it has no right to. */
+  pries = false;
 
   constructor(
     private readonly world,
     private readonly host,
   ) {
     this.snapshots = new Snapshots(world, host, this);
+  }
+
+  /** The pool's guard keeps every command paused. */
+  get lapsed() {
+    return this.leaseEnd <= this.world.scheduler.now - this.host.machine.bootedAt;
   }
 
   addDisk(id) {
@@ -42,7 +50,7 @@ export class Pool {
     return container && !container.disposable ? container.files : this.disks.get(id)?.files;
   }
 
-  /** The `Disks`, `Snapshots` and `Transfers` of one node agent. */
+  /** The `Disks`, `Snapshots`, `Saves` and `Transfers` of one node agent. */
   clientFor(process) {
     const { world, host, disks } = this;
     const pause = () => process.clock.sleep(world.chance.between(5, 60));
@@ -75,10 +83,15 @@ export class Pool {
 
     return {
       snapshots: this.snapshots.clientFor(process, step),
+      saves: savesFor(world, this, process),
       disks: {
         sizes: async () => ({ sizes: [...SIZES], version: '' }),
-        room: () => ({ freeBytes: this.full ? 0 : 2 ** 40, low: this.low, exhausted: false }),
-        lease: (until) => void (this.leaseEnd = until),
+        room: () => ({ freeBytes: this.full ? 0 : 2 ** 40, low: this.low, short: this.low, exhausted: false }),
+        lease: (until) => {
+          const { lapsed } = this;
+          this.leaseEnd = until;
+          if (lapsed) world.losses.checkRunning();
+        },
         leaseEnd: () => this.leaseEnd,
         create: step((id) => (world.checkpoints.filesChanged(id, (this.addDisk(id).files = new Set())), IMAGE)),
         migrate: async (id) => {
@@ -108,7 +121,11 @@ export class Pool {
           Object.assign(disks.get(id), { full: false, allowanceBytes });
         }),
         has: (id) => !!disks.get(id)?.files,
-        remove: step((id) => (this.snapshots.requireThawed(id, 'erased'), void disks.delete(id))),
+        remove: step((id) => {
+          this.snapshots.requireThawed(id, 'erased');
+          world.losses.erased(host, id);
+          disks.delete(id);
+        }),
         label: step((id, label) => void (disks.has(id) && (disks.get(id).label = structuredClone(label)))),
         labels: () => new Map([...disks].map(([id, { label }]) => [id, label])),
         usage: (pid) => {

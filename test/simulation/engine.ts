@@ -130,6 +130,7 @@ export class Docker {
     container.state = state;
     this.changed.notify();
     this.world.note(this.host.id, `docker: ${container.id} is ${state}`);
+    if (state === 'running') this.world.losses.checkRunning();
     this.emit(container, action);
   }
 }

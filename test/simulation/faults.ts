@@ -1,6 +1,8 @@
 // What goes wrong. Each fault that lasts mends itself.
 import { Admission, Cause } from '../../shared/api.js';
 import { MOMENTS } from './disks.js';
+import { cut, during, leader } from './outages.js';
+import { HOST_LOSSES, removeNode, STORE_FAULTS, STORE_WEIGHTS } from './store-faults.js';
 
 /** Each takes the world and a host, and resolves once it is over. */
 export const FAULTS = {
@@ -165,9 +167,7 @@ export const FAULTS = {
   },
 
   async remove(world, host) {
-    if (host === world.hosts[0]) return;
-    world.truth.removed.add(host.id);
-    await world.caller.ask('fleet', 'removeNode', { nodeId: host.id, discardComputers: true });
+    if (host !== world.hosts[0]) await removeNode(world, host.id, true);
   },
 };
 
@@ -180,6 +180,7 @@ const WEIGHTS = {
   drain: 4,
   'a slow copy': 4,
   'bad network': 4,
+  ...STORE_WEIGHTS,
 };
 
 export class Faults {
@@ -195,13 +196,21 @@ export class Faults {
     // Only a computer with no checkpoints can be one that version 0.1 left.
     const upgradable = world.truth.settings.versions[0].checkpoints === 0 && !world.shape.drains;
     const likely = [...(world.shape.likelyFaults ?? []), ...(upgradable ? ['upgrade from files in containers'] : [])];
-    const kinds = Object.keys(FAULTS).filter((kind) => chance.odds(likely.includes(kind) ? 0.8 : 0.5));
+    const kinds = Object.keys({ ...FAULTS, ...(world.bucket && STORE_FAULTS) }).filter((kind) =>
+      chance.odds(likely.includes(kind) ? 0.8 : 0.5),
+    );
     const weights = Object.fromEntries(
       kinds.map((kind) => [kind, (WEIGHTS[kind] ?? 2) * (likely.includes(kind) ? 4 : 1)]),
     );
+    if (world.shape.losesHost) {
+      await scheduler.sleep(chance.between(2000, 8000));
+      const kind = chance.pick(HOST_LOSSES);
+      void world.watch(this.inject(kind, world.hosts.toSorted((a, b) => b.pool.disks.size - a.pool.disks.size)[0]));
+    }
     while (kinds.length > 0) {
       await scheduler.sleep(chance.between(0, 2 * meanGapMs));
-      const [kind, host] = [chance.weighted(weights), chance.pick(world.hosts)];
+      if (world.calm) return;
+      const [kind, host] = [chance.weighted(weights), chance.pick(world.hosts.filter(({ destroyed }) => !destroyed))];
       // A step of the engine is over in a moment, and a fault at a random time would seldom fall within one.
       if (chance.odds(0.5)) {
         await Promise.race([host.docker.changed.next(), scheduler.sleep(meanGapMs)]);
@@ -217,15 +226,17 @@ export class Faults {
     return this.disturbedUntil.get(host) ?? 0;
   }
 
-  /** What an operator does afterwards: lets revoked nodes join again, and keeps the first node open for the drains. */
+  /** What an operator does afterwards: removes dead hosts, lets revoked nodes join again, and keeps the first node open for the drains. */
   async tidy() {
     const { active, database, hosts, caller, truth } = this.world;
     for (const host of hosts) {
       const { id: nodeId } = host;
-      const { revokedAt, removed, admission } = database.nodes.get(nodeId);
-      if (removed) continue;
-      if (truth.removed.has(nodeId)) await caller.ask('fleet', 'removeNode', { nodeId, discardComputers: true });
-      else if (admission === Admission.CORDONED || (host === hosts[0] && admission && admission !== Admission.OPEN))
+      const { revokedAt, removed, admission, lost } = database.nodes.get(nodeId) ?? {};
+      if (removed || (host.destroyed && !lost)) continue;
+      if (truth.removed.has(nodeId) || host.destroyed) {
+        const gently = this.world.bucket && (await removeNode(this.world, nodeId, false));
+        if (!gently || gently.refusal) await removeNode(this.world, nodeId, true);
+      } else if (admission === Admission.CORDONED || (host === hosts[0] && admission && admission !== Admission.OPEN))
         await caller.ask('fleet', 'uncordonNode', { nodeId });
       else if (revokedAt !== undefined && active) {
         host.keyId += '+';
@@ -239,30 +250,10 @@ export class Faults {
   private async inject(kind, host) {
     this.underWay.add(kind);
     this.world.reach(kind, `begins (${host.id})`);
-    await FAULTS[kind](this.world, host);
+    await (FAULTS[kind] ?? STORE_FAULTS[kind])(this.world, host);
     this.world.note('world', `${kind} is over`);
     this.underWay.delete(kind);
   }
-}
-
-function leader({ coordinators, database }) {
-  return coordinators.find(({ process }) => process === database.holder?.process) ?? coordinators[0];
-}
-
-function during({ chance, scheduler, faults }, cutOff, leastMs, mostMs) {
-  const ms = chance.between(leastMs, mostMs);
-  for (const host of cutOff)
-    faults.disturbedUntil.set(host, Math.max(faults.undisturbedSince(host), scheduler.now + ms));
-  return scheduler.sleep(ms);
-}
-
-async function cut(world, host, directions) {
-  const cuts = world.coordinators.flatMap(({ machine }) =>
-    directions.map((way) => (way === 'up' ? { from: host.machine, to: machine } : { from: machine, to: host.machine })),
-  );
-  for (const each of cuts) world.network.cuts.add(each);
-  await during(world, [host], 200, 10_000);
-  for (const each of cuts) world.network.cuts.delete(each);
 }
 
 function jump({ chance, truth }, machine) {

@@ -151,7 +151,9 @@ export class Guest {
     this.writes++;
     if (!world.truth.writesAskedAt.has(path)) host.pool.moments['set up'].notify();
     container.files.add(path);
+    if (world.database.computers.get(container.id).nodeId !== host.id) return;
     world.checkpoints.filesChanged(container.id, container.files, { askedAt: world.truth.writesAskedAt.get(path) });
+    world.truth.writtenIn.set(path, world.truth.computer(container.id).versions.length - 1);
   }
 
   private async *output(slot, signal) {

@@ -1,8 +1,8 @@
 // What must hold at every moment. The fakes call these as things happen.
 import { homeOf } from '../../coordinator/computers/computer.js';
 import { silenceMs } from '../../coordinator/timers.js';
-import { ComputerState, TurnState } from '../../shared/api.js';
-import { isTrueOfTurn, mayLoseFiles } from './causes.js';
+import { Cause, ComputerState, TurnState } from '../../shared/api.js';
+import { isTrueOfTurn, mayLoseFiles, wasWarned } from './causes.js';
 
 const isLive = ({ state }) => state !== ComputerState.DISCARDED;
 const isOpen = ({ state }) => state !== TurnState.ENDED;
@@ -81,23 +81,32 @@ export class Invariants {
     world.check(versions.some(fits), 'settings', `${computerId} has ${container.network} and ${allowanceBytes} bytes`);
   }
 
-  /** A command or a write took effect. One that was on its way to a computer since discarded harms nothing. */
+  /** A command or a write took effect. One that was on its way to a computer since discarded, or given up with its node, harms nothing. */
   served(host, computerId) {
     const row = this.world.database.computers.get(computerId);
-    this.world.check(!isLive(row) || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
+    const given = !isLive(row) || (this.world.bucket && this.world.truth.forcedOut.has(host.id));
+    this.world.check(given || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
     this.world.check(host.docker.containers.get(computerId).network, 'settings', `${computerId} has no firewall`);
     this.memoryTaken(host);
   }
 
   committed({ table, row, before }) {
-    const { checkpoints, builds } = this.world;
-    if (table === 'computers') for (const judge of [this, checkpoints, builds]) judge.computerChanged(row, before);
+    const { checkpoints, builds, losses, saved, truth, scheduler } = this.world;
+    if (table === 'computers') {
+      if (row.nodeId) truth.computer(row.id).lastNodeId = row.nodeId;
+      for (const judge of [losses, saved, this, checkpoints, builds]) judge.computerChanged(row, before);
+    }
+    if (table === 'turns' && !before) losses.turnBegan(row);
     if (table === 'turns') for (const judge of [this, checkpoints]) judge.turnChanged(row, before);
     if (table === 'checkpoints') checkpoints.namedChanged(row, before);
     if (table === 'environments') builds.changed(row, before);
     if (table === 'nodes') this.nodeChanged(row, before);
     if (table !== 'outbox') return;
     const { turn, explanation, sequence } = row.data;
+    if (row.type === 'casulo.computer.expiring') {
+      const aheadMs = Date.parse(row.data.computer.expireTime) - Date.parse(row.time);
+      truth.computer(row.subject).warning = { at: scheduler.now, aheadMs };
+    }
     if (row.type === 'casulo.computer.resized') this.world.reach(`resized as ${explanation.cause}`);
     this.world.reach(
       row.type.replace('casulo.', ''),
@@ -105,9 +114,21 @@ export class Invariants {
     );
   }
 
-  filesKept({ id, nodeId }) {
+  /** A caller is told of damage only if there is some. */
+  refused(method, { reason, message }) {
+    if (reason === 'SAVE_DAMAGED') {
+      const { bucket, reached } = this.world;
+      const pried = method !== 'beginTurn' && reached.has("a node that asks for another's object");
+      this.world.check(bucket.damaged.size > 0 || pried, 'saved', `${method} was refused: ${message}`);
+    }
+    if (['SAVE_DAMAGED', 'UNSAVED_WORK', 'WORK_LOST', 'STORE_UNAVAILABLE'].includes(reason))
+      this.world.reached.add(`refused as ${reason}`);
+  }
+
+  filesKept(row) {
+    const { id, nodeId } = row;
     if (this.world.truth.computer(id).diskDeleted) return;
-    const kept = this.world.host(nodeId).pool.filesOf(id);
+    const kept = nodeId ? this.world.host(nodeId).pool.filesOf(id) : this.world.saved.headOf(row);
     const lost = this.world.truth.computer(id).files.filter((path) => !kept?.has(path));
     this.world.check(lost.length === 0, 'files', `${id} on ${nodeId} lacks ${lost}`);
   }
@@ -125,7 +146,11 @@ export class Invariants {
       world.check(mayLoseFiles(world, row), 'files', `${row.id} was discarded as ${row.explanation.cause}`);
       world.reach(`discarded as ${row.explanation.cause}`);
     }
-    if (row.nodeId !== before.nodeId) {
+    if (!isLive(row) && !row.purpose && before.eventSequence > 0 && row.explanation.cause === Cause.EXPIRED) {
+      world.check(wasWarned(world, row), 'warned', `${row.id} expired without a warning in time`);
+      if (!row.nodeId) world.reach('archived computer expired');
+    }
+    if (row.nodeId !== before.nodeId && row.nodeId && !before.move.retrieval) {
       const drained = world.database.nodes.get(before.nodeId).admission === 'ADMISSION_DRAINING';
       world.reach(drained ? 'move for a drain' : 'move for room');
     }
@@ -150,6 +175,8 @@ export class Invariants {
     world.check(own.length === 1, 'one computer', `${row.conversationId} has ${own.length} open turns`);
 
     const { nodeId } = database.computers.get(row.computerId);
+    world.check(nodeId, 'one computer', `${row.id} is open on an archived computer`);
+    if (!nodeId) return;
     known.nodeWasLost ||= database.nodes.get(nodeId).lost;
     const busyIds = new Set(open.filter(isBusy).map(({ computerId }) => computerId));
     const busy = [...busyIds].filter((id) => database.computers.get(id).nodeId === nodeId).length;
@@ -161,7 +188,7 @@ export class Invariants {
 
   private nodeChanged(row, before) {
     const { truth, database, timers, active } = this.world;
-    if (!row.lost || before.lost) return;
+    if (!row.lost || before?.lost) return;
     const shutOut = truth.revoked.has(row.id) || truth.removed.has(row.id);
     const silent = active.hearing.silenceOf(row.id) >= timers.nodeTimeoutMs;
     this.world.check(shutOut || silent, 'ends', `${row.id} was called lost, though it spoke`);

@@ -24,6 +24,7 @@ export class Host {
   readonly swapBytes;
   store = new VolatileStore();
   keyId = 'key';
+  destroyed = false;
   process;
   computers;
   private runs = 0;
@@ -43,7 +44,7 @@ export class Host {
   }
 
   start() {
-    if (this.process?.alive) return;
+    if (this.process?.alive || this.destroyed) return;
     const process = (this.process = new Process(this.world.scheduler, this.machine));
     this.run(process).catch((error) => {
       // As systemd would, for one that finds Docker away or is refused.
@@ -59,7 +60,15 @@ export class Host {
     if (powerCut && this.store.loseUnflushed()) this.world.reach('unflushed writes lost', this.id);
     this.pool.snapshots.reboot(powerCut);
     for (const container of this.docker.containers.values()) this.docker.stop(container, Cause.CRASHED);
+    this.pool.leaseEnd = undefined;
     this.machine.bootedAt = this.world.scheduler.now;
+  }
+
+  /** For good, with its disks. They stay in the fake only to judge by. */
+  destroy() {
+    this.reboot(true);
+    this.destroyed = true;
+    this.world.faults.disturbedUntil.set(this, Infinity);
   }
 
   /** While no node agent runs: leaves the computers as version 0.1 would have, with their files in their containers. */

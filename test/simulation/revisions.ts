@@ -1,4 +1,4 @@
-// What a chat backend does with a conversation's history.
+// What a chat backend does with a conversation's history, and with what is saved of it.
 import { ChangeKind } from '../../shared/api.js';
 import { Conversation } from './workload.js';
 
@@ -25,7 +25,9 @@ export class RevisedConversation extends Conversation {
     const conversationId = this.name('fork');
     const request = { checkpoint: this.anyCheckpoint(), agentId: this.agentId, conversationId };
     const { computer } = await this.ask('checkpoints', 'forkCheckpoint', { ...request, requestId: this.name('call') });
-    if (computer) Object.assign(this, { conversationId, computerId: computer.id, hadTurn: false, turnIds: [] });
+    if (!computer) return;
+    this.acknowledge(computer.id, { path: 'its fork', index: 0 });
+    Object.assign(this, { conversationId, computerId: computer.id, hadTurn: false, turnIds: [] });
   }
 
   checkpoint() {
@@ -63,6 +65,24 @@ export class RevisedConversation extends Conversation {
     world.reach(wrote ? 'changes listed' : 'turn that wrote nothing');
   }
 
+  async save() {
+    const { computerId, world } = this;
+    const [turnId, askedAt] = [world.chance.odds(0.6) ? this.recentTurnId() : '', world.scheduler.now];
+    const { refusal } = await this.ask('computers', 'saveComputer', { computerId, turnId });
+    if (!refusal) world.saved.answered(computerId, turnId, askedAt);
+  }
+
+  /** Some people then stay away until it has left the coordinator's memory. */
+  async archive() {
+    const { chance, scheduler } = this.world;
+    const { computer } = await this.ask('computers', 'archiveComputer', { computerId: this.computerId });
+    if (computer && chance.odds(0.2)) await scheduler.sleep(chance.between(9800, 11_000));
+  }
+
+  retrieve() {
+    return this.ask('computers', 'retrieveComputer', { computerId: this.computerId, acceptLoss: this.acceptsLoss() });
+  }
+
   private async read(checkpoint) {
     const { data } = await this.ask('checkpoints', 'readCheckpointFile', { checkpoint, path: 'all' });
     if (!data) return undefined;
@@ -78,6 +98,8 @@ export class RevisedConversation extends Conversation {
       ? world.checkpoints.restores.has(restore.id)
       : world.database.computers.get(computer.id).fork;
     world.check(happened, 'restores', `the restore of ${computer.id} was acknowledged, and has not happened`);
+    const index = world.truth.computer(computer.id).versions.findIndex((each) => each.restore?.id === restore?.id);
+    this.acknowledge(computer.id, { path: restore?.id ?? 'its fork', index });
     this.restoreId = restore?.id;
     if (computer.conversationId === this.conversationId) this.computerId = computer.id;
   }

@@ -1,9 +1,17 @@
 // Faults put into the product on purpose, to show that the invariants can fail.
 import { vi } from 'vitest';
+import { Change } from '../../coordinator/computers/change.js';
+import { CheckpointHolders } from '../../coordinator/computers/holders.js';
 import { Mover } from '../../coordinator/computers/mover.js';
+import { Registry } from '../../coordinator/computers/registry.js';
 import { Worker } from '../../coordinator/computers/worker.js';
 import { Workers } from '../../coordinator/computers/workers.js';
 import * as plan from '../../coordinator/renewal/plan.js';
+import * as jobs from '../../coordinator/saves/jobs.js';
+import * as progress from '../../coordinator/saves/progress.js';
+import { Rebuild } from '../../coordinator/saves/rebuild.js';
+import { Uses } from '../../coordinator/store/uses.js';
+import { Fence } from '../../node-agent/computers/fence.js';
 import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
@@ -27,7 +35,53 @@ export const SABOTAGES = [
     /^named/,
     () => vi.spyOn(Workers.prototype, 'rehouse').mockResolvedValue(),
   ],
+  ['a sweep that forgets what others need', /^saved: .* was deleted/, () => stub(Uses, 'in', async function* () {})],
+  ['a save that claims the turns which ended during it', /^saved: .* reported saved/, claimLaterTurns],
+  ['a write outside turns that is not noted', /^told/, () => stub(Workers, 'noteChange', async () => {})],
+  ['a loss that leaves out its finished turns', /^told: .* is told/, hideFinishedTurns],
+  ['a node that never freezes its computers', /^one writer: .* runs on/, () => stub(Fence, 'set', () => {})],
+  [
+    'unsaved files that are not kept',
+    /^one writer: the unsaved/,
+    () => stub(CheckpointHolders, 'rescue', async () => {}),
+  ],
+  ['a link to whatever a node asks for', /^keys/, signAnyRead],
+  ['an expiry that is not announced', /^warned/, withholdWarnings],
+  ['archived computers that stay in memory', /^settles: .* is in memory/, () => stub(Registry, 'forget', () => {})],
+  ['a store that is never swept', /^settles: the store keeps/, () => stub(Uses, 'dueSweeps', async () => [])],
+  ['a rebuild that reads no records', /^rebuilt/, () => stub(Rebuild, 'readRecords', async () => {})],
 ];
+
+function stub({ prototype }, method, instead) {
+  vi.spyOn(prototype, method).mockImplementation(instead);
+}
+
+function claimLaterTurns() {
+  const { saved } = Change.prototype;
+  stub(Change, 'saved', function (state, ...rest) {
+    const { ended, lastTurnId } = progress.progressOf(this.computer);
+    saved.call(this, { ...state, covers: { ...state.covers, ended, lastTurnId } }, ...rest);
+  });
+}
+
+function hideFinishedTurns() {
+  const { lostWorkOf } = progress;
+  vi.spyOn(progress, 'lostWorkOf').mockImplementation((row) => ({ ...lostWorkOf(row), finishedTurns: 0 }));
+}
+
+function signAnyRead() {
+  const { runJob } = jobs;
+  vi.spyOn(jobs, 'runJob').mockImplementation((clock, bucket, link, job) =>
+    runJob(clock, bucket, link, { ...job, readable: { has: () => true } }),
+  );
+}
+
+function withholdWarnings() {
+  const { emit } = Change.prototype;
+  stub(Change, 'emit', function (type, details) {
+    if (type !== 'computer.expiring') emit.call(this, type, details);
+  });
+}
 
 /** Renews those that are due in another order. */
 function renewBy(order) {

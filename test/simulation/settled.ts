@@ -1,13 +1,16 @@
 // What must hold once the faults have stopped.
 import { isDeepStrictEqual } from 'node:util';
+import { isSavePin } from '../../node-agent/history/shelf.js';
 import { Admission, BuildState, ComputerState, TurnState } from '../../shared/api.js';
 import { sizeNamed } from '../../shared/sizes.js';
+import { listOf } from './snapshots.js';
 
-const { RUNNING, HIBERNATED, STOPPED, DISCARDED } = ComputerState;
+const { RUNNING, HIBERNATED, STOPPED, ARCHIVED, DISCARDED } = ComputerState;
 const STATE_OF_CONTAINER = { running: RUNNING, paused: HIBERNATED, undefined: STOPPED };
 
 /** Each thing that has yet to come to rest. */
-export function* unsettled({ active, database, hosts, builds, truth }) {
+export function* unsettled(world) {
+  const { active, database, hosts, builds, truth } = world;
   if (!active) return yield 'no coordinator is active';
   if (database.outboxLength > 0) yield 'the outbox is not empty';
   for (const { id, state } of database.turns.values()) if (state !== TurnState.ENDED) yield `${id} is ${state}`;
@@ -20,13 +23,14 @@ export function* unsettled({ active, database, hosts, builds, truth }) {
     const { id, nodeId, state, spares, move, purpose, loosePins } = row;
     if (purpose && !builds.isNeeded(row)) yield `${id} is hidden, and not needed as ${purpose}`;
     if (loosePins?.length) yield `${id} has loose pins`;
-    if (state === DISCARDED || database.nodes.get(nodeId).removed) yield `${id} is not erased`;
+    if (state === DISCARDED || database.nodes.get(nodeId)?.removed) yield `${id} is not erased`;
     if (move) yield `${id} is moving`;
     if (spares?.length) yield `${id} has a spare copy`;
   }
-  for (const { id, docker, pool, store, computers } of hosts) {
-    const { removed, lost, admission } = database.nodes.get(id);
-    if (removed) continue;
+  if (world.bucket) yield* unsaved(world, kept);
+  for (const { id, docker, pool, store, computers, destroyed } of hosts) {
+    const { removed, lost, admission, eventSequence } = database.nodes.get(id) ?? {};
+    if (removed || (destroyed && !eventSequence)) continue;
     if (!computers) return yield `${id} has no node agent`;
     const node = active.core.nodes.get(id);
     if (lost || !node.ready) yield `${id} is not connected`;
@@ -45,13 +49,30 @@ export function* unsettled({ active, database, hosts, builds, truth }) {
         yield `${computerId} is ${size}, but has ${container.size.memoryBytes} bytes`;
     }
     for (const worker of computers.workers())
-      if (!truth.computer(worker.id).diskDeleted) yield* leftOfHistory(worker, pool.disks.get(worker.id), database);
+      if (!truth.computer(worker.id).diskDeleted) yield* leftOfHistory(worker, pool.disks.get(worker.id), world);
     for (const held of [...docker.containers.keys(), ...pool.disks.keys(), ...[...computers.all()].map(({ id }) => id)])
       if (!own.some((row) => row.id === held) && !computers.warm.has(held)) yield `${id} has the stray ${held}`;
   }
 }
 
-function* leftOfHistory({ id, record, keeper }, disk, { checkpoints }) {
+function* unsaved({ active, database, bucket, saved, truth, hosts }, kept) {
+  const { problem, unsavedComputers, archivedComputers } = active.core.safekeeping.view();
+  if (problem || unsavedComputers) yield `${unsavedComputers} computers count as unsaved (${problem})`;
+  if (bucket.lateWrites > 0) yield 'a write to the store is on its way';
+  const archived = kept.filter(({ state, purpose }) => state === ARCHIVED && !purpose);
+  if (archivedComputers !== archived.length) yield `${archivedComputers} computers count as archived`;
+  for (const { name, gone } of database.checkpoints.values())
+    if (!gone && !truth.checkpoint(name).savedAs && !truth.checkpoint(name).deleteAsked) yield `${name} is not saved`;
+  for (const row of kept) {
+    const { id, nodeId, state, purpose } = row;
+    if (state === ARCHIVED && purpose !== 'environment' && active.core.registry.find(id)) yield `${id} is in memory`;
+    const files = hosts.find((host) => host.id === nodeId)?.pool.filesOf(id);
+    if (files && purpose !== 'checkpoints' && (!row.saved || listOf(files) !== listOf(saved.headOf(row))))
+      yield `${id} is not saved`;
+  }
+}
+
+function* leftOfHistory({ id, record, keeper }, disk, { database: { checkpoints }, bucket }) {
   const { cursor, restoring } = record;
   const { snapshots } = keeper.history;
   if (disk?.frozen) yield `${id} is frozen`;
@@ -59,7 +80,7 @@ function* leftOfHistory({ id, record, keeper }, disk, { checkpoints }) {
   if (keeper.openTurn || cursor?.taking || cursor?.done < cursor?.mark) yield `${id} has a checkpoint due`;
   const [listed, files] = [snapshots.map((each) => each.id), [...(disk?.snapshots.keys() ?? [])]];
   if (String(listed.sort()) !== String(files.sort())) yield `${id} lists the snapshots ${listed}, and has ${files}`;
-  for (const pin of snapshots.flatMap(({ pins }) => pins))
+  for (const pin of snapshots.flatMap(({ pins }) => pins).filter((each) => !bucket || !isSavePin(each)))
     if (checkpoints.get(pin)?.holderId !== id || checkpoints.get(pin).gone) yield `${id} has the stray pin ${pin}`;
 }
 
@@ -72,12 +93,16 @@ const STATE_AFTER = {
   'computer.woke': RUNNING,
   'computer.hibernated': HIBERNATED,
   'computer.stopped': STOPPED,
+  'computer.archived': ARCHIVED,
+  'computer.retrieved': STOPPED,
+  'computer.recovered': STOPPED,
   'computer.discarded': DISCARDED,
   'turn.began': TurnState.BUSY,
   'turn.resumed': TurnState.BUSY,
   'turn.paused': TurnState.WAITING,
   'turn.ended': TurnState.ENDED,
 };
+const PLACING = ['created', 'moved', 'archived', 'retrieved', 'recovered', 'discarded'];
 const BUILD_AFTER = { building: BuildState.BUILDING, ready: BuildState.READY, failed: BuildState.FAILED };
 const LOST_AFTER = { joined: false, returned: false, lost: true, revoked: true, removed: true };
 
@@ -108,7 +133,7 @@ export function checkStory(world) {
         const stored = database.computers.get(subject).runningSeconds;
         world.check(runningSeconds === stored, 'events', `${subject} ran for ${stored} s, not ${runningSeconds}`);
       }
-      if (verb === 'created' || verb === 'moved') story.nodeId = data.nodeId;
+      if (PLACING.includes(verb)) story.nodeId = data.nodeId ?? '';
       if (verb === 'created' || verb === 'resized') story.size = data.computer.size;
     }
     if (family === 'turn') {
@@ -134,5 +159,6 @@ export function checkStory(world) {
   // A computer that was discarded first is told of no more.
   for (const { id, computerId } of world.checkpoints.restores.values())
     if (told.has(id) || database.computers.get(computerId).state !== DISCARDED) agree(id, { times: 1 });
-  for (const { id, eventSequence, lost } of database.nodes.values()) agree(id, { eventSequence, lost });
+  for (const { id, eventSequence, lost } of database.nodes.values())
+    agree(id, eventSequence > 0 ? { eventSequence, lost } : {});
 }

@@ -7,6 +7,7 @@ import { Cause } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES } from './sabotages.js';
+import { STORE_FAULTS } from './store-faults.js';
 import { simulate } from './world.js';
 
 vi.mock('node:crypto', async (original) => ({ ...(await original()), ...(await import('./chance.js')).seededCrypto }));
@@ -47,6 +48,17 @@ const SITUATIONS = [
   ...['named checkpoint outlived its computer', 'loose pins dropped', 'changes listed', 'turn that wrote nothing'],
   ...['environment from a script', 'environment from a checkpoint', 'environment.failed', 'change during a build'],
   ...['warm environment taken', 'script ran again'],
+  ...Object.keys(STORE_FAULTS),
+  ...["store's answer lost", 'change to the store late', 'store.failing', 'store.working', 'restores held'],
+  ...['saved', 'archived', 'retrieving', 'retrieved', 'recovered', 'expiring'].map((verb) => `computer.${verb}`),
+  ...['SAVE_DAMAGED', 'UNSAVED_WORK', 'STORE_UNAVAILABLE'].map((reason) => `refused as ${reason}`),
+  ...['a fork', 'a new computer', 'checkpoints', 'environment'].map((what) => `objects shared by ${what}`),
+  ...['a computer', 'checkpoints', 'environment'].map((what) => `retrieval of ${what}`),
+  ...['finished work', 'a running turn', 'nothing promised'].map((what) => `loss of ${what}`),
+  ...['loss of a computer that was never saved', `turn told of ${Cause.NODE_LOST}`, 'unsaved files kept'],
+  ...['wait for a saved turn', 'save on request', 'archived computer expired'],
+  ...['lost node removed with nothing at stake', 'everything lost but the store', 'database lost'],
+  ...['computer rebuilt', 'named checkpoint rebuilt'],
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
   ...['steps', 'history-steps'].flatMap((file) => namesIn(file, /case '([\w ]+)':/g)).map((name) => `step ${name}`),

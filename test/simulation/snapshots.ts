@@ -129,7 +129,8 @@ export class Snapshots {
       copy: async (from, computerId) => {
         const disk = await step(() => pool.addDisk(computerId))();
         disk.files = clone(from);
-        checkpoints.filesChanged(computerId, disk.files);
+        // What is loaded from the object store is not the computer yet.
+        if (from.computerId !== computerId) checkpoints.filesChanged(computerId, disk.files);
         pool.moments.copied.notify();
         await pause(60);
       },

@@ -9,6 +9,10 @@ export class Truth {
   /** Nodes that an operator asked to revoke, and to remove. */
   readonly revoked = new Set();
   readonly removed = new Set();
+  /** Those that were to be removed with their computers. */
+  readonly forcedOut = new Set();
+  /** Nodes whose unsaved work an operator gave up. */
+  readonly lossAccepted = new Set();
   readonly deletedAgents = new Set();
   /** The settings that the agent `own` was given, oldest first, and how many of those were surely replaced. */
   readonly settings = { versions: [], replaced: 0 };
@@ -16,6 +20,8 @@ export class Truth {
   jumpedMs = 0;
   /** By path. */
   readonly writesAskedAt = new Map();
+  /** By path: the index of the version of its computer that it was last written in. */
+  readonly writtenIn = new Map();
   private readonly checkpoints = new Map();
   private readonly turns = new Map();
   private readonly computers = new Map();
@@ -26,9 +32,15 @@ export class Truth {
     return entry(this.turns, id, () => ({ causes: new Set(), driverSignals: false }));
   }
 
-  /** `files`: the writes that were acknowledged, and that no restore has undone. `versions`: all that its disk has held. */
+  /**
+   * `files`: the writes that were acknowledged, and that no restore has undone. `versions`: all that its disk has held.
+   * `acknowledged`: each write, restore or fork that a caller was told of, with the `index` of its version.
+   */
   computer(id) {
-    return entry(this.computers, id, () => ({ runs: [], files: [], versions: [], usedAt: 0, discardAsked: false }));
+    return entry(this.computers, id, () => ({
+      ...{ runs: [], files: [], versions: [], usedAt: 0, discardAsked: false },
+      ...{ acknowledged: [], untoldLoss: [], savedNames: new Set() },
+    }));
   }
 
   checkpoint(name) {

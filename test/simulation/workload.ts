@@ -6,11 +6,13 @@ import { SIGNAL_EVERY_MS } from './guest.js';
 export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
 /** For an agent's `checkpoints`. */
 export const KEPT_TURNS = [0, 0, 1, 2, 20, 20];
+export const KEEP_FILES = ['', '', '16s', '40s', 'forever'];
 
 export class Conversation {
   protected computerId;
   protected turnIds = [];
   private hadTurn = false;
+  private warnedOfLoss = false;
   private count = 0;
 
   constructor(
@@ -33,7 +35,8 @@ export class Conversation {
   async turn() {
     const { chance, truth } = this.world;
     const { agentId, conversationId } = this;
-    const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06) };
+    const acceptLoss = this.acceptsLoss();
+    const request = { agentId, conversationId, turnId: this.name('turn'), clean: chance.odds(0.06), acceptLoss };
     truth.begins(request).push(request);
     const askedAt = (truth.turn(request.turnId).askedAt = this.world.scheduler.now);
     const { replaced } = truth.settings;
@@ -67,7 +70,10 @@ export class Conversation {
     const { lastRestore } = known;
     truth.writesAskedAt.set(path, scheduler.now);
     const { refusal } = await this.ask('files', 'writeFile', messages);
-    if (!refusal && known.lastRestore === lastRestore) known.files.push(path);
+    if (refusal) return;
+    if (known.lastRestore === lastRestore) known.files.push(path);
+    const inTurn = !!turnId && this.world.database.turns.get(turnId).state !== TurnState.ENDED;
+    this.acknowledge(computerId, { path, index: truth.writtenIn.get(path), turnId, inTurn });
   }
 
   /** A long command outside any turn, which competes with the busy for renewal. */
@@ -162,8 +168,25 @@ export class Conversation {
     return this.world.chance.between(100, this.world.chance.pick([3000, 18_000]));
   }
 
-  protected ask(...call) {
-    return this.world.caller.ask(...call);
+  protected async ask(...call) {
+    const answer = await this.world.caller.ask(...call);
+    if (answer.refusal === 'UNSAVED_WORK') this.warnedOfLoss = true;
+    return answer;
+  }
+
+  protected acknowledge(computerId, change) {
+    this.world.truth.computer(computerId).acknowledged.push({ ...change, at: this.world.scheduler.now });
+  }
+
+  /** The person is asked only once a call has been refused for it, and may rather wait. */
+  protected acceptsLoss() {
+    const { chance, database, truth } = this.world;
+    if (!this.warnedOfLoss || chance.odds(0.3)) return false;
+    this.warnedOfLoss = false;
+    for (const { id, agentId, conversationId } of database.computers.values())
+      if (agentId === this.agentId && ['', this.conversationId].includes(conversationId))
+        truth.computer(id).lossAccepted = true;
+    return true;
   }
 
   private rest(leastMs, mostMs) {
@@ -186,10 +209,11 @@ export async function keepChangingAgent(world) {
       maxSize: shape.maxSize ?? chance.pick(['', SIZE_NAMES[2]]),
       network: chance.pick([['internet'], ['none'], ['10.0.0.0/8']]),
       checkpoints: chance.pick(KEPT_TURNS),
+      keepFiles: chance.pick(KEEP_FILES),
       diskBytes: (settings.versions.length + 1) * GIB,
     };
     const count = settings.versions.push(agent);
-    const updateMask = ['size', 'max_size', 'network', 'disk_bytes', 'checkpoints'];
+    const updateMask = ['size', 'max_size', 'network', 'disk_bytes', 'checkpoints', 'keep_files'];
     const askedAt = scheduler.now;
     const { refusal } = await caller.ask('agents', 'putAgent', { agent, updateMask });
     // One that was tried more than once may land again later, and one that timed out may wait in a frozen coordinator.
@@ -205,7 +229,7 @@ export async function keepDrainingShared(world) {
   for (; !world.calm; await scheduler.sleep(500)) {
     if (world.active?.core.upkeep.drain.holds.size > 0) world.reach('turns held back for a drain');
     const shared = [...database.computers.values()].findLast(({ hadTurn }) => hadTurn);
-    if (shared?.nodeId === nodeId) continue;
+    if (!shared?.nodeId || shared.nodeId === nodeId) continue;
     if (nodeId) await caller.ask('fleet', 'uncordonNode', { nodeId });
     await caller.ask('fleet', 'drainNode', { nodeId: (nodeId = shared.nodeId) });
   }

@@ -2,21 +2,26 @@
 import { ComputerState } from '../../shared/api.js';
 import { GIB } from '../../shared/units.js';
 import { Broker } from './broker.js';
+import { Bucket } from './bucket.js';
 import { Builds } from './builds.js';
 import { Caller } from './caller.js';
 import { Chance, seedIds } from './chance.js';
 import { Checkpoints } from './checkpoints.js';
 import { Coordinator } from './coordinator.js';
 import { Database } from './database.js';
+import { rebuildAfterDisaster } from './disaster.js';
 import { Faults } from './faults.js';
 import { Invariants } from './invariants.js';
+import { Losses } from './losses.js';
 import { LATEST_DELIVERY_MS, Network } from './network.js';
 import { Host } from './node.js';
 import { keepDraining, RevisedConversation } from './revisions.js';
+import { Saved } from './saved.js';
 import { Scheduler } from './scheduler.js';
 import { checkStory, unsettled } from './settled.js';
 import { Truth } from './truth.js';
-import { keepChangingAgent, keepDrainingShared, KEPT_TURNS, SIZE_NAMES } from './workload.js';
+import { deleteEverything } from './wipe.js';
+import { KEEP_FILES, keepChangingAgent, keepDrainingShared, KEPT_TURNS, SIZE_NAMES } from './workload.js';
 
 const TIMERS = {
   idleTimeoutMs: 8000,
@@ -26,7 +31,7 @@ const TIMERS = {
   stopAfterMs: 12_000,
   waitTimeoutMs: 12_000,
   discardAfterMs: 24_000,
-  restoreAfterMs: 8000,
+  restoreAfterMs: 10_000,
   archiveAfterMs: 14_000,
   saveIntervalMs: 6000,
 };
@@ -34,6 +39,8 @@ const FAULTS_FOR_MS = 30_000;
 /** The longest command, the longest wait before a failed move is tried again, and an audit. */
 const SETTLE_WITHIN_MS = 90_000;
 const LONGEST_RUN_MS = 600_000;
+const DISASTER_ODDS = 0.25;
+const AFTER_ROLLBACK = ['rebuilt', 'no slips', 'settles'];
 
 const HABITS = { turn: 10, write: 2, touch: 1, leave: 3, hibernate: 3, resize: 2, discard: 1, undo: 1, checkpoint: 1 };
 const RESTLESS = { turn: 6, write: 1, hibernate: 4, resize: 4, discard: 1, undo: 2, checkpoint: 1 };
@@ -54,6 +61,32 @@ const BUILDING = {
   built: true,
   likelyFaults: ['crash within a step of history', 'partition', 'remove'],
 };
+/** In every seed that has an object store, beside its other habits. */
+const SAVING_HABITS = { save: 2, archive: 1, retrieve: 1 };
+const LOSING = {
+  store: true,
+  losesHost: true,
+  habits: { turn: 14, write: 4, hibernate: 1, discard: 1, undo: 1, restore: 1, fork: 1, checkpoint: 2, review: 1 },
+  briefOdds: 0.7,
+  likelyFaults: ['host destroyed', 'long partition', 'most of the fleet silent'],
+};
+const SHARING = {
+  store: true,
+  checkpoints: 3,
+  habits: {
+    turn: 8,
+    write: 2,
+    discard: 4,
+    fork: 5,
+    restore: 1,
+    checkpoint: 4,
+    deleteCheckpoint: 3,
+    archive: 3,
+    save: 3,
+  },
+  briefOdds: 0.9,
+  likelyFaults: ['crash within a step of saving', 'slow store', 'unreliable store'],
+};
 const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
 const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
@@ -72,6 +105,11 @@ const SHAPES = [
   { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 4000, mishapOdds: 0.1, ...REVISING },
   // The same operator, and new computers keep starting from an environment that keeps changing.
   { hosts: 3, memoryGib: 4, conversations: 3, faultGapMs: 2000, ...BUILDING },
+  // Hosts are lost for good or for long, and conversations go on from what is saved.
+  { hosts: 3, memoryGib: 4, conversations: 4, faultGapMs: 4000, ...LOSING },
+  { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 6000, ...LOSING },
+  // Forks and named checkpoints share objects with computers that are discarded under them.
+  { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 2500, ...SHARING },
 ];
 
 class World {
@@ -84,6 +122,8 @@ class World {
   readonly invariants = new Invariants(this);
   readonly checkpoints = new Checkpoints(this);
   readonly builds = new Builds(this);
+  readonly saved = new Saved(this);
+  readonly losses = new Losses(this);
   readonly faults = new Faults(this);
   readonly trace = [];
   readonly reached = new Set();
@@ -91,8 +131,12 @@ class World {
   violation;
   /** No more faults begin, and no more work. */
   calm = false;
+  /** The database is an earlier copy, so most of what is known of the past no longer judges it. */
+  rolledBack = false;
   /** How much one computer's snapshots may hold. */
   readonly snapshotBlocks;
+  /** Unset if there is no object store. */
+  readonly bucket;
 
   constructor(seed, shapes = SHAPES) {
     seedIds(seed);
@@ -100,6 +144,7 @@ class World {
     this.shape = this.chance.pick(shapes);
     const { hosts, memoryGib } = this.shape;
     this.snapshotBlocks = this.chance.pick([4, Infinity, Infinity]);
+    if (this.shape.store ?? this.chance.odds(1 / 3)) this.bucket = new Bucket(this);
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
     this.hosts = Array.from({ length: hosts }, (_, index) => new Host(this, `node${index + 1}`, memoryGib * GIB, 1));
@@ -116,6 +161,28 @@ class World {
     return this.hosts.find((host) => host.id === id);
   }
 
+  /** Destroys a host with its disks. A new one takes its place in the list. */
+  replace(host) {
+    const { hosts } = this;
+    host.destroy();
+    this.addHost();
+    hosts[hosts.indexOf(host)] = hosts.pop();
+    hosts.push(host);
+  }
+
+  addHost() {
+    const host = new Host(this, `node${this.hosts.length + 1}`, this.shape.memoryGib * GIB, 1);
+    this.hosts.push(host);
+    host.start();
+  }
+
+  endMishaps() {
+    this.database.losesAnswerTo = undefined;
+    this.network.mishapOdds = 0;
+    for (const { pool } of this.hosts) pool.pries = false;
+    this.note('world', 'the faults have stopped');
+  }
+
   note(who, text) {
     this.trace.push(`${(this.scheduler.now / 1000).toFixed(3).padStart(8)} ${who.padEnd(12)} ${text}`);
   }
@@ -127,7 +194,7 @@ class World {
   }
 
   check(holds, invariant, text) {
-    if (holds || this.violation) return;
+    if (holds || this.violation || (this.rolledBack && !AFTER_ROLLBACK.includes(invariant))) return;
     this.violation = `${invariant}: ${text}`;
     this.note('VIOLATION', this.violation);
   }
@@ -154,7 +221,8 @@ class World {
     await scheduler.sleep(1000);
     const { size = SIZE_NAMES[1], maxSize } = this.shape;
     const checkpoints = this.shape.checkpoints ?? this.chance.pick(KEPT_TURNS);
-    this.truth.settings.versions.push({ id: 'own', size, maxSize, checkpoints, network: ['internet'], diskBytes: GIB });
+    const terms = { network: ['internet'], diskBytes: GIB, keepFiles: this.chance.pick(KEEP_FILES) };
+    this.truth.settings.versions.push({ id: 'own', size, maxSize, checkpoints, ...terms });
     await caller.ask('agents', 'putAgent', { agent: this.truth.settings.versions[0] });
     await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
   }
@@ -162,29 +230,35 @@ class World {
   async play() {
     const { chance, scheduler, shape } = this;
     const sharing = shape.drainsShared ? shape.conversations : !shape.drains && chance.odds(0.3) ? 2 : 0;
-    if (shape.drainsShared) this.watch(keepDrainingShared(this));
-    if (shape.drains) this.watch(keepDraining(this));
-    if (shape.built) this.watch(this.builds.keepChanging());
+    const work = [];
+    if (shape.drainsShared) work.push(keepDrainingShared(this));
+    if (shape.drains) work.push(keepDraining(this));
+    if (shape.built) work.push(this.builds.keepChanging());
+    const habits = { ...(this.bucket && SAVING_HABITS), ...(shape.habits ?? HABITS) };
     for (let index = 0; index < shape.conversations; index++) {
       const agentId = index < sharing ? 'shared' : shape.built ? 'built' : 'own';
-      this.watch(new RevisedConversation(this, agentId, `chat${index + 1}`, shape.habits ?? HABITS).run());
+      work.push(new RevisedConversation(this, agentId, `chat${index + 1}`, habits).run());
     }
-    if (chance.odds(0.5)) this.watch(keepChangingAgent(this));
+    if (chance.odds(0.5)) work.push(keepChangingAgent(this));
+    for (const each of work) this.watch(each);
     this.network.mishapOdds = shape.mishapOdds ?? 0;
     this.watch(this.faults.run(shape.faultGapMs));
+    let backup;
+    if (this.bucket && chance.odds(DISASTER_ODDS))
+      scheduler.after(chance.between(0, FAULTS_FOR_MS - 1), () => (backup = this.database.backUp()));
     await scheduler.sleep(FAULTS_FOR_MS);
 
     this.calm = true;
+    if (backup) return rebuildAfterDisaster(this, backup, work);
     while (this.faults.underWay.size > 0) await scheduler.sleep(500);
-    this.database.losesAnswerTo = undefined;
-    this.network.mishapOdds = 0;
-    this.note('world', 'the faults have stopped');
+    this.endMishaps();
     await scheduler.sleep(LATEST_DELIVERY_MS);
     await this.settle();
     checkStory(this);
     for (const row of this.database.computers.values())
       if (row.state !== ComputerState.DISCARDED) this.invariants.filesKept(row);
     this.checkpoints.checkAtRest();
+    if (this.bucket) await deleteEverything(this);
   }
 
   watch(work) {
@@ -219,7 +293,7 @@ export function simulate(seed) {
 
 /** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
 export async function stage(script) {
-  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20 }]), script);
+  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store: false }]), script);
   if (violation) throw new Error(violation);
 }
 
