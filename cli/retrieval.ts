@@ -7,7 +7,7 @@ import { typedConversation } from './shell-quote.js';
 const CLEAR_LINE = '\r\x1b[K';
 
 export function describeRetrieval({ step, doneBytes, totalBytes }: Retrieval): string {
-  if (step === RetrievalStep.WAITING) return 'waiting behind other computers';
+  if (step === RetrievalStep.WAITING) return 'waiting to start';
   const figures = totalBytes > 0 ? `, ${formatMemory(doneBytes)} of ${formatMemory(totalBytes)}` : '';
   return `fetching its ${step === RetrievalStep.IMAGE ? 'image' : 'files'}${figures}`;
 }
@@ -39,5 +39,5 @@ export function progressLine(): ProgressLine {
 export function withWayOut(error: unknown, conversation: { agentId: string; conversationId: string }): unknown {
   if (!hasReason(error, 'UNSAVED_WORK')) return error;
   const command = `casulo retrieve ${typedConversation(conversation, '--accept-loss')}`;
-  return new CasuloError(error.reason, `${error.message}\nTo go on without that work:\n\n  ${command}`);
+  return new CasuloError(error.reason, `${error.message}\nTo accept the loss:\n\n  ${command}`);
 }

@@ -64,7 +64,10 @@ function describeSave({ state, save }: Computer): string {
 
 function describeExpiry({ state, expireTime }: Computer): string {
   if (state === ComputerState.DISCARDED) return '';
-  return expireTime ? `in ${roughly(expireTime.getTime() - Date.now())}` : 'never';
+  if (!expireTime) return 'never';
+  const leftMs = expireTime.getTime() - Date.now();
+  // One that runs is not discarded, however short its keeping time.
+  return leftMs <= 0 && state === ComputerState.RUNNING ? 'once idle' : `in ${roughly(leftMs)}`;
 }
 
 function describeState({ state, hibernateTime, explanation, retrieval }: Computer): string {

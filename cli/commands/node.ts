@@ -71,7 +71,7 @@ function recoveryOf({ id, recovery, computers, unsavedComputers }: Node): string
   if (recovery !== Recovery.OPEN) return '';
   const restored = 'Each of its computers is restored on another node at its next use';
   if (unsavedComputers === 0) return `${restored}.`;
-  return `${restored}, except ${unsavedComputers} with unsaved work. To give that up: casulo node recover --accept-loss ${id}`;
+  return `${restored}, but unsaved work on ${unsavedComputers} must be given up first. To do that: casulo node recover --accept-loss ${id}`;
 }
 
 function figuresOf(node: Node): string[] {
@@ -129,7 +129,8 @@ export async function recover(
     for (const nodeId of new Set(ids)) {
       const node = present((await casulo.api.fleet.recoverNode({ nodeId, acceptLoss })).node);
       recovered.push(Node.toJSON(node));
-      if (!flags.json) say(`${nodeId}: ${recoveryOf(node) || 'It has no computers.'}`);
+      const outcome = recoveryOf(acceptLoss ? { ...node, unsavedComputers: 0 } : node);
+      if (!flags.json) say(`${nodeId}: ${outcome || 'It has no computers.'}`);
     }
     if (flags.json) sayJson(recovered);
     else if (ids.length === 0) say('No node is lost.');
