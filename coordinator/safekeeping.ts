@@ -14,7 +14,7 @@ import { envelope } from './events/envelope.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
 import type { ObjectStore } from './saves/object-store.js';
-import { coveredOf, isSaved, progressOf, saveWait, unsavedSince } from './saves/progress.js';
+import { coveredOf, isSaved, progressOf, saveWait } from './saves/progress.js';
 import { Sweeper } from './saves/sweeper.js';
 import { savePace, tickMs } from './timers.js';
 
@@ -74,9 +74,8 @@ export class Safekeeping {
     const { registry } = this.parts;
     const view = { unsavedComputers: 0, archivedComputers: registry.dormant.total, retrievingComputers: 0 };
     let since: number | undefined;
-    for (const { row, discarded } of registry.all()) {
+    for (const { row, discarded, unsavedSince: own } of registry.all()) {
       if (discarded || row.purpose) continue;
-      const own = unsavedSince(row);
       if (own !== undefined) [view.unsavedComputers, since] = [view.unsavedComputers + 1, Math.min(own, since ?? own)];
       view.archivedComputers += Number(row.state === ComputerState.ARCHIVED);
       view.retrievingComputers += Number(!!row.move?.retrieval);

@@ -2,7 +2,6 @@ import { ComputerState, type Node as NodeView, NodeState, Recovery } from '../..
 import { toDuration } from '../../shared/clock.js';
 import type { Core } from '../core.js';
 import { busyLimit } from '../renewal/plan.js';
-import { hasUnsavedWork } from '../saves/progress.js';
 import type { Node } from '../nodes/node.js';
 
 /** A node as the API and the metrics show it. */
@@ -13,13 +12,13 @@ export function nodeView({ context, nodes, registry, workers }: Core, node: Node
   const now = context.clock.monotonic();
   let [computers, runningComputers, usedBytes, nearestMs] = [0, 0, 0, Infinity];
   let [checkpoints, unsavedComputers] = [0, 0];
-  for (const { row, discarded, meter, busy, reported, checkpoints: named } of registry.on(node)) {
+  for (const { row, discarded, meter, busy, reported, checkpoints: named, unsavedSince } of registry.on(node)) {
     const { deadline, heldBytes } = reported;
     const running = row.state === ComputerState.RUNNING;
     computers += Number(!discarded && !row.purpose);
     runningComputers += Number(running && !row.purpose);
     checkpoints += named.size;
-    unsavedComputers += Number(!!workers.saver && !discarded && !row.purpose && hasUnsavedWork(row));
+    unsavedComputers += Number(!!workers.saver && unsavedSince !== undefined);
     if (running || row.state === ComputerState.HIBERNATED) usedBytes += heldBytes ?? meter.usage?.memoryBytes ?? 0;
     // A deadline is unknown until the node has reported to this coordinator.
     if (busy && deadline > 0) nearestMs = Math.min(nearestMs, running ? Math.max(0, deadline - now) : 0);

@@ -91,7 +91,7 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
     writeInput(request, signal) {
       checkProcess(request);
       // It lasts for as long as the command takes to read.
-      return access.input(request.computerId, ({ processes }) =>
+      return access[request.data.length > 0 ? 'input' : 'call'](request.computerId, ({ processes }) =>
         processes.writeInput(request, { signal, timeoutMs: Infinity }),
       );
     },

@@ -61,11 +61,12 @@ export class Access {
     return this.call(computerId, work, turn);
   }
 
-  /** Like `call`, for what is typed into a command. While a turn is busy, it counts as that turn's. */
+  /** Like `call`, for what is typed into a command. If a turn is busy, it counts as that turn's. */
   input<T>(computerId: string, step: (link: NodeLink) => Promise<T>): Promise<T> {
     return this.call(computerId, async (link, computer) => {
+      const { busy } = computer;
       const result = await step(link);
-      if (!computer.busy) await this.workers.noteChange(computer);
+      if (!busy) await this.workers.noteChange(computer);
       return result;
     });
   }

@@ -6,6 +6,7 @@ import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import type { Candidate } from '../renewal/plan.js';
+import { unsavedSince } from '../saves/progress.js';
 import { CasuloError } from '../../shared/errors.js';
 import { type CheckpointRow, type ComputerRow, goneAt, type Move, NOWHERE, type TurnRow } from '../store/rows.js';
 import { Meter } from './meter.js';
@@ -108,6 +109,12 @@ export class Computer {
   /** It is archived, or its node is lost. */
   get away(): boolean {
     return this.row.nodeId === NOWHERE || this.node.row.lost;
+  }
+
+  /** When the oldest of its finished work was done that is neither saved nor given up. */
+  get unsavedSince(): number | undefined {
+    const { row, node, discarded } = this;
+    return discarded || row.purpose || node.row.recover?.acceptLoss ? undefined : unsavedSince(row);
   }
 
   /** According to its node's latest report, which may be ahead of the row. */

@@ -110,7 +110,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
         return `${lead} because its host was cut off. It wakes by itself when it is next used.`;
       return `${lead} because the computer's host stopped answering. Try again when it is back.`;
     case Cause.EVICTED:
-      return `${lead} to make room on its host or to move to another, which ended its running programs. ${SAFE}`;
+      return `${lead} to make room on its host or to leave it, which ended its running programs. ${SAFE}`;
     case Cause.COMPLETED:
       return 'The turn finished its work.';
     case Cause.CANCELLED:

@@ -110,7 +110,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
         return `${lead} porque seu servidor ficou isolado. Ele acorda sozinho no próximo uso.`;
       return `${lead} porque o servidor do computador parou de responder. Tente de novo quando ele voltar.`;
     case Cause.EVICTED:
-      return `${lead} para liberar espaço no servidor ou mudar para outro, o que encerrou os programas em execução. ${SAFE}`;
+      return `${lead} para liberar espaço no servidor ou sair dele, o que encerrou os programas em execução. ${SAFE}`;
     case Cause.COMPLETED:
       return 'O turno concluiu seu trabalho.';
     case Cause.CANCELLED:

@@ -47,7 +47,9 @@ export class PoolTransfers implements Transfers {
 
   sendImage(image: string, signal?: AbortSignal): Bytes {
     const cwd = this.parts.store.folderOf(image);
-    return readFrom([...TAR, '--create', ...SAME_EACH_TIME, 'env', 'root'], { cwd, signal, silent: true });
+    // A new hard link, as some backup tools make, counts for tar as a change. The archive's hash shows a real one.
+    const create = [...TAR, '--create', '--warning=no-file-changed', ...SAME_EACH_TIME, 'env', 'root'];
+    return readFrom(create, { cwd, signal, silent: true, codes: [0, 1] });
   }
 
   /** For a copy that nobody checks on arrival. It throws at its end if it no longer has the image's key. */
