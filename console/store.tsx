@@ -9,10 +9,11 @@ import { counted } from './text.js';
 
 function Check({ nodes }: { nodes: Node[] }): VNode {
   const { busy, error, run } = useAction();
-  const [checks, setChecks] = useState<StoreCheck[]>([]);
+  const [result, setResult] = useState<{ checks: StoreCheck[]; time: Date }>();
   const check = async (): Promise<void> => {
-    setChecks([]);
-    setChecks((await api.store.getStore({ check: true })).checks);
+    setResult(undefined);
+    const { checks } = await api.store.getStore({ check: true });
+    setResult({ checks, time: new Date() });
   };
   const nameOf = (nodeId: string): string => {
     const hostname = nodes.find(({ id }) => id === nodeId)?.hostname;
@@ -27,11 +28,12 @@ function Check({ nodes }: { nodes: Node[] }): VNode {
         </button>
         <p class="quiet">The coordinator, and each node that answers, writes an object and reads it back.</p>
       </div>
-      {checks.length > 0 && (
+      {result && (
         <ul aria-label="Checks">
-          {checks.map(({ nodeId, problem }) => (
+          {result.checks.map(({ nodeId, problem }) => (
             <li key={nodeId}>
-              {nameOf(nodeId)}: <span class={problem ? 'bad' : 'good'}>{problem || 'works'}</span>
+              {nameOf(nodeId)}: <span class={problem ? 'bad' : 'good'}>{problem || 'worked'}</span> (
+              <When time={result.time} />)
             </li>
           ))}
         </ul>

@@ -119,8 +119,8 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
           onInput={({ currentTarget: { value } }) => change({ keepFiles: value.trim() })}
         />
         <small>
-          Such as 36h, 90d or forever. The default is the coordinator's, usually 7d. A change applies at once, so a
-          shorter time also discards computers that are unused already.
+          Such as 36h, 90d or forever. The default is the coordinator's, usually 7d. A change applies to all its
+          computers at once.
         </small>
       </label>
       <Problem error={error} />

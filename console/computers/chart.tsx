@@ -33,7 +33,10 @@ export function Chart({ points, events }: { points: MemoryPoint[]; events: PastE
   const kills = events.filter(({ type }) => type === 'memory.exhausted').map(pointOf);
   const all = [...points, ...kills].sort(byTime);
   const [first, last] = [all[0], all.at(-1)];
-  if (!first || !last) return <Empty>It has not run since this coordinator started, so there are no samples.</Empty>;
+  if (!first || !last)
+    return (
+      <Empty>It has not run since this coordinator started or since it was archived, so there are no samples.</Empty>
+    );
 
   const most = Math.max(...all.flatMap(({ usedMib, limitMib }) => [usedMib, limitMib]));
   const [right, floor] = [BOX.width - BOX.right, BOX.height - BOX.bottom];

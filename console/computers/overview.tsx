@@ -24,14 +24,14 @@ function Answer({ computer, last, events }: { computer: Computer; last?: Turn; e
       </p>
     );
   }
-  if (computer.state === ComputerState.ARCHIVED && !computer.retrieval) {
-    return (
+  const { explanation, time } = answerFor(computer, last, events) ?? {};
+  if (computer.state === ComputerState.ARCHIVED && !isTrouble(explanation?.cause)) {
+    return computer.retrieval ? null : (
       <p class="notice" role="status">
         It is archived: its files are in the object store, and on no node. It comes back when it is next used.
       </p>
     );
   }
-  const { explanation, time } = answerFor(computer, last, events) ?? {};
   if (!explanation) return null;
   return (
     <p class={`notice ${isTrouble(explanation.cause) ? 'bad' : ''}`} role="status">

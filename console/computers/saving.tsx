@@ -10,7 +10,7 @@ import { Problem, When } from '../parts.js';
 import { formatSize, visible } from '../text.js';
 
 const STEPS: Partial<Record<RetrievalStep, string>> = {
-  [RetrievalStep.WAITING]: 'waiting behind other computers',
+  [RetrievalStep.WAITING]: 'waiting to start',
   [RetrievalStep.IMAGE]: 'fetching its image',
   [RetrievalStep.FILES]: 'fetching its files',
 };
@@ -65,13 +65,13 @@ function Saved({ save: { time, turnId, unsavedSinceTime, problem } }: { save: Sa
 function Actions({ computer, onChange }: Props): VNode {
   const { id: computerId, retrieval } = computer;
   const { busy, error, run } = useAction();
-  const [loss, setLoss] = useState('');
+  const [asking, setAsking] = useState(false);
   const save = (): void => run(() => api.computers.saveComputer({ computerId }).then(onChange));
   const retrieve = (acceptLoss: boolean): Promise<void> =>
     api.computers.retrieveComputer({ computerId, acceptLoss }).then(onChange);
   const askIfUnsaved = (failure: Error): void => {
     if (!(failure instanceof Refused && failure.reason === 'UNSAVED_WORK')) throw failure;
-    setLoss(failure.message);
+    setAsking(true);
   };
   return (
     <>
@@ -93,9 +93,16 @@ function Actions({ computer, onChange }: Props): VNode {
           </>
         )}
       </div>
-      {loss && (
-        <Confirm verb="Accept the loss" action={() => retrieve(true)} onClose={() => setLoss('')}>
-          {loss} <strong>Go on without that work?</strong> A computer that was never saved is discarded.
+      {asking && (
+        <Confirm verb="Accept the loss" action={() => retrieve(true)} onClose={() => setAsking(false)}>
+          Its node is lost with finished work that was not saved. <strong>Go on without that work?</strong>{' '}
+          {computer.save?.time ? (
+            <>
+              It gets its files as of <When time={computer.save.time} />.
+            </>
+          ) : (
+            'It was never saved, so it is discarded.'
+          )}
         </Confirm>
       )}
     </>

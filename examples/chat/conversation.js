@@ -129,6 +129,8 @@ export class Conversation {
       try {
         await this.#casulo.undo(start.turnId);
       } catch (error) {
+        if (error instanceof CasuloError && error.reason === 'UNSAVED_WORK')
+          return show({ kind: 'notice', text: `${UNSAVED} Nothing was changed. Send a new message to choose.` });
         if (!(error instanceof CasuloError && GONE.includes(error.reason))) throw error;
         const refusal = 'It is too late to go back to that message, so nothing was changed. You can add a new one.';
         return show({ kind: 'notice', text: `${refusal}\n${error.message}` });
