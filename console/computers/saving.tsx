@@ -4,6 +4,7 @@ import { useState } from 'preact/hooks';
 import { type Computer, ComputerState, type Retrieval, RetrievalStep, type SaveStatus } from '../../shared/api.js';
 import { link } from '../address.js';
 import { api } from '../api.js';
+import { isAway } from '../away.js';
 import { Refused } from '../connection.js';
 import { Confirm, ConfirmButton, useAction } from '../controls.js';
 import { Problem, When } from '../parts.js';
@@ -19,10 +20,6 @@ interface Props {
   computer: Computer;
   onChange: () => void;
 }
-
-/** Any use would bring it from the object store to a node. */
-export const isAway = ({ state }: Computer): boolean =>
-  state === ComputerState.ARCHIVED || state === ComputerState.UNREACHABLE;
 
 export function describeRetrieval({ step, doneBytes, totalBytes }: Retrieval): string {
   const figures = totalBytes > 0 ? `, ${formatSize(doneBytes)} of ${formatSize(totalBytes)}` : '';
