@@ -14,7 +14,7 @@ const RENEWALS_PER_LEASE = 50;
 export class Fence {
   /** On the monotonic clock. */
   private heardAt: number;
-  private freezing?: Promise<unknown>;
+  private freezing?: Promise<boolean>;
 
   constructor(
     private readonly host: Host,
@@ -31,12 +31,13 @@ export class Fence {
     this.tick();
     this.host.identity.fenceMs = fenceMs;
     if (before === 0) this.heardAt = this.host.clock.monotonic();
-    if (fenceMs === 0 || fenceMs !== before) void Promise.resolve(this.freezing).then(() => this.renew());
+    if (fenceMs === 0) this.renew();
+    else if (fenceMs !== before) void Promise.resolve(this.freezing ?? true).then((frozen) => frozen && this.renew());
     if (fenceMs === 0 && before > 0) this.dropSavePins();
   }
 
   heard(): void {
-    if (this.overdue) void this.freeze().then(() => this.renew());
+    if (this.overdue) void this.freeze().then((frozen) => frozen && this.renew());
     else if (this.fenceMs > 0 && this.silentMs > this.fenceMs / RENEWALS_PER_LEASE) this.renew();
   }
 
@@ -61,12 +62,15 @@ export class Fence {
     this.host.disks.lease(this.fenceMs > 0 ? this.heardAt + this.fenceMs * LEASE_FACTOR : undefined);
   }
 
-  private freeze(): Promise<unknown> {
+  /** False if Docker failed to pause one. Only the lease that has run out then keeps that from running. */
+  private freeze(): Promise<boolean> {
     this.freezing ??= Promise.allSettled(
       [...this.computers.workers()]
         .filter((worker) => worker.running)
         .map((worker) => worker.ask({ to: 'hibernate', cause: Cause.NODE_LOST })),
-    ).finally(() => (this.freezing = undefined));
+    )
+      .then((results) => results.every(({ status }) => status === 'fulfilled'))
+      .finally(() => (this.freezing = undefined));
     return this.freezing;
   }
 
