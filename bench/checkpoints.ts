@@ -1,54 +1,17 @@
 import assert from 'node:assert';
 import { until } from '../test/harness/wait.js';
-import { median, row, sideBySide, timed, timedEach, toFirstOutput } from './measure.js';
+import { asLong, benchOn, fill, several } from './many-files.js';
+import { median, sideBySide, timed, timedEach } from './measure.js';
 
-/** 1 GiB in 50,000 files. */
-const FILL = `python3 -c "
-import os
-for n in range(50000):
-    if n % 100 == 0: os.makedirs(f'w/{n // 100}')
-    with open(f'w/{n // 100}/{n}', 'wb') as file: file.write(os.urandom(21475))" && sync -f w`;
 const TURNS = 500;
-
-const asLong = (work, times) =>
-  row(work, times).with(-1, `${(median(times.casulo) / median(times.docker)).toPrecision(3)}× as long`);
-
-async function several(count, measure) {
-  const times = [];
-  while (times.length < count) times.push(await measure());
-  return times;
-}
-
-/** The helpers that each benchmark here needs. */
-function benchOn(cluster) {
-  const { casulo, api } = cluster;
-  const exec = async (where, line) => assert.equal((await where.exec(line)).exitCode, 0, line);
-  const turn = (conversation, line) => casulo.turn(conversation, async (turn) => (await exec(turn, line), turn));
-  return {
-    exec,
-    turn,
-    /** Resolves once the computer's checkpoints are all on disk. */
-    settled: (computerId) => api.checkpoints.listHistory({ computerId, pageSize: 1 }),
-    /** `first` is part of the time. The computer is discarded unless it is to be kept. */
-    async toOutput(conversation, first = async () => {}, keep = false) {
-      let computerId;
-      const ms = await toFirstOutput(async (onStdout) => {
-        await first();
-        await casulo.turn(conversation, (turn) => ((computerId = turn.computerId), turn.exec('echo hi', { onStdout })));
-      });
-      if (!keep) await api.computers.discardComputer({ computerId });
-      return ms;
-    },
-  };
-}
 
 export async function checkpoints(cluster) {
   const { casulo } = cluster;
   const { exec, turn, settled, toOutput } = benchOn(cluster);
   const [conversation, off] = [cluster.conversation(), await cluster.conversationOf({ checkpoints: 0 })];
-  const { computerId } = await turn(conversation, FILL);
+  const { computerId } = await turn(conversation, fill());
   const computer = casulo.computer(computerId);
-  const plain = casulo.computer((await turn(off, FILL)).computerId);
+  const plain = casulo.computer((await turn(off, fill())).computerId);
   let count = 0;
   const write = () => `echo ${++count} >w/${count % 500}/new-${count}`;
 
@@ -78,7 +41,7 @@ export async function checkpoints(cluster) {
     return timed(async () => assert((await casulo.changes(id)).changes.length >= 2));
   };
   rows.push(asLong('Changes of three files; find', await sideBySide({ rounds: 15 }, changes, find)));
-  const all = await turn(cluster.conversation(), FILL);
+  const all = await turn(cluster.conversation(), fill());
   await settled(all.computerId);
   const listAll = async () => {
     let paths = 0;
@@ -130,7 +93,7 @@ export async function checkpoints(cluster) {
 
 export async function warmEnvironment(cluster) {
   const { toOutput } = benchOn(cluster);
-  const { agentId } = await cluster.conversationOf({ setup: FILL });
+  const { agentId } = await cluster.conversationOf({ setup: fill() });
   await cluster.casulo.awaitEnvironment(agentId);
   const start = (agent) => async () => {
     await until('a refill', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers === 4);

@@ -9,11 +9,12 @@ import * as density from './density.js';
 import * as disk from './disk.js';
 import * as latency from './latency.js';
 import * as rpc from './rpc.js';
+import * as saves from './saves.js';
 import * as throughput from './throughput.js';
 
 const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
-for (const [name, measure] of [latency, throughput, disk, checkpoints, rpc, consoleRpc, density].flatMap(
+for (const [name, measure] of [latency, throughput, disk, checkpoints, saves, rpc, consoleRpc, density].flatMap(
   Object.entries,
 )) {
   if (!wanted.test(name)) continue;
