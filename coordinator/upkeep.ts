@@ -69,6 +69,7 @@ export class Upkeep {
     for (const node of this.nodes.all()) {
       if (stalled) node.heardAt = Math.min(now, node.heardAt + elapsedMs);
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
+      if (this.workers.saver && this.nodes.newlyFenced(node)) this.run(node, () => this.nodes.noteFenced(node));
       if (this.drained(node))
         this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, Admission.DRAINING));
       const computers = this.registry.on(node);

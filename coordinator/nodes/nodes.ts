@@ -102,7 +102,8 @@ export class Nodes {
       node.heardAt = this.context.clock.monotonic();
       if (row.eventSequence === 0)
         await this.record(node, { lost: false, joinedAt: this.context.clock.now() }, 'node.joined');
-      else if (row.lost) await this.record(node, { lost: false, recover: undefined }, 'node.returned');
+      else if (row.lost)
+        await this.record(node, { lost: false, recover: undefined, fenced: undefined }, 'node.returned');
       node.session?.fail(new CasuloError('UNAVAILABLE', 'Another stream took over for this node.'));
       node.session = new Session();
       return { node, session: node.session };
@@ -153,6 +154,18 @@ export class Nodes {
     });
     const fleet = (): Peer[] => this.all().flatMap((each) => (each.listed ? peer(each) : []));
     return recoveryOf(peer(node), fleet, this.context.timers);
+  }
+
+  /** It is lost, and has been silent for so long that it has frozen its computers. That is not on record yet. */
+  newlyFenced({ row, listed, heardAt }: Node): boolean {
+    const { clock, timers } = this.context;
+    return listed && row.lost && !row.fenced && clock.monotonic() - heardAt >= timers.restoreAfterMs;
+  }
+
+  noteFenced(node: Node): Promise<void> {
+    return this.locks.exclusive(node.id, async () => {
+      if (this.newlyFenced(node)) await this.record(node, { fenced: true });
+    });
   }
 
   /** It holds until the node returns. */

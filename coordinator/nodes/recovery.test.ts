@@ -8,6 +8,7 @@ const lost = (row, silentMs = 300) => ({ row: { lost: true, lostAt: 1000, ...row
 test.each([
   ['one that answers', [up(), lost(), lost()], 'UNSPECIFIED'],
   ['one that may be rebooting', [lost({}, 299), up(), up()], 'WAITING'],
+  ['one that an earlier coordinator waited for', [lost({ fenced: true }, 1), up(), up()], 'OPEN'],
   ['one of three', [lost(), up(), up()], 'OPEN'],
   ['both of two', [lost(), lost()], 'OPEN'],
   ['half of four', [lost(), lost(), up(), up()], 'OPEN'],

@@ -6,7 +6,7 @@ import type { Timers } from '../timers.js';
 const LEAST_FLEET = 3;
 
 export interface Peer {
-  row: Pick<NodeRow, 'lost' | 'lostAt' | 'joinedAt' | 'recover' | 'revokedAt'>;
+  row: Pick<NodeRow, 'lost' | 'lostAt' | 'joinedAt' | 'recover' | 'fenced' | 'revokedAt'>;
   silentMs: number;
   answering: boolean;
 }
@@ -14,7 +14,7 @@ export interface Peer {
 /** `fleet` includes the node. */
 export function recoveryOf(node: Peer, fleet: () => Peer[], timers: Pick<Timers, 'restoreAfterMs'>): Recovery {
   if (!node.row.lost) return Recovery.UNSPECIFIED;
-  if (node.silentMs < timers.restoreAfterMs) return Recovery.WAITING;
+  if (node.silentMs < timers.restoreAfterMs && !node.row.fenced) return Recovery.WAITING;
   if (node.row.recover || node.row.revokedAt !== undefined) return Recovery.OPEN;
   const { lostAt = 0 } = node.row;
   // The fleet as it was when the node went silent, without the hosts that had long been lost by then.

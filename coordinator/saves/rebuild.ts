@@ -1,7 +1,7 @@
 import { Agent, Cause, ComputerState } from '../../shared/api.js';
 import type { Context } from '../context.js';
 import { explain } from '../explanations/explain.js';
-import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow } from '../store/rows.js';
+import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow, NodeRow } from '../store/rows.js';
 import type { LiveState, Writes } from '../store/store.js';
 import { leafOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
@@ -21,7 +21,7 @@ export class Rebuild {
   /** The latest revision of each. */
   private readonly agents: Map<string, AgentRow>;
   private readonly newerAgents = new Map<string, AgentRow>();
-  private readonly nodeIds: Set<string>;
+  private readonly nodes: Map<string, NodeRow>;
   private readonly environments: Map<string, EnvironmentRow>;
   private readonly checkpoints: Map<string, CheckpointRow>;
   /** By holder, the database's checkpoints, until a record shows that they are still there. */
@@ -34,7 +34,7 @@ export class Rebuild {
     state: LiveState,
   ) {
     this.agents = new Map(state.agents.map((row) => [row.agent.id, row]));
-    this.nodeIds = new Set(state.nodes.map(({ id }) => id));
+    this.nodes = new Map(state.nodes.map((row) => [row.id, row]));
     this.environments = new Map(state.environments.map((row) => [row.agentId, row]));
     this.checkpoints = new Map(state.checkpoints.map((row) => [row.name, row]));
     for (const row of state.checkpoints)
@@ -63,6 +63,9 @@ export class Rebuild {
     };
     for await (const folder of bucket.folders(layout.computers)) if (folders.push(folder) === AT_ONCE) await takeSome();
     await takeSome();
+    // A node that had been given up may have returned since.
+    for (const row of this.nodes.values())
+      await this.context.store.commit({ node: { ...row, fenced: undefined, recover: undefined }, events: [] });
     for (const row of this.newerAgents.values()) await this.updateAgent(row);
     await this.forEachComputer((row) => this.settle(row, complete));
     this.context.log.info({ computers: this.recorded.size }, "read the object store's records");
@@ -99,10 +102,7 @@ export class Rebuild {
     const { store } = this.context;
     const known = agent && (this.newerAgents.get(agent.agent.id) ?? this.agents.get(agent.agent.id));
     if (agent && agent.revision > (known?.revision ?? 0)) this.newerAgents.set(agent.agent.id, agent);
-    if (node && !this.nodeIds.has(node.id)) {
-      this.nodeIds.add(node.id);
-      await store.commit({ node, events: [] });
-    }
+    if (node && !this.nodes.has(node.id)) this.nodes.set(node.id, node);
     if (environment && environment.beganAt >= (this.environments.get(environment.agentId)?.beganAt ?? 0)) {
       this.environments.set(environment.agentId, environment);
       await store.commit({ environment, events: [] });

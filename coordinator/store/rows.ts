@@ -276,6 +276,8 @@ export interface NodeRow {
   /** When it was last found lost, and what an operator has said of its computers since. */
   lostAt?: number;
   recover?: { acceptLoss: boolean };
+  /** It has been silent for --restore-after, which the next coordinator need not wait for again. */
+  fenced?: boolean;
   revokedAt?: number;
   /** Its row stays, so that its certificate stays refused. */
   removed?: boolean;
