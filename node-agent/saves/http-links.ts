@@ -2,6 +2,7 @@
 import http, { type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
 import https from 'node:https';
 import { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { KIB } from '../../shared/units.js';
 import { type Attempt, BadObject, type Links, stalled } from './links.js';
 
@@ -71,13 +72,18 @@ async function bodyOf(
 ): Promise<Buffer | undefined> {
   const parts: Buffer[] = [];
   let bytes = 0;
-  for await (const part of response as AsyncIterable<Buffer>) {
-    if (bytes + part.length > mostBytes) return undefined;
-    if (room) part.copy(room, bytes);
+  // Iterating over the response would take nearly twice the CPU.
+  response.on('data', (part: Buffer) => {
+    if (bytes + part.length > mostBytes) response.destroy();
+    else if (room) part.copy(room, bytes);
     else parts.push(part);
     bytes += part.length;
     onData();
-  }
+  });
+  await finished(response).catch((error: unknown) => {
+    if (bytes <= mostBytes) throw error;
+  });
+  if (bytes > mostBytes) return undefined;
   return room?.subarray(0, bytes) ?? Buffer.concat(parts);
 }
 

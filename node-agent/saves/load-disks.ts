@@ -9,14 +9,20 @@ import { type Bytes, run } from '../system/tools.js';
 import { type Block, BLOCK_BYTES, emptyRoot, type Root } from './format.js';
 import { inOrder } from './in-order.js';
 import type { Objects } from './objects.js';
-import { PAGES_AT_ONCE, readBlocks, readPage, readRoot } from './reader.js';
+import { type Contents, PAGES_AT_ONCE, readBlocks, readPage, readRoot } from './reader.js';
 
 const BLOCK = BLOCK_BYTES.disk;
-const BLOCKS_PER_WRITE = 16;
+/** Neighbouring blocks are written together, while the next are decrypted. */
+const WRITES = { atOnce: 2, mostBlocks: 16 };
 /** The disk then writes while the network reads, and little is left for the end. */
 const SYNC_EVERY_BYTES = 32 * MIB;
 
 type Paced = (bytes: Bytes) => Bytes;
+
+interface Run {
+  first: number;
+  parts: Buffer[];
+}
 
 /** The files are on disk when it returns, and deleted if it throws. */
 export async function loadDisks(
@@ -90,35 +96,38 @@ async function punch(path: string, numbers: number[], signal: AbortSignal): Prom
   if (holes.length > 0) await run(['xfs_io', ...commands, path], { signal, silent: true });
 }
 
-/** Yields each block before it writes that, so that its reader sets the pace. */
-async function* write(
-  objects: Objects,
-  file: FileHandle,
-  size: number,
-  blocks: AsyncIterable<{ number: number; data: Buffer }>,
-): Bytes {
-  const parts: Buffer[] = [];
-  let [first, unsynced, syncing] = [0, 0, Promise.resolve()];
-  const writeParts = async (): Promise<void> => {
-    const bytes = Math.min(parts.length * BLOCK, size - first * BLOCK);
+/** Yields what it has written, so that its reader sets the pace. */
+async function* write(objects: Objects, file: FileHandle, size: number, blocks: AsyncIterable<Contents>): Bytes {
+  const writeRun = async ({ first, parts }: Run): Promise<Buffer[]> => {
+    const { bytesWritten } = await file.writev(parts, first * BLOCK);
+    if (bytesWritten < Math.min(parts.length * BLOCK, size - first * BLOCK))
+      throw new Error('A saved disk could not be written in full.');
+    return parts;
+  };
+  let [unsynced, syncing] = [0, Promise.resolve()];
+  for await (const parts of inOrder(runsOf(blocks, size), WRITES.atOnce, writeRun)) {
     objects.advance(parts.length * BLOCK);
-    const { bytesWritten } = await file.writev(parts.splice(0), first * BLOCK);
-    if (bytesWritten < bytes) throw new Error('A saved disk could not be written in full.');
-    if ((unsynced += bytes) < SYNC_EVERY_BYTES) return;
+    yield* parts;
+    if ((unsynced += parts.length * BLOCK) < SYNC_EVERY_BYTES) continue;
     await syncing;
     [unsynced, syncing] = [0, file.datasync()];
     // It is thrown in its turn.
     syncing.catch(() => undefined);
-  };
-  for await (const { number, data } of blocks) {
-    yield data;
-    if (parts.length > 0 && (number !== first + parts.length || parts.length === BLOCKS_PER_WRITE)) await writeParts();
-    if (parts.length === 0) first = number;
-    parts.push(data.subarray(0, size - number * BLOCK));
   }
-  if (parts.length > 0) await writeParts();
   await syncing;
   await file.sync();
+}
+
+async function* runsOf(blocks: AsyncIterable<Contents>, size: number): AsyncGenerator<Run> {
+  let run: Run | undefined;
+  for await (const { number, data } of blocks) {
+    if (!run || number !== run.first + run.parts.length || run.parts.length === WRITES.mostBlocks) {
+      if (run) yield run;
+      run = { first: number, parts: [] };
+    }
+    run.parts.push(data.subarray(0, size - number * BLOCK));
+  }
+  if (run) yield run;
 }
 
 async function* onceAllowed(work: () => Promise<unknown>): Bytes {

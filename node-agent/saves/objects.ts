@@ -17,6 +17,8 @@ export interface Patience {
 }
 
 const PATIENCE: Patience = { pausesMs: [100, 500, 2000], stallMs: 30_000 };
+/** Each report is a message to the coordinator. */
+const REPORT_EVERY_MS = 250;
 
 export class Objects {
   sentBytes = 0;
@@ -24,6 +26,7 @@ export class Objects {
   totalBytes = 0;
   readonly signal: AbortSignal;
   private doneBytes = 0;
+  private reportedAt = -Infinity;
 
   private constructor(
     private readonly job: Job,
@@ -38,7 +41,10 @@ export class Objects {
   static async during<T>(job: Job, work: (objects: Objects) => Promise<T>, patience = PATIENCE): Promise<T> {
     const ended = new AbortController();
     try {
-      return await work(new Objects(job, ended.signal, patience));
+      const objects = new Objects(job, ended.signal, patience);
+      const result = await work(objects);
+      job.progress(objects.doneBytes, objects.totalBytes);
+      return result;
     } catch (error) {
       job.signal.throwIfAborted();
       throw error;
@@ -51,6 +57,8 @@ export class Objects {
   advance(bytes = 0): void {
     this.signal.throwIfAborted();
     this.doneBytes += bytes;
+    if (clock.monotonic() - this.reportedAt < REPORT_EVERY_MS) return;
+    this.reportedAt = clock.monotonic();
     this.job.progress(this.doneBytes, this.totalBytes);
   }
 

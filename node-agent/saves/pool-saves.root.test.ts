@@ -235,8 +235,8 @@ test('nothing is left of a load that the pool has no room for, or that is cancel
   expect(fs.readdirSync(dirname(host.arriving.pathOf(1)))).toEqual([]);
 
   const stop = new AbortController();
-  const progress = (done) => done > 0 && stop.abort(new Error('cancelled'));
-  await expect(host.load([saved], host.job({ signal: stop.signal, progress }))).rejects.toThrow('cancelled');
+  const link = (name) => (name.endsWith('.0') && stop.abort(new Error('cancelled')), host.job().link(name));
+  await expect(host.load([saved], host.job({ signal: stop.signal, link }))).rejects.toThrow('cancelled');
   expect(fs.readdirSync(dirname(host.arriving.pathOf(1)))).toEqual([]);
 });
 

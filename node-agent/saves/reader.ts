@@ -13,6 +13,12 @@ const RANGES = { atOnce: 6, mostBytes: 4 * MIB };
 const GAP_BYTES = 256 * KIB;
 const BLOCKS_AT_ONCE = 8;
 
+/** Of a block. */
+export interface Contents {
+  number: number;
+  data: Buffer;
+}
+
 interface Range {
   pack: string;
   offset: number;
@@ -38,7 +44,7 @@ export async function* readBlocks(
   objects: Objects,
   kind: Kind,
   lists: AsyncIterable<Block[]>,
-): AsyncGenerator<{ number: number; data: Buffer }> {
+): AsyncGenerator<Contents> {
   const spareBuffers: Buffer[] = [];
   const read = async (range: Range): Promise<{ range: Range; room: Buffer; data: Buffer }> => {
     const room = spareBuffers.pop() ?? Buffer.allocUnsafe(RANGES.mostBytes);
