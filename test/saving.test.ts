@@ -242,7 +242,7 @@ test('damaged or missing data is a named error, and a node that has the files me
   await archive(turn);
   const name = await largest();
   const whole = Buffer.from(await store.get(name));
-  await store.put(name, Buffer.from(whole).fill(1, whole.length / 2, whole.length / 2 + 100));
+  await store.put(name, Buffer.from(whole).fill(1, 2 * MIB, 2 * MIB + 100));
   expect(await refusal(listing(conversation))).toMatchObject({
     reason: 'SAVE_DAMAGED',
     message: expect.stringContaining(name),
