@@ -5,7 +5,7 @@ import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 
 export const LATEST_WRITE_MS = 12_000;
-export const BUCKET_MOMENTS = ['pack', 'manifest', 'record', 'read', 'listed', 'deleted'];
+export const BUCKET_MOMENTS = ['pack', 'manifest', 'record', 'loading', 'listed', 'deleted'];
 
 const unavailable = (why) => new CasuloError('STORE_UNAVAILABLE', `Cannot use the object store: ${why}.`);
 
@@ -60,7 +60,7 @@ export class Bucket {
     };
     return {
       put: (link, data) => this.put(process, nameIn(link, true), data),
-      get: (link) => this.ask(process, () => (this.moments.read.notify(), this.objects.get(nameIn(link, false)))),
+      get: (link) => this.ask(process, () => this.objects.get(nameIn(link, false))),
     };
   }
 

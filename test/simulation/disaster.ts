@@ -27,7 +27,7 @@ export async function rebuildAfterDisaster(world, backup, work) {
   for (const coordinator of coordinators) coordinator.resume();
   await putFleetInOrder(world);
   for (const row of computers) if (row.state !== ComputerState.DISCARDED && row.saved) await requireBack(world, row);
-  for (const { name } of named) await requireNamed(world, name);
+  for (const row of named) await requireNamed(world, row);
   for (const { id } of swept) {
     const { state, saved } = database.computers.get(id);
     world.check(state !== ComputerState.ARCHIVED || !saved, 'rebuilt', `${id} is archived, and its files are deleted`);
@@ -65,9 +65,11 @@ async function requireBack(world, before) {
   world.reach('computer rebuilt', computerId);
 }
 
-async function requireNamed(world, name) {
+async function requireNamed(world, { name, computerId }) {
   const { savedAs, deleteAsked } = world.truth.checkpoint(name);
   if (!savedAs || deleteAsked) return;
+  // Its computer may be back from being discarded, and would then count as having lost work.
+  await world.caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
   const request = { checkpoint: { name }, path: 'all' };
   const { data = '', refusal } = await world.caller.ask('checkpoints', 'readCheckpointFile', request, PATIENT_MS);
   if (refusal === 'SAVE_DAMAGED' && world.bucket.damaged.size > 0) return;

@@ -40,16 +40,15 @@ export class Losses {
     known.untoldLoss = [];
   }
 
-  /** A container has begun to run, or a host's lease was renewed. */
+  /** A container has begun to run, a host's lease was renewed, or a computer has gone on without its node. */
   checkRunning() {
-    const { hosts, truth } = this.world;
-    const running = new Map();
+    const { hosts, truth, database } = this.world;
     // An operator who removes a node by force does not wait for it to freeze its computers.
-    for (const { id: nodeId, docker } of hosts.filter((host) => !host.pool.lapsed && !truth.forcedOut.has(host.id))) {
-      for (const { id, state, guest } of docker.containers.values()) {
-        if (state !== 'running' || !guest?.process.alive) continue;
-        this.world.check(!running.has(id), 'one writer', `${id} runs on ${running.get(id)} and on ${nodeId}`);
-        running.set(id, nodeId);
+    for (const host of hosts.filter(({ id, pool }) => !pool.lapsed && !truth.forcedOut.has(id))) {
+      for (const { id, state, guest } of host.docker.containers.values()) {
+        const { nodeId = host.id } = database.computers.get(id) ?? {};
+        const runs = state === 'running' && guest?.process.alive;
+        this.world.check(!runs || nodeId === host.id, 'one writer', `${id} runs on ${host.id}, which it has left`);
       }
     }
   }
@@ -90,6 +89,7 @@ export class Losses {
     const overdue = active.hearing.silenceOf(nodeId) >= timers.restoreAfterMs;
     const forced = known.diskDeleted || truth.forcedOut.has(nodeId);
     world.check(overdue || forced, 'one writer', `${id} left ${nodeId} before that had been silent for long enough`);
+    this.checkRunning();
     known.mayLoseWork = known.diskDeleted || known.lossAccepted || truth.lossAccepted.has(nodeId);
     Object.assign(known, { lossAccepted: false, leftLostNode: true });
     const disk = !known.diskDeleted && world.host(nodeId).pool.filesOf(id);

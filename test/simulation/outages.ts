@@ -11,11 +11,11 @@ export function during({ chance, scheduler, faults }, cutOff, leastMs, mostMs) {
   return scheduler.sleep(ms);
 }
 
-export async function cut(world, host, directions, [leastMs, mostMs] = [200, 10_000]) {
+export async function cut(world, host, directions, [leastMs, mostMs] = [200, 10_000], healsEarly = []) {
   const cuts = world.coordinators.flatMap(({ machine }) =>
     directions.map((way) => (way === 'up' ? { from: host.machine, to: machine } : { from: machine, to: host.machine })),
   );
   for (const each of cuts) world.network.cuts.add(each);
-  await during(world, [host], leastMs, mostMs);
+  await Promise.race([during(world, [host], leastMs, mostMs), ...healsEarly]);
   for (const each of cuts) world.network.cuts.delete(each);
 }

@@ -35,6 +35,10 @@ export const SABOTAGES = [
     /^named/,
     () => vi.spyOn(Workers.prototype, 'rehouse').mockResolvedValue(),
   ],
+];
+
+/** These need an object store. */
+export const STORE_SABOTAGES = [
   ['a sweep that forgets what others need', /^saved: .* was deleted/, () => stub(Uses, 'in', async function* () {})],
   ['a save that claims the turns which ended during it', /^saved: .* reported saved/, claimLaterTurns],
   ['a write outside turns that is not noted', /^told/, () => stub(Workers, 'noteChange', async () => {})],

@@ -111,7 +111,7 @@ export class Saved {
     const needed = [...database.computers.values()].some(({ saved }) => saved);
     const images = [...bucket.written.keys()].filter((name) => /\/images\/.*\.m$/.test(name));
     const whole = images.some((name) => this.objectsOf(name.slice(0, -2)).every((each) => this.isThere(each)));
-    const spoilt = images.some((name) => bucket.damaged.has(name));
+    const spoilt = [...bucket.damaged].some((name) => name.includes('/images/'));
     this.world.check(!needed || whole || spoilt, 'saved', 'the image is not in the store');
   }
 

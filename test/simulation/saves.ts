@@ -59,6 +59,7 @@ export function savesFor(world, pool, process) {
     },
     async load(computerId, snapshots, job) {
       const [disk, have] = [pool.addDisk(computerId), new Set()];
+      bucket.moments.loading.notify();
       const ms = pool.nextCopyMs;
       pool.nextCopyMs = 0;
       if (ms > 0) await world.invariants.copying(computerId, process.clock.sleep(ms, job.signal), ms);

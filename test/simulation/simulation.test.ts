@@ -6,7 +6,8 @@ import { Steps } from '../../node-agent/computers/steps.js';
 import { Cause } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
-import { SABOTAGES } from './sabotages.js';
+import { SABOTAGES, STORE_SABOTAGES } from './sabotages.js';
+import { STORE_SHAPES } from './shapes.js';
 import { STORE_FAULTS } from './store-faults.js';
 import { simulate } from './world.js';
 
@@ -69,9 +70,9 @@ function namesIn(file, pattern) {
 }
 
 /** Lets vitest hear from its worker between two seeds. */
-async function run(seed) {
+async function run(seed, shapes?) {
   await new Promise(setImmediate);
-  return simulate(seed);
+  return simulate(seed, shapes);
 }
 
 // Every abort and refusal makes an error, whose stack costs more than the rest of it.
@@ -109,11 +110,12 @@ test('the same seed gives the same trace, and another seed another', async () =>
   for (const seed of seeds.slice(0, 10).reverse()) expect((await run(seed)).trace).toEqual(traces.pop());
 });
 
-for (const [name, expected, sabotage] of seeds.length < USUAL_SEEDS ? [] : SABOTAGES) {
+const planted = [...SABOTAGES, ...STORE_SABOTAGES.map((each) => [...each, STORE_SHAPES])];
+for (const [name, expected, sabotage, shapes] of seeds.length < USUAL_SEEDS ? [] : planted) {
   test(`the simulation finds ${name}`, { timeout }, async () => {
     sabotage();
     let found;
-    for (const seed of seeds) if (expected.test((found = (await run(seed)).violation ?? ''))) break;
+    for (const seed of seeds) if (expected.test((found = (await run(seed, shapes)).violation ?? ''))) break;
     expect(found).toMatch(expected);
   });
 }

@@ -25,18 +25,7 @@ export const STORE_FAULTS = {
     const { chance, scheduler, bucket } = world;
     await Promise.race([bucket.moments[chance.pick(BUCKET_MOMENTS)].next(), scheduler.sleep(4000)]);
     await scheduler.sleep(chance.pick([0, chance.between(0, 60)]));
-    const victim = chance.pick(['coordinator', 'coordinator', 'frozen coordinator', 'node agent', 'host']);
-    const daemon = victim.endsWith('coordinator') ? leader(world) : host;
-    const { process } = daemon;
-    world.note('world', `${victim} stopped (${host.id})`);
-    if (victim === 'host') host.reboot(true);
-    else if (victim === 'frozen coordinator') process.freeze();
-    else process.kill();
-    // A coordinator does not notice a shorter freeze.
-    const [leastMs, mostMs] = victim === 'frozen coordinator' ? [1000, 4000] : [20, chance.pick([100, 4000])];
-    await during(world, daemon === host ? [host] : world.hosts, leastMs, mostMs);
-    if (victim === 'frozen coordinator') process.thaw();
-    daemon.start();
+    await crash(world, host);
   },
 
   async 'host destroyed'(world, host) {
@@ -84,9 +73,33 @@ async function whileStore(world, state, leastMs) {
   Object.assign(bucket, before);
 }
 
-function isolate(world, hosts) {
-  const directions = world.chance.pick([['up', 'down'], ['up', 'down'], ['up'], ['down']]);
-  return Promise.all([...hosts.map((host) => cut(world, host, directions, ABSENCE_MS)), operate(world, hosts)]);
+async function crash(world, host) {
+  const { chance } = world;
+  const victim = chance.pick(['coordinator', 'coordinator', 'frozen coordinator', 'node agent', 'host']);
+  const daemon = victim.endsWith('coordinator') ? leader(world) : host;
+  const { process } = daemon;
+  world.note('world', `${victim} stopped (${host.id})`);
+  if (victim === 'host') host.reboot(true);
+  else if (victim === 'frozen coordinator') process.freeze();
+  else process.kill();
+  // A coordinator does not notice a shorter freeze.
+  const [leastMs, mostMs] = victim === 'frozen coordinator' ? [1000, 4000] : [20, chance.pick([100, 4000])];
+  await during(world, daemon === host ? [host] : world.hosts, leastMs, mostMs);
+  if (victim === 'frozen coordinator') process.thaw();
+  daemon.start();
+}
+
+/** Some nodes return just as their computers are being restored, and some daemons die as that is dealt with. */
+async function isolate(world, hosts) {
+  const { chance, scheduler, bucket, timers } = world;
+  const directions = chance.pick([['up', 'down'], ['up', 'down'], ['up'], ['down']]);
+  const restoring = () => scheduler.sleep(timers.restoreAfterMs).then(() => bucket.moments.loading.next());
+  const healsEarly = chance.odds(0.25) ? [restoring()] : [];
+  const away = async (host) => {
+    await cut(world, host, directions, ABSENCE_MS, healsEarly);
+    if (chance.odds(0.4)) await scheduler.sleep(chance.between(100, 900)).then(() => crash(world, host));
+  };
+  await Promise.all([...hosts.map(away), operate(world, hosts)]);
 }
 
 /** An operator who sees that nodes are lost, and may do something about one. */
@@ -98,6 +111,7 @@ async function operate(world, hosts) {
   const { id: nodeId } = host;
   const { node } = await caller.ask('fleet', 'getNode', { nodeId });
   if (node?.recovery === Recovery.HELD) world.reach('restores held');
+  if (chance.odds(0.3)) await caller.ask('store', 'getStore', { check: true });
   const choice = chance.weighted({ wait: 3, recover: 1, accept: 2, remove: 1 });
   if (choice === 'wait' || (choice === 'remove' && host === world.hosts[0])) return;
   if (choice === 'accept') truth.lossAccepted.add(nodeId);
