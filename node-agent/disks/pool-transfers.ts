@@ -34,7 +34,7 @@ export class PoolTransfers implements Transfers {
       const path = this.digestFile(image);
       let digest = readJson<string>(path);
       if (!digest) {
-        digest = (await sha256Of(this.sendImage(image))).toString('hex');
+        digest = (await sha256Of(this.archiveOf(image))).toString('hex');
         await writeDurably(path, JSON.stringify(digest));
       }
       return `${image.split('-')[0]}-${digest}`;
@@ -45,17 +45,10 @@ export class PoolTransfers implements Transfers {
     return Promise.resolve(this.find(key) !== undefined);
   }
 
-  sendImage(image: string, signal?: AbortSignal): Bytes {
-    const cwd = this.parts.store.folderOf(image);
-    // A new hard link, as some backup tools make, counts for tar as a change. The archive's hash shows a real one.
-    const create = [...TAR, '--create', '--warning=no-file-changed', ...SAME_EACH_TIME, 'env', 'root'];
-    return readFrom(create, { cwd, signal, silent: true, codes: [0, 1] });
-  }
-
-  /** For a copy that nobody checks on arrival. It throws at its end if it no longer has the image's key. */
-  async *sendCheckedImage(image: string, signal: AbortSignal): Bytes {
+  /** It throws at its end if it no longer has the image's key, which is then worked out again. */
+  async *sendImage(image: string, signal: AbortSignal): Bytes {
     const [key, hash] = [await this.imageKeyOf(image), createHash('sha256')];
-    yield* hashed(this.sendImage(image, signal), hash);
+    yield* hashed(this.archiveOf(image, signal), hash);
     if (hash.digest('hex') === key.split('-')[1]) return;
     await rm(this.digestFile(image), { force: true });
     throw new CasuloError('UNAVAILABLE', "The image's files have changed since the node last read them. Try again.");
@@ -68,6 +61,8 @@ export class PoolTransfers implements Transfers {
       await unpack(folder, hashed(store.withinReserve(archive), hash), signal);
       if (hash.digest('hex') !== key.split('-')[1])
         throw new CasuloError('MOVE_FAILED', 'The image that arrived is not the one that was sent.');
+      // So that the first save of a restored computer need not read the whole image.
+      await writeDurably(join(folder, '../digest'), JSON.stringify(key.split('-')[1]));
     };
     await store.add(key, fill, signal);
   }
@@ -110,6 +105,13 @@ export class PoolTransfers implements Transfers {
 
   private digestFile(image: string): string {
     return join(this.parts.store.folderOf(image), '../digest');
+  }
+
+  private archiveOf(image: string, signal?: AbortSignal): Bytes {
+    const cwd = this.parts.store.folderOf(image);
+    // A new hard link, as some backup tools make, counts for tar as a change. The archive's hash shows a real one.
+    const create = [...TAR, '--create', '--warning=no-file-changed', ...SAME_EACH_TIME, 'env', 'root'];
+    return readFrom(create, { cwd, signal, silent: true, codes: [0, 1] });
   }
 
   private find(key: string): string | undefined {

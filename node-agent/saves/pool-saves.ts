@@ -6,7 +6,7 @@ import type { Saved } from '../../shared/node-protocol.js';
 import { KIB } from '../../shared/units.js';
 import { FLATTENED } from '../disks/docker-images.js';
 import type { DiskParts } from '../disks/pool-disks.js';
-import type { PoolTransfers } from '../disks/pool-transfers.js';
+import type { Transfers } from '../disks/transfers.js';
 import { justDeleted, type PoolSnapshots } from '../snapshots/pool-snapshots.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
 import { loadArchive, saveArchive } from './archives.js';
@@ -21,7 +21,7 @@ export class PoolSaves implements Saves {
   constructor(
     private readonly parts: Pick<DiskParts, 'pool' | 'store'>,
     private readonly snapshots: PoolSnapshots,
-    private readonly transfers: PoolTransfers,
+    private readonly transfers: Transfers,
   ) {}
 
   save(from: DiskRef, to: Saved, base: Base | undefined, job: Job): Promise<Written> {
@@ -45,7 +45,7 @@ export class PoolSaves implements Saves {
   saveImage(image: string, to: Saved, job: Job): Promise<Written & { private: boolean }> {
     return Objects.during(job, async (objects) => ({
       private: existsSync(join(this.parts.store.folderOf(image), 'root', FLATTENED)),
-      ...(await saveArchive(objects, this.transfers.sendCheckedImage(image, objects.signal), to)),
+      ...(await saveArchive(objects, this.transfers.sendImage(image, objects.signal), to)),
     }));
   }
 
