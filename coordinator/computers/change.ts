@@ -11,7 +11,7 @@ import {
 import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import { coveredOf, hasUnsavedWork, lostAnything, lostWorkOf, progressOf } from '../saves/progress.js';
+import { bothLosses, coveredOf, hasUnsavedWork, lostAnything, lostWorkOf, progressOf } from '../saves/progress.js';
 import { hasPin, namesOf } from '../saves/shelf.js';
 import {
   type Arrival,
@@ -180,7 +180,7 @@ export class Change {
       ...{ progress, saved: { ...saved, covers: { ...progress, edits: saved.covers.edits, sequence } } },
       ...{ state: copy ? ComputerState.STOPPED : ComputerState.ARCHIVED, explanation, stopExplanation: explanation },
       // What no turn has been told yet matters more than a loss of nothing.
-      replaced: lost ? explanation : (replaced ?? explanation),
+      replaced: lost ? withUntold(explanation, this.computer) : (replaced ?? explanation),
       lostTurns: [...lostTurns, ...(turnsLost ? [range] : [])].slice(-LIMITS.rememberedRestores),
       usedAt: Math.max(this.computer.usedAt, this.at),
       loosePins: undefined,
@@ -349,6 +349,12 @@ export class Change {
   private count(changes: Partial<Progress>): void {
     this.update({ progress: { ...progressOf(this.computer), ...changes } });
   }
+}
+
+/** A loss, together with an earlier one that no turn has been told of. */
+function withUntold(loss: Explanation, { locale, replaced }: ComputerRow): Explanation {
+  if (!loss.lostWork || !replaced?.lostWork) return loss;
+  return explain(locale, 'stopped', { ...loss, lostWork: bothLosses(replaced.lostWork, loss.lostWork) });
 }
 
 const NOT_WAITING = { waitReason: WaitReason.UNSPECIFIED, waitingSince: undefined, pauseId: undefined };

@@ -53,6 +53,18 @@ export function lostWorkOf(row: Row): LostWork {
   };
 }
 
+export function bothLosses(earlier: LostWork, later: LostWork): LostWork {
+  return {
+    ...later,
+    finishedTurns: earlier.finishedTurns + later.finishedTurns,
+    outsideChanges: earlier.outsideChanges || later.outsideChanges,
+    runningTurn: earlier.runningTurn || later.runningTurn,
+    backgroundChanges: earlier.backgroundChanges || later.backgroundChanges,
+    unrecorded: earlier.unrecorded || later.unrecorded,
+    partlySaved: earlier.partlySaved || later.partlySaved,
+  };
+}
+
 export const lostAnything = (lost: LostWork): boolean =>
   lost.backgroundChanges || lost.outsideChanges || lost.unrecorded;
 
