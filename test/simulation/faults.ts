@@ -2,7 +2,7 @@
 import { Admission, Cause } from '../../shared/api.js';
 import { MOMENTS } from './disks.js';
 import { cut, during, leader } from './outages.js';
-import { HOST_LOSSES, removeNode, STORE_FAULTS, STORE_WEIGHTS } from './store-faults.js';
+import { removeNode, STORE_FAULTS, STORE_WEIGHTS } from './store-faults.js';
 
 /** Each takes the world and a host, and resolves once it is over. */
 export const FAULTS = {
@@ -202,9 +202,9 @@ export class Faults {
     const weights = Object.fromEntries(
       kinds.map((kind) => [kind, (WEIGHTS[kind] ?? 2) * (likely.includes(kind) ? 4 : 1)]),
     );
-    if (world.shape.losesHost) {
+    if (world.shape.firstFaults) {
       await scheduler.sleep(chance.between(2000, 8000));
-      const kind = chance.pick(HOST_LOSSES);
+      const kind = chance.pick(world.shape.firstFaults);
       void world.watch(this.inject(kind, world.hosts.toSorted((a, b) => b.pool.disks.size - a.pool.disks.size)[0]));
     }
     while (kinds.length > 0) {

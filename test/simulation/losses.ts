@@ -84,9 +84,9 @@ export class Losses {
 
   private lost(row, before, lostWork) {
     const { world } = this;
-    const { truth, timers, database, active, checkpoints } = world;
+    const { truth, timers, database, scheduler, checkpoints } = world;
     const [known, { id }, { nodeId }] = [truth.computer(row.id), row, before];
-    const overdue = active.hearing.silenceOf(nodeId) >= timers.restoreAfterMs;
+    const overdue = scheduler.now - truth.heardAt.get(nodeId) >= timers.restoreAfterMs;
     const forced = known.diskDeleted || truth.forcedOut.has(nodeId);
     world.check(overdue || forced, 'one writer', `${id} left ${nodeId} before that had been silent for long enough`);
     this.checkRunning();

@@ -81,7 +81,8 @@ export class Host {
       if (!image || !files || stopped || /STARTING|DISCARDED/.test(state)) continue;
       // Nor had it checkpoints, or hidden computers.
       const { purpose, loosePins } = this.world.database.computers.get(id) ?? {};
-      if (history || staged || restoring || cursor?.mark || cursor?.taking || purpose || loosePins?.length) continue;
+      const marked = (cursor?.mark && cursor.keep !== 0) || cursor?.taking;
+      if (history || staged || restoring || marked || purpose || loosePins?.length) continue;
       if (!docker.containers.has(id)) docker.containers.set(id, { id, size, state: 'exited' });
       Object.assign(docker.containers.get(id), { files, disposable: false });
       pool.disks.delete(id);

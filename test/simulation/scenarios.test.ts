@@ -242,3 +242,31 @@ test('a power cut that hides the report of its stop is given its true cause', ()
     network.cuts.clear();
     expect(await causeOfEnd(world, turn)).toBe(Cause.CRASHED);
   }));
+
+test('a turn is told of both losses when two hosts were lost since the last', () =>
+  stage(
+    async (world) => {
+      const { caller, scheduler, database, truth, timers } = world;
+      await caller.ask('agents', 'putAgent', {
+        agent: { id: 'own', keepFiles: 'forever' },
+        updateMask: ['keep_files'],
+      });
+      const { turn, computer } = await begin(world, 'own', 'unlucky');
+      const computerId = computer.id;
+      await work(world, turn, 0);
+      await caller.ask('computers', 'saveComputer', { computerId });
+      const loseHost = async () => {
+        world.replace(world.host(database.computers.get(computerId).nodeId));
+        await scheduler.sleep(timers.restoreAfterMs + 1000);
+        truth.computer(computerId).lossAccepted = true;
+        await caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true });
+      };
+      await work(world, (await begin(world, 'own', 'unlucky')).turn, 0);
+      await loseHost();
+      await caller.ask('files', 'writeFile', [{ computerId, path: 'outside' }]);
+      await loseHost();
+      const { explanation } = await begin(world, 'own', 'unlucky');
+      expect(explanation.lostWork).toMatchObject({ savedTurnId: turn.id, finishedTurns: 1, outsideChanges: true });
+    },
+    { store: true },
+  ));

@@ -1,4 +1,6 @@
-// The kinds of fleet and work that a seed may have. `store`: it has an object store, as a third of the others do.
+// The kinds of fleet and work that a seed may have. `store`: it has an object store, as a third of those that do not say have.
+// `firstFaults`: one of these soon hits the host that has the most disks.
+import { HOST_LOSSES } from './store-faults.js';
 import { SIZE_NAMES } from './workload.js';
 
 export const HABITS = {
@@ -34,7 +36,7 @@ const BUILDING = {
 export const SAVING_HABITS = { save: 2, archive: 1, retrieve: 1 };
 const LOSING = {
   store: true,
-  losesHost: true,
+  firstFaults: HOST_LOSSES,
   habits: { turn: 14, write: 4, hibernate: 1, discard: 1, undo: 1, restore: 1, fork: 1, checkpoint: 2, review: 1 },
   briefOdds: 0.7,
   likelyFaults: ['host destroyed', 'long partition', 'most of the fleet silent'],
@@ -54,8 +56,9 @@ const SHARING = {
     save: 3,
   },
   briefOdds: 0.9,
-  likelyFaults: ['crash within a step of saving', 'slow store', 'unreliable store'],
+  likelyFaults: ['crash within a step of saving', 'slow store', 'unreliable store', 'damaged object'],
 };
+const UPGRADING = { store: false, checkpoints: 0, firstFaults: ['upgrade from files in containers'] };
 const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
 export const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
@@ -67,6 +70,17 @@ export const SHAPES = [
   { hosts: 2, memoryGib: 2, conversations: 4, faultGapMs: 4000, mishapOdds: 0.15, habits: RESTLESS },
   // Computers outgrow their sizes side by side, on a node that has room for only some of that.
   { hosts: 1, memoryGib: 3, conversations: 3, faultGapMs: 6000, habits: { turn: 2, touch: 5, resize: 1 }, ...GROWING },
+  {
+    hosts: 1,
+    memoryGib: 2,
+    conversations: 3,
+    faultGapMs: 9000,
+    habits: { turn: 1, touch: 6 },
+    ...GROWING,
+    store: false,
+  },
+  // The node agents have just been upgraded from a version that kept files in containers.
+  { hosts: 2, memoryGib: 4, conversations: 4, faultGapMs: 3000, ...UPGRADING },
   // All share one computer, which is seldom free, and an operator keeps draining its node.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
   // People go back and forth in their conversations, while an operator drains one node after another.
@@ -77,7 +91,7 @@ export const SHAPES = [
   // Hosts are lost for good or for long, and conversations go on from what is saved.
   { hosts: 3, memoryGib: 4, conversations: 4, faultGapMs: 4000, ...LOSING },
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 6000, ...LOSING },
-  { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, ...BUILDING, store: true, losesHost: true },
+  { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, ...BUILDING, store: true, firstFaults: HOST_LOSSES },
   // Forks and named checkpoints share objects with computers that are discarded under them.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 2500, ...SHARING },
 ];

@@ -12,8 +12,11 @@ export const STORE_FAULTS = {
   'full store': (world) => whileStore(world, { full: true }, 1000),
   'unreliable store': (world) => whileStore(world, { mishapOdds: 0.3 }, 2000),
 
-  'damaged object'({ bucket, chance }) {
-    const name = chance.pick([...bucket.objects.keys()].filter((each) => /\.(m|\d{1,3})$/.test(each)));
+  /** Mostly one that no node could save again. */
+  'damaged object'({ bucket, chance, database }) {
+    const names = [...bucket.objects.keys()].filter((each) => /\.(m|\d{1,3})$/.test(each));
+    const archived = names.filter((each) => database.computers.get(each.split('/')[2])?.nodeId === '');
+    const name = chance.pick(archived.length > 0 && chance.odds(0.8) ? archived : names);
     if (name) bucket.damage(name, chance.pick(['missing', 'spoilt']));
   },
 
@@ -112,10 +115,10 @@ async function operate(world, hosts) {
   const { node } = await caller.ask('fleet', 'getNode', { nodeId });
   if (node?.recovery === Recovery.HELD) world.reach('restores held');
   if (chance.odds(0.3)) await caller.ask('store', 'getStore', { check: true });
-  const choice = chance.weighted({ wait: 3, recover: 1, accept: 2, remove: 1 });
+  const choice = chance.weighted({ wait: 3, recover: 1, accept: 2, remove: 2 });
   if (choice === 'wait' || (choice === 'remove' && host === world.hosts[0])) return;
   if (choice === 'accept') truth.lossAccepted.add(nodeId);
-  if (choice === 'remove') await removeNode(world, nodeId, false);
+  if (choice === 'remove') await scheduler.sleep(5000).then(() => removeNode(world, nodeId, false));
   else await caller.ask('fleet', 'recoverNode', { nodeId, acceptLoss: choice === 'accept' });
 }
 

@@ -18,6 +18,8 @@ export class Truth {
   readonly settings = { versions: [], replaced: 0 };
   /** How far all wall clocks together have jumped. */
   jumpedMs = 0;
+  /** By node: when any coordinator last had a message from it. */
+  readonly heardAt = new Map();
   /** By path. */
   readonly writesAskedAt = new Map();
   /** By path: the index of the version of its computer that it was last written in. */
@@ -100,6 +102,7 @@ export class Hearing {
     for await (const message of messages) {
       if (!message.hello && !stream.over) {
         this.hear(stream.nodeId);
+        this.world.truth.heardAt.set(stream.nodeId, this.world.scheduler.now);
         for (const { turnId } of message.signals) this.hear(turnId);
         if (message.synced) this.syncedAt.set(stream.nodeId, (stream.syncedAt = this.world.scheduler.now));
       }

@@ -223,8 +223,8 @@ export function simulate(seed, shapes = SHAPES) {
 }
 
 /** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
-export async function stage(script) {
-  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store: false }]), script);
+export async function stage(script, { store } = { store: false }) {
+  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store }]), script);
   if (violation) throw new Error(violation);
 }
 
