@@ -11,6 +11,8 @@ import { until } from './wait.js';
 export class Fleet extends Cluster {
   coordinators = [];
   hosts = [];
+  /** The hosts that were destroyed, and are no longer among `hosts`. */
+  destroyed = [];
 
   async setUp() {
     this.folder = scratchFolder();
@@ -86,7 +88,33 @@ export class Fleet extends Cluster {
       ...moreFlags,
     ]);
     this.daemons.push(host.agent);
-    await host.agent.says('is ready', 60_000);
+    await host.agent.says('is ready', 120_000);
+  }
+
+  /** Destroys the host with its disks, and has an empty one join. Its node stays listed. Returns the new host. */
+  async replace(host) {
+    this.destroyed.push(host);
+    await host.destroy();
+    const fresh = await this.network.addHost(`host-${this.network.hosts.length}`);
+    this.hosts[this.hosts.indexOf(host)] = fresh;
+    await this.install(fresh, (await this.cli(['node', 'join-command'])).stdout.trim());
+    await this.startNode(fresh);
+    return fresh;
+  }
+
+  wasDestroyed(nodeId) {
+    return this.destroyed.some(({ id }) => id === nodeId);
+  }
+
+  /** Freezes the active coordinator until the standby has taken over. */
+  async handOver() {
+    const { program } = await this.active();
+    const standby = this.coordinators.find((each) => each.program !== program).program;
+    const terms = () => standby.stderr.split('this coordinator is active').length;
+    const before = terms();
+    program.child.kill('SIGSTOP');
+    await until('the standby to take over', () => terms() > before).finally(() => program.child.kill('SIGCONT'));
+    await this.allReady();
   }
 
   cli(args, options) {
@@ -99,17 +127,24 @@ export class Fleet extends Cluster {
 
   allReady() {
     const ready = async () =>
-      (await this.api.fleet.listNodes({})).nodes.every(({ state }) => state === NodeState.READY);
+      (await this.api.fleet.listNodes({})).nodes.every(
+        ({ id, state }) => state === NodeState.READY || this.wasDestroyed(id),
+      );
     return until('every node', ready);
+  }
+
+  /** Whatever is placed during the work goes to this host. */
+  async onlyOn(host, work) {
+    const others = this.hosts.filter((each) => each !== host).map(({ id }) => ({ nodeId: id }));
+    for (const other of others) await this.api.fleet.cordonNode(other);
+    const result = await work();
+    for (const other of others) await this.api.fleet.uncordonNode(other);
+    return result;
   }
 
   /** Begins a new conversation's turn on this host. */
   async beginOn(host, conversation = this.conversation()) {
-    const others = this.hosts.filter((each) => each !== host).map(({ id }) => ({ nodeId: id }));
-    for (const other of others) await this.api.fleet.cordonNode(other);
-    const turn = await this.casulo.beginTurn(conversation);
-    for (const other of others) await this.api.fleet.uncordonNode(other);
-    return Object.assign(turn, { conversation });
+    return Object.assign(await this.onlyOn(host, () => this.casulo.beginTurn(conversation)), { conversation });
   }
 
   /** The live computers' ids, and those of every host's disks, each with its node. */

@@ -100,6 +100,18 @@ export class Host {
     return this.#nft(`table inet cut {\n${chain('input', 'iifname')}\n${chain('output', 'oifname')}\n}`);
   }
 
+  /** Lets this much more pass between it and the port, both ways together, and then drops the rest until it is healed. */
+  stallAfter(bytes, port) {
+    const chain = (hook, end) =>
+      `chain ${hook} { type filter hook ${hook} priority 0; tcp ${end} ${port} quota name left counter drop; }`;
+    const quota = `quota left { over ${bytes} bytes; }`;
+    return this.#nft(`table inet cut {\n${quota}\n${chain('input', 'sport')}\n${chain('output', 'dport')}\n}`);
+  }
+
+  stalled() {
+    return until('a transfer to stall', async () => /packets [1-9]/.test(await this.#nft('list table inet cut')));
+  }
+
   heal() {
     return this.#nft('table inet cut\ndelete table inet cut');
   }
@@ -108,7 +120,23 @@ export class Host {
     return run('nsenter', [`--net=/run/netns/${this.namespace}`, 'nft', rules]);
   }
 
+  /** All that it has sent and received so far. It is counted at the bridge's end of its link. */
+  get traffic() {
+    const bytes = (name) => Number(readFileSync(`/sys/class/net/${this.namespace}/statistics/${name}`, 'utf8'));
+    return { sent: bytes('rx_bytes'), received: bytes('tx_bytes') };
+  }
+
+  /** It falls silent with no goodbye, and nothing of it is left. */
+  async destroy() {
+    this.destroyed = true;
+    await this.cut();
+    await this.agent?.stop('SIGKILL');
+    await this.remove();
+    await run('rm', ['-rf', '--one-file-system', this.folder]);
+  }
+
   async remove() {
+    if (!existsSync(`/run/netns/${this.namespace}`)) return;
     if (this.engine) {
       if (!this.engine.running) await this.startEngine();
       await Promise.all(
