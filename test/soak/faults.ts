@@ -1,10 +1,11 @@
-// Each is over before the node timeout, so none of them excuses a lost turn.
+// Only a host's destruction excuses a lost turn. Each of the others is over before the node timeout.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Admission } from 'casulo';
+import { Admission, Recovery } from 'casulo';
 import { until } from '../harness/wait.js';
+import { Conversation } from './conversation.js';
 
-/** The first host's node agent is never restarted, so that its memory can be watched from start to end. */
-export function faultsOf(fleet, pick, restartsCoordinators) {
+/** The first host is never destroyed, nor its node agent restarted, so that its memory can be watched from start to end. */
+export function faultsOf(fleet, ledger, pick, restartsCoordinators) {
   const [, ...restartable] = fleet.hosts;
   const frozen = async ({ child }, ms) => {
     child.kill('SIGSTOP');
@@ -15,7 +16,26 @@ export function faultsOf(fleet, pick, restartsCoordinators) {
     await coordinator.program.stop(pick(['SIGKILL', 'SIGTERM']));
     await fleet.startCoordinator(coordinator);
   };
+  /** The store stays away until a saved conversation and a new one have each had turns without it. */
+  const withoutStore = async (strike, mend) => {
+    const [old, fresh] = [new Conversation(fleet, ledger), new Conversation(fleet, ledger)];
+    await old.saved(await old.shortTurn());
+    await strike();
+    const turns = Promise.all([old, fresh].map((each) => each.shortTurn().then(() => each.shortTurn())));
+    const [lastTurns] = await Promise.all([turns, sleep(pick([1000, 7000, 20_000]))]).finally(mend);
+    await Promise.all([old, fresh].map((each, at) => each.saved(lastTurns[at])));
+  };
   return {
+    'cut the store off': () =>
+      withoutStore(
+        () => fleet.store.cut(),
+        () => fleet.store.mend(),
+      ),
+    'restart the store': () =>
+      withoutStore(
+        () => fleet.store.kill(),
+        () => fleet.store.restart(),
+      ),
     ...(restartsCoordinators && {
       'restart the active coordinator': async () => restart(await fleet.active()),
     }),
@@ -48,13 +68,19 @@ export function faultsOf(fleet, pick, restartsCoordinators) {
   };
 }
 
-/** Freezes the active coordinator until the standby has taken over. */
-export async function handOver(fleet) {
-  const { program } = await fleet.active();
-  const standby = fleet.coordinators.find((each) => each.program !== program).program;
-  const terms = () => standby.stderr.split('this coordinator is active').length;
-  const before = terms();
-  program.child.kill('SIGSTOP');
-  await until('the standby to take over', () => terms() > before).finally(() => program.child.kill('SIGCONT'));
-  await fleet.allReady();
+/** These can strike while a host is lost. A new coordinator would begin the wait for it again. */
+export const DURING_A_LOSS = ['cut the store off', 'restart the store', 'restart NATS', 'restart an engine'];
+
+/** Returns once an empty host has taken its place. Its `over` is the rest of the wait, until its node is removed. */
+export async function destroyHost(fleet, ledger) {
+  const [, ...others] = fleet.hosts;
+  const nodes = await Promise.all(others.map(({ id }) => fleet.node(id)));
+  const host = fleet.hostOf({ nodeId: nodes.toSorted((a, b) => b.busyComputers - a.busyComputers)[0].id });
+  await fleet.replace(host);
+  const remove = async () => {
+    const open = async () => (await fleet.node(host.id)).recovery === Recovery.OPEN;
+    await until('the restores', async () => (await open()) && ledger.stranded.size === 0, 300_000);
+    await fleet.api.fleet.removeNode({ nodeId: host.id, discardComputers: true });
+  };
+  return { over: remove() };
 }

@@ -6,7 +6,8 @@ import { expect, test } from 'vitest';
 import { Fleet } from '../harness/fleet.js';
 import { MIB, useCluster } from '../harness/use-cluster.js';
 import { until } from '../harness/wait.js';
-import { faultsOf, handOver } from './faults.js';
+import { Ledger } from './conversation.js';
+import { destroyHost, DURING_A_LOSS, faultsOf } from './faults.js';
 import { converse } from './work.js';
 
 const MINUTES = Number(process.env.SOAK_MINUTES ?? 10);
@@ -20,12 +21,15 @@ const timers = {
   idleTimeout: '40s',
   renewalInterval: '1s',
   stopAfter: '60s',
-  discardAfter: '3m',
+  archiveAfter: '2m',
+  discardAfter: '4m',
   signalTimeout: '30s',
   nodeTimeout: '40s',
+  restoreAfter: '80s',
+  saveInterval: '10s',
 };
 useCluster(
-  { ...timers, nodes: [1, 2, 3].map(() => ({ nodeMemory: '16gb', warm: 1 })) },
+  { ...timers, store: true, nodes: [1, 2, 3].map(() => ({ nodeMemory: '16gb', warm: 1 })) },
   (started) => (fleet = started),
   Fleet,
 );
@@ -40,13 +44,21 @@ const residentMib = ({ child }) =>
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
+  const [ledger, failures, samples, struck] = [new Ledger(), [], [], {}];
+  await fleet.api.agents.putAgent({ agent: { id: 'small', size: '1cpu-512mb' } });
+  // The first save uploads the image, which may take longer than the others' files are kept.
+  const first = await fleet.casulo.beginTurn({
+    ...(await fleet.conversationOf({ keepFiles: 'forever' })),
+    waitForSave: true,
+  });
+  ledger.turns.push(first.id);
+  await first.end();
+
   const startedAt = performance.now();
   const progress = () => (performance.now() - startedAt) / (MINUTES * 60_000);
-  const [turns, failures, samples, struck] = [[], [], [], {}];
   const going = () => progress() < 1 && failures.length === 0;
-  await fleet.api.agents.putAgent({ agent: { id: 'small', size: '1cpu-512mb' } });
   const workers = Array.from({ length: CONVERSATIONS }, (_, at) =>
-    converse(fleet, 'small', picker(SEED * 100 + at), going, turns).catch((error) => failures.push(error)),
+    converse(fleet, picker(SEED * 100 + at), going, ledger).catch((error) => failures.push(error)),
   );
 
   // Coordinators are restarted only in the first fifth, so that their memory can be watched through the rest.
@@ -63,27 +75,50 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   const pick = picker(SEED);
   // A standby grows when it first becomes active, so each has its turn before memory is watched.
   const handovers = [0.2, 0.3];
-  for (let deck = []; going(); await sleep(pick([2000, 5000, 8000]))) {
-    if (progress() >= handovers[0] && handovers.shift()) await handOver(fleet);
-    const faults = faultsOf(fleet, pick, progress() < 0.2);
-    deck = deck.filter((name) => name in faults);
-    if (deck.length === 0) deck = Object.keys(faults);
-    const name = progress() < 0.05 ? 'restart the active coordinator' : deck.splice(deck.indexOf(pick(deck)), 1)[0];
+  const losses = [0.35, 0.7];
+  let loss;
+  const note = (name) => {
     console.log(`${new Date().toISOString()} ${name}`);
     struck[name] = (struck[name] ?? 0) + 1;
+  };
+  for (let deck = []; going(); await sleep(pick([2000, 5000, 8000]))) {
+    while (progress() >= handovers[0] && handovers.shift()) await fleet.handOver();
+    if (!loss && progress() >= losses[0] && losses.shift()) {
+      note('destroy a host');
+      const { over } = await destroyHost(fleet, ledger);
+      loss = over.catch((error) => failures.push(error)).finally(() => (loss = undefined));
+    }
+    const faults = faultsOf(fleet, ledger, pick, progress() < 0.2);
+    deck = deck.filter((name) => name in faults);
+    if (deck.length === 0) deck = Object.keys(faults);
+    const drawn = () => (loss ? pick(DURING_A_LOSS) : deck.splice(deck.indexOf(pick(deck)), 1)[0]);
+    const name = progress() < 0.05 ? 'restart the active coordinator' : drawn();
+    note(name);
     await faults[name]();
     await fleet.allReady();
   }
-  await Promise.all(workers);
+  if (failures.length === 0) await Promise.all([...workers, loss]);
   clearInterval(sampling);
   if (failures.length > 0) throw failures[0];
 
-  const ends = () =>
-    fleet.events
-      .filter(({ type }) => type === 'turn.ended')
-      .map(({ data }) => `${data.turn.id} ${data.explanation.cause}`);
-  await until('every event', () => ends().length >= turns.length);
-  expect(ends().sort()).toEqual(turns.map((id) => `${id} ${Cause.COMPLETED}`).sort());
+  const dataOf = (type) => fleet.events.filter((event) => event.type === type).map(({ data }) => data);
+  const ends = () => dataOf('turn.ended').map(({ turn, explanation }) => [turn.id, explanation.cause]);
+  const heard = (ids = new Set(ends().map(([id]) => id))) => ledger.turns.every((id) => ids.has(id));
+  await until('every event', () => heard());
+  const excused = ([id, cause]) => ledger.interrupted.has(id) && [Cause.COMPLETED, Cause.NODE_LOST].includes(cause);
+  const completed = ledger.turns.filter((id) => !ledger.interrupted.has(id)).map((id) => [id, Cause.COMPLETED]);
+  expect(
+    ends()
+      .filter((end) => !excused(end))
+      .sort(),
+  ).toEqual(completed.sort());
+  expect(new Map(ends()).size).toBe(ends().length);
+  const reportedSaved = new Set([
+    ...ledger.saved,
+    ...dataOf('computer.saved').map(({ computer }) => computer.save.turnId),
+  ]);
+  expect([...ledger.lost].filter((id) => reportedSaved.has(id))).toEqual([]);
+  expect(ledger.restores, 'conversations that went on after their host was destroyed').toBeGreaterThan(0);
   for (const subject of new Set(fleet.events.map((event) => event.subject))) {
     expect(fleet.eventsOf(subject).map(({ data }) => data.sequence)).toEqual(
       fleet.eventsOf(subject).map((_, at) => at + 1),
@@ -91,12 +126,17 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   }
   expect((await fleet.cli(['down'])).code).toBe(0);
   await until('all but the warm disks to go', async () => (await fleet.census()).found.length === fleet.hosts.length);
+  const objects = () => fleet.store.list(`${fleet.installationId}/computers/`);
+  await until('the sweep', async () => (await objects()).length === 0).catch(() => {});
+  expect(await objects()).toEqual([]);
   for (const { agent } of fleet.hosts) await agent.stop();
   expect((await fleet.census()).found).toEqual([]);
 
-  const count = (type) => fleet.events.filter((event) => event.type === type).length;
+  const count = (type) => dataOf(`computer.${type}`).length;
   console.log(
-    `${turns.length} turns, none lost; ${count('computer.created')} computers, ${count('computer.moved')} moves, no disk left`,
+    `${ledger.turns.length} turns, ${ledger.lost.size} lost with their hosts and none of those reported saved; ` +
+      `${count('created')} computers, ${count('saved')} saves, ${count('moved')} moves, ${count('archived')} archived, ` +
+      `${ledger.restores} restored; no disk or object left`,
   );
   console.table(struck);
   const third = Math.ceil(samples.length / 3);

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Cause, Start } from 'casulo';
+import { Cause } from 'casulo';
 import { expect } from 'vitest';
+import { Conversation } from './conversation.js';
 
 /** What an agent may do in a turn. Each checks its own result. */
 const JOBS = {
@@ -31,29 +32,27 @@ const JOBS = {
   },
 };
 
-/** One conversation after another. Each counts its turns in a file, so a lost or repeated one shows. */
-export async function converse(fleet, agentId, pick, going, turns) {
+/** A turn, and whatever follows it. */
+async function takeTurn(fleet, conversation, pick) {
+  const turn = await conversation.begin();
+  const { computerId } = turn;
+  await conversation.write(turn);
+  await pick(Object.values(JOBS))(turn);
+  await conversation.end(turn);
+  if (pick([true, false, false, false, false])) await conversation.saved(turn);
+  if (pick([true, false, false, false, false])) await conversation.undoMistake();
+  if (pick([true, false, false])) await fleet.api.computers.hibernateComputer({ computerId });
+  if (pick([true, ...Array(14).fill(false)])) await conversation.archive(turn);
+  await sleep(pick([0, 0, 1000]));
+}
+
+/** One conversation after another. One whose host is destroyed goes on until it has seen what it has left. */
+export async function converse(fleet, pick, going, ledger) {
   while (going()) {
-    const conversation = fleet.conversation(agentId);
-    let computerId;
-    for (let count = 1, last = pick([3, 10, 30]); count <= last && going(); count++) {
-      const turn = await fleet.casulo.beginTurn(conversation);
-      turns.push(turn.id);
-      computerId = turn.computerId;
-      expect(turn.start === Start.CLEAN).toBe(count === 1);
-      expect((await turn.exec('echo >>turns; wc -l <turns')).stdout).toBe(`${count}\n`);
-      await pick(Object.values(JOBS))(turn);
-      expect((await turn.end()).explanation.cause).toBe(Cause.COMPLETED);
-      // An undo of the last turn but one, or one that happened twice, would show in the count too.
-      if (pick([true, false, false, false, false])) {
-        const mistake = await fleet.casulo.turn(conversation, async (turn) => (await turn.exec('rm turns'), turn.id));
-        turns.push(mistake);
-        await fleet.casulo.undo(mistake);
-      }
-      if (pick([true, false, false])) await fleet.api.computers.hibernateComputer({ computerId });
-      await sleep(pick([0, 0, 1000]));
-    }
-    // The rest are left to hibernate, stop and expire.
-    if (pick([true, false])) await fleet.api.computers.discardComputer({ computerId });
+    const conversation = new Conversation(fleet, ledger);
+    for (let left = pick([3, 10, 30]); (left > 0 && going()) || ledger.stranded.has(conversation); left--)
+      await takeTurn(fleet, conversation, pick).catch((error) => conversation.excuse(error));
+    // The rest are left to hibernate, stop, be archived and expire.
+    if (pick([true, false])) await fleet.api.computers.discardComputer({ computerId: conversation.computerId });
   }
 }
