@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { Done, Link, Progress, TransferRequest, TransferResponse } from '../../shared/node-protocol.js';
@@ -21,6 +22,8 @@ export class JobStream implements Job {
     signal: AbortSignal,
   ) {
     this.signal = AbortSignal.any([signal, this.over.signal]);
+    // Each link that is awaited listens to it.
+    setMaxListeners(0, this.signal);
   }
 
   async link(name: string, md5 = ''): Promise<Link> {
