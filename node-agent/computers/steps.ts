@@ -30,7 +30,7 @@ const REFUSALS = {
   'given up': ['UNAVAILABLE', "The computer's start or move was given up. Try again."],
   'no disk': [
     'UNSUPPORTED',
-    'The computer has run since before Casulo had checkpoints. It can have them once it has been stopped.',
+    'The computer has run since before Casulo had checkpoints. It can have them, and be saved, once it has been stopped.',
   ],
 } as const;
 

@@ -1,4 +1,5 @@
 // What a release stored opens whole today, and a program written for it keeps working.
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { ComputerState, Start, TurnState } from 'casulo';
 import { chromium } from 'playwright-core';
@@ -190,6 +191,22 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     expect(numbers.length).toBeGreaterThan(6);
     expect(numbers).toEqual(numbers.map((_, at) => at + 1));
   });
+
+  // Once, since it sends the release's image.
+  if (database === 'SQLite')
+    test('with an object store, one that has a disk is archived and comes back, and one that has none says why it waits', async () => {
+      const { settings } = cluster;
+      mkdirSync(join(cluster.folder, 'store'));
+      await cluster.coordinator.stop();
+      cluster.settings = { ...settings, objectStore: `file://${cluster.folder}/store` };
+      await cluster.startCoordinator();
+      cluster.settings = settings;
+      const computerOf = (state) => cluster.casulo.computer(computers[state].computerId);
+      expect((await refusal(computerOf(RUNNING).save())).message).toContain('once it has been stopped');
+      expect((await computerOf(HIBERNATED).archive()).state).toBe(ComputerState.ARCHIVED);
+      const files = await old.turn(conversation(HIBERNATED), async (turn) => (await turn.exec(FILES)).stdout);
+      expect(files).toBe(computers[HIBERNATED].files);
+    }, 600_000);
 
   test("the release's backup is restored today", async () => {
     await cluster.coordinator.stop();
