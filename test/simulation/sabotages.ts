@@ -16,11 +16,14 @@ import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
+import { PEAK_HOUR } from './shapes.js';
 
-/** Each has a name, the violation that it must lead to, and the function that puts it in. */
+const BUSY = [{ ...PEAK_HOUR, store: false }];
+
+/** Each has a name, the violation that it must lead to, the function that puts it in, and perhaps the shapes to try. */
 export const SABOTAGES = [
-  ['touched computers renewed before busy ones', /^awake/, () => renewBy((a, b) => a.busy - b.busy)],
-  ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline)],
+  ['touched computers renewed before busy ones', /^awake/, () => renewBy((a, b) => a.busy - b.busy), BUSY],
+  ['the nearest deadline renewed last', /^awake/, () => renewBy((a, b) => b.deadline - a.deadline), BUSY],
   ['a new stream that reconciles nothing', /^settles: \w+ is COMPUTER_STATE/, dropReconciliation],
   ['a made-up turn that renews its computer', /keeps itself awake/, renewAtEveryRelease],
   ['a record that is not flushed', /^files/, flushNoBoot],
@@ -33,7 +36,7 @@ export const SABOTAGES = [
   [
     'named checkpoints that go with their computer',
     /^named/,
-    () => vi.spyOn(Workers.prototype, 'rehouse').mockResolvedValue(),
+    () => vi.spyOn(CheckpointHolders.prototype, 'rehouse').mockResolvedValue(),
   ],
 ];
 

@@ -1,6 +1,7 @@
 // Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
 import { expect, test, vi } from 'vitest';
 import { Admission, Cause, ComputerState, Start, WaitReason } from '../../shared/api.js';
+import { removeNode } from './store-faults.js';
 import { endTurn } from './workload.js';
 import { stage } from './world.js';
 
@@ -10,9 +11,10 @@ vi.mock('node:timers/promises', async (original) => ({ ...(await original()), se
 const PATIENT_MS = 600_000;
 let count = 0;
 
-function begin({ caller, truth }, agentId, conversationId = `chat${++count}`) {
+function begin({ caller, truth, scheduler }, agentId, conversationId = `chat${++count}`) {
   const request = { agentId, conversationId, turnId: `turn${++count}` };
   truth.begins(request).push(request);
+  truth.turn(request.turnId).askedAt = scheduler.now;
   return caller.ask('turns', 'beginTurn', request, PATIENT_MS);
 }
 
@@ -267,6 +269,24 @@ test('a turn is told of both losses when two hosts were lost since the last', ()
       await loseHost();
       const { explanation } = await begin(world, 'own', 'unlucky');
       expect(explanation.lostWork).toMatchObject({ savedTurnId: turn.id, finishedTurns: 1, outsideChanges: true });
+    },
+    { store: true },
+  ));
+
+test('a dead node with nothing unsaved is removed without force, and its environment is not built again', () =>
+  stage(
+    async (world) => {
+      const { scheduler, database, timers } = world;
+      await world.builds.put({ script: { ms: 100, ending: 'succeed', writes: ['tool'] } });
+      const { turn, computer } = await begin(world, 'built');
+      await work(world, turn, 0);
+      await world.caller.ask('computers', 'saveComputer', { computerId: computer.id });
+      await scheduler.sleep(timers.saveIntervalMs);
+      for (const host of [...world.hosts]) world.replace(host);
+      await scheduler.sleep(timers.restoreAfterMs + 1000);
+      expect(await removeNode(world, computer.nodeId, false)).toMatchObject({ archivedComputers: 1 });
+      const { id, nodeId } = (await begin(world, 'built')).computer;
+      expect([[...world.host(nodeId).pool.filesOf(id)], database.builds.size]).toEqual([['tool'], 1]);
     },
     { store: true },
   ));

@@ -60,9 +60,10 @@ const SHARING = {
 };
 const UPGRADING = { store: false, checkpoints: 0, firstFaults: ['upgrade from files in containers'] };
 const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
+export const PEAK_HOUR = { hosts: 1, memoryGib: 16, conversations: 8, faultGapMs: 9000, habits: { turn: 4, touch: 6 } };
 export const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
-  { hosts: 1, memoryGib: 16, conversations: 8, faultGapMs: 9000, habits: { turn: 4, touch: 6 } },
+  PEAK_HOUR,
   // Memory is short, so computers are evicted and moved.
   { hosts: 3, memoryGib: 2, conversations: 6, faultGapMs: 2000 },
   { hosts: 2, memoryGib: 3, conversations: 5, faultGapMs: 1200 },
@@ -96,4 +97,5 @@ export const SHAPES = [
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 2500, ...SHARING },
 ];
 
+export const PLAIN_SHAPES = SHAPES.filter(({ store }) => !store).map((shape) => ({ ...shape, store: false }));
 export const STORE_SHAPES = SHAPES.filter(({ store }) => store);

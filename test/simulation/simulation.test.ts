@@ -7,7 +7,7 @@ import { Cause } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES, STORE_SABOTAGES } from './sabotages.js';
-import { STORE_SHAPES } from './shapes.js';
+import { PLAIN_SHAPES, STORE_SHAPES } from './shapes.js';
 import { STORE_FAULTS } from './store-faults.js';
 import { simulate } from './world.js';
 
@@ -54,11 +54,11 @@ const SITUATIONS = [
   ...['saved', 'archived', 'retrieving', 'retrieved', 'recovered', 'expiring'].map((verb) => `computer.${verb}`),
   ...['SAVE_DAMAGED', 'UNSAVED_WORK', 'STORE_UNAVAILABLE'].map((reason) => `refused as ${reason}`),
   ...['a fork', 'a new computer', 'checkpoints', 'environment'].map((what) => `objects shared by ${what}`),
-  ...['a computer', 'checkpoints', 'environment'].map((what) => `retrieval of ${what}`),
+  ...['a computer', 'checkpoints'].map((what) => `retrieval of ${what}`),
   ...['finished work', 'a running turn', 'nothing promised'].map((what) => `loss of ${what}`),
   ...['loss of a computer that was never saved', `turn told of ${Cause.NODE_LOST}`, 'unsaved files kept'],
   ...['wait for a saved turn', 'save on request', 'archived computer expired'],
-  ...['lost node removed with nothing at stake', 'everything lost but the store', 'database lost'],
+  ...['everything lost but the store', 'database lost'],
   ...['computer rebuilt', 'named checkpoint rebuilt'],
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
@@ -111,7 +111,7 @@ test('the same seed gives the same trace, and another seed another', async () =>
 });
 
 const planted = [...SABOTAGES, ...STORE_SABOTAGES.map((each) => [...each, STORE_SHAPES])];
-for (const [name, expected, sabotage, shapes] of seeds.length < USUAL_SEEDS ? [] : planted) {
+for (const [name, expected, sabotage, shapes = PLAIN_SHAPES] of seeds.length < USUAL_SEEDS ? [] : planted) {
   test(`the simulation finds ${name}`, { timeout }, async () => {
     sabotage();
     let found;

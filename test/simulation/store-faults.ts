@@ -122,10 +122,8 @@ async function operate(world, hosts) {
   else await caller.ask('fleet', 'recoverNode', { nodeId, acceptLoss: choice === 'accept' });
 }
 
-export async function removeNode(world, nodeId, discardComputers) {
+export function removeNode(world, nodeId, discardComputers) {
   world.truth.removed.add(nodeId);
   if (discardComputers) for (const nodes of [world.truth.lossAccepted, world.truth.forcedOut]) nodes.add(nodeId);
-  const answer = await world.caller.ask('fleet', 'removeNode', { nodeId, discardComputers });
-  if (answer.archivedComputers && !discardComputers) world.reach('lost node removed with nothing at stake');
-  return answer;
+  return world.caller.ask('fleet', 'removeNode', { nodeId, discardComputers });
 }

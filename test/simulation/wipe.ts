@@ -6,6 +6,7 @@ const EMPTY_WITHIN_MS = 40_000;
 
 export async function deleteEverything(world) {
   const { caller, database, truth, scheduler, bucket } = world;
+  await readNamed(world);
   world.note('world', 'everything is deleted');
   if (world.shape.built) await world.builds.put({});
   let left = [];
@@ -25,6 +26,15 @@ export async function deleteEverything(world) {
     if (scheduler.now > giveUpAt - EMPTY_WITHIN_MS + 2000) outliveLinks(world);
   }
   world.check(false, 'settles', `the store keeps ${left.join(' ')}`);
+}
+
+/** Those whose holder is archived come back from the store for it. */
+async function readNamed({ caller, database, checkpoints, rolledBack }) {
+  for (const { name, gone } of rolledBack ? [] : [...database.checkpoints.values()]) {
+    if (gone) continue;
+    const { data } = await caller.ask('checkpoints', 'readCheckpointFile', { checkpoint: { name }, path: 'all' });
+    if (data) checkpoints.requireFiles({ name }, `${data}`, 'named', 'a read of');
+  }
 }
 
 /** What was written late, or by a save that failed, is swept only once no link to it works. */
