@@ -14,7 +14,8 @@ export const checkerOf = ({ nodeId }: StoreCheck): string => (nodeId ? `node ${n
 /** From the coordinator and each node that answers. Undefined if the installation has no store. */
 export async function checkFromFleet({ api }: Casulo): Promise<string | undefined> {
   const { store, checks } = await api.store.getStore({ check: true });
-  const { url } = present(store);
+  const { url, problem: leftOut } = present(store);
+  if (!url && leftOut) throw new SetupError(leftOut);
   if (!url) return undefined;
   const [first, ...others] = checks.filter(({ problem }) => problem);
   if (!first) return `${printable(url)} works from the coordinator and ${counted(checks.length - 1, 'node')}`;

@@ -41,8 +41,13 @@ export interface Core {
 export async function startCore(context: Context, dial: Dial, bucket?: Bucket): Promise<Core> {
   const objects = await openObjectStore(context, bucket);
   const state = await context.store.load();
-  const nodes = new Nodes(context, dial, state.nodes);
+  const nodes = new Nodes(context, dial, state.nodes, !!objects);
   const registry: Registry = new Registry(context, nodes, state, (agentId) => agents.keepMsOf(agentId), objects);
+  if (!objects && registry.dormant.total > 0)
+    context.log.warn(
+      { archived: registry.dormant.total },
+      'archived computers cannot come back without --object-store',
+    );
   const placer = new Placer(nodes, context.timers);
   const agents = new Agents(context.store, registry, state.agents);
   await agents.ensureDefault();

@@ -108,7 +108,7 @@ test('an archived computer leaves its node, and comes back whole with its latest
   const first = await run(conversation, setUp);
   const { computerId } = first;
   await api.checkpoints.createCheckpoint({ computerId, name: 'at one' });
-  await run(conversation, 'echo two >a');
+  const second = await run(conversation, 'echo two >a');
   const before = await listing(conversation);
   const last = await run(conversation, 'touch -d 2001-01-01 a');
   const fromNodeId = cluster.nodes[0].id;
@@ -124,6 +124,7 @@ test('an archived computer leaves its node, and comes back whole with its latest
   expect(await metric('casulo_computers{state="archived"}')).toBe(1);
   const { turns } = await api.checkpoints.listHistory({ computerId });
   expect(turns[0].after.kept).toBe(true);
+  expect(turns.find(({ turn }) => turn.id === second.id).before.kept).toBe(true);
   expect(turns.at(-1).before).toMatchObject({ kept: false, message: expect.stringContaining('archived') });
   expect((await api.checkpoints.getCheckpoint({ name: 'at one' })).checkpoint).toMatchObject({
     nodeId: '',
@@ -227,6 +228,19 @@ test('a store that is down stops no turn, says so, and gets the work when it is 
   await turn.saved();
   await until('store.working', () => cluster.events.slice(since).find((e) => e.type === 'store.working'));
   expect((await casulo.computer(archived.computerId).retrieve()).state).toBe(ComputerState.STOPPED);
+});
+
+test('a coordinator that is not given its store says what it lacks, and loses nothing', async () => {
+  const conversation = cluster.conversation();
+  const turn = await run(conversation, 'echo kept >f');
+  await archive(turn);
+  const { settings } = cluster;
+  cluster.settings = TIMERS;
+  await restartCoordinator().finally(() => (cluster.settings = settings));
+  expect((await refusal(run(conversation, 'true'))).reason).toBe('NO_OBJECT_STORE');
+  expect((await cluster.cli(['store'])).stdout).toContain('cannot come back until');
+  await restartCoordinator();
+  expect((await run(conversation, 'cat f')).stdout).toBe('kept\n');
 });
 
 test('damaged or missing data is a named error, and a node that has the files mends it', async () => {

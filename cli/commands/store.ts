@@ -12,7 +12,7 @@ export async function store(flags: ConnectFlags & { json?: boolean; check?: bool
   );
   if (flags.check && (!url || answer.checks.some((check) => check.problem))) process.exitCode = 1;
   if (flags.json) return sayJson(GetStoreResponse.toJSON(answer));
-  if (!url) return say(NO_STORE);
+  if (!url) return say(problem || NO_STORE);
   const oldest = unsavedSinceTime ? `, the oldest work from ${ago(unsavedSinceTime)}` : '';
   say(`Store       ${printable(url)}`);
   say(`State       ${problem ? `failing, so saves wait. ${printable(problem)}` : 'working'}`);

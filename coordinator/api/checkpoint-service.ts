@@ -40,7 +40,10 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
 
   async function historyOf(row: ComputerRow): Promise<History | undefined> {
     // To list them is no reason to bring it back.
-    if (row.state === ComputerState.ARCHIVED && row.saved) return retrievedShelf(row, row.saved, [], true).history;
+    if (row.state === ComputerState.ARCHIVED && row.saved) {
+      const named = row.saved.shelf.history.snapshots.flatMap(({ pins }) => pins);
+      return retrievedShelf(row, row.saved, named, true).history;
+    }
     const computer = registry.find(row.id);
     if (!computer || computer.discarded) return undefined;
     if (!row.lastTurn) return History.fromPartial({});

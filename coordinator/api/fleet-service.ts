@@ -89,7 +89,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
         if (discardComputers || node.row.removed || count + named + built === 0) return;
         const files = `${count} computers${named ? ` and ${named} named checkpoints` : ''}${built ? `, and the last good environment of ${built} agents` : ''}`;
         const what = workers.saver ? 'up what is not saved' : 'them up';
-        const advice = `Drain it first, or give ${what} with discard_computers (--discard-computers).`;
+        const advice = `${node.row.lost ? 'Wait for it to come back' : 'Drain it first'}, or give ${what} with discard_computers (--discard-computers).`;
         throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${files}. ${advice}`);
       };
       requireEmpty();

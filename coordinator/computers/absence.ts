@@ -31,7 +31,7 @@ export async function planReturn(fleet: Fleet, writer: Writer, want: Want): Prom
   const { placer } = fleet;
   const archived = computer.row.state === ComputerState.ARCHIVED;
   if (!archived && !fleet.objects) return undefined;
-  requireStore(fleet.objects);
+  const objects = requireStore(fleet.objects);
   const retrieval = { acceptLoss: !!want.acceptLoss };
   if (!archived) requireRecoverable(fleet, computer, retrieval);
   else if (computer.row.lossUnaccepted && !retrieval.acceptLoss) throw diskLost(computer.row.stopExplanation?.lostWork);
@@ -39,6 +39,7 @@ export async function planReturn(fleet: Fleet, writer: Writer, want: Want): Prom
     await writer.change((change) => change.lostUnsaved());
     return undefined;
   }
+  if (objects.problem) objects.requireWorking();
   const { size } = computer.row;
   if (!want.target) await placer.awaitRoom(size);
   if (!computer.away) return undefined;

@@ -1,6 +1,6 @@
 import { TurnState } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
-import { nodeLost } from '../nodes/refusals.js';
+import { lostBeforeSaving } from '../nodes/refusals.js';
 import { fateOf, hasUnsavedWork, isSaved, progressOf } from '../saves/progress.js';
 import type { TurnRow } from '../store/rows.js';
 import type { Computer } from './computer.js';
@@ -34,7 +34,7 @@ export async function awaitSaved(workers: Workers, saver: Saver, computer: Compu
   while (!done()) {
     await workers.mover.finish(computer);
     if (done()) return;
-    if (computer.away) throw nodeLost(computer.node.id, computer.node.row.revokedAt !== undefined);
+    if (computer.away) throw lostBeforeSaving(computer.node.id);
     await saver.save(computer, done);
   }
 }

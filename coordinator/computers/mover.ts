@@ -202,9 +202,13 @@ export class Mover {
     return loader
       .paced(computer, target, () => saver.undisturbed(computer, work))
       .catch(async (error: unknown) => {
+        if (!hasReason(error, 'SAVE_DAMAGED')) throw error;
         // In a folder that is not mounted, everything is missing.
-        if (hasReason(error, 'SAVE_DAMAGED')) await saver.objects.probe().then(() => saver.objects.requireWorking());
-        throw error;
+        await saver.objects.probe();
+        saver.objects.requireWorking();
+        const advice =
+          'Put it back from a copy of the store, or give up the files by beginning a turn with "clean" (--clean).';
+        throw new CasuloError('SAVE_DAMAGED', `${error.message} ${advice}`);
       });
   }
 

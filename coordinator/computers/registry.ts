@@ -108,8 +108,8 @@ export class Registry {
     return this.ownKeepMsOf(agentId) ?? this.context.timers.discardAfterMs;
   }
 
-  expiryOf({ agentId, warned, usedAt: stored }: ComputerRow, usedAt = stored): Expiry {
-    return expiryOf(warned, usedAt, this.keepMsOf(agentId), this.context.clock.now());
+  expiryOf({ agentId, warned, usedAt: stored }: ComputerRow, usedAt = stored, from = this.context.clock.now()): Expiry {
+    return expiryOf(warned, usedAt, this.keepMsOf(agentId), from);
   }
 
   atHome(home: string): Computer | undefined {
@@ -269,10 +269,12 @@ export class Registry {
   private around(row: ComputerRow, computer: Computer | undefined): Circumstances {
     const { clock } = this.context;
     const problem = isSaved(row) ? '' : this.objects?.problem || computer?.saves.problem?.message;
+    const hibernatesAt = computer && clock.now() + Math.max(0, computer.reported.deadline - clock.monotonic());
     return {
       nodeLost: this.nodes.get(row.nodeId).row.lost,
-      hibernatesAt: computer && clock.now() + Math.max(0, computer.reported.deadline - clock.monotonic()),
-      expiresAt: this.expiryOf(row).at,
+      hibernatesAt,
+      // One that runs is not warned until it hibernates.
+      expiresAt: this.expiryOf(row, row.usedAt, row.state === ComputerState.RUNNING ? hibernatesAt : undefined).at,
       saveProblem: this.objects && (problem ?? ''),
       retrieval: computer?.retrieval,
     };

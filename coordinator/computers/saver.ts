@@ -121,6 +121,7 @@ export class Saver {
   }
 
   private async attempt(computer: Computer, scope: Scope): Promise<void> {
+    this.objects.requireWorking();
     const { clock, timers, log, tallySave } = this.fleet.context;
     const { saves } = computer;
     const beganAt = clock.monotonic();
@@ -128,7 +129,6 @@ export class Saver {
     const over = new AbortController();
     void computer.changed.until(() => computer.discarded, over.signal).then(() => over.abort());
     try {
-      this.objects.requireWorking();
       const signal = AbortSignal.any([over.signal, this.stopping.signal]);
       const attempt = { ...(await this.begin(computer, scope)), scope, signal, releases };
       const sentBytes = await (attempt.away ? this.trim(computer, attempt) : this.upload(computer, attempt));

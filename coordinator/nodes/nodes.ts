@@ -12,7 +12,7 @@ import { type NodeRow, NOWHERE } from '../store/rows.js';
 import { heartbeatMs, silenceMs } from '../timers.js';
 import { type Dial, Node, type NodeLink } from './node.js';
 import { type Peer, recoveryOf } from './recovery.js';
-import { nodeLost, nodeRevoked, nodeUnavailable, otherKey } from './refusals.js';
+import { nodeLost, nodeLostWithStore, nodeRevoked, nodeUnavailable, otherKey } from './refusals.js';
 import { Session } from './session.js';
 
 /** After a restart of either daemon, a node is back within about this long. */
@@ -34,6 +34,7 @@ export class Nodes {
     private readonly context: Context,
     private readonly dial: Dial,
     rows: NodeRow[],
+    private readonly hasStore = false,
   ) {
     for (const row of rows) this.byId.set(row.id, new Node(row, context.clock.monotonic()));
   }
@@ -207,6 +208,7 @@ export class Nodes {
     if (node.id === NOWHERE) throw new CasuloError('UNAVAILABLE', 'The computer has just been archived. Try again.');
     await this.awaitBriefly(() => this.answering(node) || node.row.lost);
     if (this.context.store.inDoubt) await this.context.store.confirm();
+    if (node.row.lost && this.hasStore) throw nodeLostWithStore(node.id);
     if (node.row.lost) throw nodeLost(node.id, node.row.revokedAt !== undefined);
     if (!this.answering(node) || !node.link) throw nodeUnavailable(node.id);
     return node.link;

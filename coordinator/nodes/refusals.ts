@@ -13,6 +13,17 @@ export function nodeLost(nodeId: string, revoked: boolean): CasuloError {
   return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
 }
 
+/** In place of that, with an object store. Nobody need give up files that are saved. */
+export function nodeLostWithStore(nodeId: string): CasuloError {
+  const message = `The node ${nodeId}, which has this computer, is away. If it stays away, a later turn or command restores the computer from the object store.`;
+  return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
+}
+
+export function lostBeforeSaving(nodeId: string): CasuloError {
+  const message = `The node ${nodeId} is away, with work that is not saved yet. That is saved only if the node comes back, so ask again later.`;
+  return new CasuloError('NODE_UNAVAILABLE', message, REASONS.NODE_UNAVAILABLE, false);
+}
+
 /** With an object store, for a node whose computers may not be restored elsewhere yet. `inMs`: unless they are held. */
 export function notRestoredYet(nodeId: string, inMs?: number): CasuloError {
   const when =
