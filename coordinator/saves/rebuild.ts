@@ -94,8 +94,9 @@ export class Rebuild {
     const checkpoints = record.checkpoints.flatMap((row) => this.takeCheckpoint(row));
     const { agentId, conversationId, boot } = computer;
     const visit = conversationId && computer.hadTurn ? { agentId, conversationId, computerId: id, boot } : undefined;
-    const position = known?.position ?? store.nextPosition();
-    await this.replace({ ...computer, position }, uses, { checkpoints, visit });
+    const firstPosition = orderOf(computer);
+    const position = known?.position ?? store.nextPosition(firstPosition);
+    await this.replace({ ...computer, position, firstPosition }, uses, { checkpoints, visit });
   }
 
   private async takeSettings({ agent, node, environment }: ComputerRecord): Promise<void> {
@@ -154,11 +155,12 @@ export class Rebuild {
   }
 
   /** Its conversation has a later computer. */
-  private async isReplaced({ agentId, conversationId, purpose, createdAt }: ComputerRow): Promise<boolean> {
+  private async isReplaced(row: ComputerRow): Promise<boolean> {
+    const { agentId, conversationId, purpose } = row;
     if (purpose) return false;
     const page = { agentId, conversationId, limit: AT_ONCE };
     return (await this.context.store.computers(page, { excludeDiscarded: true })).some(
-      (each) => each.createdAt > createdAt,
+      (each) => orderOf(each) > orderOf(row),
     );
   }
 
@@ -181,6 +183,9 @@ export class Rebuild {
     for await (const rows of this.context.store.unerased()) await Promise.all(rows.map(step));
   }
 }
+
+/** Not the time of its making, since the clock may have been set back. */
+const orderOf = ({ firstPosition, position }: ComputerRow): number => firstPosition ?? position;
 
 /** The database knows of work since the record was written, as when the backup was made during that save. */
 function isLater(known: ComputerRow, recorded: ComputerRow): boolean {

@@ -116,6 +116,8 @@ export interface ComputerRow extends Partial<Hidden> {
   id: string;
   /** Rises with each new computer or turn, and orders the lists. */
   position: number;
+  /** Of one that a rebuild took from the object store: the position that it was made with. */
+  firstPosition?: number;
   agentId: string;
   conversationId: string;
   /** NOWHERE once it is archived. */

@@ -104,8 +104,8 @@ export class Store {
   }
 
   /** Only one coordinator writes, so it can count by itself. */
-  nextPosition(): number {
-    return ++this.position;
+  nextPosition(above = 0): number {
+    return (this.position = Math.max(this.position, above) + 1);
   }
 
   async load(): Promise<LiveState> {
