@@ -1,7 +1,7 @@
 import { TurnState } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { lostBeforeSaving } from '../nodes/refusals.js';
-import { fateOf, hasUnsavedWork, isSaved, progressOf } from '../saves/progress.js';
+import { fateOf, isSaved, progressOf } from '../saves/progress.js';
 import type { TurnRow } from '../store/rows.js';
 import type { Computer } from './computer.js';
 import { discardedError } from './registry.js';
@@ -15,17 +15,18 @@ export async function awaitSaved(workers: Workers, saver: Saver, computer: Compu
   const { row: before } = computer;
   const wanted = progressOf(before);
   // What its programs have written is not counted anywhere, so only a save that begins now is sure to have it.
-  if (!turn && !computer.away && !isSaved(before)) await saver.saveNow(computer);
+  let fresh = !!turn || isSaved(before);
+  const saveNow = async (): Promise<void> => {
+    await saver.saveNow(computer);
+    fresh = !computer.away;
+  };
+  if (!fresh && !computer.away) await saveNow();
   const done = (): boolean => {
     const { row } = computer;
     if (computer.discarded) throw discardedError(row);
-    if (
-      !turn &&
-      row.stopExplanation !== before.stopExplanation &&
-      row.stopExplanation?.lostWork &&
-      hasUnsavedWork(before)
-    )
-      throw new CasuloError('WORK_LOST', row.stopExplanation.message);
+    const loss = row.stopExplanation === before.stopExplanation ? undefined : row.stopExplanation;
+    if (!turn && loss?.lostWork && !isSaved(before)) throw new CasuloError('WORK_LOST', loss.message);
+    if (!fresh && !isSaved(row)) return false;
     if (!turn)
       return !!row.saved && row.saved.covers.ended >= wanted.ended && row.saved.covers.changes >= wanted.changes;
     if (fateOf(row, turn) !== 'lost') return fateOf(row, turn) === 'saved';
@@ -35,6 +36,6 @@ export async function awaitSaved(workers: Workers, saver: Saver, computer: Compu
     await workers.mover.finish(computer);
     if (done()) return;
     if (computer.away) throw lostBeforeSaving(computer.node.id);
-    await saver.save(computer, done);
+    await (fresh ? saver.save(computer, done) : saveNow());
   }
 }
