@@ -16,9 +16,10 @@ import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
-import { PEAK_HOUR } from './shapes.js';
+import { PEAK_HOUR, STORE_SHAPES } from './shapes.js';
 
 const BUSY = [{ ...PEAK_HOUR, store: false }];
+const PRYING = STORE_SHAPES.map((shape) => ({ ...shape, firstFaults: ["a node that asks for another's object"] }));
 
 /** Each has a name, the violation that it must lead to, the function that puts it in, and perhaps the shapes to try. */
 export const SABOTAGES = [
@@ -52,7 +53,7 @@ export const STORE_SABOTAGES = [
     /^one writer: the unsaved/,
     () => stub(CheckpointHolders, 'rescue', async () => {}),
   ],
-  ['a link to whatever a node asks for', /^keys/, signAnyRead],
+  ['a link to whatever a node asks for', /^keys/, signAnyRead, PRYING],
   ['an expiry that is not announced', /^warned/, withholdWarnings],
   ['archived computers that stay in memory', /^settles: .* is in memory/, () => stub(Registry, 'forget', () => {})],
   ['a store that is never swept', /^settles: the store keeps/, () => stub(Uses, 'dueSweeps', async () => [])],
