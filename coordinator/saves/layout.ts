@@ -12,7 +12,8 @@ import { posix } from 'node:path';
 export const MANIFEST = '.m';
 const RECORD = 'record.';
 
-export const { dirname: folderOf, basename: leafOf } = posix;
+export const folderOf = (name: string): string => posix.dirname(name);
+export const leafOf = (name: string): string => posix.basename(name);
 
 export class Layout {
   readonly marker: string;
