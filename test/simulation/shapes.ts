@@ -76,7 +76,7 @@ export const SHAPES = [
     memoryGib: 2,
     conversations: 3,
     faultGapMs: 9000,
-    habits: { turn: 1, touch: 6 },
+    habits: { turn: 1, touch: 6, resize: 3 },
     ...GROWING,
     store: false,
   },

@@ -99,7 +99,9 @@ export class Conversation {
 
   resize() {
     // The size that it has is one way to keep what it has grown by.
-    const size = this.world.chance.pick([...SIZE_NAMES, this.world.database.computers.get(this.computerId).size]);
+    const { chance, database, shape } = this.world;
+    const own = database.computers.get(this.computerId).size;
+    const size = shape.maxSize && chance.odds(0.5) ? own : chance.pick([...SIZE_NAMES, own]);
     return this.ask('computers', 'resizeComputer', { computerId: this.computerId, size });
   }
 
