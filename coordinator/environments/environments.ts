@@ -209,7 +209,7 @@ export class Environments {
         return;
       } catch (error) {
         if (!(error instanceof CasuloError) && !signal.aborted) log.warn({ err: error }, 'a build will be tried again');
-        run.problem = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE') ? error : undefined;
+        run.problem = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE', 'UNSAVED_WORK') ? error : undefined;
         this.changed.notify();
       }
     }
@@ -234,7 +234,7 @@ export class Environments {
       });
       return undefined;
     } catch (error) {
-      const waits = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE');
+      const waits = hasReason(error, 'NO_CAPACITY', 'NODE_UNAVAILABLE', 'UNSAVED_WORK');
       const passing = hasReason(error, 'COMPUTER_DISCARDED', 'CANCELLED', 'DEADLINE_EXCEEDED');
       if (waits || passing || !(error instanceof CasuloError) || error.retryable) throw error;
       return messageOf(error);
