@@ -28,9 +28,11 @@ export async function rebuildAfterDisaster(world, backup, work) {
   await putFleetInOrder(world);
   for (const row of computers) if (row.state !== ComputerState.DISCARDED && row.saved) await requireBack(world, row);
   for (const row of named) await requireNamed(world, row);
+  // One whose host still had it may be saved and archived anew.
   for (const { id } of swept) {
-    const { state, saved } = database.computers.get(id);
-    world.check(state !== ComputerState.ARCHIVED || !saved, 'rebuilt', `${id} is archived, and its files are deleted`);
+    const row = database.computers.get(id);
+    const missing = row.state === ComputerState.ARCHIVED && row.saved ? world.saved.missingOf(row) : [];
+    world.check(missing.length === 0, 'rebuilt', `${id} is archived without ${missing}`);
   }
   await deleteEverything(world);
 }

@@ -91,6 +91,10 @@ export class Saved {
     if (object.includes('/images/')) this.requireImage();
   }
 
+  missingOf(row) {
+    return this.neededBy(row).filter((name) => !this.isThere(name));
+  }
+
   private neededBy({ id, saved }) {
     const record = `${this.world.database.installationId}/computers/${id}/record.${saved.record}`;
     return [...(saved.record ? [record] : []), ...namesOf(saved.shelf).flatMap((name) => this.objectsOf(name))];
@@ -101,7 +105,7 @@ export class Saved {
   }
 
   private requireWhole(row) {
-    const missing = this.neededBy(row).filter((name) => !this.isThere(name));
+    const missing = this.missingOf(row);
     this.world.check(missing.length === 0, 'saved', `${row.id} is saved without ${missing}`);
     this.requireImage();
   }
