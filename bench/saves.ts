@@ -102,7 +102,8 @@ export async function savesMemory(cluster) {
     return node.peakBytes;
   };
   const peaks = [];
-  for (const files of [50_000, 200_000]) {
+  // The first round only lets the process's heap and allocator reach their working size.
+  for (const files of [50_000, 50_000, 200_000]) {
     const conversation = cluster.conversation();
     let saved;
     const saving = await peakDuring(async () => (saved = await save(conversation, fill(files))));
@@ -112,7 +113,7 @@ export async function savesMemory(cluster) {
     await discard(saved.computerId);
   }
   return ['saving', 'restoring'].map((work) => {
-    const [small, large] = peaks.map((each) => each[work]);
+    const [small, large] = peaks.slice(1).map((each) => each[work]);
     const ratio = `${(large / small).toFixed(2)}× as much`;
     return [`Node agent's peak memory, ${work} 4 GiB; 1 GiB`, mib(large), '', mib(small), '', ratio];
   });

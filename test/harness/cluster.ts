@@ -1,7 +1,8 @@
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import Docker from 'dockerode';
+import { leaseFileOf } from '../../node-agent/pool/lease.js';
 import { poolsGone, releaseImages } from './disks.js';
 import { ObjectStore } from './object-store.js';
 import { CASULO, freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
@@ -217,6 +218,8 @@ export class Cluster {
     if (this.installationId) await removeContainers(`casulo.installation=${this.installationId}`);
     await poolsGone(this.folder);
     releaseImages(this.events.filter(({ type }) => type === 'node.joined').map(({ subject }) => subject));
+    for (const dataDir of this.nodeSettings.map((_, index) => this.nodeDataDir(index)).filter(existsSync))
+      rmSync(leaseFileOf(dataDir), { force: true });
     rmSync(this.folder, { recursive: true, force: true });
   }
 }
