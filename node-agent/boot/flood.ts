@@ -6,6 +6,8 @@ const LOOK_MS = 250;
 const RESTING_LOOK_MS = 2000;
 /** A command that fails this soon after a refused fork is taken to have failed because of it. */
 const CONSEQUENCE_MS = 1000;
+/** The same for one that was running then. On a busy host, thousands of threads take seconds to end. */
+const DYING_MS = 5000;
 /** With fewer tasks left than this, the flood has ended by itself. */
 const STILL_FULL = 0.75 * LIMITS.tasksPerComputer;
 
@@ -13,7 +15,7 @@ const STILL_FULL = 0.75 * LIMITS.tasksPerComputer;
 export class FloodWatch {
   private refusals: number;
   private lookedAt = -Infinity;
-  private last?: { at: number; culprit?: ProcessRecord };
+  private last?: { at: number; running: ProcessRecord[]; culprit?: ProcessRecord };
 
   constructor(private readonly cgroup: Cgroup) {
     this.refusals = cgroup.refusedForks();
@@ -32,16 +34,16 @@ export class FloodWatch {
     const counts = processes.map((process) => ({ process, tasks: this.cgroup.tasks(process.slot) }));
     const full = counts.reduce((sum, { tasks }) => sum + tasks, 0) >= STILL_FULL;
     const culprit = full ? counts.sort((a, b) => b.tasks - a.tasks)[0]?.process : undefined;
-    this.last = { at: now, culprit: culprit ?? (this.recent(now) ? this.last?.culprit : undefined) };
+    // One that was killed may be refused again as it dies. Once it has ended, a refusal is another command's.
+    const dying = this.last?.culprit?.exit ? undefined : this.last?.culprit;
+    this.last = { at: now, running: processes.filter(({ exit }) => !exit), culprit: culprit ?? dying };
     return culprit;
   }
 
   /** Whether the process limit explains this command's failure. If no command was killed, the first to fail is blamed. */
   blames(process: ProcessRecord, now: number): boolean {
-    return !!this.last && this.recent(now) && (this.last.culprit ??= process) === process;
-  }
-
-  private recent(now: number): boolean {
-    return now - (this.last?.at ?? -Infinity) <= CONSEQUENCE_MS;
+    const { last } = this;
+    if (!last || now - last.at > (last.running.includes(process) ? DYING_MS : CONSEQUENCE_MS)) return false;
+    return (last.culprit ??= process) === process;
   }
 }
