@@ -64,7 +64,10 @@ describe('a computer left alone', () => {
 
     const turn = ['turn.began', 'turn.ended'];
     const sleep = ['computer.hibernated', 'computer.stopped'];
-    expect(cluster.eventsOf(id).map((event) => event.type)).toEqual([
+    const types = cluster.eventsOf(id).map((event) => event.type);
+    // With these timers, a warning is due about when the computer is stopped.
+    expect(types.slice(types.lastIndexOf('turn.ended'))).toContain('computer.expiring');
+    expect(types.filter((type) => type !== 'computer.expiring')).toEqual([
       ...['computer.created', ...turn, ...turn, 'computer.hibernated'],
       ...['computer.woke', ...turn, ...sleep],
       ...['computer.woke', ...turn, ...sleep, 'computer.discarded'],

@@ -204,6 +204,7 @@ test('a store that is down stops no turn, says so, and gets the work when it is 
   const archived = await run(cluster.conversation(), 'true');
   await archive(archived);
   const impatient = new Casulo({ address: cluster.address, token: cluster.token, retryForMs: 0 });
+  await until('earlier work to be saved', async () => (await metric('casulo_unsaved_computers')) === 0);
   const since = cluster.events.length;
   await store.kill();
   let turn;
@@ -214,7 +215,7 @@ test('a store that is down stops no turn, says so, and gets the work when it is 
     );
     expect(failing.data.store.problem).toContain(store.bucket);
     expect((await run(conversation, 'cat f')).stdout).toBe('kept\n');
-    expect((await cluster.computer(turn.computerId)).save.problem).not.toBe('');
+    await until('its problem', async () => (await cluster.computer(turn.computerId)).save.problem);
     expect([await metric('casulo_store_up'), await metric('casulo_unsaved_computers')]).toEqual([0, 1]);
     expect(await metric('casulo_oldest_unsaved_seconds')).toBeGreaterThan(0);
     expect((await refusal(impatient.computer(turn.computerId).archive())).reason).toBe('STORE_UNAVAILABLE');
