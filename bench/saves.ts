@@ -16,6 +16,10 @@ const CHANGES = {
   '49 files': (round) => `for n in $(seq ${round} 1021 49999); do head -c 21475 /dev/urandom >w/$((n / 100))/$n; done`,
 };
 
+/** In files of 1 GiB. A cipher makes it faster than the kernel does. */
+const noise = (gib) =>
+  `mkdir w; for n in $(seq ${gib}); do openssl enc -aes-128-ctr -K $n -iv 0 </dev/zero 2>/dev/null | head -c 1025M >w/$n; done`;
+
 /** The image is in the store when it returns. */
 async function savesOn(cluster) {
   const { casulo, api } = cluster;
@@ -103,11 +107,11 @@ export async function savesMemory(cluster) {
   };
   const peaks = [];
   // The first round only lets the process's heap and allocator reach their working size.
-  for (const files of [50_000, 50_000, 200_000]) {
+  for (const gib of [1, 1, 12]) {
     const conversation = cluster.conversation();
     let saved;
-    const saving = await peakDuring(async () => (saved = await save(conversation, fill(files))));
-    assert(saved.bytes > files * 21_475);
+    const saving = await peakDuring(async () => (saved = await save(conversation, noise(gib))));
+    assert(saved.bytes > gib * 2 ** 30);
     await archive(saved.computerId);
     peaks.push({ saving, restoring: await peakDuring(() => toOutput(conversation, undefined, true)) });
     await discard(saved.computerId);
@@ -115,7 +119,7 @@ export async function savesMemory(cluster) {
   return ['saving', 'restoring'].map((work) => {
     const [small, large] = peaks.slice(1).map((each) => each[work]);
     const ratio = `${(large / small).toFixed(2)}× as much`;
-    return [`Node agent's peak memory, ${work} 4 GiB; 1 GiB`, mib(large), '', mib(small), '', ratio];
+    return [`Node agent's peak memory, ${work} 12 GiB; 1 GiB`, mib(large), '', mib(small), '', ratio];
   });
 }
 
