@@ -137,6 +137,9 @@ export class Saver {
     } catch (error) {
       if (!this.stopping.signal.aborted && releases.length > 0 && !hasReason(error, 'UNSUPPORTED'))
         await this.objects.sweepLeftovers(this.objects.layout.computer(computer.row.id), clock.now());
+      // Its node lacks it, as after a restored backup. Otherwise that would show only at its next use.
+      if (hasReason(error, 'COMPUTER_DISCARDED'))
+        await this.run(computer, (worker) => worker.orLater(worker.refresh()));
       if (computer.discarded) throw discardedError(computer.row);
       const message = messageOf(error);
       if (message !== saves.problem?.message)

@@ -81,10 +81,12 @@ export class Coordinator {
       teardown.add(() => lease.db.destroy());
       const store = await Store.open(lease.db);
       teardown.add(() => store.settled());
+      const { holder } = world.database;
+      const isReplaced = () => world.database.holder !== holder;
       const dial = ({ nodeId, address, term }) => {
         const unreachable = (details) => nodeUnavailable(nodeId, details);
         const link = linkOver(world.network.channel(process, address, { token: term, unreachable }));
-        return { ...link, saves: watchKeys(world, nodeId, link.saves) };
+        return { ...link, saves: watchKeys(world, nodeId, link.saves, isReplaced) };
       };
       const bucket = world.bucket?.clientFor(process);
       const options = { ...SETTINGS, dial, bucket, connectBroker: () => world.broker.connect(process) };

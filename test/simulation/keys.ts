@@ -2,7 +2,7 @@
 import { ComputerState } from '../../shared/api.js';
 
 /** The `saves` of a link to the node. */
-export function watchKeys(world, nodeId, saves) {
+export function watchKeys(world, nodeId, saves, isReplaced) {
   const { database, truth, saved } = world;
   const check = (holds, what) => world.check(holds, 'keys', `${nodeId} was given ${what}`);
 
@@ -22,7 +22,8 @@ export function watchKeys(world, nodeId, saves) {
       return [within(value.saved.name), $case === 'saveImage' ? within(value.saved.name) : () => false];
     }
     const { computerId, to } = value;
-    check(isHere(computerId), `a job for ${computerId}`);
+    // A coordinator that was frozen sends the job that it had prepared, when the computer was still there.
+    check(isHere(computerId) || isReplaced(), `a job for ${computerId}`);
     check(!to || to.name.includes(`/computers/${computerId}/`), `${to?.name} to write ${computerId} in`);
     const { originId, buildId } = database.computers.get(computerId);
     // Two copies of one environment have the same files.
