@@ -187,7 +187,7 @@ export class Safekeeping {
       archiving.catch((error: unknown) => {
         const { clock, timers } = this.context;
         computer.saves.failed(computer.saves.problem, clock.monotonic(), timers.saveIntervalMs);
-        if (!hasReason(error, 'COMPUTER_DISCARDED', 'STORE_UNAVAILABLE'))
+        if (!hasReason(error, 'COMPUTER_DISCARDED', 'STORE_UNAVAILABLE', 'UNAVAILABLE'))
           this.context.log.warn({ computerId: computer.row.id, err: error }, 'a computer could not be archived');
       }),
     );

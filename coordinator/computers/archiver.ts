@@ -8,7 +8,7 @@ import type { Workers } from './workers.js';
 
 /**
  * Stops a computer, saves it, and takes it off its node. It is saved even if nothing has changed, since that checks that
- * the store still has all of it. Returns false if it was used meanwhile, and so stays.
+ * the store still has all of it. Returns false if it is in use, and so stays.
  */
 export async function archive(
   workers: Workers,
@@ -36,7 +36,8 @@ export async function archive(
     await worker.change((change) => change.archived());
     await worker.orLater(worker.dropSpares());
   });
-  return archived();
+  if (archived() || !free()) return archived();
+  throw new CasuloError('UNAVAILABLE', 'The computer moved or changed while it was being archived. Try again.');
 }
 
 export function inUseError(): CasuloError {
