@@ -162,8 +162,7 @@ export class Safekeeping {
     const afterMs = node.capacity.poolShort
       ? Math.min(timers.idleTimeoutMs, timers.archiveAfterMs)
       : timers.archiveAfterMs;
-    const free = !computer.held && !computer.borrowed && computer.turns.size === 0;
-    return free && clock.now() - computer.usedAt >= afterMs && isSaved(row);
+    return computer.free && clock.now() - computer.usedAt >= afterMs && isSaved(row);
   }
 
   private save(computer: Computer): void {

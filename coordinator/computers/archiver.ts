@@ -17,7 +17,7 @@ export async function archive(
   stillWanted: () => boolean = () => true,
 ): Promise<boolean> {
   const archived = (): boolean => computer.row.state === ComputerState.ARCHIVED;
-  const free = (): boolean => !computer.held && !computer.borrowed && computer.turns.size === 0 && stillWanted();
+  const free = (): boolean => computer.free && stillWanted();
   const sealed = await workers.run(computer, async (worker) => {
     worker.awaitMove();
     if (computer.discarded) throw discardedError(computer.row);

@@ -155,6 +155,11 @@ export class Computer {
     return this.borrowers > 0;
   }
 
+  /** No work is under way on it, and no turn waits on it, so it may be archived. */
+  get free(): boolean {
+    return !this.held && !this.borrowed && this.openTurns.size === 0;
+  }
+
   /** Keeps a hidden one from being discarded or drained, until the returned function is called. */
   borrow(): () => void {
     this.borrowers++;

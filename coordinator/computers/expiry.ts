@@ -84,7 +84,7 @@ export class Sleepers {
 }
 
 function isRestful(computer: Computer): boolean {
-  const { row, held, borrowed, followed, forgotten, move, turns, checkpoints } = computer;
+  const { row, free, followed, forgotten, move, checkpoints } = computer;
   const unwanted = !!row.purpose && checkpoints.size === 0;
-  return isDormant(row) && !(held || borrowed || followed || forgotten || move || unwanted) && turns.size === 0;
+  return isDormant(row) && free && !(followed || forgotten || move || unwanted);
 }

@@ -64,7 +64,7 @@ export class Worker {
       if (!computer.turns.has(turnId)) computer.unreleasedTurns.stray.add(turnId);
   }
 
-  /** Asks the node now. One that it no longer has is discarded. */
+  /** Asks the node now. One that it no longer has is archived if it was ever saved, and otherwise discarded. */
   async refresh(): Promise<void> {
     if (this.computer.discarded || this.computer.row.state === ComputerState.ARCHIVED) return;
     if (!(await this.call(({ node }, computerId) => node.inspect({ computerId }))))
