@@ -3,9 +3,9 @@ import assert from 'node:assert';
 import { median, row, toFirstOutput } from './measure.js';
 
 /** 50,000 files hold 1 GiB. */
-export const fill = (files = 50_000) => `python3 -c "
+export const fill = () => `python3 -c "
 import os
-for n in range(${files}):
+for n in range(50_000):
     if n % 100 == 0: os.makedirs(f'w/{n // 100}')
     with open(f'w/{n // 100}/{n}', 'wb') as file: file.write(os.urandom(21475))" && sync -f w`;
 
