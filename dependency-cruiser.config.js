@@ -32,7 +32,7 @@ const LAYERS = {
     ['saves'],
     ['snapshots'],
     ['disks', 'guest', 'processes'],
-    ['engine', 'pool'],
+    ['engine', 'pool', 'proxy'],
     ['network', 'runtime', 'view'],
     ['cgroups', 'system'],
     ['journal', 'store', 'unsent'],

@@ -130,6 +130,7 @@ export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags,
   signalTimeout: number;
   renewalInterval: number;
   waitTimeout: number;
+  askTimeout: number;
   nodeTimeout: number;
   restoreAfter: number;
   archiveAfter: number;
@@ -183,6 +184,7 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
     ['--signal-timeout', 'until a silent turn is ended', '90s'],
     ['--renewal-interval', 'between rounds of renewal', '30s'],
     ['--wait-timeout', 'how long a turn may wait for a person', '30d'],
+    ['--ask-timeout', 'how long a connection is held while a person is asked about its host', '2m'],
     ['--node-timeout', 'until a silent node is lost', '60s'],
     ['--save-interval', "between a running computer's saves to the object store", '3m'],
     ['--archive-after', 'until a stopped, saved computer leaves its node', '1d'],

@@ -14,6 +14,7 @@ import { computerService } from './api/computer-service.js';
 import { environmentService } from './api/environment-service.js';
 import { fileService } from './api/file-service.js';
 import { fleetService, type JoinDetails } from './api/fleet-service.js';
+import { networkService } from './api/network-service.js';
 import { processService } from './api/process-service.js';
 import { RateLimits } from './api/rate-limits.js';
 import { screenService } from './api/screen-service.js';
@@ -106,6 +107,7 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
       offer(api.ScreenServiceDefinition, screenService(core, links));
       offer(api.CheckpointServiceDefinition, limitCheckpoints(clock, checkpointService(core)));
       offer(api.EnvironmentServiceDefinition, environmentService(core));
+      offer(api.NetworkServiceDefinition, networkService(core));
       offer(api.FleetServiceDefinition, fleetService(core, options.joinDetails), api.TokenRole.ADMIN);
       offer(api.StoreServiceDefinition, storeService(core), api.TokenRole.ADMIN);
       offer(api.TokenServiceDefinition, tokenService(core.tokens), api.TokenRole.ADMIN);

@@ -1,3 +1,4 @@
+import { newSecret } from '../shared/tokens.js';
 import { Agents } from './agents/agents.js';
 import type { Bucket } from './bucket/bucket.js';
 import { Finder } from './checkpoints/finder.js';
@@ -5,6 +6,7 @@ import { NamedCheckpoints } from './checkpoints/named.js';
 import { Restores } from './checkpoints/restores.js';
 import { Access } from './computers/access.js';
 import { Drain } from './computers/drain.js';
+import { Permitter } from './computers/permits.js';
 import { type Directory, Registry } from './computers/registry.js';
 import { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
@@ -51,7 +53,9 @@ export async function startCore(context: Context, dial: Dial, bucket?: Bucket): 
   const placer = new Placer(nodes, context.timers);
   const agents = new Agents(context.store, registry, state.agents);
   await agents.ensureDefault();
-  const workers = new Workers({ context, nodes, registry, placer, agents, objects });
+  const standInKey = await context.store.secret('stand-in-key', newSecret);
+  const permits = new Permitter(agents, standInKey, context.timers.askTimeoutMs);
+  const workers = new Workers({ context, nodes, registry, placer, agents, permits, objects });
   const access = new Access(context.clock, nodes, registry, workers);
   const drain = new Drain(context, placer);
   const finder = new Finder(context, nodes, registry, workers);

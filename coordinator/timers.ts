@@ -5,6 +5,8 @@ export interface Timers {
   signalTimeoutMs: number;
   renewalIntervalMs: number;
   waitTimeoutMs: number;
+  /** How long a connection is held for a question. */
+  askTimeoutMs: number;
   nodeTimeoutMs: number;
   /** These three matter only with an object store. */
   restoreAfterMs: number;

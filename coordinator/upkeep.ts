@@ -136,6 +136,7 @@ export class Upkeep {
       hasOpenTurn: computer.turns.size > 0,
       hasUnreleasedTurn: unreleasedTurns.ended.size > 0 || computer.checkpointDue,
       hasStrayTurn: unreleasedTurns.stray.size > 0,
+      permitsOutdated: this.workers.permitsOutdated(computer),
       appOutdated:
         row.state === ComputerState.RUNNING && !row.purpose && this.agents.appOf(row).revision !== reported.appRevision,
       hasSpare: !!row.spares?.length && droppableSpares(row, this.nodes).length > 0,
@@ -160,6 +161,7 @@ export class Upkeep {
       erase: (worker) => worker.disposal.erase(),
       release: (worker) => worker.disposal.release(),
       'release turns': (worker) => worker.releaseTurns(),
+      'send permits': (worker) => worker.sendPermits(),
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
       'drop pins': (worker) => worker.dropLoosePins(),

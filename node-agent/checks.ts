@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { mem } from 'systeminformation/linux';
 import { ComputerState } from '../shared/api.js';
 import { messageOf, SetupError } from '../shared/errors.js';
-import { allowedRanges, INTERNET } from '../shared/network.js';
+import { INTERNET, parseNetwork } from '../shared/network.js';
 import { GIB } from '../shared/units.js';
 import { CGROUP_ROOT, isCgroupV2 } from './cgroups/linux.js';
 import type { StoredRecord } from './computers/record.js';
@@ -56,9 +56,10 @@ export async function checkSameEngine(
 
 /** Throws unless the host can set a computer's network rules. */
 export async function checkFirewall(): Promise<void> {
-  await tryRules(rulesFor(allowedRanges([INTERNET]), { local: [], resolvers: [] })).catch((error: unknown) => {
+  const ports = { udpLookups: 1, tcpLookups: 1, connections: 1 };
+  await tryRules(rulesFor(parseNetwork([INTERNET]), { local: [], resolvers: [] }, ports)).catch((error: unknown) => {
     throw new SetupError(
-      `No computer can start without network rules (${messageOf(error)}). Install the package nftables, and run as root.`,
+      `No computer can start without network rules (${messageOf(error)}). Install the package nftables, and run as root, on a kernel that has the modules nft_nat and nft_tproxy.`,
     );
   });
 }

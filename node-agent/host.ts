@@ -5,6 +5,7 @@ import type { Disks } from './disks/disks.js';
 import type { Transfers } from './disks/transfers.js';
 import type { Engine } from './engine/engine.js';
 import type { GuestLink } from './guest/link.js';
+import type { OnNotice, Proxy } from './network/proxy.js';
 import type { Saves } from './saves/saves.js';
 import type { Snapshots } from './snapshots/snapshots.js';
 import type { Identity, NodeStore } from './store.js';
@@ -35,6 +36,7 @@ export interface Host {
   /** On the file system where the engine keeps containers. */
   engineFreeBytes(): number;
   viewOf(pid: number, cgroup: Cgroup): View;
+  proxyOf(computerId: string, pid: number, onNotice: OnNotice): Proxy;
   cgroupOf(pid: number): Cgroup;
   /** Undefined while the container has no guest socket. */
   linkToGuest(pid: number): GuestLink | undefined;

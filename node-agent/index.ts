@@ -19,14 +19,14 @@ import { ask } from './engine/calls.js';
 import type { EngineConnection } from './engine/connect.js';
 import { DockerEngine } from './engine/docker.js';
 import { OrphanWatch } from './engine/orphans.js';
-import { installGuest } from './guest/install.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
 import { defaultListenEndpoint, serverForCoordinator } from './listener.js';
+import { Firewalls } from './network/firewalls.js';
 import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
-import { freeBytesAt } from './system/files.js';
+import { freeBytesAt, installFolder } from './system/files.js';
 import { Unsent } from './unsent.js';
 import type { UplinkOptions } from './uplink.js';
 import { Views } from './view/views.js';
@@ -103,7 +103,9 @@ export function startNodeAgent(
     const pool = await openPool(settings, store, log, teardown);
     const identity = identityFor(pool, store, log);
     const credentials = await ensureJoined(store, identity, coordinators);
-    const engine = new DockerEngine(docker, identity, { guestFolder: installGuest(dataDir), dataDir, cgroupParent });
+    const firewalls = new Firewalls(dataDir, dockerHost.replace(/^unix:\/\//, ''), log);
+    const site = { guestFolder: installFolder('guest', dataDir), dataDir, cgroupParent };
+    const engine = new DockerEngine(docker, identity, site, firewalls);
     await checkSameEngine(store, identity, engine, dockerHost);
     await claimPool(pool, store, identity);
     const { DockerRootDir: engineFolder } = (await ask(docker.info())) as { DockerRootDir: string };
@@ -118,6 +120,7 @@ export function startNodeAgent(
       ...disksOn(pool, settings, { nodeId: identity.nodeId, docker, log, signal: stopping.signal }),
       engineFreeBytes: () => freeBytesAt(engineFolder),
       viewOf: (pid, cgroup) => views.open(pid, cgroup),
+      proxyOf: (computerId, pid, onNotice) => firewalls.proxyOf(computerId, pid, onNotice),
       orphans: () => orphans.count,
       unsent: new Unsent(),
     };

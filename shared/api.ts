@@ -6,6 +6,7 @@ export * from './generated/casulo/v1/computer.js';
 export * from './generated/casulo/v1/environment.js';
 export * from './generated/casulo/v1/event.js';
 export * from './generated/casulo/v1/file.js';
+export * from './generated/casulo/v1/network.js';
 export * from './generated/casulo/v1/process.js';
 export * from './generated/casulo/v1/turn.js';
 export * from './generated/casulo/v1/screen.js';

@@ -21,6 +21,8 @@ export const EVENT_TYPES = [
   'turn.began',
   'turn.paused',
   'turn.resumed',
+  'turn.asked',
+  'turn.answered',
   'turn.ended',
   'memory.warning',
   'memory.exhausted',

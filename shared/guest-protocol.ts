@@ -10,3 +10,6 @@ export const GUEST_MOUNT = '/opt/casulo';
 export const GUEST_ENDED = 'ended';
 /** The image's link to the Node that runs the guest. */
 export const GUEST_RUNTIME = '/usr/local/lib/casulo-guest';
+/** The authorities of its credentials' hosts, and the system's bundle, which has them too. */
+export const AUTHORITIES_FILE = '/usr/local/share/ca-certificates/casulo.crt';
+export const SYSTEM_BUNDLE = '/etc/ssl/certs/ca-certificates.crt';

@@ -1,39 +1,69 @@
+// The entries of an agent's `network`, and the hosts of a credential.
 import { isIP } from 'node:net';
+import { domainToASCII } from 'node:url';
 import { CasuloError, quoted } from './errors.js';
+import { HOST_SETS } from './host-sets.js';
+import type { HostPattern } from './hosts.js';
+import { isHostName } from './hosts.js';
 import { LIMITS } from './limits.js';
+import { type Range, rangeOf } from './ranges.js';
 
 export const INTERNET = 'internet';
+export const ASK = 'ask';
 const NONE = 'none';
+const MOST_PORT = 65_535;
 
-export interface Range {
-  address: string;
-  bits: number;
-  family: 4 | 6;
+export interface Network {
+  internet: boolean;
+  ask: boolean;
+  /** Those that it lists, without the internet's. */
+  ranges: Range[];
+  hosts: HostPattern[];
 }
 
-/** A bare address is a range of one. */
-export function parseRange(text: string): Range {
-  const [, address = '', prefix] = /^([\da-f:.]+)(?:\/(\d{1,3}))?$/i.exec(text) ?? [];
-  const family = isIP(address);
-  const most = family === 4 ? 32 : 128;
-  const bits = Number(prefix ?? most);
-  if (family && bits <= most) return { address, bits, family: family as 4 | 6 };
-  throw new CasuloError(
-    'INVALID_ARGUMENT',
-    `${quoted(text)} in network is not "${INTERNET}", "${NONE}" or an address range such as 10.1.0.0/16. Each entry is one of these, and never a host name.`,
-  );
+const invalid = (message: string): CasuloError => new CasuloError('INVALID_ARGUMENT', message);
+
+/** Throws unless it is a valid one. */
+export function parseNetwork(given: readonly string[]): Network {
+  if (given.length > LIMITS.networkEntries)
+    throw invalid(`network has ${given.length} entries, and the limit is ${LIMITS.networkEntries}.`);
+  const entries = new Set(given.map((entry) => entry.trim().toLowerCase()));
+  if (entries.delete(NONE) && entries.size > 0) throw invalid(`"${NONE}" in network cannot go with other entries.`);
+  const network: Network = { internet: entries.delete(INTERNET), ask: entries.delete(ASK), ranges: [], hosts: [] };
+  if (network.internet && network.ask)
+    throw invalid(`"${ASK}" in network cannot go with "${INTERNET}", which allows every name without asking.`);
+  for (const entry of [...entries].flatMap((each) => HOST_SETS.get(each) ?? each)) {
+    const range = rangeOf(entry);
+    if (range) network.ranges.push(range);
+    else if (/[.:]/.test(entry)) network.hosts.push(parseHost(entry, 'network'));
+    else
+      throw invalid(
+        `${quoted(entry)} in network is not a name with a dot in it, an address range, or one of ${[INTERNET, NONE, ASK, ...HOST_SETS.keys()].join(', ')}.`,
+      );
+  }
+  return network;
 }
 
-/** The ranges that an agent's `network` allows. Throws unless it is a valid one. */
-export function allowedRanges(network: readonly string[]): Range[] {
-  if (network.length > LIMITS.networkRanges)
-    throw new CasuloError(
-      'INVALID_ARGUMENT',
-      `network has ${network.length} entries, and the limit is ${LIMITS.networkRanges}.`,
+/** Reads "example.com", "*.example.com" or either with a port. `field` is for the error. */
+export function parseHost(given: string, field: string): HostPattern {
+  const text = given.trim();
+  // A URL may hold a password.
+  const shown = quoted(text.replace(/[^/]*@/, '…@'));
+  const refusal = (why: string): CasuloError => invalid(`${shown} in ${field} ${why}`);
+  if (text.includes('://')) throw refusal('is a URL. Give only its host, such as example.com.');
+  const [, star, written = '', port] = /^(\*\.)?(.*?)\.?(?::(\d+))?$/s.exec(text) ?? [];
+  if (/^[\d./]+$|^\[|:.*:/.test(written) || isIP(text))
+    throw refusal(
+      field === 'network'
+        ? 'is not an address range such as 10.1.0.0/16 or 10.1.2.3. A range takes no port.'
+        : 'is an address. Give the name that the certificate has.',
     );
-  const entries = network.map((entry) => entry.trim().toLowerCase());
-  if (!entries.includes(NONE))
-    return entries.flatMap((entry) => (entry === INTERNET ? ['0.0.0.0/0', '::/0'] : entry)).map(parseRange);
-  if (entries.length === 1) return [];
-  throw new CasuloError('INVALID_ARGUMENT', `"${NONE}" in network cannot go with other entries.`);
+  if (written.includes('*')) throw refusal('has a * that is not its first label. Write it like *.example.com.');
+  // domainToASCII would drop or decode these.
+  const name = /[\s/\\?#%@:]/.test(written) ? '' : domainToASCII(written);
+  if (!isHostName(star ? `x.${name}` : name))
+    throw refusal('is not a host name such as example.com, *.example.com or example.com:22.');
+  if (port !== undefined && (Number(port) < 1 || Number(port) > MOST_PORT))
+    throw refusal(`has a port that is not from 1 to ${MOST_PORT}.`);
+  return { name, below: !!star, port: Number(port ?? 0) };
 }

@@ -55,6 +55,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
       signalTimeoutMs: flags.signalTimeout,
       renewalIntervalMs: flags.renewalInterval,
       waitTimeoutMs: flags.waitTimeout,
+      askTimeoutMs: flags.askTimeout,
       nodeTimeoutMs: flags.nodeTimeout,
       restoreAfterMs: flags.restoreAfter,
       archiveAfterMs: flags.archiveAfter,

@@ -122,14 +122,16 @@ export class Agents {
       }
       const revision = (current?.revision ?? 0) + 1;
       const sizeRevision = current && sizeOf(current.agent) === sizeOf(agent) ? current.sizeRevision : revision;
-      const sameApp = (['startCommand', 'env', 'secretEnv'] as const).every((field) =>
-        isDeepStrictEqual(agent[field], current?.agent[field]),
-      );
+      const sameApp = !!current && isDeepStrictEqual(givenToApp(agent), givenToApp(current.agent));
       const row = { agent, revision, sizeRevision, appRevision: sameApp ? current?.appRevision : revision };
       const inUse = new Set(computers.map((computer) => computer.row.agentRevision));
       for (const use of this.uses.get(id) ?? []) inUse.add(use.row.revision);
-      await this.store.saveAgent(row, [...inUse]);
-      this.revisions.set(id, [...earlier.filter((old) => inUse.has(old.revision)), row]);
+      // Every computer has the latest revision's credentials, so no earlier one keeps a value that was withdrawn.
+      const kept = earlier
+        .filter((old) => inUse.has(old.revision))
+        .map((old) => ({ ...old, agent: { ...old.agent, credentials: {} } }));
+      await this.store.saveAgent(row, kept);
+      this.revisions.set(id, [...kept, row]);
       return agent;
     });
   }
@@ -154,4 +156,9 @@ export class Agents {
   private async unused(id: string): Promise<void> {
     await this.useEnded.until(() => !this.uses.has(id));
   }
+}
+
+/** An App is restarted when this changes. A stand-in stays the same whatever its credential's value. */
+function givenToApp({ startCommand, env, secretEnv, credentials }: Agent): unknown {
+  return [startCommand, env, secretEnv, Object.keys(credentials).sort()];
 }

@@ -1,14 +1,15 @@
 import { Agent, AgentKind } from '../../shared/api.js';
 import { quoted } from '../../shared/errors.js';
 import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
-import { allowedRanges, INTERNET } from '../../shared/network.js';
+import { INTERNET, parseNetwork } from '../../shared/network.js';
 import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../checks.js';
 import { knowsLocale } from '../explanations/explain.js';
+import { checkTogether, completed, withoutValues } from './credentials.js';
 import { parseKeepFiles } from './keeping.js';
 
-const NETWORK_ENTRY_BYTES = 64;
+const NETWORK_ENTRY_BYTES = 300;
 
 const FIELDS = {
   size: 'size',
@@ -26,6 +27,7 @@ const FIELDS = {
   setup: 'setup',
   checkpoint: 'checkpoint',
   keep_files: 'keepFiles',
+  credentials: 'credentials',
 } as const;
 
 type Field = (typeof FIELDS)[keyof typeof FIELDS];
@@ -36,6 +38,11 @@ export function sizeOf({ kind, size }: Agent): string {
 
 export function termsOf({ network, diskBytes, maxSize }: Agent): Terms {
   return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual, maxSize };
+}
+
+/** As a caller may see it. */
+export function withoutSecrets(agent: Agent): Agent {
+  return { ...agent, secretEnv: {}, credentials: withoutValues(agent.credentials) };
 }
 
 /** How many of a computer's writing turns keep their checkpoints. */
@@ -49,6 +56,7 @@ export function editAgent(current: Agent | undefined, given: Agent, mask: string
   const isSet = (field: Field): boolean => JSON.stringify(given[field]) !== JSON.stringify(blank[field]);
   const fields = mask.length > 0 ? mask.flatMap(fieldsNamed) : Object.values(FIELDS).filter(isSet);
   const agent: Agent = { ...(current ?? blank), ...Object.fromEntries(fields.map((field) => [field, given[field]])) };
+  if (fields.includes('credentials')) agent.credentials = completed(given.credentials, current?.credentials ?? {});
   checkAgent(agent);
   return agent;
 }
@@ -72,13 +80,14 @@ function checkAgent(agent: Agent): void {
     throw invalid(
       `max_size ${agent.maxSize} is below the agent's size, ${sizeOf(agent)}. Raise it, or leave it empty.`,
     );
-  allowedRanges(agent.network);
   for (const entry of agent.network) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
+  parseNetwork(agent.network);
   if (agent.diskBytes && (agent.diskBytes < DISK_BYTES.least || agent.diskBytes > DISK_BYTES.most))
     throw invalid(
       `A disk allowance of ${agent.diskBytes} bytes is out of range. Give from 64 MiB to 1 PiB, or 0 for the default.`,
     );
   checkEnv('env and secret_env', agent.env, agent.secretEnv);
+  checkTogether(agent.credentials, agent);
   const { most } = LIMITS.checkpointedTurns;
   if ((agent.checkpoints ?? 0) > most) throw invalid(`checkpoints is ${agent.checkpoints}, and the limit is ${most}.`);
   parseKeepFiles(agent.keepFiles);

@@ -1,17 +1,16 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Cause, type Agent, type AgentServiceDefinition } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { SIZES } from '../../shared/sizes.js';
 import { ADVISED_TURNS, adviseSize } from '../agents/advice.js';
-import { editAgent } from '../agents/edit.js';
+import { editAgent, withoutSecrets } from '../agents/edit.js';
 import type { Core } from '../core.js';
 import { checkEnv, checkText, invalid, pageById } from '../checks.js';
 
 const RECALLED_AT_ONCE = 256;
 
 type Secrets = Agent['secretEnv'];
-
-const withoutSecrets = (agent: Agent): Agent => ({ ...agent, secretEnv: {} });
 
 export function agentService(core: Core): Handlers<AgentServiceDefinition> {
   const { agents, context, registry, workers, environments, finder } = core;
@@ -36,6 +35,8 @@ export function agentService(core: Core): Handlers<AgentServiceDefinition> {
         ? changeExisting(id, (current) => editAgent(current, agent, updateMask))
         : agents.put(agent, updateMask));
       await environments.update(id);
+      if (!isDeepStrictEqual(changed.credentials, before?.credentials ?? {}))
+        await workers.sendPermits(registry.ofAgent(id));
       return { agent: withoutSecrets(changed) };
     },
 

@@ -1,4 +1,5 @@
 import {
+  Answer,
   type BeginTurnResponse,
   Cause,
   Start,
@@ -15,6 +16,7 @@ import type { Arrival, TurnRow } from '../store/rows.js';
 import { checkOptionalText, checkText, invalid, readPage } from '../checks.js';
 
 const CALLER_CAUSES = [Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED];
+const ANSWERS = [Answer.ALLOW_TURN, Answer.ALLOW_CONVERSATION, Answer.REFUSE];
 
 export function turnService({ context, turns, registry }: Core): Handlers<TurnServiceDefinition> {
   const view = (row: TurnRow): Turn => turnView(row, context.timers.signalTimeoutMs);
@@ -59,6 +61,13 @@ export function turnService({ context, turns, registry }: Core): Handlers<TurnSe
       const row = await turns.resume(request, signal);
       const hasDriver = registry.find(row.computerId)?.reported.drivenTurnIds.includes(row.id);
       return { ...(await arrived(row, row.resumed ?? { start: Start.CONTINUED })), hasDriver };
+    },
+
+    async answerQuestion({ turnId, host, answer }) {
+      checkText('turn_id', turnId);
+      checkText('host', host);
+      if (!ANSWERS.includes(answer)) throw invalid(`answer must be one of ${ANSWERS.join(', ')}.`);
+      return { turn: view(await turns.answer({ turnId, host: host.trim().toLowerCase(), answer })) };
     },
 
     async endTurn({ turnId, cause: given }) {

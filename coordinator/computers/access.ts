@@ -29,6 +29,7 @@ export class Access {
     const link = await this.nodes.reach(node);
     // A node that has just come back from a power cut may have that turn open again.
     if (computer.checkpointDue) await this.workers.run(computer, (worker) => worker.releaseTurns());
+    await this.workers.ensurePermits(computer);
     if (computer.discarded) throw discardedError(computer.row);
     // A node that has just returned must not be asked to wake a computer that is being restored elsewhere.
     return computer.move?.retrieval || computer.node !== node ? this.wake(computer) : link;

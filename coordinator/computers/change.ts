@@ -21,6 +21,7 @@ import {
   type Move,
   NOWHERE,
   type Progress,
+  type QuestionRow,
   type Saved,
   type TurnRow,
 } from '../store/rows.js';
@@ -33,6 +34,7 @@ export interface DraftEvent extends Partial<
   at: number;
   computer: ComputerRow;
   turn?: TurnRow;
+  question?: QuestionRow;
 }
 
 type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began' | 'number'>;
@@ -245,6 +247,7 @@ export class Change {
       this.update({ spares: this.computer.spares?.map(({ nodeId, copyId }) => ({ nodeId, copyId })) });
     this.screenStopped(explanation);
     this.update({ state: ComputerState.DISCARDED, explanation, discardedAt: this.at });
+    this.update({ credentials: undefined, allowedHosts: undefined });
     if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
   }
 

@@ -20,7 +20,10 @@ export function homeOf(row: Pick<ComputerRow, 'agentId' | 'conversationId' | 'pu
 }
 
 /** Its node's latest report, which may be ahead of the row. `deadline` is on the monotonic clock. */
-type Reported = Pick<Report, 'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds' | 'openTurn'> & {
+type Reported = Pick<
+  Report,
+  'sequence' | 'state' | 'heldBytes' | 'appRevision' | 'drivenTurnIds' | 'openTurn' | 'permitsRevision'
+> & {
   deadline: number;
 };
 
@@ -42,6 +45,7 @@ const UNREPORTED = {
   appRevision: 0,
   drivenTurnIds: [],
   openTurn: 0,
+  permitsRevision: '',
   deadline: 0,
 };
 
@@ -222,10 +226,11 @@ export class Computer {
     const { reported } = this;
     const { sequence, state, heldBytes } = report.sequence >= reported.sequence ? report : reported;
     const told = report.state === ComputerState.RUNNING ? this.clock.monotonic() + report.hibernateInMs : 0;
-    const { appRevision, drivenTurnIds, openTurn } = report;
+    const { appRevision, drivenTurnIds, openTurn, permitsRevision } = report;
     const deadline = Math.max(reported.deadline, told);
     this.meter.noteTotals(report);
-    this.set({ reported: { sequence, state, heldBytes, appRevision, drivenTurnIds, openTurn, deadline } });
+    const latest = { appRevision, drivenTurnIds, openTurn, permitsRevision };
+    this.set({ reported: { sequence, state, heldBytes, deadline, ...latest } });
   }
 
   noteSample(sample: Sample): void {

@@ -1,25 +1,31 @@
 // What a node's report means for a computer and its turns.
 import { Cause, ComputerState, TurnState, WaitReason } from '../../shared/api.js';
 import { Fact, FactKind, type Report } from '../../shared/node-protocol.js';
+import { Tally } from '../../shared/traffic.js';
 import { explain, type Verdict } from '../explanations/explain.js';
 import type { TurnRow } from '../store/rows.js';
+import type { Timers } from '../timers.js';
 import type { Change } from './change.js';
+import { ask } from './questions.js';
+
+type FactTimers = Pick<Timers, 'idleTimeoutMs' | 'askTimeoutMs'>;
 
 const CRASHED: Verdict = { cause: Cause.CRASHED };
+const OWN_EXITS = [Cause.EXITED, Cause.NETWORK_REFUSED, Cause.APPROVAL_PENDING];
 
 /** Applies the facts that are new, so a report may come twice or late. */
-export function applyReport(change: Change, report: Report, idleTimeoutMs: number): void {
+export function applyReport(change: Change, report: Report, timers: FactTimers): void {
   const now = change.at;
   for (const fact of report.facts) {
     if (!isNew(change, fact)) continue;
     change.at = fact.time?.getTime() ?? now;
-    applyFact(change, fact, idleTimeoutMs);
+    applyFact(change, fact, timers);
     if (change.computer.state === ComputerState.ARCHIVED) return;
     change.update({ factSequence: Math.max(fact.sequence, change.computer.factSequence) });
   }
   change.at = now;
   if (report.sequence < change.computer.factSequence && !bootedAgain(change, report)) return;
-  for (const fact of missedFacts(change, report)) applyFact(change, fact, idleTimeoutMs);
+  for (const fact of missedFacts(change, report)) applyFact(change, fact, timers);
   if (change.computer.state === ComputerState.ARCHIVED) return;
   if (report.sequence > change.computer.factSequence) change.update({ factSequence: report.sequence });
 }
@@ -54,7 +60,7 @@ function onlyOpenTurn({ openTurns }: Change): TurnRow | undefined {
   return openTurns.length === 1 ? openTurns[0] : undefined;
 }
 
-function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
+function applyFact(change: Change, fact: Fact, timers: FactTimers): void {
   if (change.computer.state === ComputerState.DISCARDED || change.computer.state === ComputerState.ARCHIVED) return;
   const verdict = fact.explanation ?? CRASHED;
   const turn = change.openTurn(fact.turnId);
@@ -68,7 +74,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     }
     case FactKind.HIBERNATED: {
       // Uses are not committed one by one, so a restart forgets them. The deadline shows when the last one was.
-      const usedAt = change.at - (verdict.cause === Cause.IDLE ? idleTimeoutMs : 0);
+      const usedAt = change.at - (verdict.cause === Cause.IDLE ? timers.idleTimeoutMs : 0);
       change.update({ usedAt: Math.max(change.computer.usedAt, usedAt) });
       return change.hibernated(verdict);
     }
@@ -115,7 +121,7 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
     }
     case FactKind.DRIVER_EXITED: {
       const byItself = fact.exitCode === 0 ? Cause.COMPLETED : Cause.FAILED;
-      const cause = verdict.cause === Cause.EXITED ? byItself : verdict.cause;
+      const cause = OWN_EXITS.includes(verdict.cause) ? byItself : verdict.cause;
       if (turn) change.endTurn(turn, { ...verdict, cause }, fact.exitCode);
       return;
     }
@@ -128,6 +134,13 @@ function applyFact(change: Change, fact: Fact, idleTimeoutMs: number): void {
       else change.pauseTurn(turn, reason, fact.pauseId);
       return;
     }
+    case FactKind.ASKED:
+      return turn && fact.question && ask(change, turn, fact.question, timers.askTimeoutMs);
+    case FactKind.TRAFFIC:
+      // Nothing tells whose it was on a shared computer, so each of its open turns has it all.
+      for (const open of change.openTurns)
+        change.updateTurn(open, { hosts: new Tally([...(open.hosts ?? []), ...fact.traffic]).take() });
+      return;
     case FactKind.SCREEN_STARTED:
       return change.screenStarted(fact.screenId);
     case FactKind.SCREEN_STOPPED:

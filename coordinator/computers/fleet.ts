@@ -10,6 +10,7 @@ import type { ObjectStore } from '../saves/object-store.js';
 import type { ComputerRow, Copy } from '../store/rows.js';
 import type { Change } from './change.js';
 import type { Computer } from './computer.js';
+import type { Permitter } from './permits.js';
 import type { Registry } from './registry.js';
 
 export interface Fleet {
@@ -18,6 +19,7 @@ export interface Fleet {
   registry: Registry;
   placer: Placer;
   agents: Agents;
+  permits: Permitter;
   objects?: ObjectStore;
 }
 

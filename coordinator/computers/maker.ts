@@ -11,6 +11,7 @@ import type { Change } from './change.js';
 import { type Computer, homeOf } from './computer.js';
 import { type Choice, withInheritance } from './inheritance.js';
 import type { Mover } from './mover.js';
+import { needsProxy } from './permits.js';
 import type { Fleet, Origin } from './fleet.js';
 import type { Worker } from './worker.js';
 
@@ -50,9 +51,10 @@ export class Maker {
     const { placer, registry, nodes } = this.fleet;
     const size = sizeOf(agent.agent);
     const tried: Node[] = [];
-    // A node agent of version 0.1 knows nothing of environments.
+    // A node agent of version 0.1 knows nothing of environments or proxies. If all are such, the start says so.
+    const proxied = needsProxy(agent.agent, owner.credentials) && nodes.all().some(({ capacity }) => capacity.proxies);
     const unfit = (): Node[] =>
-      environment || owner.purpose ? nodes.all().filter((each) => !each.capacity.ownDisks) : [];
+      environment || owner.purpose || proxied ? nodes.all().filter((each) => !each.capacity.ownDisks) : [];
     const lacking = (): Node[] => (environment ? nodes.all().filter((each) => !environment.copyOn(each)) : unfit());
     await placer.awaitRoom(size);
     if (environment) await this.spread(environment, size, unfit());

@@ -46,7 +46,7 @@ export class OpenTurn {
   }
 
   update(row: TurnRow): void {
-    const shown = row.version !== this.row.version || row.lastMemoryKill !== this.row.lastMemoryKill;
+    const shown = (['version', 'lastMemoryKill', 'questions'] as const).some((part) => row[part] !== this.row[part]);
     this.row = row;
     if (!shown) return;
     for (const backlog of this.backlogs) if (backlog.push(row) > WATCHER_BACKLOG) backlog.shift();

@@ -14,6 +14,8 @@ interface Observed {
   hasUnreleasedTurn: boolean;
   /** It reports work for a turn that is not open. It can do that forever, so this must not delay its other steps. */
   hasStrayTurn: boolean;
+  /** Its node does not have its latest credentials and answers. */
+  permitsOutdated: boolean;
   /** Its node does not have the start command that it should. */
   appOutdated: boolean;
   /** A move left a copy, on a node that answers. */
@@ -29,7 +31,7 @@ interface Observed {
 }
 
 export type Step =
-  | 'release'
+  | ('release' | 'send permits')
   | ('erase' | 'release turns' | 'set app' | 'drop spares' | 'drop pins' | 'move' | 'wake' | 'stop' | 'inspect')
   | Expiry['next']['step'];
 
@@ -38,6 +40,7 @@ export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs'>): Step 
   if (state === 'moving') return undefined;
   if (state === 'discarded') return 'erase';
   if (seen.hidden === 'unwanted') return 'expire';
+  if (seen.permitsOutdated) return 'send permits';
   if (seen.hasUnreleasedTurn) return 'release turns';
   if (seen.appOutdated && state === 'running') return 'set app';
   if (held && state === 'hibernated') return 'wake';

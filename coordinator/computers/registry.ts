@@ -23,7 +23,7 @@ import type { OpenTurn } from './open-turn.js';
 import type { Change, DraftEvent } from './change.js';
 import { Computer, homeOf } from './computer.js';
 import { Dormant } from './dormant.js';
-import { type Circumstances, computerView, toDate, turnView } from './views.js';
+import { type Circumstances, computerView, questionView, toDate, turnView } from './views.js';
 
 const NONE = new Set<Computer>();
 
@@ -280,11 +280,12 @@ export class Registry {
     };
   }
 
-  private toEvent(live: Computer, { type, at, computer, turn, ...details }: DraftEvent): OutgoingEvent {
+  private toEvent(live: Computer, { type, at, computer, turn, question, ...details }: DraftEvent): OutgoingEvent {
     return envelope(this.context.store.installationId, type, computer.id, at, {
       ...details,
       computer: computerView(computer, this.around(computer, live)),
       turn: turn && turnView(turn, this.context.timers.signalTimeoutMs),
+      question: question && questionView(question),
       nodeId: computer.nodeId,
       sequence: computer.eventSequence,
     });

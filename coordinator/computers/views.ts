@@ -2,13 +2,14 @@
 import {
   type Computer as ComputerView,
   ComputerState,
+  type Question,
   type Restore,
   type Retrieval,
   type Turn,
 } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
 import { unsavedSince } from '../saves/progress.js';
-import type { ComputerRow, RestoreRow, TurnRow } from '../store/rows.js';
+import type { ComputerRow, QuestionRow, RestoreRow, TurnRow } from '../store/rows.js';
 
 export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
 
@@ -47,11 +48,17 @@ export function turnView(row: TurnRow, signalTimeoutMs: number): Turn {
   const { id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill } = row;
   return {
     ...{ id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill },
+    questions: row.questions?.map(questionView) ?? [],
+    hosts: row.hosts ?? [],
     peakMemoryBytes: row.peakBytes ?? 0,
     signalTimeout: toDuration(signalTimeoutMs),
     beginTime: toDate(row.beganAt),
     endTime: toDate(row.endedAt),
   };
+}
+
+export function questionView({ askedAt, heldUntil, ...rest }: QuestionRow): Question {
+  return { ...rest, askTime: toDate(askedAt), holdEndTime: toDate(heldUntil) };
 }
 
 export function restoreView({ id, checkpoint, at }: RestoreRow): Restore {

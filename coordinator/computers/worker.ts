@@ -16,10 +16,14 @@ import type { Computer } from './computer.js';
 import { Disposal } from './disposal.js';
 import { applyReport } from './facts.js';
 import { type Fleet, type Holders, MustMove, type Origin } from './fleet.js';
+import { needsProxy } from './permits.js';
 import { discardedError } from './registry.js';
 
 /** Commands that are killed with their turn get its cause if it is one of these, and REQUESTED otherwise. */
 const TURN_CAUSES = new Set([Cause.CANCELLED, Cause.NO_SIGNAL, Cause.SUPERSEDED, Cause.EXPIRED, Cause.NODE_LOST]);
+
+/** A turn must end even if its node hangs. */
+const COLLECT_MS = 2000;
 
 /** The only writer of a computer and its turns. `Workers` lends it to one job at a time, so to have it is to hold the lock. */
 export class Worker {
@@ -58,7 +62,7 @@ export class Worker {
     const { computer } = this;
     // The computer may have moved while the report waited.
     if (computer.discarded || report.copyId !== computer.copyId) return;
-    await this.change((change) => applyReport(change, report, this.fleet.context.timers.idleTimeoutMs));
+    await this.change((change) => applyReport(change, report, this.fleet.context.timers));
     const pausing = report.facts.filter((fact) => fact.kind === FactKind.PAUSE_ASKED).map((fact) => fact.turnId);
     for (const turnId of [...report.workingTurnIds, ...pausing])
       if (!computer.turns.has(turnId)) computer.unreleasedTurns.stray.add(turnId);
@@ -109,14 +113,12 @@ export class Worker {
     const { computer } = this;
     await this.bringBack({ toRun: true });
     try {
-      const report = await this.order(({ node }, request) =>
-        node.start({
-          ...request,
-          ...extras,
-          terms: termsOf(agent ?? this.fleet.agents.of(computer.row)),
-          heldComputerIds: computer.node.load.heldIds,
-        }),
-      );
+      const report = await this.order(({ node }, request) => {
+        const settings = agent ?? this.fleet.agents.of(computer.row);
+        if (!computer.node.capacity.proxies && needsProxy(settings, computer.row.credentials)) throw noProxy(computer);
+        const given = { terms: termsOf(settings), permits: this.fleet.permits.of(computer) };
+        return node.start({ ...request, ...extras, ...given, heldComputerIds: computer.node.load.heldIds });
+      });
       return report?.openTurn ?? 0;
     } catch (error) {
       const swapped = computer.reported.heldBytes !== undefined && computer.turns.size === 0;
@@ -143,6 +145,28 @@ export class Worker {
   async setApp(): Promise<void> {
     const app = this.fleet.agents.appOf(this.computer.row);
     await this.ask(({ node }, computerId) => node.setApp({ ...app, computerId }));
+  }
+
+  /** Sends its node its permits if that has others. `surely`: also if an earlier call may have left it with others. */
+  async sendPermits(surely = false): Promise<void> {
+    const { computer, fleet } = this;
+    const needed = (surely && computer.runs && computer.node.capacity.proxies) || fleet.permits.outdatedIn(computer);
+    if (!needed || computer.discarded || computer.move?.copyId) return;
+    await this.order(({ node }, request) => node.setPermits({ ...request, permits: fleet.permits.of(computer) }));
+  }
+
+  /** As `sendPermits`, but leaves it to upkeep if the node is away. */
+  async sendPermitsSoon(surely = false): Promise<void> {
+    if (this.nodeAnswers) await this.orLater(this.sendPermits(surely));
+  }
+
+  /** Adds to its open turns what it has reached since its node last said. */
+  async collectTraffic(): Promise<void> {
+    const { runs, node } = this.computer;
+    if (!runs || !node.capacity.proxies || !this.nodeAnswers) return;
+    await this.call((link, computerId) => link.node.collectTraffic({ computerId }, { timeoutMs: COLLECT_MS })).catch(
+      (err: unknown) => this.fleet.context.log.warn({ nodeId: node.id, err }, "a turn's last traffic was not counted"),
+    );
   }
 
   async answerPause(pauseId: string, payload: Uint8Array): Promise<void> {
@@ -331,6 +355,13 @@ export class Worker {
       );
     }
   }
+}
+
+function noProxy({ node }: Computer): CasuloError {
+  return new CasuloError(
+    'UNSUPPORTED',
+    `The node ${node.id} runs a node agent from before computers had names, questions and credentials. Upgrade it.`,
+  );
 }
 
 type Answer = Promise<{ report?: Report | undefined }>;

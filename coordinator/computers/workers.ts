@@ -1,3 +1,4 @@
+import { inBatches } from '../../shared/batches.js';
 import type { Beginning, Report } from '../../shared/node-protocol.js';
 import { Locks } from '../locks.js';
 import type { AgentRow, ComputerRow } from '../store/rows.js';
@@ -18,7 +19,11 @@ const MOST_MOVES = 4;
 export interface Home {
   existing?: Worker;
   /** Places and starts a new computer there, once any that existed is discarded. It needs no turn. */
-  create: (beginning?: Beginning, environment?: Environment) => Promise<Claimed>;
+  create: (
+    beginning?: Beginning,
+    environment?: Environment,
+    own?: Pick<ComputerRow, 'credentials'>,
+  ) => Promise<Claimed>;
   /** Makes a stopped one there instead, on the node that has the origin. */
   copy: (origin: Origin, fork: ComputerRow['fork']) => Promise<Worker>;
 }
@@ -57,7 +62,8 @@ export class Workers {
       const existing = computer && this.workerOf(computer, mayMove);
       return job({
         existing,
-        create: (beginning, environment) => this.maker.create(agent, { conversationId }, beginning, environment),
+        create: (beginning, environment, own) =>
+          this.maker.create(agent, { conversationId, ...own }, beginning, environment),
         copy: (origin, fork) => this.maker.fork(agent, { conversationId, fork }, origin),
       });
     });
@@ -71,6 +77,21 @@ export class Workers {
   /** Call it after a change outside any turn, and before its caller is told. */
   async noteChange(computer: Computer): Promise<void> {
     if (isChangeUnnoted(this.fleet, computer)) await this.run(computer, (worker) => worker.noteChange());
+  }
+
+  /** Resolves once those that run, or are about to, have their latest permits. Upkeep sees to the rest. */
+  async sendPermits(computers: Computer[]): Promise<void> {
+    const awake = computers.filter(({ runs, held }) => runs || held);
+    await inBatches(awake, (computer) => this.run(computer, (worker) => worker.sendPermitsSoon(true)));
+  }
+
+  permitsOutdated(computer: Computer): boolean {
+    return this.fleet.permits.outdatedIn(computer);
+  }
+
+  /** Call it before anything is run in the computer. */
+  async ensurePermits(computer: Computer): Promise<void> {
+    if (this.permitsOutdated(computer)) await this.run(computer, (worker) => worker.sendPermits());
   }
 
   /** The deadline in a report counts from now, however long its queue is. */

@@ -1,6 +1,6 @@
-import { Cause } from '../../shared/api.js';
+import { Cause, RefusalReason } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { LostWords, MemoryWords, Occasion, Subject } from './wording.js';
+import type { LostWords, MemoryWords, Occasion, RefusalWords, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'The command was stopped',
@@ -53,6 +53,31 @@ function afterLoss(lost: LostWords): string {
   return `${restored} ${lostInEnglish(lost) ? `What was lost: ${lostInEnglish(lost)}${except}.` : 'No file was lost.'}`;
 }
 
+function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
+  const refused = port ? `A connection to ${target} was refused` : `A lookup of ${host} was refused`;
+  const allow = `To allow it, add ${entry}${set ? `, or the set ${set},` : ''} to the agent's network.`;
+  switch (reason) {
+    case RefusalReason.PENDING:
+      return `Approval to reach ${target} is pending. Try again once the person has answered.`;
+    case RefusalReason.DECLINED:
+      return `${refused} because the person said no. A later turn can ask again.`;
+    case RefusalReason.NO_TURN:
+      return `${refused} because nobody can be asked outside a busy turn. ${allow}`;
+    case RefusalReason.TOO_MANY_QUESTIONS:
+      return `${refused} because the turn has as many questions as it may. ${allow}`;
+    case RefusalReason.NEEDS_PORT:
+      return `${refused} because its protocol carries no name. ${allow}`;
+    case RefusalReason.PROTECTED_ADDRESS:
+      return `${refused} because its address, ${address}, is private or the host's own. ${allow}`;
+    case RefusalReason.OTHER_HOST:
+      return `A request for ${target} was refused because its connection was not made for that name. Connect to the name itself.`;
+    case RefusalReason.BAD_CERTIFICATE:
+      return `${refused} because the computer's host does not trust its certificate, so it got no credential. If the certificate is genuine, add its authority to that host's.`;
+    default:
+      return `${refused}. ${allow}`;
+  }
+}
+
 export function english(occasion: Occasion): string {
   const { subject, cause, memory, lost, setAside, size } = occasion;
   if (lost) return afterLoss(lost);
@@ -68,7 +93,7 @@ export function english(occasion: Occasion): string {
     return `${LEAD[subject]} because ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
   const aside = memory ? ` One of its processes was stopped because ${ranOut(memory)} ${advice(memory)}` : '';
-  return sentence(occasion) + aside;
+  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusal) ?? [])].join(' ');
 }
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
@@ -77,6 +102,8 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
   const ofTurn = subject === 'turn';
   switch (cause) {
     case Cause.EXITED:
+    case Cause.NETWORK_REFUSED:
+    case Cause.APPROVAL_PENDING:
       return `The command exited with code ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} because its driver was killed` : lead} by the signal ${signal}.`;

@@ -1,9 +1,20 @@
 import { constants } from 'node:os';
-import type { Cause, Explanation, LostWork, MemoryKill, ProgramLimit } from '../../shared/api.js';
+import {
+  type Cause,
+  type Explanation,
+  type LostWork,
+  type MemoryKill,
+  type ProgramLimit,
+  type Refusal,
+  RefusalReason,
+  type Refusals,
+} from '../../shared/api.js';
+import { HOST_SETS } from '../../shared/host-sets.js';
+import { formatHost } from '../../shared/hosts.js';
 import { formatMemory } from '../../shared/units.js';
 import { english } from './en.js';
 import { brazilianPortuguese } from './pt-br.js';
-import type { Subject } from './wording.js';
+import type { RefusalWords, Subject } from './wording.js';
 
 const WORDINGS = new Map([
   ['', english],
@@ -21,6 +32,7 @@ export interface Verdict {
   diskBytes?: number | undefined;
   programLimit?: ProgramLimit | undefined;
   lostWork?: LostWork | undefined;
+  refusals?: Refusals | undefined;
   setAside?: string;
   size?: string;
 }
@@ -29,7 +41,7 @@ export interface Verdict {
 export function explain(
   locale: string,
   subject: Subject,
-  { cause, memoryKill, diskBytes, programLimit, lostWork, setAside, size }: Verdict,
+  { cause, memoryKill, diskBytes, programLimit, lostWork, refusals, setAside, size }: Verdict,
   exitCode?: number,
 ): Explanation {
   const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
@@ -42,13 +54,23 @@ export function explain(
   const disk = diskBytes ? formatMemory(diskBytes) : undefined;
   const program = programLimit && { limit: formatMemory(programLimit.bytes), setting: programLimit.setting };
   const lost = lostWork && { ...lostWork, savedAt: lostWork.saveTime && utc(lostWork.saveTime) };
-  const message = wording({ subject, cause, exitCode, signal, memory, disk, program, lost, setAside, size });
+  const refused = refusals?.hosts.map(refusalWords);
+  const message = wording({ subject, cause, exitCode, signal, memory, disk, program, lost, refused, setAside, size });
   const details = {
     ...(diskBytes && { diskBytes }),
     ...(programLimit && { programLimit }),
     ...(lostWork && { lostWork }),
+    ...(refusals && { refusals }),
   };
   return { cause, memoryKill, message, ...details };
+}
+
+function refusalWords(refusal: Refusal): RefusalWords {
+  const { host: name, port, reason, address } = refusal;
+  const needsPort = reason === RefusalReason.NEEDS_PORT;
+  const target = formatHost({ name, port: needsPort || (port !== 80 && port !== 443) ? port : 0 });
+  const entry = address || (needsPort ? target : name);
+  return { ...refusal, target, entry, set: [...HOST_SETS].find(([, hosts]) => hosts.includes(entry))?.[0] };
 }
 
 /** Whether the host was short of memory. A computer that reached its own limit has a peak equal to that limit. */

@@ -1,6 +1,6 @@
-import { Cause } from '../../shared/api.js';
+import { Cause, RefusalReason } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { LostWords, MemoryWords, Occasion, Subject } from './wording.js';
+import type { LostWords, MemoryWords, Occasion, RefusalWords, Subject } from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'O comando foi interrompido',
@@ -53,6 +53,31 @@ function afterLoss(lost: LostWords): string {
   return `${restored} ${whatWasLost(lost) ? `O que se perdeu: ${whatWasLost(lost)}${except}.` : 'Nenhum arquivo se perdeu.'}`;
 }
 
+function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
+  const refused = port ? `Uma conexão com ${target} foi recusada` : `Uma consulta do nome ${host} foi recusada`;
+  const allow = `Para permitir, inclua ${entry}${set ? `, ou o conjunto ${set},` : ''} na rede do agente.`;
+  switch (reason) {
+    case RefusalReason.PENDING:
+      return `A aprovação do acesso a ${target} está pendente. Tente de novo depois que a pessoa responder.`;
+    case RefusalReason.DECLINED:
+      return `${refused} porque a pessoa não autorizou. Um próximo turno pode perguntar de novo.`;
+    case RefusalReason.NO_TURN:
+      return `${refused} porque fora de um turno em andamento não há a quem perguntar. ${allow}`;
+    case RefusalReason.TOO_MANY_QUESTIONS:
+      return `${refused} porque o turno atingiu o limite de perguntas. ${allow}`;
+    case RefusalReason.NEEDS_PORT:
+      return `${refused} porque o protocolo não informa o nome. ${allow}`;
+    case RefusalReason.PROTECTED_ADDRESS:
+      return `${refused} porque o endereço, ${address}, é privado ou do próprio servidor. ${allow}`;
+    case RefusalReason.OTHER_HOST:
+      return `Uma requisição para ${target} foi recusada porque a conexão não foi aberta para esse nome. Conecte-se ao próprio nome.`;
+    case RefusalReason.BAD_CERTIFICATE:
+      return `${refused} porque o servidor do computador não confia no certificado, e nenhuma credencial foi enviada. Se o certificado for legítimo, inclua a autoridade dele entre as desse servidor.`;
+    default:
+      return `${refused}. ${allow}`;
+  }
+}
+
 export function brazilianPortuguese(occasion: Occasion): string {
   const { subject, cause, memory, lost, setAside, size } = occasion;
   if (lost) return afterLoss(lost);
@@ -68,7 +93,7 @@ export function brazilianPortuguese(occasion: Occasion): string {
     return `${LEAD[subject]} porque ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
   const aside = memory ? ` Um de seus processos foi interrompido porque ${ranOut(memory)} ${advice(memory)}` : '';
-  return sentence(occasion) + aside;
+  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusal) ?? [])].join(' ');
 }
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
@@ -78,6 +103,8 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
   const driver = 'seu processo principal';
   switch (cause) {
     case Cause.EXITED:
+    case Cause.NETWORK_REFUSED:
+    case Cause.APPROVAL_PENDING:
       return `O comando terminou com o código ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} porque ${driver} foi interrompido` : lead} pelo sinal ${signal}.`;

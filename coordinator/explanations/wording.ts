@@ -1,4 +1,4 @@
-import type { Cause, LostWork, MemoryKill } from '../../shared/api.js';
+import type { Cause, LostWork, MemoryKill, Refusal } from '../../shared/api.js';
 
 /** What an explanation is about. `process` is the one that the kernel killed. The last four are about a computer. */
 export type Subject =
@@ -16,6 +16,15 @@ export interface LostWords extends LostWork {
   savedAt?: string;
 }
 
+export interface RefusalWords extends Refusal {
+  /** The host, with its port unless that is the web's. */
+  target: string;
+  /** The entry of `network` that would allow it. */
+  entry: string;
+  /** A ready set that has that entry. */
+  set?: string;
+}
+
 export interface Occasion {
   subject: Subject;
   cause: Cause;
@@ -30,6 +39,8 @@ export interface Occasion {
   disk?: string;
   /** What a computer that went on without its host lacks. */
   lost?: LostWords;
+  /** What a command, or a turn's driver, was refused. */
+  refused?: RefusalWords[];
   /** The folder to which a computer's changes were moved so that it could start. */
   setAside?: string;
   /** What a computer was resized to. */

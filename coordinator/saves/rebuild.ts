@@ -113,11 +113,12 @@ export class Rebuild {
   /** Above all for how long it keeps files. */
   private async updateAgent(row: AgentRow): Promise<void> {
     const { id: agentId } = row.agent;
-    const secretEnv = this.agents.get(agentId)?.agent.secretEnv;
-    await this.context.store.saveAgent({ ...row, agent: Agent.fromPartial({ ...row.agent, secretEnv }) }, []);
+    const { secretEnv, credentials } = this.agents.get(agentId)?.agent ?? {};
+    const agent = Agent.fromPartial({ ...row.agent, secretEnv, credentials });
+    await this.context.store.saveAgent({ ...row, agent }, []);
     this.context.log.warn(
       { agentId },
-      'an agent was made or changed since the backup, and lacks any secrets set since',
+      'an agent was made or changed since the backup, and lacks any secrets and credentials set since',
     );
   }
 

@@ -4,10 +4,11 @@ import { recordNumberOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 
 export interface ComputerRecord {
+  /** Without its credentials and allowed hosts, which a rebuild must not bring back once they were taken away. */
   computer: ComputerRow & { saved: Saved };
   checkpoints: CheckpointRow[];
   uses: UseRow[];
-  /** Without its secrets, which a record would keep long after they were removed. */
+  /** Without its secrets and credentials, which a record would keep long after they were removed. */
   agent?: AgentRow;
   node?: NodeRow;
   /** Of a computer that holds an environment. */
@@ -19,8 +20,8 @@ export async function writeRecord({ bucket, keys, layout }: ObjectStore, record:
   const name = layout.record(computer.id, computer.saved.record);
   const stored: ComputerRecord = {
     ...record,
-    computer: { ...computer, move: undefined },
-    agent: agent && { ...agent, agent: { ...agent.agent, secretEnv: {} } },
+    computer: { ...computer, move: undefined, credentials: undefined, allowedHosts: undefined },
+    agent: agent && { ...agent, agent: { ...agent.agent, secretEnv: {}, credentials: {} } },
   };
   await bucket.put(name, keys.seal(name, stored));
 }

@@ -7,6 +7,8 @@ import {
   type CheckpointRef,
   ComputerState,
   type Explanation,
+  type HostTraffic,
+  type Question,
   type Start,
   type TokenRole,
   type TurnState,
@@ -112,6 +114,12 @@ export interface RestoreRow {
   at: number;
 }
 
+/** One that was allowed for a whole conversation. A shared computer has several conversations. */
+export interface AllowedHost {
+  host: string;
+  conversationId: string;
+}
+
 export interface ComputerRow extends Partial<Hidden> {
   id: string;
   /** Rises with each new computer or turn, and orders the lists. */
@@ -168,6 +176,10 @@ export interface ComputerRow extends Partial<Hidden> {
   lostTurns?: [first: number, last: number][];
   /** `computer.expiring` was sent. That holds while its last use and its agent's keeping time are these. */
   warned?: { usedAt: number; keepMs: number; expiresAt: number };
+  /** Its conversation's own, until it is discarded. */
+  credentials?: Agent['credentials'];
+  /** Oldest first. */
+  allowedHosts?: AllowedHost[];
   screenId?: string;
   /** How many times its links were revoked. */
   linkEpoch?: number;
@@ -185,6 +197,11 @@ export interface ComputerRow extends Partial<Hidden> {
 export interface Arrival {
   start: Start;
   explanation?: Explanation;
+}
+
+export interface QuestionRow extends Omit<Question, 'askTime' | 'holdEndTime'> {
+  askedAt: number;
+  heldUntil: number;
 }
 
 export interface TurnRow {
@@ -212,6 +229,8 @@ export interface TurnRow {
   peakBytes?: number;
   /** The highest limit of its computer's own at which something was killed during it. */
   killedAtBytes?: number;
+  questions?: QuestionRow[];
+  hosts?: HostTraffic[];
   began: Arrival;
   resumed?: Arrival & { resumeId: string; pauseId?: string };
   /** The resume whose payload was last sent to a pause. It may have arrived though the resume never committed. */

@@ -152,15 +152,13 @@ export class Store {
     this.inDoubt = false;
   }
 
-  async saveAgent(row: AgentRow, keepRevisions: number[]): Promise<void> {
+  /** `kept`: the earlier revisions that stay. */
+  async saveAgent(row: AgentRow, kept: AgentRow[]): Promise<void> {
     const { id } = row.agent;
+    const rows = [...kept, row].map((each) => ({ id, revision: each.revision, body: JSON.stringify(each) }));
     await this.db.transaction().execute(async (db) => {
-      await db
-        .insertInto('agents')
-        .values({ id, revision: row.revision, body: JSON.stringify(row) })
-        .execute();
-      const kept = [row.revision, ...keepRevisions];
-      await db.deleteFrom('agents').where('id', '=', id).where('revision', 'not in', kept).execute();
+      await db.deleteFrom('agents').where('id', '=', id).execute();
+      for (const some of chunks(rows)) await db.insertInto('agents').values(some).execute();
     });
   }
 

@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import {
+  type AnswerQuestionRequest,
   type BeginTurnRequest,
   Cause,
   ComputerState,
@@ -12,10 +14,12 @@ import { LIMITS } from '../../shared/limits.js';
 import type { Beginning } from '../../shared/node-protocol.js';
 import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
+import { withConversations } from '../agents/credentials.js';
 import { checkpointsOf, sizeOf } from '../agents/edit.js';
 import type { Computer } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
 import type { Claimed } from '../computers/maker.js';
+import { answer } from '../computers/questions.js';
 import type { Directory } from '../computers/registry.js';
 import type { Worker } from '../computers/worker.js';
 import type { Home, Workers } from '../computers/workers.js';
@@ -90,7 +94,20 @@ export class Turns {
       const waits = row.state === TurnState.WAITING && row.waitReason === reason;
       if (hasHad(row, 'pause', pauseId) || (waits && !pauseId)) return row;
       const noted = withCall(row, 'pause', pauseId);
-      return worker.change((change) => (waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason)));
+      const paused = await worker.change((change) =>
+        waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason),
+      );
+      await worker.sendPermitsSoon();
+      return paused;
+    });
+  }
+
+  /** The answer is stored first, so a held connection gets it whatever happens to this coordinator. */
+  answer({ turnId, host, answer: given }: AnswerQuestionRequest): Promise<TurnRow> {
+    return this.whileOpen(turnId, async (worker, turn) => {
+      const answered = await worker.change((change) => answer(change, turn.row, host, given));
+      await worker.sendPermitsSoon(true);
+      return answered;
     });
   }
 
@@ -125,7 +142,9 @@ export class Turns {
           ...withCall(turn.row, 'resume', resumeId),
           ...(openTurn > (turn.row.number ?? Infinity) && { lastNumber: openTurn }),
         };
-        return await worker.change((change) => change.resumeTurn(resumed, { ...found, resumeId }));
+        const busy = await worker.change((change) => change.resumeTurn(resumed, { ...found, resumeId }));
+        await worker.sendPermitsSoon();
+        return busy;
       } finally {
         unclaim();
       }
@@ -137,8 +156,10 @@ export class Turns {
     if (!open) return this.registry.turn(id);
     const { computer, turn } = open;
     return this.workers.run(computer, async (worker) => {
+      if (computer.turns.has(id)) await worker.collectTraffic();
       if (turn.row.state === TurnState.ENDED) return turn.row;
       await worker.change((change) => change.endTurn(turn.row, { cause }));
+      await worker.sendPermitsSoon();
       if (worker.nodeAnswers) await worker.orLater(worker.releaseTurns({ id, cause }));
       return turn.row;
     });
@@ -160,6 +181,9 @@ export class Turns {
     const othersOpen = (existing?.computer.turns.size ?? 0) - Number(own !== undefined);
     checkBeginnable(own, othersOpen, clean);
 
+    const earlier = clean ? undefined : existing?.computer.row.credentials;
+    const credentials = withConversations(earlier, request.credentials, agent.agent);
+
     // Nothing is discarded if no new computer can be made.
     if (clean) this.environments.serving(agent.agent);
     if (existing && (clean || existing.computer.row.state === ComputerState.STARTING)) {
@@ -167,12 +191,15 @@ export class Turns {
       await existing.discard(Cause.REQUESTED);
     }
     if (existing?.computer.away) await existing.bringBack({ toRun: true, acceptLoss: request.acceptLoss });
+    // Before the start, which then has the computer trust their hosts ahead of the turn's first checkpoint.
+    if (existing?.computer.discarded === false && !isDeepStrictEqual(credentials, earlier ?? {}))
+      await existing.change((change) => change.update({ credentials }));
     const takesChanges = othersOpen === 0;
     const checkpointGroup = request.checkpointGroup && sha256(request.checkpointGroup).slice(0, 16);
     const beginning = { keep: checkpointsOf(agent.agent), checkpointGroup, lastTurn: 0 };
     const { worker, unclaim, turnNumber } =
       (existing && (await this.wake(existing, takesChanges ? agent : undefined, beginning))) ??
-      (await create(beginning, this.environments.serving(agent.agent)));
+      (await create(beginning, this.environments.serving(agent.agent), { credentials }));
     const { computer } = worker;
     try {
       const lastTurn = await store.lastVisit(agentId, conversationId);
@@ -192,6 +219,7 @@ export class Turns {
       });
       // The new turn must not meet the commands of an old one.
       await worker.orLater(worker.releaseTurns());
+      await worker.sendPermitsSoon();
       computer.turns.get(turnId)?.signal(this.context.clock.monotonic());
       return turn;
     } finally {

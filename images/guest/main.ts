@@ -19,6 +19,7 @@ import { LocalSocket } from './local-socket.js';
 import { News } from './news.js';
 import { Profile } from './profile/profile.js';
 import { Shells } from './shells.js';
+import { trust } from './trust.js';
 
 // Node makes its threads for files at first use, and aborts if the computer has no process left by then.
 void stat('/');
@@ -38,6 +39,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
     );
   },
   ping: () => ({}),
+  trust: ({ certificates }) => trust(certificates).then(() => ({})),
   prepareShell: async ({ slot }) => ({ pid: await commands.prepareShell(slot) }),
   async *run(request, signal) {
     const command = await commands.run(request);

@@ -13,6 +13,7 @@ import { forward } from '../../shared/rpc/forward.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Boots } from '../boot/boot.js';
+import { NO_PERMITS } from '../boot/traffic.js';
 import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
 import { historyService } from './history-service.js';
@@ -48,8 +49,10 @@ export function createServices(host: Host, computers: Computers): Services {
   const node: Services['node'] = {
     ping: () => ({}),
     async start(request) {
-      const { createSize, heldComputerIds: heldIds, terms, beginning } = request;
-      if (!createSize) return ask(request, { to: 'run', terms, heldIds, beginning });
+      const { computerId, createSize, heldComputerIds: heldIds, terms, permits, beginning } = request;
+      // What it has reached between two turns belongs to neither.
+      if (beginning) await computers.find(computerId)?.worker.boot?.traffic.collect();
+      if (!createSize) return ask(request, { to: 'run', terms, permits, heldIds, beginning });
       return { report: (await computers.create(request)).report() };
     },
     hibernate: (request) => ask(request, { to: 'hibernate' }),
@@ -72,6 +75,8 @@ export function createServices(host: Host, computers: Computers): Services {
       return { ...(await computer.desktop.open(url, env)), report: computer.report() };
     },
     setApp: (request) => reportAfter(request.computerId, (computer) => Promise.resolve(computer.app.set(request))),
+    setPermits: (request) => ask(request, { to: 'permit', permits: request.permits ?? NO_PERMITS }),
+    collectTraffic: ({ computerId }) => reportAfter(computerId, async ({ worker }) => worker.boot?.traffic.collect()),
     async answerPause({ computerId, pauseId, payload }) {
       await (await use(computerId)).boot.answerPause(pauseId, payload);
       return {};

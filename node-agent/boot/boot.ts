@@ -1,8 +1,8 @@
 import { ProcessRole, type Usage } from '../../shared/api.js';
 import { within } from '../../shared/clock.js';
-import type { BrowserAsk, WatchResponse } from '../../shared/guest-protocol.js';
+import type { BrowserAsk, ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
-import { FactKind } from '../../shared/node-protocol.js';
+import { FactKind, type Permits } from '../../shared/node-protocol.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
 import { DiskWatch } from '../disks/watch.js';
@@ -14,6 +14,8 @@ import type { Host } from '../host.js';
 import type { Journal, NewFact } from '../journal.js';
 import { MemoryMonitor } from '../memory/monitor.js';
 import { SIGKILL, Supervisor } from './supervisor.js';
+import { NO_PERMITS, Traffic } from './traffic.js';
+import { Trust } from './trust.js';
 import type { ProcessTable } from '../processes/table.js';
 import type { View } from '../view/views.js';
 
@@ -52,6 +54,8 @@ export class Boot {
   readonly memory: MemoryMonitor;
   readonly disk: DiskWatch;
   readonly supervisor: Supervisor;
+  readonly traffic: Traffic;
+  private readonly trust: Trust;
   /** Unset until the guest has been reached, and once it is lost. */
   connection?: Connection;
   /** Set while its memory is on its way to swap. */
@@ -85,7 +89,9 @@ export class Boot {
     const onDisk = !!journal.record.image;
     this.disk = new DiskWatch(() => (onDisk ? host.disks.usage(pid) : undefined), journal);
     if (onDisk) this.view = host.viewOf(pid, this.cgroup);
-    this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory, this.disk);
+    this.traffic = new Traffic(host, pid, this.cgroup, journal, processes);
+    this.trust = new Trust(host, journal.record.id);
+    this.supervisor = new Supervisor(this.cgroup, journal, processes, this.memory, this.disk, this.traffic);
     processes.cgroupsFound(this.cgroup.slots());
   }
 
@@ -123,10 +129,42 @@ export class Boot {
     if (showing && resting && this.shownCpuSeconds === this.journal.record.bootCpuSeconds) this.shownAt = now;
     else if (showing) void this.show();
     this.supervisor.tick(resting);
+    this.traffic.tick(now);
     this.reportPauses();
     this.connection?.watchdog.tick(now);
     if (this.connection?.watchdog.givenUp) this.giveUp();
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
+  }
+
+  /** Its commands' variables for its credentials. */
+  get credentialVariables(): Record<string, string> {
+    return this.trust.variablesFor(this.traffic.proxy.permits);
+  }
+
+  /** `running`: its guest can be told whom to trust. */
+  lacks(permits: Permits, running: boolean): boolean {
+    const { permits: inForce = NO_PERMITS, authorities } = this.traffic.proxy;
+    return inForce.revision !== permits.revision || (running && !!this.connection && this.trust.due(authorities));
+  }
+
+  /** The proxy comes first, so that no guest can delay a withdrawal. */
+  async permit(permits: Permits, running: boolean): Promise<void> {
+    const { proxy } = this.traffic;
+    if ((proxy.permits ?? NO_PERMITS).revision !== permits.revision) await proxy.setPermits(permits);
+    const { connection } = this;
+    if (!running || !connection || !this.trust.due(proxy.authorities)) return;
+    await this.trust.tell(proxy.authorities, (certificates) =>
+      connection.watchdog.expect(connection.link.guest.trust({ certificates })),
+    );
+  }
+
+  /** Records a command's exit, once what it was refused is known. */
+  async settle(exit: ExitStatus): Promise<void> {
+    const process = this.processes.inSlot(exit.slot);
+    // A death for memory is judged by the kernel's counts of that moment.
+    const first = process && !process.exit && !exit.signaled && !exit.complaint && this.traffic.beforeExit(process);
+    if (first) await first;
+    if (!process || this.processes.inSlot(exit.slot) === process) this.supervisor.settle(exit);
   }
 
   /** Resolves once the computer sees its present size. */
@@ -220,6 +258,13 @@ export class Boot {
     connection?.link.close();
   }
 
+  /** `over`: its container has gone. Otherwise the node agent is stopping, and the computer runs on. */
+  close(over: boolean): void {
+    this.disconnect();
+    if (over) this.leaveCpus();
+    this.traffic.proxy.close(over);
+  }
+
   private reportPauses(): void {
     for (const [turnId, fact] of this.unreportedPauses)
       if (!this.pauses.has(turnId) || this.journal.tell(fact)) this.unreportedPauses.delete(turnId);
@@ -255,7 +300,7 @@ export class Boot {
       this.reportPauses();
       await pace();
     }
-    for (const exit of exits) this.supervisor.settle(exit);
+    await Promise.all(exits.map((exit) => this.settle(exit)));
     for (const ask of browserAsks) this.listener.onBrowserAsk(ask, connection.link);
     await pace();
   }

@@ -176,6 +176,8 @@ export class Commands {
       // nproc obeys this even where the host has no cpusets.
       OMP_THREAD_LIMIT: String(record.size.cpus),
       ...(terminal && { TERM: 'xterm-256color' }),
+      // A browser runs untrusted code.
+      ...((!tags || tags.service === 'app') && boot.credentialVariables),
       ...request.env,
       CASULO_COMPUTER_ID: record.id,
       ...(turnId && { CASULO_TURN_ID: turnId }),
@@ -240,7 +242,7 @@ export class Commands {
       for await (const message of messages) {
         const event = message.output?.output;
         if (event?.$case === 'exit') {
-          boot.supervisor.settle({ ...event.value, slot: process.slot });
+          await boot.settle({ ...event.value, slot: process.slot });
           break;
         }
         const bytes = event?.$case === 'skippedBytes' ? event.value : event?.value.length;

@@ -8,6 +8,7 @@ import type { DiskWatch } from '../disks/watch.js';
 import type { MemoryMonitor } from '../memory/monitor.js';
 import { commandVerdict } from '../memory/verdict.js';
 import { FloodWatch } from './flood.js';
+import type { Traffic } from './traffic.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
 export const { SIGKILL } = constants.signals;
@@ -22,6 +23,7 @@ export class Supervisor {
     private readonly processes: ProcessTable,
     private readonly memory: MemoryMonitor,
     private readonly disk: DiskWatch,
+    private readonly traffic: Traffic,
   ) {
     this.flood = new FloodWatch(cgroup);
   }
@@ -76,7 +78,14 @@ export class Supervisor {
       const gaveUp = unexplained
         ? (this.memory.explainFailure(process, code, complaint) ?? this.disk.explainFailure(failure, process.turnId))
         : undefined;
-      const explanation = gaveUp ?? { cause, message: '', memoryKill: process.memoryKill };
+      // A command that waits for a host, or keeps trying it, often runs into its timeout.
+      const mayBeRefused = code !== 0 && (cause === Cause.EXITED || cause === Cause.TIMED_OUT) && !process.service;
+      const refused = mayBeRefused && !gaveUp ? this.traffic.explainFailure(process) : undefined;
+      const explanation = gaveUp ?? {
+        ...refused,
+        cause: refused && cause === Cause.EXITED ? refused.cause : cause,
+        ...{ message: '', memoryKill: process.memoryKill },
+      };
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
       if (process.id === this.journal.record.screenId) {
         this.journal.tell({ kind: FactKind.SCREEN_STOPPED, exitCode: code, explanation }, { screenId: undefined });

@@ -78,6 +78,7 @@ export class Computers {
       orphans: this.host.orphans(),
       ownDisks: true,
       saves: true,
+      proxies: true,
       poolShort,
     };
   }
@@ -100,14 +101,14 @@ export class Computers {
   }
 
   async create(request: StartRequest): Promise<Computer> {
-    const { computerId: id, createSize, heldComputerIds: heldIds, terms, environmentId, beginning } = request;
+    const { computerId: id, createSize, heldComputerIds: heldIds, terms, permits, environmentId, beginning } = request;
     const environment = environmentId ? this.diskOf(environmentId) : undefined;
     if (terms) this.warm.noteUse(environmentId, terms);
     if (this.warm.has(id) && !this.warm.fits(id, environmentId)) await this.warm.drop(id);
     const size = this.size(createSize);
     const computer = this.byId.get(id) ?? this.addNew({ ...newRecord(id, size), environment });
     try {
-      await computer.inOrder(request.order).ask({ to: 'run', heldIds, terms, size, beginning });
+      await computer.inOrder(request.order).ask({ to: 'run', heldIds, terms, permits, size, beginning });
       return computer;
     } catch (error) {
       // If this fails too, the next audit cleans up.

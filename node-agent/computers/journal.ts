@@ -12,7 +12,11 @@ const DROPPABLE = new Set([
   FactKind.MEMORY_EXHAUSTED,
   FactKind.DISK_EXHAUSTED,
   FactKind.PAUSE_ASKED,
+  FactKind.ASKED,
+  FactKind.TRAFFIC,
 ]);
+/** These are large, and a report must fit in a message. Their counts wait, and are not lost. */
+const MAX_TRAFFIC_FACTS = 8;
 
 export const because = (cause: Cause): Explanation => ({ cause, message: '', memoryKill: undefined });
 
@@ -63,6 +67,7 @@ export class JournalWriter implements Journal {
   tell(fact: NewFact, changes: Partial<ComputerRecord> = {}): boolean {
     const { record } = this;
     if (record.facts.length >= MAX_FACTS && DROPPABLE.has(fact.kind)) return false;
+    if (fact.traffic && record.facts.filter((each) => 'traffic' in each).length >= MAX_TRAFFIC_FACTS) return false;
     const { size, boot } = { ...record, ...changes };
     const sequence = record.sequence + 1;
     const whole = Fact.fromPartial({ ...fact, sequence, size: size.name, boot, time: new Date(this.host.clock.now()) });

@@ -2,7 +2,7 @@
 // step and asks again, until there is none.
 import { isDeepStrictEqual } from 'node:util';
 import { Cause, type CheckpointRef, type ComputerState, type Size } from '../../shared/api.js';
-import type { Beginning, LoadJob, Snapshot, Terms } from '../../shared/node-protocol.js';
+import type { Beginning, LoadJob, Permits, Snapshot, Terms } from '../../shared/node-protocol.js';
 import type { Container } from '../engine/engine.js';
 import type { Job } from '../saves/saves.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
@@ -14,7 +14,9 @@ import { hasProcesses, reported, settled } from './state.js';
 /** `heldIds`: the computers that must not be evicted to make room. */
 export type Wish =
   /** A turn begins or resumes. `terms` are its agent's network and limits. `size` is for a computer that has never run. */
-  | { to: 'run'; heldIds: string[]; terms?: Terms; size?: Size; beginning?: Beginning }
+  | { to: 'run'; heldIds: string[]; terms?: Terms; permits?: Permits; size?: Size; beginning?: Beginning }
+  /** They hold at once, even in a hibernated computer, which is not woken for that. */
+  | { to: 'permit'; permits: Permits }
   /** The turns up to this number have ended. */
   | { to: 'end turn'; upTo: number }
   | { to: 'pin'; pin: string }
@@ -78,6 +80,9 @@ export type Step =
   /** Try to reach its guest again. */
   | { do: 'connect' }
   | { do: 'take terms'; terms: Terms; size: Size; largerDisk: boolean }
+  /** The worker keeps them for every boot. `apply permits` gives them to the present one. */
+  | { do: 'take permits'; permits: Permits }
+  | { do: 'apply permits' }
   /** Have the node promise it memory, evicting others if need be. With no room, the wish fails as NO_CAPACITY. */
   | { do: 'reserve'; bytes: number; heldIds?: string[] }
   | { do: 'make disk'; signal?: AbortSignal }
@@ -105,6 +110,10 @@ export interface Observed {
   /** `none`: it has no processes, or the node agent has not connected to them since it started. */
   guest: 'none' | 'lost' | 'connected';
   deadlinePassed: boolean;
+  /** Its present boot lacks its latest permits, or does not yet trust their authorities. */
+  permitsDue?: boolean;
+  /** Nothing listens for its lookups: its listener was killed, or it has run since before there were any. */
+  proxyLost?: boolean;
   reservedBytes: number;
   /** Set only when a check of its size is due. */
   memory?: Memory;
@@ -176,7 +185,14 @@ function toward(
   const stopForCopy: Step = { do: 'stop', cause: Cause.EVICTED };
   switch (wish.to) {
     case 'run':
-      return takeTerms(wish, record) ?? towardRunning(record, seen, wish.heldIds) ?? readyForTurn(wish, record, seen);
+      return (
+        takePermits(wish, seen) ??
+        takeTerms(wish, record) ??
+        towardRunning(record, seen, wish.heldIds) ??
+        readyForTurn(wish, record, seen)
+      );
+    case 'permit':
+      return takePermits(wish, seen) ?? applyPermits(seen);
     case 'end turn':
       return once(seen, { do: 'end turn', upTo: wish.upTo });
     case 'pin':
@@ -194,7 +210,10 @@ function toward(
       return towardRunning(record, seen);
     case 'tick':
       if (state.is !== 'running') return undefined;
-      return adjustSize(record, seen) ?? (seen.deadlinePassed ? { do: 'pause', cause: Cause.IDLE } : undefined);
+      return (
+        adjustSize(record, seen) ??
+        (seen.deadlinePassed ? { do: 'pause', cause: Cause.IDLE } : (mendProxy(seen) ?? applyPermits(seen)))
+      );
     case 'warm up':
       if (state.is !== 'new') return undefined;
       return hasOwnDisk(record) ? { do: 'boot', as: 'warm' } : { do: 'make disk' };
@@ -219,6 +238,19 @@ function toward(
   }
 }
 
+function takePermits({ permits }: { permits?: Permits }, seen: Observed): Step | undefined {
+  return permits && once(seen, { do: 'take permits', permits });
+}
+
+/** A wish may need it again after a boot or a wake. */
+function applyPermits({ permitsDue, taken }: Observed): Step | undefined {
+  return permitsDue && taken.at(-1)?.do !== 'apply permits' ? { do: 'apply permits' } : undefined;
+}
+
+function mendProxy(seen: Observed): Step | undefined {
+  return seen.proxyLost ? once(seen, { do: 'set firewall' }) : undefined;
+}
+
 function takeTerms(wish: Wish & { to: 'run' }, record: ComputerRecord): Step | undefined {
   const { state } = record;
   const { terms = record.terms } = wish;
@@ -234,12 +266,13 @@ function towardRunning(record: ComputerRecord, seen: Observed, heldIds?: string[
   if (diedAfterBoot(seen)) return { do: 'refuse', because: 'given up' };
   // Copying its files to a disk may take minutes, so that comes before it reserves memory.
   if (state.is === 'stopped' && !hasOwnDisk(record)) return { do: 'make disk' };
-  const firewall: Step | undefined = record.firewall === String(terms.network) ? undefined : { do: 'set firewall' };
-  if (state.is === 'running') return firewall ?? adjustSize(record, seen);
+  const firewall: Step | undefined =
+    record.firewall === String(terms.network) ? mendProxy(seen) : { do: 'set firewall' };
+  if (state.is === 'running') return firewall ?? applyPermits(seen) ?? adjustSize(record, seen);
   const bytes = neededBytes(record);
   // A hibernated one has kept its reservation, unless its memory went to swap.
   if (seen.reservedBytes < bytes) return { do: 'reserve', bytes, heldIds };
-  if (state.is === 'hibernated') return firewall ?? { do: 'unpause' };
+  if (state.is === 'hibernated') return firewall ?? applyPermits(seen) ?? { do: 'unpause' };
   if (state.is === 'warm') return firewall ?? { do: 'assign' };
   return hasOwnDisk(record) ? { do: 'boot', as: 'running' } : { do: 'make disk' };
 }

@@ -72,7 +72,7 @@ async function startOnce(
 ): Promise<Boot> {
   const { engine, disks, clock, guestTimeoutMs } = host;
   const { id, terms, size, boot: boots } = record;
-  let pid = 0;
+  let [pid, boot]: [number, Boot?] = [0];
   try {
     const root = await disks.prepare(id, image, terms.diskBytes);
     await engine.run(id, size, limits, root).catch((error: unknown) => {
@@ -83,7 +83,7 @@ async function startOnce(
     report({ firewall: undefined, diskBytes: root.allowanceBytes });
     pid = (await engine.inspect(id))?.pid ?? 0;
     if (!pid) throw new Unbootable(await engine.lastWords(id));
-    const boot = newBoot(pid);
+    boot = newBoot(pid);
     await engine.setFirewall(id, terms.network);
     report({ pid, firewall: String(terms.network) });
     for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
@@ -101,6 +101,7 @@ async function startOnce(
     }
     return boot;
   } catch (error) {
+    boot?.close(true);
     const died = pid > 0 && host.guestHasEnded(pid) && hasReason(error, 'COMPUTER_FAILED');
     const failure = died ? new Unbootable(await engine.lastWords(id)) : error;
     await engine.remove(id);

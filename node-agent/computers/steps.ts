@@ -3,9 +3,10 @@ import { Cause, ComputerState, type Explanation } from '../../shared/api.js';
 import { atMost } from '../../shared/clock.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
-import { FactKind } from '../../shared/node-protocol.js';
+import { FactKind, type Permits } from '../../shared/node-protocol.js';
 import type { Boot } from '../boot/boot.js';
 import { SIGKILL } from '../boot/supervisor.js';
+import { NO_PERMITS } from '../boot/traffic.js';
 import type { Keeper } from '../history/keeper.js';
 import type { Host } from '../host.js';
 import type { NewFact } from '../journal.js';
@@ -42,6 +43,8 @@ const AFTER_SNAPSHOTS = new Set<Step['do']>([
 
 export class Steps {
   boot?: Boot;
+  /** Unset after a restart of the node agent, until a boot that has run on, or the coordinator, gives them. */
+  permits?: Permits;
   /** Notified when Docker says that the container has died. */
   readonly died = new Condition();
   private readonly id: string;
@@ -76,6 +79,12 @@ export class Steps {
         writer.write({ terms: step.terms, size: step.size });
         // A power cut must not give it back a network that was taken away. A first boot flushes by itself.
         return reported(record.state) === ComputerState.STARTING ? undefined : store.flush();
+      case 'take permits':
+        return void (this.permits = step.permits);
+      case 'apply permits':
+        await this.boot?.permit(this.permits ?? NO_PERMITS, record.state.is === 'running');
+        // A report that is still on its way may tell of earlier ones.
+        return this.host.unsent.report(id);
       case 'reserve':
         return this.size.reserve(step.bytes, step.heldIds);
       case 'make disk':
@@ -217,6 +226,8 @@ export class Steps {
 
   private async setFirewall(): Promise<void> {
     const { terms, state } = this.record;
+    // New rules start their counts again.
+    await this.boot?.traffic.collect();
     this.writer.write({ firewall: undefined });
     try {
       await this.host.engine.setFirewall(this.id, terms.network);
@@ -241,6 +252,7 @@ export class Steps {
   private adopt(as: 'running' | 'hibernated'): void {
     const known = settled(this.record.state);
     this.boot ??= this.newBoot(this.record.pid);
+    this.permits ??= this.boot.traffic.proxy.permits;
     this.keeper.catchUp();
     if (known.is === as) return this.become(known);
     if (as === 'hibernated') return this.markHibernated();
@@ -277,6 +289,7 @@ export class Steps {
     this.become({ is: 'stopping', from: settled(record.state), cause: explanation.cause });
     // The evidence goes with the container, so after a power cut only the record can tell the cause.
     this.host.store.flush();
+    await this.boot?.traffic.collect();
     await this.endContainer();
     writer.atomically(() => {
       this.endBoot(explanation);
@@ -300,8 +313,7 @@ export class Steps {
   }
 
   private endBoot(explanation: Explanation): void {
-    this.boot?.disconnect();
-    this.boot?.leaveCpus();
+    this.boot?.close(true);
     this.boot = undefined;
     for (const process of this.processes.withCgroups()) {
       if (!process.exit) this.processes.update(process, { exit: { code: 128 + SIGKILL, explanation } });

@@ -3,6 +3,7 @@ import { Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { Fact, type Report, type Sample } from '../../shared/node-protocol.js';
 import { Boot, type BootListener, type Boots, type Connection } from '../boot/boot.js';
+import { NO_PERMITS } from '../boot/traffic.js';
 import type { ContainerState } from '../engine/engine.js';
 import { Keeper } from '../history/keeper.js';
 import type { Host } from '../host.js';
@@ -204,7 +205,8 @@ export class Worker implements Boots {
   async letGo(): Promise<void> {
     await this.settled();
     await this.keeper.close();
-    this.boot?.disconnect();
+    await this.boot?.traffic.collect();
+    this.boot?.close(false);
     this.writer.write();
   }
 
@@ -215,6 +217,7 @@ export class Worker implements Boots {
       ...{ computerId: this.id, state: reported(state), size: size.name, boot, sequence, copyId },
       ...this.writer.totals,
       openTurn: this.keeper.openTurn,
+      permitsRevision: (this.boot ? this.boot.traffic.proxy.permits : this.steps.permits)?.revision ?? '',
       facts: facts.map((fact) => Fact.fromJSON(fact)),
       hibernateInMs: this.running ? this.deadline.leftMs : 0,
       heldBytes: known.is === 'hibernated' ? known.heldBytes : undefined,
@@ -244,6 +247,8 @@ export class Worker implements Boots {
       look,
       guest: boot ? (boot.connection ? 'connected' : 'lost') : 'none',
       deadlinePassed: this.deadline.leftMs === 0,
+      permitsDue: boot?.lacks(this.steps.permits ?? NO_PERMITS, record.state.is === 'running'),
+      proxyLost: boot?.traffic.proxy.lost,
       reservedBytes: this.size.reservedBytes,
       memory: this.running ? this.size.memoryIfDue() : undefined,
       diskRefused: refused ? (taken.length > 0 && boot.worthRestartingForDisk() ? 'full' : 'roomy') : undefined,

@@ -1,17 +1,15 @@
 import { existsSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
-import { isDeepStrictEqual } from 'node:util';
 import type Docker from 'dockerode';
 import { followEngine } from '../../images/progress.js';
 import type { Size } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
-import { allowedRanges } from '../../shared/network.js';
+import { parseNetwork } from '../../shared/network.js';
 import { cpuWeightOf, isCgroupV2 } from '../cgroups/linux.js';
-import { setRules } from '../network/nft.js';
-import { rulesFor } from '../network/rules.js';
-import { BRIDGE, Surveyor } from './surroundings.js';
+import type { Firewalls } from '../network/firewalls.js';
+import { BRIDGE, resolvConfFor, Surveyor } from './surroundings.js';
 import { withStartRecord } from '../runtime/starts.js';
 import { rewrite } from '../view/files.js';
 import { ask, askUnless, CONFLICT, NOT_FOUND, succeeds } from './calls.js';
@@ -58,8 +56,9 @@ export class DockerEngine implements Engine {
     private readonly docker: Docker,
     private readonly owner: Readonly<Owner>,
     private readonly site: Site,
+    private readonly firewalls: Firewalls,
   ) {
-    this.surveyor = new Surveyor(docker);
+    this.surveyor = new Surveyor(docker, (resolvers) => firewalls.setResolvers(resolvers));
   }
 
   async list(): Promise<Map<string, Listed>> {
@@ -111,15 +110,15 @@ export class DockerEngine implements Engine {
 
   async setFirewall(computerId: string, network: readonly string[]): Promise<void> {
     const found = await ask(this.container(computerId).inspect());
-    const allowed = allowedRanges(network);
-    const around = await this.surveyor.around(found, DATA_DIR_LABEL in found.Config.Labels);
-    await setRules(found.State.Pid, found.Id, rulesFor(allowed, around));
-    if (BRIDGE in found.NetworkSettings.Networks) return;
-    await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).connect({ Container: found.Id }));
-    const { text, resolvers } = this.surveyor.onceJoined(found);
-    rewrite(found.State.Pid, [{ name: RESOLV_CONF, text }]);
-    if (!isDeepStrictEqual(resolvers, around.resolvers))
-      await setRules(found.State.Pid, found.Id, rulesFor(allowed, { ...around, resolvers }));
+    const untouched = DATA_DIR_LABEL in found.Config.Labels;
+    const { Pid: pid } = found.State;
+    const around = await this.surveyor.around(found, untouched);
+    await this.firewalls.set({ computerId, containerId: found.Id, pid }, network, around);
+    if (!(BRIDGE in found.NetworkSettings.Networks)) {
+      await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).connect({ Container: found.Id }));
+      if (untouched) this.surveyor.onceJoined(found);
+    }
+    if (untouched) rewrite(pid, [{ name: RESOLV_CONF, text: resolvConfFor(found, parseNetwork(network).internet) }]);
   }
 
   async pause(computerId: string): Promise<void> {

@@ -44,7 +44,7 @@ export interface Engine {
    * computer's own to change. Nobody else can start it.
    */
   run(computerId: string, size: Size, limits: Size, root: Root): Promise<void>;
-  /** Sets what a started one may reach, and only then gives it a network. */
+  /** Sets what a started one may reach, starts its proxy unless that runs, and only then gives it a network. */
   setFirewall(computerId: string, network: readonly string[]): Promise<void>;
   pause(computerId: string): Promise<void>;
   unpause(computerId: string): Promise<void>;

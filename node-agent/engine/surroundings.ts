@@ -4,36 +4,47 @@ import { networkInterfaces } from 'node:os';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type Docker from 'dockerode';
-import { parseRange, type Range } from '../../shared/network.js';
-import { ask, askUnless, NOT_FOUND } from './calls.js';
+import { rangesOf } from '../../shared/ranges.js';
+import { read } from '../cgroups/files.js';
+import { PROXY_ADDRESS, type ProxyFiles } from '../network/proxy-protocol.js';
 import type { Surroundings } from '../network/rules.js';
+import { ask, askUnless, NOT_FOUND } from './calls.js';
 
 export const BRIDGE = 'bridge';
+/** Docker takes the host's resolvers from one of these, unless its own settings name some. */
+const HOST_RESOLV_CONFS = ['/etc/resolv.conf', '/run/systemd/resolve/resolv.conf'];
 
-/** Finds the local addresses and DNS resolvers that a computer's firewall must know. */
+/** Finds the local addresses and DNS resolvers that a computer's firewall and proxy must know. */
 export class Surveyor {
-  private resolvers?: Range[];
+  /** As Docker last gave it to a container. */
+  private resolvConf?: string;
 
-  constructor(private readonly docker: Docker) {}
+  constructor(
+    private readonly docker: Docker,
+    private readonly onResolvers: (resolvers: ProxyFiles['resolvers']) => void,
+  ) {}
 
   /** `untouched`: the computer cannot write to Docker's resolv.conf, as one that version 0.1 made can. */
-  async around({ ResolvConfPath, Image }: Docker.ContainerInspectInfo, untouched: boolean): Promise<Surroundings> {
-    const resolvers = untouched
-      ? (this.resolvers ?? resolversIn(readFileSync(ResolvConfPath, 'utf8')))
-      : (this.resolvers ??= resolversIn(await this.freshResolvConf(Image)));
+  async around(found: Docker.ContainerInspectInfo, untouched: boolean): Promise<Surroundings> {
+    if (!untouched && this.resolvConf === undefined) this.note(await this.freshResolvConf(found.Image));
     const bridge = await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).inspect());
     const subnets = (bridge?.IPAM?.Config ?? []).flatMap(({ Subnet, Gateway }) => [Subnet ?? [], Gateway ?? []].flat());
     const own = Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
-    return { local: [...subnets, ...own].map(parseRange), resolvers };
+    return { local: rangesOf([...subnets, ...own]), resolvers: rangesOf(resolversIn(this.resolvConf ?? '')) };
   }
 
   /**
-   * For a computer that has just joined the bridge: from Docker 26, only then are the host's loopback resolvers
-   * replaced by some that it can reach.
+   * For an untouched computer that has just joined the bridge: from Docker 26, only then are the host's loopback
+   * resolvers replaced by some that it can reach.
    */
-  onceJoined({ ResolvConfPath }: Docker.ContainerInspectInfo): { text: string; resolvers: Range[] } {
-    const resolvConf = readFileSync(ResolvConfPath, 'utf8');
-    return { text: resolvConf, resolvers: (this.resolvers = resolversIn(resolvConf)) };
+  onceJoined({ ResolvConfPath }: Docker.ContainerInspectInfo): void {
+    this.note(readFileSync(ResolvConfPath, 'utf8'));
+  }
+
+  private note(resolvConf: string): void {
+    this.resolvConf = resolvConf;
+    const [given, hosts] = [resolversIn(resolvConf), HOST_RESOLV_CONFS.flatMap((path) => resolversIn(read(path)))];
+    this.onResolvers(given.every((address) => hosts.includes(address)) ? {} : { pinned: given });
   }
 
   private async freshResolvConf(image: string): Promise<string> {
@@ -49,7 +60,15 @@ export class Surveyor {
   }
 }
 
-function resolversIn(resolvConf: string): Range[] {
-  const addresses = [...resolvConf.matchAll(/^nameserver\s+([\da-f:.]+)/gim)].map(([, address = '']) => address);
-  return addresses.filter(isIP).map(parseRange);
+/**
+ * A computer's own resolv.conf, which names its proxy. Only with the internet does it keep Docker's search domains:
+ * otherwise each name would also be refused, or asked about, once for each of them.
+ */
+export function resolvConfFor({ ResolvConfPath }: Docker.ContainerInspectInfo, internet: boolean): string {
+  const kept = internet ? (read(ResolvConfPath).match(/^(search|domain|options)\s.*\n/gm) ?? []) : [];
+  return [`nameserver ${PROXY_ADDRESS}\n`, ...kept].join('');
+}
+
+function resolversIn(resolvConf: string): string[] {
+  return [...resolvConf.matchAll(/^nameserver\s+([\da-f:.]+)/gim)].map(([, address = '']) => address).filter(isIP);
 }

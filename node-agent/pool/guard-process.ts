@@ -1,12 +1,12 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, existsSync, openSync, statSync } from 'node:fs';
+import { closeSync } from 'node:fs';
 import { systemClock as clock } from '../../shared/clock.js';
 import { SetupError } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
 import { packagePath } from '../../shared/package-root.js';
-import { MIB } from '../../shared/units.js';
-import { TOOL_ENV } from '../system/tools.js';
+import { openLog } from '../system/files.js';
+import { inOwnScope, TOOL_ENV } from '../system/tools.js';
 import { guardOf, type PoolPlace } from './space.js';
 
 const RESTART_MS = 200;
@@ -31,17 +31,10 @@ export class GuardProcess {
 
   private async spawn(): Promise<void> {
     const { folder, file } = this.pool;
-    // systemd kills all of a service's processes when that stops or fails, unless they have a scope of their own.
-    const ownScope = existsSync('/run/systemd/system')
-      ? ['systemd-run', '--scope', '--collect', '--quiet', "--description=Casulo's pool guard"]
-      : [];
     const guard = [process.execPath, '--max-semi-space-size=1', packagePath('dist/node-agent/pool/guard-main.js')];
-    const [program = '', ...words] = [...ownScope, ...guard, folder, this.leaseFile, ...(file ? [file] : [])];
-    const output = openSync(
-      this.logPath,
-      (statSync(this.logPath, { throwIfNoEntry: false })?.size ?? 0) > MIB ? 'w' : 'a',
-      0o600,
-    );
+    const command = [...guard, folder, this.leaseFile, ...(file ? [file] : [])];
+    const [program = '', ...words] = inOwnScope("Casulo's pool guard", command);
+    const output = openLog(this.logPath);
     const child = spawn(program, words, { cwd: '/', env: TOOL_ENV, detached: true, stdio: ['pipe', 'pipe', output] });
     closeSync(output);
     this.child = child;

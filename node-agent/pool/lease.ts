@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { mkdirSync, realpathSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { read } from '../cgroups/files.js';
-import { RUN_FOLDER } from '../runtime/starts.js';
+import { RUN_FOLDER } from '../system/files.js';
 
 /** The monotonic clock starts again at each boot, and not every host empties /run. */
 const bootId = (): string => read('/proc/sys/kernel/random/boot_id').trim();

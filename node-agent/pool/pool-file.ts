@@ -12,7 +12,8 @@ import {
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { unlessGone } from '../cgroups/files.js';
-import { RUN_FOLDER, RUNTIME_SOURCE } from '../runtime/starts.js';
+import { RUNTIME_SOURCE } from '../runtime/starts.js';
+import { RUN_FOLDER } from '../system/files.js';
 import { flush, replaceFile } from '../system/files.js';
 import { run } from '../system/tools.js';
 import { BTRFS, XFS } from './checks.js';

@@ -3,10 +3,10 @@ import { chmodSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } fr
 import { join } from 'node:path';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import { packagePath } from '../../shared/package-root.js';
+import { RUN_FOLDER } from '../system/files.js';
 
 export const RUNTIME_NAME = 'casulo';
 export const RUNTIME_SOURCE = packagePath('dist/node-agent/runtime/runtime.pl');
-export const RUN_FOLDER = '/run/casulo';
 /** An empty folder, on which disks are mounted in namespaces of their own. */
 export const STAGE = join(RUN_FOLDER, 'stage');
 const STARTS = join(RUN_FOLDER, 'starts');

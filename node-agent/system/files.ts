@@ -1,8 +1,24 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync, statfsSync } from 'node:fs';
+import {
+  chmodSync,
+  copyFileSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  statfsSync,
+  statSync,
+  truncateSync,
+} from 'node:fs';
 import { open, rename, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { errnoOf } from '../../shared/errors.js';
+import { packagePath } from '../../shared/package-root.js';
+import { MIB } from '../../shared/units.js';
+
+/** In memory, and shared by the host's node agents. */
+export const RUN_FOLDER = '/run/casulo';
 
 /** Syncs a file, or a folder's list of names, so that it survives a power cut. */
 export async function flush(path: string): Promise<void> {
@@ -50,4 +66,28 @@ export function readJson<T>(path: string): T | undefined {
 export function freeBytesAt(path: string): number {
   const { bavail, bsize } = statfsSync(path);
   return bavail * bsize;
+}
+
+/**
+ * Copies programs that outlive the node agent into the data folder, and returns where. What runs from them must not
+ * point into the package, which an upgrade may move.
+ */
+export function installFolder(name: 'guest' | 'proxy', dataDir: string): string {
+  const source = packagePath(`dist/${name}`);
+  const folder = join(dataDir, name);
+  mkdirSync(folder, { recursive: true });
+  chmodSync(folder, 0o755);
+  for (const file of readdirSync(source)) {
+    const draft = join(folder, `.${file}`);
+    copyFileSync(join(source, file), draft);
+    chmodSync(draft, 0o755);
+    renameSync(draft, join(folder, file));
+  }
+  return folder;
+}
+
+/** For the output of a program that outlives the node agent. A log that has grown large starts again. */
+export function openLog(path: string): number {
+  if ((statSync(path, { throwIfNoEntry: false })?.size ?? 0) > MIB) truncateSync(path);
+  return openSync(path, 'a', 0o600);
 }

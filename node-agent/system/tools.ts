@@ -1,6 +1,7 @@
 // Runs the host's own programs. When one fails, the error has the end of what it printed.
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
@@ -78,6 +79,12 @@ export async function whileHeld<T>(
     child.stdin.end();
     await finished.catch(() => undefined);
   }
+}
+
+/** systemd kills all of a service's processes when that stops or fails, unless they have a scope of their own. */
+export function inOwnScope(description: string, words: string[]): string[] {
+  if (!existsSync('/run/systemd/system')) return words;
+  return ['systemd-run', '--scope', '--collect', '--quiet', `--description=${description}`, ...words];
 }
 
 /** One process of the host at a time. */
