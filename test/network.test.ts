@@ -1,36 +1,27 @@
 // Every address here is a mock's, in namespaces that have no route out.
 import { Start } from 'casulo';
-import { afterAll, expect, test } from 'vitest';
-import { Fleet } from './harness/fleet.js';
-import { ip, RESOLVER } from './harness/hosts.js';
+import { expect, test } from 'vitest';
+import { ip } from './harness/hosts.js';
 import { run } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { readUntil, until } from './harness/wait.js';
+import { OTHER_PRIVATE, OTHER_PUBLIC, PRIVATE, PUBLIC, RESOLVER, WorldFleet } from './harness/world.js';
 
-const [PUBLIC, OTHER_PUBLIC, HOST_PUBLIC] = ['203.0.113.10', '203.0.113.20', '203.0.113.99'];
-const [PRIVATE, OTHER_PRIVATE, GATEWAY] = ['10.99.0.10', '10.99.1.10', '172.17.0.1'];
-const MOCK = [process.execPath, 'test/harness/mock-world.js'];
+const [HOST_PUBLIC, GATEWAY] = ['203.0.113.99', '172.17.0.1'];
 
-let fleet, casulo, api, host, world, onHost, targets;
+let fleet, casulo, api, host, world, targets;
 useCluster(
   { nodes: [{ nodeMemory: '64gb' }] },
   async (started) => {
-    ({ casulo, api } = fleet = started);
+    ({ casulo, api, world } = fleet = started);
     [host] = fleet.hosts;
-    const outside = await fleet.network.addNamespace('world');
-    for (const address of [PUBLIC, OTHER_PUBLIC, PRIVATE, OTHER_PRIVATE, RESOLVER]) {
-      await ip(`-n ${outside.namespace} address add ${address}/32 dev uplink`);
-      await ip(`-n ${host.namespace} route add ${address}/32 via ${outside.address}`);
-    }
     await ip(`-n ${host.namespace} address add ${HOST_PUBLIC}/32 dev uplink`);
-    world = await outside.start([...MOCK, RESOLVER, PUBLIC]).says('listening');
-    onHost = await host.start(MOCK).says('listening');
+    await world.serveOn(host, 8080);
     const mocks = [PUBLIC, OTHER_PUBLIC, PRIVATE, OTHER_PRIVATE, HOST_PUBLIC, GATEWAY, host.address];
     targets = [...mocks.map((address) => `${address}/8080`), `${host.address}/7414`, 'mock.test/8080'];
   },
-  Fleet,
+  WorldFleet,
 );
-afterAll(() => Promise.all([world?.stop(), onHost?.stop()]));
 
 const probe = (list) =>
   `for target in ${list.join(' ')}; do timeout 3 bash -c ": </dev/tcp/$target" 2>/dev/null && echo $target; done; true`;
@@ -68,11 +59,15 @@ test('a container without rules reaches every mock, so the refusals below are th
 test.each([
   [[], [PUBLIC, OTHER_PUBLIC, 'mock.test']],
   [['none'], []],
-  [[PUBLIC], [PUBLIC, 'mock.test']],
+  [[PUBLIC], [PUBLIC]],
+  [
+    [PUBLIC, 'mock.test'],
+    [PUBLIC, 'mock.test'],
+  ],
   [['10.99.0.0/24'], [PRIVATE]],
   [
     ['203.0.113.0/24', '172.16.0.0/12'],
-    [PUBLIC, OTHER_PUBLIC, 'mock.test'],
+    [PUBLIC, OTHER_PUBLIC],
   ],
   [
     ['internet', OTHER_PRIVATE, HOST_PUBLIC],
@@ -119,9 +114,9 @@ test('the rule set refuses link-local and metadata addresses, and the host has n
   const inOrder = [
     'ip6 daddr fd00:ec2::254 goto refuse',
     'ip daddr 169.254.169.254 goto refuse',
-    'ip daddr 169.254.0.0/16 accept',
+    'ip daddr 169.254.0.0/16 goto allow',
     'ip6 daddr fe80::/9 goto refuse',
-    'ip daddr 0.0.0.0/0 accept',
+    'ip daddr 0.0.0.0/0 goto allow',
   ];
   expect(
     rules
@@ -156,14 +151,15 @@ test('the first process of a restarted computer gets nothing out, nor does a res
   // A node agent that has seen no unused computer must find the resolvers by itself.
   await host.agent.stop();
   await fleet.startNode(host);
-  const heard = world.stdout.length;
+  const heard = world.connections.length;
   await casulo.turn(turn.conversation, async (next) => {
     await next.exec('until grep -q refused /tmp/knocks; do sleep 0.05; done');
     expect(await reached(next, [`${PUBLIC}/8080`])).toEqual([PUBLIC]);
   });
-  await until('the world to tell of it', () => world.stdout.slice(heard).includes(`connection to ${PUBLIC}`));
-  expect(world.stdout.slice(heard)).not.toContain(OTHER_PRIVATE);
+  await until('the world to hear of it', () => world.connections.length > heard);
+  expect(world.connections.slice(heard)).toEqual([{ address: PUBLIC, port: 8080 }]);
   const { Pid } = (await host.container(turn.computerId).inspect()).State;
   const rules = await run('nsenter', [`--net=/proc/${Pid}/ns/net`, 'nft', 'list', 'ruleset']);
-  expect(rules.match(/[\d.]+(?= .*dport 53)/g)).toEqual([RESOLVER]);
+  expect(rules).toContain(`ip daddr ${RESOLVER} udp dport 53`);
+  expect(rules).not.toContain(`ip daddr ${OTHER_PRIVATE} `);
 });

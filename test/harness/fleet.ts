@@ -34,9 +34,13 @@ export class Fleet extends Cluster {
     this.api = this.casulo.api;
 
     this.joinLine = (await this.cli(['node', 'join-command'])).stdout.trim();
-    for (const index of this.nodeSettings.keys()) this.hosts.push(await this.network.addHost(`host-${index}`));
+    for (const index of this.nodeSettings.keys()) this.hosts.push(await this.addHost(`host-${index}`));
     await Promise.all(this.hosts.map((host) => this.install(host, this.joinLine).then(() => this.startNode(host))));
     await this.subscribe();
+  }
+
+  addHost(name) {
+    return this.network.addHost(name);
   }
 
   async startCoordinator(coordinator) {
@@ -95,7 +99,7 @@ export class Fleet extends Cluster {
   async replace(host) {
     this.destroyed.push(host);
     await host.destroy();
-    const fresh = await this.network.addHost(`host-${this.network.hosts.length}`);
+    const fresh = await this.addHost(`host-${this.network.hosts.length}`);
     this.hosts[this.hosts.indexOf(host)] = fresh;
     await this.install(fresh, (await this.cli(['node', 'join-command'])).stdout.trim());
     await this.startNode(fresh);

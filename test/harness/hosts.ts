@@ -25,6 +25,9 @@ export const RESOLVER = '10.99.0.53';
 export const ip = (line) => run('ip', line.split(' '));
 
 export class Host {
+  /** For every program that is started on it. */
+  env = {};
+
   constructor(name, namespace, folder, address) {
     Object.assign(this, { name, namespace, folder, address, dockerHost: `unix://${folder}/docker.sock` });
     this.docker = new Docker({ socketPath: `${folder}/docker.sock` });
@@ -35,7 +38,7 @@ export class Host {
   start(words, env = {}) {
     const named = ['unshare', '--uts', 'sh', '-c', 'hostname "$0" && exec "$@"', this.name];
     return new Program('nsenter', [`--net=/run/netns/${this.namespace}`, ...named, ...words], {
-      env: { DOCKER_HOST: this.dockerHost, ...env },
+      env: { DOCKER_HOST: this.dockerHost, ...this.env, ...env },
     });
   }
 
