@@ -15,6 +15,7 @@ export interface Api {
   processes: Stub<api.ProcessServiceDefinition>;
   files: Stub<api.FileServiceDefinition>;
   screens: Stub<api.ScreenServiceDefinition>;
+  network: Stub<api.NetworkServiceDefinition>;
   checkpoints: Stub<api.CheckpointServiceDefinition>;
   environments: Stub<api.EnvironmentServiceDefinition>;
   fleet: Stub<api.FleetServiceDefinition>;
@@ -37,6 +38,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   const processes = stub(api.ProcessServiceDefinition);
   const files = stub(api.FileServiceDefinition);
   const screens = stub(api.ScreenServiceDefinition);
+  const network = stub(api.NetworkServiceDefinition);
   const checkpoints = stub(api.CheckpointServiceDefinition);
   const environments = stub(api.EnvironmentServiceDefinition);
   const fleet = stub(api.FleetServiceDefinition);
@@ -78,6 +80,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       pauseTurn: (request, options) =>
         safe(turns.pauseTurn)({ ...request, pauseId: request.pauseId || randomUUID() }, options),
       resumeTurn: safe(turns.resumeTurn, ({ resumeId }) => resumeId),
+      answerQuestion: safe(turns.answerQuestion),
       endTurn: safe(turns.endTurn),
       getTurn: safe(turns.getTurn),
       listTurns: safe(turns.listTurns),
@@ -114,6 +117,13 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       listDownloads: safe(screens.listDownloads),
       exposePort: safe(screens.exposePort),
       revokeLinks: safe(screens.revokeLinks),
+    },
+    network: {
+      setCredentials: safe(network.setCredentials),
+      removeCredentials: safe(network.removeCredentials),
+      listCredentials: safe(network.listCredentials),
+      listAllowedHosts: safe(network.listAllowedHosts),
+      revokeHosts: safe(network.revokeHosts),
     },
     checkpoints: {
       ...checkpoints,

@@ -18,9 +18,11 @@ import { check, checkOptions, invalid, is, type Kind } from './checks.js';
 import { withoutOthers } from './connection-fields.js';
 import { Coordinators, type Target } from './coordinators.js';
 import { awaitEnvironment, type AwaitEnvironmentOptions } from './environments.js';
+import * as network from './network.js';
+import { answer, type Decision } from './questions.js';
 import { type Range, readStream, readWhole } from './reading.js';
 import { isWaitForSave, type WaitOptions, withProgress } from './saving.js';
-import { type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
+import { type OnQuestion, type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
 import { Workspace } from './workspace.js';
 
 const RETRY_FOR_MS = 60_000;
@@ -54,6 +56,10 @@ export interface BeginOptions {
   checkpointGroup?: string;
   /** If the computer's host is lost with finished work that was not saved, go on without it. Otherwise: UNSAVED_WORK. */
   acceptLoss?: boolean;
+  /** For this conversation alone, in place of the agent's of the same names. They last as long as its computer. */
+  credentials?: network.Credentials;
+  /** Called once for each host that `ask` holds a connection to, until the turn pauses or ends. */
+  onQuestion?: OnQuestion;
   /** Called about once a second while the turn waits for its computer to come from the object store. */
   onRetrieval?: (progress: Retrieval) => unknown;
   /** Ending the turn as COMPLETED also waits for `turn.saved()`, with these options if there are any. */
@@ -112,11 +118,13 @@ export class Casulo {
       clean: is.boolean,
       checkpointGroup: is.text,
       acceptLoss: is.boolean,
+      credentials: network.isCredentials,
+      onQuestion: is.callback,
       onRetrieval: is.callback,
       waitForSave: isWaitForSave,
       signal: is.signal,
     });
-    const { onRetrieval, waitForSave, signal, ...request } = options;
+    const { onQuestion, onRetrieval, waitForSave, signal, ...request } = options;
     const latest = { agentId: request.agentId || 'default', conversationId: request.conversationId, pageSize: 1 };
     const begun = await withProgress(
       this.api.turns.beginTurn({ ...request, turnId: request.turnId || randomUUID() }, { signal }),
@@ -124,11 +132,16 @@ export class Casulo {
         (await this.api.computers.listComputers({ ...latest, excludeDiscarded: true }, call)).computers[0],
       onRetrieval,
     );
-    return new Turn(this.link, begun, waitForSave);
+    return new Turn(this.link, begun, waitForSave, onQuestion);
   }
 
   async resumeTurn(turnId: string, options: ResumeOptions = {}): Promise<Turn> {
-    return new Turn(this.link, await resumeTurn(this.link, turnId, options), options.waitForSave);
+    return new Turn(this.link, await resumeTurn(this.link, turnId, options), options.waitForSave, options.onQuestion);
+  }
+
+  /** Answers an open turn's question about a host, from any process. */
+  answer(turnId: string, host: string, decision: Decision): Promise<TurnInfo> {
+    return answer(this.link, turnId, host, decision);
   }
 
   /** The turn now and at each change, until it has ended. */
@@ -198,6 +211,31 @@ export class Casulo {
   /** Waits until the agent's latest build is ready. Throws SETUP_FAILED, with the end of the log, if it fails. */
   awaitEnvironment(agentId: string, options: AwaitEnvironmentOptions = {}): Promise<Environment> {
     return awaitEnvironment(this.link, agentId, options);
+  }
+
+  /** Adds or replaces these credentials of an agent or of one conversation. Running computers use them at once. */
+  setCredentials(owner: network.CredentialOwner, credentials: network.Credentials): Promise<void> {
+    return network.setCredentials(this.link, owner, credentials);
+  }
+
+  /** Returns those of the names that the owner had. */
+  removeCredentials(owner: network.CredentialOwner, names: string[]): Promise<string[]> {
+    return network.removeCredentials(this.link, owner, names);
+  }
+
+  /** Their hosts and headers, by name. A value is never given back. */
+  listCredentials(owner: network.CredentialOwner): Promise<network.ListedCredentials> {
+    return network.listCredentials(this.link, owner);
+  }
+
+  /** The hosts that were allowed for the whole conversation, oldest first. */
+  allowedHosts(conversation: network.ConversationRef): Promise<string[]> {
+    return network.allowedHosts(this.link, conversation);
+  }
+
+  /** Takes those answers back, and cuts their connections. Returns those of the hosts that were allowed. */
+  revokeHosts(conversation: network.ConversationRef, hosts: string[]): Promise<string[]> {
+    return network.revokeHosts(this.link, conversation, hosts);
   }
 
   /** Adds or replaces these secrets of an agent, and leaves its others. */

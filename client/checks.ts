@@ -47,6 +47,9 @@ function checkFields(owner: string, prefix: string, given: object, kinds: Record
   }
 }
 
+/** A slip may have put NAME=value in a name's place. */
+const entryOf = (field: string, name: string): string => `${field}.${name.replace(/=.*/s, '=…')}`;
+
 export const is = {
   text,
   object,
@@ -74,6 +77,16 @@ export const is = {
       for (const [at, item] of (value as unknown[]).entries()) check(`${field}[${at}]`, item, each);
     },
 
+  mapOf:
+    (each: Kind): Kind =>
+    (value, field) => {
+      object(value, field);
+      for (const [name, item] of Object.entries(value as object)) {
+        text(name, `A name in ${field}`);
+        check(entryOf(field, name), item, each);
+      }
+    },
+
   fields:
     (kinds: Record<string, Kind>): Kind =>
     (value, field) => {
@@ -86,8 +99,7 @@ export const is = {
     object(value, field);
     for (const [name, each] of Object.entries(value as object)) {
       text(name, `A name in ${field}`);
-      if (each !== undefined && typeof each !== 'boolean' && !Number.isFinite(each))
-        text(each, `${field}.${name.replace(/=.*/s, '=…')}`);
+      if (each !== undefined && typeof each !== 'boolean' && !Number.isFinite(each)) text(each, entryOf(field, name));
     }
   },
 } satisfies Record<string, Kind | ((...parameters: never[]) => Kind)>;

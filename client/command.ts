@@ -40,6 +40,9 @@ export interface AttachOptions {
   replayOnly?: boolean;
 }
 
+/** `wait()` waits for this too. */
+export type AfterExit = (explanation: Explanation) => Promise<void>;
+
 type Event = NonNullable<ProcessEvent['event']>;
 
 /**
@@ -64,14 +67,16 @@ export class Command implements AsyncIterable<OutputText> {
     private offset: number,
     /** This handle started the command, and sets the pace of its output. */
     private readonly own: boolean,
+    private readonly afterExit?: AfterExit,
   ) {}
 
   /** @internal */
   static async start(
     link: Link,
     request: Partial<ExecRequest> & { computerId: string; processId: string },
+    afterExit?: AfterExit,
   ): Promise<Command> {
-    const command = new Command(link, request.computerId, request.processId, 0, true);
+    const command = new Command(link, request.computerId, request.processId, 0, true, afterExit);
     command.terminal = request.terminal !== undefined;
     const events = command.follow(request);
     await events.next();
@@ -82,10 +87,16 @@ export class Command implements AsyncIterable<OutputText> {
   }
 
   /** @internal */
-  static async attach(link: Link, computerId: string, processId: string, options: AttachOptions): Promise<Command> {
+  static async attach(
+    link: Link,
+    computerId: string,
+    processId: string,
+    options: AttachOptions,
+    afterExit?: AfterExit,
+  ): Promise<Command> {
     checkOptions('attach', options, { offset: is.wholeNumber, replayOnly: is.boolean });
     const { offset = 0, replayOnly = false } = options;
-    const command = new Command(link, computerId, processId, offset, false);
+    const command = new Command(link, computerId, processId, offset, false, afterExit);
     command.replayOnly = replayOnly;
     command.events = command.follow();
     await command.events.next();
@@ -123,6 +134,7 @@ export class Command implements AsyncIterable<OutputText> {
   async wait(): Promise<Outcome> {
     for await (const unread of this.bytes()) void unread;
     const { code, explanation } = present(this.exit);
+    await this.afterExit?.(present(explanation));
     return { exitCode: code, explanation: present(explanation) };
   }
 

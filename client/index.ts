@@ -2,6 +2,7 @@
 export {
   Admission,
   AgentKind,
+  Answer,
   BuildState,
   Cause,
   ChangeKind,
@@ -12,6 +13,7 @@ export {
   NodeState,
   ProcessRole,
   Recovery,
+  RefusalReason,
   RetrievalStep,
   Start,
   TokenRole,
@@ -23,6 +25,7 @@ export type {
   Checkpoint,
   CheckpointStatus,
   Computer,
+  Credential,
   Download,
   Environment,
   EventData,
@@ -30,12 +33,15 @@ export type {
   Explanation,
   FileChange,
   FileInfo,
+  HostTraffic,
   LostWork,
   MemoryKill,
   Node,
   ObjectStore,
   PathChange,
   Point,
+  Question,
+  Refusal,
   Restore,
   Retrieval,
   SaveStatus,
@@ -68,8 +74,10 @@ export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamNa
 export type { Data } from './data.js';
 export type { AwaitEnvironmentOptions } from './environments.js';
 export { type SubscribeOptions, subscribeToEvents } from './events.js';
+export type { ConversationRef, CredentialOptions, CredentialOwner, Credentials, ListedCredentials } from './network.js';
+export type { Decision } from './questions.js';
 export type { RetrieveOptions, WaitOptions } from './saving.js';
-export type { ResumeOptions, Turn } from './turn.js';
+export type { OnQuestion, ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';
 export type { WatchOptions } from './files.js';

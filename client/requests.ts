@@ -38,8 +38,8 @@ function fieldsOf(message: DescMessage): Record<string, Kind> {
 }
 
 function kindOf(field: DescField): Kind {
-  // Each map of the contract holds variables.
-  if (field.fieldKind === 'map') return is.variables;
+  // Each map of texts in the contract holds variables.
+  if (field.fieldKind === 'map') return field.message ? is.mapOf(is.fields(fieldsOf(field.message))) : is.variables;
   const one = field.message
     ? (WELL_KNOWN[field.message.typeName] ?? is.fields(fieldsOf(field.message)))
     : field.enum

@@ -5,6 +5,7 @@ import {
   type Computer,
   type Explanation,
   ProcessRole,
+  type Question,
   type ResumeTurnResponse,
   type Start,
   type Turn as TurnInfo,
@@ -12,15 +13,25 @@ import {
   WaitReason,
 } from '../shared/api.js';
 import { toMs } from '../shared/clock.js';
-import { CasuloError, hasReason } from '../shared/errors.js';
+import { CasuloError, hasReason, messageOf } from '../shared/errors.js';
 import { type Link, present } from './api.js';
 import { check, checkOptions, is } from './checks.js';
 import type { Command } from './command.js';
+import { type Credentials, removeCredentials, setCredentials } from './network.js';
+import { answer, Asker, type Decision, merged, showsPending } from './questions.js';
 import { Patience } from './retry.js';
 import { isWaitForSave, turnSaved, type WaitOptions } from './saving.js';
 import { DRIVE_OPTIONS, type SpawnOptions, Workspace } from './workspace.js';
 
 const SIGNALS_PER_TIMEOUT = 4;
+/** For a question that is still on its way from the node when its command has ended. */
+const QUESTION_WAIT_MS = 5000;
+
+/** Undefined leaves the question unanswered. */
+export type OnQuestion = (
+  question: Question,
+  turn: Turn,
+) => Decision | undefined | void | Promise<Decision | undefined | void>;
 
 export interface ResumeOptions {
   /** The decision or credential, for a driver's `casulo-turn pause` to print. */
@@ -29,6 +40,8 @@ export interface ResumeOptions {
   expectedVersion?: number;
   /** As when a turn begins. */
   waitForSave?: boolean | WaitOptions;
+  /** As when a turn begins. It is also given the questions that are still unanswered. */
+  onQuestion?: OnQuestion;
 }
 
 /** An open turn. It signals by itself for as long as it is busy and this process lives. */
@@ -43,12 +56,17 @@ export class Turn extends Workspace {
   info: TurnInfo;
   private driven: boolean;
   private timer?: NodeJS.Timeout;
+  private onQuestion?: OnQuestion;
+  private asker?: Asker;
+  /** Set while it watches for questions. */
+  private listening?: AbortController;
 
   /** @internal */
   constructor(
     link: Link,
     { turn, computer, start, explanation, hasDriver }: BeginTurnResponse & { hasDriver?: boolean },
     private waitForSave: boolean | WaitOptions = false,
+    onQuestion?: OnQuestion,
   ) {
     super(link, present(turn).computerId, present(turn).id);
     this.info = present(turn);
@@ -57,6 +75,7 @@ export class Turn extends Workspace {
     this.explanation = explanation;
     this.driven = hasDriver ?? false;
     this.keepSignalling();
+    this.listen(onQuestion);
   }
 
   get id(): string {
@@ -72,14 +91,33 @@ export class Turn extends Workspace {
   async drive(commandLine: string, options: Omit<SpawnOptions, 'background'> = {}): Promise<Command> {
     checkOptions('drive', options, DRIVE_OPTIONS);
     const command = await this.startCommand(commandLine, ProcessRole.DRIVER, options);
-    this.detach();
+    this.driven = true;
+    this.keepSignalling();
     return command;
   }
 
-  /** Stops signalling, and leaves the turn open for a driver or another process. */
+  /** Stops signalling and calling `onQuestion`, and leaves the turn open for a driver or another process. */
   detach(): void {
     this.driven = true;
     this.keepSignalling();
+    this.stopListening();
+  }
+
+  /** Answers one of `info.questions`, whether the turn is busy or waits. A later answer replaces an earlier one. */
+  async answer(host: string, decision: Decision): Promise<TurnInfo> {
+    return this.hear({ turn: await answer(this.link, this.id, host, decision) });
+  }
+
+  /** Adds or replaces these credentials for the turn's conversation, at once. They last as long as its computer. */
+  setCredentials(credentials: Credentials): Promise<void> {
+    const { agentId, conversationId } = this.info;
+    return setCredentials(this.link, { agentId, conversationId }, credentials);
+  }
+
+  /** Returns those of the names that the conversation had. */
+  removeCredentials(names: string[]): Promise<string[]> {
+    const { agentId, conversationId } = this.info;
+    return removeCredentials(this.link, { agentId, conversationId }, names);
   }
 
   /** The turn now waits for a person, and its computer may hibernate. Keep the id and the version to resume it. */
@@ -99,7 +137,9 @@ export class Turn extends Workspace {
     this.start = response.start;
     this.explanation = response.explanation;
     this.computer = present(response.computer);
+    this.stopListening();
     this.hear(response);
+    this.listen(options.onQuestion ?? this.onQuestion);
   }
 
   /** Kills its foreground commands. If it had already ended, this returns how. */
@@ -136,10 +176,51 @@ export class Turn extends Workspace {
   }
 
   private hear({ turn }: { turn: TurnInfo | undefined }): TurnInfo {
-    if (turn && turn.version >= this.info.version) this.info = turn;
+    if (turn && turn.version >= this.info.version)
+      this.info = { ...turn, questions: merged(this.info.questions, turn.questions) };
     this.keepSignalling();
+    if (this.listening && this.info.state !== TurnState.ENDED) this.asker?.offer(this.info.questions);
+    if (this.info.state !== TurnState.BUSY) this.stopListening();
     return this.info;
   }
+
+  private listen(onQuestion: OnQuestion | undefined): void {
+    if (!onQuestion) return;
+    if (onQuestion === this.onQuestion) this.asker?.startOver();
+    else {
+      // A turn's first questions come while it is being constructed.
+      const decide = (question: Question): Promise<Decision | undefined | void> =>
+        Promise.resolve().then(() => onQuestion(question, this));
+      this.asker = new Asker(this.link, decide, (host, decision) => this.answer(host, decision));
+    }
+    this.onQuestion = onQuestion;
+    const { signal } = (this.listening = new AbortController());
+    const follow = async (): Promise<void> => {
+      this.hear({ turn: this.info });
+      // A turn outlasts any outage of its coordinator.
+      for await (const turn of watchTurn({ ...this.link, retryForMs: Infinity }, this.id, signal)) this.hear({ turn });
+    };
+    follow().catch((error: unknown) => {
+      if (!signal.aborted && !this.link.closed)
+        process.emitWarning(`onQuestion will hear no more of the turn ${this.id}: ${messageOf(error)}`);
+    });
+  }
+
+  private stopListening(): void {
+    this.listening?.abort();
+    this.listening = undefined;
+  }
+
+  /** So that whoever is told that approval is pending finds the question in `info`. */
+  protected override readonly afterExit = async (explanation: Explanation): Promise<void> => {
+    if (showsPending(this.info, explanation)) return;
+    try {
+      for await (const change of this.watch(AbortSignal.timeout(QUESTION_WAIT_MS)))
+        if (showsPending(change, explanation)) return;
+    } catch {
+      // The command's outcome stands without it.
+    }
+  };
 
   private keepSignalling(): void {
     if (!this.ownsWork) {
@@ -167,6 +248,7 @@ export function resumeTurn(link: Link, turnId: string, options: ResumeOptions): 
     payload: is.stringOrBytes,
     expectedVersion: is.wholeNumber,
     waitForSave: isWaitForSave,
+    onQuestion: is.callback,
   });
   const { payload, expectedVersion } = options;
   const bytes = typeof payload === 'string' ? Buffer.from(payload) : payload;

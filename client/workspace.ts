@@ -12,7 +12,7 @@ import { hasReason } from '../shared/errors.js';
 import { present } from './api.js';
 import { Browser } from './browser.js';
 import { check, checkOptions, is } from './checks.js';
-import { type AttachOptions, Command, type Outcome } from './command.js';
+import { type AfterExit, type AttachOptions, Command, type Outcome } from './command.js';
 import { type Data, isData } from './data.js';
 import { Files, type NoOptions } from './files.js';
 import * as saving from './saving.js';
@@ -74,6 +74,7 @@ const SPAWN_OPTIONS = { ...DRIVE_OPTIONS, background: is.boolean };
 /** A computer's commands, files and browser. */
 export class Workspace extends Files {
   readonly browser = new Browser(this.link, this.computerId);
+  protected readonly afterExit?: AfterExit;
 
   /** Runs a command in bash, to its end. A command that fails is a result, not an error. */
   async exec(commandLine: string, options: ExecOptions = {}): Promise<ExecResult> {
@@ -126,7 +127,7 @@ export class Workspace extends Files {
 
   /** Follows a command that is running or has ended, starting with the output that is still kept. */
   attach(processId: string, options: AttachOptions = {}): Promise<Command> {
-    return Command.attach(this.link, this.computerId, processId, options);
+    return Command.attach(this.link, this.computerId, processId, options, this.afterExit);
   }
 
   async processes(): Promise<Process[]> {
@@ -190,18 +191,8 @@ export class Workspace extends Files {
     const [timeoutMs, processId] = [options.timeoutMs ?? Infinity, options.processId || randomUUID()];
     const timeout = timeoutMs === Infinity ? undefined : toDuration(timeoutMs);
     const { computerId, turnId } = this;
-    return Command.start(this.link, {
-      computerId,
-      turnId,
-      processId,
-      command,
-      role,
-      cwd,
-      env,
-      stdin,
-      terminal,
-      timeout,
-    });
+    const request = { computerId, turnId, processId, command, role, cwd, env, stdin, terminal, timeout };
+    return Command.start(this.link, request, this.afterExit);
   }
 }
 
