@@ -3,7 +3,7 @@ import { RefusalReason } from '../../shared/api.js';
 import type { Counts } from '../../shared/traffic.js';
 import { read } from '../cgroups/files.js';
 import { nftIn } from './nft.js';
-import { COUNTED, FAMILIES, TABLE } from './rules.js';
+import { COUNTED, COUNTED_ADDRESSES, FAMILIES, TABLE } from './rules.js';
 
 interface Listing {
   nftables: { set?: { name: string; elem?: { elem: Element }[] } }[];
@@ -14,24 +14,36 @@ interface Element {
   counter: { packets: number; bytes: number };
 }
 
-const SETS = COUNTED.flatMap((what) => FAMILIES.map((family) => `${what}${family}`));
-const TAKE = [`list table ${TABLE}`, ...SETS.map((name) => `flush set ${TABLE} ${name}`)].join('\n');
+/** The figure of each counter when it was last read, by set, address and port. */
+export type Readings = Record<string, number>;
 
-/** Reads the firewall's counters, and empties them. Each `host` is an address. */
-export async function takeCounters(namespace: number): Promise<Counts[]> {
-  const { nftables } = JSON.parse(await nftIn(namespace, `${TAKE}\n`)) as Listing;
-  return nftables.flatMap(({ set }) =>
-    (set?.elem ?? []).map(({ elem: { val, counter } }) => {
-      const [host, port] = val.concat;
-      const counts: Record<string, Partial<Counts>> = {
-        opened: { connections: counter.packets },
-        sent: { sentBytes: counter.bytes },
-        received: { receivedBytes: counter.bytes },
-        refused: { refusals: counter.packets, reason: RefusalReason.NOT_LISTED },
-      };
-      return { host, port, ...counts[set?.name.slice(0, -1) ?? ''] };
+const SETS = COUNTED.flatMap((what) => FAMILIES.map((family) => `${what}${family}`));
+const FIELDS = { opened: 'connections', sent: 'sentBytes', received: 'receivedBytes', refused: 'refusals' } as const;
+
+/**
+ * What the firewall has counted since the `earlier` readings. Each `host` is an address. nft cannot read and empty a set
+ * in one step, so the sets are emptied only when they are half full, which loses the packets of that moment.
+ */
+export async function readCounters(
+  namespace: number,
+  earlier: Readings,
+): Promise<{ counts: Counts[]; readings: Readings }> {
+  const { nftables } = JSON.parse(await nftIn(namespace, 'list sets\n')) as Listing;
+  const sets = nftables.flatMap(({ set }) => (set && SETS.includes(set.name) ? set : []));
+  const readings: Readings = {};
+  const counts = sets.flatMap(({ name, elem: elements = [] }) =>
+    elements.flatMap(({ elem: { val, counter } }): Counts | [] => {
+      const [[host, port], what] = [val.concat, name.slice(0, -1) as (typeof COUNTED)[number]];
+      const key = `${name} ${host} ${port}`;
+      readings[key] = what === 'sent' || what === 'received' ? counter.bytes : counter.packets;
+      const more = readings[key] - (earlier[key] ?? 0);
+      const reason = what === 'refused' ? RefusalReason.NOT_LISTED : RefusalReason.UNSPECIFIED;
+      return more > 0 ? { host, port, reason, [FIELDS[what]]: more } : [];
     }),
   );
+  if (sets.every(({ elem = [] }) => elem.length < COUNTED_ADDRESSES / 2)) return { counts, readings };
+  await nftIn(namespace, SETS.map((name) => `flush set ${TABLE} ${name}\n`).join(''));
+  return { counts, readings: {} };
 }
 
 export interface Activity {

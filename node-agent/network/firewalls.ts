@@ -57,6 +57,7 @@ export class Firewalls {
       if (this.resolvers) folder.write('resolvers', this.resolvers);
       const ports = folder.ports() ?? (await this.listen(folder, namespace));
       await nftIn(namespace, rulesFor(network, around, ports));
+      folder.write('readings', {});
     }).catch((error: unknown) => {
       throw new CasuloError(
         'COMPUTER_FAILED',

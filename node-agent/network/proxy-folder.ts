@@ -3,6 +3,7 @@ import { chmodSync, chownSync, existsSync, mkdirSync, readdirSync, renameSync, r
 import { join } from 'node:path';
 import { read } from '../cgroups/files.js';
 import { readJson, RUN_FOLDER } from '../system/files.js';
+import type { Readings } from './counters.js';
 import { PROXY_ID, type ProxyFiles, type ProxyPorts } from './proxy-protocol.js';
 
 const FOLDERS = join(RUN_FOLDER, 'proxies');
@@ -10,6 +11,8 @@ const FOLDERS = join(RUN_FOLDER, 'proxies');
 interface Files extends ProxyFiles {
   /** The process that keeps the proxy's sockets, and starts it when they are used. */
   listener: { pid: number; ports: ProxyPorts };
+  /** So that a node agent that restarts counts nothing twice. */
+  readings: Readings;
 }
 
 export class ProxyFolder {

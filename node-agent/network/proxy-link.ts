@@ -8,10 +8,10 @@ import { Condition } from '../../shared/condition.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Log } from '../../shared/log.js';
 import type { Permits } from '../../shared/node-protocol.js';
-import { Tally } from '../../shared/traffic.js';
+import { type Counts, Tally } from '../../shared/traffic.js';
 import { unlessGone } from '../cgroups/files.js';
 import { certify } from './certificates.js';
-import { type Activity, activityOf, takeCounters } from './counters.js';
+import { type Activity, activityOf, readCounters } from './counters.js';
 import { certificateNameOf, matchesOf } from './policy.js';
 import type { Collected, OnNotice, Proxy } from './proxy.js';
 import { type ProxyFolder, shareWithProxy } from './proxy-folder.js';
@@ -102,7 +102,7 @@ export class ProxyLink implements Proxy {
     if (forGood) this.folder.remove();
   }
 
-  private async takeCounters(): ReturnType<typeof takeCounters> {
+  private async takeCounters(): Promise<Counts[]> {
     const now = activityOf(this.folder.pid);
     if (now.packets <= this.counted.packets && now.failures <= this.counted.failures) return [];
     this.counted = now;
@@ -110,7 +110,10 @@ export class ProxyLink implements Proxy {
     try {
       namespace = openSync(`/proc/${this.folder.pid}/ns/net`, 'r');
       // The number may have gone to another process.
-      return fstatSync(namespace).ino === this.namespaceId ? await takeCounters(namespace) : [];
+      if (fstatSync(namespace).ino !== this.namespaceId) return [];
+      const { counts, readings } = await readCounters(namespace, this.folder.read('readings') ?? {});
+      this.folder.write('readings', readings);
+      return counts;
     } catch (err) {
       this.log.debug({ err }, "a computer's traffic could not be counted");
       return [];

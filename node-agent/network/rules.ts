@@ -16,7 +16,7 @@ export const TABLE = 'inet casulo';
 /** Each has a set of addresses and ports for each family, whose elements count packets and bytes. */
 export const COUNTED = ['opened', 'sent', 'received', 'refused'] as const;
 export const FAMILIES = [4, 6] as const;
-const COUNTED_ADDRESSES = 1024;
+export const COUNTED_ADDRESSES = 1024;
 
 const ip = (family: 4 | 6): string => (family === 4 ? 'ip' : 'ip6');
 const destination = ({ address, bits, family }: Range): string => `${ip(family)} daddr ${address}/${bits}`;

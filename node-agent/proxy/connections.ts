@@ -93,7 +93,7 @@ export class Connections {
     protocols: string[] | undefined,
     client: Client,
   ): Promise<void> {
-    await this.gate.admit(target, client);
+    await untilGivenUp(socket, this.gate.admit(target, client));
     const { name, port } = target;
     const [match] = this.settings.policy.credentialsFor(name, port);
     // Other protocols over TLS, such as IMAP or gRPC, have no header that a credential could go into.
@@ -115,4 +115,13 @@ export class Connections {
     relay.listenTo(server);
     relay.join(server);
   }
+}
+
+/** A socket tells of its end only once it has been read. A program that ends in the middle of a handshake has given up. */
+async function untilGivenUp(socket: Socket, wait: Promise<void>): Promise<void> {
+  const hello = socket.read() as Buffer | null;
+  const giveUp = (): void => void socket.destroy();
+  socket.on('end', giveUp).read(0);
+  await wait.finally(() => socket.off('end', giveUp));
+  if (hello) socket.unshift(hello);
 }
