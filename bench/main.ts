@@ -8,18 +8,27 @@ import * as consoleRpc from './console-rpc.js';
 import * as density from './density.js';
 import * as disk from './disk.js';
 import * as latency from './latency.js';
+import * as network from './network.js';
 import * as rpc from './rpc.js';
 import * as saves from './saves.js';
 import * as throughput from './throughput.js';
 
 const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
-for (const [name, measure] of [latency, throughput, disk, checkpoints, saves, rpc, consoleRpc, density].flatMap(
-  Object.entries,
-)) {
+for (const [name, measure] of [
+  latency,
+  throughput,
+  network,
+  disk,
+  checkpoints,
+  saves,
+  rpc,
+  consoleRpc,
+  density,
+].flatMap(Object.entries)) {
   if (!wanted.test(name)) continue;
   console.error(`Measuring ${name}`);
-  const cluster = await Cluster.start(measure.settings);
+  const cluster = await (measure.cluster ?? Cluster).start(measure.settings);
   try {
     rows.push(...(await measure(cluster)));
   } finally {
