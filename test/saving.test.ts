@@ -357,6 +357,8 @@ test('once every computer and checkpoint is deleted, the bucket has nothing of t
   for (const { name } of (await api.checkpoints.listCheckpoints({})).checkpoints)
     await api.checkpoints.deleteCheckpoint({ name });
   await until('the bucket to be empty', async () => (await all()).length === 0);
+  await store.put(`${cluster.installationId}/computers/${computers[0].id}/late.0`, Buffer.from('late'));
+  await until('a write that landed late to go', async () => (await all()).length === 0, 90_000);
   const left = new Set((await store.list()).map((name) => name.split('/')[1]));
   expect([...left].sort()).toEqual(['images', 'store']);
 });

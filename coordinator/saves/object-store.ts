@@ -97,9 +97,9 @@ export class ObjectStore {
   }
 }
 
-/** One now, and one when no link that has been signed so far still works. */
+/** A write that was given up may still land: mostly within moments, and at the latest while its link works. */
 export function leftoverSweeps(folder: string, now: number): SweepRow[] {
-  return [now, now + 2 * LINK_MS].map((dueAt) => ({ folder, dueAt }));
+  return [0, 10_000, 60_000, 2 * LINK_MS].map((ms) => ({ folder, dueAt: now + ms }));
 }
 
 /** For anything that exists only with an object store. */
