@@ -45,7 +45,8 @@ const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   const [ledger, failures, samples, struck] = [new Ledger(), [], [], {}];
-  await fleet.api.agents.putAgent({ agent: { id: 'small', size: '1cpu-512mb' } });
+  const credentials = { KEY: { value: 'not-for-the-computer', hosts: ['api.test'] } };
+  await fleet.api.agents.putAgent({ agent: { id: 'small', size: '1cpu-512mb', network: ['ask'], credentials } });
   // The first save uploads the image, which may take longer than the others' files are kept.
   const first = await fleet.casulo.beginTurn({
     ...(await fleet.conversationOf({ keepFiles: 'forever' })),

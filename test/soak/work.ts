@@ -27,6 +27,14 @@ const JOBS = {
     await turn.drive('for n in {1..6}; do echo $n; sleep 0.5; done');
     await turn.ended();
   },
+  async question(turn) {
+    const host = `h${randomBytes(4).toString('hex')}.test`;
+    const refuse = async () => {
+      for await (const { questions } of turn.watch()) if (questions.length > 0) return turn.answer(host, 'refuse');
+    };
+    const [result] = await Promise.all([turn.exec(`echo $KEY; curl -sS https://${host}`), refuse()]);
+    expect(result).toMatchObject({ exitCode: 35, stdout: expect.stringMatching(/^casulo-stand-in-/) });
+  },
   async memoryKill(turn) {
     expect((await turn.exec(`python3 -c "b'x' * (700 << 20)"`)).explanation.cause).toBe(Cause.OUT_OF_MEMORY);
   },
