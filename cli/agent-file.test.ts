@@ -74,6 +74,46 @@ test.each([
   ['\n', 'a.yaml has no agent'],
 ])('%j is refused with its line and field', (text, words) => expect(() => agentsIn(text)).toThrow(words));
 
+const withKey = (fields) => `id: a\ncredentials:\n  KEY: ${fields}`;
+
+test('a credential takes its value as typed, from the environment, or not at all', () => {
+  vi.stubEnv('MINE', 'from-the-shell\n');
+  const text = `id: a
+credentials:
+  myKey: { Value: 0012345678, hosts: api.test, header: null }
+  OTHER: { from_env: MINE, hosts: "a.test, *.b.test:8443", header: X-Key }
+  MINE: { fromEnv: true, hosts: [a.test] }
+  KEPT: { hosts: [a.test] }`;
+  expect(agentsIn(text)[0].credentials).toEqual({
+    myKey: { value: '0012345678', hosts: ['api.test'], header: '' },
+    OTHER: { value: 'from-the-shell', hosts: ['a.test', '*.b.test:8443'], header: 'X-Key' },
+    MINE: { value: 'from-the-shell', hosts: ['a.test'], header: '' },
+    KEPT: { value: '', hosts: ['a.test'], header: '' },
+  });
+  expect(readAgents('id: a', 'a.yaml')[0].updateMask).not.toContain('credentials');
+});
+
+test.each([
+  ['hush-hush', 'KEY: A credential is a set of fields'],
+  ['', 'KEY: A credential is a set of fields'],
+  ['{ value: hush-hush }', 'KEY: Name the hosts'],
+  ['{ value: hush-hush, hosts: [*.npmjs.org] }', 'Put quotes around a value that begins with a mark such as *'],
+  ['{ value: hush-hush, hosts: [a.test, https://hush.test] }', 'KEY: Entry 2 in hosts is a URL'],
+  ['{ value: a.test, hosts: hush-hush }', 'KEY: Entry 1 in hosts is not a host name'],
+  ['{ value: hush,hush, hosts: a.test }', 'KEY: It has a field that is none of'],
+  ['{ value: hush, hosts: a.test }', 'has 4 characters'],
+  ['{ value: , hosts: a.test }', 'KEY: value is empty'],
+  ['{ value: "${A_LONG_NAME}", hosts: a.test }', 'write "from_env: NAME"'],
+  ['{ value: hush-hush, from_env: A, hosts: a.test }', 'not both'],
+  ['{ from_env: NOT_SET_ANYWHERE, hosts: a.test }', 'The variable "NOT_SET_ANYWHERE" is not set'],
+  ['{ from_env: hush_hush, hosts: a.test }', 'The variable that from_env names is not set'],
+  ['{ value: hush-hush, hosts: a.test, header: "x-key: hush" }', "only a header's name"],
+  ['{ value: hush-hush, hosts: a.test }\nenv: { KEY: 1 }', 'both a credential and'],
+])('the credential %j is refused without its value', (fields, words) => {
+  expect(() => agentsIn(withKey(fields))).toThrow(words);
+  expect(() => agentsIn(withKey(fields))).toThrow(/^a\.yaml:\d: (?!.*hush)/);
+});
+
 test('any text gives agents or an error that names the file', () => {
   const line = fc.tuple(fc.constantFrom('id: ', '- id: ', 'env: ', 'network: ', '  ', '? ', '*', ''), fc.string());
   fc.assert(
@@ -97,17 +137,20 @@ test('no error repeats a secret, however it was mistyped', () => {
     (secret) => `\n  - ${secret}`,
     (secret) => ` {KEY: ${secret}}`,
     (secret) => ` {KEY:${secret}}`,
+    (secret) => ` {KEY: {value: ${secret}, hosts: a.test}}`,
+    (secret) => `\n  KEY:\n    hosts: a.test\n    value: ${secret}`,
   );
+  const fields = fc.constantFrom('secret_env', 'credentials');
   fc.assert(
-    fc.property(forms, marks, marks, marks, (form, before, within, after) => {
+    fc.property(fields, forms, marks, marks, marks, (field, form, before, within, after) => {
       try {
-        agentsIn(`id: a\nsecret_env:${form(`${before}hush${within}hush${after}`)}\n`);
+        agentsIn(`id: a\n${field}:${form(`${before}hush${within}hush${after}`)}\n`);
       } catch (error) {
         expect(error.message).toMatch(/^a\.yaml:\d/);
         expect(error.message).not.toContain('hush');
       }
     }),
-    { numRuns: 1000 },
+    { numRuns: 2000 },
   );
   expect(warn).not.toHaveBeenCalled();
 });
@@ -148,6 +191,7 @@ test('an agent that was printed as JSON is read as itself', () => {
       locale: fc.constant('pt-BR'),
       maxSize: fc.constant('4cpu-8gb'),
       network: fc.constantFrom(['none'], ['internet', '10.0.0.0/8']),
+      credentials: fc.constant({ key: { hosts: ['*.a.test'], header: 'x-key' }, KEY: { hosts: ['a.test'] } }),
       diskBytes: fc.integer({ min: 2 ** 26, max: 2 ** 50 }),
       maxComputers: fc.integer({ min: 0, max: 2 ** 32 - 1 }),
     },

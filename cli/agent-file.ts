@@ -5,14 +5,12 @@ import { checkText } from '../coordinator/checks.js';
 import { editAgent } from '../coordinator/agents/edit.js';
 import { Agent, AgentKind } from '../shared/api.js';
 import { messageOf, quoted, SetupError } from '../shared/errors.js';
+import { isSafeToShow, loosely, readCredentials, readSecrets, text, variables } from './agent-secrets.js';
 import { type PlainDocument, readDocuments } from './plain-yaml.js';
 import * as values from './values.js';
 
-const text = z.string('Give one value.').regex(/^\P{Surrogate}*$/u, 'It holds half of a surrogate pair.');
-const PAIRS = 'Give NAME: value, one to a line.';
-const variables = z.record(z.string(), text, PAIRS);
 /** To the API an empty list means the default, which is the opposite of what it looks like. */
-const ranges = z.array(text).min(1, 'An empty list could mean either. Give none, or internet.');
+const entries = z.array(text).min(1, 'An empty list could mean either. Give none, or internet.');
 const lowered = text.trim().toLowerCase();
 const count = z
   .string()
@@ -21,28 +19,8 @@ const count = z
   .pipe(z.number().max(2 ** 32 - 1));
 const reader = (schema: z.ZodType) => (value: unknown) => schema.parse(value);
 
-/** Any other word among the secrets may be a value, or a piece of one, that a slip has put in a name's place. */
-const isSafeToShow = (name: string): boolean => /^[A-Z_][A-Z\d_]{0,63}$/.test(name);
-
-function secrets(value: unknown): unknown {
-  const read = (name: string, at: number): string => {
-    const which = isSafeToShow(name) ? quoted(name) : `that entry ${at + 1} names`;
-    if (process.env[name] === undefined) throw new Error(`The variable ${which} is not set here.`);
-    return process.env[name];
-  };
-  if (Array.isArray(value)) {
-    const names = z.array(text).parse(value);
-    return Object.fromEntries(names.map((name, at) => [name, read(name, at)]));
-  }
-  for (const [at, [name, each]] of Object.entries(z.record(z.string(), z.unknown(), PAIRS).parse(value)).entries()) {
-    if (!isSafeToShow(name) && !(/^[A-Za-z_]\w{0,255}$/.test(name) && text.safeParse(each).success))
-      throw new Error(`Entry ${at + 1} is not NAME: value. Put quotes around a value that holds marks.`);
-  }
-  return variables.parse(value);
-}
-
 /** In the order in which they are checked, since some depend on earlier ones. */
-const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
+const FIELDS: Record<string, [keyof Agent, (value: unknown, agent: Agent) => unknown]> = {
   id: ['id', (value) => checkText('It', text.parse(value))],
   kind: [
     'kind',
@@ -55,7 +33,7 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   max_size: ['maxSize', reader(lowered)],
   shared_environment: ['sharedEnvironment', reader(z.stringbool('Give true or false.'))],
   locale: ['locale', reader(text)],
-  network: ['network', (value) => (Array.isArray(value) ? ranges.parse(value) : values.list(text.parse(value)))],
+  network: ['network', (value) => (Array.isArray(value) ? entries.parse(value) : values.list(text.parse(value)))],
   disk: ['diskBytes', (value) => values.bytes(text.parse(value))],
   max_computers: ['maxComputers', (value) => count.parse(text.trim().parse(value))],
   keep_files: ['keepFiles', reader(lowered)],
@@ -64,18 +42,19 @@ const FIELDS: Record<string, [keyof Agent, (value: unknown) => unknown]> = {
   setup: ['setup', reader(text)],
   checkpoint: ['checkpoint', reader(text)],
   env: ['env', reader(variables)],
-  secret_env: ['secretEnv', secrets],
+  secret_env: ['secretEnv', readSecrets],
+  credentials: ['credentials', readCredentials],
 };
 
-const loosely = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
-const holdsVariables = (key: string): boolean => ['env', 'secretenv'].includes(loosely(key));
+const holdsSecrets = (field: string): boolean => field === 'secret_env' || field === 'credentials';
+const holdsVariables = (key: string): boolean => ['env', 'secretenv', 'credentials'].includes(loosely(key));
 
 const isEmpty = (value: unknown): boolean =>
   !isNode(value) || (isScalar(value) && value.type === 'PLAIN' && /^(|~|null)$/i.test(String(value.value)));
 
 export interface Declared {
   agent: Agent;
-  /** Every setting, so that one left out returns to its default. Secrets stay unless the file has some. */
+  /** Every setting, so that one left out returns to its default. Secrets and credentials stay unless the file has some. */
   updateMask: string[];
   /** As file:line. */
   place: string;
@@ -115,7 +94,7 @@ function readAgent(item: Node, { placeOf, valueOf, isJoined }: PlainDocument): D
       throw new SetupError(`${at}: There is no ${which}. Choose from ${Object.keys(FIELDS).join(', ')}.`);
     }
     if (given.has(field)) throw new SetupError(`${at}: ${field}: It is given twice.`);
-    const blank = isMap(value) ? value.items.find((pair) => isEmpty(pair.value)) : undefined;
+    const blank = isMap(value) && field !== 'credentials' ? value.items.find((pair) => isEmpty(pair.value)) : undefined;
     if (blank) {
       const name = String(blank.key);
       const which = field !== 'secret_env' || isSafeToShow(name) ? `${field}.${name}: It` : `${field}: An entry`;
@@ -123,7 +102,7 @@ function readAgent(item: Node, { placeOf, valueOf, isJoined }: PlainDocument): D
         `${isNode(blank.key) ? placeOf(blank.key) : at}: ${which} has no value. Write "" for an empty one.`,
       );
     }
-    afterSecrets ||= field === 'secret_env';
+    afterSecrets ||= holdsSecrets(field);
     if (field === 'network' && isEmpty(value))
       throw new SetupError(`${at}: network: It has no value, which could mean either. Give none, or internet.`);
     if (field === 'setup' && (isSeq(value) || isJoined(value)))
@@ -136,7 +115,10 @@ function readAgent(item: Node, { placeOf, valueOf, isJoined }: PlainDocument): D
   for (const [field, [property, read]] of Object.entries(FIELDS)) {
     const entry = given.get(field);
     try {
-      if (entry) agent = editAgent(undefined, { ...agent, [property]: read(valueOf(entry.value as Node)) }, ['*']);
+      if (!entry) continue;
+      agent = { ...agent, [property]: read(valueOf(entry.value as Node), agent) };
+      // These come last, and may lack values that the coordinator has.
+      if (field !== 'credentials') agent = editAgent(undefined, agent, ['*']);
     } catch (error) {
       const [issue] = error instanceof z.ZodError ? error.issues : [];
       throw new SetupError(
@@ -144,7 +126,7 @@ function readAgent(item: Node, { placeOf, valueOf, isJoined }: PlainDocument): D
       );
     }
   }
-  const fields = Object.entries(FIELDS).filter(([field]) => field !== 'secret_env' || given.has(field));
+  const fields = Object.entries(FIELDS).filter(([field]) => !holdsSecrets(field) || given.has(field));
   const places = new Map([...given].map(([field, entry]) => [field, entry.place]));
   return { agent, updateMask: fields.map(([, [property]]) => property), place, places };
 }

@@ -5,11 +5,15 @@ import {
   Cause,
   type Computer,
   ComputerState,
+  type Question,
   type Retrieval,
   Start,
+  type Turn,
+  type TurnInfo,
   TurnState,
   type Workspace,
 } from '../client/index.js';
+import { isUnanswered } from '../client/questions.js';
 import { withProgress } from '../client/saving.js';
 import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
@@ -66,6 +70,15 @@ export async function computerOf(casulo: Casulo, conversation: Conversation): Pr
   if (computer) return computer;
   const message = `The conversation ${quoted(conversationId)} of agent ${quoted(agentId)} has no computer. "casulo ls" lists those that do.`;
   throw new CasuloError('COMPUTER_NOT_FOUND', message);
+}
+
+export async function latestTurn(
+  casulo: Casulo,
+  { agentId, conversationId }: Conversation,
+): Promise<TurnInfo | undefined> {
+  // An empty filter would match every turn.
+  if (!conversationId) return undefined;
+  return (await casulo.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns[0];
 }
 
 interface Retrieving extends Conversation {
@@ -128,19 +141,43 @@ export function withComputerInPlace<T>(conversationId: string, flags: Conversati
   });
 }
 
+interface Visit extends Retrieving {
+  clean?: boolean;
+  checkpointGroup?: string;
+  /** It gets no turn for a question of one that is somebody else's. */
+  onQuestion?: (question: Question, turn?: Turn) => void;
+}
+
+/** Passes on the questions of somebody else's turn for as long as the work takes. */
+async function beside<T>(casulo: Casulo, turnId: string, { onQuestion }: Visit, work: Promise<T>): Promise<T> {
+  if (!onQuestion) return work;
+  const [over, told] = [new AbortController(), new Set<string>()];
+  const follow = async (): Promise<void> => {
+    for await (const { questions } of casulo.watchTurn(turnId, over.signal))
+      for (const question of questions.filter((each) => isUnanswered(each) && !told.has(each.host))) {
+        told.add(question.host);
+        onQuestion(question);
+      }
+  };
+  // If the coordinator cannot be reached, the work says so.
+  follow().catch(() => undefined);
+  return work.finally(() => over.abort());
+}
+
 /** Works in a turn of its own. If the conversation has one open, it works beside that instead of superseding it. */
 export async function inConversation<T>(
   casulo: Casulo,
-  conversation: Retrieving & { clean?: boolean; checkpointGroup?: string },
+  conversation: Visit,
   work: (workspace: Workspace, lost?: string) => Promise<T>,
 ): Promise<T> {
-  const { agentId, conversationId, clean } = conversation;
-  const [last] = (await casulo.api.turns.listTurns({ agentId, conversationId, pageSize: 1 })).turns;
-  if (last && last.state !== TurnState.ENDED && conversationId && !clean) {
+  const { agentId, clean } = conversation;
+  const last = await latestTurn(casulo, conversation);
+  if (last && last.state !== TurnState.ENDED && !clean) {
     const { computerId } = last;
     let computer = present((await casulo.api.computers.getComputer({ computerId })).computer);
     if (isAway(computer)) computer = await retrieveComputer(casulo, computerId, conversation);
-    if (computer.state !== ComputerState.DISCARDED) return work(casulo.computer(computerId));
+    if (computer.state !== ComputerState.DISCARDED)
+      return beside(casulo, last.id, conversation, work(casulo.computer(computerId)));
   }
   let begun = false;
   const stopNoting = noteFirstBuild(casulo, agentId);

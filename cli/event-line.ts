@@ -4,6 +4,7 @@ import { word } from '../shared/word.js';
 import { failureOf } from './builds.js';
 import { describeRef } from './checkpoint-words.js';
 import { printable, roughly } from './output.js';
+import { ANSWER_WORDS, describeQuestion } from './questions.js';
 import { describeRetrieval } from './retrieval.js';
 
 export function conversationOf({ data }: CasuloEvent): string | undefined {
@@ -36,6 +37,9 @@ function savingDetailOf({ type, time, data }: CasuloEvent): string | undefined {
 
 function detailOf({ type, data }: CasuloEvent): string {
   const { computer, turn, usage, explanation, thresholdPercent, restore, forkedFrom, checkpoint, environment } = data;
+  const { question } = data;
+  if (question && type === 'turn.asked') return describeQuestion(question);
+  if (question) return `${printable(question.host)} is ${ANSWER_WORDS[question.answer] ?? 'answered'}`;
   if (restore?.checkpoint) return `to ${describeRef(restore.checkpoint)}`;
   if (forkedFrom) return `${computer?.size}, from ${describeRef(forkedFrom)}`;
   if (checkpoint) return printable(checkpoint.name);

@@ -5,7 +5,7 @@ import ms from 'ms';
 const LINES =
   'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid right right-mid';
 const NO_LINES = Object.fromEntries(LINES.split(' ').map((name) => [name, '']));
-const LONGEST_CELL = 60;
+export const LONGEST_CELL = 60;
 
 export function say(line = ''): void {
   process.stdout.write(`${line}\n`);

@@ -9,9 +9,10 @@ import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { buildStateOf, followBuilds } from '../builds.js';
 import { allPages, withClient } from '../connect.js';
+import { noteClosedHosts, sayCredentials } from '../credentials.js';
 import type { ConnectFlags } from '../flags.js';
 import { shellQuote } from '../shell-quote.js';
-import { counted, printable, printableLines, say, sayJson, sayTable } from '../output.js';
+import { counted, LONGEST_CELL, printable, printableLines, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
@@ -59,6 +60,7 @@ export async function put(id: string, flags: PutFlags): Promise<void> {
   await withClient(flags, async (casulo) => {
     const { agent } = await casulo.api.agents.putAgent({ agent: { ...changes, id }, updateMask });
     await show(casulo, present(agent), flags);
+    if (flags.network) noteClosedHosts(present(agent), present(agent).credentials);
     if (flags.wait && (flags.setup || flags.checkpoint)) await followBuilds(casulo, [id]);
   });
 }
@@ -95,9 +97,12 @@ export async function rm(agentId: string, flags: Flags): Promise<void> {
   else say(`Deleted the agent ${printable(agentId)}, with its computers and turns.`);
 }
 
+const hasCredentials = ({ credentials }: Agent): boolean => Object.keys(credentials).length > 0;
+
 async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void> {
   if (json) return sayJson(Agent.toJSON(agent));
   await table(casulo, [agent]);
+  if (agent.network.join(',').length > LONGEST_CELL) say(`\nNetwork: ${printable(agent.network.join(' '))}`);
   if (agent.startCommand) say(`\nStart command: ${printable(agent.startCommand)}`);
   if (agent.setup)
     say(
@@ -108,6 +113,10 @@ async function show(casulo: Casulo, agent: Agent, { json }: Flags): Promise<void
   if (agent.checkpoint) say(`\nNew computers start from the checkpoint ${printable(agent.checkpoint)}.`);
   if (agent.checkpoints !== undefined)
     say(`\nCheckpoints: ${agent.checkpoints ? `kept for ${counted(agent.checkpoints, 'turn')}` : 'off'}`);
+  if (hasCredentials(agent)) {
+    say();
+    sayCredentials(agent.credentials);
+  }
   const secrets = await casulo.listSecrets(agent.id);
   if (secrets.length > 0) say(`\nSecrets: ${secrets.join(' ')}`);
   if (Object.keys(agent.env).length > 0) say();
@@ -121,6 +130,7 @@ async function table(casulo: Casulo, agents: Agent[]): Promise<void> {
     async ({ id }) => void builds.set(id, await buildStateOf(casulo, id)),
   );
   const anyKeep = agents.some(({ keepFiles }) => keepFiles);
+  const anyCredentials = agents.some(hasCredentials);
   sayTable(
     [
       'AGENT',
@@ -131,11 +141,25 @@ async function table(casulo: Casulo, agents: Agent[]): Promise<void> {
       'COMPUTERS',
       'LOCALE',
       'ENV',
+      ...(anyCredentials ? ['CREDENTIALS'] : []),
       ...(anyKeep ? ['KEEPS FILES'] : []),
       builds.size > 0 ? 'BUILD' : '',
     ],
     agents.map(
-      ({ id, kind, size, sharedEnvironment, locale, env, diskBytes, network, maxComputers, maxSize, keepFiles }) => [
+      ({
+        id,
+        kind,
+        size,
+        sharedEnvironment,
+        locale,
+        env,
+        diskBytes,
+        network,
+        maxComputers,
+        maxSize,
+        keepFiles,
+        credentials,
+      }) => [
         id,
         kind === AgentKind.APP ? 'app' : 'chat',
         `${size || (kind === AgentKind.APP ? LARGEST_SIZE : DEFAULT_SIZE)}${maxSize && ` to ${maxSize}`}`,
@@ -144,6 +168,7 @@ async function table(casulo: Casulo, agents: Agent[]): Promise<void> {
         sharedEnvironment ? 'one shared' : `one each${maxComputers ? `, up to ${maxComputers}` : ''}`,
         locale || 'en',
         Object.keys(env).join(' '),
+        ...(anyCredentials ? [Object.keys(credentials).join(' ')] : []),
         ...(anyKeep ? [keepFiles] : []),
         builds.get(id) ?? '',
       ],

@@ -2,11 +2,14 @@ import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import type { Agent, Casulo } from '../../client/index.js';
+import { editAgent } from '../../coordinator/agents/edit.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { formatMemory, MIB } from '../../shared/units.js';
 import { type Declared, readAgents } from '../agent-file.js';
+import { withSomeValues } from '../agent-secrets.js';
 import { followBuilds } from '../builds.js';
 import { withClient } from '../connect.js';
+import { noteClosedHosts } from '../credentials.js';
 import type { ConnectFlags } from '../flags.js';
 import { note, printable, say, sayJson } from '../output.js';
 
@@ -47,6 +50,44 @@ async function checkCheckpoint({ api }: Casulo, { agent, places }: Declared): Pr
   });
 }
 
+/** Against what the agent keeps: the values that the file leaves out, and its secrets or credentials if the file has none. */
+async function checkCredentials(casulo: Casulo, declared: Declared, before: Agent | undefined): Promise<void> {
+  const { agent, updateMask, place, places } = declared;
+  const had = before?.credentials ?? {};
+  const refusal = (why: string): SetupError =>
+    new SetupError(`${places.get('credentials') ?? place}: credentials: ${why}`);
+  const keepsSecrets = before && !updateMask.includes('secretEnv') && Object.keys(agent.credentials).length > 0;
+  const secrets = keepsSecrets ? await casulo.listSecrets(agent.id) : [];
+  for (const [name, { value }] of Object.entries(agent.credentials)) {
+    if (!value && !Object.hasOwn(had, name)) throw refusal(`${name} is new, so it needs a value or from_env.`);
+    if (secrets.includes(name))
+      throw refusal(`${name} is still one of the agent's secrets. Give secret_env without it, or "secret_env: []".`);
+  }
+  try {
+    if (before) editAgent({ ...before, credentials: withSomeValues(had) }, agent, updateMask);
+  } catch (error) {
+    throw refusal(messageOf(error));
+  }
+}
+
+/** No call gives a value back, so whether one has changed is not known. */
+function outcomeOf({ agent, updateMask }: Declared, before: Agent | undefined, after: Agent | undefined): string {
+  if (!before) return 'made';
+  if (!isDeepStrictEqual(before, after)) return 'changed';
+  const set = [
+    ...(updateMask.includes('secretEnv') ? ['secrets'] : []),
+    ...(Object.values(agent.credentials).some(({ value }) => value) ? ['credentials'] : []),
+  ];
+  return set.length > 0 ? `${set.join(' and ')} set, otherwise unchanged` : 'unchanged';
+}
+
+function noteCredentials(before: Agent | undefined, after: Agent): void {
+  const gone = Object.keys(before?.credentials ?? {}).filter((name) => !Object.hasOwn(after.credentials, name));
+  if (gone.length > 0)
+    note(`removed the credentials of ${printable(after.id)} that the file lacks: ${gone.join(', ')}.`);
+  noteClosedHosts(after, after.credentials);
+}
+
 const hasEnvironment = (agent: Agent | undefined): boolean => Boolean(agent?.setup || agent?.checkpoint);
 
 /** The whole file is checked before any agent is changed. */
@@ -56,16 +97,18 @@ export async function apply(file: string, flags: ConnectFlags & { json?: boolean
     const before: (Agent | undefined)[] = [];
     for (const each of declared) before.push(await present(casulo, each));
     for (const each of declared) await checkCheckpoint(casulo, each);
+    for (const [at, each] of declared.entries()) await checkCredentials(casulo, each, before[at]);
     const outcomes: { id: string; outcome: string }[] = [];
     try {
-      for (const [at, { agent, updateMask, place }] of declared.entries()) {
+      for (const [at, each] of declared.entries()) {
+        const { agent, updateMask, place } = each;
         const after = await casulo.api.agents.putAgent({ agent, updateMask }).catch((error: unknown) => {
           throw new SetupError(`${place}: ${messageOf(error)}`);
         });
-        const same = updateMask.includes('secretEnv') ? 'secrets set, otherwise unchanged' : 'unchanged';
-        const outcome = !before[at] ? 'made' : isDeepStrictEqual(before[at], after.agent) ? same : 'changed';
+        const outcome = outcomeOf(each, before[at], after.agent);
         outcomes.push({ id: agent.id, outcome });
         if (!flags.json) say(`${printable(agent.id)}: ${outcome}`);
+        if (after.agent) noteCredentials(before[at], after.agent);
         if (hasEnvironment(before[at]) && !hasEnvironment(agent))
           note(
             `the file gives ${printable(agent.id)} no setup or checkpoint, so its environment is removed. New conversations start from the plain image.`,

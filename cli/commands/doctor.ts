@@ -74,7 +74,12 @@ export async function checkHost(flags: DataFlags & PoolFlags): Promise<Finding[]
   await check('kernel', () => ['ok', `${checkKernel()}, with loop devices and user namespaces`]);
   await check('disk tools', () => checkTools().then((): Verdict => ['ok', 'xfsprogs, e2fsprogs, util-linux and Perl']));
   await check('cgroups', () => ['ok', `${checkCgroups()}, with the memory controller`]);
-  await check('firewall', () => checkFirewall().then((): Verdict => ['ok', "nftables sets each computer's rules"]));
+  await check('firewall', () =>
+    checkFirewall().then((): Verdict => [
+      'ok',
+      "nftables takes a computer's rules, with the NAT and tproxy that its proxy needs",
+    ]),
+  );
   await check('memory', checkMemory);
   await check('swap', checkSwap);
   const found: { docker?: Docker } = {};

@@ -1,12 +1,14 @@
 import { once } from 'node:events';
 import { constants } from 'node:os';
-import { Cause, type Workspace } from '../../client/index.js';
+import { Cause, type Question, type Workspace } from '../../client/index.js';
+import { Turn } from '../../client/turn.js';
 import { feed } from '../../client/workspace.js';
 import { messageOf } from '../../shared/errors.js';
 import { shellQuote } from '../shell-quote.js';
 import { inConversation, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { note } from '../output.js';
+import { heldNotice } from '../questions.js';
 
 export interface ExecFlags extends ConnectFlags {
   agent: string;
@@ -25,8 +27,9 @@ export function commandLine(words: string[]): string {
 
 export async function exec(conversationId: string, words: string[], flags: ExecFlags): Promise<void> {
   const conversation = { agentId: flags.agent, conversationId, clean: flags.clean, acceptLoss: flags.acceptLoss };
+  const onQuestion = (question: Question): void => note(heldNotice(conversationId, flags, question));
   process.exitCode = await withClient(flags, (casulo) =>
-    inConversation(casulo, conversation, (workspace, lost) => {
+    inConversation(casulo, { ...conversation, onQuestion }, (workspace, lost) => {
       if (lost) note(`since this conversation's last turn: ${lost}`);
       return run(workspace, commandLine(words), flags);
     }),
@@ -67,5 +70,7 @@ async function run(workspace: Workspace, line: string, { cwd, env, timeout, back
   if (command.skippedBytes > 0)
     note(`${command.skippedBytes} bytes of output were lost while the connection was down.`);
   if (explanation.memoryKill || (explanation.cause !== Cause.EXITED && !interruption)) note(explanation.message);
+  if (explanation.cause === Cause.APPROVAL_PENDING && workspace instanceof Turn && !interruption)
+    note('a question ends with its turn, so run the command again, and answer while it waits.');
   return interruption === 'SIGPIPE' ? 128 + constants.signals.SIGPIPE : exitCode;
 }

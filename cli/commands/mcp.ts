@@ -1,31 +1,24 @@
-import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
 import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
-import type { Retrieval } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { hasReason, messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
-import { type ConversationFlags, inConversation, withClient } from '../connect.js';
+import { type ConversationFlags, withClient } from '../connect.js';
 import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
 import { CallOrder } from '../mcp/call-order.js';
 import { checkpointTools } from '../mcp/checkpoint-tools.js';
 import { FILE_TOOLS } from '../mcp/file-tools.js';
 import { SHELL_TOOLS } from '../mcp/shell-tools.js';
 import type { Content, Tool } from '../mcp/tool.js';
+import { type Call, Turns } from '../mcp/turns.js';
 import { describeRetrieval } from '../retrieval.js';
 import { aborted, untilStopped } from '../signals.js';
 
 const PROGRESS_MS = 2000;
-
-interface Call {
-  signal: AbortSignal;
-  /** Set while it waits for the computer to come from the object store. */
-  retrieval?: Retrieval;
-}
 
 const text = (words: string): Content => [{ type: 'text', text: words }];
 
@@ -63,19 +56,19 @@ async function resultOf(run: () => Promise<string | Content>, lost?: string): Pr
 function reportProgress(
   { _meta, sendNotification }: RequestHandlerExtra<ServerRequest, ServerNotification>,
   call: Call,
+  turns: Turns,
 ): () => void {
   const progressToken = _meta?.progressToken;
   if (progressToken === undefined) return () => undefined;
   const startedAt = clock.monotonic();
   return clock.every(PROGRESS_MS, () => {
     const progress = Math.round((clock.monotonic() - startedAt) / 1000);
-    const params = {
-      progressToken,
-      progress,
-      message: call.retrieval
-        ? `Retrieving the computer: ${describeRetrieval(call.retrieval)}`
-        : `Working for ${progress} s`,
-    };
+    const message = call.retrieval
+      ? `Retrieving the computer: ${describeRetrieval(call.retrieval)}`
+      : turns.held.length > 0
+        ? `Waiting for approval to reach ${turns.held.join(', ')}`
+        : `Working for ${progress} s`;
+    const params = { progressToken, progress, message };
     sendNotification({ method: 'notifications/progress', params }).catch(() => undefined);
   });
 }
@@ -86,15 +79,12 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     const conversation = { agentId: flags.agent, conversationId };
     await casulo.api.agents.getAgent({ agentId: flags.agent });
     const server = new McpServer({ name: 'casulo', version: packageVersion() });
-    // However many calls there are, they count as one turn among those whose checkpoints are kept.
-    const turns = { ...conversation, checkpointGroup: `mcp-${randomUUID()}` };
+    const turns = new Turns(casulo, server.server, conversationId, flags);
     const use = (tool: Tool, input: Record<string, unknown>, call: Call): Promise<CallToolResult> => {
       if (!('run' in tool)) return resultOf(() => tool.runOutsideTurn(input));
-      const onRetrieval = (progress: Retrieval): void => void (call.retrieval = progress);
-      return inConversation(casulo, { ...turns, onRetrieval }, (computer, lost) => {
-        call.retrieval = undefined;
-        return resultOf(() => tool.run(computer, input, call.signal), lost);
-      }).catch((error: unknown) => ({ isError: true, content: failureOf(error) }));
+      return turns
+        .run(call, (computer, lost) => resultOf(() => tool.run(computer, input, call.signal), lost))
+        .catch((error: unknown) => ({ isError: true, content: failureOf(error) }));
     };
     const calls = new CallOrder();
     const tools = { ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS, ...checkpointTools(casulo, conversation) };
@@ -103,7 +93,7 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
       const inputSchema = schemaOf(tool);
       server.registerTool(name, { description, inputSchema, annotations: { readOnlyHint } }, (input, extra) => {
         const call = { signal: extra.signal };
-        return calls.run(alone, call.signal, () => use(tool, input, call)).finally(reportProgress(extra, call));
+        return calls.run(alone, call.signal, () => use(tool, input, call)).finally(reportProgress(extra, call, turns));
       });
     }
     await server.connect(new StdioServerTransport());
@@ -113,5 +103,6 @@ export async function mcp(conversationId: string, flags: ConversationFlags): Pro
     // This cancels the calls, whose commands are then killed and whose turns end.
     await server.close();
     await calls.settled();
+    await turns.close();
   });
 }

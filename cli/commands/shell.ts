@@ -1,12 +1,15 @@
 import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { Cause, type Command, type Workspace } from '../../client/index.js';
+import { Cause, type Command, type Question, type Workspace } from '../../client/index.js';
+import { Turn } from '../../client/turn.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
+import { parseNetwork } from '../../shared/network.js';
 import { computerOf, inConversation, withClient } from '../connect.js';
 import { EscapeWatcher } from '../escape.js';
 import type { ConnectFlags } from '../flags.js';
 import { note } from '../output.js';
+import { heldNotice } from '../questions.js';
 import { withoutQueries } from '../scrollback.js';
 import { shellQuote } from '../shell-quote.js';
 import { commandLine } from './exec.js';
@@ -18,6 +21,7 @@ const RESET_MODES =
 export interface ShellFlags extends ConnectFlags {
   agent: string;
   attach?: string;
+  ask: boolean;
 }
 
 const size = (): { columns: number; rows: number } => ({
@@ -30,22 +34,39 @@ export async function shell(conversationId: string, words: string[], flags: Shel
   if (flags.attach && words.length > 0) throw new SetupError('Give either --attach or a command.');
   const conversation = { agentId: flags.agent, conversationId };
   await withClient(flags, async (casulo) => {
-    // The shell belongs to no turn, so the conversation's agent can go on working beside it.
-    const { computerId } = flags.attach
-      ? { computerId: (await computerOf(casulo, conversation)).id }
-      : await inConversation(casulo, conversation, (workspace) => Promise.resolve(workspace));
-    const command = await open(casulo.computer(computerId), words, flags.attach);
-    if (await interact(command)) {
-      const { exitCode, explanation } = await command.wait();
-      if (explanation.cause !== Cause.EXITED || explanation.memoryKill) note(explanation.message);
-      process.exitCode = exitCode;
-    } else {
-      const agent = flags.agent === 'default' ? '' : ` --agent ${shellQuote(flags.agent)}`;
-      note(
-        `detached. To return: casulo shell${agent} ${shellQuote(conversationId)} --attach ${shellQuote(command.id)}`,
+    const attached = flags.attach ? await computerOf(casulo, conversation) : undefined;
+    const { agent } = await casulo.api.agents.getAgent({ agentId: flags.agent });
+    // The shell belongs to no turn, so it outlasts any, and the conversation's agent can go on working beside it.
+    const use = (computerId: string): Promise<void> =>
+      session(casulo.computer(computerId), conversationId, words, flags);
+    if (!flags.ask || !parseNetwork(agent?.network ?? []).ask)
+      return use(
+        attached?.id ?? (await inConversation(casulo, conversation, ({ computerId }) => Promise.resolve(computerId))),
       );
-    }
+    // The terminal is raw by then.
+    const onQuestion = (question: Question): void =>
+      void process.stderr.write(`\ncasulo: ${heldNotice(conversationId, flags, question)}\n`.replaceAll('\n', '\r\n'));
+    await inConversation(casulo, { ...conversation, onQuestion }, (workspace) => {
+      note(
+        workspace instanceof Turn
+          ? 'only a turn can ask about a host, so this shell keeps one open, and the conversation can begin no other. --no-ask leaves it free.'
+          : "the conversation has an open turn. A host that the agent's network lacks is asked about while that is busy, and refused otherwise.",
+      );
+      return use(workspace.computerId);
+    });
   });
+}
+
+async function session(computer: Workspace, conversationId: string, words: string[], flags: ShellFlags): Promise<void> {
+  const command = await open(computer, words, flags.attach);
+  if (await interact(command)) {
+    const { exitCode, explanation } = await command.wait();
+    if (explanation.cause !== Cause.EXITED || explanation.memoryKill) note(explanation.message);
+    process.exitCode = exitCode;
+  } else {
+    const agent = flags.agent === 'default' ? '' : ` --agent ${shellQuote(flags.agent)}`;
+    note(`detached. To return: casulo shell${agent} ${shellQuote(conversationId)} --attach ${shellQuote(command.id)}`);
+  }
 }
 
 async function open(computer: Workspace, words: string[], attach: string | undefined): Promise<Command> {

@@ -1,6 +1,7 @@
 // Every command and its flags. A command's code loads only when it runs, so `casulo exec` loads no daemon.
 import { Command, Option } from 'commander';
 import { DEFAULT_NODE_ADDRESS } from '../../shared/connection.js';
+import { HOST_SETS } from '../../shared/host-sets.js';
 import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
 import { bytes, checkpointCount, duration, list, variables, wholeNumber } from '../values.js';
@@ -8,6 +9,7 @@ import { addCheckpoints, addHistory } from './checkpoints.js';
 import { about, acceptLossFlag, agentFlag, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
+import { addCredentials, addHosts } from './network.js';
 
 const { withFlags } = flags;
 const NO_WAIT = "return at once; the environment's build goes on either way";
@@ -28,6 +30,10 @@ export function createProgram(): Command {
     .action(load(() => import('../commands/mcp.js'), 'mcp'));
   addHistory(program.commandsGroup('Go back to earlier files:'));
   addCheckpoints(program.command('checkpoint').description('save files under a name, and use any checkpoint'));
+  addHosts(program.commandsGroup('Control what computers reach:'));
+  addCredentials(
+    program.command('credential').description('set, remove and list keys that computers use without seeing them'),
+  );
   addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
   addFleet(program.commandsGroup('Operate a fleet:'));
@@ -129,7 +135,11 @@ function addAgents(agent: Command): void {
     .option('--shared', 'one computer for all its conversations')
     .option('--no-shared', 'one computer for each')
     .option('--start-command <line>', 'for an app: what to keep running; "" removes it')
-    .option('--network <rule,...>', 'what it may reach: none, or any of internet and ranges such as 10.1.0.0/16', list)
+    .option(
+      '--network <entry,...>',
+      `what it may reach: none, or any of internet, names (github.com, "*.npmjs.org", github.com:22), ranges (10.1.0.0/16), sets (${[...HOST_SETS.keys()].join(', ')}), and ask, to ask the person about other names`,
+      list,
+    )
     .option('--disk <size>', "each computer's disk allowance, such as 5gb; 0 for the default", bytes)
     .option('--max-computers <count>', 'the most computers that it may have; 0 for no limit', wholeNumber)
     .option('--keep-files <duration>', 'how long unused files are kept, such as 90d or forever; "" for the default')
@@ -149,7 +159,11 @@ function addAgents(agent: Command): void {
     .option('--no-wait', NO_WAIT)
     .action(load(() => import('../commands/apply.js'), 'apply'));
   addEnvironments(agent);
-  addSecrets(agent.command('secret').description("set, remove and list an agent's secrets by name"));
+  addSecrets(
+    agent
+      .command('secret')
+      .description('set, remove and list secrets, which its commands can read; see also "casulo credential"'),
+  );
   reporting(agent.command('get <id>').description('show an agent')).action(load(module, 'get'));
   reporting(agent.command('advise <id>').description('name the smallest size that fits its recent turns')).action(
     load(module, 'advise'),

@@ -23,6 +23,7 @@ export function addCommands(program: Command): void {
     .usage('[options] <conversation> [-- <command...>]')
     .argument('[command...]', 'what to run, if not bash')
     .option('--attach <process>', 'return to a terminal, with its scrollback')
+    .option('--no-ask', "under ask, do not keep a turn open for the shell's questions")
     .action(load(() => import('../commands/shell.js'), 'shell'));
 
   about(program, 'ps', 'list the running processes', true)
