@@ -116,7 +116,10 @@ export class Upkeep {
 
   private endIfTimedOut(computer: Computer, turn: OpenTurn): Promise<void> {
     return this.workers.run(computer, async (worker) => {
-      const cause = computer.turns.has(turn.row.id) && this.timeoutCauseOf(computer, turn);
+      const causeNow = (): Cause | false | undefined =>
+        computer.turns.has(turn.row.id) && this.timeoutCauseOf(computer, turn);
+      if (causeNow()) await worker.collectTraffic();
+      const cause = causeNow();
       if (cause) await worker.change((change) => change.endTurn(turn.row, { cause }));
     });
   }

@@ -37,12 +37,17 @@ export class Permitter {
     return permits;
   }
 
-  /** Its node has others. One with no processes is given them when it starts, so only old ones must go at once. */
+  /** Its node has others. */
+  differIn(computer: Computer): boolean {
+    return computer.node.capacity.proxies && this.of(computer).revision !== computer.reported.permitsRevision;
+  }
+
+  /** They differ, and that cannot wait. One with no processes is given them when it starts, so only old ones must go. */
   outdatedIn(computer: Computer): boolean {
-    const { row, reported, node } = computer;
+    const { row, reported } = computer;
     const hasProcesses = row.state === ComputerState.RUNNING || row.state === ComputerState.HIBERNATED;
     const matters = hasProcesses || (row.state === ComputerState.STOPPED && reported.permitsRevision !== '');
-    return matters && node.capacity.proxies && this.of(computer).revision !== reported.permitsRevision;
+    return matters && this.differIn(computer);
   }
 
   private workOut({ row, turns: open }: Computer, latest: Agent | undefined): Permits {

@@ -21,6 +21,10 @@ test.each([
   [{ state: 'stopped', mustLeave: true, expiry: 'expire' }, 'expire'],
   [{ state: 'moving', hasSpare: true, hasUnreleasedTurn: true, expiry: 'expire' }, undefined],
   [{ state: 'discarded', held: true }, 'erase'],
+  [{ state: 'hibernated', permitsOutdated: true, hasUnreleasedTurn: true }, 'send permits'],
+  [{ state: 'hibernated', permitsOutdated: true, held: true }, 'send permits'],
+  [{ state: 'running', permitsOutdated: true, appOutdated: true }, 'send permits'],
+  [{ state: 'discarded', permitsOutdated: true }, 'erase'],
 ])('%j needs %s', (seen, step) => {
   expect(plan(seen, { stopAfterMs: 10 })).toBe(step);
 });

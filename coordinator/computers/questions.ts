@@ -1,5 +1,5 @@
 // A turn's questions about hosts, as steps on a draft.
-import { Answer, type Question, TurnState } from '../../shared/api.js';
+import { Answer, type Question } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { AllowedHost, QuestionRow, TurnRow } from '../store/rows.js';
@@ -14,7 +14,7 @@ export function roomForQuestions(turn: TurnRow): number {
   return Math.min(atOnce - unanswered(turn).length, inAll - (turn.questions?.length ?? 0));
 }
 
-/** Its node asks again for as long as a connection is held, so one that is not taken here is not lost. */
+/** A turn that waits takes it too: a pause may overtake a question, and its node raises each only once. */
 export function ask(
   change: Change,
   before: TurnRow,
@@ -23,7 +23,7 @@ export function ask(
 ): void {
   const { questions = [] } = before;
   const known = questions.some((each) => each.host === host);
-  if (known || before.state !== TurnState.BUSY || roomForQuestions(before) === 0) return;
+  if (known || roomForQuestions(before) === 0) return;
   const times = { askedAt: change.at, heldUntil: change.at + holdMs };
   const question = { host, port, processId, command, answer: Answer.UNSPECIFIED, ...times };
   change.emit('turn.asked', { turn: change.updateTurn(before, { questions: [...questions, question] }), question });

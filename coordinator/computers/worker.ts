@@ -147,23 +147,24 @@ export class Worker {
     await this.ask(({ node }, computerId) => node.setApp({ ...app, computerId }));
   }
 
-  /** Sends its node its permits if that has others. `surely`: also if an earlier call may have left it with others. */
-  async sendPermits(surely = false): Promise<void> {
+  async sendPermits(needed = this.fleet.permits.outdatedIn(this.computer)): Promise<void> {
     const { computer, fleet } = this;
-    const needed = (surely && computer.runs && computer.node.capacity.proxies) || fleet.permits.outdatedIn(computer);
     if (!needed || computer.discarded || computer.move?.copyId) return;
     await this.order(({ node }, request) => node.setPermits({ ...request, permits: fleet.permits.of(computer) }));
   }
 
-  /** As `sendPermits`, but leaves it to upkeep if the node is away. */
+  /** Leaves it to upkeep if the node is away. `surely`: also if an earlier call may have left that with others. */
   async sendPermitsSoon(surely = false): Promise<void> {
-    if (this.nodeAnswers) await this.orLater(this.sendPermits(surely));
+    const { computer, fleet } = this;
+    const needed = (surely && computer.runs && computer.node.capacity.proxies) || fleet.permits.outdatedIn(computer);
+    if (this.nodeAnswers) await this.orLater(this.sendPermits(needed));
   }
 
   /** Adds to its open turns what it has reached since its node last said. */
   async collectTraffic(): Promise<void> {
-    const { runs, node } = this.computer;
-    if (!runs || !node.capacity.proxies || !this.nodeAnswers) return;
+    const { runs, row, node, turns } = this.computer;
+    const hasProxy = runs || row.state === ComputerState.HIBERNATED;
+    if (turns.size === 0 || !hasProxy || !node.capacity.proxies || !this.nodeAnswers) return;
     await this.call((link, computerId) => link.node.collectTraffic({ computerId }, { timeoutMs: COLLECT_MS })).catch(
       (err: unknown) => this.fleet.context.log.warn({ nodeId: node.id, err }, "a turn's last traffic was not counted"),
     );
@@ -250,6 +251,8 @@ export class Worker {
     const { ended, stray } = computer.unreleasedTurns;
     const turnIds = [...new Set([...ended, ...stray])];
     if (turnIds.length === 0 && computer.checkpointDue) turnIds.push('');
+    // Its node wakes it for the kill.
+    if (turnIds.length > 0) await this.sendPermits();
     for (const turnId of turnIds) {
       // A move takes the turns' commands along, so they are released where it arrives.
       if (computer.discarded || computer.move?.copyId) return;
@@ -274,8 +277,9 @@ export class Worker {
   }
 
   /** Works even if the node is away. The node then deletes the files when it returns. */
-  discard(cause: Cause): Promise<void> {
-    return this.disposal.discard(cause);
+  async discard(cause: Cause): Promise<void> {
+    await this.collectTraffic();
+    await this.disposal.discard(cause);
   }
 
   dropSpares(): Promise<void> {

@@ -89,9 +89,10 @@ export class Workers {
     return this.fleet.permits.outdatedIn(computer);
   }
 
-  /** Call it before anything is run in the computer. */
+  /** Call it before anything is run in the computer. If that has just stopped, its node starts it with these. */
   async ensurePermits(computer: Computer): Promise<void> {
-    if (this.permitsOutdated(computer)) await this.run(computer, (worker) => worker.sendPermits());
+    const differ = (): boolean => this.fleet.permits.differIn(computer);
+    if (differ()) await this.run(computer, (worker) => worker.sendPermits(differ()));
   }
 
   /** The deadline in a report counts from now, however long its queue is. */

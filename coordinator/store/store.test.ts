@@ -263,7 +263,7 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
       turn(`t${at}`, store.nextPosition(), { conversationId: `é${at}` }),
     );
     await store.commit({ turns, computer: computer('c', 5000), node: { id: 'n' }, events: [event('e', 7)] });
-    for (const revision of [1, 2]) await store.saveAgent({ revision, agent: { id: 'a' } }, [1]);
+    await store.saveAgent({ revision: 2, agent: { id: 'a' } }, [{ revision: 1, agent: { id: 'a' } }]);
     await store.saveToken({ id: 'k' });
     await store.secret('key', () => 'shared');
     const [path, other] = [newPath(), await DATABASES[target]()];

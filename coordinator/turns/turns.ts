@@ -16,6 +16,7 @@ import { sha256 } from '../../shared/tokens.js';
 import type { Agents } from '../agents/agents.js';
 import { withConversations } from '../agents/credentials.js';
 import { checkpointsOf, sizeOf } from '../agents/edit.js';
+import type { Change } from '../computers/change.js';
 import type { Computer } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
 import type { Claimed } from '../computers/maker.js';
@@ -187,7 +188,8 @@ export class Turns {
     // Nothing is discarded if no new computer can be made.
     if (clean) this.environments.serving(agent.agent);
     if (existing && (clean || existing.computer.row.state === ComputerState.STARTING)) {
-      if (own) await existing.change((change) => change.endTurn(own.row, { cause: Cause.SUPERSEDED }));
+      await existing.collectTraffic();
+      if (own) await existing.change((change) => supersede(change, own));
       await existing.discard(Cause.REQUESTED);
     }
     if (existing?.computer.away) await existing.bringBack({ toRun: true, acceptLoss: request.acceptLoss });
@@ -205,8 +207,7 @@ export class Turns {
       const lastTurn = await store.lastVisit(agentId, conversationId);
       const began = arrival(computer.row, { lastTurn, bootBefore });
       const turn = await worker.change((change) => {
-        const waiting = own && change.openTurn(own.row.id);
-        if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });
+        if (own) supersede(change, own);
         const { revision: agentRevision, sizeRevision } = agent;
         if (takesChanges) change.update({ agentRevision, sizeRevision, locale: agent.agent.locale });
         return change.beginTurn({
@@ -252,6 +253,12 @@ export class Turns {
 
 function turnOf({ turns }: Computer, conversationId: string): OpenTurn | undefined {
   return [...turns.values()].find((turn) => turn.row.conversationId === conversationId);
+}
+
+/** A report from its node may have ended it meanwhile. */
+function supersede(change: Change, { row }: OpenTurn): void {
+  const waiting = change.openTurn(row.id);
+  if (waiting) change.endTurn(waiting, { cause: Cause.SUPERSEDED });
 }
 
 function checkBeginnable(own: OpenTurn | undefined, othersOpen: number, clean: boolean): void {

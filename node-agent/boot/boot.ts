@@ -161,9 +161,11 @@ export class Boot {
   /** Records a command's exit, once what it was refused is known. */
   async settle(exit: ExitStatus): Promise<void> {
     const process = this.processes.inSlot(exit.slot);
+    // Even if nothing waits for it, or its refusals would be blamed on the next command.
+    const collecting = process && !process.exit && this.traffic.beforeExit(process);
     // A death for memory is judged by the kernel's counts of that moment.
-    const first = process && !process.exit && !exit.signaled && !exit.complaint && this.traffic.beforeExit(process);
-    if (first) await first;
+    const mayBeMemory = exit.complaint || (exit.signaled && !process?.signalsSent[exit.code - 128]);
+    if (collecting && !mayBeMemory) await collecting;
     if (!process || this.processes.inSlot(exit.slot) === process) this.supervisor.settle(exit);
   }
 

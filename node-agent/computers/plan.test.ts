@@ -11,6 +11,7 @@ const [running, hibernated, stopped] = ['running', 'hibernated', 'stopped'].map(
 const hibernating = { is: 'hibernating', from: running, cause: Cause.IDLE };
 const stopping = { is: 'stopping', from: hibernated, cause: Cause.EVICTED };
 const RUN = { to: 'run', heldIds: [] };
+const PERMIT = { to: 'permit', permits: { revision: 'r' } };
 const FRESH = newRecord('c', SIZE);
 const USUAL = { ...FRESH, image: 'image', pid: 7, firewall: 'none', diskBytes: FRESH.terms.diskBytes };
 
@@ -18,6 +19,8 @@ function next(wish, state, seen = {}, changes = {}) {
   const record = { ...USUAL, ...changes, state };
   return plan(wish, record, { taken: [], guest: 'connected', reservedBytes: reservedBytes(record), ...seen });
 }
+const after = (...steps) => ({ taken: steps.map((name) => ({ do: name })) });
+const due = (...steps) => ({ permitsDue: true, ...after(...steps) });
 const looked = (state, pid = 7, hasDisk = true) => ({
   taken: [{ do: 'look' }],
   look: { container: state && { state, pid }, hasDisk },
@@ -30,13 +33,7 @@ test.each([
   ['a call does not start a sealed one', { to: 'wake' }, { ...stopped, sealed: true }, {}, { do: 'refuse' }],
   ['a turn does', RUN, { ...stopped, sealed: true }, {}, { do: 'seal', sealed: false }],
   ['a warm one that died still gets its size', { ...RUN, size: LARGE }, { is: 'new' }, {}, { size: LARGE }],
-  [
-    'one that died as it booted',
-    RUN,
-    stopped,
-    { taken: ['boot', 'connect', 'stop'].map((name) => ({ do: name })) },
-    { do: 'refuse' },
-  ],
+  ['one that died as it booted', RUN, stopped, after('boot', 'connect', 'stop'), { do: 'refuse' }],
   [
     'one that was stopped to enlarge its disk is booted again',
     RUN,
@@ -74,6 +71,19 @@ test.each([
   ],
   ['an eviction spares one that woke', { to: 'stop', onlyIf: 'hibernated' }, running, {}, undefined],
   ['a disk that has arrived', { to: 'arrive', by: {} }, stopped, { taken: [{ do: 'accept disk' }] }, undefined],
+  ['permits are taken before a boot', { ...RUN, permits: {} }, stopped, {}, { do: 'take permits' }],
+  ['and applied before a wake', { to: 'wake' }, hibernated, due(), { do: 'apply permits' }],
+  ['which a failure to trust does not hold up', { to: 'wake' }, hibernated, due('apply permits'), { do: 'unpause' }],
+  ['and again once its guest runs', RUN, running, due('apply permits', 'unpause'), { do: 'apply permits' }],
+  ['a hibernated one gets new permits', PERMIT, hibernated, due('take permits'), { do: 'apply permits' }],
+  ['and is not woken for them', PERMIT, hibernated, after('take permits', 'apply permits'), undefined],
+  ['they do not wait for Docker', PERMIT, hibernating, {}, { do: 'take permits' }],
+  ['or for a lost guest', PERMIT, running, { ...due('take permits'), guest: 'lost' }, { do: 'apply permits' }],
+  ['but a boot that has run on is found first', PERMIT, running, { guest: 'none' }, { do: 'look' }],
+  ['trust is tried again at a tick', { to: 'tick' }, running, due(), { do: 'apply permits' }],
+  ['a lost proxy is mended', { to: 'tick' }, running, { proxyLost: true }, { do: 'set firewall' }],
+  ['before a wake too', { to: 'wake' }, hibernated, { proxyLost: true }, { do: 'set firewall' }],
+  ['once for a wish', { to: 'wake' }, running, { proxyLost: true, ...after('set firewall') }, undefined],
 ])('%s', (_, wish, state, seen, step) => {
   expect(next(wish, state, seen)).toEqual(step && expect.objectContaining(step));
 });

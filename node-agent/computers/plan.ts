@@ -133,6 +133,8 @@ export function plan(wish: Wish, record: ComputerRecord, seen: Observed): Step |
     const because = ({ discarded: 'discarded', arriving: 'moving', abandoned: 'given up' } as const)[state.is];
     return needsIt ? { do: 'refuse', because } : undefined;
   }
+  // A withdrawal waits neither for Docker nor for a guest.
+  if (wish.to === 'permit' && seen.guest !== 'none') return toward(wish, record, seen);
   if (seen.taken.length === 0) {
     if (wish.to === 'check' && wish.unless === reported(state)) return undefined;
     const mustKnow =

@@ -80,6 +80,8 @@ export class Steps {
         // A power cut must not give it back a network that was taken away. A first boot flushes by itself.
         return reported(record.state) === ComputerState.STARTING ? undefined : store.flush();
       case 'take permits':
+        // If its start then fails, the coordinator must still know that there are some to withdraw.
+        if (record.state.is === 'stopped' && step.permits.revision) this.host.unsent.report(id);
         return void (this.permits = step.permits);
       case 'apply permits':
         await this.boot?.permit(this.permits ?? NO_PERMITS, record.state.is === 'running');
@@ -232,7 +234,9 @@ export class Steps {
     try {
       await this.host.engine.setFirewall(this.id, terms.network);
     } catch (error) {
-      if (hasProcesses(state) && hasReason(error, 'COMPUTER_FAILED')) await this.stop(because(Cause.CRASHED));
+      // It may have failed because the container has just died, of a cause of its own.
+      this.boot?.memory.sample();
+      if (hasProcesses(state) && hasReason(error, 'COMPUTER_FAILED')) await this.stop(this.explainDeath());
       throw error;
     }
     this.writer.write({ firewall: String(terms.network) });
@@ -340,5 +344,7 @@ export class Steps {
     this.boot?.leaveCpus();
     const explanation = because(state.is === 'hibernating' ? state.cause : Cause.REQUESTED);
     this.become({ is: 'hibernated' }, { kind: FactKind.HIBERNATED, explanation });
+    // Nothing ticks from now on, and a turn may be waiting on it.
+    void this.boot?.traffic.collect();
   }
 }

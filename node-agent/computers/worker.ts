@@ -132,7 +132,7 @@ export class Worker implements Boots {
 
   /** A use does not renew it, which is for the coordinator to decide. */
   async use({ wake = true, writes = true } = {}): Promise<{ boot: Boot; connection: Connection }> {
-    if (this.record.state.is !== 'running' || this.busy || !this.boot?.connection)
+    if (this.record.state.is !== 'running' || this.busy || !this.boot?.connection || this.permitsDue)
       await (wake ? this.ask({ to: 'wake' }) : this.settled());
     if (writes) await this.keeper.writable();
     const { boot } = this;
@@ -230,6 +230,10 @@ export class Worker implements Boots {
     return { computerId, usage: boot?.usage, peakBytes: boot?.memory.takePeak() ?? 0, ...writer.totals };
   }
 
+  private get permitsDue(): boolean {
+    return !!this.boot?.lacks(this.steps.permits ?? NO_PERMITS, this.record.state.is === 'running');
+  }
+
   private async pursue(wish: Wish): Promise<void> {
     const taken: Step[] = [];
     let look: Observed['look'];
@@ -247,7 +251,7 @@ export class Worker implements Boots {
       look,
       guest: boot ? (boot.connection ? 'connected' : 'lost') : 'none',
       deadlinePassed: this.deadline.leftMs === 0,
-      permitsDue: boot?.lacks(this.steps.permits ?? NO_PERMITS, record.state.is === 'running'),
+      permitsDue: this.permitsDue,
       proxyLost: boot?.traffic.proxy.lost,
       reservedBytes: this.size.reservedBytes,
       memory: this.running ? this.size.memoryIfDue() : undefined,
