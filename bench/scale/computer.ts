@@ -9,6 +9,7 @@ import { MIB } from '../../shared/units.js';
 export class SimulatedComputer {
   deadline = 0;
   renewals = 0;
+  permitsRevision = '';
   /** The least time that it ever had left. At zero or below, a real one would have hibernated. */
   leastMarginMs = Infinity;
 
@@ -67,6 +68,7 @@ export class SimulatedComputer {
       size: size.name,
       boot,
       sequence,
+      permitsRevision: this.permitsRevision,
       facts: this.record.facts.map((fact) => Fact.fromJSON(fact)),
       hibernateInMs: this.running ? Math.max(0, this.deadline - performance.now()) : 0,
       runningSeconds: this.journal.runningMs / 1000,

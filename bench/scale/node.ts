@@ -22,6 +22,7 @@ const store = { saveIdentity: ignore, saveComputer: ignore };
 const CAPACITY = {
   memoryBytes: 256 * GIB,
   ownDisks: true,
+  proxies: true,
   diskFreeBytes: 1024 * GIB,
   sizes: SIZES.map(({ name }) => name),
 };
@@ -71,13 +72,20 @@ export class SimulatedNode {
 
   #nodeService() {
     const tell = ({ computerId }) => ({ report: this.computers.get(computerId)?.report() });
+    const permit = ({ computerId, permits }) => {
+      this.computers.get(computerId).permitsRevision = permits.revision;
+      return tell({ computerId });
+    };
     return {
       ping: () => ({}),
       inspect: tell,
       releaseTurn: tell,
-      start: ({ computerId, createSize }) => {
+      collectTraffic: tell,
+      setPermits: permit,
+      start: (request) => {
+        const { computerId, createSize } = request;
         (this.computers.get(computerId) ?? this.add(computerId, createSize)).start();
-        return tell({ computerId });
+        return permit(request);
       },
     };
   }

@@ -75,6 +75,7 @@ export class Bucket {
       if (this.full) throw unavailable('it is full');
       this.objects.set(name, data);
       this.written.set(name, data);
+      if (name.includes('/record.')) this.world.permits.recordWritten(name, data);
       if (this.world.truth.jumpedMs > LINK_MS) this.outOfTime.add(name);
       this.world.note('store', `wrote ${name}`);
       this.moments[name.includes('/record.') ? 'record' : name.endsWith('.m') ? 'manifest' : 'pack'].notify();

@@ -13,6 +13,7 @@ const SERVICES = {
   files: api.FileServiceDefinition,
   checkpoints: api.CheckpointServiceDefinition,
   environments: api.EnvironmentServiceDefinition,
+  network: api.NetworkServiceDefinition,
   fleet: api.FleetServiceDefinition,
   store: api.StoreServiceDefinition,
 };

@@ -6,10 +6,11 @@ import { RESTORED } from '../../coordinator/store/tables.js';
 
 /** A holder that has been frozen for this long loses the lease to whoever asks. */
 const TAKEOVER_MS = 1500;
-const WATCHED = ['computers', 'turns', 'nodes', 'checkpoints', 'environments', 'outbox'];
+const WATCHED = ['agents', 'computers', 'turns', 'nodes', 'checkpoints', 'environments', 'outbox'];
 
 export class Database {
   /** What is committed, by id. */
+  readonly agents = new Map();
   readonly computers = new Map();
   readonly turns = new Map();
   readonly nodes = new Map();
@@ -123,7 +124,7 @@ export class Database {
 
   private announce() {
     const changes = this.written.splice(0).map(([table, row]) => {
-      const [rows, id] = table === 'environments' ? [this.builds, row.buildId] : [this[table], row.id];
+      const [rows, id] = table === 'environments' ? [this.builds, row.buildId] : [this[table], (row.agent ?? row).id];
       const before = rows?.get(id);
       rows?.set(id, row);
       return { table, row, before };

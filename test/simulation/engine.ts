@@ -14,6 +14,8 @@ export class Docker {
   down = false;
   dropsEvents = false;
   askedAt = 0;
+  /** When its last outage ended, or will. */
+  upAt = 0;
   private readonly subscribers = new Set();
 
   constructor(
@@ -40,6 +42,7 @@ export class Docker {
     if (fate) guest.fates.add(fate);
     guest.containerUp = false;
     guest.process.kill();
+    guest.proxy.end(guest.fates.size === 0);
     container.guest = undefined;
     this.emit(container, 'kill');
     this.become(container, 'exited', 'die');
@@ -80,7 +83,10 @@ export class Docker {
         this.become(container, 'running', 'start');
         world.invariants.memoryTaken(host);
       },
-      setFirewall: (id, network) => void (get(id, 'running', 'paused').network = String(network)),
+      setFirewall: (id, network) => {
+        get(id, 'running', 'paused').network = String(network);
+        get(id).guest.proxy.listen(network);
+      },
       pause: (id) => {
         get(id, 'running').guest.process.freeze();
         this.become(get(id), 'paused', 'pause');

@@ -1,4 +1,5 @@
 // What goes wrong. Each fault that lasts mends itself.
+import { silenceMs } from '../../coordinator/timers.js';
 import { Admission, Cause } from '../../shared/api.js';
 import { MOMENTS } from './disks.js';
 import { cut, during, leader } from './outages.js';
@@ -60,8 +61,9 @@ export const FAULTS = {
 
   async 'Docker outage'(world, { docker }) {
     docker.goDown();
+    docker.upAt = Infinity;
     await during(world, [], 50, 1500);
-    docker.down = false;
+    Object.assign(docker, { down: false, upAt: world.scheduler.now });
   },
 
   async 'Docker events dropped'(world, { docker }) {
@@ -98,11 +100,20 @@ export const FAULTS = {
     if (victim) docker.remove(victim, Cause.CRASHED);
   },
 
-  "a kill by the pool's guard"({ chance }, { docker, pool }) {
-    const victim = chance.pick([...docker.containers.values()].filter((each) => each.disposable && each.guest));
-    if (!pool.disks.has(victim?.id)) return;
-    pool.disks.get(victim.id).stopped = true;
-    docker.stop(victim, Cause.HOST_DISK_FULL);
+  "a kill by the pool's guard"({ chance }, host) {
+    killByGuard(host, chance.pick(liveContainers(host)));
+  },
+
+  async 'proxy killed'({ chance, scheduler }, host) {
+    const victim = chance.pick(liveContainers(host));
+    if (!victim) return;
+    const { guest } = victim;
+    guest.proxy.lose();
+    // Its container may die between the moment that this is seen and the mending.
+    if (chance.odds(0.6) || !(await Promise.race([guest.proxy.missed.next().then(() => true), scheduler.sleep(500)])))
+      return;
+    await scheduler.sleep(0);
+    if (victim.guest === guest) killByGuard(host, victim);
   },
 
   'disk deleted by hand'({ chance, database, truth }, { id: nodeId, pool }) {
@@ -226,6 +237,19 @@ export class Faults {
     return this.disturbedUntil.get(host) ?? 0;
   }
 
+  /** Since when every call between the two has been made and answered. After a silence, a node first has to be heard. */
+  inTouchSince(host) {
+    const { active, network, timers } = this.world;
+    const syncedAt = active?.hearing.syncedAt.get(host.id) ?? Infinity;
+    const disturbedUntil = this.undisturbedSince(host);
+    return Math.max(syncedAt + 100, disturbedUntil && disturbedUntil + silenceMs(timers), network.troubledUntil);
+  }
+
+  /** They have been in touch for this long, and all of that was after `since`. */
+  inTouchFor(host, ms, since) {
+    return this.world.scheduler.now - Math.max(since, this.inTouchSince(host)) > ms;
+  }
+
   /** What an operator does afterwards: removes dead hosts, lets revoked nodes join again, and keeps the first node open for the drains. */
   async tidy() {
     const { active, database, hosts, caller, truth } = this.world;
@@ -254,6 +278,16 @@ export class Faults {
     this.world.note('world', `${kind} is over`);
     this.underWay.delete(kind);
   }
+}
+
+function liveContainers({ docker }) {
+  return [...docker.containers.values()].filter(({ disposable, guest }) => disposable && guest);
+}
+
+function killByGuard({ docker, pool }, victim) {
+  if (!pool.disks.has(victim?.id)) return;
+  pool.disks.get(victim.id).stopped = true;
+  docker.stop(victim, Cause.HOST_DISK_FULL);
 }
 
 function jump({ chance, truth }, machine) {

@@ -6,12 +6,14 @@ import { GuestServiceDefinition } from '../../shared/guest-protocol.js';
 import { prepend } from '../../shared/rpc/streams.js';
 import { MIB } from '../../shared/units.js';
 import { Inbox } from './network.js';
+import { Proxy } from './proxy.js';
 import { Process } from './scheduler.js';
 
 export const SIGNAL_EVERY_MS = 1000;
 
 export class Guest {
   readonly process;
+  readonly proxy;
   /** What the world did to it, each of which would be a true cause of its death. */
   readonly fates = new Set();
   /** The container outlives a guest that was killed for memory. */
@@ -21,6 +23,7 @@ export class Guest {
   /** What it holds of the host's memory, once the rest is in swap. */
   heldBytes;
   writes = 0;
+  private trusted = [];
   private guestKills = 0;
   private readonly slots = new Map();
   private readonly pauses = new Map();
@@ -36,6 +39,7 @@ export class Guest {
     readonly pid,
   ) {
     this.process = new Process(world.scheduler, host.machine);
+    this.proxy = new Proxy(world, host, container.id, this);
     const offer = world.network.listen(`${host.id}/${pid}`, this.process);
     offer(GuestServiceDefinition, this.commands());
     offer(FileServiceDefinition, this.files());
@@ -105,18 +109,20 @@ export class Guest {
         });
         return this.watcher;
       },
-      prepareShell: ({ slot }) => ({ pid: this.slots.set(slot, { kills: 0, bytes: 0 }).size }),
-      run: ({ slot, command, drivenTurnId }, signal) => {
+      prepareShell: ({ slot }) => ({ pid: this.slots.set(slot, { slot, kills: 0, bytes: 0 }).size }),
+      run: ({ slot, command, env, background, drivenTurnId }, signal) => {
         const shell = this.slots.get(slot);
         if (!shell || shell.exit) throw new CasuloError('PROCESS_NOT_FOUND', 'The waiting shell is gone.');
-        shell.running = true;
+        Object.assign(shell, { running: true, env });
         this.world.invariants.served(this.host, this.container.id);
         const script = JSON.parse(command.replace(/^set -e.* ERR; /, ''));
         if (script.writes) this.world.builds.scriptRan(this.container.id, this);
+        if (script.hosts) this.world.permits.commandStarted(this.container.id, script.askedAt, env, this.trusted);
         void this.play(slot, script, drivenTurnId);
-        return prepend({}, this.output(slot, signal));
+        return background ? [{}] : prepend({}, this.output(slot, signal));
       },
       follow: ({ slot }, signal) => this.output(slot, signal),
+      trust: ({ certificates }) => ((this.trusted = certificates), {}),
       ping: () => ({}),
       answerPause: ({ pauseId }) => (this.pauses.delete(pauseId), this.changed.notify(), {}),
     };
@@ -163,15 +169,17 @@ export class Guest {
       yield { output: { output: { $case: 'exit', value: command.exit } } };
   }
 
-  private async play(slot, { ms, ending, pauses, strays, mibPerSecond, writes = [] }, turnId) {
+  private async play(slot, { ms, ending, pauses, strays, mibPerSecond, writes = [], hosts = [], burst = [] }, turnId) {
     if (strays && !this.strays) void this.keepPausing();
     const command = this.slots.get(slot);
     const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
     truth.driverSignals = !pauses;
     // A script that is cut short has written all but its last file.
     for (const path of writes.slice(0, -1)) await this.write(path);
+    for (const host of burst) this.connect(host, command);
     for (let leftMs = ms; leftMs > 0 && !command.exit; leftMs -= SIGNAL_EVERY_MS) {
       if (turnId) this.watcher?.push({ signalledTurnIds: [turnId] });
+      for (const host of hosts) this.connect(host, command);
       if (mibPerSecond) this.allocate(slot, mibPerSecond * MIB);
       await this.process.clock.sleep(Math.min(leftMs, SIGNAL_EVERY_MS));
     }
@@ -189,6 +197,13 @@ export class Guest {
     truth.causes.add(cause);
     if (ending === 'memory') command.kills++;
     this.exit(slot, code, ending === 'memory');
+  }
+
+  /** With no port, it shows its name. Each of those has a port of its own, so that a count tells which it is of. */
+  private connect(host, command) {
+    const [name, port] = host.split(':');
+    const target = { name, port: Number(port ?? 1000 + this.world.truth.attempts++), named: !port };
+    void this.world.watch(this.proxy.connect(target, command));
   }
 
   /** The kernel kills a command that would take its container past the limit. */

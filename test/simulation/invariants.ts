@@ -91,13 +91,14 @@ export class Invariants {
   }
 
   committed({ table, row, before }) {
-    const { checkpoints, builds, losses, saved, truth, scheduler } = this.world;
+    const { checkpoints, builds, losses, saved, permits, connections, truth, scheduler } = this.world;
+    permits.committed({ table, row });
     if (table === 'computers') {
       if (row.nodeId) truth.computer(row.id).lastNodeId = row.nodeId;
       for (const judge of [losses, saved, this, checkpoints, builds]) judge.computerChanged(row, before);
     }
     if (table === 'turns' && !before) losses.turnBegan(row);
-    if (table === 'turns') for (const judge of [this, checkpoints]) judge.turnChanged(row, before);
+    if (table === 'turns') for (const judge of [this, checkpoints, connections]) judge.turnChanged(row, before);
     if (table === 'checkpoints') checkpoints.namedChanged(row, before);
     if (table === 'environments') builds.changed(row, before);
     if (table === 'nodes') this.nodeChanged(row, before);

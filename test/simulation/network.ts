@@ -40,6 +40,8 @@ export class Network {
   readonly cuts = new Set();
   /** The share of calls between machines that go wrong. */
   mishapOdds = 0;
+  /** Until when the latest of those may have its effect. */
+  troubledUntil = 0;
 
   constructor(private readonly world) {}
 
@@ -104,6 +106,7 @@ export class Network {
 
     const unary = !method.requestStream && !method.responseStream;
     const mishap = unary ? chance.pick(['call lost', 'answer lost', 'call late', 'call repeated']) : 'stream broken';
+    this.troubledUntil = scheduler.now + LATEST_DELIVERY_MS;
     this.world.reach(mishap, `${method.name} to ${channel.address}`);
     if (mishap === 'call late' || mishap === 'call repeated') {
       const echo = () => listener.process.alive && new Call(this.world, channel, listener, target).start(request);

@@ -10,7 +10,11 @@ export class VolatileStore extends NodeStore {
   }
 
   flush() {
-    if (this.db.open) this.flushed = this.db.serialize();
+    if (this.db.open) this.flushed = this.bytes;
+  }
+
+  get bytes() {
+    return this.db.serialize();
   }
 
   recordOf(id) {
@@ -19,7 +23,7 @@ export class VolatileStore extends NodeStore {
 
   /** True if there was anything to lose. */
   loseUnflushed() {
-    const lost = !this.db.serialize().equals(this.flushed);
+    const lost = !this.bytes.equals(this.flushed);
     const old = new Sqlite(this.flushed);
     for (const table of old.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").pluck().all()) {
       this.db.exec(`DELETE FROM ${table}`);

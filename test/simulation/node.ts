@@ -85,6 +85,7 @@ export class Host {
       if (history || staged || restoring || marked || purpose || loosePins?.length) continue;
       if (!docker.containers.has(id)) docker.containers.set(id, { id, size, state: 'exited' });
       Object.assign(docker.containers.get(id), { files, disposable: false });
+      docker.containers.get(id).guest?.proxy.lose();
       pool.disks.delete(id);
       store.saveComputer({ ...record, image: undefined, cursor: undefined });
     }
@@ -113,6 +114,7 @@ export class Host {
       unsent: new Unsent(),
       engineFreeBytes: () => 2 ** 40,
       viewOf: () => NO_VIEW,
+      proxyOf: (_, pid, onNotice) => docker.guests.get(pid).proxy.linkTo(process, onNotice),
       diskReserveBytes: 0,
       guestTimeoutMs: 30_000,
       guestHasEnded: () => false,

@@ -16,9 +16,10 @@ import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
-import { PEAK_HOUR, STORE_SHAPES } from './shapes.js';
+import { PEAK_HOUR, PLAIN_SHAPES, STORE_SHAPES } from './shapes.js';
 
 const BUSY = [{ ...PEAK_HOUR, store: false }];
+const ONLINE = PLAIN_SHAPES.map((shape) => ({ ...shape, online: true }));
 const PRYING = STORE_SHAPES.map((shape) => ({ ...shape, firstFaults: ["a node that asks for another's object"] }));
 
 /** Each has a name, the violation that it must lead to, the function that puts it in, and perhaps the shapes to try. */
@@ -38,6 +39,18 @@ export const SABOTAGES = [
     'named checkpoints that go with their computer',
     /^named/,
     () => vi.spyOn(CheckpointHolders.prototype, 'rehouse').mockResolvedValue(),
+  ],
+  [
+    'a withdrawal that is left to upkeep',
+    /^permits: .* after its end/,
+    () => stub(Workers, 'sendPermits', async () => {}),
+    ONLINE,
+  ],
+  [
+    'a turn that ends before its traffic is in',
+    /^traffic/,
+    () => stub(Worker, 'collectTraffic', async () => {}),
+    ONLINE,
   ],
 ];
 

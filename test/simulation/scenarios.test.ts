@@ -1,6 +1,7 @@
 // Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
 import { expect, test, vi } from 'vitest';
 import { Admission, Cause, ComputerState, Start, WaitReason } from '../../shared/api.js';
+import { VALUE_PREFIX } from './permits.js';
 import { removeNode } from './store-faults.js';
 import { endTurn } from './workload.js';
 import { stage } from './world.js';
@@ -289,4 +290,27 @@ test('a dead node with nothing unsaved is removed without force, and its environ
       expect([[...world.host(nodeId).pool.filesOf(id)], database.builds.size]).toEqual([['tool'], 1]);
     },
     { store: true },
+  ));
+
+test('a command that waits for its host to restart has its stand-ins', () =>
+  stage(
+    async (world) => {
+      const { caller, permits, scheduler } = world;
+      const value = `${VALUE_PREFIX}value`;
+      permits.values.set(value, 'own ');
+      const credentials = { KEY: { value, hosts: ['one.listed.test'] } };
+      await caller.ask('network', 'setCredentials', { agentId: 'own', credentials });
+      const { turn, computer } = await begin(world, 'own');
+      await work(world, turn, 0);
+      permits.returned(scheduler.now, [computer], () => false, [value]);
+
+      const host = world.host(computer.nodeId);
+      host.reboot(false);
+      await scheduler.sleep(2500);
+      const command = JSON.stringify({ ms: 100, ending: 'succeed', hosts: [], askedAt: scheduler.now });
+      const exec = caller.ask('processes', 'exec', { computerId: computer.id, command });
+      host.start();
+      expect((await exec).event.event.value.code).toBe(0);
+    },
+    { online: true },
   ));

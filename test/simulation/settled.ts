@@ -1,7 +1,7 @@
 // What must hold once the faults have stopped.
 import { isDeepStrictEqual } from 'node:util';
 import { isSavePin } from '../../node-agent/history/shelf.js';
-import { Admission, BuildState, ComputerState, TurnState } from '../../shared/api.js';
+import { Admission, Answer, BuildState, ComputerState, TurnState } from '../../shared/api.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { listOf } from './snapshots.js';
 
@@ -43,6 +43,7 @@ export function* unsettled(world) {
     if (admission === Admission.DRAINED && own.length > 0) yield `${id} is drained, but has computers`;
     for (const { id: computerId, state, size } of own) {
       const container = docker.containers.get(computerId);
+      if (container?.guest) yield* world.permits.outdatedIn(container.guest.proxy);
       if (state === RUNNING && container?.guest?.strays) yield `${computerId} keeps itself awake`;
       if (STATE_OF_CONTAINER[container?.state] !== state) yield `${computerId} is ${state}, but ${container?.state}`;
       else if (container && !hasLimitsOf(container, sizeNamed(size), store.recordOf(computerId).ceiling))
@@ -140,7 +141,13 @@ export function checkStory(world) {
       const turn = of(data.turn.id);
       const inPlace = turn.state !== TurnState.ENDED && !turn.state === (verb === 'began');
       world.check(inPlace, 'events', `${data.turn.id}: ${type} out of place`);
-      Object.assign(turn, { state: STATE_AFTER[type], cause: data.explanation?.cause });
+      Object.assign(turn, { state: STATE_AFTER[type] ?? turn.state, cause: data.explanation?.cause });
+      turn.answers ??= {};
+      if (!data.question) continue;
+      const { host, answer = Answer.UNSPECIFIED } = data.question;
+      const isNews = verb === 'asked' ? !turn.answers[host] : ![undefined, answer].includes(turn.answers[host]);
+      world.check(isNews, 'events', `${data.turn.id}: ${type} for ${host} out of place`);
+      turn.answers[host] = answer;
     }
   }
   const agree = (id, stored) =>
@@ -151,7 +158,10 @@ export function checkStory(world) {
     );
   for (const { id, eventSequence, state, nodeId, size } of database.computers.values())
     agree(id, eventSequence > 0 ? { eventSequence, state, nodeId, size } : {});
-  for (const { id, state, explanation } of database.turns.values()) agree(id, { state, cause: explanation?.cause });
+  for (const { id, state, explanation, questions = [] } of database.turns.values()) {
+    const answers = Object.fromEntries(questions.map(({ host, answer }) => [host, answer]));
+    agree(id, { state, cause: explanation?.cause, answers });
+  }
   for (const { id, name, gone } of database.checkpoints.values())
     agree(id, { eventSequence: gone ? 2 : 1, name, gone: !!gone });
   for (const { buildId, state } of database.builds.values())

@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Steps } from '../../node-agent/computers/steps.js';
-import { Cause } from '../../shared/api.js';
+import { Cause, RefusalReason } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES, STORE_SABOTAGES } from './sabotages.js';
@@ -22,6 +22,7 @@ const timeout = 120_000 + seeds.length * 2000;
 
 const TURN_ENDS =
   'HOST_DISK_FULL COMPLETED CANCELLED FAILED NO_SIGNAL SUPERSEDED EXPIRED CRASHED OUT_OF_MEMORY NODE_LOST REQUESTED';
+const REFUSALS = 'NOT_LISTED NEEDS_PORT PENDING DECLINED NO_TURN TOO_MANY_QUESTIONS';
 /** What the invariants are about. They would prove nothing of a situation that no seed brings about. */
 const SITUATIONS = [
   ...Object.keys(FAULTS),
@@ -60,6 +61,10 @@ const SITUATIONS = [
   ...['wait for a saved turn', 'save on request', 'archived computer expired'],
   ...['everything lost but the store', 'database lost'],
   ...['computer rebuilt', 'named checkpoint rebuilt'],
+  ...['turn.asked', 'turn.answered', 'held connection approved', 'pause while held', 'hosts revoked', 'proxy mended'],
+  ...['a restart of the node agent', 'a change of coordinator'].map((what) => `held through ${what}`),
+  ...['credential used', 'credential withdrawn at once', 'answer withdrawn at once', 'traffic counted in full'],
+  ...REFUSALS.split(' ').map((name) => `connection refused as ${RefusalReason[name]}`),
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
   ...['steps', 'history-steps'].flatMap((file) => namesIn(file, /case '([\w ]+)':/g)).map((name) => `step ${name}`),

@@ -20,6 +20,8 @@ export class Truth {
   jumpedMs = 0;
   /** By node: when any coordinator last had a message from it. */
   readonly heardAt = new Map();
+  /** How many connections commands have tried. */
+  attempts = 0;
   /** By path. */
   readonly writesAskedAt = new Map();
   /** By path: the index of the version of its computer that it was last written in. */
@@ -42,6 +44,7 @@ export class Truth {
     return entry(this.computers, id, () => ({
       ...{ runs: [], files: [], versions: [], usedAt: 0, discardAsked: false },
       ...{ acknowledged: [], untoldLoss: [], savedNames: new Set() },
+      ...{ permits: new Map(), connections: [] },
     }));
   }
 

@@ -8,6 +8,9 @@ export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
 export const KEPT_TURNS = [0, 0, 1, 2, 20, 20];
 export const KEEP_FILES = ['', '', '16s', '40s', 'forever'];
 
+export const ASKING = ['*.listed.test', 'ask'];
+const NETWORKS = [['internet'], ['none'], ['10.0.0.0/8'], ['*.listed.test'], ['ask'], ASKING, ASKING];
+
 export class Conversation {
   protected computerId;
   protected turnIds = [];
@@ -40,7 +43,7 @@ export class Conversation {
     truth.begins(request).push(request);
     const askedAt = (truth.turn(request.turnId).askedAt = this.world.scheduler.now);
     const { replaced } = truth.settings;
-    const { turn, start, explanation } = await this.ask('turns', 'beginTurn', request);
+    const { turn, start, explanation } = await this.begin(request);
     if (!turn) return this.rest(500, 3000);
     const told = !this.hadTurn || start !== Start.CLEAN || explanation?.message;
     this.world.check(told, 'files', `${turn.id} was not told why its files are gone`);
@@ -57,7 +60,7 @@ export class Conversation {
     known.usedAt = Math.max(known.usedAt, askedAt);
     await this.readBack();
     if (chance.odds(0.8)) await this.write(turn.id);
-    if (chance.odds(this.world.shape.briefOdds ?? 0)) return endTurn(this.world, turn.id, Cause.COMPLETED);
+    if (chance.odds(this.world.shape.briefOdds ?? 0)) return this.end(turn.id, Cause.COMPLETED);
     await (chance.odds(0.3) ? this.driveInside(turn.id) : this.driveOutside(turn.id));
   }
 
@@ -83,6 +86,7 @@ export class Conversation {
       ending: 'succeed',
       strays: this.world.chance.odds(0.2),
       mibPerSecond: this.world.chance.pick(this.world.shape.mibPerSecond ?? [0, 0, 150]),
+      ...this.connections(),
     });
     const request = { computerId: this.computerId, processId: this.name('command'), command };
     const { refusal } = await this.ask('processes', 'exec', request, 25_000);
@@ -110,6 +114,19 @@ export class Conversation {
     return this.ask('computers', 'discardComputer', { computerId: this.computerId });
   }
 
+  protected begin(request) {
+    return this.ask('turns', 'beginTurn', request);
+  }
+
+  protected end(turnId, cause) {
+    return endTurn(this.world, turnId, cause);
+  }
+
+  /** The part of a command's script that says what it connects to. */
+  protected connections() {
+    return {};
+  }
+
   private async driveOutside(turnId) {
     const { chance, scheduler, truth } = this.world;
     if (!(await this.signal(turnId))) return;
@@ -121,13 +138,13 @@ export class Conversation {
       if (!(await this.decide(turnId)) || !(await this.signal(turnId))) return;
     }
     await this.write(turnId);
-    await endTurn(this.world, turnId, chance.pick([Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED]));
+    await this.end(turnId, chance.pick([Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED]));
   }
 
   private async driveInside(turnId) {
     const { chance } = this.world;
     const ending = chance.weighted({ succeed: 4, fail: 1, memory: 1, hang: 1 });
-    const script = { ms: this.workMs(), ending, pauses: chance.odds(0.25) };
+    const script = { ms: this.workMs(), ending, pauses: chance.odds(0.25), ...this.connections() };
     const request = { computerId: this.computerId, turnId, processId: this.name('driver'), role: ProcessRole.DRIVER };
     void this.ask('processes', 'exec', { ...request, command: JSON.stringify(script) });
     await this.rest(script.ms, script.ms + 1000);
@@ -209,7 +226,7 @@ export async function keepChangingAgent(world) {
       id: 'own',
       size: shape.size ?? chance.pick(SIZE_NAMES.slice(0, 2)),
       maxSize: shape.maxSize ?? chance.pick(['', SIZE_NAMES[2]]),
-      network: chance.pick([['internet'], ['none'], ['10.0.0.0/8']]),
+      network: chance.pick(NETWORKS),
       checkpoints: chance.pick(KEPT_TURNS),
       keepFiles: chance.pick(KEEP_FILES),
       diskBytes: (settings.versions.length + 1) * GIB,

@@ -7,6 +7,7 @@ import { Builds } from './builds.js';
 import { Caller } from './caller.js';
 import { Chance, seedIds } from './chance.js';
 import { Checkpoints } from './checkpoints.js';
+import { Connections } from './connections.js';
 import { Coordinator } from './coordinator.js';
 import { Database } from './database.js';
 import { rebuildAfterDisaster } from './disaster.js';
@@ -15,6 +16,8 @@ import { Invariants } from './invariants.js';
 import { Losses } from './losses.js';
 import { LATEST_DELIVERY_MS, Network } from './network.js';
 import { Host } from './node.js';
+import { OnlineConversation } from './online.js';
+import { Permits } from './permits.js';
 import { keepDraining, RevisedConversation } from './revisions.js';
 import { Saved } from './saved.js';
 import { Scheduler } from './scheduler.js';
@@ -22,7 +25,7 @@ import { checkStory, unsettled } from './settled.js';
 import { HABITS, SAVING_HABITS, SHAPES } from './shapes.js';
 import { Truth } from './truth.js';
 import { deleteEverything } from './wipe.js';
-import { KEEP_FILES, keepChangingAgent, keepDrainingShared, KEPT_TURNS, SIZE_NAMES } from './workload.js';
+import { ASKING, KEEP_FILES, keepChangingAgent, keepDrainingShared, KEPT_TURNS, SIZE_NAMES } from './workload.js';
 
 const TIMERS = {
   idleTimeoutMs: 8000,
@@ -31,6 +34,7 @@ const TIMERS = {
   nodeTimeoutMs: 4000,
   stopAfterMs: 12_000,
   waitTimeoutMs: 12_000,
+  askTimeoutMs: 9000,
   discardAfterMs: 24_000,
   restoreAfterMs: 10_000,
   archiveAfterMs: 14_000,
@@ -55,6 +59,8 @@ class World {
   readonly builds = new Builds(this);
   readonly saved = new Saved(this);
   readonly losses = new Losses(this);
+  readonly permits = new Permits(this);
+  readonly connections = new Connections(this);
   readonly faults = new Faults(this);
   readonly trace = [];
   readonly reached = new Set();
@@ -68,6 +74,8 @@ class World {
   readonly snapshotBlocks;
   /** Unset if there is no object store. */
   readonly bucket;
+  /** Its commands make connections, and its callers give credentials and answers. */
+  readonly online;
 
   constructor(seed, shapes) {
     seedIds(seed);
@@ -76,6 +84,7 @@ class World {
     const { hosts, memoryGib } = this.shape;
     this.snapshotBlocks = this.chance.pick([4, Infinity, Infinity]);
     if (this.shape.store ?? this.chance.odds(1 / 3)) this.bucket = new Bucket(this);
+    this.online = this.shape.online ?? this.chance.odds(0.4);
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
     this.hosts = Array.from({ length: hosts }, (_, index) => new Host(this, `node${index + 1}`, memoryGib * GIB, 1));
@@ -140,6 +149,7 @@ class World {
     const write = (fields, message) => {
       const { err, ...rest } = message ? fields : {};
       this.noteError(err);
+      this.permits.requireNoValue([fields, err?.message], `the log of ${who}`);
       this.note(who, `${message ?? fields} ${Object.values(rest).join(' ')} ${err?.message ?? ''}`);
     };
     return { debug: ({ err }) => this.noteError(err), info: write, warn: write, error: write };
@@ -152,10 +162,12 @@ class World {
     await scheduler.sleep(1000);
     const { size = SIZE_NAMES[1], maxSize } = this.shape;
     const checkpoints = this.shape.checkpoints ?? this.chance.pick(KEPT_TURNS);
-    const terms = { network: ['internet'], diskBytes: GIB, keepFiles: this.chance.pick(KEEP_FILES) };
+    const network = this.online ? ASKING : ['internet'];
+    const terms = { network, diskBytes: GIB, keepFiles: this.chance.pick(KEEP_FILES) };
     this.truth.settings.versions.push({ id: 'own', size, maxSize, checkpoints, ...terms });
     await caller.ask('agents', 'putAgent', { agent: this.truth.settings.versions[0] });
-    await caller.ask('agents', 'putAgent', { agent: { id: 'shared', size: SIZE_NAMES[1], sharedEnvironment: true } });
+    const shared = { id: 'shared', size: SIZE_NAMES[1], network, sharedEnvironment: true };
+    await caller.ask('agents', 'putAgent', { agent: shared });
   }
 
   async play() {
@@ -166,9 +178,10 @@ class World {
     if (shape.drains) work.push(keepDraining(this));
     if (shape.built) work.push(this.builds.keepChanging());
     const habits = { ...(this.bucket && SAVING_HABITS), ...(shape.habits ?? HABITS) };
+    const Conversation = this.online ? OnlineConversation : RevisedConversation;
     for (let index = 0; index < shape.conversations; index++) {
       const agentId = index < sharing ? 'shared' : shape.built ? 'built' : 'own';
-      work.push(new RevisedConversation(this, agentId, `chat${index + 1}`, habits).run());
+      work.push(new Conversation(this, agentId, `chat${index + 1}`, habits).run());
     }
     if (chance.odds(0.5)) work.push(keepChangingAgent(this));
     for (const each of work) this.watch(each);
@@ -189,6 +202,7 @@ class World {
     for (const row of this.database.computers.values())
       if (row.state !== ComputerState.DISCARDED) this.invariants.filesKept(row);
     this.checkpoints.checkAtRest();
+    for (const { id, store } of this.hosts) this.permits.requireNoValue(store.bytes, `the database of ${id}`);
     if (this.bucket) await deleteEverything(this);
   }
 
@@ -223,8 +237,8 @@ export function simulate(seed, shapes = SHAPES) {
 }
 
 /** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
-export async function stage(script, { store } = { store: false }) {
-  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store }]), script);
+export async function stage(script, { store = false, online = false } = {}) {
+  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store, online }]), script);
   if (violation) throw new Error(violation);
 }
 
