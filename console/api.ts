@@ -55,6 +55,7 @@ export const api = {
   screens: stub(v1.ScreenServiceDefinition),
   checkpoints: stub(v1.CheckpointServiceDefinition),
   environments: stub(v1.EnvironmentServiceDefinition),
+  network: stub(v1.NetworkServiceDefinition),
   fleet: stub(v1.FleetServiceDefinition),
   store: stub(v1.StoreServiceDefinition),
   console: stub(ConsoleServiceDefinition),

@@ -7,6 +7,11 @@ import { Problem } from './parts.js';
 
 const TYPING_MS = 200;
 
+/** With any other `autocomplete`, a browser fills in the token that it saved. A blank key would keep the old one. */
+export function KeyInput(props: { name: string; readOnly?: boolean }): VNode {
+  return <input {...props} type="password" autocomplete="new-password" required pattern=".*\S.*" />;
+}
+
 /** Its text is the address's `search`. */
 export function SearchBox(props: { 'aria-label': string; placeholder: string; autofocus?: boolean }): VNode {
   const search = query().get('search') ?? '';
@@ -83,7 +88,7 @@ export interface Question {
   /** Nothing will be lost. */
   harmless?: boolean;
   /** Text to ask for. `action` gets each by its name. */
-  fields?: { name: string; label: string; initial?: string }[];
+  fields?: { name: string; label: string; initial?: string; secret?: boolean }[];
   /** Another try with the same answers has the same `requestId`, so it is safe after a lost connection. */
   action: (answers: { requestId: string; [name: string]: string }) => unknown;
 }
@@ -106,10 +111,21 @@ export function Confirm(props: Question & { onClose: () => void }): VNode {
     <dialog class="card" ref={dialog} aria-label={verb} onClose={onClose}>
       <form onSubmit={goAhead} onInput={() => setRequestId(newRequestId())}>
         <p>{children}</p>
-        {fields.map(({ name, label, initial }) => (
+        {fields.map(({ name, label, initial, secret }) => (
           <label key={name}>
             {label}
-            <input name={name} defaultValue={initial} readOnly={busy} required autocomplete="off" spellcheck={false} />
+            {secret ? (
+              <KeyInput name={name} readOnly={busy} />
+            ) : (
+              <input
+                name={name}
+                defaultValue={initial}
+                readOnly={busy}
+                required
+                autocomplete="off"
+                spellcheck={false}
+              />
+            )}
           </label>
         ))}
         <Problem error={error} />

@@ -6,13 +6,16 @@ import type { Live } from './live.js';
 
 const TONES: Record<string, string> = {
   ...Object.fromEntries(['running', 'ready', 'busy', 'completed'].map((name) => [name, 'good'])),
-  ...Object.fromEntries(['hibernated', 'archived', 'waiting', 'starting', 'building'].map((name) => [name, 'calm'])),
+  ...Object.fromEntries(
+    ['hibernated', 'archived', 'waiting', 'starting', 'building', 'approval pending'].map((name) => [name, 'calm']),
+  ),
   ...Object.fromEntries(['unreachable', 'lost', 'revoked', 'silent', 'failed'].map((name) => [name, 'bad'])),
 };
 const TROUBLES = new Set([
   ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.PROGRAM_MEMORY_LIMIT],
   ...[Cause.DISK_FULL, Cause.HOST_DISK_FULL, Cause.PROCESS_LIMIT],
   ...[Cause.CRASHED, Cause.NODE_LOST, Cause.NO_SIGNAL, Cause.TIMED_OUT, Cause.SIGNALED, Cause.FAILED],
+  Cause.NETWORK_REFUSED,
 ]);
 
 export const isTrouble = (cause: Cause | undefined): boolean => cause !== undefined && TROUBLES.has(cause);

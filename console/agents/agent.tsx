@@ -8,7 +8,9 @@ import { api } from '../api.js';
 import { Refused } from '../connection.js';
 import { useLive } from '../live.js';
 import { Loaded, Problem } from '../parts.js';
+import { Credentials } from './credentials.js';
 import { Environment } from './environment.js';
+import { NetworkForm } from './network.js';
 import { Secrets } from './secrets.js';
 
 /** The advice reads a thousand turns. */
@@ -158,6 +160,8 @@ export function AgentPage({ id: agentId }: { id: string }): VNode {
           <>
             <Form {...settings} onSaved={reload} />
             <Environment agent={settings.agent} onSaved={reload} />
+            <NetworkForm agent={settings.agent} onSaved={reload} />
+            <Credentials agent={settings.agent} onChange={reload} />
             <Secrets agentId={agentId} names={settings.secretNames} onChange={reload} />
           </>
         )}

@@ -34,10 +34,13 @@ export function Secrets({
     api.agents.removeSecrets({ agentId, names: [name] }).then(() => changed('The secret was removed.'));
   return (
     <section>
-      <h2>Secrets</h2>
-      <p class="quiet">Each command gets these as variables. Their values are never shown again.</p>
+      <h2>Secrets: for what a program must really hold</h2>
+      <p class="quiet">
+        Each command gets these as variables, and can print or send them. For the key of an HTTPS service, use a
+        credential. Their values are never shown here again.
+      </p>
       {names.length > 0 && (
-        <ul class="card secrets">
+        <ul class="card entries">
           {names.map((name) => (
             <li key={name}>
               <code>{name}</code>

@@ -6,6 +6,8 @@ import { api } from '../api.js';
 import { ConfirmButton } from '../controls.js';
 import { History } from '../history/history.js';
 import { useLive } from '../live.js';
+import { Network } from '../network/network.js';
+import { OpenQuestions } from '../network/questions.js';
 import { Badge, Empty, Loaded } from '../parts.js';
 import { Files } from './files.js';
 import { titleOf } from './list.js';
@@ -15,7 +17,14 @@ import { Retrieving } from './saving.js';
 import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
 
-const TABS = { '': 'Overview', history: 'History', files: 'Files', terminal: 'Terminal', screen: 'Screen' };
+const TABS = {
+  '': 'Overview',
+  history: 'History',
+  network: 'Network',
+  files: 'Files',
+  terminal: 'Terminal',
+  screen: 'Screen',
+};
 const WORKSPACE = 'workspace';
 
 interface Place {
@@ -63,6 +72,7 @@ function viewOf(computer: Computer, { tab, within }: Place, onChange: () => void
   if (!(tab in TABS)) return <Empty>There is no such page.</Empty>;
   if (!tab) return <Overview {...{ computer, onChange }} />;
   if (tab === 'history') return <History computer={computer} />;
+  if (tab === 'network') return <Network computer={computer} />;
   if (computer.state === ComputerState.DISCARDED) return <Empty>The computer was discarded, with its files.</Empty>;
   if (tab === 'screen') return <Screen computerId={computerId} />;
   const path = `/${within.length > 0 ? within.join('/') : WORKSPACE}`;
@@ -110,6 +120,7 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
           </p>
           {computer.retrieval && <Retrieving retrieval={computer.retrieval} />}
           {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}
+          {computer.state !== ComputerState.DISCARDED && <OpenQuestions computer={computer} />}
           <nav class="tabs" aria-label="Views">
             {Object.entries(TABS).map(([tab, name]) => (
               <a

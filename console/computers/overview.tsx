@@ -5,6 +5,8 @@ import { formatMemory, MIB } from '../../shared/units.js';
 import { link } from '../address.js';
 import { api } from '../api.js';
 import { useLive } from '../live.js';
+import { Asker } from '../network/questions.js';
+import { ANSWERS, trafficSummary } from '../network/words.js';
 import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
 import { visible } from '../text.js';
 import { answerFor } from './answer.js';
@@ -37,7 +39,7 @@ function Answer({ computer, last, events }: { computer: Computer; last?: Turn; e
     <p class={`notice ${isTrouble(explanation.cause) ? 'bad' : ''}`} role="status">
       {explanation.message}{' '}
       {explanation.cause === Cause.OUT_OF_MEMORY && <a href={link('agents', computer.agentId)}>Change the size</a>}{' '}
-      <When time={time} />
+      {explanation.refusals && <a href={link('agents', computer.agentId)}>Change the network</a>} <When time={time} />
     </p>
   );
 }
@@ -62,6 +64,7 @@ function DiskUse({ usage }: { usage?: Usage }): VNode | null {
 function TurnRow({ turn }: { turn: Turn }): VNode {
   const { beginTime, endTime = new Date(), explanation, lastMemoryKill } = turn;
   const seconds = (endTime.getTime() - (beginTime?.getTime() ?? 0)) / 1000;
+  const traffic = trafficSummary(turn);
   return (
     <tr title={turn.id}>
       <td>
@@ -70,6 +73,11 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
       <td>
         <Badge value={explanation?.cause ?? turn.state} />{' '}
         {lastMemoryKill && lastMemoryKill.cause !== explanation?.cause && <Badge value={lastMemoryKill.cause} />}
+        {traffic && (
+          <small>
+            <a href={link('computers', turn.computerId, 'network')}>Network: {traffic}</a>
+          </small>
+        )}
       </td>
       <td>{seconds < 120 ? `${seconds.toFixed(1)}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`}</td>
       <td>{turn.peakMemoryBytes > 0 && formatMemory(turn.peakMemoryBytes)}</td>
@@ -78,9 +86,19 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
 }
 
 function detailOf({ type, data }: PastEvent): ComponentChildren {
-  const { computer, explanation, thresholdPercent, fromNodeId } = data ?? {};
+  const { computer, explanation, thresholdPercent, fromNodeId, question } = data ?? {};
   if (thresholdPercent) return `Memory passed ${thresholdPercent}% of the limit.`;
   switch (type) {
+    case 'turn.asked':
+      return (
+        question && (
+          <>
+            A connection to {visible(question.host)} was held, from <Asker question={question} />
+          </>
+        )
+      );
+    case 'turn.answered':
+      return question && `${visible(question.host)} was ${ANSWERS[question.answer] ?? 'answered'}.`;
     case 'computer.saved':
       return computer?.save?.turnId && `Up to turn ${visible(computer.save.turnId)}.`;
     case 'computer.archived':

@@ -4,6 +4,8 @@ import { query, toggleQuery } from '../address.js';
 import { api } from '../api.js';
 import { ForkButton } from '../checkpoints/actions.js';
 import { ConfirmButton } from '../controls.js';
+import { Traffic } from '../network/traffic.js';
+import { trafficSummary } from '../network/words.js';
 import { Badge, When } from '../parts.js';
 import { visible } from '../text.js';
 import { Changes } from './changes.js';
@@ -57,6 +59,21 @@ function Outcome({ turn, history: { wrote, before, after }, away }: Props): VNod
   );
 }
 
+function Hosts({ turn }: { turn: Turn }): VNode | null {
+  const [open, summary] = [query().has('hosts', turn.id), trafficSummary(turn)];
+  if (!summary) return null;
+  return (
+    <>
+      <p>
+        <button class="plain disclosure" aria-expanded={open} onClick={() => toggleQuery('hosts', turn.id)}>
+          Network: {summary}
+        </button>
+      </p>
+      {open && <Traffic turn={turn} />}
+    </>
+  );
+}
+
 function Actions({ turn, history: { before, after }, busy, onChange }: Props): VNode {
   const { id: turnId, agentId, state, beginTime } = turn;
   const about = `turn ${visible(turnId)}`;
@@ -102,6 +119,7 @@ export function TurnEntry(props: Props): VNode {
         {!shared && <Actions {...props} />}
       </div>
       {!shared && <Outcome {...props} />}
+      <Hosts turn={turn} />
     </li>
   );
 }
