@@ -88,9 +88,13 @@ describe.concurrent('the examples', () => {
 auth = [("authorization", "Bearer " + os.environ["CASULO_TOKEN"])]
 with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "thinking"):
     time.sleep(${SIGNAL_TIMEOUT_SECONDS + 3})'`);
+    const stubs = connected(
+      `cd examples/python; /usr/bin/python3 -B -c 'from casulo.v1.network_pb2_grpc import NetworkServiceStub'`,
+    );
     const refused = await connected(`CASULO_TOKEN=wrong ${client} true`).finish();
     expect(refused).toMatchObject({ code: 125, stderr: expect.stringMatching(/^UNAUTHENTICATED: /) });
     expect(await failing.finish()).toMatchObject({ code: 3, stdout: 'olá\n', stderr: 'no\n' });
+    expect(await stubs.finish()).toMatchObject({ code: 0, stderr: '' });
     expect(await thinking.finish()).toMatchObject({ code: 0, stderr: '' });
     expect((await lastTurn('default', 'thinking')).explanation.cause).toBe(Cause.COMPLETED);
   });

@@ -1,7 +1,9 @@
 // The agent's loop: one Casulo turn for each message, in which the model's tool calls run.
 import { randomUUID } from 'node:crypto';
 import { CasuloError, Cause, RetrievalStep } from 'casulo';
+import { AGENT_ID } from './agent.js';
 import { nextStep } from './model.js';
+import { Questions } from './questions.js';
 
 /** @import { Casulo, Retrieval, Turn } from 'casulo' */
 /** @import { Show } from './feed.js' */
@@ -12,8 +14,11 @@ import { nextStep } from './model.js';
  * @typedef {{ id: string, text: string, start?: { turnId: string, entries: number } }} Message
  */
 
-/** The browser needs a gigabyte. */
-export const AGENT = { id: 'chat-example', size: '1cpu-1gb' };
+/**
+ * What a paused turn waits for before it makes its call: the approval with this `id`, or the answers about these `hosts`.
+ * @typedef {{ id?: string, hosts?: string[], messageId: string, call: ToolCall }} Wait
+ */
+
 const MAX_STEPS = 20;
 const COMMAND_TIMEOUT_MS = 600_000;
 const SHOWN_CHARACTERS = 100_000;
@@ -30,11 +35,12 @@ const UNSAVED =
   'You can wait for it and try again, or go on without those changes.';
 
 export class Conversation {
+  questions = new Questions();
   /** @type {Entry[]} */
   #transcript = [];
   /** @type {Message[]} */
   #messages = [];
-  /** @type {{ id: string, messageId: string, turnId: string, version: number, call: ToolCall } | undefined} */
+  /** @type {(Wait & { turnId: string, version: number }) | undefined} */
   #waiting;
   /** @type {Message | undefined} It has no answer yet, since its computer's host is lost with work that was not saved. */
   #held;
@@ -86,7 +92,13 @@ export class Conversation {
     const onRetrieval = (/** @type {Retrieval} */ progress) => show({ kind: 'progress', text: describe(progress) });
     try {
       await this.#casulo.turn(
-        { agentId: AGENT.id, conversationId: this.#id, acceptLoss, onRetrieval },
+        {
+          agentId: AGENT_ID,
+          conversationId: this.#id,
+          acceptLoss,
+          onRetrieval,
+          onQuestion: this.questions.askIn(show),
+        },
         async (turn) => {
           this.#release(show);
           // Casulo has ended the turn that was waiting, if there was one.
@@ -103,6 +115,8 @@ export class Conversation {
       if (this.#held) return show({ kind: 'notice', text: 'The machine is not back yet.' });
       this.#held = message;
       show({ kind: 'loss', id: message.id, text: UNSAVED });
+    } finally {
+      if (!this.#waiting) this.questions.close();
     }
   }
 
@@ -154,27 +168,54 @@ export class Conversation {
       show({ kind: 'settled', id: approvalId });
       return show({ kind: 'notice', text: 'That question is no longer open.' });
     }
-    const { messageId, turnId, version, call } = this.#waiting;
+    await this.#resume(approved, show);
+  }
+
+  /** The turn paused over a connection, and the person has answered since. */
+  get canTryAgain() {
+    return this.#waiting?.hosts?.every((host) => !this.questions.isOpen(host)) ?? false;
+  }
+
+  /**
+   * After a refusal too, since the command then fails with a sentence that tells the model so.
+   * @param {Show} show
+   */
+  tryAgain(show) {
+    return this.#resume(true, show);
+  }
+
+  /**
+   * @param {boolean} approved
+   * @param {Show} show
+   */
+  async #resume(approved, show) {
+    const waiting = this.#waiting;
+    if (!waiting) return;
+    const { id, messageId, turnId, version, call } = waiting;
+    const options = { expectedVersion: version, onQuestion: this.questions.askIn(show) };
     try {
-      await this.#casulo.resume(turnId, { expectedVersion: version }, async (turn) => {
+      await this.#casulo.resume(turnId, options, async (turn) => {
         this.#waiting = undefined;
-        show({ kind: 'settled', id: approvalId });
+        if (id) show({ kind: 'settled', id });
         tellOfLoss(turn, show);
-        const text = approved ? await useTool(turn, call, show) : 'The person refused.';
-        this.#transcript.push({ from: 'tool', text });
+        if (!approved) this.#transcript.push({ from: 'tool', text: 'The person refused.' });
+        else if (!(await this.#call(turn, messageId, call, show))) return;
         await this.#work(turn, messageId, show);
       });
     } catch (error) {
       const tooLate = error instanceof CasuloError && TOO_LATE.includes(error.reason);
-      if (tooLate && this.#waiting?.id === approvalId) this.#abandon(show);
+      if (tooLate && this.#waiting === waiting) this.#abandon(show);
       throw error;
+    } finally {
+      if (!this.#waiting) this.questions.close();
     }
   }
 
   /** @param {Show} show */
   #abandon(show) {
+    this.questions.close();
     if (!this.#waiting) return;
-    show({ kind: 'settled', id: this.#waiting.id });
+    if (this.#waiting.id) show({ kind: 'settled', id: this.#waiting.id });
     this.#transcript.push({ from: 'tool', text: 'The person did not decide.' });
     this.#waiting = undefined;
   }
@@ -190,14 +231,37 @@ export class Conversation {
       this.#transcript.push({ from: 'model', step });
       if (step.tool === 'answer') return show({ kind: 'answer', messageId, text: step.text });
       if (step.tool === 'run' && NEEDS_APPROVAL.test(step.command)) {
-        // A paused turn stays open, and its computer may hibernate for as long as the person takes.
-        const { version } = await turn.pause('approval');
-        this.#waiting = { id: randomUUID(), messageId, turnId: turn.id, version, call: step };
-        return show({ kind: 'approval', id: this.#waiting.id, text: `May I run ${step.command}?` });
+        const id = randomUUID();
+        await this.#pause(turn, { id, messageId, call: step });
+        return show({ kind: 'approval', id, text: `May I run ${step.command}?` });
       }
-      this.#transcript.push({ from: 'tool', text: await useTool(turn, step, show) });
+      if (!(await this.#call(turn, messageId, step, show))) return;
     }
     show({ kind: 'notice', text: `The agent stopped after ${MAX_STEPS} steps.` });
+  }
+
+  /**
+   * @param {Turn} turn
+   * @param {string} messageId
+   * @param {ToolCall} call
+   * @param {Show} show
+   * @returns {Promise<boolean>} False if the turn has paused, to make the call again once the person has answered.
+   */
+  async #call(turn, messageId, call, show) {
+    const result = await useTool(turn, call, show);
+    if (typeof result === 'string') this.#transcript.push({ from: 'tool', text: result });
+    else await this.#pause(turn, { hosts: result.pending, messageId, call });
+    return typeof result === 'string';
+  }
+
+  /**
+   * A paused turn stays open, and its computer may hibernate for as long as the person takes.
+   * @param {Turn} turn
+   * @param {Wait} wait
+   */
+  async #pause(turn, wait) {
+    const { version } = await turn.pause('approval');
+    this.#waiting = { ...wait, turnId: turn.id, version };
   }
 }
 
@@ -220,7 +284,7 @@ function tellOfLoss({ explanation }, show) {
  * @param {Turn} turn
  * @param {ToolCall} call
  * @param {Show} show
- * @returns {Promise<string>} What the model is told.
+ * @returns {Promise<string | { pending: string[] }>} What the model is told, or the hosts whose questions have no answer.
  */
 async function useTool(turn, call, show) {
   try {
@@ -258,6 +322,10 @@ async function runCommand(turn, command, show) {
   const { stdout, stderr, exitCode, explanation } = await turn.exec(command, options);
   const output = (stdout + stderr).slice(-MODEL_CHARACTERS);
   if (explanation.cause === Cause.EXITED && !explanation.memoryKill) return `${output}\nExit code ${exitCode}.`;
+  if (explanation.cause === Cause.APPROVAL_PENDING) {
+    show({ kind: 'notice', text: 'Take your time. I will try again when you have answered.' });
+    return { pending: explanation.refusals?.hosts.map(({ host }) => host) ?? [] };
+  }
   // Out of memory, for one. The person can act on it, and the model should not just try again.
   show({ kind: 'notice', text: explanation.message });
   return `${output}\n${explanation.message}`;

@@ -7,7 +7,8 @@
  *   | { kind: 'person' | 'answer', messageId: string, text: string }
  *   | { kind: 'cut', messageId?: string }
  *   | { kind: 'approval' | 'loss', id: string, text: string, settled?: boolean }
- *   | { kind: 'settled', id: string }
+ *   | { kind: 'question', id: string, text: string, command: string, settled?: boolean, outcome?: string }
+ *   | { kind: 'settled', id: string, outcome?: string }
  *   | { kind: 'screen', url: string }} Update
  * @typedef {(update: Update) => void} Show
  */
@@ -76,7 +77,8 @@ export class Feed {
       this.#updates = this.#updates.slice(0, at).filter((each) => each.kind !== 'screen');
     } else if (update.kind === 'settled') {
       for (const each of this.#updates)
-        if ('id' in each && each.kind !== 'settled' && each.id === update.id) each.settled = true;
+        if ('id' in each && each.kind !== 'settled' && each.id === update.id)
+          Object.assign(each, { settled: true, outcome: update.outcome });
     } else if (update.kind === 'output' && last?.kind === 'output') last.text += update.text;
     else this.#updates.push(update);
   }

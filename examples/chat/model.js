@@ -26,7 +26,17 @@ export function nextStep(transcript) {
  * @returns {Step[]}
  */
 function script(message) {
-  switch (message.trim().toLowerCase()) {
+  const said = message.trim().toLowerCase();
+  // These characters mean nothing to a shell.
+  const [, host] = /^fetch ([a-z\d.-]+)$/.exec(said) ?? [];
+  if (host) return [{ tool: 'run', command: `curl -sS -o /dev/null -w 'HTTP %{http_code}\\n' https://${host}/` }];
+  switch (said) {
+    case 'key':
+      if (!process.env.CHAT_API_KEY) return [{ tool: 'answer', text: 'I have none. See examples/README.md.' }];
+      return [
+        { tool: 'run', command: 'echo "All that I have is $API_KEY"' },
+        { tool: 'run', command: 'curl -sS -H "Authorization: Bearer $API_KEY" "$API_URL"' },
+      ];
     case 'count':
       return [{ tool: 'run', command: 'for n in 1 2 3 4 5; do echo "step $n"; sleep 0.5; done' }];
     case 'read':

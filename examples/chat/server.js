@@ -4,7 +4,8 @@ import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { Casulo } from 'casulo';
 import { z } from 'zod';
-import { AGENT, Conversation } from './conversation.js';
+import { putAgent } from './agent.js';
+import { Conversation } from './conversation.js';
 import { Feed } from './feed.js';
 
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
@@ -28,12 +29,13 @@ const Action = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('redo'), messageId: z.string(), text: z.string().min(1).optional() }),
   z.object({ kind: z.literal('decide'), approvalId: z.string(), approved: z.boolean() }),
   z.object({ kind: z.literal('retry'), messageId: z.string(), acceptLoss: z.boolean() }),
+  z.object({ kind: z.literal('permit'), questionId: z.string(), answer: z.enum(['turn', 'conversation', 'refuse']) }),
 ]);
 /** A page that has just loaded sends neither a version nor an action. */
 const Post = z.object({ conversationId: z.uuid(), version: z.number().optional(), action: Action.optional() });
 
 const casulo = new Casulo();
-await casulo.api.agents.putAgent({ agent: AGENT });
+await putAgent(casulo);
 /** @type {Map<string, { conversation: Conversation, feed: Feed }>} A real backend keeps these in its database. */
 const conversations = new Map();
 
@@ -75,6 +77,7 @@ async function route(request, response) {
  */
 async function deliver({ conversationId, version, action }, reply) {
   const { conversation, feed } = open(conversationId);
+  if (action?.kind === 'permit') return permit(conversation, feed, action, reply);
   const refuse = (/** @type {string} */ text) => reply({ kind: 'notice', text });
   const behind = feed.busy || version !== feed.version;
   if (behind) feed.replay(reply);
@@ -100,8 +103,25 @@ async function deliver({ conversationId, version, action }, reply) {
 }
 
 /**
+ * The one action that may come while the agent works, since its command is waiting for it.
  * @param {Conversation} conversation
- * @param {Action} action
+ * @param {Feed} feed
+ * @param {Extract<Action, { kind: 'permit' }>} action
+ * @param {(line: Line) => void} reply
+ */
+async function permit(conversation, feed, { questionId, answer }, reply) {
+  const failure = await conversation.questions.answer(questionId, answer).catch((/** @type {Error} */ error) => error);
+  feed.replay(reply);
+  if (failure) reply({ kind: 'notice', text: failure.message });
+  await feed.follow(reply);
+  // The turn may have paused long ago, or just as the answer came.
+  if (!feed.busy && conversation.canTryAgain) await feed.run((show) => conversation.tryAgain(show), reply);
+  reply({ kind: 'done', version: feed.version });
+}
+
+/**
+ * @param {Conversation} conversation
+ * @param {Exclude<Action, { kind: 'permit' }>} action
  * @param {Show} show
  */
 function act(conversation, action, show) {

@@ -29,7 +29,8 @@ for await (const message of messages) {
   const about = data.checkpoint?.name ?? data.environment?.agentId ?? data.computer?.conversationId ?? subject;
   // A failed build's error ends with lines of its log.
   const why = data.explanation?.message ?? (data.environment?.error ? JSON.stringify(data.environment.error) : '');
-  console.log(time.toISOString(), type, JSON.stringify(about), why);
+  const question = data.question && `${data.question.host} ${type === 'turn.answered' ? data.question.answer : ''}`;
+  console.log(time.toISOString(), type, JSON.stringify(about), question ?? why);
   message.ack();
 }
 await nats.drain();

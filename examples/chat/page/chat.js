@@ -1,6 +1,7 @@
 // Posts what the person says and decides, and shows the updates that come back. All text is set as text, never as HTML.
 
 /** @import { Update } from '../feed.js' */
+/** @import { Answer } from '../questions.js' */
 /** @import { Action, Line } from '../server.js' */
 
 const log = /** @type {HTMLElement} */ (document.querySelector('main'));
@@ -20,6 +21,8 @@ let version;
 let editing;
 /** The newest link to the screen, and whether the frame has one that works. */
 const viewer = { url: '', working: false };
+/** The answer to a question is posted in the middle of another post's response, and takes over from it. */
+let latestPost = new AbortController();
 
 addEventListener('message', (/** @type {MessageEvent<{ state?: string }>} */ { source, data }) => {
   if (source !== frame.contentWindow || data.state !== 'ended') return;
@@ -45,10 +48,13 @@ void post();
 
 /** @param {Action} [action] */
 async function post(action, onAccepted = () => {}) {
+  latestPost.abort();
+  const { signal } = (latestPost = new AbortController());
   setBusy(true);
   try {
     const response = await fetch('/chat', {
       method: 'POST',
+      signal,
       body: JSON.stringify({ conversationId, version, action }),
     });
     if (!response.ok || !response.body) throw new Error(await response.text());
@@ -65,21 +71,21 @@ async function post(action, onAccepted = () => {}) {
       scrollToEnd();
     }
   } catch (error) {
+    if (signal.aborted) return;
     add(
       'p',
       'notice',
       `That did not get through. Try again. (${error instanceof Error ? error.message : String(error)})`,
     );
-  } finally {
-    clearProgress();
-    input.readOnly = false;
-    setBusy(false);
   }
+  clearProgress();
+  input.readOnly = false;
+  setBusy(false);
 }
 
 /** @param {boolean} busy */
 function setBusy(busy) {
-  for (const each of document.querySelectorAll('button')) each.disabled = busy;
+  for (const each of document.querySelectorAll('button')) each.disabled = busy && !each.closest('.question');
   scrollToEnd();
 }
 
@@ -123,7 +129,10 @@ function show(update) {
       const choices = update.settled ? [] : [retry(update.id, false), retry(update.id, true)];
       return add('p', 'loss', update.text).append(...choices);
     }
+    case 'question':
+      return ask(update);
     case 'settled':
+      if (update.outcome) findEntry(update.id)?.append(update.outcome);
       // Until the server says so, the buttons stay, so that a decision that failed can be made again.
       return log.querySelectorAll('button').forEach((each) => each.value === update.id && each.remove());
     case 'screen':
@@ -151,18 +160,18 @@ function resetBox(value = editing?.draft ?? '') {
 function showEditing() {
   editingNote.hidden = cancel.hidden = !editing;
   log.querySelector('.editing')?.classList.remove('editing');
-  if (editing) findMessage(editing.messageId)?.classList.add('editing');
+  if (editing) findEntry(editing.messageId)?.classList.add('editing');
   input.focus();
 }
 
-/** @param {string} messageId */
-function findMessage(messageId) {
-  return log.querySelector(`[data-id="${CSS.escape(messageId)}"]`);
+/** @param {string} id */
+function findEntry(id) {
+  return log.querySelector(`[data-id="${CSS.escape(id)}"]`);
 }
 
 /** @param {string} [messageId] */
 function cut(messageId) {
-  const first = messageId ? findMessage(messageId) : log.firstElementChild;
+  const first = messageId ? findEntry(messageId) : log.firstElementChild;
   while (first?.isConnected) log.lastElementChild?.remove();
   if (!frame.hidden) Object.assign(frame, { src: 'about:blank', hidden: true });
   Object.assign(viewer, { url: '', working: false });
@@ -195,6 +204,31 @@ function choice(approvalId, approved) {
 function retry(messageId, acceptLoss) {
   const again = () => void post({ kind: 'retry', messageId, acceptLoss });
   return Object.assign(button(acceptLoss ? 'Go on without them' : 'Try again', again), { value: messageId });
+}
+
+/** @param {Extract<Update, { kind: 'question' }>} question */
+function ask({ id, text, command, settled, outcome = '' }) {
+  const answers = [
+    permit(id, 'turn', 'Allow for this turn'),
+    permit(id, 'conversation', 'Allow for this conversation'),
+    permit(id, 'refuse', 'Refuse'),
+  ];
+  const entry = add('p', 'question', text);
+  entry.dataset.id = id;
+  entry.append(
+    Object.assign(document.createElement('code'), { textContent: command }),
+    ...(settled ? [outcome] : answers),
+  );
+}
+
+/**
+ * @param {string} questionId
+ * @param {Answer} answer
+ * @param {string} label
+ */
+function permit(questionId, answer, label) {
+  const send = () => void post({ kind: 'permit', questionId, answer });
+  return Object.assign(button(label, send), { value: questionId, disabled: false });
 }
 
 /**
