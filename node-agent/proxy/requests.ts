@@ -223,5 +223,5 @@ function joinWebSocket(
   response.flushHeaders();
   response.detachSocket(socket);
   pipeline([server, ...(mask ? [masking(mask)] : []), socket], () => socket.destroySoon());
-  pipeline(socket, server, () => undefined);
+  socket.pipe(server);
 }
