@@ -99,8 +99,12 @@ export class Fleet extends Cluster {
   async replace(host) {
     this.destroyed.push(host);
     await host.destroy();
-    const fresh = await this.addHost(`host-${this.network.hosts.length}`);
-    this.hosts[this.hosts.indexOf(host)] = fresh;
+    return this.join(this.hosts.indexOf(host));
+  }
+
+  /** Has an empty host join, at this place among `hosts`. */
+  async join(index = this.hosts.length) {
+    const fresh = (this.hosts[index] = await this.addHost(`host-${this.network.hosts.length}`));
     await this.install(fresh, (await this.cli(['node', 'join-command'])).stdout.trim());
     await this.startNode(fresh);
     return fresh;

@@ -13,7 +13,7 @@ import {
 import { join } from 'node:path';
 import Docker from 'dockerode';
 import { docker as mainEngine } from './cluster.js';
-import { diskIdsOf, poolsGone } from './disks.js';
+import { diskIdsOf, poolOf, poolsGone } from './disks.js';
 import { Program, run } from './programs.js';
 import { until } from './wait.js';
 
@@ -27,6 +27,7 @@ export const ip = (line) => run('ip', line.split(' '));
 export class Host {
   /** For every program that is started on it. */
   env = {};
+  #ownMounts = [];
 
   constructor(name, namespace, folder, address) {
     Object.assign(this, { name, namespace, folder, address, dockerHost: `unix://${folder}/docker.sock` });
@@ -37,9 +38,19 @@ export class Host {
   /** nsenter, because `ip netns exec` would mount a fresh /sys, and so hide the cgroups. */
   start(words, env = {}) {
     const named = ['unshare', '--uts', 'sh', '-c', 'hostname "$0" && exec "$@"', this.name];
-    return new Program('nsenter', [`--net=/run/netns/${this.namespace}`, ...named, ...words], {
+    return new Program('nsenter', [`--net=/run/netns/${this.namespace}`, ...named, ...this.#ownMounts, ...words], {
       env: { DOCKER_HOST: this.dockerHost, ...this.env, ...env },
     });
+  }
+
+  /** Programs that start after the first call have this in /etc/resolv.conf, and see later changes. Its pool must be mounted. */
+  setResolver(address) {
+    const file = join(this.folder, 'resolv.conf');
+    writeFileSync(file, `nameserver ${address}\n`, { mode: 0o644 });
+    // A copy of another test's pool would keep that from being let go.
+    const others = `findmnt -rno TARGET -t xfs,ext4 -O rw | grep -E '^/(run/casulo/pools|var/tmp)/' | grep -vxF "$0"`;
+    const script = `${others} | xargs -r umount -lq; mount --bind ${file} /etc/resolv.conf && exec "$@"`;
+    this.#ownMounts = ['unshare', '--mount', 'sh', '-c', script, poolOf(this.dataDir)];
   }
 
   async startEngine() {

@@ -45,6 +45,8 @@ export class World {
   /** By the first part of the path, on every name. Any other request is answered with "reached". */
   routes = {
     echo: ({ headers }, response) => response.end(JSON.stringify(headers)),
+    redirect: ({ url }, response) => response.writeHead(302, { location: url.split('?')[1] }).end(),
+    endless: (_, response) => response.write('first\n'),
     bytes: ({ url }, response) => {
       const bytes = Number(url.split('/')[2]);
       pipeline(Readable.from(blocks(bytes)), response.writeHead(200, { 'content-length': bytes }), () => {});
@@ -199,6 +201,17 @@ export class WorldFleet extends Fleet {
     const host = await super.addHost(name);
     await this.world.connect(host);
     return host;
+  }
+
+  /** Begins a turn of a new agent with these settings. Its curl, git and Python trust the world. */
+  async beginWith(settings, options = {}) {
+    const conversation = await this.conversationOf(settings);
+    const turn = await this.casulo.beginTurn({ ...conversation, ...options });
+    // Far quicker than update-ca-certificates.
+    await turn.exec('sudo tee -a /etc/ssl/certs/ca-certificates.crt /tmp/world.pem', {
+      stdin: this.world.authority.pem,
+    });
+    return Object.assign(turn, { conversation });
   }
 
   async stop() {
