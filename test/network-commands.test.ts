@@ -126,6 +126,11 @@ test('a shell asks too, and its turn ends with it', async () => {
   await paste(/casulo allow .*\S/.exec(shell.stdout)[0]);
   expect([await shell.closed, shell.stdout]).toEqual([0, expect.stringContaining('reached')]);
   expect((await latest()).state).toBe(TurnState.ENDED);
+
+  const sleeper = `exec ${process.execPath} ${CASULO} shell chat -- 'echo up-$?; sleep 600'`;
+  const closed = await new Program('script', ['-qec', sleeper, '/dev/null'], { env }).says('up-0');
+  await closed.stop('SIGKILL');
+  expect((await until('its end', async () => (await latest()).explanation)).cause).not.toBe(Cause.NO_SIGNAL);
 });
 
 test('MCP asks the person in a form, and tells the model of a refusal even if the command exits with 0', async () => {

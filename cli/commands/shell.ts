@@ -52,9 +52,21 @@ export async function shell(conversationId: string, words: string[], flags: Shel
           ? 'only a turn can ask about a host, so this shell keeps one open, and the conversation can begin no other. --no-ask leaves it free.'
           : "the conversation has an open turn. A host that the agent's network lacks is asked about while that is busy, and refused otherwise.",
       );
+      if (workspace instanceof Turn) endWithProcess(workspace);
       return use(workspace.computerId);
     });
   });
+}
+
+/** Otherwise a window that is closed would block the conversation until the signal timeout. */
+function endWithProcess(turn: Turn): void {
+  const leave = (signal: NodeJS.Signals): void => {
+    const die = (): void => void process.removeAllListeners(signal).kill(process.pid, signal);
+    turn.end().then(die, die);
+  };
+  process.once('SIGHUP', leave).once('SIGTERM', leave);
+  for (const stream of [process.stdout, process.stderr])
+    stream.removeAllListeners('error').on('error', () => leave('SIGHUP'));
 }
 
 async function session(computer: Workspace, conversationId: string, words: string[], flags: ShellFlags): Promise<void> {
