@@ -38,7 +38,9 @@ export function retrievedShelf(
   archived: boolean,
 ): Shelf {
   const kept = trimmed(shelf, pins);
-  const mark = row.lastTurn ? markAfter(row.lastTurn) : 0;
+  // Its node may have numbered a turn that then never began, and a snapshot has that number.
+  const lastTurn = Math.max(row.lastTurn ?? 0, Math.floor(shelf.mark / 2));
+  const mark = lastTurn ? markAfter(lastTurn) : 0;
   const gone: Tombstone = { firstMark: 0, lastMark: 0, restoreId: '', goneAt, loss: Loss.ARCHIVED };
   const replaced = (row.restores ?? []).map(({ id }) => ({ ...gone, restoreId: id }));
   // Without a tombstone, a checkpoint counts as lost with its host.
