@@ -299,6 +299,7 @@ describe('a computer’s proxy', () => {
     const left = () => [...proxyFoldersOf(computerId), ...Object.values(proxyProcessesOf(computerId))].filter(Boolean);
     await get(fleet.casulo.computer(computerId), 'http://allowed.test');
     expect(left()).toHaveLength(3);
+    await turn.end();
     await api.computers.resizeComputer({ computerId, size: '1cpu-1gb' });
     await until('the proxy to be gone', () => left().length === 0);
   });

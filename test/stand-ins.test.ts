@@ -131,12 +131,13 @@ describe.each([
     expect(exitCode, stderr).toBe(0);
   });
 
-  test.each(['http', 'https'])('an upload over %s that the server turns down early does not hang', async (scheme) => {
-    world.routes.early = (_, response) => response.writeHead(413, { connection: 'close', 'content-length': 0 }).end();
-    const { stderr } = await turn.exec(
-      `python3 -c "from pip._vendor import requests; requests.post('${scheme}://api.github.com/early', bytes(2 ** 26), timeout=20).raise_for_status()"`,
-    );
-    expect(stderr).toMatch(/413 Client Error|reset by peer|Broken pipe|EOF occurred/);
+  test.each([
+    ['http', 'close', /413 Client Error|reset by peer|Broken pipe/],
+    ['https', 'keep-alive', /413 Client Error/],
+  ])('an upload over %s that is answered early, with %s, does not hang', async (scheme, connection, outcome) => {
+    world.routes.early = (_, response) => response.writeHead(413, { connection, 'content-length': 0 }).end();
+    const post = `requests.post('${scheme}://api.github.com/early', bytes(2 ** 26), timeout=30).raise_for_status()`;
+    expect((await turn.exec(`python3 -c "from pip._vendor import requests; ${post}"`)).stderr).toMatch(outcome);
   });
 
   test('none of those programs was refused anything', async () => {

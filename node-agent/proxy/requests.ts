@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { Agent, type ClientRequest, createServer, IncomingMessage, request as send, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { type Duplex, pipeline } from 'node:stream';
+import { type Duplex, pipeline, Writable } from 'node:stream';
 import { connect as connectTls } from 'node:tls';
 import { RefusalReason } from '../../shared/api.js';
 import { plainName } from '../../shared/hosts.js';
@@ -206,7 +206,14 @@ function headersFor(request: Request, masked: boolean): Header[] {
 function sendBody(request: Request, outgoing: ClientRequest): void {
   // The server may answer before it has the whole body, as a stream in both directions needs.
   if (request.headers['transfer-encoding']) outgoing.flushHeaders();
-  request.pipe(outgoing);
+  // Once a whole answer has come, Node sends no more 'drain', which a plain pipe would wait for.
+  const body = new Writable({
+    write: (data: Buffer, _, done) => outgoing.write(data, () => done()),
+    final: (done) => (outgoing.end(), done()),
+  });
+  request.pipe(body);
+  // Many programs read no answer until they have sent everything.
+  outgoing.on('close', () => request.unpipe(body).resume());
 }
 
 function joinWebSocket(
