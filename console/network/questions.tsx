@@ -42,7 +42,7 @@ interface Props {
 
 function OpenQuestion({ turn, question, shared, onAnswer }: Props): VNode {
   const { busy, error, run } = useAction();
-  const { host, port, holdEndTime } = question;
+  const { host, holdEndTime } = question;
   const choose = ({ detail: clicks }: MouseEvent, answer: Answer): void => {
     // The second half of a double click would land on the question that has moved up into this one's place.
     if (clicks < 2) run(() => api.turns.answerQuestion({ turnId: turn.id, host, answer }).then(onAnswer));
@@ -50,8 +50,7 @@ function OpenQuestion({ turn, question, shared, onAnswer }: Props): VNode {
   return (
     <div class="notice question" role="group" aria-label={`Question about ${visible(host)}`}>
       <p>
-        May the computer connect to <strong>{visible(host)}</strong>
-        {!host.includes(':') && `, on port ${port}`}?
+        May the computer connect to <strong>{visible(host)}</strong>?
       </p>
       <p>
         Asked by <Asker question={question} />

@@ -54,7 +54,11 @@ export class Maker {
     // A node agent of version 0.1 knows nothing of environments or proxies. If all are such, the start says so.
     const proxied = needsProxy(agent.agent, owner.credentials) && nodes.all().some(({ capacity }) => capacity.proxies);
     const unfit = (): Node[] =>
-      environment || owner.purpose || proxied ? nodes.all().filter((each) => !each.capacity.ownDisks) : [];
+      nodes
+        .all()
+        .filter(
+          ({ capacity }) => ((environment ?? owner.purpose) && !capacity.ownDisks) || (proxied && !capacity.proxies),
+        );
     const lacking = (): Node[] => (environment ? nodes.all().filter((each) => !environment.copyOn(each)) : unfit());
     await placer.awaitRoom(size);
     if (environment) await this.spread(environment, size, unfit());

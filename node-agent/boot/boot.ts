@@ -23,6 +23,8 @@ import type { View } from '../view/views.js';
 const PACE_MS = 20;
 /** The most connections in one boot. A healthy guest's stream breaks only when the node agent restarts. */
 const MAX_CONNECTIONS = 3;
+/** The computer's other wishes wait meanwhile, a withdrawal among them. */
+const TRUST_MS = 5000;
 const THAW_LOOK = { everyMs: 1, times: 200 };
 const SHOW_MS = { working: 200, resting: 5000 };
 
@@ -147,14 +149,14 @@ export class Boot {
     return inForce.revision !== permits.revision || (running && !!this.connection && this.trust.due(authorities));
   }
 
-  /** The proxy comes first, so that no guest can delay a withdrawal. */
+  /** The proxy comes first, so that a withdrawal does not depend on the guest. */
   async permit(permits: Permits, running: boolean): Promise<void> {
     const { proxy } = this.traffic;
     if ((proxy.permits ?? NO_PERMITS).revision !== permits.revision) await proxy.setPermits(permits);
     const { connection } = this;
     if (!running || !connection || !this.trust.due(proxy.authorities)) return;
     await this.trust.tell(proxy.authorities, (certificates) =>
-      connection.watchdog.expect(connection.link.guest.trust({ certificates })),
+      connection.link.guest.trust({ certificates }, { timeoutMs: TRUST_MS }),
     );
   }
 

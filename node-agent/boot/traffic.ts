@@ -16,7 +16,7 @@ import type { Notice, Peer } from '../network/proxy-protocol.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
 const COLLECT_MS = 15_000;
-/** For a socket's command, at once. They share the node agent's few threads with every other computer's files. */
+/** For a socket's command, at once, so that one computer's do not hold up another's. */
 const MOST_SEARCHES = 4;
 
 export const NO_PERMITS = Permits.fromPartial({});

@@ -28,7 +28,7 @@ export async function readCounters(
   namespace: number,
   earlier: Readings,
 ): Promise<{ counts: Counts[]; readings: Readings }> {
-  const { nftables } = JSON.parse(await nftIn(namespace, 'list sets\n')) as Listing;
+  const { nftables } = JSON.parse(await nftIn(namespace, `list table ${TABLE}\n`)) as Listing;
   const sets = nftables.flatMap(({ set }) => (set && SETS.includes(set.name) ? set : []));
   const readings: Readings = {};
   const counts = sets.flatMap(({ name, elem: elements = [] }) =>

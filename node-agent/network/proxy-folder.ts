@@ -1,12 +1,27 @@
 // One boot's folder, in memory, through which its proxy is given its settings.
-import { chmodSync, chownSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  statfsSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
+import { SetupError } from '../../shared/errors.js';
 import { read } from '../cgroups/files.js';
 import { readJson, RUN_FOLDER } from '../system/files.js';
 import type { Readings } from './counters.js';
 import { PROXY_ID, type ProxyFiles, type ProxyPorts } from './proxy-protocol.js';
 
-const FOLDERS = join(RUN_FOLDER, 'proxies');
+const TMPFS = 0x01021994;
+/** They hold credentials, which must reach no disk. Not every host has /run in memory. */
+export const proxyFolders = (): string =>
+  statfsSync('/run').type === TMPFS ? join(RUN_FOLDER, 'proxies') : '/dev/shm/casulo-proxies';
 
 interface Files extends ProxyFiles {
   /** The process that keeps the proxy's sockets, and starts it when they are used. */
@@ -23,14 +38,13 @@ export class ProxyFolder {
     computerId: string,
     readonly pid: number,
   ) {
-    this.path = join(FOLDERS, `${computerId}.${pid}`);
+    this.path = join(proxyFolders(), `${computerId}.${pid}`);
   }
 
   /** Whatever the umask, the proxy can read it, and nobody else but root. */
   make(): void {
-    if (!mkdirSync(this.path, { recursive: true, mode: 0o700 })) return;
-    chmodSync(FOLDERS, 0o711);
-    shareWithProxy(this.path, 0o750);
+    makeFolders();
+    if (mkdirSync(this.path, { recursive: true, mode: 0o700 })) shareWithProxy(this.path, 0o750);
   }
 
   read<Name extends keyof Files>(name: Name): Files[Name] | undefined {
@@ -61,8 +75,19 @@ export function shareWithProxy(path: string, mode: number): void {
   chmodSync(path, mode);
 }
 
+/** Anyone can make a folder in /dev/shm. */
+function makeFolders(): string {
+  const folders = proxyFolders();
+  mkdirSync(folders, { recursive: true, mode: 0o711 });
+  const found = lstatSync(folders);
+  if (!found.isDirectory() || found.uid !== 0) throw new SetupError(`${folders} is not a folder of root's. Delete it.`);
+  chmodSync(folders, 0o711);
+  return folders;
+}
+
 /** A listener removes its folder when its container ends, unless it was killed first. */
 export function removeLeftFolders(): void {
-  for (const name of existsSync(FOLDERS) ? readdirSync(FOLDERS) : [])
-    if (!existsSync(`/proc/${name.split('.').at(-1)}`)) rmSync(join(FOLDERS, name), { recursive: true, force: true });
+  const folders = makeFolders();
+  for (const name of readdirSync(folders))
+    if (!existsSync(`/proc/${name.split('.').at(-1)}`)) rmSync(join(folders, name), { recursive: true, force: true });
 }

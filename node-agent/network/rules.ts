@@ -52,7 +52,8 @@ export function rulesFor(network: Network, { local, resolvers }: Surroundings, p
   ]);
   const tooFast = `limit rate over ${LIMITS.proxy.perSecond}/second burst ${LIMITS.proxy.burst} packets drop`;
   const neighbourDiscovery = 'icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept';
-  // Outgoing packets are judged one by one, so a change also cuts the connections that are open.
+  // Outgoing packets are judged one by one, so a change also cuts the connections that are open. `stay` is for a socket
+  // that is bound to eth0, which ignores the proxy's route. Only that late is a redirected lookup seen to be local.
   return `table ${TABLE}
 delete table ${TABLE}
 table ${TABLE} {
@@ -85,6 +86,10 @@ table ${TABLE} {
   chain names {
     type filter hook prerouting priority -150;
     iifname "lo" ip daddr ${PROXY_RANGE} ip daddr != ${PROXY_ADDRESS} ct direction original meta l4proto tcp tproxy ip to ${PROXY_ADDRESS}:${ports.connections}
+  }
+  chain stay {
+    type filter hook postrouting priority 0;
+    oifname != "lo" ip daddr ${PROXY_RANGE} drop
   }
   chain input {
     type filter hook input priority 0; policy drop;

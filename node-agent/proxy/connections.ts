@@ -52,9 +52,11 @@ export class Connections {
       greeting = await readGreeting(socket).finally(() => clearTimeout(timer));
       if (greeting.is === 'http') return this.requests.serve(socket, client, port);
       if (greeting.is === 'tls' && greeting.name)
-        return await this.serveTls(socket, { name: greeting.name, port, named: true }, greeting.protocols, client);
-      // A web server might read a name in it that was not found here.
-      if (forWeb && greeting.is === 'other' && !this.settings.policy.network.internet)
+        return await this.serveTls(socket, { name: greeting.name, port, named: true }, client);
+      // A web server might read a name in it that was not found here. And TLS to a credential's host is never left closed.
+      const { policy } = this.settings;
+      const unreadable = forWeb && greeting.is === 'other' && !policy.network.internet;
+      if (unreadable || (greeting.is === 'tls' && policy.credentialsFor(unnamed.name, port).length > 0))
         await this.gate.refuse(unnamed, RefusalReason.OTHER_HOST, client);
       await this.gate.admit(unnamed, client);
       await this.relay(socket, unnamed, client);
@@ -87,25 +89,19 @@ export class Connections {
     }
   }
 
-  private async serveTls(
-    socket: Socket,
-    target: Target,
-    protocols: string[] | undefined,
-    client: Client,
-  ): Promise<void> {
+  private async serveTls(socket: Socket, target: Target, client: Client): Promise<void> {
     await untilGivenUp(socket, this.gate.admit(target, client));
     const { name, port } = target;
     const [match] = this.settings.policy.credentialsFor(name, port);
-    // Other protocols over TLS, such as IMAP or gRPC, have no header that a credential could go into.
-    const isHttp = protocols ? protocols.includes(HTTP_1) : port === HTTPS_PORT || !!match?.host.port;
-    if (match && isHttp) {
+    // Whatever protocol it offers, or the computer could choose to have its Host unchecked and its answers unmasked.
+    if (match) {
       const secureContext = this.settings.contextFor(match);
       const opened = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: [HTTP_1] });
       opened.on('error', () => opened.destroy());
       return this.requests.serve(opened, client, port, name);
     }
     // Once the host has a credential, the program must connect again to get it.
-    if (isHttp) this.gate.cutUnless((policy) => policy.credentialsFor(name, port).length === 0, client);
+    this.gate.cutUnless((policy) => policy.credentialsFor(name, port).length === 0, client);
     await this.relay(socket, target, client);
   }
 

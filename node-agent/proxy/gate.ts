@@ -7,6 +7,7 @@ import { isHostName } from '../../shared/hosts.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Policy, Target } from '../network/policy.js';
 import type { Peer } from '../network/proxy-protocol.js';
+import { leave } from './relay.js';
 import type { Reporter } from './reporter.js';
 import type { Resolver } from './resolver.js';
 import type { Settings } from './settings.js';
@@ -83,7 +84,9 @@ export class Gate {
       const socket = connect({ host, port: target.port, allowHalfOpen: !!onread, noDelay: true, ...keepAlive, onread });
       const over = new AbortController();
       const giveUp = (): void => void socket.destroy(new Error('given up'));
-      client.gone.addEventListener('abort', giveUp, { signal: over.signal });
+      client.gone.addEventListener('abort', () => (socket.connecting ? giveUp() : leave(socket)), {
+        signal: over.signal,
+      });
       socket.on('error', () => undefined).on('close', () => over.abort());
       const timer = setTimeout(giveUp, CONNECT_MS);
       const failure = await once(socket, 'connect').then(

@@ -7,7 +7,7 @@ import { plainName } from '../../shared/hosts.js';
 const TLS_HANDSHAKE = 0x16;
 const LONGEST_LINE = 64 * 1024;
 
-export type Greeting = { is: 'tls'; name?: string; protocols?: string[] } | { is: 'http' | 'ssh' | 'other' };
+export type Greeting = { is: 'tls'; name?: string } | { is: 'http' | 'ssh' | 'other' };
 
 /** Resolves once the socket has bytes to read, or has ended. It takes none of them. */
 export function spoken(socket: Socket, signal?: AbortSignal): Promise<void> {
@@ -37,8 +37,7 @@ export async function readGreeting(socket: Socket): Promise<Greeting> {
   const hello = await readTlsClientHello(socket);
   const sni = getExtensionData(hello, 'server_name');
   if (sni === null) throw new Error('its name cannot be read');
-  const name = sni?.serverName && plainName(sni.serverName);
-  return { is: 'tls', name, protocols: getExtensionData(hello, 'application_layer_protocol_negotiation')?.protocols };
+  return { is: 'tls', name: sni?.serverName && plainName(sni.serverName) };
 }
 
 /** Undefined while it is too soon to say. A request that it takes for HTTP is then read by Node's own parser. */

@@ -12,6 +12,9 @@ import type { Settings } from './settings.js';
 
 /** Short, since a name may be allowed or refused at any moment. */
 const TTL_SECONDS = 5;
+/** The bits of a message's flags that are 0 in an ordinary query. */
+const OPCODE = 0x7800;
+const ZONE_TYPES = ['AXFR', 'IXFR'];
 const IDLE_MS = 10_000;
 /** Each would give a program the real address. The last two are SVCB and HTTPS. */
 const ADDRESS_TYPES = ['A', 'AAAA', 'ANY', 'SVCB', 'HTTPS', 'UNKNOWN_64', 'UNKNOWN_65'];
@@ -46,7 +49,7 @@ export class Lookups {
   }
 
   private async answerNow(query: Buffer, peer: Peer): Promise<Buffer> {
-    const { id, type, questions = [] } = dns.decode(query);
+    const { id, type, flags: asked = 0, questions = [] } = dns.decode(query);
     if (type !== 'query') throw new Error('not a query');
     const reply = (rcode: number, answers: dns.Answer[] = []): Buffer => {
       const flags = dns.RECURSION_DESIRED | dns.RECURSION_AVAILABLE | rcode;
@@ -54,6 +57,8 @@ export class Lookups {
     };
     const [question] = questions;
     if (!question || questions.length > 1) return reply(RCODE.FORMERR);
+    // The host's resolvers may trust the host with updates and whole zones.
+    if (asked & OPCODE || ZONE_TYPES.includes(question.type)) return reply(RCODE.NOTIMP);
     const name = plainName(question.name);
     const forward = async (message = queryFor(id, { name, type: question.type })): Promise<Buffer> => {
       const answer = await this.resolver.exchange(message, peer.protocol === 'tcp');

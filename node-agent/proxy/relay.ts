@@ -64,6 +64,12 @@ export class Relay {
   }
 }
 
+/** For a server whose client has gone. It gets the rest of what was complete, and can tell what was cut short. */
+export function leave(server: Socket): void {
+  if (!server.writableEnded) return reset(server);
+  server.setTimeout(HALF_OPEN_MS, () => server.destroy()).destroySoon();
+}
+
 export function reset(socket: Socket): void {
   // A socket that has begun to close cannot be reset.
   if (socket.destroyed || socket.writableEnded) socket.destroy();

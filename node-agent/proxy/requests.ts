@@ -80,6 +80,9 @@ export class Requests {
 
   serve(socket: Socket, client: Client, port: number, opened?: string): void {
     const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+    // One idle connection in all, however many hosts its requests name.
+    const keep = agent.keepSocketAlive.bind(agent);
+    agent.keepSocketAlive = (server) => Object.keys(agent.freeSockets).length === 0 && keep(server);
     // Node takes a connection that is made later through the callback.
     agent.createConnection = ({ host }, done) => {
       this.dial({ name: host ?? '', port, named: true }, client, !!opened).then(
@@ -151,7 +154,9 @@ export class Requests {
     const credentialsIn = (policy: Policy): HeldCredential[] =>
       opened ? policy.credentialsFor(name, port).map(({ credential }) => credential) : [];
     const credentials = credentialsIn(this.settings.policy);
-    const mask = credentials.length > 0 ? new Mask(credentials.map(({ value }) => value)) : undefined;
+    // Over plain HTTP too, since the host may show what it was sent earlier.
+    const values = new Set(this.settings.policy.credentialsFor(name).map(({ credential }) => credential.value));
+    const mask = values.size > 0 ? new Mask([...values]) : undefined;
     const given = headersFor(request, !!mask);
     const headers = given.map(([header, text]) => [header, substitute(header.toLowerCase(), text, credentials)]);
     const used = credentials.filter((each) =>

@@ -9,7 +9,7 @@ import * as dns from 'dns-packet';
 import { LRUCache } from 'lru-cache';
 import { LIMITS } from '../../shared/limits.js';
 
-export const RCODE = { NOERROR: 0, FORMERR: 1, SERVFAIL: 2, NXDOMAIN: 3 } as const;
+export const RCODE = { NOERROR: 0, FORMERR: 1, SERVFAIL: 2, NXDOMAIN: 3, NOTIMP: 4 } as const;
 const PORT = 53;
 /** Two resolvers can be tried within the five seconds that a program usually waits. */
 const TRY_MS = 2000;
@@ -68,7 +68,7 @@ export class Resolver {
   private async find(name: string, type: 'A' | 'AAAA' = 'A'): Promise<{ found: Found; seconds: number }> {
     const query = queryFor(randomInt(2 ** 16), { name, type });
     let answer = await this.exchange(query, false);
-    if (answer && dns.decode(answer).flag_tc) answer = await this.exchange(query, true);
+    if (answer && answer.readUInt16BE(2) & dns.TRUNCATED_RESPONSE) answer = await this.exchange(query, true);
     const [rcode, records] = [rcodeOf(answer), answer ? addressesIn(answer) : []];
     if (rcode === RCODE.NOERROR && records.length === 0 && type === 'A') return this.find(name, 'AAAA');
     const seconds = records.length > 0 ? Math.min(LONGEST_CACHE_SECONDS, ...records.map(({ ttl = 0 }) => ttl)) : 0;
@@ -81,9 +81,14 @@ export function queryFor(id: number | undefined, question: dns.Question): Buffer
   return dns.encode({ id, type: 'query', flags: dns.RECURSION_DESIRED, questions: [question] });
 }
 
+/** None if it cannot be decoded, as one that was cut short for UDP may not. */
 export function addressesIn(answer: Buffer): dns.StringAnswer[] {
-  const { answers = [] } = dns.decode(answer);
-  return answers.flatMap((record) => (record.type === 'A' || record.type === 'AAAA' ? record : []));
+  try {
+    const { answers = [] } = dns.decode(answer);
+    return answers.flatMap((record) => (record.type === 'A' || record.type === 'AAAA' ? record : []));
+  } catch {
+    return [];
+  }
 }
 
 /** Over TCP, each message follows its length. */

@@ -1,8 +1,9 @@
 // A computer's proxy as its host sees it, and what a command learns from it.
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { proxyFolders } from '../../node-agent/network/proxy-folder.js';
 
-const FOLDERS = '/run/casulo/proxies';
+const FOLDERS = proxyFolders();
 
 export const proxyFoldersOf = (computerId) =>
   readdirSync(FOLDERS).flatMap((name) => (name.startsWith(`${computerId}.`) ? join(FOLDERS, name) : []));
