@@ -140,11 +140,7 @@ test('a change of network reaches a hibernated computer at its next turn, and ke
 test('the first process of a restarted computer gets nothing out, nor does a resolver of its own choosing', async () => {
   const turn = await begin([]);
   const knock = `while sleep 0.005; do : </dev/tcp/${OTHER_PRIVATE}/8080; done 2>>/tmp/knocks &`;
-  await turn.writeFile(
-    'tini',
-    `#!/bin/bash\necho nameserver ${OTHER_PRIVATE} >/etc/resolv.conf\n${knock}\nexec /usr/bin/tini.real "$@"`,
-    { mode: 0o755 },
-  );
+  await turn.writeFile('tini', `#!/bin/bash\n${knock}\nexec /usr/bin/tini.real "$@"`, { mode: 0o755 });
   await turn.exec('sudo mv /usr/bin/tini{,.real} && sudo mv tini /usr/bin');
   await turn.end();
   await api.computers.resizeComputer({ computerId: turn.computerId, size: '1cpu-512mb' });
@@ -154,12 +150,11 @@ test('the first process of a restarted computer gets nothing out, nor does a res
   const heard = world.connections.length;
   await casulo.turn(turn.conversation, async (next) => {
     await next.exec('until grep -q refused /tmp/knocks; do sleep 0.05; done');
-    expect(await reached(next, [`${PUBLIC}/8080`])).toEqual([PUBLIC]);
+    expect(await reached(next, ['mock.test/8080'])).toEqual(['mock.test']);
+    await next.exec(`echo nameserver ${OTHER_PRIVATE} | sudo tee /etc/resolv.conf`);
+    expect(await reached(next, ['mock.test/8080'])).toEqual([]);
   });
   await until('the world to hear of it', () => world.connections.length > heard);
   expect(world.connections.slice(heard)).toEqual([{ address: PUBLIC, port: 8080 }]);
-  const { Pid } = (await host.container(turn.computerId).inspect()).State;
-  const rules = await run('nsenter', [`--net=/proc/${Pid}/ns/net`, 'nft', 'list', 'ruleset']);
-  expect(rules).toContain(`ip daddr ${RESOLVER} udp dport 53`);
-  expect(rules).not.toContain(`ip daddr ${OTHER_PRIVATE} `);
+  expect(world.queries.filter(({ resolver }) => resolver !== RESOLVER)).toEqual([]);
 });
