@@ -98,7 +98,7 @@ export class World {
   }
 
   stop() {
-    for (const each of this.#open) each.destroy?.() ?? each.close();
+    for (const each of this.#open) each[each.destroy ? 'destroy' : 'close']();
   }
 
   async #serve() {
