@@ -19,6 +19,7 @@ import { RENEWAL_CAPACITY } from './load.js';
 const ignore = () => {};
 const log = { info: ignore, warn: ignore, error: console.error };
 const store = { saveIdentity: ignore, saveComputer: ignore };
+const fence = { set: ignore, heard: ignore };
 const CAPACITY = {
   memoryBytes: 256 * GIB,
   ownDisks: true,
@@ -53,7 +54,7 @@ export class SimulatedNode {
       find: (id) => this.computers.get(id),
       capacity: () => CAPACITY,
     };
-    const uplink = new Uplink(this.#host, computers, {
+    const uplink = new Uplink(this.#host, computers, fence, {
       addresses,
       dial: () => this.#dial(coordinator, credentials),
       hello: { protocol: PROTOCOL, version: 'simulated', hostname: this.id, address, runId: randomUUID() },
