@@ -60,6 +60,18 @@ test('the changes add up to what the folder holds', async () => {
   await fc.assert(property, { numRuns: 15, endOnFailure: true });
 });
 
+test('a folder that goes while it is being looked at again is still reported', async () => {
+  const root = join(scratch, 'brief');
+  mkdirSync(root);
+  const { seen, watcher } = await watching(root, false);
+  const enter = watcher.enter.bind(watcher);
+  watcher.enter = (folder) => (rmSync(root, { recursive: true }), enter(folder));
+  writeFileSync(join(root, 'brief'), '');
+  await until('the removal', () => seen.some(([kind, path]) => kind === ChangeKind.REMOVED && path === ''));
+  expect(seen.at(-1)).toEqual([ChangeKind.REMOVED, '']);
+  watcher.close();
+});
+
 test('without recursive only its own entries count, and it tells of its own removal', async () => {
   const root = join(scratch, 'flat');
   mkdirSync(join(root, 'below'), { recursive: true });

@@ -125,6 +125,8 @@ export class TreeWatcher {
     } catch (error) {
       if (['ENOSPC', 'EMFILE'].includes(errnoOf(error) ?? '')) throw unwatchable('the host has no watches left');
       unlessOutOfReach(error);
+      // It has just gone, and the news of that goes with its earlier watch. The root has no parent to tell of it.
+      if (errnoOf(error) === 'ENOENT' && folder === this.root) this.touch(folder, basename(folder.path));
     }
     earlier?.close();
     const names = (await namesIn(folder.path).catch(unlessOutOfReach)) ?? [];
