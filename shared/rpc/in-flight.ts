@@ -4,8 +4,8 @@ import type { CasuloError } from '../errors.js';
 import type { Method } from './definition.js';
 
 const GRACE_MS = 5000;
-/** For the last answer to leave the process. */
-const FLUSH_MS = 20;
+/** For the last answer to be read. A caller that is still sending loses what it has not read when the connection closes. */
+const FLUSH_MS = { afterWaiting: 1000, otherwise: 20 };
 
 /** The calls that a stopping daemon lets finish: those with one answer. A stream can be taken up again elsewhere. */
 export class InFlight {
@@ -26,7 +26,8 @@ export class InFlight {
 
   async finish(clock: Clock, refusal: CasuloError): Promise<void> {
     this.refusal = refusal;
+    const flushMs = FLUSH_MS[this.count > 0 ? 'afterWaiting' : 'otherwise'];
     await this.changed.untilAtMost(clock, GRACE_MS, () => this.count === 0);
-    await clock.sleep(FLUSH_MS);
+    await clock.sleep(flushMs);
   }
 }
