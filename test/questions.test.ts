@@ -133,9 +133,9 @@ test('many connections to one host are one question, and questions are bounded',
   expect([many.stdout, (await questionsOf(turn)).length]).toEqual(['reached'.repeat(40), 1]);
 
   const { unanswered } = LIMITS.questions;
-  const flood = await turn.spawn(`${all} -w '%{stderr}%{exitcode}\\n' "https://host-[1-${unanswered + 10}].test"`);
+  const flood = await turn.spawn(`${all} -w '%{stderr}.' "https://host-[1-${unanswered + 10}].test"`);
   await until('the bound', async () => (await questionsOf(turn)).length > unanswered);
-  await readUntil(flood, '\n');
+  await readUntil(flood, '.'.repeat(10));
   const late = await turn.exec('curl https://late.test');
   expect(refusalsOf(late)).toEqual([['late.test', 0, TOO_MANY_QUESTIONS]]);
   const questions = await questionsOf(turn);
@@ -143,6 +143,14 @@ test('many connections to one host are one question, and questions are bounded',
   await turn.answer(questions.at(-1).host, 'refuse');
   await flood.kill();
   expect((await answering(turn, 'curl -s https://late.test', 'late.test', 'turn')).stdout).toBe('reached');
+  await turn.end();
+});
+
+test('questions that are answered at once do not use up the room for more', async () => {
+  const turn = await begin({ onQuestion: () => 'turn' });
+  const count = 2 * LIMITS.questions.unanswered;
+  const { stdout } = await turn.exec(`curl -s --fail-early -m 30 "http://next-[1-${count}].test"`);
+  expect(stdout).toBe('reached'.repeat(count));
   await turn.end();
 });
 

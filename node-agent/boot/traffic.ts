@@ -1,5 +1,4 @@
 // What one boot's commands reach and are refused: the questions that they raise, and the counts for their turns.
-import { isDeepStrictEqual } from 'node:util';
 import { Mutex } from 'async-mutex';
 import { Cause, type Explanation, ProcessRole, Question, type Refusal, RefusalReason } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
@@ -32,8 +31,8 @@ export class Traffic {
   private collectedAt: number;
   /** For each command, the latest refusal of each host. */
   private readonly met = new WeakMap<ProcessRecord, Map<string, Met>>();
-  /** By turn, the questions that have been raised under these permits. */
-  private raised = { permits: NO_PERMITS, byTurn: new Map<string, Set<string>>() };
+  /** By turn, the questions that have been raised under this revision of the permits. */
+  private raised = { revision: '', byTurn: new Map<string, Set<string>>() };
   /** Until when a turn is signalled for its latest question, on the monotonic clock. */
   private readonly signalUntil = new Map<string, number>();
   private searches = 0;
@@ -129,7 +128,7 @@ export class Traffic {
   private raise(question: string, port: number, process: ProcessRecord | undefined): void {
     const { permits, journal } = this;
     const now = this.clock.monotonic();
-    if (!isDeepStrictEqual(this.raised.permits.asking, permits.asking)) this.raised = { permits, byTurn: new Map() };
+    if (this.raised.revision !== permits.revision) this.raised = { revision: permits.revision, byTurn: new Map() };
     // The browser, an App, and what an earlier turn left running ask in whichever turn is busy.
     const mayAsk = permits.asking.filter(({ hosts, busy, room }) => hosts.includes(question) || (busy && room > 0));
     const turn =
