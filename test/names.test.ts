@@ -1,9 +1,11 @@
 // Names in an agent's network. Every server and resolver here is a mock, in namespaces that have no route out.
 import { readFileSync } from 'node:fs';
 import { Cause, RefusalReason } from 'casulo';
+import dns from 'dns-packet';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { AWAIT_GATE } from './harness/cluster.js';
 import { ip } from './harness/hosts.js';
+import { run } from './harness/programs.js';
 import { proxyFoldersOf, proxyProcessesOf, refusalsOf, sayTo } from './harness/proxies.js';
 import { timeOutAfter } from './harness/timeouts.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
@@ -159,6 +161,25 @@ describe('under a list of names', () => {
     expect(world.queries.filter(({ name }) => !listed.test(name))).toEqual([]);
   });
 
+  test('a socket that is bound to eth0 gets nothing out through the stand-in addresses', async () => {
+    const onHost = (...words) => run('nsenter', [`--net=/run/netns/${host.namespace}`, 'nft', ...words]);
+    const chain = 'chain seen { type filter hook prerouting priority -300; ip daddr 240.67.0.0/16 counter drop; }';
+    await onHost(`table ip seen { ${chain}; }`);
+    expect((await turn.exec('curl -m 1 --interface if!eth0 http://240.67.9.9')).exitCode).toBe(28);
+    expect(await onHost('list table ip seen')).toContain('packets 0 ');
+  });
+
+  test('one connection that names many hosts keeps few connections to servers', async () => {
+    const sockets = [];
+    world.web.keepAliveTimeout = 0;
+    world.routes.kept = ({ socket }, response) => (sockets.push(socket), response.end());
+    const request = 'GET /kept HTTP/1.1\\r\\nHost: n%s.wild.test\\r\\n\\r\\n';
+    const command = await turn.spawn(`exec 3<>/dev/tcp/allowed.test/80; printf '${request}' {1..20} >&3; sleep 600`);
+    const open = () => sockets.filter(({ destroyed }) => !destroyed).length;
+    await until('all but one to close', () => sockets.length === 20 && open() <= 1, 30_000);
+    await command.kill();
+  });
+
   test('a name that does not exist, or a server that is down, is no refusal', async () => {
     world.records.set('missing.wild.test', null);
     for (const origin of ['https://missing.wild.test', 'http://allowed.test:81', 'https://allowed.test:81'])
@@ -223,6 +244,18 @@ test.each([
   expect(data.turn.hosts).toEqual(hosts);
   expect(JSON.stringify(fleet.events)).not.toMatch(/private-(words|path)/);
   await fleet.casulo.turn(turn.conversation, async (next) => expect((await next.end()).hosts).toEqual([]));
+});
+
+test('under internet, no update or transfer of a zone reaches the resolver', async () => {
+  const turn = await fleet.beginWith({ network: ['internet'] });
+  for (const [flags, type] of [
+    [5 << 11, 'SOA'],
+    [0, 'AXFR'],
+  ]) {
+    const query = dns.encode({ id: 1, flags, questions: [{ name: 'zone.test', type }] }).toString('hex');
+    expect((await turn.exec(sendTo(RESOLVER, 53, `bytes.fromhex('${query}')`))).stdout).toContain('\\x81\\x84');
+  }
+  expect(world.queries.filter(({ name }) => name === 'zone.test')).toEqual([]);
 });
 
 test('a name that is taken off the list is cut at the next turn', async () => {

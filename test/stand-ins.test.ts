@@ -200,6 +200,18 @@ describe('a credential', () => {
     expect(await keysSent(turn, '-H "Host: api.test" https://other.test')).toEqual([standIn]);
   });
 
+  test('has a host whose TLS a program cannot choose to keep closed', async () => {
+    const before = world.connections.length;
+    for (const words of ['api.test:443 -alpn h2', 'api.test:8443', 'api.test:443 -noservername'])
+      expect((await turn.exec(`openssl s_client -connect ${words} 2>&1`)).stdout, words).not.toContain('Mock world');
+    expect(world.connections.slice(before)).toEqual([]);
+  });
+
+  test('is masked where its host shows it later, over plain HTTP too', async () => {
+    world.routes.log = (_, response) => response.end(VALUE);
+    expect((await turn.exec('curl -fsS https://api.test/log http://api.test/log')).stdout).toBe(MASKED + MASKED);
+  });
+
   test('does not come back from a server that echoes it', async () => {
     const echoed = async (words) => (await turn.exec(`curl -si --compressed ${words}`)).stdout;
     world.routes.mirror = ({ headers: { authorization } }, response) =>

@@ -30,7 +30,8 @@ export class Surveyor {
     const bridge = await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).inspect());
     const subnets = (bridge?.IPAM?.Config ?? []).flatMap(({ Subnet, Gateway }) => [Subnet ?? [], Gateway ?? []].flat());
     const own = Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
-    return { local: rangesOf([...subnets, ...own]), resolvers: rangesOf(resolversIn(this.resolvConf ?? '')) };
+    const resolvers = resolversIn(this.resolvConf ?? read(found.ResolvConfPath));
+    return { local: rangesOf([...subnets, ...own]), resolvers: rangesOf(resolvers) };
   }
 
   /**
