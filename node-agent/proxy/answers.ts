@@ -4,6 +4,8 @@ import { type Duplex, pipeline, Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import { type Refusal, RefusalReason } from '../../shared/api.js';
 import { formatHost } from '../../shared/hosts.js';
+import { Body } from './body.js';
+import type { Reader } from './buffers.js';
 import type { Mask } from './credentials.js';
 
 /** These are about one connection, and each side of the proxy has its own. */
@@ -49,7 +51,11 @@ export function sendHead(answer: IncomingMessage, response: ServerResponse, head
   response.writeHead(answer.statusCode ?? 502, clean(answer.statusMessage), headers.flat().map(clean));
 }
 
-export function sendAnswer(answer: IncomingMessage, response: ServerResponse, mask?: Mask): void {
+export function sendAnswer(
+  answer: IncomingMessage,
+  response: ServerResponse,
+  { mask, reader, over }: { mask?: Mask; reader?: Reader; over: AbortSignal },
+): void {
   const { 'content-encoding': coding = 'identity', 'transfer-encoding': transfer = 'chunked' } = answer.headers;
   const hasBody =
     response.req.method !== 'HEAD' &&
@@ -71,8 +77,9 @@ export function sendAnswer(answer: IncomingMessage, response: ServerResponse, ma
   sendHead(answer, response, headersOf(answer, dropped), mask);
   // A stream's first event may be a long time coming.
   response.flushHeaders();
-  const stages = [answer, ...(decoder ? [decoder] : []), ...(mask ? [masking(mask)] : []), response];
-  pipeline(stages, () => undefined);
+  const body = new Body(response, mask, over);
+  body.readFrom(decoder ? pipeline(answer, decoder, () => undefined) : answer);
+  if (reader && hasBody && !decoder) body.readDirectly(answer, reader);
 }
 
 export function masking(mask: Mask): Transform {

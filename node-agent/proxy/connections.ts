@@ -77,7 +77,7 @@ export class Connections {
       if (!(await Promise.race([spoke, silence]))) return false;
       await this.gate.admit(target, client);
       const relay = new Relay(socket);
-      const server = await this.gate.dial(target, client, relay.onread);
+      const server = await this.gate.dial(target, client, (to) => relay.connect(to));
       relay.listenTo(server);
       const serverFirst = await Promise.race([spoke, relay.serverSpoke.then(() => true)]);
       decided.abort();
@@ -107,7 +107,7 @@ export class Connections {
 
   private async relay(socket: Socket, target: Target, client: Client): Promise<void> {
     const relay = new Relay(socket);
-    const server = await this.gate.dial(target, client, relay.onread);
+    const server = await this.gate.dial(target, client, (to) => relay.connect(to));
     relay.listenTo(server);
     relay.join(server);
   }

@@ -1,6 +1,6 @@
 // Decides on each connection and request, holds those that wait for an answer, and makes the connections to servers.
 import { once } from 'node:events';
-import { connect, isIP, type OnReadOpts, type Socket } from 'node:net';
+import { isIP, type Socket, type TcpNetConnectOpts } from 'node:net';
 import { type Refusal, RefusalReason } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { isHostName } from '../../shared/hosts.js';
@@ -73,15 +73,18 @@ export class Gate {
   }
 
   /** For a target that was admitted. The address that is checked is the one that is connected to. */
-  async dial(target: Target, client: Client, onread?: OnReadOpts): Promise<Socket> {
+  async dial<Made extends Socket>(
+    target: Target,
+    client: Client,
+    connect: (to: TcpNetConnectOpts) => Made,
+  ): Promise<Made> {
     const { addresses } = await this.resolver.resolve(target.name);
     const allowed = addresses.filter(this.settings.reach.byName);
     if (allowed.length === 0 && addresses.length > 0)
       return this.refuse(target, RefusalReason.PROTECTED_ADDRESS, client, addresses[0]);
     for (const host of allowed.slice(0, TRIED_ADDRESSES)) {
       client.gone.throwIfAborted();
-      const keepAlive = { keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS };
-      const socket = connect({ host, port: target.port, allowHalfOpen: !!onread, noDelay: true, ...keepAlive, onread });
+      const socket = connect({ host, port: target.port });
       const over = new AbortController();
       const giveUp = (): void => void socket.destroy(new Error('given up'));
       client.gone.addEventListener('abort', () => (socket.connecting ? giveUp() : leave(socket)), {
@@ -95,6 +98,7 @@ export class Gate {
       );
       clearTimeout(timer);
       if (failure) continue;
+      socket.setNoDelay().setKeepAlive(true, KEEPALIVE_MS);
       const stillAllowed = (policy: Policy): boolean =>
         policy.connection(target).is === 'allowed' && this.settings.reach.byName(host);
       this.cutUnless(stillAllowed, client, over.signal);

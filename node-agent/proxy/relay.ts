@@ -1,19 +1,12 @@
 // Carries bytes between a computer and a server without looking at them.
-import type { OnReadOpts, Socket } from 'node:net';
-import { MIB } from '../../shared/units.js';
+import { connect, type Socket, type TcpNetConnectOpts } from 'node:net';
+import { Reader } from './buffers.js';
 
-const SMALL_BYTES = 16 * 1024;
-/** A connection that fills its buffer gets a large one, while there are any left. Large reads halve the cost of a byte. */
-const LARGE = { bytes: MIB, count: 16 };
 /** Once one side has finished, the other may be silent for this long. */
 const HALF_OPEN_MS = 5 * 60_000;
 
-let largeInUse = 0;
-
 export class Relay {
-  /** Give this to the connection to the server. It reads into one buffer again and again. */
-  readonly onread: OnReadOpts = { buffer: () => this.buffer, callback: (bytes) => this.fromServer(bytes) };
-  private buffer = Buffer.allocUnsafeSlow(SMALL_BYTES);
+  private readonly reader = new Reader((data) => this.fromServer(data));
   private server?: Socket;
   private heard?: () => void;
   /** Resolves when the server first sends something, or ends. */
@@ -21,11 +14,16 @@ export class Relay {
 
   constructor(private readonly client: Socket) {}
 
+  connect(to: TcpNetConnectOpts): Socket {
+    return connect({ ...to, onread: this.reader.onread, allowHalfOpen: true });
+  }
+
   /** From now on, what the server sends goes to the computer. */
   listenTo(server: Socket): void {
     this.server = server;
     server.on('end', () => this.heard?.()).on('close', () => this.heard?.());
-    server.on('close', () => this.buffer.length === LARGE.bytes && largeInUse--);
+    // The last bytes may still be on their way when the server has gone.
+    void Promise.all([server, this.client].map(closed)).then(() => this.reader.close());
   }
 
   /** And what the computer sends goes to the server, until both have finished. */
@@ -36,10 +34,10 @@ export class Relay {
     };
     const ended = (): void => void (client.end(), finishing());
     // What was cut short must not look complete.
-    const closed = (): void => void (server.readableEnded ? client.end().resume() : reset(client));
-    if (server.destroyed) return closed();
+    const gone = (): void => void (server.readableEnded ? client.end().resume() : reset(client));
+    if (server.destroyed) return gone();
     if (server.readableEnded) ended();
-    server.on('end', ended).on('close', closed);
+    server.on('end', ended).on('close', gone);
     client.on('end', finishing).pipe(server);
   }
 
@@ -49,20 +47,19 @@ export class Relay {
   }
 
   /** False stops the reading, since the buffer is in use until it has been written. */
-  private fromServer(bytes: number): boolean {
-    const { client, buffer } = this;
+  private fromServer(data: Buffer): boolean {
+    const { client } = this;
     this.heard?.();
     this.heard = undefined;
     let waiting = false;
-    client.write(buffer.subarray(0, bytes), () => waiting && this.server?.resume());
-    if (bytes === SMALL_BYTES && buffer.length === SMALL_BYTES && largeInUse < LARGE.count) {
-      largeInUse++;
-      this.buffer = Buffer.allocUnsafeSlow(LARGE.bytes);
-    }
+    client.write(data, () => waiting && this.server?.resume());
     waiting = client.writableLength > 0;
     return !waiting;
   }
 }
+
+const closed = (socket: Socket): Promise<unknown> =>
+  socket.closed ? Promise.resolve() : new Promise((resolve) => socket.on('close', resolve));
 
 /** For a server whose client has gone. It gets the rest of what was complete, and can tell what was cut short. */
 export function leave(server: Socket): void {
@@ -71,7 +68,7 @@ export function leave(server: Socket): void {
 }
 
 export function reset(socket: Socket): void {
-  // A socket that has begun to close cannot be reset.
-  if (socket.destroyed || socket.writableEnded) socket.destroy();
+  // One that has begun to close cannot be reset, nor can one in TLS, which tells of a cut by itself.
+  if (socket.destroyed || socket.writableEnded || 'encrypted' in socket) socket.destroy();
   else socket.resetAndDestroy();
 }

@@ -1,9 +1,9 @@
 // Carries HTTP one request at a time: plain HTTP, where each request names its own host, and HTTPS to a credential's host.
 import { once } from 'node:events';
 import { Agent, type ClientRequest, createServer, IncomingMessage, request as send, ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
+import { connect as connectTcp, type Socket, type TcpNetConnectOpts } from 'node:net';
 import { type Duplex, pipeline, Writable } from 'node:stream';
-import { connect as connectTls } from 'node:tls';
+import { connect as connectTls, TLSSocket } from 'node:tls';
 import { RefusalReason } from '../../shared/api.js';
 import { plainName } from '../../shared/hosts.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -19,6 +19,7 @@ import {
   sendRefusal,
   sendText,
 } from './answers.js';
+import { Reader } from './buffers.js';
 import { Mask, substitute } from './credentials.js';
 import { type Client, type Gate, Refused } from './gate.js';
 import type { Settings } from './settings.js';
@@ -59,6 +60,7 @@ class Request extends IncomingMessage {
 
 export class Requests {
   private readonly connections = new WeakMap<Duplex, Connection>();
+  private readonly readers = new WeakMap<Socket, Reader>();
   private open = 0;
   private readonly server = createServer(
     { IncomingMessage: Request, maxHeaderSize: HEADER_BYTES, requestTimeout: 0, keepAliveTimeout: IDLE_MS },
@@ -98,14 +100,16 @@ export class Requests {
   }
 
   private async dial(target: Target, client: Client, secure: boolean): Promise<Socket> {
-    const socket = await this.gate.dial(target, client);
-    if (!secure) return socket;
-    const server = connectTls({ socket, servername: target.name, ALPNProtocols: ['http/1.1'] });
-    await once(
-      server.on('error', () => undefined),
-      'secureConnect',
-      { signal: client.gone },
-    ).catch((error: unknown) => {
+    const connect = (to: TcpNetConnectOpts): Socket => {
+      const reader = new Reader((data) => socket.push(Buffer.from(data)));
+      const options = { ...to, onread: reader.onread, servername: target.name, ALPNProtocols: ['http/1.1'] };
+      const socket: Socket = secure ? connectTls(options) : connectTcp(options);
+      this.readers.set(socket, reader);
+      return socket.on('close', () => reader.close());
+    };
+    const server = await this.gate.dial(target, client, connect);
+    if (!(server instanceof TLSSocket)) return server;
+    await once(server, 'secureConnect', { signal: client.gone }).catch((error: unknown) => {
       server.destroy();
       if (server.authorizationError) return this.gate.refuse(target, RefusalReason.BAD_CERTIFICATE, client);
       throw error;
@@ -185,7 +189,11 @@ export class Requests {
       }
     };
     over.addEventListener('abort', () => response.writableFinished || outgoing.destroy());
-    outgoing.on('error', fail).on('response', (answer) => guarded(() => sendAnswer(answer, response, mask)));
+    outgoing
+      .on('error', fail)
+      .on('response', (answer) =>
+        guarded(() => sendAnswer(answer, response, { mask, over, reader: this.readers.get(answer.socket) })),
+      );
     if (!request.upgrade) return sendBody(request, outgoing);
     outgoing.on('upgrade', (answer, server, head) =>
       guarded(() => joinWebSocket(answer, response, server, head, mask)),
