@@ -9,7 +9,7 @@ import { run } from './harness/programs.js';
 import { proxyFoldersOf, proxyProcessesOf, refusalsOf, sayTo } from './harness/proxies.js';
 import { timeOutAfter } from './harness/timeouts.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
-import { readUntil, until } from './harness/wait.js';
+import { readUntil, refusal, until } from './harness/wait.js';
 import * as mock from './harness/world.js';
 
 const { GREETING, OTHER_PRIVATE, OTHER_PUBLIC, OTHER_RESOLVER, PRIVATE, PRIVATE_V6, PUBLIC, PUBLIC_V6, RESOLVER } =
@@ -195,12 +195,12 @@ describe('under a list of names', () => {
     },
   );
 
-  test('only the command that was refused, and then failed, is told', async () => {
+  test('only the command that was refused is told', async () => {
     const bystander = await turn.spawn(`echo ready; ${AWAIT_GATE}; exit 3`);
     await readUntil(bystander, 'ready');
     const { explanation } = await refused(turn, 'curl https://pypi.org');
     expect(explanation.message).toBe(
-      "The command exited with code 6. A lookup of pypi.org was refused. To allow it, add pypi.org, or the set pypi, to the agent's network.",
+      "The command exited with code 6. A lookup of pypi.org was refused. To allow it, add pypi.org, or the set pypi, to the agent's network, which applies from the next turn.",
     );
     expect(refusalsOf(await refused(turn, `curl http://${OTHER_PUBLIC}`))).toEqual([[OTHER_PUBLIC, 80, NOT_LISTED]]);
     await turn.exec('touch /tmp/gate');
@@ -209,7 +209,18 @@ describe('under a list of names', () => {
       await turn.exec(`curl other.test ${PUBLIC}; true`),
       await turn.exec('false'),
     ];
-    expect(others.map((each) => [each.explanation.cause, refusalsOf(each)])).toEqual(Array(3).fill([Cause.EXITED, []]));
+    expect(others.map(({ explanation }) => explanation.cause)).toEqual(Array(3).fill(Cause.EXITED));
+    expect(others.map(refusalsOf)).toEqual([[], [['other.test', 0, NOT_LISTED]], []]);
+  });
+
+  test('the lookup of a service is a refusal only if its host is', async () => {
+    const result = await turn.exec('getent ahostsv4 _http._tcp.allowed.test _http._tcp.other.test');
+    expect(refusalsOf(result)).toEqual([['other.test', 0, NOT_LISTED]]);
+  });
+
+  test('the browser says which host it was refused', async () => {
+    const { reason, message } = await refusal(turn.browser.open('https://page.test'));
+    expect([reason, message]).toEqual(['PAGE_NOT_LOADED', expect.stringContaining('To allow it, add page.test')]);
   });
 });
 
@@ -218,10 +229,10 @@ test.each([
   [['none'], `http://${PUBLIC}`, [PUBLIC, 80, NOT_LISTED]],
   [['internet'], 'http://intranet.test', ['intranet.test', 80, PROTECTED_ADDRESS]],
   [['internet'], `http://${PRIVATE}`, [PRIVATE, 80, NOT_LISTED]],
-])('under %j, the refusal of %s is explained', async (network, url, refusal) => {
+])('under %j, the refusal of %s is explained', async (network, url, expected) => {
   world.records.set('intranet.test', PRIVATE);
   const result = await refused(await fleet.beginWith({ network }), `curl ${url}`);
-  expect(refusalsOf(result)).toEqual([refusal]);
+  expect(refusalsOf(result)).toEqual([expected]);
   expect(result.explanation.message).toContain('To allow it');
   expect(world.queries.map(({ name }) => name)).not.toContain('some.test');
 });
@@ -229,7 +240,7 @@ test.each([
 test.each([
   ['counted.test', { host: PRIVATE, port: 80, refusals: 1 }],
   ['internet', { host: PRIVATE, port: 80, refusals: 1 }],
-])('under %s, a turn records its hosts with counts and bytes, and no contents', async (entry, refusal) => {
+])('under %s, a turn records its hosts with counts and bytes, and no contents', async (entry, refusedOne) => {
   const turn = await fleet.beginWith({ network: [entry] });
   const download = `curl -so /dev/null https://counted.test/bytes/${MIB}`;
   await turn.exec(`${download}; ${download}; curl -d private-words http://counted.test/private-path; curl ${PRIVATE}`);
@@ -237,7 +248,7 @@ test.each([
   const [secure, plain, rest] = [443, 80]
     .map((port) => hosts.find((each) => each.host === 'counted.test' && each.port === port))
     .concat([hosts.filter((each) => each.host !== 'counted.test')]);
-  expect([secure, plain, rest]).toMatchObject([{ connections: 2, refusals: 0 }, { connections: 1 }, [refusal]]);
+  expect([secure, plain, rest]).toMatchObject([{ connections: 2, refusals: 0 }, { connections: 1 }, [refusedOne]]);
   expect(secure.receivedBytes / MIB).toBeCloseTo(2.02, 1);
   expect(plain.sentBytes).toBeGreaterThan(100);
   const { data } = await fleet.turnEnded(turn);

@@ -1,5 +1,5 @@
 // Credentials, which stay outside the computer. Every server here is a mock, in namespaces that have no route out.
-import { randomBytes, X509Certificate } from 'node:crypto';
+import { createHash, randomBytes, X509Certificate } from 'node:crypto';
 import { closeSync, openSync, readFileSync, readSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
@@ -123,6 +123,29 @@ describe.each([
     expect(stdout, stderr).toBe(`${2 ** 18}\n`);
     expect(keyIn(world.requests.at(-1))).toBe(scheme === 'wss' ? wanted : await standInOf(turn));
   });
+
+  test.each(['http', 'https'])(
+    'a huge answer to a slow reader is whole over %s, and one cut short fails',
+    async (scheme) => {
+      const half = randomBytes(24 << 20);
+      const body = (middle) => Buffer.concat([half, Buffer.from(middle), half]);
+      world.routes.huge = ({ url }, response) => {
+        const whole = body(VALUE);
+        response.setHeader('content-length', whole.length);
+        if (url === '/huge') response.end(whole);
+        else response.write(whole.subarray(0, -1), () => response.socket.end());
+      };
+      const digest = createHash('sha256')
+        .update(body(settings.credentials ? MASKED : VALUE))
+        .digest('hex');
+      const url = `${scheme}://api.github.com/huge`;
+      const { stdout } = await turn.exec(
+        `curl -fsS ${url} ${url.replace('huge', 'bytes/0')} | dd bs=512 2>/dev/null | sha256sum`,
+      );
+      expect(stdout).toBe(`${digest}  -\n`);
+      expect((await turn.exec(`curl -fsS -o /dev/null ${url}/cut`)).exitCode).not.toBe(0);
+    },
+  );
 
   test.each(['http', 'https'])('a large body passes unchanged both ways over %s', async (scheme) => {
     world.routes.back = async (request, response) => response.end(Buffer.concat(await request.toArray()));

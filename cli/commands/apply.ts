@@ -2,8 +2,9 @@ import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import type { Agent, Casulo } from '../../client/index.js';
-import { editAgent } from '../../coordinator/agents/edit.js';
+import { editAgent, termsOf } from '../../coordinator/agents/edit.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
+import { parseNetwork } from '../../shared/network.js';
 import { formatMemory, MIB } from '../../shared/units.js';
 import { type Declared, readAgents } from '../agent-file.js';
 import { withSomeValues } from '../agent-secrets.js';
@@ -81,7 +82,10 @@ function outcomeOf({ agent, updateMask }: Declared, before: Agent | undefined, a
   return set.length > 0 ? `${set.join(' and ')} set, otherwise unchanged` : 'unchanged';
 }
 
-function noteCredentials(before: Agent | undefined, after: Agent): void {
+/** What a file may do by leaving something out. */
+function noteOmissions(before: Agent | undefined, after: Agent): void {
+  if (before && after.network.length === 0 && !parseNetwork(termsOf(before).network).internet)
+    note(`${printable(after.id)} now reaches the internet, since the file has no network.`);
   const gone = Object.keys(before?.credentials ?? {}).filter((name) => !Object.hasOwn(after.credentials, name));
   if (gone.length > 0)
     note(`removed the credentials of ${printable(after.id)} that the file lacks: ${gone.join(', ')}.`);
@@ -108,7 +112,7 @@ export async function apply(file: string, flags: ConnectFlags & { json?: boolean
         const outcome = outcomeOf(each, before[at], after.agent);
         outcomes.push({ id: agent.id, outcome });
         if (!flags.json) say(`${printable(agent.id)}: ${outcome}`);
-        if (after.agent) noteCredentials(before[at], after.agent);
+        if (after.agent) noteOmissions(before[at], after.agent);
         if (hasEnvironment(before[at]) && !hasEnvironment(agent))
           note(
             `the file gives ${printable(agent.id)} no setup or checkpoint, so its environment is removed. New conversations start from the plain image.`,

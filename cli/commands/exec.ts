@@ -69,7 +69,8 @@ async function run(workspace: Workspace, line: string, { cwd, env, timeout, back
 
   if (command.skippedBytes > 0)
     note(`${command.skippedBytes} bytes of output were lost while the connection was down.`);
-  if (explanation.memoryKill || (explanation.cause !== Cause.EXITED && !interruption)) note(explanation.message);
+  if (explanation.memoryKill || explanation.refusals || (explanation.cause !== Cause.EXITED && !interruption))
+    note(explanation.message);
   if (explanation.cause === Cause.APPROVAL_PENDING && workspace instanceof Turn && !interruption)
     note('a question ends with its turn, so run the command again, and answer while it waits.');
   return interruption === 'SIGPIPE' ? 128 + constants.signals.SIGPIPE : exitCode;

@@ -73,7 +73,7 @@ async function session(computer: Workspace, conversationId: string, words: strin
   const command = await open(computer, words, flags.attach);
   if (await interact(command)) {
     const { exitCode, explanation } = await command.wait();
-    if (explanation.cause !== Cause.EXITED || explanation.memoryKill) note(explanation.message);
+    if (explanation.cause !== Cause.EXITED || explanation.memoryKill || explanation.refusals) note(explanation.message);
     process.exitCode = exitCode;
   } else {
     const agent = flags.agent === 'default' ? '' : ` --agent ${shellQuote(flags.agent)}`;

@@ -30,7 +30,8 @@ export const SHELL_TOOLS = {
         timeoutMs: timeout_seconds * 1000,
         signal,
       });
-      const plain = exitCode === 0 && explanation.cause === Cause.EXITED && !explanation.memoryKill;
+      const plain =
+        exitCode === 0 && explanation.cause === Cause.EXITED && !explanation.memoryKill && !explanation.refusals;
       const text = [stdout.text, stderr.text && `[stderr]\n${stderr.text}`, !plain && explanation.message]
         .filter(Boolean)
         .join('\n');

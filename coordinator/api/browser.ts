@@ -15,6 +15,11 @@ export function openBrowser(
     const { env, secretEnv } = agents.of(computer.row);
     const answer = await node.openBrowser({ computerId, url, env: browserVariables({ ...env, ...secretEnv }) });
     if (answer.report) await workers.receive(computer, answer.report);
+    const { refusals } = answer;
+    if (refusals) {
+      const { message } = explain(computer.row.locale, 'page', { cause: Cause.NETWORK_REFUSED, refusals });
+      throw new CasuloError('PAGE_NOT_LOADED', message);
+    }
     const { code, explanation } = answer.failure ?? {};
     if (!explanation) return answer;
     if (explanation.cause === Cause.OUT_OF_MEMORY || explanation.cause === Cause.HOST_OUT_OF_MEMORY) {

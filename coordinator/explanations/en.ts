@@ -7,6 +7,7 @@ const LEAD: Record<Subject, string> = {
   process: 'A process was stopped',
   write: 'Writes fail',
   browser: 'The browser, or one of its pages, was stopped',
+  page: 'The browser is open, but could not load the page',
   turn: 'The turn ended',
   hibernated: 'The computer hibernated',
   stopped: 'The computer was stopped',
@@ -55,7 +56,7 @@ function afterLoss(lost: LostWords): string {
 
 function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
   const refused = port ? `A connection to ${target} was refused` : `A lookup of ${host} was refused`;
-  const allow = `To allow it, add ${entry}${set ? `, or the set ${set},` : ''} to the agent's network.`;
+  const allow = `To allow it, add ${entry}${set ? `, or the set ${set},` : ''} to the agent's network, which applies from the next turn.`;
   switch (reason) {
     case RefusalReason.PENDING:
       return `Approval to reach ${target} is pending. Try again once the person has answered.`;
@@ -104,6 +105,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:
     case Cause.APPROVAL_PENDING:
+      if (subject === 'page') return `${lead}.`;
       return `The command exited with code ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} because its driver was killed` : lead} by the signal ${signal}.`;

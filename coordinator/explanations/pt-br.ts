@@ -7,6 +7,7 @@ const LEAD: Record<Subject, string> = {
   process: 'Um processo foi interrompido',
   write: 'As gravações falham',
   browser: 'O navegador, ou uma de suas páginas, foi interrompido',
+  page: 'O navegador está aberto, mas não conseguiu carregar a página',
   turn: 'O turno foi encerrado',
   hibernated: 'O computador hibernou',
   stopped: 'O computador foi desligado',
@@ -55,7 +56,7 @@ function afterLoss(lost: LostWords): string {
 
 function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
   const refused = port ? `Uma conexão com ${target} foi recusada` : `Uma consulta do nome ${host} foi recusada`;
-  const allow = `Para permitir, inclua ${entry}${set ? `, ou o conjunto ${set},` : ''} na rede do agente.`;
+  const allow = `Para permitir, inclua ${entry}${set ? `, ou o conjunto ${set},` : ''} na rede do agente, o que vale a partir do próximo turno.`;
   switch (reason) {
     case RefusalReason.PENDING:
       return `A aprovação do acesso a ${target} está pendente. Tente de novo depois que a pessoa responder.`;
@@ -105,6 +106,7 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:
     case Cause.APPROVAL_PENDING:
+      if (subject === 'page') return `${lead}.`;
       return `O comando terminou com o código ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} porque ${driver} foi interrompido` : lead} pelo sinal ${signal}.`;

@@ -1,6 +1,6 @@
 // The agent's loop: one Casulo turn for each message, in which the model's tool calls run.
 import { randomUUID } from 'node:crypto';
-import { CasuloError, Cause, RetrievalStep } from 'casulo';
+import { CasuloError, Cause, RetrievalStep, RefusalReason } from 'casulo';
 import { AGENT_ID } from './agent.js';
 import { nextStep } from './model.js';
 import { Questions } from './questions.js';
@@ -321,10 +321,12 @@ async function runCommand(turn, command, show) {
   const options = { onStdout: onOutput, onStderr: onOutput, timeoutMs: COMMAND_TIMEOUT_MS };
   const { stdout, stderr, exitCode, explanation } = await turn.exec(command, options);
   const output = (stdout + stderr).slice(-MODEL_CHARACTERS);
-  if (explanation.cause === Cause.EXITED && !explanation.memoryKill) return `${output}\nExit code ${exitCode}.`;
-  if (explanation.cause === Cause.APPROVAL_PENDING) {
+  const { cause, memoryKill, refusals } = explanation;
+  if (cause === Cause.EXITED && !memoryKill && !refusals) return `${output}\nExit code ${exitCode}.`;
+  const pending = refusals?.hosts.flatMap(({ host, reason }) => (reason === RefusalReason.PENDING ? host : []));
+  if (pending?.length) {
     show({ kind: 'notice', text: 'Take your time. I will try again when you have answered.' });
-    return { pending: explanation.refusals?.hosts.map(({ host }) => host) ?? [] };
+    return { pending };
   }
   // Out of memory, for one. The person can act on it, and the model should not just try again.
   show({ kind: 'notice', text: explanation.message });

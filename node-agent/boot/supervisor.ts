@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { Cause, ProcessRole, type Size } from '../../shared/api.js';
+import { Cause, ProcessRole, RefusalReason, type Refusals, type Size } from '../../shared/api.js';
 import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
@@ -79,13 +79,10 @@ export class Supervisor {
         ? (this.memory.explainFailure(process, code, complaint) ?? this.disk.explainFailure(failure, process.turnId))
         : undefined;
       // A command that waits for a host, or keeps trying it, often runs into its timeout.
-      const mayBeRefused = code !== 0 && (cause === Cause.EXITED || cause === Cause.TIMED_OUT) && !process.service;
-      const refused = mayBeRefused && !gaveUp ? this.traffic.explainFailure(process) : undefined;
-      const explanation = gaveUp ?? {
-        ...refused,
-        cause: refused && cause === Cause.EXITED ? refused.cause : cause,
-        ...{ message: '', memoryKill: process.memoryKill },
-      };
+      const mayBeRefused = (cause === Cause.EXITED || cause === Cause.TIMED_OUT) && !process.service;
+      const refusals = mayBeRefused ? this.traffic.refusalsOf(process, code === 0) : undefined;
+      const own = refusals && cause === Cause.EXITED && code !== 0 ? causeOf(refusals) : cause;
+      const explanation = gaveUp ?? { cause: own, message: '', memoryKill: process.memoryKill, refusals };
       this.processes.update(process, { exit: { code, explanation }, outputBytes });
       if (process.id === this.journal.record.screenId) {
         this.journal.tell({ kind: FactKind.SCREEN_STOPPED, exitCode: code, explanation }, { screenId: undefined });
@@ -120,4 +117,8 @@ export class Supervisor {
     const culprit = this.flood.look(this.processes.withCgroups(), this.journal.runningMs);
     if (culprit) this.signal(culprit, SIGKILL, Cause.PROCESS_LIMIT);
   }
+}
+
+function causeOf({ hosts }: Refusals): Cause {
+  return hosts.some(({ reason }) => reason === RefusalReason.PENDING) ? Cause.APPROVAL_PENDING : Cause.NETWORK_REFUSED;
 }

@@ -1,6 +1,6 @@
 // What one boot's commands reach and are refused: the questions that they raise, and the counts for their turns.
 import { Mutex } from 'async-mutex';
-import { Cause, type Explanation, ProcessRole, Question, type Refusal, RefusalReason } from '../../shared/api.js';
+import { ProcessRole, Question, type Refusal, RefusalReason, type Refusals } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { LIMITS } from '../../shared/limits.js';
 import { parseNetwork } from '../../shared/network.js';
@@ -21,7 +21,7 @@ const MOST_SEARCHES = 4;
 export const NO_PERMITS = Permits.fromPartial({});
 
 /** `question`: it was held, and may have been answered since. */
-type Met = Pick<Notice, 'refusal' | 'question'>;
+type Met = Pick<Notice, 'refusal' | 'question'> & { byAddress?: boolean };
 
 export class Traffic {
   readonly proxy: Proxy;
@@ -76,20 +76,29 @@ export class Traffic {
     return due ? this.collect() : undefined;
   }
 
-  /** For a command that has failed by itself. Undefined if it was refused nothing. */
-  explainFailure(process: ProcessRecord): Explanation | undefined {
+  /**
+   * Undefined if it was refused nothing. A command may succeed all the same, as `curl … | sh` does. It is then told only of
+   * names that are still closed, since many programs try addresses in passing.
+   */
+  refusalsOf(process: ProcessRecord, succeeded = false): Refusals | undefined {
     const met = [...(this.met.get(process)?.values() ?? [])];
     if (met.length === 0) return undefined;
     const policy = new Policy(parseNetwork(this.journal.record.terms.network), this.permits);
-    const hosts = met.flatMap(({ refusal, question }): Refusal | [] => {
-      if (!question) return refusal;
-      const now = policy.connection({ name: refusal.host, port: refusal.port, named: question === refusal.host });
-      return now.is === 'allowed' ? [] : now.is === 'refused' ? { ...refusal, reason: now.reason } : refusal;
+    const hosts = met.flatMap((each): Refusal | [] => {
+      const { refusal, question, byAddress } = each;
+      if (question) {
+        const now = policy.connection({ name: refusal.host, port: refusal.port, named: question === refusal.host });
+        return now.is === 'allowed' ? [] : now.is === 'refused' ? { ...refusal, reason: now.reason } : refusal;
+      }
+      const passing = byAddress || (isPending(each) && policy.lookup(refusal.host).is === 'allowed');
+      return succeeded && passing ? [] : refusal;
     });
-    if (hosts.length === 0) return undefined;
-    const pending = hosts.some(({ reason }) => reason === RefusalReason.PENDING);
-    const cause = pending ? Cause.APPROVAL_PENDING : Cause.NETWORK_REFUSED;
-    return { cause, message: '', memoryKill: undefined, refusals: { hosts } };
+    return hosts.length > 0 ? { hosts } : undefined;
+  }
+
+  /** So that the browser's next page is not blamed for its earlier ones. */
+  forgetRefusals(process: ProcessRecord): void {
+    this.met.delete(process);
   }
 
   private get permits(): Permits {
@@ -120,7 +129,7 @@ export class Traffic {
       const refusal = { host, port, reason, address: host === address ? '' : address };
       for (const process of living) {
         const named = process.command.split(/[^\w.-]+/).includes(host);
-        if (living.length === 1 || named) this.blame(process, { refusal });
+        if (living.length === 1 || named) this.blame(process, { refusal, byAddress: true });
       }
     }
   }

@@ -71,9 +71,13 @@ export class Lookups {
     const hasCredential = policy.credentialsFor(name).length > 0;
     if (policy.network.internet && !hasCredential) return forward(query);
     const decision = policy.lookup(name);
-    if (decision.is !== 'allowed' && this.isIncidental(name)) return reply(RCODE.NXDOMAIN);
-    if (decision.is === 'refused') {
-      await this.reporter.refuse({ host: name, port: 0, reason: decision.reason, address: '' }, peer);
+    // A service's name, such as apt's _http._tcp.deb.debian.org, is a refusal only if its host is.
+    const host = name.replace(/^(_[^.]+\.)+/, '');
+    const incidental = !isHostName(host) || host.endsWith('.arpa');
+    if (decision.is === 'refused' || (decision.is === 'asked' && (incidental || host !== name))) {
+      const ofHost = policy.lookup(host);
+      if (ofHost.is === 'refused' && !incidental)
+        await this.reporter.refuse({ host, port: 0, reason: ofHost.reason, address: '' }, peer);
       // Programs take REFUSED for a passing fault, and try again for minutes.
       return reply(RCODE.NXDOMAIN);
     }
@@ -86,12 +90,5 @@ export class Lookups {
     }
     if (question.type !== 'A') return reply(RCODE.NOERROR);
     return reply(RCODE.NOERROR, [{ type: 'A', name: question.name, ttl: TTL_SECONDS, data: this.addresses.of(name) }]);
-  }
-
-  /** Programs make these lookups in passing, and go on without them. apt asks for _http._tcp.<its host>, for one. */
-  private isIncidental(name: string): boolean {
-    if (!isHostName(name) || name.endsWith('.arpa')) return true;
-    const host = name.replace(/^(_[^.]+\.)+/, '');
-    return host !== name && this.settings.policy.lookup(host).is !== 'refused';
   }
 }

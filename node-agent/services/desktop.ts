@@ -1,8 +1,8 @@
 import { constants } from 'node:os';
 import { Mutex } from 'async-mutex';
-import type { Exit } from '../../shared/api.js';
+import type { Exit, Refusals } from '../../shared/api.js';
 import { browserVariables } from '../../shared/browser.js';
-import { CasuloError, messageOf } from '../../shared/errors.js';
+import { CasuloError, hasReason, messageOf } from '../../shared/errors.js';
 import { type BrowserAsk, GUEST_MOUNT, type ReadyBrowserResponse } from '../../shared/guest-protocol.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
 import { FactKind } from '../../shared/node-protocol.js';
@@ -21,7 +21,7 @@ const CRASH_CODES = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP].map((sig
 /** A browser that crashes again within this stays closed. */
 const STABLE_MS = 30_000;
 
-export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: Exit };
+export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: Exit } | { refusals: Refusals };
 
 /** One computer's screen and browser. Each is a command with a cgroup of its own, so its death has a true cause. */
 export class Desktop {
@@ -58,7 +58,8 @@ export class Desktop {
     });
     if (this.watchedBrowser !== browser) this.restartAfterCrash(screen, browser, env).catch(() => undefined);
 
-    const { connection } = await this.boots.use(use);
+    const { boot, connection } = await this.boots.use(use);
+    boot.traffic.forgetRefusals(browser);
     const over = new AbortController();
     const failure = (): Exit | undefined => screen.exit ?? browser.exit;
     void processes.changed.until(() => !!failure(), over.signal).then(() => over.abort());
@@ -68,6 +69,8 @@ export class Desktop {
     } catch (error) {
       const exit = failure();
       if (exit) return { failure: exit };
+      const refusals = hasReason(error, 'PAGE_NOT_LOADED') && boot.traffic.refusalsOf(browser);
+      if (refusals) return { refusals };
       throw error;
     } finally {
       over.abort();
@@ -82,7 +85,10 @@ export class Desktop {
     try {
       if (url.length > LIMITS.urlBytes) throw new CasuloError('INVALID_ARGUMENT', 'The URL is too long.');
       const opened = await this.open(url, env, { wake: false });
-      if ('failure' in opened) {
+      if ('refusals' in opened) {
+        const hosts = opened.refusals.hosts.map(({ host }) => host).join(', ');
+        failure = `The browser is open, but the computer's network does not allow ${hosts}, or not yet.`;
+      } else if ('failure' in opened) {
         const { code, explanation } = opened.failure;
         failure = explanation?.memoryKill ? 'The browser ran out of memory.' : `The browser exited with code ${code}.`;
       }
