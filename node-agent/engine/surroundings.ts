@@ -13,6 +13,8 @@ import { ask, askUnless, NOT_FOUND } from './calls.js';
 export const BRIDGE = 'bridge';
 /** Docker takes the host's resolvers from one of these, unless its own settings name some. */
 const HOST_RESOLV_CONFS = ['/etc/resolv.conf', '/run/systemd/resolve/resolv.conf'];
+/** It gives these in place of resolvers that are all on the host's loopback. */
+const DOCKER_DEFAULTS = ['8.8.8.8', '8.8.4.4', '2001:4860:4860::8888', '2001:4860:4860::8844'];
 
 /** Finds the local addresses and DNS resolvers that a computer's firewall and proxy must know. */
 export class Surveyor {
@@ -45,7 +47,12 @@ export class Surveyor {
   private note(resolvConf: string): void {
     this.resolvConf = resolvConf;
     const [given, hosts] = [resolversIn(resolvConf), HOST_RESOLV_CONFS.flatMap((path) => resolversIn(read(path)))];
-    this.onResolvers(given.every((address) => hosts.includes(address)) ? {} : { pinned: given });
+    // Unlike a container, a proxy can ask the host's loopback.
+    const replaced = hosts.length > 0 && hosts.every((address) => address.startsWith('127.') || address === '::1');
+    const followed = given.every(
+      (address) => hosts.includes(address) || (replaced && DOCKER_DEFAULTS.includes(address)),
+    );
+    this.onResolvers(followed ? {} : { pinned: given });
   }
 
   private async freshResolvConf(image: string): Promise<string> {

@@ -1,5 +1,6 @@
 // The internet of the tests: a network namespace with no route out, whose sockets are served by the test's own process.
 import { spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -25,7 +26,7 @@ export const GREETING = 'SSH-2.0-mock\r\n';
 
 const ADDRESSES = [PUBLIC, OTHER_PUBLIC, PRIVATE, OTHER_PRIVATE, RESOLVER, OTHER_RESOLVER];
 const [LINK_V6, NXDOMAIN] = ['fd98::', 3];
-const BLOCK = Buffer.alloc(MIB, 'x');
+const BLOCK = randomBytes(MIB);
 
 function* blocks(bytes) {
   for (; bytes > 0; bytes -= BLOCK.length) yield BLOCK.subarray(0, bytes);
