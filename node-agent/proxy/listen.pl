@@ -92,9 +92,8 @@ until (first_is_ready $ended, @sockets) {
   my $pid = fork // die "cannot fork: $!\n";
   if ($pid == 0) {
     open STDIN, '<&', $input;
-    exec @proxy, $folder, map { fileno $_ } @sockets, $memory;
-    # An upgrade has moved Node. The node agent starts another listener.
-    kill TERM => getppid;
+    # It fails if an upgrade has moved Node. The node agent then starts another listener.
+    exec @proxy, $folder, map { fileno $_ } @sockets, $memory or kill TERM => getppid;
     die "cannot run $proxy[0]: $!\n";
   }
   kill KILL => $pid if first_is_ready $ended, watch $pid;
