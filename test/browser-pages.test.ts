@@ -107,7 +107,7 @@ describe('pages', () => {
     await page.waitForURL(`${SITE}/?slow`);
     for (const [url, why] of [
       ['http://localhost:8001/', /refused.*ERR_CONNECTION_REFUSED/],
-      ['http://nowhere.invalid/', /ERR_NAME_/],
+      ['http://nowhere.invalid/', /ERR_NAME_.* A lookup of nowhere.invalid was refused/],
       ['file:///workspace/missing.html', /ERR_FILE_NOT_FOUND/],
       [`${SITE}/nothing`, /no page/],
     ]) {

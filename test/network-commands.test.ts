@@ -193,9 +193,9 @@ test('credentials come from a file, a pipe or the environment, and no output has
   });
   expect(await run(['credential', 'set', 'keyed', 'NEW'], 'hush-with-no-host')).toContain('--host');
   expect(await run(['credential', 'set', 'keyed', 'Key=hush-typed'])).toContain('Give the name alone');
-  expect(await apply('id: closed\nnetwork: [npm]')).toBe('closed: made\n');
-  expect(await apply('id: closed')).toContain('closed now reaches the internet');
-  expect(await apply('id: keyed\ncredentials: {}')).toMatch(/^keyed: changed\n.*removed.*: Key\./);
+  expect(await apply('id: keyed\ncredentials: {}')).toMatch(
+    /^keyed: changed\n.*now reaches the internet.*\n.*removed.*: Key\./,
+  );
   expect(printed.join('')).not.toContain('hush');
 });
 

@@ -3,7 +3,7 @@ import { browserVariables } from '../../shared/browser.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { OpenBrowserResponse } from '../../shared/node-protocol.js';
 import type { Core } from '../core.js';
-import { explain } from '../explanations/explain.js';
+import { explain, explainRefusals } from '../explanations/explain.js';
 
 /** Wakes the computer, and starts its screen and browser unless they run. */
 export function openBrowser(
@@ -15,11 +15,11 @@ export function openBrowser(
     const { env, secretEnv } = agents.of(computer.row);
     const answer = await node.openBrowser({ computerId, url, env: browserVariables({ ...env, ...secretEnv }) });
     if (answer.report) await workers.receive(computer, answer.report);
-    const { refusals } = answer;
-    if (refusals) {
-      const { message } = explain(computer.row.locale, 'page', { cause: Cause.NETWORK_REFUSED, refusals });
-      throw new CasuloError('PAGE_NOT_LOADED', message);
-    }
+    if (answer.refusals)
+      throw new CasuloError(
+        'PAGE_NOT_LOADED',
+        `${answer.notLoaded} ${explainRefusals(computer.row.locale, answer.refusals)}`,
+      );
     const { code, explanation } = answer.failure ?? {};
     if (!explanation) return answer;
     if (explanation.cause === Cause.OUT_OF_MEMORY || explanation.cause === Cause.HOST_OUT_OF_MEMORY) {

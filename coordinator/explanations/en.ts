@@ -7,7 +7,6 @@ const LEAD: Record<Subject, string> = {
   process: 'A process was stopped',
   write: 'Writes fail',
   browser: 'The browser, or one of its pages, was stopped',
-  page: 'The browser is open, but could not load the page',
   turn: 'The turn ended',
   hibernated: 'The computer hibernated',
   stopped: 'The computer was stopped',
@@ -54,7 +53,7 @@ function afterLoss(lost: LostWords): string {
   return `${restored} ${lostInEnglish(lost) ? `What was lost: ${lostInEnglish(lost)}${except}.` : 'No file was lost.'}`;
 }
 
-function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
+export function refusalInEnglish({ host, port, target, entry, set, address, reason }: RefusalWords): string {
   const refused = port ? `A connection to ${target} was refused` : `A lookup of ${host} was refused`;
   const allow = `To allow it, add ${entry}${set ? `, or the set ${set},` : ''} to the agent's network, which applies from the next turn.`;
   switch (reason) {
@@ -94,7 +93,7 @@ export function english(occasion: Occasion): string {
     return `${LEAD[subject]} because ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
   const aside = memory ? ` One of its processes was stopped because ${ranOut(memory)} ${advice(memory)}` : '';
-  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusal) ?? [])].join(' ');
+  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusalInEnglish) ?? [])].join(' ');
 }
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
@@ -105,7 +104,6 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:
     case Cause.APPROVAL_PENDING:
-      if (subject === 'page') return `${lead}.`;
       return `The command exited with code ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} because its driver was killed` : lead} by the signal ${signal}.`;

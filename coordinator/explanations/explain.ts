@@ -12,14 +12,15 @@ import {
 import { HOST_SETS } from '../../shared/host-sets.js';
 import { formatHost } from '../../shared/hosts.js';
 import { formatMemory } from '../../shared/units.js';
-import { english } from './en.js';
-import { brazilianPortuguese } from './pt-br.js';
+import { english, refusalInEnglish } from './en.js';
+import { brazilianPortuguese, refusalInPortuguese } from './pt-br.js';
 import type { RefusalWords, Subject } from './wording.js';
 
+const ENGLISH = { wording: english, refusal: refusalInEnglish };
 const WORDINGS = new Map([
-  ['', english],
-  ['en', english],
-  ['pt-br', brazilianPortuguese],
+  ['', ENGLISH],
+  ['en', ENGLISH],
+  ['pt-br', { wording: brazilianPortuguese, refusal: refusalInPortuguese }],
 ]);
 
 export function knowsLocale(locale: string): boolean {
@@ -44,7 +45,7 @@ export function explain(
   { cause, memoryKill, diskBytes, programLimit, lostWork, refusals, setAside, size }: Verdict,
   exitCode?: number,
 ): Explanation {
-  const wording = WORDINGS.get(locale.toLowerCase()) ?? english;
+  const { wording } = WORDINGS.get(locale.toLowerCase()) ?? ENGLISH;
   const memory = memoryKill && {
     ...memoryKill,
     limit: formatMemory(memoryKill.limitBytes),
@@ -63,6 +64,12 @@ export function explain(
     ...(refusals && { refusals }),
   };
   return { cause, memoryKill, message, ...details };
+}
+
+/** Only the sentences about what was refused, for after another message. */
+export function explainRefusals(locale: string, { hosts }: Refusals): string {
+  const { refusal } = WORDINGS.get(locale.toLowerCase()) ?? ENGLISH;
+  return hosts.map((each) => refusal(refusalWords(each))).join(' ');
 }
 
 function refusalWords(refusal: Refusal): RefusalWords {

@@ -7,7 +7,6 @@ const LEAD: Record<Subject, string> = {
   process: 'Um processo foi interrompido',
   write: 'As gravações falham',
   browser: 'O navegador, ou uma de suas páginas, foi interrompido',
-  page: 'O navegador está aberto, mas não conseguiu carregar a página',
   turn: 'O turno foi encerrado',
   hibernated: 'O computador hibernou',
   stopped: 'O computador foi desligado',
@@ -54,7 +53,7 @@ function afterLoss(lost: LostWords): string {
   return `${restored} ${whatWasLost(lost) ? `O que se perdeu: ${whatWasLost(lost)}${except}.` : 'Nenhum arquivo se perdeu.'}`;
 }
 
-function refusal({ host, port, target, entry, set, address, reason }: RefusalWords): string {
+export function refusalInPortuguese({ host, port, target, entry, set, address, reason }: RefusalWords): string {
   const refused = port ? `Uma conexão com ${target} foi recusada` : `Uma consulta do nome ${host} foi recusada`;
   const allow = `Para permitir, inclua ${entry}${set ? `, ou o conjunto ${set},` : ''} na rede do agente, o que vale a partir do próximo turno.`;
   switch (reason) {
@@ -94,7 +93,7 @@ export function brazilianPortuguese(occasion: Occasion): string {
     return `${LEAD[subject]} porque ${ranOut(memory, who)} ${SAFE} ${advice(memory)}`;
   }
   const aside = memory ? ` Um de seus processos foi interrompido porque ${ranOut(memory)} ${advice(memory)}` : '';
-  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusal) ?? [])].join(' ');
+  return [sentence(occasion) + aside, ...(occasion.refused?.map(refusalInPortuguese) ?? [])].join(' ');
 }
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
@@ -106,7 +105,6 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:
     case Cause.APPROVAL_PENDING:
-      if (subject === 'page') return `${lead}.`;
       return `O comando terminou com o código ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} porque ${driver} foi interrompido` : lead} pelo sinal ${signal}.`;

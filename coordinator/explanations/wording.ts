@@ -2,7 +2,7 @@ import type { Cause, LostWork, MemoryKill, Refusal } from '../../shared/api.js';
 
 /** What an explanation is about. `process` is the one that the kernel killed. The last four are about a computer. */
 export type Subject =
-  'command' | 'process' | 'write' | 'browser' | 'page' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
+  'command' | 'process' | 'write' | 'browser' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
 
 export interface MemoryWords extends MemoryKill {
   /** Such as "4 GB". */

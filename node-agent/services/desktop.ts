@@ -21,7 +21,8 @@ const CRASH_CODES = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP].map((sig
 /** A browser that crashes again within this stays closed. */
 const STABLE_MS = 30_000;
 
-export type Opened = (ReadyBrowserResponse & { reused: boolean }) | { failure: Exit } | { refusals: Refusals };
+export type Opened =
+  (ReadyBrowserResponse & { reused: boolean }) | { failure: Exit } | { refusals: Refusals; notLoaded: string };
 
 /** One computer's screen and browser. Each is a command with a cgroup of its own, so its death has a true cause. */
 export class Desktop {
@@ -70,7 +71,7 @@ export class Desktop {
       const exit = failure();
       if (exit) return { failure: exit };
       const refusals = hasReason(error, 'PAGE_NOT_LOADED') && boot.traffic.refusalsOf(browser);
-      if (refusals) return { refusals };
+      if (refusals) return { refusals, notLoaded: messageOf(error) };
       throw error;
     } finally {
       over.abort();
@@ -87,7 +88,7 @@ export class Desktop {
       const opened = await this.open(url, env, { wake: false });
       if ('refusals' in opened) {
         const hosts = opened.refusals.hosts.map(({ host }) => host).join(', ');
-        failure = `The browser is open, but the computer's network does not allow ${hosts}, or not yet.`;
+        failure = `${opened.notLoaded} The computer's network does not allow ${hosts}, or not yet.`;
       } else if ('failure' in opened) {
         const { code, explanation } = opened.failure;
         failure = explanation?.memoryKill ? 'The browser ran out of memory.' : `The browser exited with code ${code}.`;
