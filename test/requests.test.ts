@@ -50,7 +50,8 @@ const MEANT = {
   command: ['true', 'exit 300'],
   path: ['note', 'folder', 'folder/a', 'fifo', 'loop', '/dev/zero', '/proc/self/mem', '/sys/kernel'],
   signal: ['SIGCONT', 'term'],
-  network: ['none', 'internet', '10.0.0.0/8', '::/129'],
+  network: ['none', 'internet', '10.0.0.0/8', '::/129', '*.mock.test:22', 'ask'],
+  hosts: ['mock.test', '*.mock.test'],
   paths: ['*', 'size', 'network', 'env'],
   press: ['ctrl+a'],
 };
@@ -82,11 +83,10 @@ function messageOf(message) {
     const value = valueOf(field, message);
     if (field.label !== 'LABEL_REPEATED') return [field.name, value];
     const list = fc.array(value, { maxLength: 3 });
-    const isMap = message.nestedType.some(({ name }) => name === field.typeName);
-    return [
-      field.name,
-      isMap ? list.map((pairs) => Object.fromEntries(pairs.map(({ key = '', value = '' }) => [key, value]))) : list,
-    ];
+    const entry = message.nestedType.find(({ name }) => name === field.typeName);
+    const blank = entry?.field[1].type === 'TYPE_MESSAGE' ? {} : '';
+    const toMap = (pairs) => Object.fromEntries(pairs.map(({ key = '', value = blank }) => [key, value]));
+    return [field.name, entry ? list.map(toMap) : list];
   });
   const needed = ['computer_id', 'command', 'path'];
   return fc.record(Object.fromEntries(fields), {
