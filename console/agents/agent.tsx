@@ -10,6 +10,7 @@ import { useLive } from '../live.js';
 import { Loaded, Problem } from '../parts.js';
 import { Credentials } from './credentials.js';
 import { Environment } from './environment.js';
+import { useSaving } from './forms.js';
 import { NetworkForm } from './network.js';
 import { Secrets } from './secrets.js';
 
@@ -25,7 +26,7 @@ interface Settings {
 
 function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => void }): VNode {
   const [changes, setChanges] = useState<Partial<Agent>>({});
-  const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
+  const { saved, error, put, setOutcome } = useSaving(agent.id, onSaved);
   const { size, maxSize, sharedEnvironment, checkpoints, keepFiles } = {
     ...agent,
     size: advice.presentSize,
@@ -44,15 +45,7 @@ function Form({ agent, sizes, advice, onSaved }: Settings & { onSaved: () => voi
   const save = (event: Event): void => {
     event.preventDefault();
     // Only what was changed here, so that nobody else's change is undone.
-    api.agents
-      .putAgent({ agent: { id: agent.id, ...changes }, updateMask: Object.keys(changes), mustExist: true })
-      .then(
-        () => {
-          setOutcome({ saved: true });
-          onSaved();
-        },
-        (failure: Error) => setOutcome({ error: failure }),
-      );
+    put(changes);
   };
   return (
     <form onSubmit={save}>

@@ -1,34 +1,20 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import type { Agent } from '../../shared/api.js';
 import { api } from '../api.js';
 import { KeyInput } from '../controls.js';
 import { CredentialList } from '../network/credential-list.js';
 import { entriesOf } from '../network/words.js';
 import { Problem } from '../parts.js';
+import { useSetting } from './forms.js';
 
 type Fields = Record<'name' | 'value' | 'hosts' | 'header', string>;
 
 export function Credentials({ agent, onChange }: { agent: Agent; onChange: () => void }): VNode {
   const { id: agentId, credentials } = agent;
-  const [{ done, error }, setOutcome] = useState<{ done?: string; error?: Error }>({});
-  const changed = (what: string): void => {
-    setOutcome({ done: what });
-    onChange();
-  };
-  const set = (event: SubmitEvent): void => {
-    event.preventDefault();
-    const form = event.currentTarget as HTMLFormElement;
-    const { name, value, hosts, header } = Object.fromEntries(new FormData(form)) as Fields;
+  const { done, error, changed, set } = useSetting(({ name, value, hosts, header }: Fields) => {
     const credential = { value, hosts: entriesOf(hosts), header };
-    api.network.setCredentials({ agentId, credentials: { [name.trim()]: credential } }).then(
-      () => {
-        form.reset();
-        changed(`${name} is set.`);
-      },
-      (failure: Error) => setOutcome({ error: failure }),
-    );
-  };
+    return api.network.setCredentials({ agentId, credentials: { [name.trim()]: credential } });
+  }, onChange);
   return (
     <section>
       <h2>Credentials: keys that stay outside the computer</h2>

@@ -5,6 +5,7 @@ import { api } from '../api.js';
 import { useLive } from '../live.js';
 import { Problem } from '../parts.js';
 import { Build } from './build.js';
+import { useSaving } from './forms.js';
 
 const SOURCES = { image: 'The plain image', setup: 'A setup script', checkpoint: 'A named checkpoint' };
 const SUGGESTED_NAMES = 100;
@@ -43,7 +44,7 @@ export function Environment({ agent, onSaved }: { agent: Agent; onSaved: () => v
     checkpoint: agent.checkpoint,
   };
   const [edited, setEdited] = useState<Draft>();
-  const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
+  const { saved, error, put, setOutcome } = useSaving(agent.id, onSaved);
   const draft = edited ?? stored;
   const { source } = draft;
   const [setup, checkpoint] = [source === 'setup' ? draft.setup : '', source === 'checkpoint' ? draft.checkpoint : ''];
@@ -56,15 +57,7 @@ export function Environment({ agent, onSaved }: { agent: Agent; onSaved: () => v
   };
   const save = (event: Event): void => {
     event.preventDefault();
-    api.agents
-      .putAgent({ agent: { id: agent.id, setup, checkpoint }, updateMask: ['setup', 'checkpoint'], mustExist: true })
-      .then(
-        () => {
-          setOutcome({ saved: true });
-          onSaved();
-        },
-        (failure: Error) => setOutcome({ error: failure }),
-      );
+    put({ setup, checkpoint });
   };
   return (
     <section>

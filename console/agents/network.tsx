@@ -2,9 +2,9 @@ import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import type { Agent } from '../../shared/api.js';
 import { HOST_SETS } from '../../shared/host-sets.js';
-import { api } from '../api.js';
 import { entriesOf } from '../network/words.js';
 import { Problem } from '../parts.js';
+import { useSaving } from './forms.js';
 
 function Hint(): VNode {
   return (
@@ -38,7 +38,7 @@ function Hint(): VNode {
 export function NetworkForm({ agent, onSaved }: { agent: Agent; onSaved: () => void }): VNode {
   const stored = agent.network.join(', ') || 'internet';
   const [edited, setEdited] = useState<string>();
-  const [{ saved, error }, setOutcome] = useState<{ saved?: boolean; error?: Error }>({});
+  const { saved, error, put, setOutcome } = useSaving(agent.id, onSaved);
   const network = entriesOf(edited ?? stored);
   const unchanged = network.join(', ') === stored;
   // An edit is shown until the agent comes back with it.
@@ -48,13 +48,7 @@ export function NetworkForm({ agent, onSaved }: { agent: Agent; onSaved: () => v
     // To the API, an empty list is the whole internet.
     if (network.length === 0)
       return setOutcome({ error: new Error('The list is empty. To allow nothing, write none.') });
-    api.agents.putAgent({ agent: { id: agent.id, network }, updateMask: ['network'], mustExist: true }).then(
-      () => {
-        setOutcome({ saved: true });
-        onSaved();
-      },
-      (failure: Error) => setOutcome({ error: failure }),
-    );
+    put({ network });
   };
   return (
     <section>

@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import { api } from '../api.js';
 import { ConfirmButton } from '../controls.js';
 import { Problem } from '../parts.js';
+import { useSetting } from './forms.js';
 
 export function Secrets({
   agentId,
@@ -13,23 +13,11 @@ export function Secrets({
   names: string[];
   onChange: () => void;
 }): VNode {
-  const [{ done, error }, setOutcome] = useState<{ done?: string; error?: Error }>({});
-  const changed = (what: string): void => {
-    setOutcome({ done: what });
-    onChange();
-  };
-  const set = (event: SubmitEvent): void => {
-    event.preventDefault();
-    const form = event.currentTarget as HTMLFormElement;
-    const { name, value } = Object.fromEntries(new FormData(form)) as { name: string; value: string };
-    api.agents.setSecrets({ agentId, secrets: { [name.trim()]: value } }).then(
-      () => {
-        form.reset();
-        changed(`${name} is set.`);
-      },
-      (failure: Error) => setOutcome({ error: failure }),
-    );
-  };
+  const { done, error, changed, set } = useSetting(
+    ({ name, value }: Record<'name' | 'value', string>) =>
+      api.agents.setSecrets({ agentId, secrets: { [name.trim()]: value } }),
+    onChange,
+  );
   const remove = (name: string): Promise<void> =>
     api.agents.removeSecrets({ agentId, names: [name] }).then(() => changed('The secret was removed.'));
   return (
