@@ -1,12 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
-import { networkInterfaces } from 'node:os';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type Docker from 'dockerode';
 import { rangesOf } from '../../shared/ranges.js';
 import { read } from '../cgroups/files.js';
 import { PROXY_ADDRESS, type ProxyFiles } from '../network/proxy-protocol.js';
+import { ownAddresses } from '../network/reach.js';
 import type { Surroundings } from '../network/rules.js';
 import { ask, askUnless, NOT_FOUND } from './calls.js';
 
@@ -31,7 +31,7 @@ export class Surveyor {
     if (!untouched && this.resolvConf === undefined) this.note(await this.freshResolvConf(found.Image));
     const bridge = await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).inspect());
     const subnets = (bridge?.IPAM?.Config ?? []).flatMap(({ Subnet, Gateway }) => [Subnet ?? [], Gateway ?? []].flat());
-    const own = Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
+    const own = ownAddresses();
     const resolvers = resolversIn(this.resolvConf ?? read(found.ResolvConfPath));
     return { local: rangesOf([...subnets, ...own]), resolvers: rangesOf(resolvers) };
   }

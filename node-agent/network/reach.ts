@@ -1,5 +1,6 @@
 // Which addresses a computer may reach. The narrowest range that holds an address decides, and of two alike the allowed one.
 import { BlockList, isIP } from 'node:net';
+import { networkInterfaces } from 'node:os';
 import type { Network } from '../../shared/network.js';
 import { type Range, rangesOf } from '../../shared/ranges.js';
 
@@ -42,4 +43,9 @@ export function addressCheck(...given: Parameters<typeof rulesInOrder>): (addres
   });
   return (address) =>
     !!rules.find(({ list, family }) => family === isIP(address) && list.check(address, `ipv${family}`))?.allowed;
+}
+
+/** Those of this process's network namespace. */
+export function ownAddresses(): string[] {
+  return Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
 }

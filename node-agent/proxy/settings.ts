@@ -1,5 +1,4 @@
 import { readFileSync, statSync } from 'node:fs';
-import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { Condition } from '../../shared/condition.js';
@@ -8,7 +7,7 @@ import type { Permits } from '../../shared/node-protocol.js';
 import { rangesOf } from '../../shared/ranges.js';
 import { certificateNameOf, type Match, Policy } from '../network/policy.js';
 import type { ProxyFiles } from '../network/proxy-protocol.js';
-import { addressCheck } from '../network/reach.js';
+import { addressCheck, ownAddresses } from '../network/reach.js';
 
 const FILES = ['network', 'resolvers', 'permits'] as const;
 const NO_PERMITS: Permits = { revision: '', allowed: [], declined: [], asking: [], holdMs: 0, credentials: [] };
@@ -47,7 +46,7 @@ export class Settings {
     const { network } = this.policy;
     const at = performance.now();
     if (this.reaching && at - this.reaching.at < ADDRESSES_MS) return this.reaching;
-    const own = Object.values(networkInterfaces()).flatMap((each) => each?.map(({ address }) => address) ?? []);
+    const own = ownAddresses();
     if (this.reaching?.own === String(own)) return Object.assign(this.reaching, { at });
     const local = [...(this.files.network?.local ?? []), ...rangesOf(own)];
     const [byName, directly] = [addressCheck({ ...network, internet: true }, local), addressCheck(network, local)];
