@@ -7,7 +7,7 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { Recovery } from 'casulo';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { removeContainers, scratchFolder } from './harness/cluster.js';
-import { CASULO, Program, runCasulo, startCasulo } from './harness/programs.js';
+import { CASULO, freeze, Program, runCasulo, startCasulo } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { until } from './harness/wait.js';
 
@@ -95,7 +95,7 @@ test('a terminal shows a retrieval, and clears that line before the output', asy
   const agent = cluster.nodes[0].child;
   const line = `${process.execPath} ${CASULO} exec hello -- echo back`;
   // The node holds the retrieval up until it has been shown.
-  agent.kill('SIGSTOP');
+  freeze(agent);
   const terminal = new Program('script', ['-qec', line, '/dev/null'], { env: { CASULO_DATA_DIR: cluster.dataDir } });
   await terminal.says('casulo: retrieving the computer: ').finally(() => agent.kill('SIGCONT'));
   expect(await terminal.closed).toBe(0);

@@ -10,6 +10,7 @@ import { faultyLink } from './harness/faulty-link.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
 import { launchChromium, visit } from './harness/web.js';
+import { freeze } from './harness/programs.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
 let cluster, casulo, api, browser, page, address;
@@ -384,7 +385,7 @@ test("an agent's secrets are listed, set and removed by name", async () => {
 test('a coordinator that hangs or stops is said to, and the console recovers', async () => {
   await open('nodes');
   await sees('Room for 288 more busy');
-  cluster.coordinator.child.kill('SIGSTOP');
+  freeze(cluster.coordinator.child);
   await sees('The coordinator is not answering').finally(() => cluster.coordinator.child.kill('SIGCONT'));
   await page.getByRole('alert').waitFor({ state: 'detached' });
 

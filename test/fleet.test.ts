@@ -8,7 +8,7 @@ import { DEFAULT_IMAGE_DIR } from '../shared/connection.js';
 import { beginOnOwnImage, CHANGES, manifest } from './fleet-files.js';
 import { Fleet } from './harness/fleet.js';
 import { PASSWORD } from './harness/postgres.js';
-import { run } from './harness/programs.js';
+import { freeze, run } from './harness/programs.js';
 import { MIB, ms, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
 
@@ -136,7 +136,7 @@ describe('with a standby', () => {
     await fleet.startCoordinator(killed);
 
     const frozen = await fleet.active();
-    frozen.program.child.kill('SIGSTOP');
+    freeze(frozen.program.child);
     await renewed();
     expect(await fleet.active()).toBe(killed);
     frozen.program.child.kill('SIGCONT');

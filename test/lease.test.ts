@@ -7,6 +7,7 @@ import { leaseFileOf, readLease } from '../node-agent/pool/lease.js';
 import { systemClock } from '../shared/clock.js';
 import { useCluster } from './harness/use-cluster.js';
 import { until } from './harness/wait.js';
+import { freeze } from './harness/programs.js';
 
 const TICKS = 'echo $$ >/tmp/app; while :; do echo >>/tmp/ticks; sleep 0.02; done';
 
@@ -60,7 +61,7 @@ const hibernates = (app) =>
 
 test('the App of a hung node agent is paused when the lease ends, and runs again only when it is woken', async () => {
   const app = await startApp();
-  cluster.nodes[0].child.kill('SIGSTOP');
+  freeze(cluster.nodes[0].child);
   const ticks = await app.paused();
   expect(systemClock.monotonic()).toBeGreaterThan(leaseEnd());
 
@@ -70,7 +71,7 @@ test('the App of a hung node agent is paused when the lease ends, and runs again
   expect([app.ticks(), (await app.container.inspect()).State.Paused]).toEqual([ticks, true]);
   await app.goesOn();
 
-  cluster.nodes[0].child.kill('SIGSTOP');
+  freeze(cluster.nodes[0].child);
   await app.paused();
   process.kill(app.pid, 'SIGCONT');
   await app.paused();

@@ -1,7 +1,7 @@
 import { Cause, ComputerState, NodeState, Start, TurnState } from 'casulo';
 import { describe, expect, test } from 'vitest';
 import { Cluster } from './harness/cluster.js';
-import { runCasulo, toFlags } from './harness/programs.js';
+import { freeze, runCasulo, toFlags } from './harness/programs.js';
 import { useCluster } from './harness/use-cluster.js';
 import { refusal, until } from './harness/wait.js';
 
@@ -29,7 +29,7 @@ describe('two nodes', () => {
     const doomed = (await cluster.api.computers.listComputers({})).computers.findLast((each) => each.nodeId === nodeId);
     expect(await cluster.container(doomed.id)).toBeDefined();
     const node = cluster.nodes.find(({ id }) => id === nodeId);
-    node.child.kill('SIGSTOP');
+    freeze(node.child);
 
     await cluster.event('node.lost', nodeId);
     expect((await turn.ended()).explanation.cause).toBe(Cause.NODE_LOST);

@@ -1,6 +1,6 @@
 import { Cause, ComputerState, Start, TurnState, WaitReason } from 'casulo';
 import { expect, test } from 'vitest';
-import { Program } from './harness/programs.js';
+import { freeze, Program } from './harness/programs.js';
 import { ms, useCluster } from './harness/use-cluster.js';
 import { collect, readUntil, refusal, until } from './harness/wait.js';
 
@@ -160,7 +160,7 @@ test('a frozen backend is found out by keepalive, though its stream stays open',
   );
   try {
     const turn = await told(program);
-    program.child.kill('SIGSTOP');
+    freeze(program.child);
     expect((await cluster.turnEnded(turn)).data.explanation.cause).toBe(Cause.NO_SIGNAL);
   } finally {
     await program.stop('SIGKILL');

@@ -6,6 +6,7 @@ import { Cause } from 'casulo';
 import dns from 'dns-packet';
 import { proxyProcessesOf } from '../harness/proxies.js';
 import { HOG, run, subject } from './harness/subject.js';
+import { freeze } from '../harness/programs.js';
 
 const GATEWAY = '172.17.0.1';
 
@@ -41,7 +42,7 @@ subject('isolation', { cgroupParent: 'casulo.slice' }, (check) => {
     const turn = await up.smallTurn();
     const container = await up.container(turn.computerId);
     // Or it would remove the container before Docker could try to start it again.
-    up.program.child.kill('SIGSTOP');
+    freeze(up.program.child);
     const restart = container.restart({ t: 0 }).finally(() => up.program.child.kill('SIGCONT'));
     await assert.rejects(restart, /only Casulo's node agent starts a computer/);
     assert.equal((await turn.ended()).explanation.cause, Cause.CRASHED);

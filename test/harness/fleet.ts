@@ -4,7 +4,7 @@ import { Casulo, NodeState } from 'casulo';
 import { Cluster, scratchFolder } from './cluster.js';
 import { Network } from './hosts.js';
 import { Postgres } from './postgres.js';
-import { CASULO, freePort, runCasulo, startCasulo, toFlags } from './programs.js';
+import { CASULO, freePort, freeze, runCasulo, startCasulo, toFlags } from './programs.js';
 import { until } from './wait.js';
 
 /** Two coordinators on PostgreSQL, and test hosts that joined with the printed line. */
@@ -120,7 +120,7 @@ export class Fleet extends Cluster {
     const standby = this.coordinators.find((each) => each.program !== program).program;
     const terms = () => standby.stderr.split('this coordinator is active').length;
     const before = terms();
-    program.child.kill('SIGSTOP');
+    freeze(program.child);
     await until('the standby to take over', () => terms() > before).finally(() => program.child.kill('SIGCONT'));
     await this.allReady();
   }

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { freePort, Program } from './programs.js';
+import { freePort, freeze, Program } from './programs.js';
 import { until } from './wait.js';
 
 /** Where scripts/set-up installs SeaweedFS. */
@@ -141,7 +141,7 @@ export class ObjectStore {
 
   /** It answers nothing until `mend`, and then acts on what was sent meanwhile. After `kill`, calls fail at once. */
   cut() {
-    this.program.child.kill('SIGSTOP');
+    freeze(this.program.child);
   }
 
   mend() {

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { resolve } from 'node:path';
 import { until } from './wait.js';
@@ -56,6 +56,22 @@ export class Program {
     this.child.kill('SIGCONT');
     return this.closed;
   }
+}
+
+/** Returns once all its threads have stopped. On a busy host they may answer calls for a while after the signal. */
+export function freeze(child) {
+  child.kill('SIGSTOP');
+  const tasks = `/proc/${child.pid}/task`;
+  const runs = (task) => {
+    try {
+      return !/^State:\s+[TZX]/m.test(readFileSync(`${tasks}/${task}/status`, 'utf8'));
+    } catch {
+      return false;
+    }
+  };
+  const pause = new Int32Array(new SharedArrayBuffer(4));
+  for (const giveUpAt = performance.now() + 60_000; readdirSync(tasks).some(runs); Atomics.wait(pause, 0, 0, 2))
+    if (performance.now() > giveUpAt) throw new Error(`process ${child.pid} does not stop`);
 }
 
 export const startCasulo = (args, options) =>

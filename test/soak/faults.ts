@@ -3,12 +3,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Admission, Recovery } from 'casulo';
 import { until } from '../harness/wait.js';
 import { Conversation } from './conversation.js';
+import { freeze } from '../harness/programs.js';
 
 /** The first host is never destroyed, nor its node agent restarted, so that its memory can be watched from start to end. */
 export function faultsOf(fleet, ledger, pick, restartsCoordinators) {
   const [, ...restartable] = fleet.hosts;
   const frozen = async ({ child }, ms) => {
-    child.kill('SIGSTOP');
+    freeze(child);
     await sleep(ms);
     child.kill('SIGCONT');
   };
