@@ -13,3 +13,8 @@ export * from './generated/casulo/v1/screen.js';
 export * from './generated/casulo/v1/fleet.js';
 export * from './generated/casulo/v1/store.js';
 export * from './generated/casulo/v1/token.js';
+export * from './generated/casulo/v1/tenant.js';
+export * from './generated/casulo/v1/usage.js';
+export * from './generated/casulo/v1/erasure.js';
+export * from './generated/casulo/v1/webhook.js';
+export * from './generated/casulo/v1/key.js';

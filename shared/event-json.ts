@@ -3,6 +3,7 @@ import { type DescMessage, fromBinary, fromJson, type JsonValue, toBinary, toJso
 import { EventData } from './api.js';
 import { contract } from './descriptors.js';
 import type { CloudEvent, EventType } from './events.js';
+import { DEFAULT_TENANT } from './tenants.js';
 
 const schema = contract.getMessage('casulo.v1.EventData') as DescMessage;
 
@@ -18,17 +19,25 @@ export interface CasuloEvent {
   /** The same in every delivery of the event. */
   id: string;
   type: EventType;
-  /** The id of the computer, node, checkpoint or build. */
+  /** The id of what it is about, such as a computer or a node. */
   subject: string;
+  /** Unset for the installation's own. */
+  tenant?: string;
   time: Date;
   data: EventData;
   /** The CloudEvents object as it came. */
   raw: CloudEvent;
 }
 
-/** Reads the body of a message from `casulo.events.>`. */
+/** An event that version 0.1 stored names no tenant. If it is about a computer, it belongs to "default". */
+export function tenantOf({ tenant, data }: CloudEvent): string | undefined {
+  return tenant ?? ('computer' in (data as object) ? DEFAULT_TENANT : undefined);
+}
+
+/** Reads the body of a message from NATS, or of a webhook's request. */
 export function parseEvent(body: string | Uint8Array): CasuloEvent {
   const raw = JSON.parse(typeof body === 'string' ? body : new TextDecoder().decode(body)) as CloudEvent;
   const type = raw.type.slice('casulo.'.length) as EventType;
-  return { id: raw.id, type, subject: raw.subject, time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
+  const { id, subject } = raw;
+  return { id, type, subject, tenant: tenantOf(raw), time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
 }

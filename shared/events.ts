@@ -1,6 +1,15 @@
+import { DEFAULT_TENANT } from './tenants.js';
+
 export const EVENT_STREAM = 'CASULO';
-/** Followed by `.<type>.<id of its subject>`. */
+/** Followed by `.<type>.<id of its subject>`, for the tenant "default" and for the installation itself. */
 export const EVENT_SUBJECT = 'casulo.events';
+/** Followed by `.<tenant>.<type>.<id of its subject>`, for every other tenant. */
+export const TENANTS_SUBJECT = 'casulo.tenants';
+
+/** What the subjects of a tenant's events begin with. With none, those of the installation's own. */
+export function subjectOf(tenant: string | undefined): string {
+  return !tenant || tenant === DEFAULT_TENANT ? EVENT_SUBJECT : `${TENANTS_SUBJECT}.${tenant}`;
+}
 
 export const EVENT_TYPES = [
   'computer.created',
@@ -37,14 +46,39 @@ export const EVENT_TYPES = [
   'node.joined',
   'node.lost',
   'node.returned',
+  'node.cordoned',
+  'node.uncordoned',
+  'node.draining',
+  'node.recovery_allowed',
   'node.drained',
   'node.revoked',
   'node.removed',
   'store.failing',
   'store.working',
+  'tenant.created',
+  'tenant.changed',
+  'agent.created',
+  'agent.changed',
+  'agent.deleted',
+  'token.created',
+  'token.revoked',
+  'link.created',
+  'link.revoked',
+  'console.accessed',
+  'webhook.created',
+  'webhook.changed',
+  'webhook.deleted',
+  'erasure.began',
+  'erasure.finished',
+  'key.rotated',
 ] as const;
 
 export type EventType = (typeof EVENT_TYPES)[number];
+
+/** `wanted` has types and patterns such as "turn.*". If it is empty, all are. */
+export function isWanted(type: string, wanted: readonly string[]): boolean {
+  return wanted.length === 0 || wanted.includes(type) || wanted.includes(type.replace(/\..*/, '.*'));
+}
 
 /** A CloudEvents 1.0 object, as it travels. `data` is an EventData in proto3 JSON. */
 export interface CloudEvent {
@@ -53,6 +87,8 @@ export interface CloudEvent {
   source: string;
   type: `casulo.${EventType}`;
   subject: string;
+  /** Unset for the installation's own. */
+  tenant?: string;
   time: string;
   datacontenttype: 'application/json';
   data: unknown;

@@ -30,6 +30,8 @@ export type Stub<S extends Service> = { [Name in keyof S['methods']]: Caller<S['
 
 export interface ChannelOptions extends Omit<Peer, 'heard'> {
   token?: string;
+  /** Sent with every call. */
+  headers?: Record<string, string>;
   /** For unary calls that set none. */
   timeoutMs?: number;
   /** Makes the error for a connection that failed or broke. */
@@ -55,6 +57,7 @@ export class Channel {
       checkToken(token);
       this.metadata.set('authorization', `Bearer ${token}`);
     }
+    for (const [name, value] of Object.entries(options.headers ?? {})) this.metadata.set(name, value);
     const peer = { ...options, heard: () => this.heard };
     this.pools = {
       wide: new Pool(peer, WINDOW_BYTES),
