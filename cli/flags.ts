@@ -98,6 +98,18 @@ export const databaseFlags = (): Option[] => [
   setting('--database-url <url>', 'PostgreSQL, in place of SQLite in the data folder', values.databaseUrl),
 ];
 
+export interface KeyFlags {
+  secretsKeyFile?: string;
+}
+
+export const keyFlags = (): Option[] => [
+  setting(
+    '--secrets-key-file <file>',
+    'the key that secrets are encrypted with (default on SQLite: secrets-key in the data folder)',
+    (path) => resolve(values.readableFile(path)),
+  ),
+];
+
 export interface StoreFlags {
   objectStore?: string;
   objectStoreEndpoint?: string;
@@ -108,7 +120,7 @@ export const storeFlags = (): Option[] => [
   setting('--object-store-endpoint <url>', 'the S3 service, if it is not AWS; nodes must reach it too', String),
 ];
 
-export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags, StoreFlags {
+export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags, KeyFlags, StoreFlags {
   tlsCert?: string;
   tlsKey?: string;
   tlsCa?: string;
@@ -163,6 +175,7 @@ export const coordinatorFlags = (nodeListen = '127.0.0.1:0'): Option[] => [
     values.addresses,
   ),
   ...databaseFlags(),
+  ...keyFlags(),
   ...storeFlags(),
   setting('--rate-limit <count>', 'calls a second for each token', values.count, '10000'),
   setting('--open-call-limit <count>', 'streams and calls that each token may have open', values.count, '50000'),

@@ -16,7 +16,8 @@ export function addFleet(program: Command): void {
   withFlags(program.command('backup <file>'), flags.dataFlags(), flags.databaseFlags())
     .description("copy the coordinator's database to a file, while it runs or not")
     .action(load(module, 'backup'));
-  withFlags(program.command('restore <file>'), flags.dataFlags(), flags.databaseFlags())
+  withFlags(program.command('restore <file>'), flags.dataFlags(), flags.databaseFlags(), flags.keyFlags())
+    .option('--drop-secrets', "go on without the backup's key, and so without its secrets and saved files")
     .description('fill a new data folder or an empty PostgreSQL database from a backup')
     .action(load(module, 'restore'));
 }
