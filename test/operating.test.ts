@@ -89,8 +89,7 @@ test('a backup of a running coordinator brings back its tokens, nodes and conver
   expect((await cluster.cli(['restore', file])).stderr).toContain('Another Casulo is running');
   await cluster.coordinator.stop('SIGKILL');
 
-  cluster.dataDir = join(cluster.folder, 'restored');
-  expect((await cluster.cli(['restore', file])).code).toBe(0);
+  expect(await cluster.restore(file)).toMatchObject({ code: 0 });
   await cluster.startCoordinator();
   await casulo.turn(conversation, async (turn) =>
     expect([turn.start, (await turn.exec('echo $KEY; pgrep -xc sleep')).stdout]).toEqual([

@@ -330,8 +330,7 @@ test('a backup and the store rebuild the installation on empty machines, with al
   await cluster.coordinator.stop('SIGKILL');
   await cluster.nodes[0].stop();
   await removeContainers(`casulo.installation=${cluster.installationId}`);
-  cluster.dataDir = join(cluster.folder, 'restored');
-  expect((await cluster.cli(['restore', file])).code).toBe(0);
+  expect(await cluster.restore(file)).toMatchObject({ code: 0 });
   await cluster.startCoordinator();
   cluster.nodeSettings.push({});
   await cluster.startNode(1);

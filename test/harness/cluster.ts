@@ -120,6 +120,16 @@ export class Cluster {
     await this.coordinator.says('is ready');
   }
 
+  get secretsKeyFile() {
+    return this.settings.secretsKeyFile ?? join(this.dataDir, 'secrets-key');
+  }
+
+  /** Restores a backup into a new data folder, which the next coordinator uses. By default it is given the present key. */
+  restore(file, flags = ['--secrets-key-file', this.secretsKeyFile], folder = 'restored') {
+    this.dataDir = join(this.folder, folder);
+    return this.cli(['restore', file, ...flags]);
+  }
+
   nodeDataDir(index = 0) {
     return this.nodeSettings[index].dataDir ?? join(this.folder, `node-${index}`);
   }

@@ -5,6 +5,7 @@ import { Cluster, scratchFolder } from './cluster.js';
 import { Network } from './hosts.js';
 import { Postgres } from './postgres.js';
 import { CASULO, freePort, freeze, runCasulo, startCasulo, toFlags } from './programs.js';
+import { writeKeyFile } from './secrets-key.js';
 import { until } from './wait.js';
 
 /** Two coordinators on PostgreSQL, and test hosts that joined with the printed line. */
@@ -22,6 +23,7 @@ export class Fleet extends Cluster {
     await this.startStore({ host: this.network.address });
     this.postgres = await Postgres.start();
     this.databaseUrl = await this.postgres.newDatabase();
+    this.settings.secretsKeyFile ??= writeKeyFile(join(this.folder, 'secrets-key'));
     for (const name of ['first', 'second']) {
       const [listen, httpListen] = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];
       const nodeListen = `${this.network.address}:${await freePort()}`;
