@@ -5,8 +5,19 @@ function split(): [path: string, query: string] {
   return [path, query.join('?')];
 }
 
+/** The one that the page acts in. Empty: the token's own. */
+export function namedTenant(): string {
+  return query().get('tenant') ?? '';
+}
+
+/** A link that stays in the tenant, unless `asked` names another or, with an empty one, none. */
+export function linkWith(asked: Record<string, string>, ...parts: string[]): string {
+  const kept = new URLSearchParams(Object.entries({ tenant: namedTenant(), ...asked }).filter(([, value]) => value));
+  return `#/${parts.map(encodeURIComponent).join('/')}${kept.size > 0 ? '?' : ''}${kept}`;
+}
+
 export function link(...parts: string[]): string {
-  return `#/${parts.map(encodeURIComponent).join('/')}`;
+  return linkWith({}, ...parts);
 }
 
 export function pathParts(): string[] {

@@ -2,12 +2,18 @@ import * as v1 from '../shared/api.js';
 import { ConsoleServiceDefinition } from '../shared/console-protocol.js';
 import type { Stub } from '../shared/rpc/channel.js';
 import type { Method, Service } from '../shared/rpc/definition.js';
+import { namedTenant } from './address.js';
 import { connection } from './connection.js';
 
-async function* invoke(service: Service, method: Method, request: unknown, signal?: AbortSignal): AsyncGenerator {
+interface Place {
+  tenant: string;
+  signal?: AbortSignal;
+}
+
+async function* invoke(service: Service, method: Method, request: unknown, { tenant, signal }: Place): AsyncGenerator {
   signal?.throwIfAborted();
   const { requestType, responseType } = method;
-  const { call, endRequests, close } = connection().open(`/${service.fullName}/${method.name}`);
+  const { call, endRequests, close } = connection().open(`/${service.fullName}/${method.name}`, tenant);
   const sendAll = async (): Promise<void> => {
     for await (const message of method.requestStream ? (request as AsyncIterable<unknown>) : [request])
       await call.write(requestType.encode(requestType.fromPartial(message as never)).finish());
@@ -32,11 +38,12 @@ async function only(messages: AsyncIterable<unknown>): Promise<unknown> {
   return answer;
 }
 
-function stub<S extends Service>(service: S): Stub<S> {
+/** Without a `tenant`, each call acts in the one that the address names at the time. */
+export function stub<S extends Service>(service: S, tenant?: string): Stub<S> {
   const callers = Object.entries(service.methods).map(([name, method]) => [
     name,
     (request: unknown, options?: { signal?: AbortSignal }): unknown => {
-      const messages = invoke(service, method, request, options?.signal);
+      const messages = invoke(service, method, request, { tenant: tenant ?? namedTenant(), signal: options?.signal });
       return method.responseStream ? messages : only(messages);
     },
   ]);
@@ -58,5 +65,10 @@ export const api = {
   network: stub(v1.NetworkServiceDefinition),
   fleet: stub(v1.FleetServiceDefinition),
   store: stub(v1.StoreServiceDefinition),
+  tenants: stub(v1.TenantServiceDefinition),
+  usage: stub(v1.UsageServiceDefinition),
+  erasures: stub(v1.ErasureServiceDefinition),
+  webhooks: stub(v1.WebhookServiceDefinition),
+  events: stub(v1.EventServiceDefinition),
   console: stub(ConsoleServiceDefinition),
 };

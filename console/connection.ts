@@ -53,12 +53,12 @@ class Connection {
   }
 
   /** `close` cancels the call, unless it is over. */
-  open(method: string): { call: ConsoleCall; endRequests: () => void; close: () => void } {
+  open(method: string, tenant: string): { call: ConsoleCall; endRequests: () => void; close: () => void } {
     const id = ++this.lastId;
     const send = (part: Part): void => void (this.calls.has(id) && this.send(id, part));
     const call = new ConsoleCall(send);
     this.calls.set(id, call);
-    send({ $case: 'method', value: method });
+    this.send(id, { $case: 'method', value: method }, tenant);
     const close = (): void => {
       const cancelled = new Refused('CANCELLED', 'The call was cancelled.');
       send({ $case: 'refusal', value: cancelled });
@@ -98,8 +98,8 @@ class Connection {
     call?.fail(new Refused(reason, message));
   }
 
-  private send(call: number, part: Part): void {
-    const frame = Frame.encode({ call, part }).finish();
+  private send(call: number, part: Part, tenant = ''): void {
+    const frame = Frame.encode({ call, tenant, part }).finish();
     if (this.socket.readyState === WebSocket.CONNECTING) this.unsent.push(frame);
     else this.socket.send(frame);
   }

@@ -1,5 +1,5 @@
 // The controls that several pages share.
-import type { ComponentChildren, VNode } from 'preact';
+import type { ComponentChildren, RefObject, VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { changeQuery, query } from './address.js';
 import { newRequestId } from './api.js';
@@ -12,13 +12,20 @@ export function KeyInput(props: { name: string; readOnly?: boolean }): VNode {
   return <input {...props} type="password" autocomplete="new-password" required pattern=".*\S.*" />;
 }
 
-/** Its text is the address's `search`. */
-export function SearchBox(props: { 'aria-label': string; placeholder: string; autofocus?: boolean }): VNode {
-  const search = query().get('search') ?? '';
+/** Its text is the address's `search`, or the part of the address that `name` gives. */
+export function SearchBox({
+  name = 'search',
+  ...props
+}: {
+  name?: string;
+  'aria-label': string;
+  placeholder: string;
+  autofocus?: boolean;
+}): VNode {
+  const search = query().get(name) ?? '';
   const [typed, setTyped] = useState(search);
   useLayoutEffect(() => setTyped((before) => (before.trim() === search ? before : search)), [search]);
-  const flush = (): void =>
-    void (typed.trim() !== (query().get('search') ?? '') && changeQuery('search', typed.trim()));
+  const flush = (): void => void (typed.trim() !== (query().get(name) ?? '') && changeQuery(name, typed.trim()));
   useLayoutEffect(() => {
     const timer = setTimeout(flush, TYPING_MS);
     return () => clearTimeout(timer);
@@ -32,6 +39,30 @@ export function SearchBox(props: { 'aria-label': string; placeholder: string; au
       onChange={flush}
     />
   );
+}
+
+/** It is on while the address has its name. */
+export function Filter({ name, label }: { name: string; label: string }): VNode {
+  const on = query().has(name);
+  return (
+    <label class="inline">
+      <input type="checkbox" checked={on} onChange={() => changeQuery(name, on ? '' : 'yes')} />
+      {label}
+    </label>
+  );
+}
+
+/** What the form holds, which the browser is kept from sending. */
+export function submitted(event: SubmitEvent): Record<string, string> {
+  event.preventDefault();
+  return Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement)) as Record<string, string>;
+}
+
+/** For a dialog that is open for as long as it is drawn. */
+export function useModal(): [dialog: RefObject<HTMLDialogElement | null>, close: () => void] {
+  const dialog = useRef<HTMLDialogElement>(null);
+  useEffect(() => dialog.current?.showModal(), []);
+  return [dialog, () => dialog.current?.close()];
 }
 
 interface Pages {
@@ -96,14 +127,11 @@ export interface Question {
 /** Asks before it acts, and stays to say why if that fails. */
 export function Confirm(props: Question & { onClose: () => void }): VNode {
   const { children, verb, harmless, fields = [], action, onClose } = props;
-  const dialog = useRef<HTMLDialogElement>(null);
+  const [dialog, close] = useModal();
   const [{ busy, error }, setOutcome] = useState<{ busy?: boolean; error?: Error }>({});
   const [requestId, setRequestId] = useState(newRequestId);
-  useEffect(() => dialog.current?.showModal(), []);
-  const close = (): void => dialog.current?.close();
   const goAhead = (event: SubmitEvent): void => {
-    event.preventDefault();
-    const answers = Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement)) as Record<string, string>;
+    const answers = submitted(event);
     setOutcome({ busy: true });
     Promise.resolve(action({ ...answers, requestId })).then(close, (failure: Error) => setOutcome({ error: failure }));
   };

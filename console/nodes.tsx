@@ -6,18 +6,9 @@ import { pageToken } from './address.js';
 import { api } from './api.js';
 import { ConfirmButton, Pager } from './controls.js';
 import { useLive } from './live.js';
-import { Badge, Empty, Loaded, Table } from './parts.js';
+import { Badge, Empty, Gauge, Loaded, Table } from './parts.js';
 import { Store } from './store.js';
 import { counted } from './text.js';
-
-function Gauge({ value, max, text }: { value: number; max: number; text: string }): VNode {
-  return (
-    <td>
-      <meter value={value} max={max} high={0.85 * max} aria-label={text} />
-      <small>{text}</small>
-    </td>
-  );
-}
 
 function Figures({ node }: { node: Node }): VNode {
   const { memoryBytes, busyComputers, busyLimit, nearestBusyDeadline: deadline } = node;
@@ -27,16 +18,20 @@ function Figures({ node }: { node: Node }): VNode {
     : `${busyComputers} busy; takes no new computers`;
   return (
     <>
-      <Gauge
-        value={promised}
-        max={memoryBytes}
-        text={`${formatMemory(promised)} of ${formatMemory(memoryBytes)} promised, ${formatMemory(node.usedBytes)} used`}
-      />
-      <Gauge
-        value={busyComputers}
-        max={busyLimit}
-        text={`${room}${deadline ? `; nearest deadline in ${deadline.seconds} s` : ''}`}
-      />
+      <td>
+        <Gauge
+          value={promised}
+          max={memoryBytes}
+          text={`${formatMemory(promised)} of ${formatMemory(memoryBytes)} promised, ${formatMemory(node.usedBytes)} used`}
+        />
+      </td>
+      <td>
+        <Gauge
+          value={busyComputers}
+          max={busyLimit}
+          text={`${room}${deadline ? `; nearest deadline in ${deadline.seconds} s` : ''}`}
+        />
+      </td>
       <td class={node.lowOnDisk ? 'bad' : ''}>
         {formatMemory(node.diskFreeBytes)}
         {node.lowOnDisk && ', low'}

@@ -1,15 +1,18 @@
 // What several pages show alike.
 import type { ComponentChildren, VNode } from 'preact';
-import { Cause } from '../shared/api.js';
+import { type Actor as Token, Cause } from '../shared/api.js';
 import { word } from '../shared/word.js';
 import type { Live } from './live.js';
+import { visible } from './text.js';
 
 const TONES: Record<string, string> = {
-  ...Object.fromEntries(['running', 'ready', 'busy', 'completed'].map((name) => [name, 'good'])),
+  ...Object.fromEntries(['running', 'ready', 'busy', 'completed', 'working'].map((name) => [name, 'good'])),
   ...Object.fromEntries(
     ['hibernated', 'archived', 'waiting', 'starting', 'building', 'approval pending'].map((name) => [name, 'calm']),
   ),
-  ...Object.fromEntries(['unreachable', 'lost', 'revoked', 'silent', 'failed'].map((name) => [name, 'bad'])),
+  ...Object.fromEntries(
+    ['unreachable', 'lost', 'revoked', 'silent', 'failed', 'failing', 'erasing'].map((name) => [name, 'bad']),
+  ),
 };
 const TROUBLES = new Set([
   ...[Cause.OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY, Cause.PROGRAM_MEMORY_LIMIT],
@@ -34,6 +37,14 @@ export function When({ time }: { time: Date | undefined }): VNode | null {
   );
 }
 
+export function Actor({ actor: { tokenId, tokenName } }: { actor: Token }): VNode {
+  return (
+    <>
+      {visible(tokenName)} <span class="quiet">({tokenId})</span>
+    </>
+  );
+}
+
 export function Problem({ error }: { error: Error | undefined }): VNode | null {
   return error ? (
     <p class="notice bad" role="alert">
@@ -52,6 +63,29 @@ export function Loaded<T>({ live, children }: { live: Live<T>; children: (value:
       <Problem error={live.error} />
       {live.value === undefined ? !live.error && <Empty>Loading…</Empty> : children(live.value)}
     </>
+  );
+}
+
+export function Gauge({ value, max, text }: { value: number; max: number; text: string }): VNode {
+  return (
+    <>
+      {max > 0 && <meter value={value} max={max} high={0.85 * max} aria-label={text} />}
+      <small>{text}</small>
+    </>
+  );
+}
+
+/** A row of figures, each under its name. */
+export function Figures({ label, of }: { label: string; of: Record<string, ComponentChildren> }): VNode {
+  return (
+    <dl class="figures" aria-label={label}>
+      {Object.entries(of).map(([name, figure]) => (
+        <div class="card">
+          <dt>{name}</dt>
+          <dd>{figure}</dd>
+        </div>
+      ))}
+    </dl>
   );
 }
 

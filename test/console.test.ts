@@ -403,7 +403,7 @@ test('a caller sees no nodes, and a revoked token is signed out of its terminal'
   await page.getByLabel('API token').fill(secret);
   expect(await page.getByRole('alert').count()).toBe(0);
   await click('button', 'Sign in');
-  await sees('this needs admin');
+  await sees("This page needs an admin's token");
   await page.goto(`${address}/console/#/computers/${computerId}/terminal`);
   await click('button', 'Open a terminal');
   await sees('user@casulo');

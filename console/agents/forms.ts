@@ -2,6 +2,7 @@
 import { useState } from 'preact/hooks';
 import type { Agent } from '../../shared/api.js';
 import { api } from '../api.js';
+import { submitted } from '../controls.js';
 
 interface Outcome {
   saved?: boolean;
@@ -46,9 +47,8 @@ export function useSetting<Fields extends { name: string }>(
     onChange();
   };
   const set = (event: SubmitEvent): void => {
-    event.preventDefault();
     const form = event.currentTarget as HTMLFormElement;
-    const fields = Object.fromEntries(new FormData(form)) as unknown as Fields;
+    const fields = submitted(event) as unknown as Fields;
     send(fields).then(
       () => {
         form.reset();

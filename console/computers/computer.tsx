@@ -4,7 +4,9 @@ import { type Computer, ComputerState } from '../../shared/api.js';
 import { link, replaceAddress } from '../address.js';
 import { api } from '../api.js';
 import { ConfirmButton } from '../controls.js';
+import { EraseConversation } from '../erasure.js';
 import { History } from '../history/history.js';
+import { Labels } from '../labels.js';
 import { useLive } from '../live.js';
 import { Network } from '../network/network.js';
 import { OpenQuestions } from '../network/questions.js';
@@ -113,11 +115,13 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
                 gets a new computer.
               </ConfirmButton>
             )}
+            {computer.conversationId && <EraseConversation computer={computer} />}
           </div>
           <p class="quiet">
             Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id}
             {computer.nodeId && ` on node ${computer.nodeId}`}
           </p>
+          <Labels of={computer} linked />
           {computer.retrieval && <Retrieving retrieval={computer.retrieval} />}
           {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}
           {computer.state !== ComputerState.DISCARDED && <OpenQuestions computer={computer} />}

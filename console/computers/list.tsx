@@ -1,8 +1,9 @@
 import type { VNode } from 'preact';
 import { type Computer, ComputerState } from '../../shared/api.js';
-import { changeQuery, link, pageToken, query } from '../address.js';
+import { link, pageToken, query } from '../address.js';
 import { api } from '../api.js';
-import { Pager, SearchBox } from '../controls.js';
+import { Filter, Pager, SearchBox } from '../controls.js';
+import { askedLabels, LabelFilter, Labels } from '../labels.js';
 import { useLive } from '../live.js';
 import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
 
@@ -20,6 +21,7 @@ function Row({ computer }: { computer: Computer }): VNode {
       <td class="name">
         <a href={link('computers', id)}>{titleOf(computer)}</a>
         <small>{id}</small>
+        <Labels of={computer} linked />
       </td>
       <td class="name">
         <a href={link('agents', agentId)}>{agentId}</a>
@@ -46,20 +48,10 @@ function Row({ computer }: { computer: Computer }): VNode {
   );
 }
 
-function Filter({ name, label }: { name: string; label: string }): VNode {
-  const on = query().has(name);
-  return (
-    <label class="inline">
-      <input type="checkbox" checked={on} onChange={() => changeQuery(name, on ? '' : 'yes')} />
-      {label}
-    </label>
-  );
-}
-
 export function Computers(): VNode {
   const asked = query();
   const [search, onlyMemoryKills] = [asked.get('search') ?? '', asked.has('out-of-memory')];
-  const request = { search, onlyMemoryKills, excludeDiscarded: !asked.has('discarded') };
+  const request = { search, onlyMemoryKills, labels: askedLabels(), excludeDiscarded: !asked.has('discarded') };
   const live = useLive(
     () => api.computers.listComputers({ ...request, pageSize: PAGE_SIZE, pageToken: pageToken() }),
     [asked.toString()],
@@ -73,6 +65,7 @@ export function Computers(): VNode {
         <Filter name="discarded" label="Discarded too" />
         <SearchBox aria-label="Search" placeholder="Conversation, agent or id" autofocus />
       </div>
+      <LabelFilter />
       <Loaded live={live}>
         {({ computers, nextPageToken }) => (
           <>
@@ -82,6 +75,8 @@ export function Computers(): VNode {
                   <Row key={computer.id} computer={computer} />
                 ))}
               </Table>
+            ) : asked.has('label') ? (
+              <Empty>No computer with those labels matches.</Empty>
             ) : onlyMemoryKills ? (
               <Empty>No computer{search && ` that matches “${search}”`} has run out of memory.</Empty>
             ) : search ? (

@@ -4,11 +4,12 @@ import type { PastEvent } from '../../shared/console-protocol.js';
 import { formatMemory, MIB } from '../../shared/units.js';
 import { link } from '../address.js';
 import { api } from '../api.js';
+import { Labels } from '../labels.js';
 import { useLive } from '../live.js';
 import { Asker } from '../network/questions.js';
 import { ANSWERS, trafficSummary } from '../network/words.js';
 import { Badge, Empty, isTrouble, Loaded, Table, When } from '../parts.js';
-import { visible } from '../text.js';
+import { formatDuration, visible } from '../text.js';
 import { answerFor } from './answer.js';
 import { Chart } from './chart.js';
 import { describeRetrieval, Saving } from './saving.js';
@@ -69,6 +70,9 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
     <tr title={turn.id}>
       <td>
         <When time={beginTime} />
+        <small>
+          <a href={link('turns', turn.id)}>Receipt</a>
+        </small>
       </td>
       <td>
         <Badge value={explanation?.cause ?? turn.state} />{' '}
@@ -78,8 +82,9 @@ function TurnRow({ turn }: { turn: Turn }): VNode {
             <a href={link('computers', turn.computerId, 'network')}>Network: {traffic}</a>
           </small>
         )}
+        <Labels of={turn} />
       </td>
-      <td>{seconds < 120 ? `${seconds.toFixed(1)}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`}</td>
+      <td>{formatDuration(seconds)}</td>
       <td>{turn.peakMemoryBytes > 0 && formatMemory(turn.peakMemoryBytes)}</td>
     </tr>
   );

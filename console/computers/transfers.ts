@@ -1,7 +1,9 @@
 // Uploads and downloads. An upload goes on while the person looks at another view.
-import { ReadFileRequest, type WriteFileRequest } from '../../shared/api.js';
+import { FileServiceDefinition, ReadFileRequest, type WriteFileRequest } from '../../shared/api.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
-import { api } from '../api.js';
+import { TENANT_HEADER } from '../../shared/tenants.js';
+import { namedTenant } from '../address.js';
+import { api, stub } from '../api.js';
 import { Disconnected } from '../connection.js';
 import { session } from '../session.js';
 
@@ -25,13 +27,15 @@ const changed = (): void => void dispatchEvent(new Event('uploads'));
 
 export function upload(computerId: string, path: string, file: File): void {
   const one: Upload = { computerId, path, file, sentBytes: 0, cancel: new AbortController() };
+  // The page may be in another tenant by the time that its turn comes.
+  const files = stub(FileServiceDefinition, namedTenant());
   uploads.add(one);
   changed();
   queue = queue.then(async () => {
     const warn = (event: Event): void => event.preventDefault();
     addEventListener('beforeunload', warn);
     try {
-      await api.files.writeFile(messagesOf(one), one.cancel);
+      await files.writeFile(messagesOf(one), one.cancel);
       uploads.delete(one);
       dispatchEvent(new Event('uploaded'));
     } catch (error) {
@@ -64,11 +68,12 @@ async function* messagesOf(one: Upload): AsyncGenerator<Partial<WriteFileRequest
 }
 
 export async function download(computerId: string, path: string, name: string): Promise<void> {
+  const tenant = namedTenant();
   // The browser would only say that a download failed, and not why.
   await api.files.readFile({ computerId, path, length: 0 })[Symbol.asyncIterator]().next();
   const response = await fetch('downloads/', {
     method: 'POST',
-    headers: { authorization: session.authorization },
+    headers: { authorization: session.authorization, ...(tenant && { [TENANT_HEADER]: tenant }) },
     body: ReadFileRequest.encode(ReadFileRequest.fromPartial({ computerId, path })).finish(),
   }).catch(() => Promise.reject(new Disconnected()));
   const text = await response.text();

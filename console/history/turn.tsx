@@ -6,8 +6,9 @@ import { ForkButton } from '../checkpoints/actions.js';
 import { ConfirmButton } from '../controls.js';
 import { Traffic } from '../network/traffic.js';
 import { trafficSummary } from '../network/words.js';
-import { Badge, When } from '../parts.js';
+import { When } from '../parts.js';
 import { visible } from '../text.js';
+import { TurnHeading } from '../turn-heading.js';
 import { Changes } from './changes.js';
 
 interface Props {
@@ -108,14 +109,7 @@ export function TurnEntry(props: Props): VNode {
   return (
     <li class={`card ${undone ? 'undone' : ''}`}>
       <div class="head">
-        <div>
-          <When time={turn.beginTime} /> <strong>Turn</strong> <Badge value={turn.explanation?.cause ?? turn.state} />{' '}
-          {undone && <span class="badge calm">undone</span>}
-          <small>
-            {visible(turn.id)}
-            {shared && ` in ${visible(turn.conversationId)}`}
-          </small>
-        </div>
+        <TurnHeading {...{ turn, shared, undone }} />
         {!shared && <Actions {...props} />}
       </div>
       {!shared && <Outcome {...props} />}

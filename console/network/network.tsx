@@ -7,8 +7,9 @@ import { link, pageToken } from '../address.js';
 import { api } from '../api.js';
 import { ConfirmButton, Pager } from '../controls.js';
 import { useLive } from '../live.js';
-import { Badge, Empty, Loaded, When } from '../parts.js';
+import { Empty, Loaded } from '../parts.js';
 import { visible } from '../text.js';
+import { TurnHeading } from '../turn-heading.js';
 import { CredentialList } from './credential-list.js';
 import { Traffic } from './traffic.js';
 import { trafficSummary } from './words.js';
@@ -94,11 +95,7 @@ function OwnCredentials({ computer: { agentId, conversationId }, credentials, on
 function TurnCard({ turn, shared }: { turn: Turn; shared: boolean }): VNode {
   return (
     <li class="card">
-      <When time={turn.beginTime} /> <strong>Turn</strong> <Badge value={turn.explanation?.cause ?? turn.state} />
-      <small>
-        {visible(turn.id)}
-        {shared && ` in ${visible(turn.conversationId)}`}
-      </small>
+      <TurnHeading {...{ turn, shared }} />
       {trafficSummary(turn) ? <Traffic turn={turn} /> : <p class="quiet">No host is on record.</p>}
     </li>
   );

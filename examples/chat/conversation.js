@@ -95,6 +95,8 @@ export class Conversation {
         {
           agentId: AGENT_ID,
           conversationId: this.#id,
+          // The turn's receipt and events then say which message it answered.
+          turnLabels: { message: message.id },
           acceptLoss,
           onRetrieval,
           onQuestion: this.questions.askIn(show),
