@@ -45,6 +45,7 @@ export class Cluster {
   /** The `casulo` that it starts. */
   main = CASULO;
   #conversations = 0;
+  #clients = [];
   #listening = new AbortController();
   #ownStore;
 
@@ -85,7 +86,7 @@ export class Cluster {
   }
 
   async subscribe() {
-    const options = { natsUrl: this.natsUrl, since: new Date(0), signal: this.#listening.signal };
+    const options = { natsUrl: this.natsUrl, allTenants: true, since: new Date(0), signal: this.#listening.signal };
     const stream = await until('the event stream', () => subscribeToEvents(options).catch(() => undefined));
     this.heard = (async () => {
       for await (const event of stream) this.events.push({ ...event, heardAt: Date.now() });
@@ -124,10 +125,12 @@ export class Cluster {
     return this.settings.secretsKeyFile ?? join(this.dataDir, 'secrets-key');
   }
 
-  /** Restores a backup into a new data folder, which the next coordinator uses. By default it is given the present key. */
-  restore(file, flags = ['--secrets-key-file', this.secretsKeyFile], folder = 'restored') {
+  /** Restores a backup with the present key, into a new data folder that the next coordinator uses. */
+  restore(file, folder = 'restored') {
+    const { databaseUrl } = this.settings;
+    const secretsKeyFile = (this.settings.secretsKeyFile = this.secretsKeyFile);
     this.dataDir = join(this.folder, folder);
-    return this.cli(['restore', file, ...flags]);
+    return this.cli(['restore', file, ...toFlags({ secretsKeyFile, ...(databaseUrl && { databaseUrl }) })]);
   }
 
   nodeDataDir(index = 0) {
@@ -164,6 +167,25 @@ export class Cluster {
     const id = `agent-${++this.#conversations}`;
     await this.api.agents.putAgent({ agent: { id, ...settings } });
     return this.conversation(id);
+  }
+
+  /** Another client, which is closed with the cluster. By default it has the admin's token. */
+  connect(options) {
+    const casulo = new Casulo({ address: this.address, token: this.token, ...options });
+    this.#clients.push(casulo);
+    return casulo;
+  }
+
+  /** A new tenant with these settings, and a client with a caller's token of its own. Its computers are small. */
+  async tenant(settings) {
+    const { tenant } = await this.api.tenants.putTenant({
+      tenant: { id: `tenant-${++this.#conversations}`, ...settings },
+    });
+    const { token, secret } = await this.api.tokens.createToken({ name: `${tenant.id} backend`, tenant: tenant.id });
+    const casulo = this.connect({ token: secret });
+    await casulo.api.agents.putAgent({ agent: { id: 'default', size: '1cpu-512mb' } });
+    const actor = { tokenId: token.id, tokenName: token.name };
+    return { id: tenant.id, token: secret, actor, casulo, api: casulo.api };
   }
 
   cli(args, options) {
@@ -218,7 +240,7 @@ export class Cluster {
   }
 
   async stop() {
-    this.casulo?.close();
+    for (const client of [this.casulo, ...this.#clients]) client?.close();
     this.#listening.abort();
     await this.heard;
     await Promise.all(this.daemons.map((daemon) => daemon.stop()));
