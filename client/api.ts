@@ -21,6 +21,12 @@ export interface Api {
   fleet: Stub<api.FleetServiceDefinition>;
   store: Stub<api.StoreServiceDefinition>;
   tokens: Stub<api.TokenServiceDefinition>;
+  tenants: Stub<api.TenantServiceDefinition>;
+  usage: Stub<api.UsageServiceDefinition>;
+  erasures: Stub<api.ErasureServiceDefinition>;
+  webhooks: Stub<api.WebhookServiceDefinition>;
+  events: Stub<api.EventServiceDefinition>;
+  keys: Stub<api.KeyServiceDefinition>;
 }
 
 /** What the client's classes share. */
@@ -44,6 +50,11 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   const fleet = stub(api.FleetServiceDefinition);
   const store = stub(api.StoreServiceDefinition);
   const tokens = stub(api.TokenServiceDefinition);
+  const tenants = stub(api.TenantServiceDefinition);
+  const usage = stub(api.UsageServiceDefinition);
+  const erasures = stub(api.ErasureServiceDefinition);
+  const webhooks = stub(api.WebhookServiceDefinition);
+  const keys = stub(api.KeyServiceDefinition);
 
   function safe<Request, Response>(
     call: (request: Request, options?: CallOptions) => Promise<Response>,
@@ -156,6 +167,28 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
     },
     store: { ...store, getStore: safe(store.getStore) },
     tokens: { ...tokens, listTokens: safe(tokens.listTokens), revokeToken: safe(tokens.revokeToken) },
+    tenants: {
+      putTenant: safe(tenants.putTenant),
+      getTenant: safe(tenants.getTenant),
+      listTenants: safe(tenants.listTenants),
+      eraseTenant: safe(tenants.eraseTenant),
+    },
+    usage: { ...usage, getCaller: safe(usage.getCaller) },
+    erasures: {
+      ...erasures,
+      eraseConversation: safe(erasures.eraseConversation),
+      eraseAgent: safe(erasures.eraseAgent),
+      getErasure: safe(erasures.getErasure),
+      listErasures: safe(erasures.listErasures),
+    },
+    webhooks: {
+      ...webhooks,
+      getWebhook: safe(webhooks.getWebhook),
+      listWebhooks: safe(webhooks.listWebhooks),
+      updateWebhook: safe(webhooks.updateWebhook),
+    },
+    events: stub(api.EventServiceDefinition),
+    keys: { ...keys, getKey: safe(keys.getKey) },
   };
 }
 

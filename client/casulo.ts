@@ -1,47 +1,37 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import {
   Cause,
   type Checkpoint,
   type Computer,
   type Environment,
+  type Erasure,
   type ListChangesResponse,
   type PathChange,
   type Retrieval,
+  type Tenant,
   type Turn as TurnInfo,
+  type Webhook,
 } from '../shared/api.js';
-import { connectionPath, DEFAULT_ADDRESS, defaultDataDir, readConnection } from '../shared/connection.js';
-import { quoted, SetupError } from '../shared/errors.js';
+import { quoted } from '../shared/errors.js';
 import { type Api, createApi, type Link } from './api.js';
 import * as checkpoints from './checkpoints.js';
-import { check, checkOptions, invalid, is, type Kind } from './checks.js';
-import { withoutOthers } from './connection-fields.js';
-import { Coordinators, type Target } from './coordinators.js';
+import { check, checkOptions, invalid, is } from './checks.js';
+import { Coordinators } from './coordinators.js';
 import { awaitEnvironment, type AwaitEnvironmentOptions } from './environments.js';
+import * as erasures from './erasures.js';
+import { type EventsOptions, type EventStream, watchEvents } from './event-stream.js';
 import * as network from './network.js';
 import { answer, type Decision } from './questions.js';
 import { type Range, readStream, readWhole } from './reading.js';
 import { isWaitForSave, type WaitOptions, withProgress } from './saving.js';
+import { type CasuloOptions, findTarget } from './target.js';
+import * as tenants from './tenants.js';
 import { type OnQuestion, type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
+import { usage, type UsageOptions, type UsageReport } from './usage.js';
+import * as webhooks from './webhooks.js';
 import { Workspace } from './workspace.js';
 
 const RETRY_FOR_MS = 60_000;
-
-export interface CasuloOptions {
-  /**
-   * `host:port`, or those of a coordinator and its standbys, as a list or between commas.
-   * Default: CASULO_ADDRESS, else what connection.json says.
-   */
-  address?: string | string[];
-  /** Default: CASULO_TOKEN, else what connection.json says. */
-  token?: string;
-  /** Where connection.json is. Default: CASULO_DATA_DIR, else the folder that `casulo up` uses. */
-  dataDir?: string;
-  /** `true` trusts the system's authorities; `{ ca }` trusts that PEM text instead. */
-  tls?: boolean | { ca: string | Buffer };
-  /** How long a safe call is retried while the coordinator or a node is away. Default: a minute. */
-  retryForMs?: number;
-}
 
 export interface BeginOptions {
   /** Your own name for the conversation: any text. */
@@ -58,6 +48,10 @@ export interface BeginOptions {
   acceptLoss?: boolean;
   /** For this conversation alone, in place of the agent's of the same names. They last as long as its computer. */
   credentials?: network.Credentials;
+  /** For the turn, and for its computer, which gives them to later turns too. An empty value takes that label off. */
+  labels?: Record<string, string>;
+  /** For this turn alone. */
+  turnLabels?: Record<string, string>;
   /** Called once for each host that `ask` holds a connection to, until the turn pauses or ends. */
   onQuestion?: OnQuestion;
   /** Called about once a second while the turn waits for its computer to come from the object store. */
@@ -68,25 +62,12 @@ export interface BeginOptions {
   signal?: AbortSignal;
 }
 
-const OPTIONS: Record<keyof CasuloOptions, Kind> = {
-  address: (value, field) => (Array.isArray(value) ? is.listOf(is.text) : is.text)(value, field),
-  token: is.text,
-  dataDir: is.text,
-  tls(value, field) {
-    if (typeof value !== 'object') return is.boolean(value, field);
-    is.fields({ ca: is.stringOrBytes })(value, field);
-    check('tls.ca', (value as { ca?: unknown }).ca, is.stringOrBytes);
-  },
-  retryForMs: is.milliseconds,
-};
-
 export class Casulo {
   readonly api: Api;
   private readonly link: Link;
   private readonly coordinators: Coordinators;
 
   constructor(options: CasuloOptions = {}) {
-    checkOptions('new Casulo', withoutOthers(options, OPTIONS), OPTIONS);
     this.coordinators = new Coordinators(findTarget(options));
     const retryForMs = options.retryForMs ?? RETRY_FOR_MS;
     this.api = createApi(this.coordinators, retryForMs);
@@ -119,6 +100,8 @@ export class Casulo {
       checkpointGroup: is.text,
       acceptLoss: is.boolean,
       credentials: network.isCredentials,
+      labels: is.labels,
+      turnLabels: is.labels,
       onQuestion: is.callback,
       onRetrieval: is.callback,
       waitForSave: isWaitForSave,
@@ -257,6 +240,84 @@ export class Casulo {
     return (await this.api.agents.listSecrets({ agentId })).names;
   }
 
+  /** This client's token, and the tenant that it acts in, with its quotas and how much of them is in use. */
+  caller(): Promise<tenants.Caller> {
+    return tenants.caller(this.link);
+  }
+
+  /** Makes a tenant, or changes the settings that are given. Like the next two, it needs an admin's token. */
+  putTenant(tenantId: string, settings: tenants.TenantSettings = {}): Promise<Tenant> {
+    return tenants.putTenant(this.link, tenantId, settings);
+  }
+
+  getTenant(tenantId: string): Promise<Tenant> {
+    return tenants.getTenant(this.link, tenantId);
+  }
+
+  listTenants(): Promise<Tenant[]> {
+    return tenants.listTenants(this.link);
+  }
+
+  /** Adds up what was used in a period. */
+  usage(options: UsageOptions = {}): Promise<UsageReport> {
+    return usage(this.link, options);
+  }
+
+  /** Resolves once it listens. The events come in order, with none missed while the coordinator was away. */
+  events(options: EventsOptions = {}): Promise<EventStream> {
+    return watchEvents(this.link, options);
+  }
+
+  /** Has the tenant's events sent to the URL from now on. */
+  createWebhook(url: string, options: webhooks.WebhookOptions = {}): Promise<webhooks.WebhookWithSecret> {
+    return webhooks.createWebhook(this.link, url, options);
+  }
+
+  /** With its latest failures. */
+  getWebhook(webhookId: string): Promise<Webhook> {
+    return webhooks.getWebhook(this.link, webhookId);
+  }
+
+  listWebhooks(): Promise<Webhook[]> {
+    return webhooks.listWebhooks(this.link);
+  }
+
+  updateWebhook(webhookId: string, changes: webhooks.WebhookChanges): Promise<Webhook> {
+    return webhooks.updateWebhook(this.link, webhookId, changes);
+  }
+
+  /** For a day, events are signed with the old secret too. */
+  rotateWebhookSecret(webhookId: string): Promise<webhooks.WebhookWithSecret> {
+    return webhooks.rotateWebhookSecret(this.link, webhookId);
+  }
+
+  deleteWebhook(webhookId: string): Promise<void> {
+    return webhooks.deleteWebhook(this.link, webhookId);
+  }
+
+  /** Removes its files, checkpoints, saved data, rows and events for good, and waits until that is done. */
+  eraseConversation(
+    conversation: string | network.ConversationRef,
+    options: erasures.EraseOptions = {},
+  ): Promise<Erasure> {
+    return erasures.eraseConversation(this.link, conversation, options);
+  }
+
+  /** Likewise for an agent and all its conversations. */
+  eraseAgent(agentId: string, options: erasures.EraseOptions = {}): Promise<Erasure> {
+    return erasures.eraseAgent(this.link, agentId, options);
+  }
+
+  /** Likewise for a tenant and all that it has. It needs an admin's token. */
+  eraseTenant(tenantId: string, options: erasures.EraseOptions = {}): Promise<Erasure> {
+    return erasures.eraseTenant(this.link, tenantId, options);
+  }
+
+  /** Waits until an erasure is done, whichever process began it. */
+  awaitErasure(erasureId: string, options: erasures.AwaitErasureOptions = {}): Promise<Erasure> {
+    return erasures.awaitErasure(this.link, erasureId, options);
+  }
+
   /** Ends its calls. Turns that are still busy end by themselves after the signal timeout. */
   close(): void {
     this.link.closed = true;
@@ -274,31 +335,4 @@ async function runTurn<T>(turn: Turn, work: (turn: Turn) => T | Promise<T>): Pro
   }
   if (turn.ownsWork) await turn.end();
   return result;
-}
-
-function findTarget(options: CasuloOptions): Target {
-  const { env } = process;
-  const dataDir = options.dataDir ?? (env.CASULO_DATA_DIR || defaultDataDir());
-  const address = options.address?.toString() ?? (env.CASULO_ADDRESS || undefined);
-  const addresses = address?.split(',').map((each) => each.trim());
-  if (addresses?.includes(''))
-    throw new SetupError(
-      `An address is missing in ${quoted(address ?? '')}. Give host:port, or several between commas.`,
-    );
-  const token = options.token ?? (env.CASULO_TOKEN || undefined);
-  const found = address && token ? undefined : readConnection(dataDir);
-  // The local token is never sent to another address.
-  const local = !address || address === found?.address ? found : undefined;
-  const target = { addresses: addresses ?? [local?.address ?? DEFAULT_ADDRESS], token: token ?? local?.token };
-  if (target.token === undefined) {
-    throw new SetupError(
-      address
-        ? `There is no token for ${address}. Set CASULO_TOKEN to one from "casulo token create", or to the text of api-token in that coordinator's data folder.`
-        : `Casulo is not running here: there is no ${connectionPath(dataDir)}. Start it with "casulo up", ` +
-            'or set CASULO_DATA_DIR, or CASULO_ADDRESS and CASULO_TOKEN.',
-    );
-  }
-  const tls = options.tls ?? (local?.tls?.caFile ? { ca: readFileSync(local.tls.caFile) } : Boolean(local?.tls));
-  const ca = typeof tls === 'object' ? Buffer.from(tls.ca) : undefined;
-  return { ...target, tls: tls ? { ca, serverName: local?.tls?.serverName } : undefined };
 }

@@ -2,6 +2,7 @@ import type { Checkpoint, CheckpointRef, Computer, ListChangesResponse, PathChan
 import { LIMITS } from '../shared/limits.js';
 import { type Link, present } from './api.js';
 import { check, checkOptions, invalid, is } from './checks.js';
+import { allPages, eachPage } from './pages.js';
 import type { Read } from './reading.js';
 
 /** Says which checkpoint. Set exactly one field. */
@@ -97,31 +98,16 @@ export async function* eachChange(
   options: Pick<ChangesOptions, 'folder'>,
 ): AsyncGenerator<PathChange> {
   checkOptions('eachChange', options, { folder: is.text });
-  const pageSize = LIMITS.changesPerPage.most;
-  for await (const page of pages((pageToken) => changes(link, turnId, { ...options, pageSize, pageToken })))
-    yield* page.changes;
+  const pages = eachPage((page) => changes(link, turnId, { ...options, ...page }), LIMITS.changesPerPage.most);
+  for await (const page of pages) yield* page.changes;
 }
 
 export async function listCheckpoints({ api }: Link, options: ListCheckpointsOptions): Promise<Checkpoint[]> {
   checkOptions('listCheckpoints', options, CONVERSATION);
-  const request = { ...options, pageSize: LIMITS.pageSize };
-  const all: Checkpoint[] = [];
-  for await (const page of pages((pageToken) => api.checkpoints.listCheckpoints({ ...request, pageToken })))
-    all.push(...page.checkpoints);
-  return all;
+  const pages = await allPages((page) => api.checkpoints.listCheckpoints({ ...options, ...page }));
+  return pages.flatMap(({ checkpoints }) => checkpoints);
 }
 
 export function checkpointFile({ api }: Link, ref: Ref, path: string): Read {
   return (range) => api.checkpoints.readCheckpointFile({ ...range, checkpoint: wholeRef(ref), path });
-}
-
-async function* pages<Page extends { nextPageToken: string }>(
-  list: (pageToken: string) => Promise<Page>,
-): AsyncGenerator<Page> {
-  let pageToken = '';
-  do {
-    const page = await list(pageToken);
-    pageToken = page.nextPageToken;
-    yield page;
-  } while (pageToken);
 }

@@ -94,6 +94,12 @@ export const is = {
       checkFields(field, `${field}.`, value as object, kinds);
     },
 
+  /** The encoder would drop one that is undefined or named __proto__, and a filter would then match too much. */
+  labels: (value: unknown, field: string): void => {
+    is.mapOf(text)(value, field);
+    if (Object.hasOwn(value as object, '__proto__')) throw invalid(`${field} cannot have the name __proto__.`);
+  },
+
   /** As in Node's own `env`, a number or a boolean stands for its text. */
   variables: (value: unknown, field: string): void => {
     object(value, field);

@@ -7,7 +7,7 @@ const KEEPALIVE_MS = 10_000;
 /** With a standby to go to, a frozen coordinator is given up on sooner. */
 const FAILOVER_KEEPALIVE_MS = 2500;
 
-export type Target = Pick<ChannelOptions, 'token' | 'tls'> & { addresses: string[] };
+export type Target = Pick<ChannelOptions, 'token' | 'tls' | 'headers'> & { addresses: string[] };
 
 type AnyCaller = (request: unknown, options?: CallOptions) => unknown;
 
@@ -99,8 +99,8 @@ async function probe(channel: Channel): Promise<Channel> {
   } catch (error) {
     if (hasReason(error, 'DEADLINE_EXCEEDED')) throw new CasuloError('UNAVAILABLE', 'One did not answer in time.');
     if (hasReason(error, 'STANDBY')) throw new CasuloError('UNAVAILABLE', 'One is standing by.');
-    // Only the active one knows the tokens.
-    if (!hasReason(error, 'UNAUTHENTICATED', 'PERMISSION_DENIED')) throw error;
+    // Only the active one knows the tokens and the tenants.
+    if (!hasReason(error, 'UNAUTHENTICATED', 'PERMISSION_DENIED', 'TENANT_NOT_FOUND', 'BEING_ERASED')) throw error;
   }
   return channel;
 }

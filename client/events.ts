@@ -1,8 +1,9 @@
 import { CasuloError, messageOf } from '../shared/errors.js';
 import { type CasuloEvent, parseEvent } from '../shared/event-json.js';
-import { EVENT_STREAM } from '../shared/events.js';
-import { check, checkOptions, is } from './checks.js';
+import { EVENT_STREAM, subjectOf } from '../shared/events.js';
+import { check, checkOptions, invalid, is } from './checks.js';
 import { withoutOthers } from './connection-fields.js';
+import { isTenantId } from './tenants.js';
 
 export interface SubscribeOptions {
   natsUrl: string;
@@ -11,6 +12,10 @@ export interface SubscribeOptions {
   natsCredsFile?: string;
   /** For TLS: a certificate to trust beside the public authorities, and the name to expect if not the URL's. */
   natsTls?: { caFile?: string; serverName?: string };
+  /** Whose events. Default: those of the tenant "default", with the installation's own. */
+  tenant?: string;
+  /** In place of `tenant`: every tenant's, and the installation's own. */
+  allTenants?: boolean;
   /** Start with the stored events from this time on. Default: new ones only. */
   since?: Date;
   /** Ends the subscription. */
@@ -22,6 +27,8 @@ const OPTIONS = {
   natsToken: is.text,
   natsCredsFile: is.text,
   natsTls: is.fields({ caFile: is.text, serverName: is.text }),
+  tenant: isTenantId,
+  allTenants: is.boolean,
   since: is.date,
   signal: is.signal,
 };
@@ -30,6 +37,7 @@ const OPTIONS = {
 export async function subscribeToEvents(options: SubscribeOptions): Promise<AsyncIterable<CasuloEvent>> {
   checkOptions('subscribeToEvents', withoutOthers(options, OPTIONS), OPTIONS);
   check('natsUrl', options.natsUrl, is.text);
+  if (options.tenant && options.allTenants) throw invalid('Give either tenant or allTenants.');
   const { natsUrl: url, natsToken: token, natsCredsFile: credsFile, natsTls: tls, since, signal } = options;
   const nats = await import('../shared/nats.js');
   const fail = (error: unknown): never => {
@@ -47,8 +55,9 @@ export async function subscribeToEvents(options: SubscribeOptions): Promise<Asyn
     const jetStream = connection.jetstream();
     const { state } = await (await jetStream.streams.get(EVENT_STREAM)).info();
     const from = since ? { opt_start_time: since.toISOString() } : { opt_start_seq: state.last_seq + 1 };
+    const whose = options.allTenants ? {} : { filterSubjects: `${subjectOf(options.tenant)}.>` };
     const messages = await (
-      await jetStream.consumers.get(EVENT_STREAM, from)
+      await jetStream.consumers.get(EVENT_STREAM, { ...from, ...whose })
     ).consume({ idle_heartbeat: 1000, expires: 5000 });
     const stop = (): void => messages.stop();
     signal?.addEventListener('abort', stop);

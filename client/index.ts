@@ -8,6 +8,8 @@ export {
   ChangeKind,
   ComputerState,
   DownloadState,
+  ErasureKind,
+  ErasureStep,
   FileType,
   MouseButton,
   NodeState,
@@ -21,6 +23,7 @@ export {
   WaitReason,
 } from '../shared/api.js';
 export type {
+  Actor,
   Agent,
   Checkpoint,
   CheckpointStatus,
@@ -28,6 +31,7 @@ export type {
   Credential,
   Download,
   Environment,
+  Erasure,
   EventData,
   Exit,
   Explanation,
@@ -41,11 +45,16 @@ export type {
   PathChange,
   Point,
   Question,
+  Quotas,
+  QuotaUse,
+  Receipt,
   Refusal,
   Restore,
   Retrieval,
   SaveStatus,
   Screen,
+  SecretsKey,
+  Tenant,
   TerminalSize,
   Process,
   Size,
@@ -54,13 +63,16 @@ export type {
   Turn as TurnInfo,
   TurnHistory,
   Usage,
+  UsageSum,
+  Webhook,
+  WebhookFailure,
 } from '../shared/api.js';
 export { CasuloError, type Reason } from '../shared/errors.js';
 export { type CasuloEvent, parseEvent } from '../shared/event-json.js';
 export type { CloudEvent, EventType } from '../shared/events.js';
 export type { CallOptions } from '../shared/rpc/channel.js';
 export type { Api } from './api.js';
-export { type BeginOptions, Casulo, type CasuloOptions } from './casulo.js';
+export { type BeginOptions, Casulo } from './casulo.js';
 export type {
   ChangesOptions,
   ForkOptions,
@@ -73,10 +85,16 @@ export type {
 export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
 export type { Data } from './data.js';
 export type { AwaitEnvironmentOptions } from './environments.js';
+export type { AwaitErasureOptions, EraseOptions } from './erasures.js';
+export type { EventsOptions, EventStream, StreamedEvent } from './event-stream.js';
 export { type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ConversationRef, CredentialOptions, CredentialOwner, Credentials, ListedCredentials } from './network.js';
 export type { Decision } from './questions.js';
 export type { RetrieveOptions, WaitOptions } from './saving.js';
+export type { CasuloOptions } from './target.js';
+export type { Caller, TenantSettings } from './tenants.js';
+export type { UsageOptions, UsageReport } from './usage.js';
+export type { WebhookChanges, WebhookOptions, WebhookWithSecret } from './webhooks.js';
 export type { OnQuestion, ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';

@@ -38,7 +38,8 @@ function fieldsOf(message: DescMessage): Record<string, Kind> {
 }
 
 function kindOf(field: DescField): Kind {
-  // Each map of texts in the contract holds variables.
+  if (field.fieldKind === 'map' && field.name.endsWith('labels')) return is.labels;
+  // Each other map of texts in the contract holds variables.
   if (field.fieldKind === 'map') return field.message ? is.mapOf(is.fields(fieldsOf(field.message))) : is.variables;
   const one = field.message
     ? (WELL_KNOWN[field.message.typeName] ?? is.fields(fieldsOf(field.message)))
@@ -57,6 +58,13 @@ function oneofKind({ fields }: DescOneof): Kind {
     check(`${field}.$case`, chosen, $case);
     cases.get(chosen)?.(given, field);
   };
+}
+
+/** The contract's names for those of the fields that are given. */
+export function maskOf(fields: object): string[] {
+  return Object.entries(fields).flatMap(([name, value]) =>
+    value === undefined || value === null ? [] : name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
+  );
 }
 
 export function checked<S extends Service>(service: S, stub: Stub<S>): Stub<S> {
