@@ -7,7 +7,7 @@ import { systemClock as clock } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
 import { word } from '../shared/word.js';
 import { note, printable, printableLines } from './output.js';
-import { typedWord } from './shell-quote.js';
+import { typedCommand, typedWord } from './shell-quote.js';
 import { untilStopped } from './signals.js';
 
 const ASK_EVERY_MS = 1000;
@@ -35,7 +35,7 @@ export function failureOf(error: string): string {
   return printable(error.split('\n')[0] ?? '');
 }
 
-const followLine = (agentId: string): string => `casulo agent environment ${typedWord(agentId)} --follow`;
+const followLine = (agentId: string): string => typedCommand('agent environment', agentId, '--follow');
 
 /** Looks at the build now and then, and notes what `news` makes of it when that changes. Returns what stops it. */
 function noteNews(casulo: Casulo, agentId: string, news: (environment: Environment) => string): () => void {
@@ -69,7 +69,7 @@ async function noteWayOut(casulo: Casulo, agentId: string): Promise<void> {
     note(
       `the setup is the script itself, not a path on this machine. To send that file: --setup "$(cat ${typedWord(setup)})"`,
     );
-  else note(`to try the same again: casulo agent rebuild ${typedWord(agentId)}`);
+  else note(`to try the same again: ${typedCommand('agent rebuild', agentId)}`);
 }
 
 /**

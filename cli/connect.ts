@@ -8,22 +8,25 @@ import {
   type Question,
   type Retrieval,
   Start,
+  TokenRole,
   type Turn,
   type TurnInfo,
   TurnState,
   type Workspace,
 } from '../client/index.js';
+import { allPages } from '../client/pages.js';
 import { isUnanswered } from '../client/questions.js';
 import { withProgress } from '../client/saving.js';
 import type { ListComputersRequest } from '../shared/api.js';
 import { CasuloError, hasReason, quoted } from '../shared/errors.js';
-import { LIMITS } from '../shared/limits.js';
 import { noteFirstBuild } from './builds.js';
 import type { ConnectFlags } from './flags.js';
+import { note } from './output.js';
 import { progressLine, withWayOut } from './retrieval.js';
 
-function createClient({ dataDir, address, token, tls, tlsCa }: ConnectFlags, retryForMs?: number): Casulo {
-  return new Casulo({ dataDir, address, token, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
+function createClient(flags: ConnectFlags, retryForMs?: number): Casulo {
+  const { dataDir, address, token, tenant = null, tls, tlsCa } = flags;
+  return new Casulo({ dataDir, address, token, tenant, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
 }
 
 /** Fails at once if there is no coordinator. Once there has been one, the work outlasts its restart. */
@@ -38,14 +41,32 @@ export async function withClient<T>(flags: ConnectFlags, work: (casulo: Casulo) 
   }
 }
 
-/** Every page of a list. */
-export async function allPages<Page extends { nextPageToken: string }>(
-  list: (request: { pageSize: number; pageToken: string }) => Promise<Page>,
-): Promise<Page[]> {
-  const pages: Page[] = [];
-  do pages.push(await list({ pageSize: LIMITS.pageSize, pageToken: pages.at(-1)?.nextPageToken ?? '' }));
-  while (pages.at(-1)?.nextPageToken);
-  return pages;
+/** For work that is about a tenant, not in one. The tenant of --tenant may not exist yet, or any more. */
+export function outsideTenant<T>(flags: ConnectFlags, work: (casulo: Casulo) => Promise<T>): Promise<T> {
+  return withClient({ ...flags, tenant: undefined }, work);
+}
+
+/** Works in the tenant of --tenant or of a tenant's token. An admin who names none works in each, one after another. */
+export function inEachTenant<T>(
+  flags: ConnectFlags,
+  work: (casulo: Casulo, tenant: string) => Promise<T>,
+): Promise<T[]> {
+  return withClient(flags, async (own) => {
+    const { token, tenant } = await own.caller();
+    if (flags.tenant || token.role !== TokenRole.ADMIN) return [await work(own, tenant.id)];
+    const results: T[] = [];
+    for (const { id } of await own.listTenants()) {
+      const casulo = createClient({ ...flags, tenant: id });
+      try {
+        results.push(await work(casulo, id));
+      } catch (error) {
+        if (!hasReason(error, 'TENANT_NOT_FOUND', 'BEING_ERASED')) throw error;
+      } finally {
+        casulo.close();
+      }
+    }
+    return results;
+  });
 }
 
 export async function listComputers(
@@ -66,7 +87,7 @@ export async function computerOf(casulo: Casulo, conversation: Conversation): Pr
   // An empty filter would match every computer.
   if (!conversationId) throw new CasuloError('INVALID_ARGUMENT', "The conversation's id is empty.");
   await casulo.api.agents.getAgent({ agentId });
-  const [computer] = await listComputers(casulo, { ...conversation, excludeDiscarded: true });
+  const [computer] = await listComputers(casulo, { agentId, conversationId, excludeDiscarded: true });
   if (computer) return computer;
   const message = `The conversation ${quoted(conversationId)} of agent ${quoted(agentId)} has no computer. "casulo ls" lists those that do.`;
   throw new CasuloError('COMPUTER_NOT_FOUND', message);
@@ -117,6 +138,9 @@ export async function showingRetrieval<T>(casulo: Casulo, conversation: Conversa
 
 export type ConversationFlags = ConnectFlags & { agent: string };
 
+/** Of a command that begins turns. */
+export type TurnFlags = ConversationFlags & { label?: Record<string, string>; turnLabel?: Record<string, string> };
+
 type Work<T> = (computer: Workspace, casulo: Casulo) => Promise<T>;
 
 /** Works in a conversation's existing computer, outside any turn. */
@@ -144,8 +168,14 @@ export function withComputerInPlace<T>(conversationId: string, flags: Conversati
 interface Visit extends Retrieving {
   clean?: boolean;
   checkpointGroup?: string;
+  labels?: Record<string, string>;
+  turnLabels?: Record<string, string>;
   /** It gets no turn for a question of one that is somebody else's. */
   onQuestion?: (question: Question, turn?: Turn) => void;
+}
+
+export function visitOf(conversationId: string, { agent, label, turnLabel }: TurnFlags): Visit {
+  return { agentId: agent, conversationId, labels: label, turnLabels: turnLabel };
 }
 
 /** Passes on the questions of somebody else's turn for as long as the work takes. */
@@ -176,8 +206,11 @@ export async function inConversation<T>(
     const { computerId } = last;
     let computer = present((await casulo.api.computers.getComputer({ computerId })).computer);
     if (isAway(computer)) computer = await retrieveComputer(casulo, computerId, conversation);
-    if (computer.state !== ComputerState.DISCARDED)
+    if (computer.state !== ComputerState.DISCARDED) {
+      if (conversation.labels ?? conversation.turnLabels)
+        note('the labels are not used: the conversation has an open turn, so this begins none.');
       return beside(casulo, last.id, conversation, work(casulo.computer(computerId)));
+    }
   }
   let begun = false;
   const stopNoting = noteFirstBuild(casulo, agentId);

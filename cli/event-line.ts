@@ -1,6 +1,8 @@
 import { type CasuloEvent, Cause } from '../client/index.js';
+import { DEFAULT_TENANT } from '../shared/tenants.js';
 import { formatMemory } from '../shared/units.js';
 import { word } from '../shared/word.js';
+import { auditDetailOf, describeActor } from './audit-words.js';
 import { failureOf } from './builds.js';
 import { describeRef } from './checkpoint-words.js';
 import { printable, roughly } from './output.js';
@@ -11,13 +13,29 @@ export function conversationOf({ data }: CasuloEvent): string | undefined {
   return data.turn?.conversationId ?? data.checkpoint?.conversationId ?? data.computer?.conversationId;
 }
 
+/** With its time and actor. The tenant "default" goes without saying, unless the events are every tenant's. */
+export function eventLine(event: CasuloEvent, allTenants = false): string {
+  const { time, tenant, data } = event;
+  const isToday = time.toDateString() === new Date().toDateString();
+  const when = time.toLocaleString('sv').slice(isToday ? -8 : 0);
+  const named = allTenants || (tenant !== undefined && tenant !== DEFAULT_TENANT);
+  const whose = named ? [printable(tenant ?? '-').padEnd(allTenants ? 12 : 0)] : [];
+  const actor = data.actor ? [`by ${printable(describeActor(data.actor))}`] : [];
+  return [when, ...whose, describeEvent(event), ...actor].join('  ');
+}
+
 export function describeEvent(event: CasuloEvent): string {
-  const { computer, checkpoint, environment, store } = event.data;
+  const { computer, checkpoint, environment, store, agentId } = event.data;
   const owner = checkpoint ?? computer;
   const who =
     conversationOf(event) ||
-    (owner ? `${owner.agentId} (shared)` : (environment?.agentId ?? store?.url ?? event.subject));
-  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${savingDetailOf(event) ?? detailOf(event)}`.trimEnd();
+    agentId ||
+    (owner
+      ? `${owner.agentId} (shared)`
+      : (environment?.agentId ?? store?.url ?? event.data.tenant?.id ?? event.subject));
+  const audited = auditDetailOf(event);
+  const detail = audited === undefined ? (savingDetailOf(event) ?? detailOf(event)) : printable(audited);
+  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${detail}`.trimEnd();
 }
 
 function savingDetailOf({ type, time, data }: CasuloEvent): string | undefined {

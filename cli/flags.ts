@@ -42,6 +42,7 @@ export const dataFlags = (): Option[] => [
 export interface ConnectFlags extends DataFlags {
   address?: string[];
   token?: string;
+  tenant?: string;
   tls?: boolean;
   tlsCa?: string;
 }
@@ -55,6 +56,7 @@ export const connectFlags = (): Option[] =>
       values.addresses,
     ),
     setting('--token <token>', 'its API token', values.nonEmpty),
+    setting('--tenant <id>', 'the tenant that an admin acts in, if not "default"', values.tenantId),
     toggle('--tls', 'reach the coordinator over TLS'),
     setting('--tls-ca <file>', "trust this authority instead of the system's; implies --tls", values.readableFile),
   ].map((option) => option.helpGroup('Connection:'));

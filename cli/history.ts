@@ -1,8 +1,9 @@
 // Reads a conversation's history, and picks the turn that a person means when they name none.
 import { present } from '../client/api.js';
-import type { Casulo } from '../client/index.js';
+import type { Casulo, TurnInfo } from '../client/index.js';
 import { CheckpointRef, type Restore, type TurnHistory, TurnState } from '../shared/api.js';
 import { CasuloError, hasReason, quoted, SetupError } from '../shared/errors.js';
+import { word } from '../shared/word.js';
 import { computerOf, type Conversation } from './connect.js';
 import { lineage } from './lineage.js';
 
@@ -85,4 +86,9 @@ export async function latestCheckpoint(casulo: Casulo, conversation: Conversatio
   throw new SetupError(
     `No turn of ${quoted(conversation.conversationId)} has ended yet. "casulo checkpoint create" saves its files as they are.`,
   );
+}
+
+/** How it ended, or else its state. */
+export function outcomeOf({ state, explanation }: TurnInfo): string {
+  return word(state === TurnState.ENDED && explanation ? explanation.cause : state);
 }

@@ -13,13 +13,25 @@ export function typedWord(text: string): string {
   return `$'${printable(text.replace(/['\\]/g, '\\$&').replaceAll('\n', '\\n'))}'`;
 }
 
-/** The end of a command about a conversation: its agent, unless that goes without saying, then `flags`, then its id. */
+/** That of --tenant. A printed command that left it out would act on another tenant's conversation of the same id. */
+let tenantWords: string[] = [];
+
+export function typeInTenant(tenant: string | undefined): void {
+  tenantWords = tenant ? ['--tenant', tenant] : [];
+}
+
+/** A command to be pasted, which acts in the same tenant as this one. */
+export function typedCommand(name: string, ...words: string[]): string {
+  return ['casulo', name, ...[...tenantWords, ...words].map(typedWord)].join(' ');
+}
+
+/** The end of a command about a conversation: its tenant and agent, unless they go without saying, then `flags`, then its id. */
 export function typedConversation(
   { agentId, conversationId }: { agentId: string; conversationId: string },
   ...flags: string[]
 ): string {
   const agent = agentId === 'default' && !process.env.CASULO_AGENT ? [] : ['--agent', agentId];
-  return [...agent, ...flags, ...(conversationId.startsWith('-') ? ['--'] : []), conversationId]
+  return [...tenantWords, ...agent, ...flags, ...(conversationId.startsWith('-') ? ['--'] : []), conversationId]
     .map(typedWord)
     .join(' ');
 }

@@ -5,6 +5,7 @@ import ms, { type StringValue } from 'ms';
 import { errnoOf, SetupError } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import { type Endpoint, parseEndpoint } from '../shared/rpc/listen.js';
+import { TENANT_ID, TENANT_ID_RULE } from '../shared/tenants.js';
 import { MIB } from '../shared/units.js';
 
 const LONGEST_MS = ms('100y');
@@ -37,6 +38,11 @@ export function bytes(text: string): number {
 /** Gathers words that come between commas, or from repeating the flag. */
 export function list(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...text.split(',').map((part) => part.trim())];
+}
+
+/** Likewise, for a list that "" empties. */
+export function entries(text: string, earlier: string[] = []): string[] {
+  return text === '' ? earlier : list(text, earlier);
 }
 
 export function count(text: string): number {
@@ -130,6 +136,19 @@ export function readableFile(path: string): string {
 export function nonEmpty(text: string): string {
   if (text) return text;
   throw new InvalidArgumentError('It is empty.');
+}
+
+export function tenantId(text: string): string {
+  if (TENANT_ID.test(text)) return text;
+  throw new InvalidArgumentError(TENANT_ID_RULE);
+}
+
+/** Gathers NAME=value. */
+export function labels(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value = ''] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (name === undefined) throw new InvalidArgumentError('Give NAME=value, such as plan=pro.');
+  if (Object.hasOwn(earlier, name)) throw new InvalidArgumentError('A label has one value, so give each name once.');
+  return { ...earlier, [name]: value };
 }
 
 /** Gathers NAME=value. A bare NAME takes its value from the environment, which keeps it off the command line. */

@@ -1,5 +1,6 @@
 import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
+import { allPages } from '../../client/pages.js';
 import { AdviseSizeResponse, Agent, AgentKind } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
 import { DISK_BYTES } from '../../shared/limits.js';
@@ -8,10 +9,10 @@ import { sizeAdvice } from '../../shared/size-advice.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { buildStateOf, followBuilds } from '../builds.js';
-import { allPages, withClient } from '../connect.js';
+import { withClient } from '../connect.js';
 import { noteClosedHosts, sayCredentials } from '../credentials.js';
 import type { ConnectFlags } from '../flags.js';
-import { shellQuote } from '../shell-quote.js';
+import { typedCommand } from '../shell-quote.js';
 import { counted, LONGEST_CELL, printable, printableLines, say, sayJson, sayTable } from '../output.js';
 
 type Flags = ConnectFlags & { json?: boolean };
@@ -80,7 +81,7 @@ export async function advise(agentId: string, flags: Flags): Promise<void> {
   const text = sizeAdvice(advice, agent?.maxSize).join('\n');
   if (!advisedSize || advisedSize === presentSize) return say(text);
   say(`${text.replace(/\.$/, ':')}\n`);
-  say(`  casulo agent put ${printable(shellQuote(agentId))} --size ${advisedSize}`);
+  say(`  ${typedCommand('agent put', agentId, '--size', advisedSize)}`);
 }
 
 export async function ls(flags: Flags): Promise<void> {

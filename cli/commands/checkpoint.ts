@@ -7,6 +7,7 @@ import { sayForked, sayRestored } from '../checkpoint-words.js';
 import { type Conversation, type ConversationFlags, showingRetrieval, withClient, withComputer } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, printable, say, sayJson, sayTable } from '../output.js';
+import { typedCommand } from '../shell-quote.js';
 
 type Flags = ConnectFlags & { json?: boolean; agent?: string };
 type RefFlags = Flags & Partial<Omit<CheckpointRef, 'name'>>;
@@ -37,7 +38,7 @@ export async function ls(conversationId: string | undefined, flags: Flags): Prom
   const checkpoints = await withClient(flags, (casulo) => casulo.listCheckpoints({ agentId, conversationId }));
   if (flags.json) return sayJson(checkpoints.map((checkpoint) => Checkpoint.toJSON(checkpoint)));
   if (checkpoints.length === 0)
-    return say('No named checkpoints. Make one with: casulo checkpoint create CONVERSATION NAME');
+    return say(`No named checkpoints. Make one with: ${typedCommand('checkpoint create')} CONVERSATION NAME`);
   const anySaved = checkpoints.some(({ saved }) => saved);
   sayTable(
     ['CHECKPOINT', 'CONVERSATION', 'AGENT', 'TAKEN', 'NODE', anySaved ? 'SAVED' : ''],

@@ -5,25 +5,39 @@ import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
 import { computerOf, listComputers, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
-import { ago, counted, printable, roughly, say, sayJson, sayTable } from '../output.js';
+import { ago, counted, describeLabels, printable, roughly, say, sayJson, sayTable } from '../output.js';
 import { describeRetrieval } from '../retrieval.js';
-import { typedConversation, typedWord } from '../shell-quote.js';
+import { typedCommand, typedConversation } from '../shell-quote.js';
 
 type Flags = ConnectFlags & { json?: boolean };
 
-type ListFlags = Flags & { agent?: string; all?: boolean; search?: string; outOfMemory?: boolean };
+type ListFlags = Flags & {
+  agent?: string;
+  all?: boolean;
+  search?: string;
+  outOfMemory?: boolean;
+  label?: Record<string, string>;
+};
 
 export async function ls(flags: ListFlags): Promise<void> {
-  const { search, outOfMemory: onlyMemoryKills } = flags;
+  const { search, label: labels, outOfMemory: onlyMemoryKills } = flags;
   const computers = await withClient(flags, async (casulo) => {
     if (flags.agent && !flags.all) await casulo.api.agents.getAgent({ agentId: flags.agent });
-    return listComputers(casulo, { agentId: flags.agent, excludeDiscarded: !flags.all, search, onlyMemoryKills });
+    return listComputers(casulo, {
+      agentId: flags.agent,
+      excludeDiscarded: !flags.all,
+      search,
+      labels,
+      onlyMemoryKills,
+    });
   });
   if (flags.json) return sayJson(computers.map((computer) => Computer.toJSON(computer)));
-  if (computers.length === 0 && (search || onlyMemoryKills)) return say('No computer matches.');
-  if (computers.length === 0) return say('No computers. Make one with: casulo exec hello -- uname -a');
+  if (computers.length === 0 && (search || labels || onlyMemoryKills)) return say('No computer matches.');
+  if (computers.length === 0) return say(`No computers. Make one with: ${typedCommand('exec')} hello -- uname -a`);
   const anyKill = computers.some(({ lastMemoryKillTime }) => lastMemoryKillTime);
+  const anyLabel = computers.some((computer) => describeLabels(computer.labels));
   const saved = (cell: string): string[] => (computers.some(({ save }) => save) ? [cell] : []);
+  const labelled = (cell: string): string[] => (anyLabel ? [cell] : []);
   sayTable(
     [
       'CONVERSATION',
@@ -35,6 +49,7 @@ export async function ls(flags: ListFlags): Promise<void> {
       'NODE',
       ...saved('SAVED'),
       'EXPIRES',
+      ...labelled('LABELS'),
       anyKill ? 'OUT OF MEMORY' : '',
     ],
     computers.map((computer) => [
@@ -47,6 +62,7 @@ export async function ls(flags: ListFlags): Promise<void> {
       computer.nodeId,
       ...saved(describeSave(computer)),
       describeExpiry(computer),
+      ...labelled(describeLabels(computer.labels)),
       ago(computer.lastMemoryKillTime),
     ]),
   );
@@ -105,8 +121,10 @@ export async function rm(conversationIds: string[], flags: Flags & { agent: stri
       say(`Discarded the computer of ${printable(conversationIds[index] ?? '')}. ${files}`);
       const { agentId, conversationId } = computer;
       const { length } = await casulo.listCheckpoints({ agentId, conversationId });
-      const whose = conversationId ? typedConversation(computer) : `--agent ${typedWord(agentId)}`;
-      if (length > 0) say(`Kept ${counted(length, 'named checkpoint')}. For the list: casulo checkpoint ls ${whose}`);
+      const listing = conversationId
+        ? `casulo checkpoint ls ${typedConversation(computer)}`
+        : typedCommand('checkpoint ls', '--agent', agentId);
+      if (length > 0) say(`Kept ${counted(length, 'named checkpoint')}. For the list: ${listing}`);
     }
     if (flags.json) sayJson(discarded);
   });

@@ -6,7 +6,7 @@ import { FileType, type Workspace } from '../../client/index.js';
 import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
 import { nameToBytes } from '../../shared/file-names.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
-import { type ConversationFlags, inConversation, withClient, withComputer } from '../connect.js';
+import { inConversation, type TurnFlags, visitOf, withClient, withComputer } from '../connect.js';
 import { note, printable } from '../output.js';
 import { typedName } from '../shell-quote.js';
 
@@ -32,17 +32,14 @@ export function parseCopy(source: string, target: string): Copy {
     : { ...where, direction: 'out', local: target };
 }
 
-export async function cp(
-  source: string,
-  target: string,
-  flags: ConversationFlags & { recursive?: boolean },
-): Promise<void> {
+export async function cp(source: string, target: string, flags: TurnFlags & { recursive?: boolean }): Promise<void> {
   const { direction, local, conversationId, path } = parseCopy(source, target);
   const requireRecursive = (folder: string): void => {
     if (!flags.recursive) throw new SetupError(`${quoted(folder)} is a folder. Give -r to copy it.`);
   };
 
   if (direction === 'out') {
+    if (flags.label ?? flags.turnLabel) throw new SetupError('A copy out of a computer begins no turn to label.');
     return withComputer(conversationId, flags, async (computer) => {
       const { type, mode } = await computer.stat(path || '.', { followLinks: true });
       if (type !== FileType.FOLDER)
@@ -59,7 +56,7 @@ export async function cp(
   if (!found && local !== '-') throw new SetupError(`There is no file ${quoted(local)} on this machine.`);
   if (found?.isDirectory()) requireRecursive(local);
   await withClient(flags, (casulo) =>
-    inConversation(casulo, { agentId: flags.agent, conversationId }, async (workspace) => {
+    inConversation(casulo, visitOf(conversationId, flags), async (workspace) => {
       if (!found) return void (await workspace.writeFile(path, process.stdin));
       const there = await workspace.stat(path || '.', { followLinks: true }).catch(() => undefined);
       const to = there?.type === FileType.FOLDER || path.endsWith('/') ? posix.join(path, nameOf(local)) : path;

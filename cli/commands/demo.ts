@@ -39,7 +39,7 @@ export async function demo(flags: DataFlags & ImageFlags): Promise<void> {
     );
     teardown.add(() => installation.stop());
     const { address, token, natsUrl, natsToken } = installation.connection;
-    const janitor = new Casulo({ address, token });
+    const janitor = new Casulo({ address, token, tenant: null });
     teardown.add(async () => {
       // Deleting an agent waits for any computer that is still starting.
       for (const { id } of (await janitor.api.agents.listAgents({})).agents) {
@@ -48,7 +48,7 @@ export async function demo(flags: DataFlags & ImageFlags): Promise<void> {
       janitor.close();
     });
 
-    const stage = new Stage(new Casulo({ address, token }), hostBytes);
+    const stage = new Stage(new Casulo({ address, token, tenant: null }), hostBytes);
     const listening = new AbortController();
     const heard = stage.listen(await subscribeToEvents({ natsUrl, natsToken, signal: listening.signal }));
     teardown.add(() => {

@@ -5,13 +5,11 @@ import { Turn } from '../../client/turn.js';
 import { feed } from '../../client/workspace.js';
 import { messageOf } from '../../shared/errors.js';
 import { shellQuote } from '../shell-quote.js';
-import { inConversation, withClient } from '../connect.js';
-import type { ConnectFlags } from '../flags.js';
+import { inConversation, type TurnFlags, visitOf, withClient } from '../connect.js';
 import { note } from '../output.js';
 import { heldNotice } from '../questions.js';
 
-export interface ExecFlags extends ConnectFlags {
-  agent: string;
+export interface ExecFlags extends TurnFlags {
   cwd?: string;
   env?: Record<string, string>;
   timeout?: number;
@@ -26,7 +24,7 @@ export function commandLine(words: string[]): string {
 }
 
 export async function exec(conversationId: string, words: string[], flags: ExecFlags): Promise<void> {
-  const conversation = { agentId: flags.agent, conversationId, clean: flags.clean, acceptLoss: flags.acceptLoss };
+  const conversation = { ...visitOf(conversationId, flags), clean: flags.clean, acceptLoss: flags.acceptLoss };
   const onQuestion = (question: Question): void => note(heldNotice(conversationId, flags, question));
   process.exitCode = await withClient(flags, (casulo) =>
     inConversation(casulo, { ...conversation, onQuestion }, (workspace, lost) => {

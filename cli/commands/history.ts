@@ -7,13 +7,12 @@ import {
   PathChange,
   type Restore,
   type TurnHistory,
-  TurnState,
 } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
 import { describeRef, sayForked, sayRestored } from '../checkpoint-words.js';
 import { computerOf, type ConversationFlags, showingRetrieval, withClient } from '../connect.js';
-import { historyOf, latestCheckpoint, latestWriter, ownTurn } from '../history.js';
+import { historyOf, latestCheckpoint, latestWriter, outcomeOf, ownTurn } from '../history.js';
 import { lineage } from '../lineage.js';
 import { ago, note, printable, say, sayJson, sayTable } from '../output.js';
 import { typedName } from '../shell-quote.js';
@@ -71,7 +70,10 @@ function changeLine({ kind, path, type }: PathChange): string {
   return `${word(kind).padEnd(8)}  ${printable(typedName(path))}${slash}`;
 }
 
-export function history(conversationId: string, flags: Flags & { limit: number; drop?: boolean }): Promise<void> {
+export function history(
+  conversationId: string,
+  flags: Flags & { limit: number; drop?: boolean; label?: Record<string, string> },
+): Promise<void> {
   const conversation = { agentId: flags.agent, conversationId };
   return withClient(flags, async (casulo) => {
     if (flags.drop) {
@@ -81,22 +83,26 @@ export function history(conversationId: string, flags: Flags & { limit: number; 
       return say(`Deleted the automatic checkpoints of ${printable(conversationId)}. Its files and named ones stay.`);
     }
     const { turns: all, restores } = await historyOf(casulo, conversation);
-    const turns: TurnHistory[] = [];
+    const wanted = Object.entries(flags.label ?? {});
+    // Whether a turn is undone depends on the later ones, whatever their labels.
+    const [read, turns]: [TurnHistory[], TurnHistory[]] = [[], []];
     let more = false;
     for await (const entry of all) {
+      read.push(entry);
+      if (!wanted.every(([name, value]) => entry.turn?.labels[name] === value)) continue;
       if ((more = turns.length === flags.limit)) break;
       turns.push(entry);
     }
     if (flags.json) sayJson(ListHistoryResponse.toJSON({ turns, restores, nextPageToken: '' }));
-    else await sayHistory(turns, restores);
+    else await sayHistory(turns, read, restores);
     if (more) note('there are earlier turns. A larger --limit shows them.');
   });
 }
 
-async function sayHistory(turns: TurnHistory[], restores: Restore[]): Promise<void> {
+async function sayHistory(turns: TurnHistory[], read: TurnHistory[], restores: Restore[]): Promise<void> {
   const standing = new Set<TurnHistory>();
   let cutAt = 0;
-  for await (const step of lineage(turns, restores)) {
+  for await (const step of lineage(read, restores)) {
     if ('entry' in step) standing.add(step.entry);
     else if (step.restore.checkpoint?.name) cutAt = present(step.restore.time).getTime();
   }
@@ -109,18 +115,19 @@ async function sayHistory(turns: TurnHistory[], restores: Restore[]): Promise<vo
     return `${goneTime ? `gone ${ago(goneTime)}` : 'none'} [${reasons.indexOf(message) + 1}]`;
   };
   const rows = turns.map((entry) => {
-    const { id, state, beginTime, explanation } = present(entry.turn);
+    const turn = present(entry.turn);
+    const { id, beginTime } = turn;
     const undone = !standing.has(entry) && present(beginTime).getTime() > cutAt;
     return [
       id,
       ago(beginTime),
-      `${word(state === TurnState.ENDED && explanation ? explanation.cause : state)}${undone ? ', undone' : ''}`,
+      `${outcomeOf(turn)}${undone ? ', undone' : ''}`,
       entry.wrote === undefined ? '?' : entry.wrote ? 'yes' : 'no',
       statusOf(entry.before),
       statusOf(entry.after),
     ];
   });
-  if (rows.length === 0) say('It has had no turns.');
+  if (rows.length === 0) say(read.length > 0 ? 'No turn matches.' : 'It has had no turns.');
   else sayTable(['TURN', 'BEGAN', 'STATE', 'WROTE', 'BEFORE', 'AFTER'], rows);
   if (reasons.length > 0) say();
   for (const [at, reason] of reasons.entries()) say(`[${at + 1}] ${printable(reason)}`);

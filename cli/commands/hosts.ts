@@ -3,11 +3,10 @@ import { isUnanswered } from '../../client/questions.js';
 import { HostTraffic, Question, TurnState } from '../../shared/api.js';
 import { quoted, SetupError } from '../../shared/errors.js';
 import { formatHost, plainName } from '../../shared/hosts.js';
-import { formatMemory, KIB, MIB } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
 import { computerOf, type Conversation, type ConversationFlags, latestTurn, withClient } from '../connect.js';
 import { ownTurn } from '../history.js';
-import { ago, printable, say, sayJson, sayTable } from '../output.js';
+import { ago, amount, printable, say, sayJson, sayTable } from '../output.js';
 import { ANSWER_WORDS, answerCommands, REASON_WORDS } from '../questions.js';
 
 type Flags = ConversationFlags & { json?: boolean };
@@ -85,8 +84,7 @@ async function revoke(
 function sayTurn({ id, conversationId, state, hosts, questions }: TurnInfo, flags: Flags): void {
   const open = state !== TurnState.ENDED;
   say(`Turn ${printable(id)} (${word(state)}${open ? '; its counts may be 15 s behind' : ''})\n`);
-  if (hosts.length === 0) say('No host was reached or refused.');
-  else sayTable(['HOST', 'CONNECTIONS', 'SENT', 'RECEIVED', 'REFUSED'], hosts.map(trafficRow));
+  sayTraffic(hosts);
   if (questions.length === 0) return;
   say();
   sayTable(
@@ -102,6 +100,11 @@ function sayTurn({ id, conversationId, state, hosts, questions }: TurnInfo, flag
   if (open && first) say(`\nTo answer, run one of:\n${answerCommands(conversationId, flags, first.host)}`);
 }
 
+export function sayTraffic(hosts: HostTraffic[]): void {
+  if (hosts.length === 0) say('No host was reached or refused.');
+  else sayTable(['HOST', 'CONNECTIONS', 'SENT', 'RECEIVED', 'REFUSED'], hosts.map(trafficRow));
+}
+
 function trafficRow({ host, port, connections, sentBytes, receivedBytes, refusals, reason }: HostTraffic): string[] {
   return [
     host === '*' ? '(all others)' : port ? formatHost({ name: host, port }) : `${host} (lookup)`,
@@ -110,8 +113,4 @@ function trafficRow({ host, port, connections, sentBytes, receivedBytes, refusal
     amount(receivedBytes),
     refusals ? [refusals, REASON_WORDS[reason]].filter(Boolean).join(': ') : '',
   ];
-}
-
-function amount(bytes: number): string {
-  return bytes >= MIB ? formatMemory(bytes) : bytes >= KIB ? `${Math.round(bytes / KIB)} KB` : `${bytes} B`;
 }

@@ -7,7 +7,7 @@ import { z } from 'zod';
 import { systemClock as clock } from '../../shared/clock.js';
 import { hasReason, messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
-import { type ConversationFlags, withClient } from '../connect.js';
+import { type TurnFlags, withClient } from '../connect.js';
 import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
 import { CallOrder } from '../mcp/call-order.js';
 import { checkpointTools } from '../mcp/checkpoint-tools.js';
@@ -74,7 +74,7 @@ function reportProgress(
 }
 
 /** Each tool call is a turn, so the computer is awake for as long as one takes, and sleeps between them. */
-export async function mcp(conversationId: string, flags: ConversationFlags): Promise<void> {
+export async function mcp(conversationId: string, flags: TurnFlags): Promise<void> {
   await withClient(flags, async (casulo) => {
     const conversation = { agentId: flags.agent, conversationId };
     await casulo.api.agents.getAgent({ agentId: flags.agent });

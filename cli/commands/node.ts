@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
+import { allPages } from '../../client/pages.js';
 import { Admission, CreateJoinTokenResponse, Node, NodeState, Recovery } from '../../shared/api.js';
 import { systemClock as clock, toDuration, toMs } from '../../shared/clock.js';
 import { CasuloError, quoted, SetupError } from '../../shared/errors.js';
@@ -8,7 +9,7 @@ import { isReporting, takesComputers } from '../../shared/node-status.js';
 import { isLoopback, parseEndpoint } from '../../shared/rpc/listen.js';
 import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
-import { allPages, withClient } from '../connect.js';
+import { inEachTenant, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { counted, countedTogether, note, printable, roughly, say, sayJson, sayTable } from '../output.js';
 import { shellQuote } from '../shell-quote.js';
@@ -141,10 +142,9 @@ export async function rm(name: string, flags: Flags & { discardComputers?: boole
   await withClient(flags, async (casulo) => {
     const nodeId = await idOf(casulo, name);
     const { checkpoints: held = 0 } = (await listNodes(casulo)).find(({ id }) => id === nodeId) ?? {};
+    const named = held > 0 ? await inEachTenant({ ...flags, tenant: undefined }, (each) => each.listCheckpoints()) : [];
     // Those that are saved outlast the node.
-    const checkpoints = (held > 0 ? await casulo.listCheckpoints() : []).filter(
-      (each) => each.nodeId === nodeId && !each.saved,
-    ).length;
+    const checkpoints = named.flat().filter((each) => each.nodeId === nodeId && !each.saved).length;
     const answer = await casulo.api.fleet.removeNode({ nodeId, discardComputers: flags.discardComputers });
     if (flags.json) return sayJson(answer);
     const lost = holdings(answer.discardedComputers, checkpoints);

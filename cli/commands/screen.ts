@@ -2,17 +2,17 @@ import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import { DownloadState, ExposePortResponse, ListDownloadsResponse, OpenBrowserResponse } from '../../shared/api.js';
 import { errnoOf, quoted, SetupError } from '../../shared/errors.js';
-import { type ConversationFlags, inConversation, withClient, withComputer, withComputerInPlace } from '../connect.js';
+import { inConversation, type TurnFlags, visitOf, withClient, withComputer, withComputerInPlace } from '../connect.js';
 import { note, printable, say, sayJson, sayTable } from '../output.js';
 
-type Flags = ConversationFlags & { json?: boolean };
+type Flags = TurnFlags & { json?: boolean };
 type ButtonFlags = Flags & { button?: 'left' | 'middle' | 'right' };
 
 const until = (time: Date | undefined): string => `until ${time?.toLocaleString('sv').slice(0, 16)}`;
 
 export function open(conversationId: string, url: string | undefined, flags: Flags): Promise<void> {
   return withClient(flags, async (casulo) => {
-    const opened = await inConversation(casulo, { agentId: flags.agent, conversationId }, (computer) =>
+    const opened = await inConversation(casulo, visitOf(conversationId, flags), (computer) =>
       computer.browser.open(url),
     );
     if (flags.json) return sayJson(OpenBrowserResponse.toJSON(opened));
@@ -82,7 +82,7 @@ export function press(
 
 export function download(conversationId: string, url: string, flags: Flags & { timeout?: number }): Promise<void> {
   return withClient(flags, async (casulo) => {
-    const { path } = await inConversation(casulo, { agentId: flags.agent, conversationId }, ({ browser }) =>
+    const { path } = await inConversation(casulo, visitOf(conversationId, flags), ({ browser }) =>
       browser.download(url, { timeoutMs: flags.timeout }),
     );
     say(printable(path));

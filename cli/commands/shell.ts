@@ -5,21 +5,19 @@ import { Cause, type Command, type Question, type Workspace } from '../../client
 import { Turn } from '../../client/turn.js';
 import { hasReason, messageOf, SetupError } from '../../shared/errors.js';
 import { parseNetwork } from '../../shared/network.js';
-import { computerOf, inConversation, withClient } from '../connect.js';
+import { computerOf, inConversation, type TurnFlags, visitOf, withClient } from '../connect.js';
 import { EscapeWatcher } from '../escape.js';
-import type { ConnectFlags } from '../flags.js';
 import { note } from '../output.js';
 import { heldNotice } from '../questions.js';
 import { withoutQueries } from '../scrollback.js';
-import { shellQuote } from '../shell-quote.js';
+import { typedCommand } from '../shell-quote.js';
 import { commandLine } from './exec.js';
 
 /** Undoes what a full-screen program leaves on when it is cut off: its screen, mouse reports, paste marks, hidden cursor. */
 const RESET_MODES =
   '\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b[?25h\x1b[m\x1b[r\x1b[999;1H';
 
-export interface ShellFlags extends ConnectFlags {
-  agent: string;
+export interface ShellFlags extends TurnFlags {
   attach?: string;
   ask: boolean;
 }
@@ -32,7 +30,7 @@ const size = (): { columns: number; rows: number } => ({
 export async function shell(conversationId: string, words: string[], flags: ShellFlags): Promise<void> {
   if (!process.stdin.isTTY) throw new SetupError('A shell needs a terminal. For scripts and pipes, use "casulo exec".');
   if (flags.attach && words.length > 0) throw new SetupError('Give either --attach or a command.');
-  const conversation = { agentId: flags.agent, conversationId };
+  const conversation = visitOf(conversationId, flags);
   await withClient(flags, async (casulo) => {
     const attached = flags.attach ? await computerOf(casulo, conversation) : undefined;
     const { agent } = await casulo.api.agents.getAgent({ agentId: flags.agent });
@@ -76,8 +74,8 @@ async function session(computer: Workspace, conversationId: string, words: strin
     if (explanation.cause !== Cause.EXITED || explanation.memoryKill || explanation.refusals) note(explanation.message);
     process.exitCode = exitCode;
   } else {
-    const agent = flags.agent === 'default' ? '' : ` --agent ${shellQuote(flags.agent)}`;
-    note(`detached. To return: casulo shell${agent} ${shellQuote(conversationId)} --attach ${shellQuote(command.id)}`);
+    const agent = flags.agent === 'default' ? [] : ['--agent', flags.agent];
+    note(`detached. To return: ${typedCommand('shell', ...agent, conversationId, '--attach', command.id)}`);
   }
 }
 

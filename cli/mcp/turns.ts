@@ -8,7 +8,7 @@ import { Turn } from '../../client/turn.js';
 import { Answer, TurnState } from '../../shared/api.js';
 import { atMost, systemClock as clock } from '../../shared/clock.js';
 import { hasReason, messageOf } from '../../shared/errors.js';
-import { type ConversationFlags, inConversation } from '../connect.js';
+import { inConversation, type TurnFlags, visitOf } from '../connect.js';
 import { note } from '../output.js';
 import { ANSWER_WORDS, answerCommands, describeQuestion, heldNotice, REASON_WORDS } from '../questions.js';
 
@@ -39,7 +39,7 @@ export class Turns {
     private readonly casulo: Casulo,
     private readonly server: Server,
     private readonly conversationId: string,
-    private readonly flags: ConversationFlags,
+    private readonly flags: TurnFlags,
   ) {}
 
   /** The hosts whose connections the running call may be waiting for. */
@@ -56,7 +56,7 @@ export class Turns {
     } else {
       const { conversationId, checkpointGroup, onQuestion } = this;
       const onRetrieval = (progress: Retrieval): void => void (call.retrieval = progress);
-      const options = { agentId: this.flags.agent, conversationId, checkpointGroup, onRetrieval, onQuestion };
+      const options = { ...visitOf(conversationId, this.flags), checkpointGroup, onRetrieval, onQuestion };
       result = await inConversation(this.casulo, options, (computer, lost) => {
         call.retrieval = undefined;
         return computer instanceof Turn ? this.within((turn = computer), call, work, lost) : work(computer, lost);

@@ -2,14 +2,15 @@
 import { type Command, Option } from 'commander';
 import { connectFlags, withFlags } from '../flags.js';
 import { count, nonEmpty } from '../values.js';
-import { about, load, reporting } from './common.js';
+import { about, labelFilter, load, reporting } from './common.js';
 
 export function addHistory(program: Command): void {
   const module = (): Promise<typeof import('../commands/history.js')> => import('../commands/history.js');
 
   about(program, 'history', 'list its turns, with the checkpoints that they keep, and its undos', true)
     .option('--limit <count>', 'how many turns', count, 40)
-    .addOption(new Option('--drop', 'delete all its automatic checkpoints instead').conflicts('limit'))
+    .addOption(labelFilter())
+    .addOption(new Option('--drop', 'delete all its automatic checkpoints instead').conflicts(['limit', 'label']))
     .action(load(module, 'history'));
 
   about(program, 'changes', 'list the paths that a turn created, modified and removed', true)
@@ -40,7 +41,7 @@ export function addCheckpoints(checkpoint: Command): void {
   const module = (): Promise<typeof import('../commands/checkpoint.js')> => import('../commands/checkpoint.js');
 
   about(checkpoint, 'create', "save a conversation's files under a name, until it is deleted", true)
-    .argument('<name>', 'any text, unique in the installation')
+    .argument('<name>', 'any text, unique in the tenant')
     .action(load(module, 'create'));
 
   reporting(checkpoint.command('ls').description('list the named checkpoints'))

@@ -9,6 +9,7 @@ const { withFlags } = flags;
 export function addFleet(program: Command): void {
   addNodes(program.command('node').description('add, list, drain and remove hosts'));
   addTokens(program.command('token').description('make, list and revoke API tokens'));
+  addKey(program.command('key').description('show and rotate the key that secrets are encrypted with'));
   reporting(program.command('store').description('show the object store, and what is not saved to it yet'))
     .option('--check', 'have the coordinator and each node write an object and read it back')
     .action(load(() => import('../commands/store.js'), 'store'));
@@ -46,13 +47,25 @@ function addNodes(node: Command): void {
     .action(load(module, 'rm'));
 }
 
+function addKey(key: Command): void {
+  const module = (): Promise<typeof import('../commands/key.js')> => import('../commands/key.js');
+  reporting(key.command('show').description('name the key in use, and its file')).action(load(module, 'show'));
+  reporting(key.command('rotate'))
+    .description("encrypt every secret anew with the file's first key; a file that Casulo made gets a new one")
+    .action(load(module, 'rotate'));
+}
+
 function addTokens(token: Command): void {
   const module = (): Promise<typeof import('../commands/token.js')> => import('../commands/token.js');
-  reporting(token.command('create <name>').description('make a token, and print its secret'))
+  reporting(
+    token.command('create <name>').description("make a token, and print its secret; a caller's belongs to --tenant"),
+  )
     .addOption(new Option('--role <role>', 'what it may do').choices(['caller', 'admin', 'metrics']).default('caller'))
     .option('--lifetime <duration>', 'how long it works; by default until it is revoked', duration)
     .action(load(module, 'create'));
-  reporting(token.command('ls').description('list the tokens, without their secrets')).action(load(module, 'ls'));
+  reporting(token.command('ls').description('list all tokens, or those of --tenant, without their secrets')).action(
+    load(module, 'ls'),
+  );
   reporting(token.command('revoke <id>').description('refuse a token, and end its open calls')).action(
     load(module, 'revoke'),
   );

@@ -4,12 +4,14 @@ import { DEFAULT_NODE_ADDRESS } from '../../shared/connection.js';
 import { HOST_SETS } from '../../shared/host-sets.js';
 import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
-import { bytes, checkpointCount, duration, list, variables, wholeNumber } from '../values.js';
+import { typeInTenant } from '../shell-quote.js';
+import { bytes, checkpointCount, list, variables, wholeNumber } from '../values.js';
 import { addCheckpoints, addHistory } from './checkpoints.js';
-import { about, acceptLossFlag, agentFlag, load, reporting } from './common.js';
+import { about, acceptLossFlag, agentFlag, labelFilter, labelling, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
 import { addCommands, addFiles, addScreen } from './inside.js';
 import { addCredentials, addHosts } from './network.js';
+import { addTenants } from './tenants.js';
 
 const { withFlags } = flags;
 const NO_WAIT = "return at once; the environment's build goes on either way";
@@ -20,12 +22,13 @@ export function createProgram(): Command {
     .version(packageVersion())
     .enablePositionalOptions()
     .exitOverride()
+    .hook('preAction', (_, command) => typeInTenant(command.opts<Partial<flags.ConnectFlags>>().tenant))
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'casulo:')) });
   addRunning(program.commandsGroup('Run Casulo:'));
   addCommands(program.commandsGroup("Work in a conversation's computer:"));
   addFiles(program);
   addScreen(program);
-  withFlags(program.command('mcp <conversation>'), agentFlag(), flags.connectFlags())
+  labelling(withFlags(program.command('mcp <conversation>'), agentFlag(), flags.connectFlags()))
     .description('give an MCP client its shell, files and browser, on standard input and output')
     .action(load(() => import('../commands/mcp.js'), 'mcp'));
   addHistory(program.commandsGroup('Go back to earlier files:'));
@@ -36,6 +39,7 @@ export function createProgram(): Command {
   );
   addManaging(program.commandsGroup('Manage computers and agents:'));
   addAgents(program.command('agent').description('make, show and delete agents'));
+  addTenants(program.commandsGroup('Serve many customers:'));
   addFleet(program.commandsGroup('Operate a fleet:'));
   addHost(program.commandsGroup('Prepare a host:'));
   return program.helpCommand(false);
@@ -52,7 +56,7 @@ function addRunning(program: Command): void {
   ).action(load(() => import('../commands/up.js'), 'up'));
 
   reporting(withFlags(program.command('down'), [flags.poolDirFlag()], flags.imageFlags()))
-    .description("discard all of an installation's computers, with their files")
+    .description("discard every tenant's computers, or those of --tenant, with their files")
     .option('--all', "also delete its named checkpoints, and remove its agents' environments")
     .action(load(() => import('../commands/down.js'), 'down'));
 
@@ -90,6 +94,7 @@ function addManaging(program: Command): void {
     .option('--all', 'discarded ones too')
     .option('--search <text>', "only those with this text in their id, their agent's or a conversation's")
     .option('--out-of-memory', 'only those on which work has run out of memory')
+    .addOption(labelFilter())
     .action(load(computers, 'ls'));
 
   reporting(withFlags(program.command('resize <conversation> <size>'), agentFlag()))
@@ -112,18 +117,6 @@ function addManaging(program: Command): void {
     .action(load(saving, 'retrieve'));
 
   reporting(program.command('sizes').description('list the sizes')).action(load(computers, 'sizes'));
-
-  withFlags(
-    program.command('events'),
-    flags.jsonFlag(),
-    flags.dataFlags(),
-    flags.natsFlags('NATS, if not the one in connection.json'),
-  )
-    .description('print events as they happen')
-    .option('--since <duration>', 'start this far in the past', duration)
-    .option('--type <type>', 'only these, such as memory or turn.ended')
-    .option('--conversation <id>', "only this conversation's")
-    .action(load(() => import('../commands/events.js'), 'events'));
 }
 
 function addAgents(agent: Command): void {

@@ -2,12 +2,14 @@
 import { Argument, type Command, Option } from 'commander';
 import * as flags from '../flags.js';
 import { count, duration, variables, wholeNumber } from '../values.js';
-import { about, acceptLossFlag, agentFlag, load } from './common.js';
+import { about, acceptLossFlag, agentFlag, labelling, load } from './common.js';
 
 export function addCommands(program: Command): void {
   const processes = (): Promise<typeof import('../commands/processes.js')> => import('../commands/processes.js');
 
-  about(program, 'exec', 'run a command, and pass on its output and exit code; a new conversation gets a computer')
+  labelling(
+    about(program, 'exec', 'run a command, and pass on its output and exit code; a new conversation gets a computer'),
+  )
     .usage('[options] <conversation> -- <command...>')
     .showHelpAfterError('Put -- before the command, as in: casulo exec hello -- ls -la')
     .argument('<command...>', 'a program and its arguments, or one quoted line for bash')
@@ -19,7 +21,7 @@ export function addCommands(program: Command): void {
     .addOption(acceptLossFlag())
     .action(load(() => import('../commands/exec.js'), 'exec'));
 
-  about(program, 'shell', 'open a terminal; Enter, then ~. leaves it running')
+  labelling(about(program, 'shell', 'open a terminal; Enter, then ~. leaves it running'))
     .usage('[options] <conversation> [-- <command...>]')
     .argument('[command...]', 'what to run, if not bash')
     .option('--attach <process>', 'return to a terminal, with its scrollback')
@@ -42,8 +44,7 @@ export function addCommands(program: Command): void {
 }
 
 export function addFiles(program: Command): void {
-  flags
-    .withFlags(program.command('cp'), agentFlag(), flags.connectFlags())
+  labelling(flags.withFlags(program.command('cp'), agentFlag(), flags.connectFlags()))
     .description('copy a file or a folder into or out of a computer')
     .argument('<source>', 'a local path, - for standard input, or CONVERSATION:PATH')
     .argument('<target>', 'a local path, - for standard output, or CONVERSATION:PATH')
@@ -76,7 +77,7 @@ export function addFiles(program: Command): void {
 export function addScreen(program: Command): void {
   const module = (): Promise<typeof import('../commands/screen.js')> => import('../commands/screen.js');
   const browser = program.command('browser').description("open and drive a computer's browser");
-  about(browser, 'open', 'start it unless it runs, and print its links', true)
+  labelling(about(browser, 'open', 'start it unless it runs, and print its links', true))
     .argument('[url]')
     .action(load(module, 'open'));
   about(browser, 'screenshot', 'save the screen')
@@ -108,7 +109,7 @@ export function addScreen(program: Command): void {
     .addOption(new Option('--down', 'leave it down').conflicts(['hold', 'up']))
     .addOption(new Option('--up', 'let go of it').conflicts('hold'))
     .action(load(module, 'press'));
-  about(browser, 'download', 'download a URL with its logins, and print where the computer has the file')
+  labelling(about(browser, 'download', 'download a URL with its logins, and print where the computer has the file'))
     .argument('<url>')
     .option('--timeout <duration>', 'how long to wait, if not 5m', duration)
     .action(load(module, 'download'));
