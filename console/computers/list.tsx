@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { type Computer, ComputerState } from '../../shared/api.js';
-import { link, pageToken, query } from '../address.js';
+import { link, namedTenant, pageToken, query } from '../address.js';
 import { api } from '../api.js';
 import { Filter, Pager, SearchBox } from '../controls.js';
 import { askedLabels, LabelFilter, Labels } from '../labels.js';
@@ -83,7 +83,8 @@ export function Computers(): VNode {
               <Empty>No computer matches “{search}”.</Empty>
             ) : (
               <Empty>
-                No conversation has a computer yet. Try <code>casulo exec hello -- uname -a</code>.
+                No conversation has a computer yet. Try{' '}
+                <code>casulo exec hello{namedTenant() && ` --tenant ${namedTenant()}`} -- uname -a</code>.
               </Empty>
             )}
             <Pager next={nextPageToken} />

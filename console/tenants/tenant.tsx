@@ -1,7 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import type { Tenant } from '../../shared/api.js';
-import { SIZES } from '../../shared/sizes.js';
 import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { GIB } from '../../shared/units.js';
 import { link, linkWith, namedTenant } from '../address.js';
@@ -48,6 +47,7 @@ function Settings({ tenant, onSaved }: { tenant: Tenant; onSaved: (tenant: Tenan
   const [edits, setEdits] = useState<Partial<Texts>>({});
   const [saved, setSaved] = useState(false);
   const { busy, error, run } = useAction();
+  const sizes = useLive(() => api.agents.listSizes({}), [], 0);
   const texts = { ...textsOf(tenant), ...edits };
   const updateMask = Object.keys(edits);
   const field = (path: keyof Texts): { value: string; onInput: (event: Event) => void } => ({
@@ -84,7 +84,7 @@ function Settings({ tenant, onSaved }: { tenant: Tenant; onSaved: (tenant: Tenan
           {QUOTA_NAMES.maxSize}
           <select {...field('quotas.maxSize')}>
             <option value="">Any</option>
-            {SIZES.map(({ name }) => (
+            {sizes.value?.sizes.map(({ name }) => (
               <option>{name}</option>
             ))}
           </select>
@@ -103,7 +103,7 @@ function Settings({ tenant, onSaved }: { tenant: Tenant; onSaved: (tenant: Tenan
           <small>The coordinator sends them, from its own host.</small>
         </label>
       </div>
-      <Problem error={error} />
+      <Problem error={error ?? sizes.error} />
       <p>
         <button class="primary" disabled={busy || updateMask.length === 0}>
           Save
