@@ -1,6 +1,7 @@
 // What a request may hold. No message here repeats an environment value.
 import { toMs } from '../shared/clock.js';
 import { CasuloError, quoted } from '../shared/errors.js';
+import { EVENT_TYPES, isWanted } from '../shared/events.js';
 import { nameToBytes } from '../shared/file-names.js';
 import type { Duration } from '../shared/generated/google/protobuf/duration.js';
 import { LIMITS } from '../shared/limits.js';
@@ -62,6 +63,37 @@ export function checkEnv(field: string, ...maps: Record<string, string>[]): void
     throw invalid(`There are ${bytes} bytes in ${field}, and the limit is ${LIMITS.envBytes}.`);
 }
 
+export function checkLabels(field: string, labels: Record<string, string>): void {
+  const { count, nameBytes, valueBytes } = LIMITS.labels;
+  const entries = Object.entries(labels);
+  if (entries.length > count)
+    throw invalid(`There are ${entries.length} labels in ${field}, and the limit is ${count}.`);
+  for (const [name, value] of entries) {
+    checkText(`A name in ${field}`, name, nameBytes);
+    if (name.includes('=')) throw invalid(`The name ${quoted(name)} in ${field} holds "=", which ends a name.`);
+    checkOptionalText(`The label ${quoted(name)}`, value, valueBytes);
+  }
+}
+
+export function checkEventTypes(types: string[]): void {
+  if (types.length > EVENT_TYPES.length) throw invalid(`types may have at most ${EVENT_TYPES.length} entries.`);
+  const unknown = types.find((wanted) => !EVENT_TYPES.some((type) => isWanted(type, [wanted])));
+  if (unknown !== undefined)
+    throw invalid(`${quoted(unknown)} is no type of event. Give one such as turn.ended, or a group such as turn.*.`);
+}
+
+/** The fields that a call changes: those that its mask names or, with none, those that it has set. */
+export function fieldsToChange<Path extends string>(mask: string[] | undefined, isSet: Record<Path, unknown>): Path[] {
+  const paths = Object.keys(isSet) as Path[];
+  if (!mask?.length) return paths.filter((path) => isSet[path]);
+  return mask.flatMap((given) => {
+    const name = given.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+    const named = paths.filter((path) => name === '*' || path === name || path.startsWith(`${name}.`));
+    if (named.length > 0 || name === 'id') return named;
+    throw invalid(`update_mask names ${quoted(given)}. The fields are ${paths.join(', ')}.`);
+  });
+}
+
 function pageSizeOf(asked: number): number {
   return Math.min(asked || DEFAULT_PAGE_SIZE, LIMITS.pageSize);
 }
@@ -86,6 +118,12 @@ export function pageById<Item>(
 }
 
 /** In milliseconds. */
+export function checkTime(field: string, time: Date | undefined): number | undefined {
+  if (!time || (time.getTime() >= 0 && time.getUTCFullYear() <= 2200)) return time?.getTime();
+  throw invalid(`${field} must be between the years 1970 and 2200.`);
+}
+
+/** In milliseconds. */
 export function checkLifetime(lifetime: Duration | undefined): number | undefined {
   const ms = lifetime && toMs(lifetime);
   if (ms === undefined || (ms > 0 && ms <= LONGEST_LIFETIME_MS)) return ms;
@@ -95,22 +133,27 @@ export function checkLifetime(lifetime: Duration | undefined): number | undefine
 interface ListRequest {
   agentId: string;
   conversationId: string;
+  labels?: Record<string, string>;
   pageSize: number;
   pageToken: string;
 }
 
 /** Reads one page of a list that is ordered by position. */
 export async function readPage<Row extends { position: number }>(
-  { agentId, conversationId, pageSize, pageToken }: ListRequest,
+  tenant: string,
+  { agentId, conversationId, labels = {}, pageSize, pageToken }: ListRequest,
   read: (page: Page) => Promise<Row[]>,
 ): Promise<{ rows: Row[]; nextPageToken: string }> {
   checkOptionalText('agent_id', agentId);
   checkOptionalText('conversation_id', conversationId);
+  checkLabels('labels', labels);
   if (conversationId && !agentId)
     throw invalid('conversation_id needs agent_id, since it is unique only within an agent.');
   if (!/^\d{0,15}$/.test(pageToken)) throw badPageToken();
   const size = pageSizeOf(pageSize);
   const rows = await read({
+    tenant,
+    labels,
     agentId: agentId || undefined,
     conversationId: conversationId || undefined,
     before: pageToken ? Number(pageToken) : undefined,

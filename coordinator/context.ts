@@ -11,8 +11,12 @@ export interface Context {
   log: Log;
   store: Store;
   timers: Timers;
+  /** Where people reach the HTTP listener. */
+  publicUrl: URL;
   /** Told of each event once it is committed, for the metrics. */
-  tally?(type: EventType, details: { cause?: Cause; underBusyTurn?: boolean }): void;
+  tally?: (type: EventType, details: { cause?: Cause; underBusyTurn?: boolean }) => void;
   /** Likewise of each try to save a computer. */
   tallySave?: (outcome: 'saved' | 'failed', sentBytes: number) => void;
+  /** And of each request to a webhook. */
+  tallyDelivery?: (outcome: 'delivered' | 'failed') => void;
 }

@@ -86,7 +86,11 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
       async joinTicket() {
         const { term } = succession;
         if (!term) throw STANDBY;
-        const { secret } = await term.core.tokens.create('up', TokenRole.JOIN, LOCAL_JOIN_MS);
+        const { secret } = await term.core.tokens.create({
+          name: 'up',
+          role: TokenRole.JOIN,
+          lifetimeMs: LOCAL_JOIN_MS,
+        });
         return { joinToken: secret, caFingerprint: term.caFingerprint };
       },
       flushEvents: async () => succession.term?.flushEvents(),

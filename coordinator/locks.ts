@@ -1,15 +1,18 @@
-import { Mutex } from 'async-mutex';
+import { Semaphore } from 'async-mutex';
 
 /** A first-come, first-served lock for each key, which exists only while it is wanted. */
 export class Locks {
-  private readonly byKey = new Map<string, { mutex: Mutex; wanted: number }>();
+  private readonly byKey = new Map<string, { places: Semaphore; wanted: number }>();
+
+  /** `width`: how many may have one key at once. */
+  constructor(private readonly width = 1) {}
 
   async exclusive<T>(key: string, step: () => T | Promise<T>): Promise<T> {
-    const lock = this.byKey.get(key) ?? { mutex: new Mutex(), wanted: 0 };
+    const lock = this.byKey.get(key) ?? { places: new Semaphore(this.width), wanted: 0 };
     this.byKey.set(key, lock);
     lock.wanted++;
     try {
-      return await lock.mutex.runExclusive(step);
+      return await lock.places.runExclusive(() => step());
     } finally {
       if (--lock.wanted === 0) this.byKey.delete(key);
     }

@@ -66,6 +66,13 @@ export class Metrics {
   private readonly turns = this.gauge('open_turns', 'Turns that have not ended.', ['state']);
   private readonly saves = this.counter('saves_total', 'Tries to save a computer in the object store.', ['outcome']);
   private readonly savedBytes = this.counter('saved_bytes_total', 'What saves have sent to the object store.', []);
+  private readonly deliveries = this.counter('webhook_requests_total', 'Requests to webhooks.', ['outcome']);
+  private readonly failingWebhooks = this.gauge('failing_webhooks', 'Webhooks whose latest request failed.');
+  private readonly tenants = this.gauge('tenants', 'Tenants, "default" included.');
+  private readonly oldestErasure = this.gauge(
+    'oldest_erasure_seconds',
+    'How long the oldest erasure that is not done has taken. 0 if there is none.',
+  );
   private readonly ofStore = Object.entries(STORE_GAUGES).map(([name, [help, read]]) => ({
     gauge: this.gauge(name, help),
     read,
@@ -91,6 +98,8 @@ export class Metrics {
     this.savedBytes.inc(sentBytes);
   };
 
+  readonly tallyDelivery: NonNullable<Context['tallyDelivery']> = (outcome) => this.deliveries.inc({ outcome });
+
   /** Returns the function to call at the call's end. */
   call({ name: method, requestStream, responseStream }: Method): (reason?: Reason) => void {
     const stopTimer = requestStream || responseStream ? undefined : this.durations.startTimer({ method });
@@ -107,8 +116,15 @@ export class Metrics {
   }
 
   async ofActive(core: Core): Promise<string> {
-    this.outbox.set(await core.context.store.outboxLength());
+    this.outbox.set(await core.context.store.outbox.length());
     this.active.set(1);
+    this.tenants.set(core.tenants.count);
+    this.failingWebhooks.set(
+      core.webhooks.all().filter(({ health, disabled }) => health.failingSince && !disabled).length,
+    );
+    const now = core.context.clock.now();
+    const erasingSince = core.erasures.all().reduce((at, { beginTime }) => Math.min(at, Number(beginTime)), now);
+    this.oldestErasure.set((now - erasingSince) / 1000);
     this.idleTimeout.set(core.context.timers.idleTimeoutMs / 1000);
     for (const gauge of [this.computers, this.turns, ...this.nodes.map((each) => each.gauge)]) gauge.reset();
     for (const { row, node, turns, discarded } of core.registry.all()) {
@@ -120,7 +136,7 @@ export class Metrics {
     if (dormant > 0) this.computers.inc({ state: label(ComputerState.ARCHIVED) }, dormant);
     const store = core.safekeeping?.view();
     for (const { gauge, read } of this.ofStore) {
-      if (store) gauge.set(read(store, core.context.clock.now()));
+      if (store) gauge.set(read(store, now));
       else gauge.remove({});
     }
     for (const node of core.nodes.all().filter(({ listed }) => listed)) {

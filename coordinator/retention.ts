@@ -6,7 +6,7 @@ const ROWS_AT_ONCE = 1000;
 const LONGEST_INTERVAL_MS = 60_000;
 
 export interface Retention {
-  /** For ended turns, erased computers, deleted checkpoints and dead tokens. */
+  /** For ended turns, erased computers, deleted checkpoints, dead tokens, finished erasures and the exact times of usage. */
   historyMs: number;
   /** For events that NATS never took. It would have dropped them by now too. */
   eventsMs: number;
@@ -35,6 +35,8 @@ export async function keepPruning(
       await prune('computers', historyMs);
       await prune('checkpoints', historyMs);
       await tokens.prune(clock.now() - historyMs);
+      await store.erasable.prune(clock.now() - historyMs);
+      while (!signal.aborted && (await store.usage.fold(clock.now() - historyMs)) > 0) await clock.sleep(0);
       const dropped = await prune('outbox', eventsMs);
       if (dropped > 0) log.warn({ dropped }, 'dropped events that NATS did not take within --event-retention');
     } catch (error) {

@@ -1,16 +1,16 @@
 import { randomBytes } from 'node:crypto';
 import { ComputerState, type ObjectStore as View } from '../shared/api.js';
+import { toDate } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
 import { archive } from './computers/archiver.js';
 import type { Computer } from './computers/computer.js';
 import type { Directory } from './computers/registry.js';
 import type { Saver } from './computers/saver.js';
-import { toDate } from './computers/views.js';
 import type { Workers } from './computers/workers.js';
 import type { Context } from './context.js';
 import type { Environments } from './environments/environments.js';
-import { envelope } from './events/envelope.js';
+import { announce } from './events/envelope.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
 import type { ObjectStore } from './saves/object-store.js';
@@ -52,7 +52,7 @@ export class Safekeeping {
         () => Promise.resolve(this.tick()),
         () => 2 * tickMs(timers),
       ),
-      this.repeat(() => objects.probe().then(() => this.announce()), probeMs),
+      this.repeat(() => objects.probe().then(() => this.announceOutage()), probeMs),
       this.repeat(
         async () => {
           while (objects.working && !this.stopping.signal.aborted && (await sweeper.sweep()));
@@ -198,8 +198,8 @@ export class Safekeeping {
   }
 
   /** An outage is the subject of its two events, and outlasts a coordinator. */
-  private async announce(): Promise<void> {
-    const { store, clock, log } = this.context;
+  private async announceOutage(): Promise<void> {
+    const { store, log } = this.context;
     const [outage, { problem }] = [await store.value<string>(OUTAGE), this];
     if (!!outage === !!problem || this.stopping.signal.aborted) return;
     const [id, type] = [
@@ -207,11 +207,7 @@ export class Safekeeping {
       problem ? 'store.failing' : 'store.working',
     ] as const;
     const data = { store: this.view(), sequence: problem ? 1 : 2 };
-    await store.commit({
-      value: [OUTAGE, problem ? id : ''],
-      events: [envelope(store.installationId, type, id, clock.now(), data)],
-    });
-    this.context.tally?.(type, {});
+    await announce(this.context, type, { id }, data, { value: [OUTAGE, problem ? id : ''] });
     if (problem) log.warn({ reason: problem }, 'the object store cannot be used, so saves wait');
     else log.info('the object store works again');
   }

@@ -7,12 +7,15 @@ import { type BucketSettings, placeOf } from './bucket/open.js';
 import type { StreamSettings } from './events/jetstream.js';
 import { busyLimit } from './renewal/plan.js';
 import type { Retention } from './retention.js';
+import { keyFileAt, MAKE_A_KEY } from './store/key-file.js';
 import type { Timers } from './timers.js';
 
 export interface CoordinatorSettings {
   dataDir: string;
   /** Unset: SQLite in the data folder. */
   postgres?: { url: string; takeoverMs: number };
+  /** Unset: the coordinator makes one in its data folder, which is only for SQLite. */
+  secretsKeyFile?: string;
   listen: net.Endpoint;
   httpListen: net.Endpoint;
   /** For `listen` and `httpListen`. */
@@ -47,6 +50,12 @@ export async function checkCoordinatorSettings(settings: CoordinatorSettings): P
         'Raise the first or lower the second.',
     );
   }
+  if (settings.postgres && !settings.secretsKeyFile)
+    throw new SetupError(
+      `With --database-url, give --secrets-key-file too: a file with the key that secrets are encrypted with. ${MAKE_A_KEY} ` +
+        'Every coordinator needs the same one. Keep a copy of it, since a backup cannot be read without it.',
+    );
+  keyFileAt(settings.secretsKeyFile, dataDir).read();
   if (settings.objectStore) {
     placeOf(settings.objectStore);
     if (timers.restoreAfterMs < 2 * timers.nodeTimeoutMs) {

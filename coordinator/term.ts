@@ -19,14 +19,18 @@ import { Authority } from './credentials/authority.js';
 import { certificateGuard } from './credentials/node-keys.js';
 import { Archive } from './events/archive.js';
 import { connectJetStream } from './events/jetstream.js';
+import { NatsLink } from './events/nats-link.js';
+import { JetStreamEvents } from './events/stream.js';
 import type { Metrics } from './metrics.js';
 import { grpcDial } from './nodes/dial.js';
 import type { CoordinatorSettings } from './settings.js';
+import { keyFileAt } from './store/key-file.js';
 import type { Lease } from './store/lease.js';
 import { Store } from './store/store.js';
 import { keepaliveMs } from './timers.js';
 import { WebConsole } from './web/console.js';
 import { Gateway } from './web/gateway.js';
+import { Deliveries } from './webhooks/deliveries.js';
 
 /** What the process has, whether or not it is active. */
 interface CoordinatorProcess {
@@ -52,17 +56,18 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
   return Teardown.guard(async (teardown) => {
     const { timers, nats, retention } = settings;
     teardown.add(() => lease.db.destroy());
-    const store = await Store.open(lease.db, lease.reader);
+    const store = await Store.open(lease.db, keyFileAt(settings.secretsKeyFile, settings.dataDir), lease.reader);
     teardown.add(() => store.settled());
     const authority = await Authority.open(store);
     const credentials = await authority.coordinatorCredentials();
     const caFingerprint = fingerprintOf(authority.certificate);
-    const archive = new Archive(nats);
-    teardown.add(() => archive.close());
+    const link = new NatsLink(nats);
+    teardown.add(() => link.close());
     const { publicUrl = new URL(own.httpUrl) } = settings.links;
     const bucket = settings.objectStore && (await openBucket(settings.objectStore));
     teardown.add(() => bucket?.close());
-    const context = { clock, log, store, timers, tally: metrics.tally, tallySave: metrics.tallySave };
+    const { tally, tallySave, tallyDelivery } = metrics;
+    const context = { clock, log, store, timers, publicUrl, tally, tallySave, tallyDelivery };
     const parts = await composeCoordinator(context, teardown, {
       ...settings,
       bucket,
@@ -70,23 +75,26 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
       links: { ...settings.links, publicUrl },
       joinDetails: { addresses: own.nodeAddresses, caFingerprint },
       dial: grpcDial(keepaliveMs(timers), credentials),
-      connectBroker: nats && (() => connectJetStream(nats, retention.eventsMs)),
+      broker: nats && { connect: () => connectJetStream(nats, retention.eventsMs), stream: new JetStreamEvents(link) },
+      startDeliveries:
+        nats && (({ tenants, webhooks }) => new Deliveries(context, link, tenants, webhooks, retention.eventsMs)),
       measureCall: (method) => metrics.call(method),
     });
-    const { core, serving } = parts;
+    const { core, serving, gate, audit } = parts;
     const { tokens } = core;
     lease.startWatchdog?.();
 
     const [callers, nodes] = [createGrpcServer(keepaliveMs(timers)), createGrpcServer(keepaliveMs(timers))];
     teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));
-    const webConsole = new WebConsole(tokens, serving, publicUrl);
+    const webConsole = new WebConsole(tokens, gate, serving, publicUrl);
     const names: string[] = [];
     parts.offerToCallers((service, handlers, options, role) => {
       serve(callers, service, handlers, options);
-      webConsole.offer(service, handlers, role);
+      webConsole.offer(service, audit.console(service, handlers), role);
       names.push(service.fullName);
     });
-    webConsole.offer(ConsoleServiceDefinition, consoleService(core, archive), TokenRole.CALLER);
+    const ownCalls = gate.confine(ConsoleServiceDefinition, consoleService(core, new Archive(link)));
+    webConsole.offer(ConsoleServiceDefinition, audit.console(ConsoleServiceDefinition, ownCalls), TokenRole.CALLER);
     serveHealth(callers, names);
     serveReflection(callers, tokens.guard(TokenRole.CALLER));
 

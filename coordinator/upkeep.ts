@@ -16,6 +16,7 @@ import type { Nodes } from './nodes/nodes.js';
 import { renewIfDue } from './renewal/round.js';
 import { heartbeatMs, tickMs } from './timers.js';
 import type { OpenTurn } from './computers/open-turn.js';
+import type { Tenant } from './tenants/tenant.js';
 
 const STEPS_PER_NODE = 8;
 const RETRY_MS = 1000;
@@ -25,7 +26,7 @@ const STALL_MS = 500;
 /** The coordinator's one timer: renewals, lost nodes, turns that time out, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
-  private readonly underWay = new Map<Computer | Node | OpenTurn, Promise<unknown>>();
+  private readonly underWay = new Map<Computer | Node | OpenTurn | Tenant, Promise<unknown>>();
   /** After a step has failed, on the monotonic clock. */
   private readonly retryAt = new WeakMap<Computer, number>();
   private readonly stopTimer: () => void;
@@ -71,7 +72,7 @@ export class Upkeep {
       if (this.nodes.overdue(node)) this.run(node, () => this.nodes.loseIfOverdue(node));
       if (this.workers.saver && this.nodes.newlyFenced(node)) this.run(node, () => this.nodes.noteFenced(node));
       if (this.drained(node))
-        this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, Admission.DRAINING));
+        this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, { from: Admission.DRAINING }));
       const computers = this.registry.on(node);
       renewIfDue(node, () => [...computers].flatMap((computer) => computer.renewable(now) ?? []), now, timers);
       if (now >= node.beatAt) {
@@ -83,6 +84,12 @@ export class Upkeep {
       const outageMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
       if (!audible) node.excusedAt = now;
       for (const computer of computers) {
+        computer.noteNode();
+        // One at a time, so that no more of them sleep than it takes.
+        if (audible && isSurplus(computer))
+          this.run(computer.tenant, () =>
+            this.workers.run(computer, async (worker) => isSurplus(computer) && worker.hibernate()),
+          );
         for (const turn of computer.turns.values()) {
           turn.excuse(outageMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.timeoutCauseOf(computer, turn)) this.run(turn, () => this.endIfTimedOut(computer, turn));
@@ -118,7 +125,7 @@ export class Upkeep {
     return this.workers.run(computer, async (worker) => {
       const causeNow = (): Cause | false | undefined =>
         computer.turns.has(turn.row.id) && this.timeoutCauseOf(computer, turn);
-      if (causeNow()) await worker.collectTraffic();
+      if (causeNow()) await worker.measure();
       const cause = causeNow();
       if (cause) await worker.change((change) => change.endTurn(turn.row, { cause }));
     });
@@ -145,6 +152,7 @@ export class Upkeep {
       hasSpare: !!row.spares?.length && droppableSpares(row, this.nodes).length > 0,
       mustLeave: this.drain.isDue(computer),
       hasLoosePins: !!row.loosePins?.length,
+      meterDue: computer.meter.isDue(row, this.context.clock.monotonic(), computer.tenant.row.quotas.storedBytes > 0),
       hidden: row.purpose && this.needOf(computer),
       unusedMs: now - computer.usedAt,
       expiry: now >= next.at ? next.step : undefined,
@@ -168,6 +176,7 @@ export class Upkeep {
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
       'drop pins': (worker) => worker.dropLoosePins(),
+      meter: (worker) => worker.meter(),
       move: (worker) => this.drain.evacuate(worker),
       wake: (worker) => worker.start(),
       expire: (worker) => worker.discard(Cause.EXPIRED),
@@ -191,11 +200,16 @@ export class Upkeep {
     }
   }
 
-  private run(subject: Computer | Node | OpenTurn, step: () => Promise<unknown>): void {
+  private run(subject: Computer | Node | OpenTurn | Tenant, step: () => Promise<unknown>): void {
     if (this.underWay.has(subject)) return;
     const done = step()
       .catch((error: unknown) => this.context.log.warn({ subjectId: subject.row.id, err: error }, 'upkeep failed'))
       .finally(() => this.underWay.delete(subject));
     this.underWay.set(subject, done);
   }
+}
+
+/** It runs idle while its tenant is over its quota: that was lowered, a lost node is back, or a start's answer was lost. */
+function isSurplus(computer: Computer): boolean {
+  return computer.tenant.overMemory && computer.row.state === ComputerState.RUNNING && !computer.held && !computer.move;
 }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { closeSync, openSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
+import type { Cause } from '../shared/api.js';
 import type { Credentials } from '../shared/certificates.js';
 import { SetupError } from '../shared/errors.js';
 
@@ -69,7 +70,7 @@ export class NodeStore {
     if (path !== ':memory:') closeSync(openSync(path, 'a', 0o600));
     this.db = new Database(path);
     // NORMAL survives the death of the process. A host that loses power loses the running commands too.
-    this.db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL');
+    this.db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON');
     this.atomically = this.db.transaction((step: () => void) => step());
     const version = this.db.pragma('user_version', { simple: true }) as number;
     if (version > MIGRATIONS.length) throw new SetupError(`A newer Casulo wrote ${path}. Run that version.`);
@@ -82,6 +83,11 @@ export class NodeStore {
   /** Makes everything written so far survive a power cut. */
   flush(): void {
     if (this.db.open) this.db.pragma('wal_checkpoint(PASSIVE)');
+  }
+
+  /** Empties the log, which still has the old pages of deleted rows, such as the text of commands. */
+  scrub(): void {
+    if (this.db.open) this.db.pragma('wal_checkpoint(TRUNCATE)');
   }
 
   identity(): Identity {
@@ -155,6 +161,13 @@ export class NodeStore {
   countTurnCommands(computerId: string, turnId: string): number {
     const select = 'SELECT count(*) FROM turn_commands WHERE computer_id = ? AND turn_id = ?';
     return this.statement(select).pluck().get(computerId, turnId) as number;
+  }
+
+  /** `cause` is null for those that still run. */
+  turnCommandCauses(computerId: string): { turnId: string; cause: Cause | null; count: number }[] {
+    const select = `SELECT turn_id AS turnId, coalesce(t.body, p.body) ->> '$.exit.explanation.cause' AS cause, count(*) AS count
+      FROM turn_commands t LEFT JOIN processes p USING (computer_id, id) WHERE computer_id = ? GROUP BY 1, 2`;
+    return this.statement(select).all(computerId) as { turnId: string; cause: Cause | null; count: number }[];
   }
 
   deleteTurnCommand(computerId: string, { turnId, id }: Command): void {

@@ -52,3 +52,5 @@ export function toDuration(ms: number): Duration {
 export function toMs(duration: Duration): number {
   return duration.seconds * 1000 + duration.nanos / 1e6;
 }
+
+export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));

@@ -2,7 +2,7 @@
 import { type DescMessage, fromBinary, fromJson, type JsonValue, toBinary, toJson } from '@bufbuild/protobuf';
 import { EventData } from './api.js';
 import { contract } from './descriptors.js';
-import type { CloudEvent, EventType } from './events.js';
+import { type CloudEvent, type EventType, typeOf } from './events.js';
 import { DEFAULT_TENANT } from './tenants.js';
 
 const schema = contract.getMessage('casulo.v1.EventData') as DescMessage;
@@ -11,7 +11,7 @@ export function eventDataToJson(data: Partial<EventData>): unknown {
   return toJson(schema, fromBinary(schema, EventData.encode(EventData.fromPartial(data)).finish()));
 }
 
-function eventDataFromJson(json: unknown): EventData {
+export function eventDataFromJson(json: unknown): EventData {
   return EventData.decode(toBinary(schema, fromJson(schema, json as JsonValue, { ignoreUnknownFields: true })));
 }
 
@@ -37,7 +37,14 @@ export function tenantOf({ tenant, data }: CloudEvent): string | undefined {
 /** Reads the body of a message from NATS, or of a webhook's request. */
 export function parseEvent(body: string | Uint8Array): CasuloEvent {
   const raw = JSON.parse(typeof body === 'string' ? body : new TextDecoder().decode(body)) as CloudEvent;
-  const type = raw.type.slice('casulo.'.length) as EventType;
   const { id, subject } = raw;
-  return { id, type, subject, tenant: tenantOf(raw), time: new Date(raw.time), data: eventDataFromJson(raw.data), raw };
+  return {
+    id,
+    type: typeOf(raw),
+    subject,
+    tenant: tenantOf(raw),
+    time: new Date(raw.time),
+    data: eventDataFromJson(raw.data),
+    raw,
+  };
 }

@@ -93,3 +93,5 @@ export interface CloudEvent {
   datacontenttype: 'application/json';
   data: unknown;
 }
+
+export const typeOf = ({ type }: CloudEvent): EventType => type.slice('casulo.'.length) as EventType;

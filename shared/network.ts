@@ -6,7 +6,7 @@ import { HOST_SETS } from './host-sets.js';
 import type { HostPattern } from './hosts.js';
 import { isHostName } from './hosts.js';
 import { LIMITS } from './limits.js';
-import { type Range, rangeOf } from './ranges.js';
+import { type Range, rangeOf, rankedRangeOf } from './ranges.js';
 
 export const INTERNET = 'internet';
 export const ASK = 'ask';
@@ -24,7 +24,7 @@ export interface Network {
 const invalid = (message: string): CasuloError => new CasuloError('INVALID_ARGUMENT', message);
 
 /** Throws unless it is a valid one. */
-export function parseNetwork(given: readonly string[]): Network {
+export function parseNetwork(given: readonly string[], readRange = rangeOf): Network {
   if (given.length > LIMITS.networkEntries)
     throw invalid(`network has ${given.length} entries, and the limit is ${LIMITS.networkEntries}.`);
   const entries = new Set(given.map((entry) => entry.trim().toLowerCase()));
@@ -33,7 +33,7 @@ export function parseNetwork(given: readonly string[]): Network {
   if (network.internet && network.ask)
     throw invalid(`"${ASK}" in network cannot go with "${INTERNET}", which allows every name without asking.`);
   for (const entry of [...entries].flatMap((each) => HOST_SETS.get(each) ?? each)) {
-    const range = rangeOf(entry);
+    const range = readRange(entry);
     if (range) network.ranges.push(range);
     else if (/[.:]/.test(entry)) network.hosts.push(parseHost(entry, 'network'));
     else
@@ -43,6 +43,9 @@ export function parseNetwork(given: readonly string[]): Network {
   }
   return network;
 }
+
+/** The network of a computer's terms. */
+export const parseTermsNetwork = (entries: readonly string[]): Network => parseNetwork(entries, rankedRangeOf);
 
 /** Reads "example.com", "*.example.com" or either with a port. `field` is for the error. */
 export function parseHost(given: string, field: string): HostPattern {

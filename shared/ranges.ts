@@ -1,9 +1,11 @@
-import { isIP } from 'node:net';
+import { BlockList, isIP } from 'node:net';
 
 export interface Range {
   address: string;
   bits: number;
   family: 4 | 6;
+  /** It wins against protected addresses only as a range with this many bits would. */
+  rank?: number;
 }
 
 /** A bare address is a range of one. Undefined if the text is neither. */
@@ -17,4 +19,18 @@ export function rangeOf(text: string): Range | undefined {
 
 export function rangesOf(texts: readonly string[]): Range[] {
   return texts.flatMap((text) => rangeOf(text) ?? []);
+}
+
+/** Also reads "RANGE@RANK", which only the coordinator writes. */
+export function rankedRangeOf(text: string): Range | undefined {
+  const [written = '', rank] = text.split('@');
+  const range = rangeOf(written);
+  return range && rank ? { ...range, rank: Number(rank) } : range;
+}
+
+export function contains(outer: Range, inner: Range): boolean {
+  if (outer.family !== inner.family || outer.bits > inner.bits) return false;
+  const list = new BlockList();
+  list.addSubnet(outer.address, outer.bits, `ipv${outer.family}`);
+  return list.check(inner.address, `ipv${inner.family}`);
 }

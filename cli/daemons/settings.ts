@@ -43,6 +43,7 @@ export function coordinatorSettings(flags: CoordinatorFlags): CoordinatorSetting
     nodeListen: flags.nodeListen,
     advertise: flags.nodeAddress,
     postgres: flags.databaseUrl ? { url: flags.databaseUrl, takeoverMs: flags.takeoverAfter } : undefined,
+    secretsKeyFile: flags.secretsKeyFile,
     nats: nats && { ...nats, replicas: flags.natsReplicas },
     objectStore: bucketSettings(flags),
     retention: { eventsMs: flags.eventRetention, historyMs: flags.historyRetention },

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Agent, AgentKind } from '../../shared/api.js';
 import { quoted } from '../../shared/errors.js';
 import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
@@ -6,6 +7,8 @@ import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../checks.js';
 import { knowsLocale } from '../explanations/explain.js';
+import type { TenantRow } from '../store/tenant-rows.js';
+import { limitTerms } from '../tenants/rules.js';
 import { checkTogether, completed, withoutValues } from './credentials.js';
 import { parseKeepFiles } from './keeping.js';
 
@@ -38,6 +41,18 @@ export function sizeOf({ kind, size }: Agent): string {
 
 export function termsOf({ network, diskBytes, maxSize }: Agent): Terms {
   return { network: network.length > 0 ? network : [INTERNET], diskBytes: diskBytes || DISK_BYTES.usual, maxSize };
+}
+
+/** As a computer of this tenant gets them. */
+export function termsFor(tenant: TenantRow, agent: Agent): Terms {
+  return limitTerms(tenant, termsOf(agent));
+}
+
+/** Their names in the API. */
+export function changedFields(before: Agent, after: Agent): string[] {
+  return Object.entries(FIELDS).flatMap(([name, field]) =>
+    isDeepStrictEqual(before[field], after[field]) ? [] : name,
+  );
 }
 
 /** As a caller may see it. */

@@ -8,10 +8,10 @@ import {
   type TurnHistory,
   TurnState,
 } from '../../shared/api.js';
+import { toDate } from '../../shared/clock.js';
 import { type Gone, snapshotAt, whyGone, wrote } from '../../shared/history.js';
 import { LIMITS } from '../../shared/limits.js';
 import { History } from '../../shared/node-protocol.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { asMoved, goneWith, keyOf, neverTaken, type Side } from '../checkpoints/finder.js';
 import type { Restored } from '../checkpoints/restores.js';
 import {
@@ -23,14 +23,15 @@ import {
   invalid,
   readPage,
 } from '../checks.js';
-import { restoreView, toDate, turnView } from '../computers/views.js';
+import { restoreView, turnView } from '../computers/views.js';
 import type { Core } from '../core.js';
 import { retrievedShelf } from '../saves/shelf.js';
 import type { ComputerRow, TurnRow } from '../store/rows.js';
+import type { Served } from './gate.js';
 
 const WORKSPACE = '/workspace';
 
-export function checkpointService(core: Core): Handlers<CheckpointServiceDefinition> {
+export function checkpointService(core: Core): Served<CheckpointServiceDefinition> {
   const { context, registry, workers, finder, named, restores } = core;
 
   const restored = ({ computer, restore }: Restored): RestoreCheckpointResponse => ({
@@ -63,7 +64,7 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
     const [before, after] = [keyOf(turn, 'before')?.mark, keyOf(turn, 'after')?.mark];
     const known = history && before && after && turn.state === TurnState.ENDED;
     return {
-      turn: turnView(turn, context.timers.signalTimeoutMs),
+      turn: turnView(turn, context),
       wrote: known ? wrote(history, before, after) : undefined,
       before: status('before'),
       after: status('after'),
@@ -71,20 +72,21 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
   }
 
   return {
-    async undoTurn({ turnId, requestId }) {
+    async undoTurn({ turnId, requestId }, _, { tenant }) {
       checkOptionalText('request_id', requestId);
       const checkpoint = CheckpointRef.fromPartial({ beforeTurn: checkText('turn_id', turnId) });
-      return restored(await restores.restore({ checkpoint, requestId, agentId: '', conversationId: '' }));
+      return restored(await restores.restore({ tenant, checkpoint, requestId, agentId: '', conversationId: '' }));
     },
 
-    restoreCheckpoint: async (request) => restored(await restores.restore(checkTarget(request))),
+    restoreCheckpoint: async (request, _, { tenant }) =>
+      restored(await restores.restore(checkTarget({ ...request, tenant }))),
 
-    async forkCheckpoint(request) {
+    async forkCheckpoint(request, _, { tenant }) {
       checkText('conversation_id', request.conversationId);
-      return { computer: registry.view((await restores.fork(checkTarget(request))).row) };
+      return { computer: registry.view((await restores.fork(checkTarget({ ...request, tenant }))).row) };
     },
 
-    async listChanges({ turnId, pageSize, pageToken, folder }, signal) {
+    async listChanges({ turnId, pageSize, pageToken, folder }, signal, { tenant }) {
       checkText('turn_id', turnId);
       checkOptionalPath('folder', folder);
       const afterPath = Buffer.from(pageToken, 'base64url').toString();
@@ -95,8 +97,8 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
         limit: Math.min(pageSize || usual, most),
         folder: posix.resolve(WORKSPACE, folder || '/'),
       };
-      const left = await finder.locate({ afterTurn: turnId });
-      const { key } = await finder.locate({ beforeTurn: turnId });
+      const left = await finder.locate(tenant, { afterTurn: turnId });
+      const { key } = await finder.locate(tenant, { beforeTurn: turnId });
       const { changes, more } = await finder.ask(left, (node, after) =>
         node.compare(
           { ...page, before: { ...key, computerId: after.computerId }, after },
@@ -106,11 +108,11 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
       return { changes, nextPageToken: more ? toToken(changes.at(-1)?.path ?? '') : '' };
     },
 
-    async *readCheckpointFile({ checkpoint, path, ...range }, signal) {
+    async *readCheckpointFile({ checkpoint, path, ...range }, signal, { tenant }) {
       checkPath('path', path);
       // It is not tidied, since what `..` means depends on the links before it.
       const file = { ...range, path: path.startsWith('/') ? path : `${WORKSPACE}/${path}` };
-      const origin = await finder.locate(checkRef(checkpoint));
+      const origin = await finder.locate(tenant, checkRef(checkpoint));
       try {
         yield* await finder.ask(origin, (node, source) => node.read({ ...file, source }, { signal }));
       } catch (error) {
@@ -121,7 +123,7 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
     async listHistory({ computerId, ...paging }) {
       const row = await registry.row(checkText('computer_id', computerId));
       // The turns are read first, so that each that has ended has its checkpoints by the time the node answers.
-      const { rows, nextPageToken } = await readPage({ ...paging, ...row }, async (page) =>
+      const { rows, nextPageToken } = await readPage(row.tenant, { ...paging, ...row, labels: {} }, async (page) =>
         (await context.store.turns(page)).filter(({ position }) => position > row.position),
       );
       const history = await historyOf(registry.find(computerId)?.row ?? row);
@@ -139,23 +141,25 @@ export function checkpointService(core: Core): Handlers<CheckpointServiceDefinit
       return {};
     },
 
-    async createCheckpoint(request) {
+    async createCheckpoint(request, _, { tenant }) {
       checkText('computer_id', request.computerId);
       checkName(request.name);
       checkOptionalText('request_id', request.requestId);
-      return { checkpoint: registry.checkpointView(await named.create(request)) };
+      return { checkpoint: registry.checkpointView(await named.create(tenant, request)) };
     },
 
-    getCheckpoint: async ({ name }) => ({ checkpoint: registry.checkpointView(await finder.named(checkName(name))) }),
+    getCheckpoint: async ({ name }, _, { tenant }) => ({
+      checkpoint: registry.checkpointView(await finder.named(tenant, checkName(name))),
+    }),
 
-    async listCheckpoints(request) {
-      const { rows, nextPageToken } = await readPage(request, (page) => context.store.checkpoints(page));
+    async listCheckpoints(request, _, { tenant }) {
+      const { rows, nextPageToken } = await readPage(tenant, request, (page) => context.store.checkpoints(page));
       return { checkpoints: rows.map((row) => registry.checkpointView(row)), nextPageToken };
     },
 
-    async deleteCheckpoint({ name, requestId }) {
+    async deleteCheckpoint({ name, requestId }, _, { tenant }) {
       checkOptionalText('request_id', requestId);
-      await named.delete(checkName(name), requestId);
+      await named.delete(tenant, checkName(name), requestId);
       return {};
     },
   };

@@ -7,7 +7,6 @@ import {
   type Usage,
 } from '../../shared/api.js';
 import { quoted } from '../../shared/errors.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { checkAppSize } from '../agents/edit.js';
 import { archive, inUseError } from '../computers/archiver.js';
@@ -16,8 +15,9 @@ import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
 import { checkOptionalText, checkText, invalid, readPage } from '../checks.js';
 import { requireStore } from '../saves/object-store.js';
+import type { Served } from './gate.js';
 
-export function computerService({ context, agents, registry, workers }: Core): Handlers<ComputerServiceDefinition> {
+export function computerService({ context, agents, registry, workers }: Core): Served<ComputerServiceDefinition> {
   async function change(id: string, job: (worker: Worker) => Promise<void>): Promise<{ computer: ComputerView }> {
     const computer = await registry.usable(checkText('computer_id', id));
     await workers.run(computer, job);
@@ -29,11 +29,11 @@ export function computerService({ context, agents, registry, workers }: Core): H
       computer: registry.view(await registry.row(checkText('computer_id', computerId))),
     }),
 
-    async listComputers(request) {
+    async listComputers(request, _, { tenant }) {
       checkOptionalText('search', request.search);
       // Every conversation of a shared environment has the one computer that names none.
-      const shared = agents.find(request.agentId)?.sharedEnvironment;
-      const { rows, nextPageToken } = await readPage(request, (page) =>
+      const shared = agents.find({ tenant, agentId: request.agentId })?.sharedEnvironment;
+      const { rows, nextPageToken } = await readPage(tenant, request, (page) =>
         context.store.computers(shared && page.conversationId ? { ...page, conversationId: '' } : page, request),
       );
       return { computers: rows.map((row) => registry.view(row)), nextPageToken };
@@ -44,7 +44,7 @@ export function computerService({ context, agents, registry, workers }: Core): H
     resizeComputer({ computerId, size }) {
       sizeNamed(size);
       return change(computerId, async (worker) => {
-        const { agent, sizeRevision } = agents.get(worker.computer.row.agentId);
+        const { agent, sizeRevision } = agents.get(worker.computer.row);
         if (agent.kind === AgentKind.APP) checkAppSize(size);
         await worker.resize(size);
         // This is newer than any size that the agent was given before.
@@ -59,11 +59,11 @@ export function computerService({ context, agents, registry, workers }: Core): H
       return { computer: registry.view(computer?.row ?? row) };
     },
 
-    async saveComputer({ computerId, turnId }) {
+    async saveComputer({ computerId, turnId }, _, { tenant }) {
       checkOptionalText('turn_id', turnId);
       const saver = requireStore(workers.saver);
       const computer = await registry.usable(checkText('computer_id', computerId));
-      const turn = turnId ? await registry.turn(turnId) : undefined;
+      const turn = turnId ? await registry.turn(tenant, turnId) : undefined;
       if (turn && turn.computerId !== computerId)
         throw invalid(`The turn ${quoted(turnId)} ran on the computer ${turn.computerId}, not this one.`);
       await awaitSaved(workers, saver, computer, turn);

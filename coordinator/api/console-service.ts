@@ -1,16 +1,16 @@
 import { Readable } from 'node:stream';
 import type { ConsoleServiceDefinition, SendInputRequest } from '../../shared/console-protocol.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { Archive } from '../events/archive.js';
 import { checkText } from '../checks.js';
+import type { Served } from './gate.js';
 
-export function consoleService({ registry, access }: Core, archive: Archive): Handlers<ConsoleServiceDefinition> {
+export function consoleService({ registry, access }: Core, archive: Archive): Served<ConsoleServiceDefinition> {
   return {
     async listEvents({ computerId, after }, signal) {
-      const { id } = await registry.row(checkText('computer_id', computerId));
-      return { events: await archive.read(id, after, signal) };
+      const row = await registry.row(checkText('computer_id', computerId));
+      return { events: await archive.read(row, after, signal) };
     },
     getMemoryHistory({ computerId }) {
       const { history, usage } = registry.find(computerId)?.meter ?? {};

@@ -17,7 +17,7 @@ export function serveHealth(server: grpc.Server, serviceNames: string[]): void {
 }
 
 /** Reflection of the public API, so that tools such as grpcurl need no .proto files. */
-export function serveReflection(server: grpc.Server, guard: Guard): void {
+export function serveReflection(server: grpc.Server, guard: Guard<unknown>): void {
   // The descriptors that proto-loader makes lack imports and misname map entries, which Go's tools refuse.
   const { file } = fromBinary(FileDescriptorSetSchema, readFileSync(packagePath('dist/api.binpb')));
   const fileDescriptorProtos = file.map((each) => toBinary(FileDescriptorProtoSchema, each));

@@ -1,18 +1,21 @@
 import type { EnvironmentServiceDefinition } from '../../shared/api.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
-import { checkOptionalText, checkText } from '../checks.js';
+import { checkOptionalText } from '../checks.js';
 import type { Core } from '../core.js';
+import { agentOf } from './agent-service.js';
+import type { Served } from './gate.js';
 
-export function environmentService({ environments }: Core): Handlers<EnvironmentServiceDefinition> {
+export function environmentService({ environments }: Core): Served<EnvironmentServiceDefinition> {
   return {
-    getEnvironment: async ({ agentId }) => ({ environment: await environments.get(checkText('agent_id', agentId)) }),
+    getEnvironment: async ({ agentId }, _, caller) => ({
+      environment: await environments.get(agentOf(caller, agentId)),
+    }),
 
-    watchEnvironment: ({ agentId }, signal) => environments.watch(checkText('agent_id', agentId), signal),
+    watchEnvironment: ({ agentId }, signal, caller) => environments.watch(agentOf(caller, agentId), signal),
 
-    async rebuildEnvironment({ agentId, requestId }) {
+    async rebuildEnvironment({ agentId, requestId }, _, caller) {
       checkOptionalText('request_id', requestId);
-      await environments.update(checkText('agent_id', agentId), { requestId });
-      return { environment: await environments.get(agentId) };
+      await environments.update(agentOf(caller, agentId), { requestId });
+      return { environment: await environments.get(agentOf(caller, agentId)) };
     },
   };
 }

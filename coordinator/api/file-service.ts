@@ -1,11 +1,11 @@
 import type { FileServiceDefinition, WriteFileRequest } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import type { Core } from '../core.js';
 import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalPath, checkOptionalText, checkPath, checkText, invalid } from '../checks.js';
+import type { Caller, Served } from './gate.js';
 
 interface Target {
   computerId: string;
@@ -13,9 +13,10 @@ interface Target {
   mode?: number | undefined;
 }
 
-export function fileService({ turns, registry, access }: Core): Handlers<FileServiceDefinition> {
+export function fileService({ turns, registry, access }: Core): Served<FileServiceDefinition> {
   /** The coordinator adds the message that completes the write, so a broken stream never completes one. */
   async function* relayWrite(
+    { tenant }: Caller,
     first: WriteFileRequest,
     rest: AsyncIterable<WriteFileRequest>,
     signal: AbortSignal,
@@ -29,7 +30,7 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
         throw invalid(
           'A message followed one without more, so nothing changed. Set more on every message but the last.',
         );
-      if (turnId) await turns.signalWork(turnId, computerId);
+      if (turnId) await turns.signalWork(tenant, turnId, computerId);
       more = message.more;
       yield { data: message.data, more: true };
     }
@@ -37,18 +38,19 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
     if (more)
       throw new CasuloError('WRITE_INCOMPLETE', 'The stream ended before its last message, so nothing changed.');
     if (signal.aborted) throw cancelled();
-    if (turnId) await turns.signalWork(turnId, computerId);
+    if (turnId) await turns.signalWork(tenant, turnId, computerId);
     yield { more: false };
   }
 
   /** A change may name a turn, which must then be busy. */
   async function call<T>(
+    { tenant }: Caller,
     request: Target & { turnId?: string },
     step: (files: NodeLink['files']) => Promise<T>,
   ): Promise<T> {
     const { computerId, turnId = '' } = checkFile(request);
     checkOptionalText('turn_id', turnId);
-    const turn = turnId ? await turns.signalWork(turnId, computerId) : undefined;
+    const turn = turnId ? await turns.signalWork(tenant, turnId, computerId) : undefined;
     return access.change(computerId, ({ files }) => step(files), turn);
   }
 
@@ -82,23 +84,23 @@ export function fileService({ turns, registry, access }: Core): Handlers<FileSer
       return stream(orWorkspace(request), 'watch', (files) => files.watchFolder(request, { signal }));
     },
 
-    async writeFile(messages, signal) {
+    async writeFile(messages, signal, caller) {
       const [first, rest] = await firstAndRest(messages);
       if (!first) throw invalid('The stream had no message. Its first names the computer and the path.');
-      return call(first, (files) => files.writeFile(relayWrite(first, rest, signal), { signal }));
+      return call(caller, first, (files) => files.writeFile(relayWrite(caller, first, rest, signal), { signal }));
     },
 
     statFile: (request, signal) =>
       access.call(checkFile(request).computerId, ({ files }) => files.statFile(request, { signal })),
-    makeFolder: (request, signal) => call(request, (files) => files.makeFolder(request, { signal })),
-    setFileMode: (request, signal) => call(request, (files) => files.setFileMode(request, { signal })),
+    makeFolder: (request, signal, caller) => call(caller, request, (files) => files.makeFolder(request, { signal })),
+    setFileMode: (request, signal, caller) => call(caller, request, (files) => files.setFileMode(request, { signal })),
 
     // These two last for as long as the folder takes.
-    removeFile: (request, signal) =>
-      call(request, (files) => files.removeFile(request, { signal, timeoutMs: Infinity })),
-    moveFile(request, signal) {
+    removeFile: (request, signal, caller) =>
+      call(caller, request, (files) => files.removeFile(request, { signal, timeoutMs: Infinity })),
+    moveFile(request, signal, caller) {
       checkPath('target', request.target);
-      return call(request, (files) => files.moveFile(request, { signal, timeoutMs: Infinity }));
+      return call(caller, request, (files) => files.moveFile(request, { signal, timeoutMs: Infinity }));
     },
   };
 }

@@ -7,17 +7,17 @@ import {
   TokenRole,
 } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
+import { toDate } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { wouldLoseWork } from '../computers/absence.js';
 import type { Computer } from '../computers/computer.js';
-import { toDate } from '../computers/views.js';
 import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
 import type { Node } from '../nodes/node.js';
 import { requireStore } from '../saves/object-store.js';
 import { nodeView } from './node-view.js';
 import { checkLifetime, checkText, pageById } from '../checks.js';
+import type { Served } from './gate.js';
 
 const JOIN_LIFETIME_MS = 3_600_000;
 
@@ -27,7 +27,7 @@ export interface JoinDetails {
   caFingerprint: string;
 }
 
-export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<FleetServiceDefinition> {
+export function fleetService(core: Core, joinDetails: JoinDetails): Served<FleetServiceDefinition> {
   const { nodes, tokens, registry, workers } = core;
 
   async function change(nodeId: string, step: (node: Node) => Promise<unknown>): Promise<{ node: NodeView }> {
@@ -44,12 +44,9 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
   }
 
   return {
-    async createJoinToken({ lifetime }) {
-      const { row, secret } = await tokens.create(
-        'join-command',
-        TokenRole.JOIN,
-        checkLifetime(lifetime) ?? JOIN_LIFETIME_MS,
-      );
+    async createJoinToken({ lifetime }, _, { actor }) {
+      const lifetimeMs = checkLifetime(lifetime) ?? JOIN_LIFETIME_MS;
+      const { row, secret } = await tokens.create({ name: 'join-command', role: TokenRole.JOIN, lifetimeMs }, actor);
       return { ...joinDetails, joinToken: secret, expireTime: toDate(row.expiresAt) };
     },
 
@@ -60,21 +57,23 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
     },
 
     getNode: ({ nodeId }) => change(nodeId, () => Promise.resolve()),
-    cordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN)),
-    uncordonNode: ({ nodeId }) => change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN)),
-    drainNode: ({ nodeId }) =>
+    cordonNode: ({ nodeId }, _, { actor }) =>
+      change(nodeId, (node) => nodes.setAdmission(node, Admission.CORDONED, { from: Admission.OPEN, actor })),
+    uncordonNode: ({ nodeId }, _, { actor }) =>
+      change(nodeId, (node) => nodes.setAdmission(node, Admission.OPEN, { actor })),
+    drainNode: ({ nodeId }, _, { actor }) =>
       change(nodeId, async (node) => {
         core.drain.retryNow(registry.on(node));
-        if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING);
+        if (node.admission !== Admission.DRAINED) await nodes.setAdmission(node, Admission.DRAINING, { actor });
       }),
-    revokeNode: ({ nodeId }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked')),
+    revokeNode: ({ nodeId }, _, { actor }) => change(nodeId, (node) => nodes.shutOut(node, 'node.revoked', actor)),
 
-    recoverNode({ nodeId, acceptLoss }) {
+    recoverNode({ nodeId, acceptLoss }, _, { actor }) {
       requireStore(workers.saver);
-      return change(nodeId, (node) => nodes.allowRecovery(node, acceptLoss));
+      return change(nodeId, (node) => nodes.allowRecovery(node, acceptLoss, actor));
     },
 
-    async removeNode({ nodeId, discardComputers }) {
+    async removeNode({ nodeId, discardComputers }, _, { actor }) {
       const node = nodes.named(checkText('node_id', nodeId), true);
       const live = (computers: Iterable<Computer>): Computer[] =>
         [...computers].filter(({ discarded, row }) => !discarded && !row.purpose);
@@ -93,7 +92,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
         throw new CasuloError('NODE_IN_USE', `The node ${nodeId} has the files of ${files}. ${advice}`);
       };
       requireEmpty();
-      await nodes.setAdmission(node, Admission.CORDONED, Admission.OPEN);
+      await nodes.setAdmission(node, Admission.CORDONED, { from: Admission.OPEN, actor });
       requireEmpty();
       const leaving = live(registry.on(node));
       // Discard before shutting the node out, so that it deletes the files if it still answers.
@@ -102,7 +101,7 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Handlers<Fle
         if (worker.nodeAnswers) worker.awaitMove();
         return worker.disposal.giveUpNode();
       });
-      await nodes.shutOut(node, 'node.removed');
+      await nodes.shutOut(node, 'node.removed', actor);
       await forEachOn(node, (worker) => worker.disposal.abandon());
       const archivedComputers = leaving.filter(({ row }) => row.state === ComputerState.ARCHIVED).length;
       return { discardedComputers: leaving.filter(({ discarded }) => discarded).length, archivedComputers };

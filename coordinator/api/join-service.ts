@@ -5,6 +5,7 @@ import { invalid } from '../checks.js';
 import type { Core } from '../core.js';
 import type { Authority } from '../credentials/authority.js';
 import { keyIdOf, NODE_ID, serverNameOf } from '../credentials/node-keys.js';
+import { actorOf } from '../credentials/tokens.js';
 
 export function joinService({ context, nodes, tokens }: Core, authority: Authority): Handlers<JoinServiceDefinition> {
   return {
@@ -12,7 +13,8 @@ export function joinService({ context, nodes, tokens }: Core, authority: Authori
       if (!NODE_ID.test(nodeId)) throw invalid('node_id must be "n" and 12 hex digits.');
       const key = readKey(publicKey);
       const keyId = keyIdOf(key);
-      await nodes.enrol(nodeId, keyId, tokens.find(tokenId)?.createdAt ?? 0);
+      const token = tokens.find(tokenId);
+      await nodes.enrol(nodeId, keyId, token?.createdAt ?? 0, token && actorOf(token));
       const certificate = await authority.issue(
         nodeId,
         serverNameOf(keyId),

@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Agent, NetworkServiceDefinition } from '../../shared/api.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { DEFAULT_AGENT } from '../agents/agents.js';
 import { checkNames, completed, type Credentials, withConversations, withoutValues } from '../agents/credentials.js';
 import { editAgent } from '../agents/edit.js';
@@ -10,41 +9,48 @@ import { checkOptionalText, checkText, invalid } from '../checks.js';
 import type { Change } from '../computers/change.js';
 import { revoke } from '../computers/questions.js';
 import type { Core } from '../core.js';
-import type { ComputerRow } from '../store/rows.js';
+import { type AgentRow, type ComputerRow, refOf } from '../store/rows.js';
+import type { Caller, Served } from './gate.js';
 
 interface Owner {
+  caller: Caller;
   agentId: string;
   conversationId: string;
 }
 
-export function networkService({ agents, registry, workers }: Core): Handlers<NetworkServiceDefinition> {
-  function agentOf({ agentId, conversationId }: Owner): Agent {
+export function networkService({ agents, registry, workers }: Core): Served<NetworkServiceDefinition> {
+  function agentOf({ caller: { tenant }, agentId, conversationId }: Owner): AgentRow {
     checkOptionalText('agent_id', agentId);
     checkOptionalText('conversation_id', conversationId);
-    return agents.get(agentId || DEFAULT_AGENT).agent;
+    return agents.get({ tenant, agentId: agentId || DEFAULT_AGENT });
   }
 
-  const homeOf = (agent: Agent, { conversationId }: Owner): string => (agent.sharedEnvironment ? '' : conversationId);
+  const homeOf = ({ agent }: AgentRow, { conversationId }: Owner): string =>
+    agent.sharedEnvironment ? '' : conversationId;
 
   async function rowOf(owner: Owner): Promise<ComputerRow | undefined> {
     const agent = agentOf(owner);
-    return (await registry.recallAt(agent.id, homeOf(agent, owner)))?.row;
+    return (await registry.recallAt(refOf(agent), homeOf(agent, owner)))?.row;
   }
 
   async function changeAgents(owner: Owner, edit: (present: Credentials) => Credentials): Promise<void> {
-    const { id } = agentOf(owner);
-    await agents.change(id, () => {
-      const { agent } = agents.get(id);
-      return editAgent(agent, { ...agent, credentials: edit(agent.credentials) }, ['credentials']);
-    });
-    await workers.sendPermits(registry.ofAgent(id));
+    const ref = refOf(agentOf(owner));
+    await agents.change(
+      ref,
+      () => {
+        const { agent } = agents.get(ref);
+        return editAgent(agent, { ...agent, credentials: edit(agent.credentials) }, ['credentials']);
+      },
+      owner.caller.actor,
+    );
+    await workers.sendPermits(registry.ofAgent(ref));
   }
 
   /** Undefined if the conversation has no computer. */
   function changeConversation<T>(owner: Owner, steps: (change: Change, agent: Agent) => T): Promise<T | undefined> {
     const agent = agentOf(owner);
-    return workers.runAt(agents.get(agent.id), homeOf(agent, owner), async ({ existing }) => {
-      const result = await existing?.change((change) => steps(change, agent));
+    return workers.runAt(agent, homeOf(agent, owner), async ({ existing }) => {
+      const result = await existing?.change((change) => steps(change, agent.agent));
       await existing?.sendPermitsSoon(true);
       return result;
     });
@@ -56,7 +62,8 @@ export function networkService({ agents, registry, workers }: Core): Handlers<Ne
   }
 
   return {
-    async setCredentials({ credentials: given, ...owner }) {
+    async setCredentials({ credentials: given, ...request }, _, caller) {
+      const owner = { ...request, caller };
       if (Object.keys(given).length === 0)
         throw invalid('credentials is empty. To remove some, call RemoveCredentials.');
       if (!owner.conversationId) {
@@ -67,14 +74,15 @@ export function networkService({ agents, registry, workers }: Core): Handlers<Ne
         replace(change, withConversations(change.computer.credentials, given, agent)),
       );
       if (set) return {};
-      withConversations({}, given, agentOf(owner));
+      withConversations({}, given, agentOf(owner).agent);
       throw new CasuloError(
         'COMPUTER_NOT_FOUND',
         `The conversation ${quoted(owner.conversationId)} has no computer. Give its credentials when its turn begins.`,
       );
     },
 
-    async removeCredentials({ names, ...owner }) {
+    async removeCredentials({ names, ...request }, _, caller) {
+      const owner = { ...request, caller };
       if (names.length === 0) throw invalid('names is empty. Name each credential to remove.');
       checkNames('names', names);
       let removedNames: string[] = [];
@@ -87,12 +95,14 @@ export function networkService({ agents, registry, workers }: Core): Handlers<Ne
       return { removedNames };
     },
 
-    async listCredentials(owner) {
-      const { credentials = {} } = (owner.conversationId ? await rowOf(owner) : agentOf(owner)) ?? {};
+    async listCredentials(request, _, caller) {
+      const owner = { ...request, caller };
+      const { credentials = {} } = (owner.conversationId ? await rowOf(owner) : agentOf(owner).agent) ?? {};
       return { credentials: withoutValues(credentials) };
     },
 
-    async listAllowedHosts(owner) {
+    async listAllowedHosts(request, _, caller) {
+      const owner = { ...request, caller };
       checkText('conversation_id', owner.conversationId);
       const { allowedHosts = [] } = (await rowOf(owner)) ?? {};
       return {
@@ -102,7 +112,8 @@ export function networkService({ agents, registry, workers }: Core): Handlers<Ne
       };
     },
 
-    async revokeHosts({ hosts: given, ...owner }) {
+    async revokeHosts({ hosts: given, ...request }, _, caller) {
+      const owner = { ...request, caller };
       checkText('conversation_id', owner.conversationId);
       if (given.length === 0 || given.length > LIMITS.allowedHostsPerComputer)
         throw invalid(`hosts must have from 1 to ${LIMITS.allowedHostsPerComputer} entries.`);

@@ -12,18 +12,18 @@ import {
 import { toMs } from '../../shared/clock.js';
 import { quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import { explain } from '../explanations/explain.js';
 import type { NodeLink } from '../nodes/node.js';
 import type { OpenTurn } from '../computers/open-turn.js';
 import { checkEnv, checkOptionalPath, checkOptionalText, checkText, invalid } from '../checks.js';
+import type { Served } from './gate.js';
 
 /** These may have stopped the computer. DISK_FULL does on a node agent of version 0.1. */
 const STOPPING_CAUSES = new Set([Cause.CRASHED, Cause.HOST_DISK_FULL, Cause.DISK_FULL]);
 
-export function processService(core: Core): Handlers<ProcessServiceDefinition> {
+export function processService(core: Core): Served<ProcessServiceDefinition> {
   const { agents, turns, registry, workers, access } = core;
 
   const worded = ({ row }: Computer, exit: Exit | undefined): Exit | undefined =>
@@ -71,9 +71,9 @@ export function processService(core: Core): Handlers<ProcessServiceDefinition> {
   }
 
   return {
-    async *exec(request, signal) {
+    async *exec(request, signal, { tenant }) {
       checkExec(request);
-      const turn = request.turnId ? await turns.signalWork(request.turnId, request.computerId) : undefined;
+      const turn = request.turnId ? await turns.signalWork(tenant, request.turnId, request.computerId) : undefined;
       const computer = await registry.usable(request.computerId);
       const agent = agents.of(computer.row);
       const env = { ...agent.env, ...agent.secretEnv, ...request.env };

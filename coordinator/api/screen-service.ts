@@ -1,6 +1,7 @@
 import {
   type Action,
   type ButtonChange,
+  type ExposePortResponse,
   type Hold,
   MouseButton,
   type Point,
@@ -10,26 +11,41 @@ import {
 import { toMs } from '../../shared/clock.js';
 import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { openBrowser } from './browser.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Links } from '../links/links.js';
 import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalText, checkText, invalid } from '../checks.js';
+import type { Audit } from './audit.js';
+import type { Caller, Served } from './gate.js';
 
 /** What every guest and node agent can do. They drop any other action that they do not know. */
 const BASIC_ACTIONS = new Set(['move', 'click', 'drag', 'scroll', 'type', 'press']);
 
-export function screenService(core: Core, links: Links): Handlers<ScreenServiceDefinition> {
+export function screenService(core: Core, links: Links, audit: Audit): Served<ScreenServiceDefinition> {
   const { registry, access, workers } = core;
   const usable = (id: string): Promise<Computer> => registry.usable(checkText('computer_id', id));
 
-  function screenOf(computer: Computer | undefined): Screen | undefined {
+  async function screenOf(computer: Computer | undefined, caller: Caller): Promise<Screen | undefined> {
     if (!computer?.row.screenId) return undefined;
     const expireTime = links.expiry();
     const [viewUrl, controlUrl] = [links.url(computer, 'view', expireTime), links.url(computer, 'control', expireTime)];
-    return { id: computer.row.screenId, viewUrl, controlUrl, expireTime, ...SCREEN };
+    const screen = { id: computer.row.screenId, viewUrl, controlUrl, expireTime, ...SCREEN };
+    await audit.link(caller, computer.row, { kind: 'screen', port: 0, expireTime });
+    return screen;
+  }
+
+  async function linkTo(
+    computer: Computer,
+    caller: Caller,
+    kind: 'cdp' | 'preview',
+    port = 0,
+  ): Promise<ExposePortResponse> {
+    const expireTime = links.expiry();
+    const url = links.url(computer, kind, expireTime, port);
+    await audit.link(caller, computer.row, { kind, port, expireTime });
+    return { url, expireTime };
   }
 
   async function onScreen<T>(id: string, step: (link: NodeLink) => Promise<T>): Promise<T> {
@@ -41,16 +57,20 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
   }
 
   return {
-    async openBrowser({ computerId, url }) {
+    async openBrowser({ computerId, url }, _, caller) {
       if (url) checkUrl(url);
       const computer = await usable(computerId);
       const { reused } = await openBrowser(core, computerId, url);
-      return { screen: screenOf(computer), cdpUrl: links.url(computer, 'cdp', links.expiry()), reused };
+      const [screen, { url: cdpUrl }] = await Promise.all([
+        screenOf(computer, caller),
+        linkTo(computer, caller, 'cdp'),
+      ]);
+      return { screen, cdpUrl, reused };
     },
 
-    async getScreen({ computerId }) {
+    async getScreen({ computerId }, _, caller) {
       await registry.row(checkText('computer_id', computerId));
-      return { screen: screenOf(registry.find(computerId)) };
+      return { screen: await screenOf(registry.find(computerId), caller) };
     },
 
     takeScreenshot: (request, signal) =>
@@ -91,18 +111,20 @@ export function screenService(core: Core, links: Links): Handlers<ScreenServiceD
       return onScreen(computerId, ({ inside }) => inside.upload(upload, { signal })).catch(tooOld('upload files'));
     },
 
-    async exposePort({ computerId, port }) {
+    async exposePort({ computerId, port }, _, caller) {
       if (port < 1 || port > 65535) throw invalid(`port is ${port}, and must be from 1 to 65535.`);
-      const expireTime = links.expiry();
-      return { url: links.url(await usable(computerId), 'preview', expireTime, port), expireTime };
+      return linkTo(await usable(computerId), caller, 'preview', port);
     },
 
-    async revokeLinks({ computerId }) {
+    async revokeLinks({ computerId }, _, { actor }) {
       await registry.row(checkText('computer_id', computerId));
       const computer = await registry.recall(computerId);
       if (!computer) return {};
       await workers.run(computer, (worker) =>
-        worker.change((change) => change.update({ linkEpoch: (change.computer.linkEpoch ?? 0) + 1 })),
+        worker.change((change) => {
+          change.update({ linkEpoch: (change.computer.linkEpoch ?? 0) + 1 });
+          if (!computer.discarded) change.emit('link.revoked', { actor });
+        }),
       );
       return {};
     },

@@ -1,13 +1,13 @@
 import { ObjectStore, type StoreServiceDefinition } from '../../shared/api.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import type { Core } from '../core.js';
 import { checkStore } from '../saves/check.js';
 import { NOWHERE } from '../store/rows.js';
+import type { Served } from './gate.js';
 
 const STORE_LEFT_OUT =
   'Some computers are archived in an object store, and cannot come back until the coordinator is given it with --object-store.';
 
-export function storeService({ context, nodes, registry, safekeeping }: Core): Handlers<StoreServiceDefinition> {
+export function storeService({ context, nodes, registry, safekeeping }: Core): Served<StoreServiceDefinition> {
   return {
     async getStore({ check }, signal) {
       if (!safekeeping) {

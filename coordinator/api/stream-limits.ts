@@ -9,18 +9,18 @@ import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { Chunks } from '../../shared/rpc/chunks.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
+import type { Caller, Served } from './gate.js';
 import { type Place, type Quota, Quotas, stalledError } from './quotas.js';
 
-type Streamer<Request, Message> = (request: Request, signal: AbortSignal, caller: string) => AsyncIterable<Message>;
+type Streamer<Request, Message> = (request: Request, signal: AbortSignal, caller: Caller) => AsyncIterable<Message>;
 type Limiter = <Request, Message>(
   handler: Streamer<Request, Message>,
-  quotasFor: (request: Request, caller: string) => Quota[],
+  quotasFor: (request: Request, caller: Caller) => Quota[],
 ) => Streamer<Request, Message>;
 type Kind = 'transfers' | 'listings';
 
-function quotasOf(kind: Kind, caller: string, computerId: string): Quota[] {
+function quotasOf(kind: Kind, { token: { id: caller } }: Caller, computerId: string): Quota[] {
   const { tokenInComputer, computer, token } = LIMITS[kind];
   return [
     {
@@ -37,7 +37,7 @@ function quotasOf(kind: Kind, caller: string, computerId: string): Quota[] {
 function limiter(clock: Clock, quotas: Quotas): Limiter {
   return function <Request, Message>(
     handler: Streamer<Request, Message>,
-    quotasFor: (request: Request, caller: string) => Quota[],
+    quotasFor: (request: Request, caller: Caller) => Quota[],
   ): Streamer<Request, Message> {
     return async function* (request, signal, caller) {
       const place = await quotas.enter(quotasFor(request, caller), signal);
@@ -55,7 +55,7 @@ function limiter(clock: Clock, quotas: Quotas): Limiter {
 }
 
 /** Reads, writes and listings end by themselves, so those past a limit wait their turn. */
-export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>): Handlers<FileServiceDefinition> {
+export function limitFiles(clock: Clock, files: Served<FileServiceDefinition>): Served<FileServiceDefinition> {
   const quotas = new Quotas(clock);
   const limited = limiter(clock, quotas);
   const uploads = new Chunks();
@@ -86,7 +86,7 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
     // The guest holds all of a folder's names for each listing of it.
     listFolder: limited(files.listFolder, ({ computerId, path }, caller) => [
       {
-        key: JSON.stringify([caller, computerId, path]),
+        key: JSON.stringify([caller.token.id, computerId, path]),
         most: LIMITS.listings.folder,
         what: 'listings of this folder',
       },
@@ -95,7 +95,13 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
     async writeFile(messages, signal, caller) {
       // Only the first message names the computer, and it may be a whole file of 4 MiB, so reading it waits its turn too.
       const opening = await quotas.enter(
-        [{ key: `openings by ${caller}`, most: LIMITS.openingWritesPerToken, what: 'new writes of this token' }],
+        [
+          {
+            key: `openings by ${caller.token.id}`,
+            most: LIMITS.openingWritesPerToken,
+            what: 'new writes of this token',
+          },
+        ],
         signal,
       );
       try {
@@ -121,11 +127,11 @@ export function limitFiles(clock: Clock, files: Handlers<FileServiceDefinition>)
 
 export function limitCheckpoints(
   clock: Clock,
-  handlers: Handlers<CheckpointServiceDefinition>,
-): Handlers<CheckpointServiceDefinition> {
+  handlers: Served<CheckpointServiceDefinition>,
+): Served<CheckpointServiceDefinition> {
   const quotas = new Quotas(clock);
-  const quotasFor = (_: unknown, caller: string): Quota[] => [
-    { key: caller, most: LIMITS.checkpointReads.token, what: "of this token's reads of checkpoints" },
+  const quotasFor = (_: unknown, caller: Caller): Quota[] => [
+    { key: caller.token.id, most: LIMITS.checkpointReads.token, what: "of this token's reads of checkpoints" },
   ];
   return {
     ...handlers,
@@ -142,7 +148,7 @@ export function limitCheckpoints(
 }
 
 /** A command's output may never end, so a stream past a limit is refused. */
-export function limitOutput(processes: Handlers<ProcessServiceDefinition>): Handlers<ProcessServiceDefinition> {
+export function limitOutput(processes: Served<ProcessServiceDefinition>): Served<ProcessServiceDefinition> {
   const openByComputer = new Map<string, number>();
   const unreadByToken = new Map<string, { count: number }>();
 
@@ -152,8 +158,8 @@ export function limitOutput(processes: Handlers<ProcessServiceDefinition>): Hand
     return async function* (request, signal, caller) {
       const { computerId } = request;
       const open = openByComputer.get(computerId) ?? 0;
-      const unread = unreadByToken.get(caller) ?? { count: 0 };
-      unreadByToken.set(caller, unread);
+      const unread = unreadByToken.get(caller.token.id) ?? { count: 0 };
+      unreadByToken.set(caller.token.id, unread);
       if (open >= LIMITS.outputStreamsPerComputer)
         throw new CasuloError('LIMIT_EXCEEDED', `The computer has ${open} streams of output open. Close some.`);
       if (unread.count >= LIMITS.unreadOutputStreamsPerToken)

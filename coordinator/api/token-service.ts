@@ -1,39 +1,36 @@
-import { type Token, TokenRole, type TokenServiceDefinition } from '../../shared/api.js';
-import type { Handlers } from '../../shared/rpc/serve.js';
-import { toDate } from '../computers/views.js';
-import type { Tokens } from '../credentials/tokens.js';
+import { TokenRole, type TokenServiceDefinition } from '../../shared/api.js';
+import { checkLifetime, checkOptionalText, checkText, invalid, pageById } from '../checks.js';
+import type { Core } from '../core.js';
+import { tokenView } from '../credentials/tokens.js';
 import type { TokenRow } from '../store/rows.js';
-import { checkLifetime, checkText, invalid, pageById } from '../checks.js';
+import type { Served } from './gate.js';
 
 const NAME_BYTES = 200;
 const ROLES = [TokenRole.CALLER, TokenRole.ADMIN, TokenRole.METRICS];
 
-function tokenView({ id, name, role, createdAt, expiresAt, revokedAt }: TokenRow): Token {
+export function tokenService({ tokens, tenants }: Core): Served<TokenServiceDefinition> {
   return {
-    id,
-    name,
-    role,
-    createTime: toDate(createdAt),
-    expireTime: toDate(expiresAt),
-    revokeTime: toDate(revokedAt),
-  };
-}
-
-export function tokenService(tokens: Tokens): Handlers<TokenServiceDefinition> {
-  return {
-    async createToken({ name, role: given, lifetime }) {
+    async createToken({ name, role: given, lifetime, tenant: named }, _, caller) {
       const role = given === TokenRole.UNSPECIFIED ? TokenRole.CALLER : given;
       if (!ROLES.includes(role)) throw invalid(`role must be one of ${ROLES.join(', ')}.`);
-      const { row, secret } = await tokens.create(checkText('name', name, NAME_BYTES), role, checkLifetime(lifetime));
+      if (named && role !== TokenRole.CALLER)
+        throw invalid("Only a caller's token has a tenant. Any other works in all of them.");
+      const tenant = role === TokenRole.CALLER ? named || caller.tenant : undefined;
+      if (tenant) tenants.get(tenant).requireNotErasing();
+      const wanted = { name: checkText('name', name, NAME_BYTES), role, tenant, lifetimeMs: checkLifetime(lifetime) };
+      const { row, secret } = await tokens.create(wanted, caller.actor);
       return { token: tokenView(row), secret };
     },
 
-    listTokens(request) {
-      const byId = new Map(tokens.all().map((row) => [row.id, row]));
-      const { items, nextPageToken } = pageById([...byId.keys()], request, (id) => tokenView(byId.get(id) as TokenRow));
+    listTokens({ tenant, ...paging }) {
+      checkOptionalText('tenant', tenant);
+      const ids = tokens.all().flatMap((row) => (!tenant || row.tenant === tenant ? row.id : []));
+      const { items, nextPageToken } = pageById(ids, paging, (id) => tokenView(tokens.find(id) as TokenRow));
       return { tokens: items, nextPageToken };
     },
 
-    revokeToken: async ({ tokenId }) => ({ token: tokenView(await tokens.revoke(checkText('token_id', tokenId))) }),
+    revokeToken: async ({ tokenId }, _, { actor }) => ({
+      token: tokenView(await tokens.revoke(checkText('token_id', tokenId), actor)),
+    }),
   };
 }

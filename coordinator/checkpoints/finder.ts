@@ -10,13 +10,13 @@ import type { Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import type { NodeLink } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
-import type { CheckpointRow, ComputerRow, TurnRow } from '../store/rows.js';
+import type { AgentRef, CheckpointRow, ComputerRow, TurnRow } from '../store/rows.js';
 
 export type Side = 'before' | 'after';
 
 /** Where a checkpoint was taken. That is known even if it is gone, and only `locate` says so. */
-export interface Found {
-  agentId: string;
+export interface Found extends AgentRef {
+  computerId: string;
   conversationId: string;
   locate(): Promise<Origin>;
 }
@@ -29,20 +29,20 @@ export class Finder {
     private readonly workers: Workers,
   ) {}
 
-  async find({ name, beforeTurn, afterTurn, beforeRestore }: Partial<CheckpointRef>): Promise<Found> {
-    if (name) return { ...(await this.latestNamed(name)), locate: () => this.locateNamed(name) };
-    if (beforeRestore) return this.findReplaced(beforeRestore);
-    const turn = await this.registry.turn(beforeTurn || afterTurn || '');
+  async find(tenant: string, { name, beforeTurn, afterTurn, beforeRestore }: Partial<CheckpointRef>): Promise<Found> {
+    if (name) return { ...(await this.latestNamed(tenant, name)), locate: () => this.locateNamed(tenant, name) };
+    if (beforeRestore) return this.findReplaced(tenant, beforeRestore);
+    const turn = await this.registry.turn(tenant, beforeTurn || afterTurn || '');
     return { ...turn, locate: () => this.locateTurn(turn, beforeTurn ? 'before' : 'after') };
   }
 
-  async locate(ref: Partial<CheckpointRef>): Promise<Origin> {
-    return (await this.find(ref)).locate();
+  async locate(tenant: string, ref: Partial<CheckpointRef>): Promise<Origin> {
+    return (await this.find(tenant, ref)).locate();
   }
 
   /** Throws unless it is still there. */
-  async named(name: string): Promise<CheckpointRow> {
-    const row = await this.latestNamed(name);
+  async named(tenant: string, name: string): Promise<CheckpointRow> {
+    const row = await this.latestNamed(tenant, name);
     if (!row.gone) return row;
     const why = row.gone.cause === Cause.REQUESTED ? 'on request' : 'when its host lost it or was taken out of service';
     throw goneError(deletedAt(row.gone.at, why));
@@ -67,17 +67,17 @@ export class Finder {
     await this.workers.run(computer, (worker) => (worker.awaitMove(), worker.releaseTurns()));
   }
 
-  private async latestNamed(name: string): Promise<CheckpointRow> {
-    const row = this.registry.checkpoint(name) ?? (await this.context.store.checkpointsNamed(name))[0];
+  private async latestNamed(tenant: string, name: string): Promise<CheckpointRow> {
+    const row = this.registry.checkpoint(tenant, name) ?? (await this.context.store.checkpointsNamed(tenant, name))[0];
     if (row) return row;
     throw new CasuloError('CHECKPOINT_NOT_FOUND', `There is no checkpoint ${quoted(name)}.`);
   }
 
-  private async locateNamed(name: string): Promise<Origin> {
-    const { id: pin, holderId } = await this.named(name);
+  private async locateNamed(tenant: string, name: string): Promise<Origin> {
+    const { id: pin, holderId } = await this.named(tenant, name);
     const computer = await this.live(holderId, true);
     // It is lost if it was not saved when its node was.
-    await this.named(name);
+    await this.named(tenant, name);
     return { computer, key: { pin } };
   }
 
@@ -91,12 +91,12 @@ export class Finder {
     return { computer, key };
   }
 
-  private async findReplaced(restoreId: string): Promise<Found> {
+  private async findReplaced(tenant: string, restoreId: string): Promise<Found> {
     const [computerId = ''] = restoreId.split('-');
     const row = this.registry.find(computerId)?.row ?? (await this.context.store.computer(computerId));
-    if (!row?.restores?.some(({ id }) => id === restoreId))
+    if (row?.tenant !== tenant || !row.restores?.some(({ id }) => id === restoreId))
       throw new CasuloError('CHECKPOINT_NOT_FOUND', `There is no recent undo or restore ${quoted(restoreId)}.`);
-    return { ...row, locate: async () => ({ computer: await this.live(computerId), key: { restoreId } }) };
+    return { ...row, computerId, locate: async () => ({ computer: await this.live(computerId), key: { restoreId } }) };
   }
 
   /** A discarded computer holds its named checkpoints until they have another holder. */

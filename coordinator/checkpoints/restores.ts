@@ -9,10 +9,10 @@ import type { Origin } from '../computers/fleet.js';
 import type { Worker } from '../computers/worker.js';
 import type { Workers } from '../computers/workers.js';
 import type { Placer } from '../placement/placer.js';
-import type { RestoreRow } from '../store/rows.js';
+import type { AgentRef, RestoreRow } from '../store/rows.js';
 import { asMoved, type Finder, type Found } from './finder.js';
 
-type Request = Omit<RestoreCheckpointRequest, 'checkpoint'> & { checkpoint: CheckpointRef };
+type Request = Omit<RestoreCheckpointRequest, 'checkpoint'> & { tenant: string; checkpoint: CheckpointRef };
 
 export interface Restored {
   computer: Computer;
@@ -34,9 +34,9 @@ export class Restores {
   ) {}
 
   async restore(request: Request): Promise<Restored> {
-    const { found, agentId, conversationId } = await this.resolve(request);
+    const { found, ref, conversationId } = await this.resolve(request);
     const { checkpoint, requestId } = request;
-    const computer = await this.registry.recallAt(agentId, conversationId);
+    const computer = await this.registry.recallAt(ref, conversationId);
     if (!computer || computer.row.state === ComputerState.STARTING || isForkBy(computer, requestId))
       return { computer: await this.fork(request) };
 
@@ -57,7 +57,7 @@ export class Restores {
       const origin = await found.locate();
       if (origin.computer.node === computer.node) await rewind(origin);
       else {
-        const purpose = { purpose: 'transfer', agentId } as const;
+        const purpose = { purpose: 'transfer', ...ref } as const;
         await this.workers.maker.withCopyOn(computer.node, origin, purpose, (copy) => rewind({ computer: copy }));
       }
     }
@@ -65,13 +65,13 @@ export class Restores {
   }
 
   async fork(request: Request): Promise<Computer> {
-    const { found, agentId, conversationId } = await this.resolve(request);
+    const { found, ref, conversationId } = await this.resolve(request);
     const { checkpoint, requestId } = request;
-    const earlier = await this.registry.recallAt(agentId, conversationId);
+    const earlier = await this.registry.recallAt(ref, conversationId);
     if (earlier && earlier.row.state !== ComputerState.STARTING) return repeatOf(earlier, requestId);
     // Before the new conversation's queue is entered, since this may wait in the source's.
     const origin = await found.locate();
-    const computer = await this.agents.using(agentId, (agent) => {
+    const computer = await this.agents.using(ref, (agent) => {
       if (agent.agent.sharedEnvironment) throw sharedError();
       return this.workers.runAt(agent, conversationId, async ({ existing, copy }) => {
         if (existing && existing.computer.row.state !== ComputerState.STARTING)
@@ -89,18 +89,16 @@ export class Restores {
     return computer;
   }
 
-  private async resolve(request: Request): Promise<{ found: Found; agentId: string; conversationId: string }> {
-    const found = await this.finder.find(request.checkpoint);
-    const [agentId, conversationId] = [
-      request.agentId || found.agentId,
-      request.conversationId || found.conversationId,
-    ];
-    if (this.agents.get(agentId).agent.sharedEnvironment) throw sharedError();
+  private async resolve(request: Request): Promise<{ found: Found; ref: AgentRef; conversationId: string }> {
+    const found = await this.finder.find(request.tenant, request.checkpoint);
+    const ref = { tenant: request.tenant, agentId: request.agentId || found.agentId };
+    const conversationId = request.conversationId || found.conversationId;
+    if (this.agents.get(ref).agent.sharedEnvironment) throw sharedError();
     if (!conversationId) {
       const message = 'The checkpoint is of a shared environment, so conversation_id must say where it is to go.';
       throw new CasuloError('INVALID_ARGUMENT', message);
     }
-    return { found, agentId, conversationId };
+    return { found, ref, conversationId };
   }
 
   private async moveIfNoRoom(worker: Worker): Promise<void> {

@@ -11,13 +11,14 @@ import {
 import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
 import { explain, type Verdict } from '../explanations/explain.js';
-import { bothLosses, coveredOf, hasUnsavedWork, lostAnything, lostWorkOf, progressOf } from '../saves/progress.js';
+import { coveredOf, hasUnsavedWork, lostAnything, lostWorkOf, progressOf, withUntold } from '../saves/progress.js';
 import { hasPin, namesOf } from '../saves/shelf.js';
 import {
   type Arrival,
   type CheckpointRow,
   type ComputerRow,
   type Copy,
+  type Labels,
   type Move,
   NOWHERE,
   type Progress,
@@ -26,9 +27,13 @@ import {
   type TurnRow,
 } from '../store/rows.js';
 import type { UseWrites } from '../store/uses.js';
+import { Bill, storedBytesOf, type Totals } from './bill.js';
 
 export interface DraftEvent extends Partial<
-  Pick<EventData, 'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId' | 'restore' | 'forkedFrom'>
+  Pick<
+    EventData,
+    'usage' | 'explanation' | 'thresholdPercent' | 'screenId' | 'fromNodeId' | 'restore' | 'forkedFrom' | 'actor'
+  >
 > {
   type: EventType;
   at: number;
@@ -37,7 +42,7 @@ export interface DraftEvent extends Partial<
   question?: QuestionRow;
 }
 
-type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began' | 'number'>;
+type NewTurn = Pick<TurnRow, 'id' | 'position' | 'conversationId' | 'began' | 'number' | 'labels' | 'caller'>;
 
 export class Change {
   readonly events: DraftEvent[] = [];
@@ -46,6 +51,9 @@ export class Change {
   readonly checkpointStates: CheckpointRow[] = [];
   /** Of the object store. They are committed only if something else changes. */
   uses?: UseWrites;
+  readonly bill = new Bill();
+  /** The computer's totals at the time `at`, if those are not its latest. */
+  totals?: Totals;
   private readonly open: Map<string, TurnRow>;
 
   constructor(
@@ -53,8 +61,8 @@ export class Change {
     openTurns: TurnRow[],
     /** When the next steps happened. */
     public at: number,
-    /** The most memory that has been seen during a turn. */
-    private readonly peakOf: (turnId: string) => number = () => 0,
+    /** What has been seen of a turn, which is saved with its next change. */
+    private readonly seenOf: (turnId: string) => Pick<TurnRow, 'peakBytes' | 'commands'> = () => ({}),
     /** The named ones that it holds. */
     private readonly checkpoints: Iterable<CheckpointRow> = [],
   ) {
@@ -79,6 +87,29 @@ export class Change {
     this.events.push({ ...details, type, at: this.at, computer: this.computer });
   }
 
+  /** Charges its time so far. Call it before its size, its labels or its busy turns change, and as it ceases to run. */
+  meter(): void {
+    const metered = this.bill.running(this.computer, this.totals ?? this.computer, this.openTurns, this.at);
+    if (metered !== this.computer.metered) this.update({ metered });
+  }
+
+  /** Also brings its busy turns' receipts up to date. */
+  meterTurns(): void {
+    this.meter();
+    for (const turn of this.openTurns) if (turn.state === TurnState.BUSY) this.updateTurn(this.billed(turn), {});
+  }
+
+  /** The last step of every change. */
+  meterStorage(bytes = storedBytesOf(this.computer)): void {
+    this.update({ metered: this.bill.storage(this.computer, bytes, this.at) });
+  }
+
+  relabel(labels: Labels | undefined): void {
+    this.meter();
+    this.meterStorage(0);
+    this.update({ labels });
+  }
+
   started(boot: number, setAside = ''): void {
     const { locale, stopExplanation } = this.computer;
     if (setAside && stopExplanation)
@@ -89,6 +120,7 @@ export class Change {
 
   hibernated(verdict: Verdict): void {
     const explanation = explain(this.computer.locale, 'hibernated', verdict);
+    this.meter();
     this.update({ state: ComputerState.HIBERNATED, explanation });
     this.emit('computer.hibernated', { explanation });
   }
@@ -96,6 +128,7 @@ export class Change {
   /** Busy turns end with it. Waiting ones survive, though whatever waited inside is gone. */
   stopped(verdict: Verdict): void {
     const explanation = explain(this.computer.locale, 'stopped', verdict);
+    this.meter();
     this.screenStopped(explanation);
     this.update({ state: ComputerState.STOPPED, explanation, stopExplanation: explanation });
     if (explanation.memoryKill) this.ranOutOfMemory(explanation);
@@ -129,6 +162,7 @@ export class Change {
   /** A new one, or one that this computer holds from now on. */
   addCheckpoint(row: CheckpointRow): CheckpointRow {
     this.update({ loosePins: this.computer.loosePins?.filter((pin) => pin !== row.id) });
+    this.update({ checkpointBytes: (this.computer.checkpointBytes ?? 0) + (row.bytes ?? 0) });
     this.checkpointStates.push(row);
     this.edited();
     return row;
@@ -136,6 +170,7 @@ export class Change {
 
   dropCheckpoint(row: CheckpointRow, cause: Cause, requestId?: string): void {
     this.loosenPin(row.id);
+    this.update({ checkpointBytes: Math.max(0, (this.computer.checkpointBytes ?? 0) - (row.bytes ?? 0)) });
     this.edited();
     this.checkpointStates.push({ ...row, gone: { at: this.at, cause, requestId } });
   }
@@ -240,6 +275,7 @@ export class Change {
   }
 
   discarded(cause: Cause, explanation = explain(this.computer.locale, 'discarded', { cause })): void {
+    this.meter();
     this.moveCutShort();
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
     // Nothing is to be kept of one that was meant to go.
@@ -264,22 +300,22 @@ export class Change {
   }
 
   beginTurn(fresh: NewTurn): TurnRow {
-    const { id: computerId, agentId, boot } = this.computer;
+    const { id: computerId, tenant, agentId, boot } = this.computer;
     const busy = { state: TurnState.BUSY, version: 1, waitReason: WaitReason.UNSPECIFIED, beganAt: this.at };
-    const turn = this.updateTurn({ ...fresh, ...busy, computerId, agentId, boot }, {});
+    const turn = this.updateTurn({ ...fresh, ...busy, computerId, tenant, agentId, boot }, this.busyFromNow());
     this.update({
       hadTurn: true,
       usedAt: this.at,
       replaced: undefined,
       lastTurn: fresh.number ?? this.computer.lastTurn,
     });
-    this.emit('turn.began', { turn, explanation: fresh.began.explanation });
+    this.emit('turn.began', { turn, explanation: fresh.began.explanation, actor: fresh.caller });
     return turn;
   }
 
   pauseTurn(before: TurnRow, waitReason: WaitReason, pauseId = before.pauseId): TurnRow {
-    const waiting = { state: TurnState.WAITING, waitReason, pauseId, waitingSince: this.at };
-    const turn = this.updateTurn(before, { ...waiting, version: before.version + 1 });
+    const waiting = { state: TurnState.WAITING, waitReason, pauseId, waitingSince: this.at, billed: undefined };
+    const turn = this.updateTurn(this.billed(before), { ...waiting, version: before.version + 1 });
     this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });
     this.emit('turn.paused', { turn });
     return turn;
@@ -288,11 +324,12 @@ export class Change {
   resumeTurn(before: TurnRow, resumed: Arrival & { resumeId: string }): TurnRow {
     const busy = {
       ...NOT_WAITING,
+      ...this.busyFromNow(),
       state: TurnState.BUSY,
       boot: this.computer.boot,
       resumed: { ...resumed, pauseId: before.pauseId },
     };
-    const turn = this.updateTurn(before, { ...busy, version: before.version + 1 });
+    const turn = this.updateTurn(this.billed(before), { ...busy, version: before.version + 1 });
     this.update({ usedAt: this.at });
     this.emit('turn.resumed', { turn, explanation: resumed.explanation });
     return turn;
@@ -306,7 +343,12 @@ export class Change {
       explanation.message = explain(this.computer.locale, 'turn', { ...verdict, memoryKill }).message;
     const ended = { ...NOT_WAITING, state: TurnState.ENDED, explanation, endedAt: this.at, appliedCalls: undefined };
     const ordinal = progressOf(this.computer).ended + 1;
-    const turn = this.updateTurn(before, { ...ended, ordinal, version: before.version + 1 });
+    const turn = this.updateTurn(this.billed(before), {
+      ...ended,
+      ordinal,
+      billed: undefined,
+      version: before.version + 1,
+    });
     this.count({ ended: ordinal, lastTurnId: turn.id, since: this.unsavedSince() });
     if (verdict.cause === Cause.COMPLETED) this.turnsFinished();
     // A wait that ran out was no use of the computer.
@@ -316,16 +358,28 @@ export class Change {
   }
 
   updateTurn(before: TurnRow, changes: Partial<TurnRow>): TurnRow {
-    const turn = { ...before, ...changes };
-    turn.peakBytes = Math.max(turn.peakBytes ?? 0, this.peakOf(turn.id));
+    const { peakBytes = 0, commands = before.commands } = this.seenOf(before.id);
+    const turn = { ...before, commands, ...changes };
+    turn.peakBytes = Math.max(turn.peakBytes ?? 0, peakBytes);
     if (turn.state === TurnState.ENDED) this.open.delete(turn.id);
     else this.open.set(turn.id, turn);
     this.turnStates.push(turn);
     return turn;
   }
 
+  private billed(turn: TurnRow): TurnRow {
+    this.meter();
+    return this.bill.turn(this.computer, turn, this.at);
+  }
+
+  private busyFromNow(): Pick<TurnRow, 'billed'> {
+    this.meter();
+    return { billed: { at: this.at, share: this.computer.metered?.share } };
+  }
+
   /** Returns the node that it has left. What was the computer there becomes a spare. */
   private leaveFor(copy: Pick<Move, 'nodeId' | 'copyId'>, stranded?: Copy['stranded']): string {
+    this.meter();
     if (copy.nodeId === NOWHERE) this.moveCutShort();
     const { nodeId, copyId = '', spares = [] } = this.computer;
     const left = nodeId === NOWHERE ? [] : [{ nodeId, copyId, ...(stranded && { stranded }) }];
@@ -352,12 +406,6 @@ export class Change {
   private count(changes: Partial<Progress>): void {
     this.update({ progress: { ...progressOf(this.computer), ...changes } });
   }
-}
-
-/** A loss, together with an earlier one that no turn has been told of. */
-function withUntold(loss: Explanation, { locale, replaced }: ComputerRow): Explanation {
-  if (!loss.lostWork || !replaced?.lostWork) return loss;
-  return explain(locale, 'stopped', { ...loss, lostWork: bothLosses(replaced.lostWork, loss.lostWork) });
 }
 
 const NOT_WAITING = { waitReason: WaitReason.UNSPECIFIED, waitingSince: undefined, pauseId: undefined };

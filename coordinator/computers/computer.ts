@@ -8,15 +8,27 @@ import type { Nodes } from '../nodes/nodes.js';
 import type { Candidate } from '../renewal/plan.js';
 import { unsavedSince } from '../saves/progress.js';
 import { CasuloError } from '../../shared/errors.js';
-import { type CheckpointRow, type ComputerRow, goneAt, type Move, NOWHERE, type TurnRow } from '../store/rows.js';
+import {
+  agentKey,
+  type CheckpointRow,
+  type ComputerRow,
+  goneAt,
+  type Move,
+  NOWHERE,
+  type TurnRow,
+} from '../store/rows.js';
+import type { Tenant } from '../tenants/tenant.js';
+import { meteredOf, storedBytesOf } from './bill.js';
 import { Meter } from './meter.js';
 import { MoveRetry } from './move-retry.js';
 import { OpenTurn } from './open-turn.js';
 import { SaveState } from './save-state.js';
 
 /** The key of a conversation's computer, of a shared one with no conversation id, or of a hidden one. Ids hold no NUL. */
-export function homeOf(row: Pick<ComputerRow, 'agentId' | 'conversationId' | 'purpose'> & { id?: string }): string {
-  return row.purpose ? `${row.id}` : `${row.agentId}\0${row.conversationId}`;
+export function homeOf(
+  row: Pick<ComputerRow, 'tenant' | 'agentId' | 'conversationId' | 'purpose'> & { id?: string },
+): string {
+  return row.purpose ? `${row.id}` : `${agentKey(row)}\0${row.conversationId}`;
 }
 
 /** Its node's latest report, which may be ahead of the row. `deadline` is on the monotonic clock. */
@@ -27,7 +39,7 @@ type Reported = Pick<
   deadline: number;
 };
 
-/** Everything that decides how much the computer adds to its node's load. */
+/** Everything that decides how much the computer adds to its node's load, and to its tenant's use. */
 interface LoadInputs {
   row: ComputerRow;
   node: Node;
@@ -37,6 +49,10 @@ interface LoadInputs {
   calls: number;
   /** A move whose commit is under way. */
   proposedMove?: Move;
+  /** How many busy turns it has once the one that is beginning or resuming has. */
+  claimedTurns: number;
+  /** The memory that its tenant has let it have, for a start or a resize that is under way. */
+  admittedBytes: number;
 }
 
 const UNREPORTED = {
@@ -72,16 +88,27 @@ export class Computer {
   private followers = 0;
   private inputs: Readonly<LoadInputs>;
   private counted: (() => void)[] = [];
+  /** What it counts for in its tenant's memory, and whether its node was lost when that was worked out. */
+  private quota = { bytes: 0, nodeLost: false };
   /** `usedAt` is the time of day. The others are on the monotonic clock. */
   private readonly times = { usedAt: 0, touchedAt: -Infinity, bootedAt: -Infinity };
 
   constructor(
     row: ComputerRow,
+    readonly tenant: Tenant,
     private readonly nodes: Nodes,
     private readonly clock: Clock,
   ) {
-    this.meter = new Meter(row);
-    this.inputs = { row, node: nodes.get(row.nodeId), reported: UNREPORTED, claims: 0, calls: 0 };
+    this.meter = new Meter(row, clock.monotonic());
+    this.inputs = {
+      row,
+      node: nodes.get(row.nodeId),
+      reported: UNREPORTED,
+      claims: 0,
+      calls: 0,
+      claimedTurns: 0,
+      admittedBytes: 0,
+    };
     this.set({});
   }
 
@@ -91,7 +118,9 @@ export class Computer {
 
   /** Its row with what has yet to be committed. A discarded computer keeps the totals in its last event. */
   get current(): ComputerRow {
-    return this.discarded ? this.row : { ...this.row, ...this.meter.totals, usedAt: this.usedAt };
+    return this.discarded
+      ? this.row
+      : { ...this.row, ...this.meter.totals, metered: meteredOf(this.row), usedAt: this.usedAt };
   }
 
   get node(): Node {
@@ -199,7 +228,13 @@ export class Computer {
   renewable(now: number): Candidate | undefined {
     if (!this.runs) return undefined;
     const touchedAt = this.hasOpenCall ? now : this.times.touchedAt;
-    return { computerId: this.row.id, deadline: this.reported.deadline, busy: this.busy, touchedAt };
+    return {
+      computerId: this.row.id,
+      tenant: this.row.tenant,
+      deadline: this.reported.deadline,
+      busy: this.busy,
+      touchedAt,
+    };
   }
 
   /** A use outside any turn. */
@@ -210,11 +245,41 @@ export class Computer {
 
   /** Counts it as busy or in use, until the returned function is called. */
   hold(counter: 'claims' | 'calls'): () => void {
-    this.set({ [counter]: this.inputs[counter] + 1 });
+    const claimedTurns = counter === 'claims' && !this.row.purpose ? this.busyTurns + 1 : this.inputs.claimedTurns;
+    this.set({ [counter]: this.inputs[counter] + 1, claimedTurns });
     return () => {
       if (counter === 'calls') this.touch();
       this.set({ [counter]: this.inputs[counter] - 1 });
     };
+  }
+
+  /** For a turn that is beginning or resuming, at this size if it is to have another. The caller has checked the quotas. */
+  claim(size?: string): () => void {
+    const [unadmit, unhold] = [this.admit(size), this.hold('claims')];
+    return () => (unadmit(), unhold());
+  }
+
+  /** It counts against its tenant's memory. */
+  get awake(): boolean {
+    return this.quota.bytes > 0;
+  }
+
+  /** How much more of its tenant's memory it needs to run at the largest of these sizes, of which some may be empty. */
+  lacksFor(...sizes: (string | undefined)[]): number {
+    return Math.max(0, memoryOf(sizes) - this.quota.bytes);
+  }
+
+  /** Counts it at that much, until the returned function is called. Throws if the quota has no room. */
+  admit(...sizes: (string | undefined)[]): () => void {
+    const [lacking, { admittedBytes }] = [this.lacksFor(...sizes), this.inputs];
+    if (lacking > 0) this.tenant.requireMemory(lacking);
+    this.set({ admittedBytes: Math.max(admittedBytes, memoryOf(sizes)) });
+    return () => this.set({ admittedBytes });
+  }
+
+  /** A lost node's computers do not count against their tenant, or its loss would keep them all from going on. */
+  noteNode(): void {
+    if (this.quota.nodeLost !== this.node.row.lost) this.set({});
   }
 
   /** A move counts from the moment that its target is chosen, so that the next choice and the next call see it. */
@@ -229,6 +294,7 @@ export class Computer {
     const { appRevision, drivenTurnIds, openTurn, permitsRevision } = report;
     const deadline = Math.max(reported.deadline, told);
     this.meter.noteTotals(report);
+    for (const each of report.turnCommands) this.openTurns.get(each.turnId)?.noteCommands(each);
     const latest = { appRevision, drivenTurnIds, openTurn, permitsRevision };
     this.set({ reported: { sequence, state, heldBytes, deadline, ...latest } });
   }
@@ -238,10 +304,10 @@ export class Computer {
     if (this.meter.note(sample)) this.changed.notify();
   }
 
-  peakDuring(turnId: string): number {
+  seenDuring(turnId: string): Pick<TurnRow, 'peakBytes' | 'commands'> {
     const turn = this.openTurns.get(turnId);
     // A turn may be over before its first sample.
-    return turn ? turn.peakBytes || (this.meter.usage?.memoryBytes ?? 0) : 0;
+    return turn ? { peakBytes: turn.peakBytes || this.meter.usage?.memoryBytes, commands: turn.commands } : {};
   }
 
   /** For the registry, once these are committed. */
@@ -280,6 +346,27 @@ export class Computer {
     this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }
 
+  private get busyTurns(): number {
+    let count = 0;
+    for (const turn of this.openTurns.values()) count += Number(turn.busy);
+    return count;
+  }
+
+  private countForTenant(): () => void {
+    const { row, claimed, node, inputs } = this;
+    // If it freezes under a call, its node wakes it again without asking.
+    const inUse = claimed || this.busy || inputs.admittedBytes > 0 || (this.hasOpenCall && this.quota.bytes > 0);
+    const awake = (inUse || row.state === ComputerState.RUNNING) && !this.discarded && !this.away;
+    const bytes = awake ? Math.max(memoryOf([row.size, row.growsTo]), inputs.admittedBytes) : 0;
+    this.quota = { bytes, nodeLost: node.row.lost };
+    return this.tenant.add({
+      memoryBytes: bytes,
+      busyTurns: Math.max(this.busyTurns, claimed && !this.discarded ? inputs.claimedTurns : 0),
+      // Of a new one, until its first commit.
+      storedBytes: Math.max(0, storedBytesOf(row) - meteredOf(row).storedBytes),
+    });
+  }
+
   private count(): (() => void)[] {
     const { row, node, move, reported } = this;
     const inUse = this.held && !this.discarded;
@@ -292,9 +379,16 @@ export class Computer {
       busy: Number(inUse && (this.claimed || this.busy)),
       departures: Number(!!move),
     };
-    const here = node.load.add(share, inUse ? row.id : undefined);
-    if (!move) return [here];
+    const here = [node.load.add(row.tenant, share, inUse ? row.id : undefined), this.countForTenant()];
+    if (!move) return here;
     const runningBytes = move.runSize ? sizeNamed(move.runSize).memoryBytes : 0;
-    return [here, this.nodes.get(move.nodeId).load.add({ arrivals: 1, runningBytes, busy: Number(!!move.forTurn) })];
+    return [
+      ...here,
+      this.nodes.get(move.nodeId).load.add(row.tenant, { arrivals: 1, runningBytes, busy: Number(!!move.forTurn) }),
+    ];
   }
+}
+
+export function memoryOf(sizes: (string | undefined)[]): number {
+  return Math.max(0, ...sizes.map((size) => (size ? sizeNamed(size).memoryBytes : 0)));
 }

@@ -1,7 +1,7 @@
 import { Cause } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
 import type { Context } from '../context.js';
-import { isDormant, NOWHERE } from '../store/rows.js';
+import { type AgentRef, isDormant, NOWHERE } from '../store/rows.js';
 import type { Nodes } from '../nodes/nodes.js';
 import type { Computer } from './computer.js';
 import type { Writer } from './fleet.js';
@@ -16,8 +16,12 @@ const RECALLED_MS = 10_000;
 /** Announces when an unused computer's files will be discarded. */
 export function warn(registry: Directory, writer: Writer): Promise<void> {
   return writer.change((change) => {
-    const { agentId, usedAt } = change.computer;
-    const warned = { usedAt, keepMs: registry.keepMsOf(agentId), expiresAt: registry.expiryOf(change.computer).at };
+    const { usedAt } = change.computer;
+    const warned = {
+      usedAt,
+      keepMs: registry.keepMsOf(change.computer),
+      expiresAt: registry.expiryOf(change.computer).at,
+    };
     change.update({ warned });
     change.emit('computer.expiring');
   });
@@ -38,21 +42,21 @@ export class Sleepers {
     const stale = (computer: Computer): boolean => clock.monotonic() - computer.recalledAt >= RECALLED_MS;
     const idle = [...registry.on(this.nodes.get(NOWHERE))].filter((each) => stale(each) && isRestful(each));
     await inBatches(idle, (computer) => this.forget(computer, () => stale(computer)));
-    for (const agentId of registry.dormant.takeDue(clock.now(), (id) => registry.keepMsOf(id))) {
-      const nextAt = await this.look(agentId).catch((error: unknown) => {
-        this.context.log.warn({ agentId, err: error }, "an agent's archived computers could not be checked");
+    for (const agent of registry.dormant.takeDue(clock.now(), (each) => registry.keepMsOf(each))) {
+      const nextAt = await this.look(agent).catch((error: unknown) => {
+        this.context.log.warn({ ...agent, err: error }, "an agent's archived computers could not be checked");
         return clock.now() + RETRY_MS;
       });
-      registry.dormant.lookAgainAt(agentId, nextAt);
+      registry.dormant.lookAgainAt(agent, nextAt);
       if (signal.aborted) return;
     }
   }
 
   /** Returns when the next of the agent's is due. Those in memory are left to upkeep. */
-  private async look(agentId: string): Promise<number> {
+  private async look(agent: AgentRef): Promise<number> {
     const { registry } = this;
     const { store, clock } = this.context;
-    const rows = await store.dormant.nextDue(agentId, registry.keepMsOf(agentId), READ_AT_ONCE);
+    const rows = await store.dormant.nextDue(agent, registry.keepMsOf(agent), READ_AT_ONCE);
     const due = rows.filter((row) => !registry.find(row.id) && registry.expiryOf(row).next.at <= clock.now());
     await inBatches(due, ({ id }) => this.step(id));
     return Math.min(...rows.map((row) => registry.expiryOf(row).next.at));

@@ -19,11 +19,13 @@ export function applyReport(change: Change, report: Report, timers: FactTimers):
   for (const fact of report.facts) {
     if (!isNew(change, fact)) continue;
     change.at = fact.time?.getTime() ?? now;
+    const { runningSeconds, cpuSeconds = 0 } = fact;
+    change.totals = runningSeconds === undefined ? undefined : { runningSeconds, cpuSeconds };
     applyFact(change, fact, timers);
     if (change.computer.state === ComputerState.ARCHIVED) return;
     change.update({ factSequence: Math.max(fact.sequence, change.computer.factSequence) });
   }
-  change.at = now;
+  [change.at, change.totals] = [now, undefined];
   if (report.sequence < change.computer.factSequence && !bootedAgain(change, report)) return;
   for (const fact of missedFacts(change, report)) applyFact(change, fact, timers);
   if (change.computer.state === ComputerState.ARCHIVED) return;
@@ -85,6 +87,7 @@ function applyFact(change: Change, fact: Fact, timers: FactTimers): void {
     case FactKind.RESTORED:
       return fact.restore && change.restored(fact.restore, verdict);
     case FactKind.RESIZED:
+      change.meter();
       change.update({ size: fact.size });
       return change.emit('computer.resized', {
         explanation: explain(change.computer.locale, 'resized', {

@@ -8,6 +8,7 @@ import type { Nodes } from '../nodes/nodes.js';
 import type { Placer } from '../placement/placer.js';
 import type { ObjectStore } from '../saves/object-store.js';
 import type { ComputerRow, Copy } from '../store/rows.js';
+import type { Tenants } from '../tenants/tenants.js';
 import type { Change } from './change.js';
 import type { Computer } from './computer.js';
 import type { Permitter } from './permits.js';
@@ -19,6 +20,7 @@ export interface Fleet {
   registry: Registry;
   placer: Placer;
   agents: Agents;
+  tenants: Tenants;
   permits: Permitter;
   objects?: ObjectStore;
 }

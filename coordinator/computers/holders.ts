@@ -4,7 +4,7 @@ import { hasReason } from '../../shared/errors.js';
 import { savedPin } from '../../shared/history.js';
 import type { NodeLink } from '../nodes/node.js';
 import { hasPin, onlyNamed } from '../saves/shelf.js';
-import type { Copy } from '../store/rows.js';
+import type { Copy, Hidden } from '../store/rows.js';
 import type { Change } from './change.js';
 import type { Computer } from './computer.js';
 import type { Fleet, Holders } from './fleet.js';
@@ -40,10 +40,10 @@ export class CheckpointHolders implements Holders {
 
   async rescue(computer: Computer, { nodeId, copyId, stranded }: Copy): Promise<void> {
     const { nodes, context } = this.fleet;
-    const { id: computerId, agentId, conversationId, purpose } = computer.row;
+    const { id: computerId, tenant, agentId, conversationId, purpose } = computer.row;
     const name = ['unsaved', computerId, ...(copyId ? [copyId] : [])].join('-');
     const requestId = `rescue ${copyId}`;
-    const earlier = await context.store.checkpointsNamed(name);
+    const earlier = await context.store.checkpointsNamed(tenant, name);
     if (purpose || earlier.some((row) => row.requestId === requestId)) return;
     const node = nodes.get(nodeId);
     const link = await nodes.reach(node);
@@ -58,8 +58,18 @@ export class CheckpointHolders implements Holders {
       if (!(await differs(link, { computerId, savedName: stranded?.savedName }, { computerId: holderId, pin: id })))
         return holder.discard(Cause.REQUESTED);
       // A caller may have taken the name.
-      const free = this.fleet.registry.checkpoint(name) ? `${name}-${id}` : name;
-      const row = { id, name: free, requestId, agentId, conversationId, computerId, holderId };
+      const free = this.fleet.registry.checkpoint(tenant, name) ? `${name}-${id}` : name;
+      const row = {
+        id,
+        name: free,
+        requestId,
+        tenant,
+        agentId,
+        conversationId,
+        computerId,
+        holderId,
+        bytes: computer.row.diskBytes,
+      };
       await holder.change((change) =>
         change.addCheckpoint({ ...row, position: context.store.nextPosition(), createdAt: change.at }),
       );
@@ -67,8 +77,9 @@ export class CheckpointHolders implements Holders {
   }
 }
 
-const holderFor = ({ row }: Computer): { purpose: 'checkpoints'; agentId: string } => ({
+const holderFor = ({ row }: Computer): Hidden => ({
   purpose: 'checkpoints',
+  tenant: row.tenant,
   agentId: row.agentId,
 });
 

@@ -47,7 +47,9 @@ export class Loader {
     });
     try {
       await announce();
-      await ofNode.runExclusive(() => this.slots.all.runExclusive(work));
+      await this.fleet.tenants.share('retrievals', computer.row.tenant, '', () =>
+        ofNode.runExclusive(() => this.slots.all.runExclusive(work)),
+      );
     } finally {
       stopAnnouncing();
       computer.retrieval = undefined;

@@ -2,13 +2,13 @@ import { randomBytes } from 'node:crypto';
 import { Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import type { Beginning } from '../../shared/node-protocol.js';
-import { sizeOf } from '../agents/edit.js';
+import { sizeOf, termsFor } from '../agents/edit.js';
 import type { Locks } from '../locks.js';
 import type { Node } from '../nodes/node.js';
 import { NO_PROGRESS } from '../saves/progress.js';
-import { type AgentRow, type ComputerRow, type Hidden, NOWHERE } from '../store/rows.js';
+import { type AgentRow, type ComputerRow, type Hidden, NOT_METERED, NOWHERE, refOf } from '../store/rows.js';
 import type { Change } from './change.js';
-import { type Computer, homeOf } from './computer.js';
+import { type Computer, homeOf, memoryOf } from './computer.js';
 import { type Choice, withInheritance } from './inheritance.js';
 import type { Mover } from './mover.js';
 import { needsProxy } from './permits.js';
@@ -50,6 +50,14 @@ export class Maker {
   ): Promise<Claimed> {
     const { placer, registry, nodes } = this.fleet;
     const size = sizeOf(agent.agent);
+    const tenant = this.fleet.tenants.get(agent.tenant);
+    const growsTo = termsFor(tenant.row, agent.agent).maxSize || undefined;
+    const requireQuota = (): void => {
+      tenant.requireSize(size);
+      if (!owner.purpose) tenant.requireBusyTurn();
+      tenant.requireMemory(memoryOf([size, growsTo]));
+    };
+    requireQuota();
     const tried: Node[] = [];
     // A node agent of version 0.1 knows nothing of environments or proxies. If all are such, the start says so.
     const proxied = needsProxy(agent.agent, owner.credentials) && nodes.all().some(({ capacity }) => capacity.proxies);
@@ -62,14 +70,24 @@ export class Maker {
     const lacking = (): Node[] => (environment ? nodes.all().filter((each) => !environment.copyOn(each)) : unfit());
     await placer.awaitRoom(size);
     if (environment) await this.spread(environment, size, unfit());
-    let node = placer.choose(size, lacking());
+    let node = placer.chooseFor(agent.tenant, size, lacking());
     for (;;) {
-      if (!owner.purpose) this.requireRoomIn(agent);
       const origin = environment?.copyOn(node);
+      const diskBytes = origin?.row.diskBytes;
+      requireQuota();
+      if (owner.purpose) tenant.requireStorage(0);
+      else this.requireRoomIn(agent, owner.conversationId, diskBytes);
       const environmentId = origin?.row.id;
       origin?.touch();
       const id = owner.purpose ? undefined : node.takeWarmId((each) => !!registry.find(each), environmentId);
-      const row = this.newRow(node, { ...fieldsOf(agent), ...owner, ...(id && { id }), originId: environmentId });
+      const row = this.newRow(node, {
+        ...fieldsOf(agent),
+        ...owner,
+        ...(id && { id }),
+        originId: environmentId,
+        growsTo,
+        diskBytes,
+      });
       const worker = this.workerOf(registry.add(row));
       const [unclaim, giveBack] = [worker.computer.hold('claims'), origin?.borrow()];
       const start = async (): Promise<number> => {
@@ -93,7 +111,7 @@ export class Maker {
           throw error;
         try {
           if (environment) await this.spread(environment, size, [...tried, ...unfit()]);
-          node = placer.choose(size, [...tried, ...lacking()]);
+          node = placer.chooseFor(agent.tenant, size, [...tried, ...lacking()]);
         } catch {
           throw error;
         }
@@ -105,9 +123,9 @@ export class Maker {
 
   /** Makes a conversation's computer, stopped, on the node that has the origin. */
   fork(agent: AgentRow, owner: Pick<ComputerRow, 'conversationId' | 'fork'>, origin: Origin): Promise<Worker> {
-    this.requireRoomIn(agent);
-    const originId = origin.computer.row.id;
-    return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner, originId }));
+    const [originId, diskBytes] = [origin.computer.row.id, bytesOf(origin)];
+    this.requireRoomIn(agent, owner.conversationId, diskBytes);
+    return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner, originId, diskBytes }));
   }
 
   /** Places and starts a hidden computer with the agent's settings. */
@@ -125,7 +143,8 @@ export class Maker {
     then?: (worker: Worker) => Promise<void>,
   ): Promise<Computer> {
     const { size, id: originId } = origin.computer.row;
-    const row = this.newRow(origin.node ?? origin.computer.node, { ...hidden, size, originId });
+    const diskBytes = hidden.purpose === 'environment' ? bytesOf(origin) : undefined;
+    const row = this.newRow(origin.node ?? origin.computer.node, { ...hidden, size, originId, diskBytes });
     return this.queues.exclusive(homeOf(row), async () => {
       const worker = await this.copy(origin, row, pins);
       await then?.(worker);
@@ -202,15 +221,21 @@ export class Maker {
     }
   }
 
-  private requireRoomIn({ agent }: AgentRow): void {
-    if (!agent.maxComputers || this.fleet.registry.countOf(agent.id) < agent.maxComputers) return;
+  private requireRoomIn(row: AgentRow, conversationId?: string, diskBytes = 0): void {
+    const [{ agent }, tenant] = [row, this.fleet.tenants.get(row.tenant)];
+    tenant.requireNotErasing({ agentId: agent.id, conversationId });
+    tenant.requireStorage(diskBytes);
+    if (!agent.maxComputers || this.fleet.registry.countOf(refOf(row)) < agent.maxComputers) return;
     throw new CasuloError(
       'LIMIT_EXCEEDED',
       `The agent has reached its max_computers of ${agent.maxComputers}. Discard a computer ("casulo rm"), or raise that (--max-computers).`,
     );
   }
 
-  private newRow(node: Node, fields: Pick<ComputerRow, 'agentId' | 'size'> & Partial<ComputerRow>): ComputerRow {
+  private newRow(
+    node: Node,
+    fields: Pick<ComputerRow, 'tenant' | 'agentId' | 'size'> & Partial<ComputerRow>,
+  ): ComputerRow {
     const { store, clock } = this.fleet.context;
     const now = clock.now();
     return {
@@ -219,13 +244,26 @@ export class Maker {
       ...{ state: ComputerState.STARTING, createdAt: now, usedAt: now },
       ...{ boot: 0, factSequence: 0, eventSequence: 0, hadTurn: false, runningSeconds: 0, cpuSeconds: 0 },
       progress: NO_PROGRESS,
+      metered: NOT_METERED,
       ...fields,
     };
   }
 }
 
-type AgentFields = Pick<ComputerRow, 'agentId' | 'size' | 'locale' | 'agentRevision' | 'sizeRevision'>;
+type AgentFields = Pick<ComputerRow, 'tenant' | 'agentId' | 'size' | 'locale' | 'agentRevision' | 'sizeRevision'>;
 
-function fieldsOf({ agent, revision, sizeRevision }: AgentRow): AgentFields {
-  return { agentId: agent.id, size: sizeOf(agent), locale: agent.locale, agentRevision: revision, sizeRevision };
+function fieldsOf({ tenant, agent, revision, sizeRevision }: AgentRow): AgentFields {
+  return {
+    tenant,
+    agentId: agent.id,
+    size: sizeOf(agent),
+    locale: agent.locale,
+    agentRevision: revision,
+    sizeRevision,
+  };
+}
+
+/** The size of an automatic checkpoint is not known, so its computer's disk stands for it. */
+function bytesOf({ computer, key }: Origin): number | undefined {
+  return computer.checkpoints.get(key?.pin ?? '')?.bytes ?? computer.current.diskBytes;
 }

@@ -1,20 +1,46 @@
 import type { Usage } from '../../shared/api.js';
 import type { Sample } from '../../shared/node-protocol.js';
+import { MIB } from '../../shared/units.js';
+import type { ComputerRow } from '../store/rows.js';
+import { meteredOf, type Totals } from './bill.js';
 import { MemoryHistory } from './memory-history.js';
 
-type Totals = Pick<Sample, 'runningSeconds' | 'cpuSeconds'>;
+/** How far the table of usage may be behind a computer. SumUsage catches up first. */
+const CHARGE_EVERY_MS = 5 * 60_000;
+/** A quota follows a disk more closely. */
+const FOR_A_QUOTA = { everyMs: 2000, bytes: 4 * MIB };
+
+type Measured = Totals & Pick<ComputerRow, 'diskBytes'>;
 
 /** What a computer uses. It changes too often to commit each time, so the totals are saved with its next change. */
 export class Meter {
   usage?: Usage;
   history?: MemoryHistory;
-  readonly totals: Totals;
+  readonly totals: Measured;
 
-  constructor({ runningSeconds, cpuSeconds }: Totals) {
-    this.totals = { runningSeconds, cpuSeconds };
+  constructor(
+    { runningSeconds, cpuSeconds, diskBytes }: Measured,
+    /** When it was last charged, on the monotonic clock. */
+    public chargedAt: number,
+  ) {
+    this.totals = { runningSeconds, cpuSeconds, diskBytes };
   }
 
-  noteTotals({ runningSeconds, cpuSeconds }: Totals): void {
+  /** It has used something that the row has not been charged. */
+  isAhead(row: ComputerRow): boolean {
+    const [{ totals }, { runningSeconds, cpuSeconds }] = [this, meteredOf(row)];
+    return (
+      totals.runningSeconds > runningSeconds || totals.cpuSeconds > cpuSeconds || totals.diskBytes !== row.diskBytes
+    );
+  }
+
+  isDue(row: ComputerRow, now: number, hasQuota: boolean): boolean {
+    const changed = hasQuota && Math.abs((this.totals.diskBytes ?? 0) - (row.diskBytes ?? 0)) >= FOR_A_QUOTA.bytes;
+    return now - this.chargedAt >= (changed ? FOR_A_QUOTA.everyMs : CHARGE_EVERY_MS) && this.isAhead(row);
+  }
+
+  noteTotals({ runningSeconds, cpuSeconds, diskBytes }: Measured): void {
+    if (diskBytes) this.totals.diskBytes = diskBytes;
     this.totals.runningSeconds = Math.max(this.totals.runningSeconds, runningSeconds);
     this.totals.cpuSeconds = Math.max(this.totals.cpuSeconds, cpuSeconds);
   }
@@ -22,7 +48,7 @@ export class Meter {
   /** False if it has seen this usage before. */
   note(sample: Sample): boolean {
     const { usage, peakBytes } = sample;
-    this.noteTotals(sample);
+    this.noteTotals({ ...sample, diskBytes: usage?.diskBytes });
     if (!usage || usage.time?.getTime() === this.usage?.time?.getTime()) return false;
     this.usage = usage;
     const timeMs = usage.time?.getTime() ?? 0;

@@ -7,8 +7,9 @@ const WATCHER_BACKLOG = 64;
 
 /** A turn that has not ended, with what only this coordinator's memory knows: its signals and its watchers. */
 export class OpenTurn {
-  /** Saved with the turn's next change. */
+  /** These two are saved with the turn's next change. */
   peakBytes = 0;
+  commands: TurnRow['commands'];
   private streams = 0;
   private readonly backlogs = new Set<TurnRow[]>();
   private readonly changed = new Condition();
@@ -21,6 +22,13 @@ export class OpenTurn {
 
   get busy(): boolean {
     return this.row.state === TurnState.BUSY;
+  }
+
+  /** Reports may come out of order, and a power cut may set a node's counts back. */
+  noteCommands({ count, causes }: NonNullable<TurnRow['commands']>): void {
+    const weight = (each: TurnRow['commands']): number =>
+      each?.causes.reduce((sum, one) => sum + one.count, each.count) ?? 0;
+    if (weight({ count, causes }) > weight(this.commands ?? this.row.commands)) this.commands = { count, causes };
   }
 
   signal(now: number): void {

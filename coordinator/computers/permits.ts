@@ -29,7 +29,7 @@ export class Permitter {
   ) {}
 
   of(computer: Computer): Permits {
-    const latest = this.agents.find(computer.row.agentId);
+    const latest = this.agents.find(computer.row);
     const known = this.known.get(computer.row);
     if (known && known.latest === latest) return known.permits;
     const permits = this.workOut(computer, latest);

@@ -23,6 +23,8 @@ interface Observed {
   /** Its node is draining, and can start another move. */
   mustLeave: boolean;
   hasLoosePins: boolean;
+  /** What it has used is due to be charged. */
+  meterDue?: boolean;
   /** Set for a hidden computer, which lasts for as long as it is needed, and no longer. */
   hidden?: Need;
   unusedMs: number;
@@ -31,7 +33,7 @@ interface Observed {
 }
 
 export type Step =
-  | ('release' | 'send permits')
+  | ('release' | 'send permits' | 'meter')
   | ('erase' | 'release turns' | 'set app' | 'drop spares' | 'drop pins' | 'move' | 'wake' | 'stop' | 'inspect')
   | Expiry['next']['step'];
 
@@ -47,6 +49,7 @@ export function plan(seen: Observed, timers: Pick<Timers, 'stopAfterMs'>): Step 
   if (seen.hasSpare) return 'drop spares';
   if (seen.hasStrayTurn && (held || !mustLeave)) return 'release turns';
   if (seen.hasLoosePins) return 'drop pins';
+  if (seen.meterDue) return 'meter';
   if (held || seen.hidden === 'borrowed') return undefined;
   // The call that was starting it died with an earlier coordinator.
   if (state === 'starting') return 'inspect';

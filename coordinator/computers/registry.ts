@@ -1,4 +1,5 @@
 import { type Checkpoint, type Computer as ComputerView, ComputerState, TurnState } from '../../shared/api.js';
+import { toDate } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { type Expiry, expiryOf } from '../agents/keeping.js';
 import type { Context } from '../context.js';
@@ -10,20 +11,25 @@ import type { ObjectStore } from '../saves/object-store.js';
 import { isSaved } from '../saves/progress.js';
 import { hasPin } from '../saves/shelf.js';
 import {
+  agentKey,
+  type AgentRef,
   type CheckpointRow,
   type ComputerRow,
   goneAt,
   isDormant,
+  keyIn,
   NOWHERE,
   type OutgoingEvent,
   type TurnRow,
 } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
+import type { Tenants } from '../tenants/tenants.js';
+import { meteredOf } from './bill.js';
 import type { OpenTurn } from './open-turn.js';
 import type { Change, DraftEvent } from './change.js';
 import { Computer, homeOf } from './computer.js';
 import { Dormant } from './dormant.js';
-import { type Circumstances, computerView, questionView, toDate, turnView } from './views.js';
+import { type Circumstances, computerView, questionView, turnView } from './views.js';
 
 const NONE = new Set<Computer>();
 
@@ -41,17 +47,20 @@ export class Registry {
   private readonly byTurnId = new Map<string, Computer>();
   private readonly byNode = new Map<Node, Set<Computer>>();
   private readonly byBuild = new Map<string, Set<Computer>>();
+  /** By tenant and name. */
   private readonly checkpoints = new Map<string, CheckpointRow>();
   private readonly namesByHolder = new Map<string, Set<string>>();
+  private readonly namesByTenant = new Map<string, Set<string>>();
   private readonly recalls = new Locks();
   readonly dormant: Dormant;
 
   constructor(
     private readonly context: Context,
     private readonly nodes: Nodes,
+    private readonly tenants: Tenants,
     { computers, dormant, openTurns, checkpoints }: LiveState,
     /** How long an agent keeps unused files, if it says. */
-    private readonly ownKeepMsOf: (agentId: string) => number | undefined,
+    private readonly ownKeepMsOf: (agent: AgentRef) => number | undefined,
     private readonly objects?: ObjectStore,
   ) {
     this.dormant = new Dormant(dormant);
@@ -87,11 +96,11 @@ export class Registry {
   }
 
   /** Like `atHome`, but brings an archived one into memory. */
-  async recallAt(agentId: string, conversationId: string): Promise<Computer | undefined> {
-    const home = homeOf({ agentId, conversationId });
+  async recallAt(agent: AgentRef, conversationId: string): Promise<Computer | undefined> {
+    const home = homeOf({ tenant: agent.tenant, agentId: agent.agentId, conversationId });
     const present = this.byHome.get(home)?.row.id;
-    const mayBe = !present && this.dormant.countOf(agentId) > 0;
-    const id = mayBe ? await this.context.store.dormant.idAt(agentId, conversationId) : present;
+    const mayBe = !present && this.dormant.countOf(agent) > 0;
+    const id = mayBe ? await this.context.store.dormant.idAt(agent, conversationId) : present;
     if (id) await this.recall(id);
     return this.byHome.get(home);
   }
@@ -101,15 +110,15 @@ export class Registry {
     const { row } = computer;
     this.index(computer, false);
     computer.forget();
-    if (!row.purpose) this.dormant.add(row.agentId, this.expiryOf(row).next.at);
+    if (!row.purpose) this.dormant.add(row, this.expiryOf(row).next.at);
   }
 
-  keepMsOf(agentId: string): number {
-    return this.ownKeepMsOf(agentId) ?? this.context.timers.discardAfterMs;
+  keepMsOf(agent: AgentRef): number {
+    return this.ownKeepMsOf(agent) ?? this.context.timers.discardAfterMs;
   }
 
-  expiryOf({ agentId, warned, usedAt: stored }: ComputerRow, usedAt = stored, from = this.context.clock.now()): Expiry {
-    return expiryOf(warned, usedAt, this.keepMsOf(agentId), from);
+  expiryOf(row: ComputerRow, usedAt = row.usedAt, from = this.context.clock.now()): Expiry {
+    return expiryOf(row.warned, usedAt, this.keepMsOf(row), from);
   }
 
   atHome(home: string): Computer | undefined {
@@ -120,12 +129,12 @@ export class Registry {
     return this.byNode.get(node) ?? NONE;
   }
 
-  ofAgent(agentId: string): Computer[] {
-    return [...(this.byAgent.get(agentId) ?? [])];
+  ofAgent(agent: AgentRef): Computer[] {
+    return [...(this.byAgent.get(agentKey(agent)) ?? [])];
   }
 
-  countOf(agentId: string): number {
-    return (this.byAgent.get(agentId)?.size ?? 0) + this.dormant.countOf(agentId);
+  countOf(agent: AgentRef): number {
+    return (this.byAgent.get(agentKey(agent))?.size ?? 0) + this.dormant.countOf(agent);
   }
 
   /** The hidden computers that have, or are building, this environment, on one node or on any. */
@@ -133,12 +142,12 @@ export class Registry {
     return [...(this.byBuild.get(node ? `${buildId} ${node.id}` : buildId) ?? [])];
   }
 
-  checkpoint(name: string): CheckpointRow | undefined {
-    return this.checkpoints.get(name);
+  checkpoint(tenant: string, name: string): CheckpointRow | undefined {
+    return this.checkpoints.get(keyIn(tenant, name));
   }
 
-  get checkpointCount(): number {
-    return this.checkpoints.size;
+  checkpointCountOf(tenant: string): number {
+    return this.namesByTenant.get(tenant)?.size ?? 0;
   }
 
   checkpointView({ id, name, agentId, conversationId, computerId, holderId, createdAt }: CheckpointRow): Checkpoint {
@@ -148,15 +157,15 @@ export class Registry {
     return { id, name, agentId, conversationId, computerId, nodeId, saved, createTime: toDate(createdAt) };
   }
 
-  openTurn(id: string): { computer: Computer; turn: OpenTurn } | undefined {
-    const computer = this.byTurnId.get(id);
+  openTurn(tenant: string, id: string): { computer: Computer; turn: OpenTurn } | undefined {
+    const computer = this.byTurnId.get(keyIn(tenant, id));
     const turn = computer?.turns.get(id);
     return computer && turn && { computer, turn };
   }
 
   /** Any turn that is still on record, open or ended. */
-  async turn(id: string): Promise<TurnRow> {
-    const row = this.openTurn(id)?.turn.row ?? (await this.context.store.turn(id));
+  async turn(tenant: string, id: string): Promise<TurnRow> {
+    const row = this.openTurn(tenant, id)?.turn.row ?? (await this.context.store.turn(tenant, id));
     if (!row) throw new CasuloError('TURN_NOT_FOUND', `There is no turn ${quoted(id)}.`);
     return row;
   }
@@ -165,7 +174,7 @@ export class Registry {
   async row(id: string): Promise<ComputerRow> {
     const row = this.byId.get(id)?.row ?? (await this.context.store.computer(id));
     if (row?.eventSequence) return row;
-    throw new CasuloError('COMPUTER_NOT_FOUND', `There is no computer ${quoted(id)}. BeginTurn gives a computer's id.`);
+    throw noSuchComputer(id);
   }
 
   /** Throws if the computer is unknown or discarded. */
@@ -184,23 +193,28 @@ export class Registry {
 
   /** Counts a computer from now on. A new one is stored by its first change. */
   add(row: ComputerRow): Computer {
-    const computer = new Computer(row, this.nodes, this.context.clock);
+    const computer = new Computer(row, this.tenants.get(row.tenant), this.nodes, this.context.clock);
     this.index(computer, true);
     return computer;
   }
 
   async commit(computer: Computer, change: Change): Promise<void> {
+    change.meterStorage();
+    const [before, after] = [computer.row, change.computer];
     await this.context.store.commit({
       computer: change.computer,
       turns: [...new Map(change.turnStates.map((turn) => [turn.id, turn])).values()],
       checkpoints: change.checkpointStates,
       uses: change.uses,
+      charges: change.bill.charges,
+      relabelled: after.labels !== before.labels || (!!after.labels && before.eventSequence === 0),
       events: [
         ...change.events.map((event) => this.toEvent(computer, event)),
         ...change.checkpointStates.flatMap((row) => this.checkpointEvent(row) ?? []),
       ],
     });
     for (const row of change.checkpointStates) this.applyCheckpoint(row);
+    computer.tenant.add({ storedBytes: meteredOf(after).storedBytes - meteredOf(before).storedBytes });
     this.apply(computer, change.computer, change.turnStates);
     for (const { type, explanation, at } of change.events) {
       if (type === 'computer.hibernated' || type === 'computer.stopped') computer.meter.history?.noteGap(at);
@@ -215,18 +229,20 @@ export class Registry {
     computer.apply(row, turns);
     if (elsewhere && goneAt(row) === undefined) this.index(computer, true);
     for (const { id, state } of turns) {
-      if (state === TurnState.ENDED) this.byTurnId.delete(id);
-      else this.byTurnId.set(id, computer);
+      if (state === TurnState.ENDED) this.byTurnId.delete(keyIn(row.tenant, id));
+      else this.byTurnId.set(keyIn(row.tenant, id), computer);
     }
   }
 
   private applyCheckpoint(row: CheckpointRow): void {
-    const earlier = this.checkpoints.get(row.name);
+    const name = keyIn(row.tenant, row.name);
+    const earlier = this.checkpoints.get(name);
     for (const holderId of [row.holderId, earlier?.holderId ?? '']) this.byId.get(holderId)?.applyCheckpoint(row);
-    if (earlier) file(this.namesByHolder, earlier.holderId, row.name, false);
-    file(this.namesByHolder, row.holderId, row.name, !row.gone);
-    if (row.gone) this.checkpoints.delete(row.name);
-    else this.checkpoints.set(row.name, row);
+    if (earlier) file(this.namesByHolder, earlier.holderId, name, false);
+    file(this.namesByHolder, row.holderId, name, !row.gone);
+    file(this.namesByTenant, row.tenant, name, !row.gone);
+    if (row.gone) this.checkpoints.delete(name);
+    else this.checkpoints.set(name, row);
   }
 
   /** Only this adds an archived computer, and none changes unless it is in memory. So what this reads is not outdated. */
@@ -235,7 +251,7 @@ export class Registry {
     if (!row || !isDormant(row)) return this.byId.get(id);
     const computer = this.add(row);
     computer.recalledAt = this.context.clock.monotonic();
-    if (!row.purpose) this.dormant.remove(row.agentId);
+    if (!row.purpose) this.dormant.remove(row);
     for (const name of this.namesByHolder.get(id) ?? []) {
       const checkpoint = this.checkpoints.get(name);
       if (checkpoint) computer.applyCheckpoint(checkpoint);
@@ -245,11 +261,11 @@ export class Registry {
 
   /** None for one that only has a new holder. */
   private checkpointEvent(row: CheckpointRow): OutgoingEvent | undefined {
-    if (!row.gone && this.checkpoints.has(row.name)) return undefined;
+    if (!row.gone && this.checkpoint(row.tenant, row.name)) return undefined;
     const checkpoint = this.checkpointView(row);
     const data = { checkpoint, nodeId: checkpoint.nodeId, sequence: row.gone ? 2 : 1 };
     const type = row.gone ? 'checkpoint.deleted' : 'checkpoint.created';
-    return envelope(this.context.store.installationId, type, row.id, row.gone?.at ?? row.createdAt, data);
+    return envelope(this.context.store.installationId, type, row, row.gone?.at ?? row.createdAt, data);
   }
 
   /** A discarded one is still on its node, and no longer its conversation's or its agent's. */
@@ -263,7 +279,7 @@ export class Registry {
     if (row.buildId) for (const by of [row.buildId, `${row.buildId} ${node.id}`]) group(this.byBuild, by);
     if (row.purpose) return;
     key(this.byHome, homeOf(row));
-    group(this.byAgent, row.agentId);
+    group(this.byAgent, agentKey(row));
   }
 
   private around(row: ComputerRow, computer: Computer | undefined): Circumstances {
@@ -281,10 +297,10 @@ export class Registry {
   }
 
   private toEvent(live: Computer, { type, at, computer, turn, question, ...details }: DraftEvent): OutgoingEvent {
-    return envelope(this.context.store.installationId, type, computer.id, at, {
+    return envelope(this.context.store.installationId, type, computer, at, {
       ...details,
       computer: computerView(computer, this.around(computer, live)),
-      turn: turn && turnView(turn, this.context.timers.signalTimeoutMs),
+      turn: turn && turnView(turn, this.context),
       question: question && questionView(question),
       nodeId: computer.nodeId,
       sequence: computer.eventSequence,
@@ -296,6 +312,10 @@ function file<K, V>(groups: Map<K, Set<V>>, key: K, member: V, present: boolean)
   const members = groups.get(key) ?? new Set();
   if (present) groups.set(key, members.add(member));
   else if (members.delete(member) && members.size === 0) groups.delete(key);
+}
+
+export function noSuchComputer(id: string): CasuloError {
+  return new CasuloError('COMPUTER_NOT_FOUND', `There is no computer ${quoted(id)}. BeginTurn gives a computer's id.`);
 }
 
 export function discardedError(row: ComputerRow): CasuloError {

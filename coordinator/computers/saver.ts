@@ -236,7 +236,7 @@ export class Saver {
     uses: UseRow[],
   ): Promise<void> {
     const { context, agents } = this.fleet;
-    const { id, agentId, copyId, saved: before } = begun.row;
+    const { id, copyId, saved: before } = begun.row;
     // By the clock too, so that a record whose write was given up, and lands late, is never the newest.
     const record = Math.max(Math.floor(context.clock.now()), (before?.record ?? 0) + 1, computer.saves.lastRecord + 1);
     computer.saves.lastRecord = record;
@@ -252,7 +252,8 @@ export class Saver {
       computer: { ...computer.current, saved },
       checkpoints: [...computer.checkpoints.values()],
       uses,
-      agent: agents.find(agentId) && agents.get(agentId),
+      tenant: computer.tenant.row,
+      agent: agents.find(begun.row) && agents.get(begun.row),
       node: computer.node.listed ? computer.node.row : undefined,
       environment: this.environmentOf(computer.row),
     });

@@ -7,11 +7,11 @@ import {
   type Retrieval,
   type Turn,
 } from '../../shared/api.js';
-import { toDuration } from '../../shared/clock.js';
+import { toDate, toDuration } from '../../shared/clock.js';
+import type { Context } from '../context.js';
 import { unsavedSince } from '../saves/progress.js';
 import type { ComputerRow, QuestionRow, RestoreRow, TurnRow } from '../store/rows.js';
-
-export const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
+import { receiptOf, storedBytesOf } from './bill.js';
 
 /** What a computer's row does not say. `saveProblem` is set, if only empty, where there is an object store. */
 export interface Circumstances {
@@ -30,6 +30,7 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
   const state = nodeLost && !discarded ? ComputerState.UNREACHABLE : row.state;
   return {
     ...{ id, agentId, conversationId, nodeId, size, state, explanation, runningSeconds, cpuSeconds },
+    ...{ tenant: row.tenant, labels: row.labels ?? {}, storedBytes: storedBytesOf(row) },
     hibernateTime: state === ComputerState.RUNNING ? toDate(hibernatesAt) : undefined,
     createTime: toDate(row.createdAt),
     eraseTime: toDate(row.erasedAt),
@@ -44,14 +45,15 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
   };
 }
 
-export function turnView(row: TurnRow, signalTimeoutMs: number): Turn {
+export function turnView(row: TurnRow, { timers, publicUrl }: Pick<Context, 'timers' | 'publicUrl'>): Turn {
   const { id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill } = row;
   return {
     ...{ id, agentId, conversationId, computerId, state, waitReason, explanation, version, lastMemoryKill },
+    ...{ tenant: row.tenant, labels: row.labels ?? {}, receipt: receiptOf(row, publicUrl) },
     questions: row.questions?.map(questionView) ?? [],
     hosts: row.hosts ?? [],
     peakMemoryBytes: row.peakBytes ?? 0,
-    signalTimeout: toDuration(signalTimeoutMs),
+    signalTimeout: toDuration(timers.signalTimeoutMs),
     beginTime: toDate(row.beganAt),
     endTime: toDate(row.endedAt),
   };

@@ -4,7 +4,7 @@ import { LIMITS } from '../../shared/limits.js';
 import { FactKind, type Report, type StartRequest } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { sha256 } from '../../shared/tokens.js';
-import { termsOf } from '../agents/edit.js';
+import { termsFor } from '../agents/edit.js';
 import type { Node, NodeLink } from '../nodes/node.js';
 import { place, placeStopped } from '../placement/place.js';
 import { leftoverSweeps } from '../saves/object-store.js';
@@ -45,8 +45,8 @@ export class Worker {
     if (computer.forgotten) throw new CasuloError('UNAVAILABLE', 'The computer has just been archived. Try again.');
     const before = computer.current;
     const openTurns = [...computer.turns.values()].map((turn) => turn.row);
-    const peakOf = (id: string): number => computer.peakDuring(id);
-    const change = new Change(before, openTurns, this.fleet.context.clock.now(), peakOf, computer.checkpoints.values());
+    const seenOf = computer.seenDuring.bind(computer);
+    const change = new Change(before, openTurns, this.fleet.context.clock.now(), seenOf, computer.checkpoints.values());
     const result = steps(change);
     const { objects } = this.fleet;
     // A save that was cut short may have left objects.
@@ -91,15 +91,23 @@ export class Worker {
   /** Counts it among its node's busy computers, to run at this size. Returns the function that undoes that. */
   async claim(size?: string): Promise<() => void> {
     const { computer } = this;
+    const requireQuota = (): void => {
+      computer.tenant.requireSize(size ?? computer.row.size);
+      computer.tenant.requireBusyTurn();
+      if (!computer.busy) computer.tenant.requireMemory(computer.lacksFor(size ?? computer.row.size));
+    };
+    // Nothing is fetched for a turn that would then be refused.
+    if (computer.away) requireQuota();
     await this.bringBack({ toRun: true });
     await this.fleet.nodes.reach(computer.node);
+    requireQuota();
     try {
-      if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node);
+      if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node, computer.row.tenant);
     } catch (error) {
       if (computer.row.state !== ComputerState.STOPPED) throw error;
       await this.moveForRoom(error, size);
     }
-    return computer.hold('claims');
+    return computer.claim(size);
   }
 
   /**
@@ -110,20 +118,35 @@ export class Worker {
     agent?: Agent,
     extras: Partial<Pick<StartRequest, 'createSize' | 'environmentId' | 'beginning'>> = {},
   ): Promise<number> {
-    const { computer } = this;
+    const { computer, fleet } = this;
     await this.bringBack({ toRun: true });
-    try {
-      const report = await this.order(({ node }, request) => {
-        const settings = agent ?? this.fleet.agents.of(computer.row);
+    if (computer.discarded) throw discardedError(computer.row);
+    const { tenant, row } = computer;
+    const settings = agent ?? fleet.agents.of(row);
+    const terms = termsFor(tenant.row, settings);
+    if (!computer.busy) tenant.requireSize(row.size);
+    // A turn that is under way keeps the room to grow that it was let in with.
+    if (computer.busy && computer.lacksFor(terms.maxSize) > 0 && tenant.row.quotas.memoryBytes)
+      terms.maxSize = row.growsTo ?? '';
+    const giveBack = computer.admit(row.size, terms.maxSize);
+    const start = (): Promise<Report | undefined> =>
+      this.order(({ node }, request) => {
         if (!computer.node.capacity.proxies && needsProxy(settings, computer.row.credentials)) throw noProxy(computer);
-        const given = { terms: termsOf(settings), permits: this.fleet.permits.of(computer) };
+        const given = { terms, permits: fleet.permits.of(computer) };
         return node.start({ ...request, ...extras, ...given, heldComputerIds: computer.node.load.heldIds });
       });
+    try {
+      if (terms.maxSize !== (row.growsTo ?? ''))
+        await this.change((change) => change.update({ growsTo: terms.maxSize || undefined }));
+      const boots = row.state === ComputerState.STARTING || row.state === ComputerState.STOPPED;
+      const report = await (boots ? fleet.tenants.share('startsPerNode', row.tenant, row.nodeId, start) : start());
       return report?.openTurn ?? 0;
     } catch (error) {
       const swapped = computer.reported.heldBytes !== undefined && computer.turns.size === 0;
       if (computer.row.state !== ComputerState.STOPPED && !swapped) throw error;
-      return this.moveForRoom(error);
+      return await this.moveForRoom(error);
+    } finally {
+      giveBack();
     }
   }
 
@@ -160,14 +183,22 @@ export class Worker {
     if (this.nodeAnswers) await this.orLater(this.sendPermits(needed));
   }
 
-  /** Adds to its open turns what it has reached since its node last said. */
-  async collectTraffic(): Promise<void> {
+  /** Has its node say what its open turns have reached and used up to now. `anyway`: even if it has none. */
+  async measure(anyway = false): Promise<void> {
     const { runs, row, node, turns } = this.computer;
     const hasProxy = runs || row.state === ComputerState.HIBERNATED;
-    if (turns.size === 0 || !hasProxy || !node.capacity.proxies || !this.nodeAnswers) return;
-    await this.call((link, computerId) => link.node.collectTraffic({ computerId }, { timeoutMs: COLLECT_MS })).catch(
-      (err: unknown) => this.fleet.context.log.warn({ nodeId: node.id, err }, "a turn's last traffic was not counted"),
+    if ((turns.size === 0 && !anyway) || !hasProxy || !node.capacity.proxies || !this.nodeAnswers) return;
+    await this.call((link, computerId) => link.node.measure({ computerId }, { timeoutMs: COLLECT_MS })).catch(
+      (err: unknown) => this.fleet.context.log.warn({ nodeId: node.id, err }, 'the end of a turn was not measured'),
     );
+  }
+
+  /** Charges all that it is known to have used. */
+  async meter(): Promise<void> {
+    const { computer } = this;
+    computer.meter.chargedAt = this.fleet.context.clock.monotonic();
+    if (!computer.discarded && !computer.forgotten)
+      await this.change((change) => (change.update({}), change.meterTurns()));
   }
 
   async answerPause(pauseId: string, payload: Uint8Array): Promise<void> {
@@ -179,7 +210,9 @@ export class Worker {
     const { computer } = this;
     const [from, to] = [sizeNamed(computer.row.size), sizeNamed(size)];
     if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) computer.requireNotBusy('shrink');
+    if (to !== from) computer.tenant.requireSize(size);
     await this.bringBack();
+    const giveBack = computer.awake ? computer.admit(size) : undefined;
     try {
       await this.order(({ node }, request) =>
         node.resize({ ...request, size, heldComputerIds: computer.node.load.heldIds }),
@@ -189,6 +222,8 @@ export class Worker {
       if (computer.busy || computer.hasOpenCall) throw error;
       const staysStopped = computer.row.state === ComputerState.STOPPED && !computer.claimed;
       await this.moveForRoom(error, size, staysStopped ? placeStopped : place);
+    } finally {
+      giveBack?.();
     }
   }
 
@@ -258,7 +293,8 @@ export class Worker {
       if (computer.discarded || computer.move?.copyId) return;
       const last = turnId === turnIds.at(-1) && computer.turns.size === 0;
       const endedTurn = last ? Math.max(computer.row.lastTurn ?? 0, computer.reported.openTurn) : 0;
-      const end = turnId === known?.id ? known : (await this.fleet.context.store.turn(turnId))?.explanation;
+      const end =
+        turnId === known?.id ? known : (await this.fleet.context.store.turn(computer.row.tenant, turnId))?.explanation;
       const cause = end && TURN_CAUSES.has(end.cause) ? end.cause : Cause.REQUESTED;
       // Only the end of a real turn renews the computer. Otherwise it could keep itself awake with made-up turns.
       const keepDeadline = !ended.has(turnId);
@@ -278,7 +314,7 @@ export class Worker {
 
   /** Works even if the node is away. The node then deletes the files when it returns. */
   async discard(cause: Cause): Promise<void> {
-    await this.collectTraffic();
+    await this.measure();
     await this.disposal.discard(cause);
   }
 

@@ -1,7 +1,8 @@
+import { Cause } from '../../shared/api.js';
 import { inBatches } from '../../shared/batches.js';
 import type { Beginning, Report } from '../../shared/node-protocol.js';
 import { Locks } from '../locks.js';
-import type { AgentRow, ComputerRow } from '../store/rows.js';
+import { type AgentRef, type AgentRow, type ComputerRow, refOf } from '../store/rows.js';
 import type { Want } from './absence.js';
 import { type Computer, homeOf } from './computer.js';
 import { type Claimed, type Environment, Maker } from './maker.js';
@@ -14,6 +15,7 @@ import { isChangeUnnoted, type Run, Worker } from './worker.js';
 
 /** A job may have to wait for another job's move, then a move for a drain, then a move for room. */
 const MOST_MOVES = 4;
+const RECALLED_AT_ONCE = 256;
 
 /** The place of a conversation's computer, or of a shared one. */
 export interface Home {
@@ -22,7 +24,7 @@ export interface Home {
   create: (
     beginning?: Beginning,
     environment?: Environment,
-    own?: Pick<ComputerRow, 'credentials'>,
+    own?: Pick<ComputerRow, 'credentials' | 'labels'>,
   ) => Promise<Claimed>;
   /** Makes a stopped one there instead, on the node that has the origin. */
   copy: (origin: Origin, fork: ComputerRow['fork']) => Promise<Worker>;
@@ -56,9 +58,9 @@ export class Workers {
 
   /** `conversationId` is empty for a shared computer. */
   runAt<T>(agent: AgentRow, conversationId: string, job: (home: Home) => Promise<T>): Promise<T> {
-    const home = homeOf({ agentId: agent.agent.id, conversationId });
+    const home = homeOf({ ...refOf(agent), conversationId });
     return this.inQueue(home, async (mayMove) => {
-      const computer = await this.fleet.registry.recallAt(agent.agent.id, conversationId);
+      const computer = await this.fleet.registry.recallAt(refOf(agent), conversationId);
       const existing = computer && this.workerOf(computer, mayMove);
       return job({
         existing,
@@ -67,6 +69,17 @@ export class Workers {
         copy: (origin, fork) => this.maker.fork(agent, { conversationId, fork }, origin),
       });
     });
+  }
+
+  /** Archived ones too. */
+  async discardAll(agent: AgentRef): Promise<void> {
+    const { registry, context } = this.fleet;
+    while (registry.countOf(agent) > 0) {
+      await inBatches(await context.store.dormant.some(agent, RECALLED_AT_ONCE), ({ id }) => registry.recall(id));
+      await inBatches(registry.ofAgent(agent), (computer) =>
+        this.run(computer, (worker) => worker.discard(Cause.REQUESTED)),
+      );
+    }
   }
 
   /** Resolves once it is on a node, if it was archived or may be restored. */

@@ -1,49 +1,77 @@
 import { randomBytes } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { TokenRole } from '../../shared/api.js';
+import { type Actor, type Token, TokenRole } from '../../shared/api.js';
+import { toDate } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { bearerOf, type Guard } from '../../shared/rpc/serve.js';
 import { newSecret, sha256 } from '../../shared/tokens.js';
 import type { Context } from '../context.js';
+import { announce } from '../events/envelope.js';
 import type { TokenRow } from '../store/rows.js';
 
 const { ADMIN, JOIN } = TokenRole;
 const wordFor = (role: TokenRole): string => role.replace('TOKEN_ROLE_', '').toLowerCase();
+
+type NewToken = Pick<TokenRow, 'name' | 'role' | 'tenant'> & { lifetimeMs?: number };
 
 interface Known {
   row: TokenRow;
   revoked: AbortController;
 }
 
+/** The name of a data folder's token has the host's name and a path, which are not for tenants to see. */
+export const actorOf = ({ id, name, inFolder }: TokenRow): Actor => ({
+  tokenId: id,
+  tokenName: inFolder ? 'api-token' : name,
+});
+
+export function tokenView({ id, name, role, tenant = '', createdAt, expiresAt, revokedAt }: TokenRow): Token {
+  const times = { createTime: toDate(createdAt), expireTime: toDate(expiresAt), revokeTime: toDate(revokedAt) };
+  return { id, name, role, tenant, ...times };
+}
+
 /** The installation's API and join tokens, of which only hashes are kept. */
 export class Tokens {
   private readonly byHash = new Map<string, Known>();
+  private readonly byId = new Map<string, TokenRow>();
 
   constructor(
-    private readonly context: Pick<Context, 'clock' | 'store' | 'log'>,
+    private readonly context: Pick<Context, 'clock' | 'store' | 'log' | 'tally'>,
     rows: TokenRow[],
   ) {
     for (const row of rows) this.remember(row);
   }
 
   all(): TokenRow[] {
-    return [...this.byHash.values()].map(({ row }) => row);
+    return [...this.byId.values()];
   }
 
   find(id: string): TokenRow | undefined {
-    return this.all().find((row) => row.id === id);
+    return this.byId.get(id);
   }
 
-  async create(name: string, role: TokenRole, lifetimeMs?: number): Promise<{ row: TokenRow; secret: string }> {
+  /** `actor` is unset only for the join token of a node agent in this process. */
+  async create(
+    { name, role, tenant, lifetimeMs }: NewToken,
+    actor?: Actor,
+  ): Promise<{ row: TokenRow; secret: string }> {
     if (this.byHash.size >= LIMITS.tokens) {
       const advice = 'Revoked and expired ones count until --history-retention has passed.';
       throw new CasuloError('LIMIT_EXCEEDED', `There are ${LIMITS.tokens} tokens already. ${advice}`);
     }
     const [secret, createdAt] = [newSecret(), this.context.clock.now()];
     const expiresAt = lifetimeMs === undefined ? undefined : createdAt + lifetimeMs;
-    const row = { id: `k${randomBytes(6).toString('hex')}`, name, role, hash: sha256(secret), createdAt, expiresAt };
-    await this.save(row);
+    const row = {
+      id: `k${randomBytes(6).toString('hex')}`,
+      name,
+      role,
+      tenant,
+      hash: sha256(secret),
+      createdAt,
+      expiresAt,
+    };
+    await this.save(row, actor);
     this.context.log.info({ tokenId: row.id, role }, 'token created');
     return { row, secret };
   }
@@ -58,12 +86,13 @@ export class Tokens {
     await this.save({ id, name: `api-token in ${hostname}:${dataDir}`, role: ADMIN, hash, createdAt, inFolder: true });
   }
 
-  async revoke(id: string): Promise<TokenRow> {
+  async revoke(id: string, actor: Actor): Promise<TokenRow> {
     const found = this.find(id);
     if (!found)
       throw new CasuloError('TOKEN_NOT_FOUND', `There is no token ${quoted(id)}. "casulo token ls" lists their ids.`);
-    const row = { ...found, revokedAt: found.revokedAt ?? this.context.clock.now() };
-    await this.save(row);
+    if (found.revokedAt !== undefined) return found;
+    const row = { ...found, revokedAt: this.context.clock.now() };
+    await this.save(row, actor);
     this.byHash.get(row.hash)?.revoked.abort(revokedError(row));
     this.context.log.info({ tokenId: id }, 'token revoked');
     return row;
@@ -71,10 +100,17 @@ export class Tokens {
 
   /** Deletes those expired or revoked before the time. A data folder's token stays, or a restart would add it again. */
   async prune(before: number): Promise<void> {
-    for (const { id, hash, expiresAt = Infinity, revokedAt = Infinity, inFolder } of this.all()) {
-      if (inFolder || Math.min(expiresAt, revokedAt) >= before) continue;
-      await this.context.store.deleteToken(id);
-      this.byHash.delete(hash);
+    const isDead = ({ expiresAt = Infinity, revokedAt = Infinity }: TokenRow): boolean =>
+      Math.min(expiresAt, revokedAt) < before;
+    await this.delete((row) => !row.inFolder && isDead(row));
+  }
+
+  async delete(which: (row: TokenRow) => boolean): Promise<void> {
+    for (const row of this.all().filter(which)) {
+      await this.context.store.commit({ deleted: ['tokens', row.id], events: [] });
+      this.byHash.get(row.hash)?.revoked.abort(revokedError(row));
+      this.byHash.delete(row.hash);
+      this.byId.delete(row.id);
     }
   }
 
@@ -110,8 +146,11 @@ export class Tokens {
     };
   }
 
-  private async save(row: TokenRow): Promise<void> {
-    await this.context.store.saveToken(row);
+  private async save(row: TokenRow, actor?: Actor): Promise<void> {
+    const [type, sequence] =
+      row.revokedAt === undefined ? (['token.created', 1] as const) : (['token.revoked', 2] as const);
+    if (actor) await announce(this.context, type, row, { token: tokenView(row), actor, sequence }, { token: row });
+    else await this.context.store.commit({ token: row, events: [] });
     this.remember(row);
   }
 
@@ -119,6 +158,7 @@ export class Tokens {
     const revoked = this.byHash.get(row.hash)?.revoked ?? new AbortController();
     setMaxListeners(0, revoked.signal);
     this.byHash.set(row.hash, { row, revoked });
+    this.byId.set(row.id, row);
   }
 }
 

@@ -3,7 +3,7 @@ import { toDuration } from '../../shared/clock.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Agents } from '../agents/agents.js';
-import { termsOf } from '../agents/edit.js';
+import { termsFor } from '../agents/edit.js';
 import type { Finder } from '../checkpoints/finder.js';
 import type { Access } from '../computers/access.js';
 import type { Computer } from '../computers/computer.js';
@@ -11,7 +11,8 @@ import { type Directory, discardedError } from '../computers/registry.js';
 import type { Workers } from '../computers/workers.js';
 import { explain } from '../explanations/explain.js';
 import type { Nodes } from '../nodes/nodes.js';
-import type { AgentRow } from '../store/rows.js';
+import { type AgentRow, refOf } from '../store/rows.js';
+import type { Tenants } from '../tenants/tenants.js';
 import type { BuildLog } from './log.js';
 
 /** Shares the script's first line, so that its line numbers stay true. The command is shown as written, with no secret. */
@@ -19,6 +20,7 @@ const STRICTLY = `set -eo pipefail; trap 'echo "setup: line $LINENO failed (last
 
 export interface Parts {
   nodes: Nodes;
+  tenants: Tenants;
   agents: Agents;
   registry: Directory;
   workers: Workers;
@@ -57,7 +59,11 @@ export async function build(parts: Parts, job: Job): Promise<void> {
       await runScript(parts, computer, job);
       await job.noteScripted(true);
     }
-    const request = { computerId: computer.row.id, secrets: await secretsOf(parts, job), terms: termsOf(agent) };
+    const request = {
+      computerId: computer.row.id,
+      secrets: await secretsOf(parts, job),
+      terms: termsFor(computer.tenant.row, agent),
+    };
     const { history } = await nodes.reach(computer.node);
     const { report } = await history
       .finish(request, { signal: job.signal, timeoutMs: Infinity })
@@ -82,10 +88,10 @@ async function earlierComputer({ registry, workers }: Parts, buildId: string): P
 }
 
 async function newComputer({ workers, finder }: Parts, { agent, buildId, log }: Job): Promise<Computer> {
-  const hidden = { purpose: 'environment', agentId: agent.agent.id, buildId } as const;
+  const hidden = { purpose: 'environment', ...refOf(agent), buildId } as const;
   log.bytes = 0;
   if (agent.agent.setup) return workers.maker.createHidden(agent, hidden);
-  return workers.maker.copyHidden(await finder.locate({ name: agent.agent.checkpoint }), hidden);
+  return workers.maker.copyHidden(await finder.locate(agent.tenant, { name: agent.agent.checkpoint }), hidden);
 }
 
 async function runScript({ access }: Parts, computer: Computer, job: Job): Promise<void> {
@@ -127,10 +133,12 @@ async function runScript({ access }: Parts, computer: Computer, job: Job): Promi
 /** A checkpoint may also hold the secrets of the agent that it was taken under. */
 async function secretsOf(
   { agents, finder }: Parts,
-  { agent: { agent }, secrets }: Job,
+  { agent: { tenant, agent }, secrets }: Job,
 ): Promise<Record<string, string>> {
-  const other = agent.checkpoint ? agents.find((await finder.find({ name: agent.checkpoint })).agentId) : undefined;
-  const latest = [agents.find(agent.id), other].flatMap((each) => Object.entries(each?.secretEnv ?? {}));
+  const other = agent.checkpoint ? agents.find(await finder.find(tenant, { name: agent.checkpoint })) : undefined;
+  const latest = [agents.find({ tenant, agentId: agent.id }), other].flatMap((each) =>
+    Object.entries(each?.secretEnv ?? {}),
+  );
   const byName = new Map<string, string>();
   for (const [name, value] of [...secrets, ...latest])
     byName.set((byName.get(name) ?? value) === value ? name : `${name} (value ${byName.size + 1})`, value);

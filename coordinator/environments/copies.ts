@@ -72,7 +72,7 @@ export class Copies {
     if (registry.ofBuild(buildId, target).some(isWhole)) return;
     const source = atHand();
     if (!source) return this.bringFromStore(buildId, target);
-    const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
+    const hidden = { purpose: 'environment', tenant: source.row.tenant, agentId: source.row.agentId, buildId } as const;
     await workers.maker
       .withCopyOn(target, { computer: source }, hidden, () => Promise.resolve())
       .finally(source.borrow());
@@ -84,7 +84,7 @@ export class Copies {
     const source = registry.ofBuild(buildId).find(({ row }) => row.saved);
     if (!source || !workers.saver?.objects.working || !target.capacity.saves)
       throw new CasuloError('NODE_UNAVAILABLE', "No node that has the agent's environment answers. Try again.");
-    const hidden = { purpose: 'environment', agentId: source.row.agentId, buildId } as const;
+    const hidden = { purpose: 'environment', tenant: source.row.tenant, agentId: source.row.agentId, buildId } as const;
     let giveBack: (() => void) | undefined;
     try {
       const copy = await workers.maker.copySaved(

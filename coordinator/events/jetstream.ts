@@ -1,4 +1,4 @@
-import { EVENT_STREAM, EVENT_SUBJECT } from '../../shared/events.js';
+import { EVENT_STREAM, EVENT_SUBJECT, subjectOf, TENANTS_SUBJECT } from '../../shared/events.js';
 import {
   connectNats,
   nanos,
@@ -11,6 +11,7 @@ import {
 import type { Publisher } from './relay.js';
 
 const TIMEOUT_MS = 5000;
+const OF_TENANTS = `${TENANTS_SUBJECT}.>`;
 const STREAM_NOT_FOUND = 10059;
 /** How long JetStream remembers an id, so how long an outage can last and still repeat no event. */
 const DUPLICATE_WINDOW_MS = 10 * 60_000;
@@ -31,8 +32,8 @@ export async function connectJetStream(settings: StreamSettings, retentionMs: nu
   }
   const jetStream = connection.jetstream({ timeout: TIMEOUT_MS });
   return {
-    async publish({ id, type, subjectId, body }) {
-      await jetStream.publish(`${EVENT_SUBJECT}.${type}.${subjectId}`, body, { msgID: id });
+    async publish({ id, tenant, type, subjectId, body }) {
+      await jetStream.publish(`${subjectOf(tenant)}.${type}.${subjectId}`, body, { msgID: id });
     },
     close: () => connection.close(),
   };
@@ -50,11 +51,14 @@ async function ensureStream(connection: NatsConnection, retentionMs: number, rep
     const { config } = await streams.info(EVENT_STREAM);
     if (config.max_age !== wanted.max_age || (replicas && replicas !== config.num_replicas))
       await streams.update(EVENT_STREAM, wanted);
+    // An installation with one tenant works without it, so it needs no right to change the stream.
+    if (!config.subjects.includes(OF_TENANTS))
+      await streams.update(EVENT_STREAM, { subjects: [...config.subjects, OF_TENANTS] }).catch(() => undefined);
   } catch (error) {
     if (!(error instanceof NatsError && error.api_error?.err_code === STREAM_NOT_FOUND)) throw error;
     await streams.add({
       name: EVENT_STREAM,
-      subjects: [`${EVENT_SUBJECT}.>`],
+      subjects: [`${EVENT_SUBJECT}.>`, OF_TENANTS],
       storage: StorageType.File,
       ...wanted,
     });

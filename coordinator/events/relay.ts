@@ -2,7 +2,7 @@ import { Condition } from '../../shared/condition.js';
 import { atMost, type Clock } from '../../shared/clock.js';
 import { messageOf } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
-import type { OutboxRow, OutgoingEvent } from '../store/rows.js';
+import type { OutgoingEvent } from '../store/rows.js';
 import type { Store } from '../store/store.js';
 
 const BATCH = 256;
@@ -23,6 +23,7 @@ export class Relay {
   private readonly emptied = new Condition();
   private publisher?: Publisher;
   private down = false;
+  private batch?: Promise<unknown>;
 
   constructor(
     private readonly store: Store,
@@ -36,8 +37,13 @@ export class Relay {
   /** Resolves once the outbox is empty, or soon if the broker is away. */
   async flush(): Promise<void> {
     const emptied = this.emptied.next();
-    this.store.outboxGrew.notify();
+    this.store.outbox.grew.notify();
     if (!this.down) await atMost(this.clock, LAST_EVENTS_MS, emptied);
+  }
+
+  /** Resolves once it holds no event that it has read from the outbox so far. */
+  async letGo(): Promise<void> {
+    await this.batch?.catch(() => undefined);
   }
 
   /** What is left stays in the outbox for the next start. */
@@ -53,7 +59,7 @@ export class Relay {
     while (!signal.aborted) {
       try {
         this.publisher = await this.connect();
-        await this.store.outbox(1);
+        await this.store.outbox.oldest(1);
         if (this.down) this.log.info('NATS is back');
         this.down = false;
         await this.forward(this.publisher, signal);
@@ -73,8 +79,8 @@ export class Relay {
 
   private async forward(publisher: Publisher, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      const grew = this.store.outboxGrew.next(signal);
-      for (let rows; (rows = await this.store.outbox(BATCH)).length > 0;) await this.publish(publisher, rows);
+      const grew = this.store.outbox.grew.next(signal);
+      while (await (this.batch = this.publishSome(publisher)));
       this.emptied.notify();
       let quiet = true;
       await atMost(
@@ -82,13 +88,14 @@ export class Relay {
         TIDY_AFTER_MS,
         grew.then(() => (quiet = signal.aborted)),
       );
-      if (quiet) await this.store.deleteSent();
+      if (quiet) await this.store.outbox.deleteSent();
       await grew;
     }
   }
 
-  /** Subjects go side by side. Within one, an event waits until the one before it is stored. */
-  private async publish(publisher: Publisher, rows: OutboxRow[]): Promise<void> {
+  /** Subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
+  private async publishSome(publisher: Publisher): Promise<boolean> {
+    const rows = await this.store.outbox.oldest(BATCH);
     const published: number[] = [];
     const chains = new Map<string, Promise<unknown>>();
     for (const row of rows) {
@@ -99,7 +106,8 @@ export class Relay {
       );
     }
     await Promise.allSettled(chains.values());
-    this.store.markSent(published);
+    this.store.outbox.markSent(published);
     await Promise.all(chains.values());
+    return rows.length > 0;
   }
 }

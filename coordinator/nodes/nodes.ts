@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { Admission, type Recovery } from '../../shared/api.js';
+import { type Actor, Admission, type Recovery } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, messageOf, quoted } from '../../shared/errors.js';
 import type { EventType } from '../../shared/events.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Hello } from '../../shared/node-protocol.js';
 import type { Context } from '../context.js';
-import { envelope } from '../events/envelope.js';
+import { announce } from '../events/envelope.js';
 import { Locks } from '../locks.js';
 import { type NodeRow, NOWHERE } from '../store/rows.js';
 import { heartbeatMs, silenceMs } from '../timers.js';
@@ -19,6 +19,12 @@ import { Session } from './session.js';
 const RECONNECT_MS = 2000;
 const PING_MS = 3000;
 const MISSED_HEARTBEATS = 3;
+const ADMISSION_EVENTS: Partial<Record<Admission, EventType>> = {
+  [Admission.OPEN]: 'node.uncordoned',
+  [Admission.CORDONED]: 'node.cordoned',
+  [Admission.DRAINING]: 'node.draining',
+  [Admission.DRAINED]: 'node.drained',
+};
 
 /** The fleet: who belongs to it, who is connected, and who is lost. */
 export class Nodes {
@@ -63,7 +69,7 @@ export class Nodes {
   }
 
   /** Ties an id to a key. A revoked node gets back in only with a new key, and a token made since. */
-  enrol(id: string, keyId: string, tokenMadeAt: number): Promise<void> {
+  enrol(id: string, keyId: string, tokenMadeAt: number, joinedWith?: Actor): Promise<void> {
     return this.locks.exclusive(id, async () => {
       if (!this.byId.has(id) && this.all().filter(({ row }) => row.keyId && !row.removed).length >= LIMITS.nodes) {
         throw new CasuloError('LIMIT_EXCEEDED', `The installation has ${LIMITS.nodes} nodes already. Remove some.`);
@@ -73,7 +79,7 @@ export class Nodes {
       if (revokedAt === undefined && known !== keyId) throw otherKey(id);
       if (revokedAt !== undefined && (known === keyId || tokenMadeAt < revokedAt)) throw nodeRevoked(id);
       const fresh = removed ? { removed: undefined, admission: undefined } : {};
-      await this.record(node, { ...fresh, keyId, revokedAt: undefined });
+      await this.record(node, { ...fresh, keyId, revokedAt: undefined, joinedWith });
     });
   }
 
@@ -101,10 +107,11 @@ export class Nodes {
       // A node obeys whoever last welcomed it, and a coordinator that was replaced may not know that yet.
       await this.context.store.confirm();
       node.heardAt = this.context.clock.monotonic();
+      const back = { lost: false, joinedWith: undefined };
       if (row.eventSequence === 0)
-        await this.record(node, { lost: false, joinedAt: this.context.clock.now() }, 'node.joined');
+        await this.record(node, { ...back, joinedAt: this.context.clock.now() }, 'node.joined', row.joinedWith);
       else if (row.lost)
-        await this.record(node, { lost: false, recover: undefined, fenced: undefined }, 'node.returned');
+        await this.record(node, { ...back, recover: undefined, fenced: undefined }, 'node.returned', row.joinedWith);
       node.session?.fail(new CasuloError('UNAVAILABLE', 'Another stream took over for this node.'));
       node.session = new Session();
       return { node, session: node.session };
@@ -170,29 +177,37 @@ export class Nodes {
   }
 
   /** It holds until the node returns. */
-  allowRecovery(node: Node, acceptLoss: boolean): Promise<void> {
+  allowRecovery(node: Node, acceptLoss: boolean, actor: Actor): Promise<void> {
     return this.locks.exclusive(node.id, async () => {
       if (!node.row.lost)
         throw new CasuloError('NODE_NOT_LOST', `The node ${node.id} is not lost. To empty it, drain it.`);
-      await this.record(node, { recover: { acceptLoss: acceptLoss || !!node.row.recover?.acceptLoss } });
+      const recover = { acceptLoss: acceptLoss || !!node.row.recover?.acceptLoss };
+      if (recover.acceptLoss !== node.row.recover?.acceptLoss)
+        await this.record(node, { recover }, 'node.recovery_allowed', actor);
     });
   }
 
   /** `from`: only if it is in that state still. */
-  setAdmission(node: Node, admission: Admission, from?: Admission): Promise<void> {
+  setAdmission(node: Node, admission: Admission, { from, actor }: { from?: Admission; actor?: Actor }): Promise<void> {
     return this.locks.exclusive(node.id, async () => {
       if (node.admission === admission || (from && node.admission !== from)) return;
       node.problem = '';
-      await this.record(node, { admission }, admission === Admission.DRAINED ? 'node.drained' : undefined);
+      // Its first event is node.joined.
+      await this.record(
+        node,
+        { admission },
+        node.row.eventSequence > 0 ? ADMISSION_EVENTS[admission] : undefined,
+        actor,
+      );
     });
   }
 
-  shutOut(node: Node, type: 'node.revoked' | 'node.removed'): Promise<void> {
+  shutOut(node: Node, type: 'node.revoked' | 'node.removed', actor: Actor): Promise<void> {
     return this.locks.exclusive(node.id, async () => {
       const { removed, revokedAt } = node.row;
       if (type === 'node.removed' ? removed : revokedAt !== undefined) return;
       const changes = { lost: true, revokedAt: this.context.clock.now(), removed: type === 'node.removed' };
-      await this.record(node, changes, type);
+      await this.record(node, changes, type, actor);
       this.disconnect(node, nodeRevoked(node.id));
     });
   }
@@ -236,18 +251,13 @@ export class Nodes {
     }
   }
 
-  private async record(node: Node, changes: Partial<NodeRow>, type?: EventType): Promise<void> {
-    const { store, clock, log } = this.context;
+  private async record(node: Node, changes: Partial<NodeRow>, type?: EventType, actor?: Actor): Promise<void> {
+    const { store, log } = this.context;
     const row = { ...node.row, ...changes, eventSequence: node.row.eventSequence + Number(type !== undefined) };
-    const data = { nodeId: row.id, sequence: row.eventSequence };
-    await store.commit({
-      node: row,
-      events: type ? [envelope(store.installationId, type, row.id, clock.now(), data)] : [],
-    });
+    const data = { nodeId: row.id, sequence: row.eventSequence, actor };
+    await (type ? announce(this.context, type, row, data, { node: row }) : store.commit({ node: row, events: [] }));
     node.row = row;
     this.changed.notify();
-    if (!type) return;
-    this.context.tally?.(type, {});
-    log.info({ nodeId: row.id }, type);
+    if (type) log.info({ nodeId: row.id }, type);
   }
 }

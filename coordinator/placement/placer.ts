@@ -4,7 +4,7 @@ import { sizeNamed } from '../../shared/sizes.js';
 import type { Node } from '../nodes/node.js';
 import type { Nodes } from '../nodes/nodes.js';
 import { nodeUnavailable } from '../nodes/refusals.js';
-import { busyLimit, type RenewalTimers } from '../renewal/plan.js';
+import { busyLimit, busyLimitFor, type RenewalTimers } from '../renewal/plan.js';
 import { type Offer, place, renewalShortage } from './place.js';
 
 /** Applies the rules in place.ts to the nodes' present load. */
@@ -12,6 +12,7 @@ export class Placer {
   constructor(
     private readonly nodes: Nodes,
     private readonly timers: RenewalTimers,
+    private readonly tenants: { count: number },
   ) {}
 
   /** If no node has room, gives those that may be reconnecting a moment. Throws if one is still away. */
@@ -31,6 +32,14 @@ export class Placer {
     const placement = rule(sizeNamed(size), this.offers(except));
     if ('shortage' in placement) throw new CasuloError('NO_CAPACITY', placement.shortage);
     return this.nodes.get(placement.nodeId);
+  }
+
+  /** Like `choose`, for a computer that is to be busy. */
+  chooseFor(tenant: string, size: string, except: Node[]): Node {
+    const placement = place(sizeNamed(size), this.offers(except, tenant));
+    if ('nodeId' in placement) return this.nodes.get(placement.nodeId);
+    this.choose(size, except);
+    throw shareTaken('every node with room');
   }
 
   /** For a move. A node that it failed to reach is tried again only after the others. */
@@ -60,12 +69,18 @@ export class Placer {
     return 'nodeId' in place(sizeNamed(size), this.offers(this.nodes.all().filter((other) => other !== node)));
   }
 
-  requireRenewalRoom(node: Node): void {
-    if (node.load.total.busy < busyLimit(node.capacity.renewalCapacity, this.timers)) return;
-    throw new CasuloError('NO_CAPACITY', renewalShortage("the node with this conversation's files"));
+  requireRenewalRoom(node: Node, tenant: string): void {
+    const [{ busy }, where] = [node.load.total, "the node with this conversation's files"];
+    if (busy >= this.busyLimitOn(node)) throw new CasuloError('NO_CAPACITY', renewalShortage(where));
+    if (busy >= this.busyLimitOn(node, tenant)) throw shareTaken(where);
   }
 
-  private offers(except: Node[]): Offer[] {
+  private busyLimitOn({ capacity, load }: Node, tenant?: string): number {
+    const limit = busyLimit(capacity.renewalCapacity, this.timers);
+    return tenant && this.tenants.count > 1 ? busyLimitFor(limit, load.busyOf(tenant)) : limit;
+  }
+
+  private offers(except: Node[], tenant?: string): Offer[] {
     return this.nodes
       .all()
       .filter((node) => this.nodes.answering(node) && !except.includes(node))
@@ -79,7 +94,15 @@ export class Placer {
         busy: load.total.busy,
         open: admission === Admission.OPEN,
         computers: load.total.computers + load.total.arrivals,
-        busyLimit: busyLimit(capacity.renewalCapacity, this.timers),
+        busyLimit: this.busyLimitOn(this.nodes.get(id), tenant),
       }));
   }
+}
+
+function shareTaken(where: string): CasuloError {
+  return new CasuloError(
+    'NO_CAPACITY',
+    `The tenant has its share of the busy computers on ${where}, and the rest is kept for other tenants. ` +
+      'Try again when a turn has ended, or raise --renewal-capacity.',
+  );
 }

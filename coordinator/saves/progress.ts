@@ -1,5 +1,6 @@
 // What of a computer's work is saved, when it is to be saved next, and what its host's loss would cost. Pure.
-import { ComputerState, type LostWork } from '../../shared/api.js';
+import { ComputerState, type Explanation, type LostWork } from '../../shared/api.js';
+import { explain } from '../explanations/explain.js';
 import type { ComputerRow, Progress, Saved, TurnRow } from '../store/rows.js';
 import { savePace, type Timers } from '../timers.js';
 
@@ -80,4 +81,10 @@ export function saveWait(row: Row, timers: Timers): { delayMs: number; gapMs: nu
   const behind = progress.ended > covered.ended || progress.changes > covered.changes || progress.edits > covered.edits;
   if (behind || (!running && !isUnchanged(row))) return savePace(timers);
   return running ? { delayMs: timers.saveIntervalMs, gapMs: timers.saveIntervalMs } : undefined;
+}
+
+/** A loss, together with an earlier one that no turn has been told of. */
+export function withUntold(loss: Explanation, { locale, replaced }: ComputerRow): Explanation {
+  if (!loss.lostWork || !replaced?.lostWork) return loss;
+  return explain(locale, 'stopped', { ...loss, lostWork: bothLosses(replaced.lostWork, loss.lostWork) });
 }

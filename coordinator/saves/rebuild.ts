@@ -1,8 +1,21 @@
 import { Agent, Cause, ComputerState } from '../../shared/api.js';
 import type { Context } from '../context.js';
 import { explain } from '../explanations/explain.js';
-import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow, NodeRow } from '../store/rows.js';
-import type { LiveState, Writes } from '../store/store.js';
+import {
+  agentKey,
+  type AgentRow,
+  type CheckpointRow,
+  type ComputerRow,
+  type EnvironmentRow,
+  keyIn,
+  type NodeRow,
+  NOT_METERED,
+  refOf,
+} from '../store/rows.js';
+import type { LiveState } from '../store/store.js';
+import type { TenantRow } from '../store/tenant-rows.js';
+import type { Charge } from '../store/usage.js';
+import type { Writes } from '../store/writes.js';
 import { leafOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 import { progressOf } from './progress.js';
@@ -21,6 +34,7 @@ export class Rebuild {
   /** The latest revision of each. */
   private readonly agents: Map<string, AgentRow>;
   private readonly newerAgents = new Map<string, AgentRow>();
+  private readonly tenants: Map<string, TenantRow>;
   private readonly nodes: Map<string, NodeRow>;
   private readonly environments: Map<string, EnvironmentRow>;
   private readonly checkpoints: Map<string, CheckpointRow>;
@@ -33,10 +47,11 @@ export class Rebuild {
     private readonly objects: ObjectStore,
     state: LiveState,
   ) {
-    this.agents = new Map(state.agents.map((row) => [row.agent.id, row]));
+    this.agents = new Map(state.agents.map((row) => [agentKey(refOf(row)), row]));
+    this.tenants = new Map(state.tenants.map((row) => [row.id, row]));
     this.nodes = new Map(state.nodes.map((row) => [row.id, row]));
-    this.environments = new Map(state.environments.map((row) => [row.agentId, row]));
-    this.checkpoints = new Map(state.checkpoints.map((row) => [row.name, row]));
+    this.environments = new Map(state.environments.map((row) => [agentKey(row), row]));
+    this.checkpoints = new Map(state.checkpoints.map((row) => [nameOf(row), row]));
     for (const row of state.checkpoints)
       this.unconfirmed.set(
         row.holderId,
@@ -92,43 +107,62 @@ export class Rebuild {
       return isNews ? this.replace({ ...known, saved: computer.saved }, uses) : undefined;
     }
     const checkpoints = record.checkpoints.flatMap((row) => this.takeCheckpoint(row));
-    const { agentId, conversationId, boot } = computer;
-    const visit = conversationId && computer.hadTurn ? { agentId, conversationId, computerId: id, boot } : undefined;
+    const visit = computer.conversationId && computer.hadTurn ? { ...computer, computerId: id } : undefined;
     const firstPosition = orderOf(computer);
     const position = known?.position ?? store.nextPosition(firstPosition);
-    await this.replace({ ...computer, position, firstPosition }, uses, { checkpoints, visit });
+    // What it used after the backup is charged now. What it stored then is taken off its account, which may have changed.
+    const metered = {
+      ...((known ? (known.metered ?? computer.metered) : undefined) ?? NOT_METERED),
+      storedBytes: computer.metered?.storedBytes ?? 0,
+    };
+    const stored = (account: ComputerRow, sign: number): Charge => ({
+      ...{ account, from: clock.now(), to: clock.now(), size: '' },
+      amounts: { stored_change: sign * (account.metered?.storedBytes ?? 0) },
+    });
+    const charges = [...(known ? [stored(known, -1)] : []), stored(computer, 1)];
+    await this.replace({ ...computer, position, firstPosition, metered }, uses, {
+      checkpoints,
+      visit,
+      charges,
+      relabelled: true,
+    });
   }
 
-  private async takeSettings({ agent, node, environment }: ComputerRecord): Promise<void> {
+  private async takeSettings({ tenant, agent, node, environment }: ComputerRecord): Promise<void> {
     const { store } = this.context;
-    const known = agent && (this.newerAgents.get(agent.agent.id) ?? this.agents.get(agent.agent.id));
-    if (agent && agent.revision > (known?.revision ?? 0)) this.newerAgents.set(agent.agent.id, agent);
+    if (tenant.eventSequence > (this.tenants.get(tenant.id)?.eventSequence ?? -1)) {
+      this.tenants.set(tenant.id, tenant);
+      await store.commit({ tenant, events: [] });
+    }
+    const key = agent ? agentKey(refOf(agent)) : '';
+    const known = this.newerAgents.get(key) ?? this.agents.get(key);
+    if (agent && agent.revision > (known?.revision ?? 0)) this.newerAgents.set(key, agent);
     if (node && !this.nodes.has(node.id)) this.nodes.set(node.id, node);
-    if (environment && environment.beganAt >= (this.environments.get(environment.agentId)?.beganAt ?? 0)) {
-      this.environments.set(environment.agentId, environment);
+    if (environment && environment.beganAt >= (this.environments.get(agentKey(environment))?.beganAt ?? 0)) {
+      this.environments.set(agentKey(environment), environment);
       await store.commit({ environment, events: [] });
     }
   }
 
   /** Above all for how long it keeps files. */
   private async updateAgent(row: AgentRow): Promise<void> {
-    const { id: agentId } = row.agent;
-    const { secretEnv, credentials } = this.agents.get(agentId)?.agent ?? {};
+    const ref = refOf(row);
+    const { secretEnv, credentials } = this.agents.get(agentKey(ref))?.agent ?? {};
     const agent = Agent.fromPartial({ ...row.agent, secretEnv, credentials });
-    await this.context.store.saveAgent({ ...row, agent }, []);
+    await this.context.store.commit({ agent: { ...ref, revisions: [{ ...row, agent }] }, events: [] });
     this.context.log.warn(
-      { agentId },
+      ref,
       'an agent was made or changed since the backup, and lacks any secrets and credentials set since',
     );
   }
 
   /** The rows to write. Of two with one name, the earlier was deleted. */
   private takeCheckpoint(recorded: CheckpointRow): CheckpointRow[] {
-    const known = this.checkpoints.get(recorded.name);
+    const known = this.checkpoints.get(nameOf(recorded));
     if (known && known.createdAt > recorded.createdAt) return [];
     const same = known?.id === recorded.id;
     const row = { ...recorded, position: same ? known.position : this.context.store.nextPosition() };
-    this.checkpoints.set(row.name, row);
+    this.checkpoints.set(nameOf(row), row);
     if (known) this.unconfirmed.get(known.holderId)?.delete(known.id);
     return known && !same ? [this.deleted(known), row] : [row];
   }
@@ -157,9 +191,9 @@ export class Rebuild {
 
   /** Its conversation has a later computer. */
   private async isReplaced(row: ComputerRow): Promise<boolean> {
-    const { agentId, conversationId, purpose } = row;
+    const { tenant, agentId, conversationId, purpose } = row;
     if (purpose) return false;
-    const page = { agentId, conversationId, limit: AT_ONCE };
+    const page = { tenant, agentId, conversationId, limit: AT_ONCE };
     return (await this.context.store.computers(page, { excludeDiscarded: true })).some(
       (each) => orderOf(each) > orderOf(row),
     );
@@ -172,7 +206,7 @@ export class Rebuild {
   private async replace(
     computer: ComputerRow,
     after: ComputerRecord['uses'],
-    more: Pick<Writes, 'checkpoints' | 'visit'> = {},
+    more: Pick<Writes, 'checkpoints' | 'visit' | 'charges' | 'relabelled'> = {},
   ): Promise<void> {
     const { store, clock } = this.context;
     const before = await store.uses.of(computer.id);
@@ -184,6 +218,8 @@ export class Rebuild {
     for await (const rows of this.context.store.unerased()) await Promise.all(rows.map(step));
   }
 }
+
+const nameOf = ({ tenant, name }: CheckpointRow): string => keyIn(tenant, name);
 
 /** Not the time of its making, since the clock may have been set back. */
 const orderOf = ({ firstPosition, position }: ComputerRow): number => firstPosition ?? position;

@@ -1,5 +1,6 @@
 // Beside each computer's saved files is a record of its rows, from which a database that was restored catches up.
 import type { AgentRow, CheckpointRow, ComputerRow, EnvironmentRow, NodeRow, Saved, UseRow } from '../store/rows.js';
+import type { TenantRow } from '../store/tenant-rows.js';
 import { recordNumberOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 
@@ -8,6 +9,7 @@ export interface ComputerRecord {
   computer: ComputerRow & { saved: Saved };
   checkpoints: CheckpointRow[];
   uses: UseRow[];
+  tenant: TenantRow;
   /** Without its secrets and credentials, which a record would keep long after they were removed. */
   agent?: AgentRow;
   node?: NodeRow;

@@ -1,47 +1,38 @@
 // A backup is a SQLite file, whichever database it came from, so a restore also moves an installation between the two.
 import { existsSync, renameSync, rmSync } from 'node:fs';
-import { type Kysely, sql } from 'kysely';
+import type { Kysely } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
+import type { KeyFile } from './key-file.js';
 import { migrate } from './schema.js';
 import { openSqlite } from './sqlite.js';
-import { type Loose, ROWS_PER_STATEMENT, upsert } from './statements.js';
-import { RESTORED, type Tables } from './tables.js';
+import { type Loose, pagesOf, upsert } from './statements.js';
+import { KEYS, RESTORED, type Tables } from './tables.js';
+import { dropSecrets, keyInUse } from './vault.js';
 
-/** Each table, and the columns that tell its rows apart. */
-const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
-  installation: ['id'],
-  agents: ['id', 'revision'],
-  computers: ['position'],
-  turns: ['position'],
-  conversations: ['agent_id', 'conversation_id'],
-  checkpoints: ['id'],
-  environments: ['id'],
-  uses: ['id'],
-  sweeps: ['position'],
-  nodes: ['id'],
-  outbox: ['position'],
-  tokens: ['id'],
-  secrets: ['id'],
-};
+export interface Copied {
+  installationId: string;
+  /** Of the key that its secrets are encrypted with. Unset: version 0.1 left them in clear. */
+  keyId?: string;
+}
 
-/** Writes the database as it is at one moment. The coordinator may be running. Returns the installation's id. */
-export async function backUp(from: Kysely<Tables>, isPostgres: boolean, path: string): Promise<string> {
+/** Writes the database as it is at one moment. The coordinator may be running. */
+export async function backUp(from: Kysely<Tables>, isPostgres: boolean, path: string): Promise<Copied> {
   if (existsSync(path)) throw new SetupError(`${path} exists already. Name a new file.`);
   const draft = `${path}.partial`;
   rmSync(draft, { force: true });
   const to = openSqlite(draft, 'copy');
   try {
     const reading = isPostgres ? from.transaction().setIsolationLevel('repeatable read') : from.transaction();
-    const id = await reading.execute((snapshot) => copy(snapshot, to)).finally(() => to.destroy());
+    const copied = await reading.execute((snapshot) => copy(snapshot, to)).finally(() => to.destroy());
     renameSync(draft, path);
-    return id;
+    return copied;
   } finally {
     rmSync(draft, { force: true });
   }
 }
 
-/** Fills a database that holds no installation yet. Returns the installation's id. */
-export async function restore(path: string, to: Kysely<Tables>): Promise<string> {
+/** Fills a database that holds no installation yet. `keys` must have the backup's, unless its secrets are to be dropped. */
+export async function restore(path: string, to: Kysely<Tables>, keys: KeyFile | 'drop secrets'): Promise<Copied> {
   const from = openSqlite(path, 'read');
   try {
     if (await installationIn(to)) {
@@ -49,7 +40,17 @@ export async function restore(path: string, to: Kysely<Tables>): Promise<string>
         'That database holds an installation already. Restore into a new --data-dir or an empty database.',
       );
     }
-    return await copy(from, to, markRestored);
+    const { id: keyId } = (await keyInUse(from)) ?? {};
+    if (keyId && keys !== 'drop secrets' && !keys.read().has(keyId))
+      throw new SetupError(
+        `The backup's secrets are encrypted with the key ${keyId}, which is not in ${keys.path}. Give its file with ` +
+          '--secrets-key-file. If it is lost, --drop-secrets restores the rest: without any secret, credential or saved ' +
+          'file, and every node must join again.',
+      );
+    return await copy(from, to, async (target) => {
+      if (keyId && keys === 'drop secrets') await dropSecrets(target);
+      await markRestored(target);
+    });
   } finally {
     await from.destroy();
   }
@@ -70,28 +71,19 @@ async function copy(
   from: Kysely<Tables>,
   to: Kysely<Tables>,
   finish?: (target: Kysely<Tables>) => Promise<void>,
-): Promise<string> {
+): Promise<Copied> {
   const id = await installationIn(from);
   if (!id) throw new SetupError('There is no Casulo installation in the source.');
   await migrate(to, (await from.selectFrom('migrations').select('number').execute()).length);
-  const present = (await from.introspection.getTables()).map(({ name }) => name);
+  const present = new Map((await from.introspection.getTables()).map(({ name, columns }) => [name, columns]));
+  const [source, keyId] = [from as unknown as Loose, (await keyInUse(from))?.id];
   await to.transaction().execute(async (target) => {
-    for (const [table, key] of Object.entries(KEYS)) {
-      if (present.includes(table)) await copyTable(from as unknown as Loose, target as unknown as Loose, table, key);
+    for (const [table, latestKey] of Object.entries(KEYS)) {
+      const key = latestKey.filter((column) => present.get(table)?.some(({ name }) => name === column));
+      for await (const rows of key.length > 0 ? pagesOf(source.selectFrom(table).selectAll(), key) : [])
+        await (target as unknown as Loose).insertInto(table).values(rows).execute();
     }
-    if (present.includes('uses')) await finish?.(target);
+    if (present.has('uses')) await finish?.(target);
   });
-  return id;
-}
-
-async function copyTable(from: Loose, to: Loose, table: string, key: string[]): Promise<void> {
-  const columns = sql.join(key.map((column) => sql.ref(column)));
-  const first = from.selectFrom(table).selectAll().orderBy(columns).limit(ROWS_PER_STATEMENT);
-  for (let page = first; ;) {
-    const rows = await page.execute();
-    const last = rows.at(-1);
-    if (!last) return;
-    await to.insertInto(table).values(rows).execute();
-    page = first.where(sql<boolean>`(${columns}) > (${sql.join(key.map((column) => last[column]))})`);
-  }
+  return { installationId: id, keyId };
 }

@@ -1,10 +1,9 @@
 // The third migration: the table of conversations, and the columns by which computers are searched and filtered.
-import type { Kysely, SelectQueryBuilder } from 'kysely';
+import { type Kysely, type SelectQueryBuilder, sql } from 'kysely';
 import { ComputerState } from '../../shared/api.js';
-import { saveVisits } from './conversations.js';
 import type { ComputerRow, TurnRow } from './rows.js';
-import { searchTextOf } from './search.js';
-import { ROWS_PER_STATEMENT, upsert } from './statements.js';
+import { fold, searchTextOf } from './search.js';
+import { type Loose, ROWS_PER_STATEMENT, upsert } from './statements.js';
 import type { Tables } from './tables.js';
 
 export async function conversationsAndSearch(db: Kysely<Tables>): Promise<void> {
@@ -81,6 +80,25 @@ async function fillFromTurns(db: Kysely<Tables>): Promise<void> {
         .whereRef('other.conversation_id', '=', 'turns.conversation_id'),
     );
   for await (const page of pages(latest)) await saveVisits(db, page.map(parse<TurnRow>));
+}
+
+/** Of several for one conversation, the last counts. */
+async function saveVisits(
+  db: Kysely<Tables>,
+  visits: Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>[],
+): Promise<void> {
+  const latest = new Map(visits.map((visit) => [`${visit.agentId}\0${visit.conversationId}`, visit]));
+  const rows = [...latest.values()].map(({ agentId, conversationId, computerId, boot }) => ({
+    ...{ agent_id: agentId, conversation_id: conversationId, computer_id: computerId, boot },
+    search: fold(conversationId),
+  }));
+  if (rows.length === 0) return;
+  const later = { computer_id: sql.ref('excluded.computer_id'), boot: sql.ref('excluded.boot') };
+  await (db as unknown as Loose)
+    .insertInto('conversations')
+    .values(rows)
+    .onConflict((conflict) => conflict.columns(['agent_id', 'conversation_id']).doUpdateSet(later))
+    .execute();
 }
 
 /** Oldest first. */

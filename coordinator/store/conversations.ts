@@ -2,15 +2,16 @@
 // so that a conversation hears of a loss however late it returns.
 import { type Expression, type Kysely, type RawBuilder, sql } from 'kysely';
 import { Cause } from '../../shared/api.js';
-import type { ComputerRow, LastVisit, TurnRow } from './rows.js';
+import type { AgentRef, ComputerRow, LastVisit, TurnRow } from './rows.js';
 import { fold } from './search.js';
 import { inSteps, ROWS_PER_STATEMENT, parseBody, upsert } from './statements.js';
 import type { Tables } from './tables.js';
 
-export type Visit = Pick<TurnRow, 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
+export type Visit = Pick<TurnRow, 'tenant' | 'agentId' | 'conversationId' | 'computerId' | 'boot'>;
 
 export function saveVisits(db: Kysely<Tables>, visits: Visit[]): Promise<void> {
-  const rows = visits.map(({ agentId, conversationId, computerId, boot }) => ({
+  const rows = visits.map(({ tenant, agentId, conversationId, computerId, boot }) => ({
+    tenant,
     agent_id: agentId,
     conversation_id: conversationId,
     computer_id: computerId,
@@ -24,13 +25,14 @@ export function saveVisits(db: Kysely<Tables>, visits: Visit[]): Promise<void> {
 /** One statement, since the computer may be pruned between two. */
 export async function lastVisit(
   db: Kysely<Tables>,
-  agentId: string,
+  { tenant, agentId }: AgentRef,
   conversationId: string,
 ): Promise<LastVisit | undefined> {
   const row = await db
     .selectFrom('conversations')
     .leftJoin('computers', 'computers.id', 'computer_id')
     .select(['computer_id', 'boot', 'discard_cause', 'body'])
+    .where('conversations.tenant', '=', tenant)
     .where('conversations.agent_id', '=', agentId)
     .where('conversations.conversation_id', '=', conversationId)
     .executeTakeFirst();
@@ -56,21 +58,10 @@ export async function keepCauses(db: Kysely<Tables>, computers: ComputerRow[]): 
   }
 }
 
-export async function forgetConversations(db: Kysely<Tables>, agentId: string): Promise<void> {
-  const some = db
-    .selectFrom('conversations')
-    .select(KEY)
-    .where('agent_id', '=', agentId)
-    .orderBy('conversation_id')
-    .limit(ROWS_PER_STATEMENT);
-  const deletion = db.deleteFrom('conversations').where(among(some));
-  await inSteps(async () => (await deletion.executeTakeFirst()).numDeletedRows);
-}
-
-const KEY = ['agent_id', 'conversation_id'] as const;
+const KEY = ['tenant', 'agent_id', 'conversation_id'] as const;
 
 function among(keys: Expression<unknown>): RawBuilder<boolean> {
-  return sql`(agent_id, conversation_id) in ${keys}`;
+  return sql`(tenant, agent_id, conversation_id) in ${keys}`;
 }
 
 function causeOf({ explanation }: ComputerRow): Cause {

@@ -1,6 +1,6 @@
 // Finds the archived computers that the coordinator does not hold in memory.
 import type { Kysely, SelectQueryBuilder } from 'kysely';
-import { type ComputerRow, isDormant } from './rows.js';
+import { type AgentRef, type ComputerRow, isDormant } from './rows.js';
 import { bodies } from './statements.js';
 import type { Tables } from './tables.js';
 
@@ -18,20 +18,21 @@ export function dormantColumns(row: ComputerRow): Columns {
 export class DormantRows {
   constructor(private readonly db: Kysely<Tables>) {}
 
-  async countByAgent(): Promise<Map<string, number>> {
+  async countByAgent(): Promise<[AgentRef, number][]> {
     const rows = await this.db
       .selectFrom('computers')
-      .select((row) => ['agent_id', row.fn.countAll().as('count')])
+      .select((row) => ['tenant', 'agent_id', row.fn.countAll().as('count')])
       .where('kept_from', 'is not', null)
-      .groupBy('agent_id')
+      .groupBy(['tenant', 'agent_id'])
       .execute();
-    return new Map(rows.map(({ agent_id, count }) => [agent_id, Number(count)]));
+    return rows.map(({ tenant, agent_id: agentId, count }) => [{ tenant, agentId }, Number(count)]);
   }
 
-  async idAt(agentId: string, conversationId: string): Promise<string | undefined> {
+  async idAt({ tenant, agentId }: AgentRef, conversationId: string): Promise<string | undefined> {
     const latest = await this.db
       .selectFrom('computers')
       .select(['id', 'dormant'])
+      .where('tenant', '=', tenant)
       .where('agent_id', '=', agentId)
       .where('conversation_id', '=', conversationId)
       .where('announced', '=', 1)
@@ -42,15 +43,15 @@ export class DormantRows {
     return latest?.dormant ? latest.id : undefined;
   }
 
-  some(agentId: string, limit: number): Promise<ComputerRow[]> {
-    return bodies(this.ofAgent(agentId, limit));
+  some(agent: AgentRef, limit: number): Promise<ComputerRow[]> {
+    return bodies(this.ofAgent(agent, limit));
   }
 
   /** Those that are next to be warned, those next to expire, and those that were warned for another keeping time. */
-  async nextDue(agentId: string, keepingMs: number, limit: number): Promise<ComputerRow[]> {
+  async nextDue(agent: AgentRef, keepingMs: number, limit: number): Promise<ComputerRow[]> {
     // PostgreSQL has no infinite integer.
     const keepMs = Math.min(keepingMs, Number.MAX_SAFE_INTEGER);
-    const some = this.ofAgent(agentId, limit);
+    const some = this.ofAgent(agent, limit);
     const queries = [
       some.where('warned_for', '=', 0),
       some.where('warned_for', '=', keepMs),
@@ -60,8 +61,15 @@ export class DormantRows {
     return (await Promise.all(queries.map((query) => bodies<ComputerRow>(query)))).flat();
   }
 
-  private ofAgent(agentId: string, limit: number): SelectQueryBuilder<Tables, 'computers', { body: string }> {
-    const query = this.db.selectFrom('computers').select('body').where('agent_id', '=', agentId);
+  private ofAgent(
+    { tenant, agentId }: AgentRef,
+    limit: number,
+  ): SelectQueryBuilder<Tables, 'computers', { body: string }> {
+    const query = this.db
+      .selectFrom('computers')
+      .select('body')
+      .where('tenant', '=', tenant)
+      .where('agent_id', '=', agentId);
     return query.where('kept_from', 'is not', null).orderBy('warned_for').orderBy('kept_from').limit(limit);
   }
 }

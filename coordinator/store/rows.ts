@@ -1,9 +1,11 @@
 // What is stored. Times are milliseconds since 1970. A row is JSON beside the few columns that queries need.
 import {
+  type Actor,
   type Admission,
   type Agent,
   type BuildState,
   type Cause,
+  type CauseCount,
   type CheckpointRef,
   ComputerState,
   type Explanation,
@@ -19,8 +21,24 @@ import type { History, Shelf } from '../../shared/node-protocol.js';
 /** The node id of a computer that is on none. */
 export const NOWHERE = '';
 
+/** An id that a caller chose names something only together with its tenant. */
+export const keyIn = (tenant: string, id: string): string => `${tenant}/${id}`;
+
+export interface AgentRef {
+  tenant: string;
+  agentId: string;
+}
+
+export const agentKey = ({ tenant, agentId }: AgentRef): string => keyIn(tenant, agentId);
+export const refOf = ({ tenant, agent }: AgentRow): AgentRef => ({ tenant, agentId: agent.id });
+
+export type Labels = Record<string, string>;
+
 /** An agent's settings at one revision. A computer keeps the revision that it had when a turn began. */
 export interface AgentRow {
+  tenant: string;
+  /** The subject of its events, since its id may be any text, and how many it has had. */
+  events?: { subjectId: string; sequence: number };
   revision: number;
   /** The revision that last changed its size. */
   sizeRevision: number;
@@ -102,9 +120,8 @@ export interface SweepRow {
  * the removal of nodes treat its files as they do any other's. It holds an environment or builds one, holds the named
  * checkpoints of a computer that was discarded, or takes a checkpoint to the node of a computer that is to be restored.
  */
-export interface Hidden {
+export interface Hidden extends AgentRef {
   purpose: 'environment' | 'checkpoints' | 'transfer';
-  agentId: string;
   buildId?: string;
 }
 
@@ -120,8 +137,24 @@ export interface AllowedHost {
   conversationId: string;
 }
 
+/** By size. */
+export type Spent = Record<string, [seconds: number, cpuSeconds: number]>;
+
+/** How much of a computer's totals is in the table of usage, or set aside for its busy turns. */
+export interface Metered {
+  runningSeconds: number;
+  cpuSeconds: number;
+  storedBytes: number;
+  /** What each of its busy turns owes, counted from a time when none was busy. */
+  share?: Spent;
+}
+
+export const NOT_METERED: Metered = { runningSeconds: 0, cpuSeconds: 0, storedBytes: 0 };
+
 export interface ComputerRow extends Partial<Hidden> {
   id: string;
+  tenant: string;
+  labels?: Labels;
   /** Rises with each new computer or turn, and orders the lists. */
   position: number;
   /** Of one that a rebuild took from the object store: the position that it was made with. */
@@ -191,6 +224,13 @@ export interface ComputerRow extends Partial<Hidden> {
   abandonedAt?: number;
   runningSeconds: number;
   cpuSeconds: number;
+  /** What its disk held when last measured, and the sum of its named checkpoints' `bytes`. */
+  diskBytes?: number;
+  checkpointBytes?: number;
+  /** The size that its node lets it grow to. */
+  growsTo?: string;
+  /** Unset in a row that version 0.1 wrote. */
+  metered?: Metered;
 }
 
 /** What a turn found when it began or resumed, kept for a repeat of that call. */
@@ -204,10 +244,11 @@ export interface QuestionRow extends Omit<Question, 'askTime' | 'holdEndTime'> {
   heldUntil: number;
 }
 
-export interface TurnRow {
+export interface TurnRow extends AgentRef {
   id: string;
   position: number;
-  agentId: string;
+  labels?: Labels;
+  caller?: Actor;
   conversationId: string;
   computerId: string;
   /** The computer's boot when the turn last became busy. */
@@ -231,6 +272,13 @@ export interface TurnRow {
   killedAtBytes?: number;
   questions?: QuestionRow[];
   hosts?: HostTraffic[];
+  commands?: { count: number; causes: CauseCount[] };
+  /** What is on its receipt so far. */
+  spent?: Spent;
+  workedMs?: number;
+  waitedMs?: number;
+  /** While it is busy: when that was last brought up to date, and its computer's `share` then. */
+  billed?: { at: number; share?: Spent };
   began: Arrival;
   resumed?: Arrival & { resumeId: string; pauseId?: string };
   /** The resume whose payload was last sent to a pause. It may have arrived though the resume never committed. */
@@ -249,12 +297,13 @@ export interface LastVisit extends Pick<TurnRow, 'computerId' | 'boot'> {
 }
 
 /** A named checkpoint. Its id is the pin on its snapshot. */
-export interface CheckpointRow {
+export interface CheckpointRow extends AgentRef {
   id: string;
   position: number;
   name: string;
   requestId: string;
-  agentId: string;
+  /** What its computer's disk held. */
+  bytes?: number;
   conversationId: string;
   computerId: string;
   /** The computer that has its snapshot: the one that it was taken on, or a hidden one once that is discarded. */
@@ -264,8 +313,7 @@ export interface CheckpointRow {
 }
 
 /** An agent's latest build. If its coordinator crashes, the next one carries it on. */
-export interface EnvironmentRow {
-  agentId: string;
+export interface EnvironmentRow extends AgentRef {
   buildId: string;
   /** A hash of the agent's `setup` and `checkpoint`. */
   source: string;
@@ -294,6 +342,8 @@ export interface NodeRow {
   /** Unset: OPEN. */
   admission?: Admission;
   joinedAt?: number;
+  /** The join token that it has used, until an event has named that. */
+  joinedWith?: Actor;
   /** When it was last found lost, and what an operator has said of its computers since. */
   lostAt?: number;
   recover?: { acceptLoss: boolean };
@@ -311,6 +361,8 @@ export interface TokenRow {
   id: string;
   name: string;
   role: TokenRole;
+  /** Of a caller's. */
+  tenant?: string;
   /** Of the secret. */
   hash: string;
   createdAt: number;
@@ -324,6 +376,8 @@ export interface OutgoingEvent {
   id: string;
   /** The computer or node, whose events stay in order. */
   subjectId: string;
+  /** Unset for the installation's own. */
+  tenant?: string;
   type: string;
   body: string;
   madeAt: number;

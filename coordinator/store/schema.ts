@@ -3,6 +3,7 @@ import type { Kysely } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
 import { conversationsAndSearch } from './conversations-migration.js';
 import type { Tables } from './tables.js';
+import { tenants } from './tenants-migration.js';
 
 /** Numbered by position. A released one never changes. */
 const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
@@ -133,6 +134,8 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
       .execute();
     await schema.createIndex('sweeps_by_time').on('sweeps').column('due_at').execute();
   },
+
+  tenants,
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */

@@ -18,7 +18,7 @@ export function sqlitePath(dataDir: string): string {
 
 export function openSqlite(path: string, purpose: keyof typeof SET_UP = 'serve'): Kysely<Tables> {
   try {
-    // It holds agents' secrets. SQLite gives its side files the same mode.
+    // It holds what callers have said of their conversations. SQLite gives its side files the same mode.
     closeSync(openSync(path, purpose === 'read' ? 'r' : 'a', 0o600));
     const database = new Database(path, { readonly: purpose === 'read' });
     database.exec(SET_UP[purpose]);

@@ -7,6 +7,7 @@ export const RESTORED = 'restored';
 export type CommonColumns = {
   id: string;
   position: number;
+  tenant: string;
   agent_id: string;
   conversation_id: string;
   state: string;
@@ -17,7 +18,7 @@ export type CommonColumns = {
 export interface Tables {
   migrations: { number: number };
   installation: { id: string };
-  agents: { id: string; revision: number; body: string };
+  agents: { tenant: string; id: string; revision: number; body: string };
   computers: CommonColumns & {
     announced: number;
     erased: number;
@@ -33,6 +34,7 @@ export interface Tables {
   sweeps: { position: number; due_at: number; body: string };
   turns: CommonColumns;
   conversations: {
+    tenant: string;
     agent_id: string;
     conversation_id: string;
     /** Of its latest turn. Empty once that computer has been pruned, when `discard_cause` is set. */
@@ -46,5 +48,62 @@ export interface Tables {
   nodes: { id: string; body: string };
   tokens: { id: string; body: string };
   secrets: { id: string; body: string };
-  outbox: { position: number; id: string; subject_id: string; type: string; made_at: number; body: string };
+  outbox: {
+    position: number;
+    id: string;
+    tenant: string | null;
+    subject_id: string;
+    type: string;
+    made_at: number;
+    body: string;
+  };
+  tenants: { id: string; body: string };
+  webhooks: { id: string; body: string };
+  erasures: { id: string; ended_at: number | null; body: string };
+  /** The index by which lists are filtered. */
+  labels: { kind: 'computers' | 'turns'; tenant: string; name: string; value: string; position: number };
+  accounts: {
+    id: string;
+    tenant: string;
+    agent_id: string;
+    conversation_id: string;
+    labels: string;
+    /** The sum of its `stored_change`, and the end of its latest usage. */
+    stored_bytes: number;
+    last_at: number;
+  };
+  usage: { account_id: string; at: number; span_ms: number; size: string } & Record<Amount, number>;
 }
+
+/** `stored_lag` is the sum of each change of stored bytes, times how long after the row's `at` it came. */
+export const AMOUNTS = [
+  ...(['turns', 'turn_seconds', 'turn_cpu', 'outside_seconds', 'outside_cpu'] as const),
+  ...(['stored_change', 'stored_lag'] as const),
+];
+export type Amount = (typeof AMOUNTS)[number];
+
+/** No row of usage crosses the end of a quarter of an hour, so it can be folded into that. */
+export const QUARTER_MS = 15 * 60_000;
+
+/** The columns that tell a table's rows apart. */
+export const KEYS: Record<Exclude<keyof Tables, 'migrations'>, string[]> = {
+  installation: ['id'],
+  agents: ['tenant', 'id', 'revision'],
+  computers: ['id'],
+  turns: ['tenant', 'id'],
+  conversations: ['tenant', 'agent_id', 'conversation_id'],
+  checkpoints: ['id'],
+  environments: ['id'],
+  uses: ['id'],
+  sweeps: ['position'],
+  nodes: ['id'],
+  outbox: ['position'],
+  tokens: ['id'],
+  secrets: ['id'],
+  tenants: ['id'],
+  webhooks: ['id'],
+  erasures: ['id'],
+  labels: ['kind', 'tenant', 'name', 'value', 'position'],
+  accounts: ['id'],
+  usage: ['account_id', 'at', 'span_ms', 'size'],
+};

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import {
+  type Actor,
   type AnswerQuestionRequest,
   type BeginTurnRequest,
   Cause,
@@ -27,10 +28,14 @@ import type { Home, Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import type { Environments } from '../environments/environments.js';
 import { Locks } from '../locks.js';
-import type { AgentRow, TurnRow } from '../store/rows.js';
+import { type AgentRow, keyIn, type TurnRow } from '../store/rows.js';
+import type { Tenants } from '../tenants/tenants.js';
 import { arrival } from './arrival.js';
+import { labelsAfter } from './labels.js';
 import type { OpenTurn } from '../computers/open-turn.js';
 import { hasHad, isRepeatedResume, resumeWasDelivered, withCall } from './repeats.js';
+
+type Begin = BeginTurnRequest & { tenant: string; caller: Actor };
 
 /** Begins, pauses, resumes and ends turns. */
 export class Turns {
@@ -39,6 +44,7 @@ export class Turns {
 
   constructor(
     private readonly context: Context,
+    private readonly tenants: Tenants,
     private readonly agents: Agents,
     private readonly registry: Directory,
     private readonly workers: Workers,
@@ -47,15 +53,15 @@ export class Turns {
   ) {}
 
   /** Throws unless the turn is open. */
-  async open(id: string): Promise<{ computer: Computer; turn: OpenTurn }> {
-    const open = this.registry.openTurn(id);
-    if (!open) throw turnEnded(await this.registry.turn(id));
+  async open(tenant: string, id: string): Promise<{ computer: Computer; turn: OpenTurn }> {
+    const open = this.registry.openTurn(tenant, id);
+    if (!open) throw turnEnded(await this.registry.turn(tenant, id));
     return open;
   }
 
   /** For a command or a write that names a turn: it must be busy, and this is a signal. */
-  async signalWork(id: string, computerId: string): Promise<OpenTurn> {
-    const { computer, turn } = await this.open(id);
+  async signalWork(tenant: string, id: string, computerId: string): Promise<OpenTurn> {
+    const { computer, turn } = await this.open(tenant, id);
     if (computer.row.id !== computerId) {
       throw new CasuloError(
         'INVALID_ARGUMENT',
@@ -68,33 +74,39 @@ export class Turns {
     return turn;
   }
 
-  begin(request: BeginTurnRequest, signal: AbortSignal): Promise<TurnRow> {
-    const { agentId, conversationId, turnId } = request;
+  begin(request: Begin, signal: AbortSignal): Promise<TurnRow> {
+    const { tenant, agentId, conversationId, turnId } = request;
+    const ref = { tenant, agentId };
+    this.tenants.get(tenant).requireNotErasing(request);
     const id = turnId || `t${randomBytes(10).toString('hex')}`;
-    return this.idLocks.exclusive(id, async () => {
-      const earlier = turnId && (this.registry.openTurn(id)?.turn.row ?? (await this.context.store.turn(id)));
+    return this.idLocks.exclusive(keyIn(tenant, id), async () => {
+      const earlier =
+        turnId && (this.registry.openTurn(tenant, id)?.turn.row ?? (await this.context.store.turn(tenant, id)));
       if (earlier) {
         if (earlier.agentId === agentId && earlier.conversationId === conversationId) return earlier;
         throw new CasuloError('TURN_ID_TAKEN', `Another conversation has a turn ${quoted(id)}. Choose another id.`);
       }
-      const isShared = this.agents.find(agentId)?.sharedEnvironment;
-      const present = await this.registry.recallAt(agentId, isShared ? '' : conversationId);
+      const isShared = this.agents.find(ref)?.sharedEnvironment;
+      const present = await this.registry.recallAt(ref, isShared ? '' : conversationId);
       const shared = isShared ? present : undefined;
       // A turn that will be refused anyway does not wait for a drain.
       if (shared && !request.clean && !turnOf(shared, conversationId)?.busy) await this.drain.admit(shared, signal);
-      if (request.clean || !present) await this.environments.awaitServing(agentId, signal);
-      return this.agents.using(agentId, (agent) => {
+      if (request.clean || !present) await this.environments.awaitServing(ref, signal);
+      return this.agents.using(ref, (agent) => {
         const owner = agent.agent.sharedEnvironment ? '' : conversationId;
         return this.workers.runAt(agent, owner, (home) => this.beginAt(home, agent, { ...request, turnId: id }));
       });
     });
   }
 
-  pause({ turnId, reason, pauseId }: PauseTurnRequest): Promise<TurnRow> {
-    return this.whileOpen(turnId, async (worker, { row }) => {
+  pause(tenant: string, { turnId, reason, pauseId }: PauseTurnRequest): Promise<TurnRow> {
+    return this.whileOpen(tenant, turnId, async (worker, turn) => {
+      const { row } = turn;
       const waits = row.state === TurnState.WAITING && row.waitReason === reason;
       if (hasHad(row, 'pause', pauseId) || (waits && !pauseId)) return row;
-      const noted = withCall(row, 'pause', pauseId);
+      if (!waits) await worker.measure();
+      if (turn.row.state === TurnState.ENDED) throw turnEnded(turn.row);
+      const noted = withCall(turn.row, 'pause', pauseId);
       const paused = await worker.change((change) =>
         waits ? change.updateTurn(noted, {}) : change.pauseTurn(noted, reason),
       );
@@ -104,8 +116,8 @@ export class Turns {
   }
 
   /** The answer is stored first, so a held connection gets it whatever happens to this coordinator. */
-  answer({ turnId, host, answer: given }: AnswerQuestionRequest): Promise<TurnRow> {
-    return this.whileOpen(turnId, async (worker, turn) => {
+  answer(tenant: string, { turnId, host, answer: given }: AnswerQuestionRequest): Promise<TurnRow> {
+    return this.whileOpen(tenant, turnId, async (worker, turn) => {
       const answered = await worker.change((change) => answer(change, turn.row, host, given));
       await worker.sendPermitsSoon(true);
       return answered;
@@ -113,14 +125,15 @@ export class Turns {
   }
 
   async resume(
+    tenant: string,
     { turnId, expectedVersion, payload, resumeId }: ResumeTurnRequest,
     signal: AbortSignal,
   ): Promise<TurnRow> {
-    const current = await this.registry.turn(turnId);
+    const current = await this.registry.turn(tenant, turnId);
     if (isRepeatedResume(current, resumeId)) return current;
     const home = this.registry.find(current.computerId);
     if (home && current.state === TurnState.WAITING) await this.drain.admit(home, signal);
-    return this.whileOpen(turnId, async (worker, turn) => {
+    return this.whileOpen(tenant, turnId, async (worker, turn) => {
       if (isRepeatedResume(turn.row, resumeId)) return turn.row;
       checkResumable(turn.row, expectedVersion);
       const { version, pauseId: awaitedPauseId } = turn.row;
@@ -152,12 +165,12 @@ export class Turns {
     });
   }
 
-  async end(id: string, cause: Cause): Promise<TurnRow> {
-    const open = this.registry.openTurn(id);
-    if (!open) return this.registry.turn(id);
+  async end(tenant: string, id: string, cause: Cause): Promise<TurnRow> {
+    const open = this.registry.openTurn(tenant, id);
+    if (!open) return this.registry.turn(tenant, id);
     const { computer, turn } = open;
     return this.workers.run(computer, async (worker) => {
-      if (computer.turns.has(id)) await worker.collectTraffic();
+      if (computer.turns.has(id)) await worker.measure();
       if (turn.row.state === TurnState.ENDED) return turn.row;
       await worker.change((change) => change.endTurn(turn.row, { cause }));
       await worker.sendPermitsSoon();
@@ -166,17 +179,21 @@ export class Turns {
     });
   }
 
-  private async whileOpen<T>(id: string, job: (worker: Worker, turn: OpenTurn) => Promise<T>): Promise<T> {
-    const { computer, turn } = await this.open(id);
+  private async whileOpen<T>(
+    tenant: string,
+    id: string,
+    job: (worker: Worker, turn: OpenTurn) => Promise<T>,
+  ): Promise<T> {
+    const { computer, turn } = await this.open(tenant, id);
     return this.workers.run(computer, (worker) => {
       if (turn.row.state === TurnState.ENDED) throw turnEnded(turn.row);
       return job(worker, turn);
     });
   }
 
-  private async beginAt({ existing, create }: Home, agent: AgentRow, request: BeginTurnRequest): Promise<TurnRow> {
+  private async beginAt({ existing, create }: Home, agent: AgentRow, request: Begin): Promise<TurnRow> {
     const { store } = this.context;
-    const { agentId, conversationId, turnId, clean } = request;
+    const { conversationId, turnId, clean } = request;
     const bootBefore = existing?.computer.row.boot ?? 0;
     const own = existing && turnOf(existing.computer, conversationId);
     const othersOpen = (existing?.computer.turns.size ?? 0) - Number(own !== undefined);
@@ -184,11 +201,19 @@ export class Turns {
 
     const earlier = clean ? undefined : existing?.computer.row.credentials;
     const credentials = withConversations(earlier, request.credentials, agent.agent);
+    const labels = labelsAfter(
+      clean ? undefined : existing?.computer.row.labels,
+      request,
+      agent.agent.sharedEnvironment,
+    );
+    const tenant = this.tenants.get(request.tenant);
+    if (clean) tenant.requireBusyTurn();
+    else tenant.requireStorage(0);
 
     // Nothing is discarded if no new computer can be made.
-    if (clean) this.environments.serving(agent.agent);
+    if (clean) this.environments.serving(agent);
     if (existing && (clean || existing.computer.row.state === ComputerState.STARTING)) {
-      await existing.collectTraffic();
+      await existing.measure();
       if (own) await existing.change((change) => supersede(change, own));
       await existing.discard(Cause.REQUESTED);
     }
@@ -201,16 +226,19 @@ export class Turns {
     const beginning = { keep: checkpointsOf(agent.agent), checkpointGroup, lastTurn: 0 };
     const { worker, unclaim, turnNumber } =
       (existing && (await this.wake(existing, takesChanges ? agent : undefined, beginning))) ??
-      (await create(beginning, this.environments.serving(agent.agent), { credentials }));
+      (await create(beginning, this.environments.serving(agent), { credentials, labels: labels.computer }));
     const { computer } = worker;
     try {
-      const lastTurn = await store.lastVisit(agentId, conversationId);
+      const lastTurn = await store.lastVisit(request, conversationId);
       const began = arrival(computer.row, { lastTurn, bootBefore });
       const turn = await worker.change((change) => {
         if (own) supersede(change, own);
         const { revision: agentRevision, sizeRevision } = agent;
         if (takesChanges) change.update({ agentRevision, sizeRevision, locale: agent.agent.locale });
+        if (!isDeepStrictEqual(labels.computer, change.computer.labels)) change.relabel(labels.computer);
         return change.beginTurn({
+          labels: labels.turn,
+          caller: request.caller,
           id: turnId,
           position: store.nextPosition(),
           conversationId,

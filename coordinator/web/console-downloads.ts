@@ -5,9 +5,10 @@ import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { pathOf } from '../../shared/rpc/definition.js';
 import { writeAll } from '../../shared/rpc/streams.js';
+import { TENANT_HEADER } from '../../shared/tenants.js';
 import { newSecret } from '../../shared/tokens.js';
 import type { Tokens } from '../credentials/tokens.js';
-import type { ConsoleRoutes } from './console-routes.js';
+import type { ConsoleRoutes, Sender } from './console-routes.js';
 import { INVALID, NOT_FOUND } from './notice.js';
 
 const TICKET_MS = 60_000;
@@ -23,8 +24,7 @@ const HEADERS = {
   'cache-control': 'no-store',
 };
 
-interface Download {
-  authorization: unknown;
+interface Download extends Sender {
   request: Buffer;
   expiresAt: number;
 }
@@ -44,14 +44,14 @@ export class ConsoleDownloads {
 
   /** Answers a POST of a ReadFileRequest with its ticket. */
   async issue(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { authorization, 'content-length': length } = request.headers;
+    const { authorization, [TENANT_HEADER]: tenant, 'content-length': length } = request.headers;
     const answer = (status: number, text: string): void =>
       void response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8' }).end(text);
     try {
       this.tokens.check(authorization, TokenRole.CALLER);
       if (!(Number(length) <= REQUEST_BYTES))
         throw new CasuloError('LIMIT_EXCEEDED', `A request must give its length, of at most ${REQUEST_BYTES} bytes.`);
-      answer(200, this.remember(authorization, Buffer.concat((await request.toArray()) as Buffer[])));
+      answer(200, this.remember({ authorization, tenant }, Buffer.concat((await request.toArray()) as Buffer[])));
     } catch (error) {
       if (error instanceof CasuloError) answer(403, error.message);
       else response.destroy();
@@ -65,7 +65,7 @@ export class ConsoleDownloads {
     const gone = new AbortController();
     response.once('close', () => gone.abort());
     this.revocationOf(download).addEventListener('abort', () => response.destroy(), { signal: gone.signal });
-    const messages = this.routes.call(READ_FILE, download.authorization, [download.request], gone.signal);
+    const messages = this.routes.call(READ_FILE, download, [download.request], gone.signal);
     // A failure from here on cuts the connection, so the browser keeps no part of the file as if it were whole.
     await writeAll(dataOf(messages), response.writeHead(200, HEADERS), gone.signal);
     response.end();
@@ -80,7 +80,7 @@ export class ConsoleDownloads {
     }
   }
 
-  private remember(authorization: unknown, request: Buffer): string {
+  private remember(sender: Sender, request: Buffer): string {
     for (const [ticket, { expiresAt }] of this.tickets) {
       if (expiresAt > clock.monotonic()) break;
       this.tickets.delete(ticket);
@@ -91,7 +91,7 @@ export class ConsoleDownloads {
         `${this.tickets.size} downloads have yet to begin. Try again in a minute.`,
       );
     const ticket = newSecret();
-    this.tickets.set(ticket, { authorization, request, expiresAt: clock.monotonic() + TICKET_MS });
+    this.tickets.set(ticket, { ...sender, request, expiresAt: clock.monotonic() + TICKET_MS });
     return ticket;
   }
 }

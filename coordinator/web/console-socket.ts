@@ -90,24 +90,29 @@ export class ConsoleSocket {
     this.onSignIn();
   }
 
-  private receive({ call: id, part }: Frame): void {
+  private receive({ call: id, part, tenant }: Frame): void {
     if (this.socket.readyState !== this.socket.OPEN) return;
     if (!this.signedIn) return part?.$case === 'authorization' ? this.signIn(part.value) : this.socket.terminate();
     if (!part) return;
     if (part.$case === 'authorization') return this.socket.terminate();
     const call = this.calls.get(id);
-    if (part.$case === 'method') return call ? this.socket.terminate() : void this.answer(id, part.value);
+    if (part.$case === 'method') return call ? this.socket.terminate() : void this.answer(id, part.value, tenant);
     if (part.$case === 'refusal') return call?.fail(cancelled());
     if (call && !call.receive(part)) this.socket.terminate();
   }
 
-  private async answer(id: number, path: string): Promise<void> {
+  private async answer(id: number, path: string, tenant: string): Promise<void> {
     const call = new ConsoleCall((part) => this.send(id, part));
     try {
       if (this.calls.size >= LIMITS.consoleCalls)
         throw new CasuloError('LIMIT_EXCEEDED', `The page has ${this.calls.size} calls open. Wait for some to end.`);
       this.calls.set(id, call);
-      for await (const message of this.routes.call(path, this.authorization, call.read(), call.signal))
+      for await (const message of this.routes.call(
+        path,
+        { authorization: this.authorization, tenant },
+        call.read(),
+        call.signal,
+      ))
         await call.write(message);
       this.send(id, { $case: 'end', value: true });
     } catch (error) {

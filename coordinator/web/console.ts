@@ -1,18 +1,15 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { TokenRole } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Service } from '../../shared/rpc/definition.js';
-import type { Handlers, ServeOptions } from '../../shared/rpc/serve.js';
+import type { ServeOptions } from '../../shared/rpc/serve.js';
+import type { Caller, Gate, Served } from '../api/gate.js';
 import type { Tokens } from '../credentials/tokens.js';
 import { ConsoleDownloads } from './console-downloads.js';
 import { ConsoleRoutes } from './console-routes.js';
 import { ConsoleSocket } from './console-socket.js';
 import { Page } from './page.js';
 import type { Upgrade } from './proxy.js';
-
-const PREFIX = '/console/';
-const DOWNLOADS = 'downloads/';
 
 /** The console's page, which holds no data, and the calls that it makes with a token. */
 export class WebConsole {
@@ -24,36 +21,25 @@ export class WebConsole {
   /** The sockets that have not signed in yet, oldest first. */
   private readonly anonymous = new Set<WebSocket>();
   private readonly routes: ConsoleRoutes;
-  private readonly downloads: ConsoleDownloads;
-  private readonly page: Page;
+  readonly downloads: ConsoleDownloads;
+  readonly page: Page;
 
   constructor(
     private readonly tokens: Tokens,
-    options: Omit<ServeOptions, 'guard'>,
+    gate: Gate,
+    options: Omit<ServeOptions<Caller>, 'guard'>,
     /** Where the live screen's page is. */
     publicUrl: URL,
   ) {
-    this.routes = new ConsoleRoutes(tokens, options);
+    this.routes = new ConsoleRoutes(gate, options);
     this.downloads = new ConsoleDownloads(tokens, this.routes);
     // The terminal sets styles of its own.
     const policy = `default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-src ${publicUrl.origin}; frame-ancestors 'none'; form-action 'none'; base-uri 'none'`;
     this.page = new Page('dist/pages/console', ['index.html', 'main.js', 'main.css'], policy);
   }
 
-  offer<S extends Service>(service: S, handlers: Handlers<S>, role: TokenRole): void {
+  offer<S extends Service>(service: S, handlers: Served<S>, role: TokenRole): void {
     this.routes.offer(service, handlers, role);
-  }
-
-  handles(path: string): boolean {
-    return path === '/' || `${path}/`.startsWith(PREFIX);
-  }
-
-  async answer(path: string, request: IncomingMessage, response: ServerResponse): Promise<void> {
-    if (!path.startsWith(PREFIX)) return void response.writeHead(302, { location: 'console/' }).end();
-    const name = path.slice(PREFIX.length);
-    if (name === DOWNLOADS && request.method === 'POST') return this.downloads.issue(request, response);
-    if (name.startsWith(DOWNLOADS)) return this.downloads.send(name.slice(DOWNLOADS.length), response);
-    this.page.send(response, name || 'index.html');
   }
 
   /** Any site may open the socket: it gives nothing without the token, which no browser sends by itself. */

@@ -24,6 +24,30 @@ import { Viewer } from './viewer.js';
 
 const SCREEN: Purpose[] = ['view', 'control'];
 
+/** Every path that is served, beside those on a preview's own host. The first that matches counts. */
+export const ROUTES = {
+  health: /^\/healthz$/,
+  metrics: /^\/metrics$/,
+  home: /^\/(?:console)?$/,
+  consoleSocket: /^\/console\/socket$/,
+  consoleDownload: /^\/console\/downloads\/(.*)$/,
+  consolePage: /^\/console\/(.*)$/,
+  screenFile: /^\/screen\/(main\.js|viewer\.css)$/,
+  screenPage: /^\/screen\/([^/]+)$/,
+  screenSocket: /^\/screen\/([^/]+)\/(status|picture)$/,
+  cdpSocket: /^\/cdp\/([^/]+)$/,
+};
+
+function routeOf({
+  url = '',
+}: IncomingMessage): [route: keyof typeof ROUTES | undefined, first: string, second?: string] {
+  for (const [route, pattern] of Object.entries(ROUTES)) {
+    const [found, first = '', second] = pattern.exec(url.split('?')[0] ?? '') ?? [];
+    if (found) return [route as keyof typeof ROUTES, first, second];
+  }
+  return [undefined, ''];
+}
+
 /** What an active coordinator serves over HTTP. A preview's host serves that preview and nothing else. */
 export class Gateway {
   private readonly connections = new WeakMap<Visit['computer'], { count: number }>();
@@ -59,15 +83,22 @@ export class Gateway {
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const preview = await this.previewOf(request);
     if (preview) return this.proxy.preview(preview, request, response, this.follow(preview, request.socket, response));
-    const [path = ''] = (request.url ?? '').split('?');
-    if (path === '/healthz') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
-    if (path === '/metrics') return this.sendMetrics(request, response);
-    if (this.console.handles(path)) return this.console.answer(path, request, response);
-    const [, file, token] = /^\/screen\/(?:(main\.js|viewer\.css)|([^/]+))$/.exec(path) ?? [];
-    if (!token && !file) throw NOT_FOUND;
+    const [route, name] = routeOf(request);
+    if (route === 'health') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
+    if (route === 'metrics') return this.sendMetrics(request, response);
+    if (route === 'home') return void response.writeHead(302, { location: 'console/' }).end();
+    if (route === 'consolePage') return this.console.page.send(response, name || 'index.html');
+    if (route === 'consoleDownload') {
+      const { downloads } = this.console;
+      return name === '' && request.method === 'POST'
+        ? downloads.issue(request, response)
+        : downloads.send(name, response);
+    }
+    if (route === 'screenFile') return this.viewer.page.send(response, name);
+    if (route !== 'screenPage') throw NOT_FOUND;
     // A ticket cannot open a new page. An open page sends HEAD to ask whether its ticket is still valid.
-    if (token && (await this.admit(token, SCREEN)).grant.ticket && request.method !== 'HEAD') throw INVALID;
-    this.viewer.page.send(response, file ?? 'index.html');
+    if ((await this.admit(name, SCREEN)).grant.ticket && request.method !== 'HEAD') throw INVALID;
+    this.viewer.page.send(response, 'index.html');
   }
 
   private async sendMetrics({ headers }: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -88,11 +119,11 @@ export class Gateway {
     const { request, socket } = upgrade;
     const preview = await this.previewOf(request);
     if (preview) return this.proxy.previewSocket(preview, upgrade, this.follow(preview, socket));
-    if (request.url === '/console/socket') return this.console.accept(upgrade);
-    const [, cdp, screen, part] =
-      /^\/(?:cdp\/([^/]+)|screen\/([^/]+)\/(status|picture))$/.exec(request.url ?? '') ?? [];
-    if (!cdp && !screen) throw NOT_FOUND;
-    const visit = await (cdp ? this.admit(cdp, ['cdp']) : this.admit(screen ?? '', SCREEN));
+    const [route, token, part] = routeOf(request);
+    if (route === 'consoleSocket') return this.console.accept(upgrade);
+    if (route !== 'cdpSocket' && route !== 'screenSocket') throw NOT_FOUND;
+    const cdp = route === 'cdpSocket';
+    const visit = await this.admit(token, cdp ? ['cdp'] : SCREEN);
     const signal = this.follow(visit, socket);
     if (cdp) return this.proxy.cdpSocket(visit, upgrade, signal);
     return part === 'status' ? this.viewer.status(visit, upgrade, signal) : this.viewer.picture(visit, upgrade, signal);

@@ -59,7 +59,11 @@ export function createServices(host: Host, computers: Computers): Services {
     stopIdle: (request) => ask(request, { to: 'stop', cause: Cause.IDLE, onlyIf: 'hibernated' }),
     resize: (request) =>
       ask(request, { to: 'resize', size: computers.size(request.size), heldIds: request.heldComputerIds }),
-    erase: async ({ computerId, cause }) => ({ report: await computers.erase(computerId, cause) }),
+    async erase({ computerId, cause }) {
+      const report = await computers.erase(computerId, cause);
+      host.store.scrub();
+      return { report };
+    },
     async inspect({ computerId }) {
       await computers.find(computerId)?.worker.settled();
       return { report: computers.find(computerId)?.report() };
@@ -76,7 +80,7 @@ export function createServices(host: Host, computers: Computers): Services {
     },
     setApp: (request) => reportAfter(request.computerId, (computer) => Promise.resolve(computer.app.set(request))),
     setPermits: (request) => ask(request, { to: 'permit', permits: request.permits ?? NO_PERMITS }),
-    collectTraffic: ({ computerId }) => reportAfter(computerId, async ({ worker }) => worker.boot?.traffic.collect()),
+    measure: ({ computerId }) => reportAfter(computerId, async ({ worker }) => worker.boot?.measure()),
     async answerPause({ computerId, pauseId, payload }) {
       await (await use(computerId)).boot.answerPause(pauseId, payload);
       return {};

@@ -138,6 +138,17 @@ export class Boot {
     this.straySlots = this.straySlots.filter((slot) => !this.processes.inSlot(slot) && !this.cgroup.remove(slot));
   }
 
+  noteCpu(): void {
+    this.journal.noteCpu(this.cgroup.cpuSeconds());
+  }
+
+  /** Brings all that it is billed for up to date. */
+  async measure(): Promise<void> {
+    await this.traffic.collect();
+    this.noteCpu();
+    this.disk.sample();
+  }
+
   /** Its commands' variables for its credentials. */
   get credentialVariables(): Record<string, string> {
     return this.trust.variablesFor(this.traffic.proxy.permits);

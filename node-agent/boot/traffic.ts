@@ -3,7 +3,7 @@ import { Mutex } from 'async-mutex';
 import { ProcessRole, Question, type Refusal, RefusalReason, type Refusals } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { LIMITS } from '../../shared/limits.js';
-import { parseNetwork } from '../../shared/network.js';
+import { parseTermsNetwork } from '../../shared/network.js';
 import { FactKind, Permits } from '../../shared/node-protocol.js';
 import { Tally } from '../../shared/traffic.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
@@ -83,7 +83,7 @@ export class Traffic {
   refusalsOf(process: ProcessRecord, succeeded = false): Refusals | undefined {
     const met = [...(this.met.get(process)?.values() ?? [])];
     if (met.length === 0) return undefined;
-    const policy = new Policy(parseNetwork(this.journal.record.terms.network), this.permits);
+    const policy = new Policy(parseTermsNetwork(this.journal.record.terms.network), this.permits);
     const hosts = met.flatMap((each): Refusal | [] => {
       const { refusal, question, byAddress } = each;
       if (question) {

@@ -53,6 +53,7 @@ export class Computer {
     return {
       ...this.worker.report(),
       appRevision: this.app.revision,
+      turnCommands: this.processes.tallyByTurn(),
       workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };

@@ -70,7 +70,8 @@ export class JournalWriter implements Journal {
     if (fact.traffic && record.facts.filter((each) => 'traffic' in each).length >= MAX_TRAFFIC_FACTS) return false;
     const { size, boot } = { ...record, ...changes };
     const sequence = record.sequence + 1;
-    const whole = Fact.fromPartial({ ...fact, sequence, size: size.name, boot, time: new Date(this.host.clock.now()) });
+    const moment = { time: new Date(this.host.clock.now()), ...this.totals };
+    const whole = Fact.fromPartial({ ...fact, ...moment, sequence, size: size.name, boot });
     this.write({ ...changes, sequence, facts: [...record.facts, Fact.toJSON(whole) as { sequence: number }] });
     this.host.unsent.report(record.id);
     return true;

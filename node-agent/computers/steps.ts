@@ -293,7 +293,7 @@ export class Steps {
     this.become({ is: 'stopping', from: settled(record.state), cause: explanation.cause });
     // The evidence goes with the container, so after a power cut only the record can tell the cause.
     this.host.store.flush();
-    await this.boot?.traffic.collect();
+    await this.boot?.measure();
     await this.endContainer();
     writer.atomically(() => {
       this.endBoot(explanation);

@@ -210,12 +210,14 @@ export class Worker implements Boots {
     this.writer.write();
   }
 
-  report(): Omit<Report, 'appRevision' | 'workingTurnIds' | 'drivenTurnIds'> {
+  report(): Omit<Report, 'appRevision' | 'workingTurnIds' | 'drivenTurnIds' | 'turnCommands'> {
+    this.boot?.noteCpu();
     const { state, size, boot, sequence, facts, copyId = '' } = this.record;
     const known = settled(state);
     return {
       ...{ computerId: this.id, state: reported(state), size: size.name, boot, sequence, copyId },
       ...this.writer.totals,
+      diskBytes: this.boot?.disk.usage?.usedBytes ?? 0,
       openTurn: this.keeper.openTurn,
       permitsRevision: (this.boot ? this.boot.traffic.proxy.permits : this.steps.permits)?.revision ?? '',
       facts: facts.map((fact) => Fact.fromJSON(fact)),

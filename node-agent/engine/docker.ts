@@ -6,7 +6,7 @@ import { followEngine } from '../../images/progress.js';
 import type { Size } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
-import { parseNetwork } from '../../shared/network.js';
+import { parseTermsNetwork } from '../../shared/network.js';
 import { cpuWeightOf, isCgroupV2 } from '../cgroups/linux.js';
 import type { Firewalls } from '../network/firewalls.js';
 import { BRIDGE, resolvConfFor, Surveyor } from './surroundings.js';
@@ -118,7 +118,8 @@ export class DockerEngine implements Engine {
       await askUnless([NOT_FOUND], this.docker.getNetwork(BRIDGE).connect({ Container: found.Id }));
       if (untouched) this.surveyor.onceJoined(found);
     }
-    if (untouched) rewrite(pid, [{ name: RESOLV_CONF, text: resolvConfFor(found, parseNetwork(network).internet) }]);
+    if (untouched)
+      rewrite(pid, [{ name: RESOLV_CONF, text: resolvConfFor(found, parseTermsNetwork(network).internet) }]);
   }
 
   async pause(computerId: string): Promise<void> {

@@ -4,9 +4,9 @@ import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type Docker from 'dockerode';
 import { rangesOf } from '../../shared/ranges.js';
+import { ownAddresses } from '../../shared/reach.js';
 import { read } from '../cgroups/files.js';
 import { PROXY_ADDRESS, type ProxyFiles } from '../network/proxy-protocol.js';
-import { ownAddresses } from '../network/reach.js';
 import type { Surroundings } from '../network/rules.js';
 import { ask, askUnless, NOT_FOUND } from './calls.js';
 

@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { isDeepStrictEqual } from 'node:util';
 import { CasuloError, messageOf } from '../../shared/errors.js';
 import type { Log } from '../../shared/log.js';
-import { parseNetwork } from '../../shared/network.js';
+import { parseTermsNetwork } from '../../shared/network.js';
 import { unlessGone } from '../cgroups/files.js';
 import { installFolder, openLog } from '../system/files.js';
 import { inOwnScope, TOOL_ENV } from '../system/tools.js';
@@ -49,7 +49,7 @@ export class Firewalls {
     entries: readonly string[],
     around: Surroundings,
   ): Promise<void> {
-    const network = parseNetwork(entries);
+    const network = parseTermsNetwork(entries);
     const folder = new ProxyFolder(computerId, pid);
     await withNamespace(pid, containerId, async (namespace) => {
       folder.make();

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parseNetwork } from '../../shared/network.js';
 import { rangesOf } from '../../shared/ranges.js';
-import { addressCheck } from './reach.js';
+import { addressCheck } from '../../shared/reach.js';
 import { rulesFor } from './rules.js';
 
 const around = { local: rangesOf(['172.17.0.0/16', '203.0.113.9']), resolvers: rangesOf(['10.0.0.2']) };

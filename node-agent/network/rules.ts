@@ -2,8 +2,8 @@
 import { LIMITS } from '../../shared/limits.js';
 import type { Network } from '../../shared/network.js';
 import type { Range } from '../../shared/ranges.js';
+import { rulesInOrder } from '../../shared/reach.js';
 import { PROXY_ADDRESS, PROXY_RANGE, type ProxyPorts } from './proxy-protocol.js';
-import { rulesInOrder } from './reach.js';
 
 export interface Surroundings {
   /** The host's own addresses, and the bridge that its computers share. */

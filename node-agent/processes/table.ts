@@ -3,6 +3,7 @@ import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import type { Shortage } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { TurnCommands } from '../../shared/node-protocol.js';
 import type { NodeStore } from '../store.js';
 
 export type MemoryCause = Cause.OUT_OF_MEMORY | Cause.HOST_OUT_OF_MEMORY;
@@ -71,6 +72,7 @@ export class ProcessTable {
 
   /** How many commands each turn has started, cached from the store. */
   private readonly turnCounts = new Map<string, number>();
+  private tallies?: TurnCommands[];
 
   constructor(
     private readonly store: NodeStore,
@@ -101,6 +103,19 @@ export class ProcessTable {
     return count;
   }
 
+  /** How many commands each turn has started, and how they ended. */
+  tallyByTurn(): TurnCommands[] {
+    if (this.tallies) return this.tallies;
+    const byTurn = new Map<string, TurnCommands>();
+    for (const { turnId, cause, count } of this.store.turnCommandCauses(this.computerId)) {
+      const tally = byTurn.get(turnId) ?? { turnId, count: 0, causes: [] };
+      byTurn.set(turnId, tally);
+      tally.count += count;
+      if (cause) tally.causes.push({ cause, count });
+    }
+    return (this.tallies = [...byTurn.values()]);
+  }
+
   /** For a move: a page of its open turns' commands, all of which have ended. */
   turnCommandsAfter(after: number): { records: string[]; last: number } {
     const rows = this.store.pageOfTurnCommands(this.computerId, after, PAGE_OF_COMMANDS);
@@ -109,6 +124,7 @@ export class ProcessTable {
   }
 
   addTurnCommands(records: string[]): void {
+    this.tallies = undefined;
     this.store.atomically(() => {
       for (const text of records) {
         const record = JSON.parse(text) as ProcessRecord;
@@ -120,6 +136,7 @@ export class ProcessTable {
 
   releaseTurn(turnId: string): void {
     this.turnCounts.delete(turnId);
+    this.tallies = undefined;
     this.store.deleteTurnCommands(this.computerId, turnId);
   }
 
@@ -157,6 +174,7 @@ export class ProcessTable {
 
   add(record: ProcessRecord): void {
     const { turnId } = record;
+    this.tallies = undefined;
     if (turnId) this.turnCounts.set(turnId, this.countIn(turnId) + 1);
     this.store.atomically(() => {
       this.store.saveProcess(this.computerId, record);
@@ -168,6 +186,7 @@ export class ProcessTable {
 
   update(record: ProcessRecord, changes: Partial<ProcessRecord>): void {
     Object.assign(record, changes);
+    if (changes.exit) this.tallies = undefined;
     if (this.byId.get(record.id) === record) this.store.saveProcess(this.computerId, record);
     this.changed.notify();
   }
@@ -207,6 +226,7 @@ export class ProcessTable {
       else this.store.deleteTurnCommand(this.computerId, record);
     });
     if (!record.exit) this.turnCounts.delete(record.turnId);
+    this.tallies = undefined;
     this.changed.notify();
   }
 }

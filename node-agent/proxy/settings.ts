@@ -2,12 +2,12 @@ import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { Condition } from '../../shared/condition.js';
-import { parseNetwork } from '../../shared/network.js';
+import { parseTermsNetwork } from '../../shared/network.js';
 import type { Permits } from '../../shared/node-protocol.js';
 import { rangesOf } from '../../shared/ranges.js';
+import { addressCheck, ownAddresses } from '../../shared/reach.js';
 import { certificateNameOf, type Match, Policy } from '../network/policy.js';
 import type { ProxyFiles } from '../network/proxy-protocol.js';
-import { addressCheck, ownAddresses } from '../network/reach.js';
 
 const FILES = ['network', 'resolvers', 'permits'] as const;
 const NO_PERMITS: Permits = { revision: '', allowed: [], declined: [], asking: [], holdMs: 0, credentials: [] };
@@ -25,7 +25,7 @@ export class Settings {
   readonly changed = new Condition();
   private files: Partial<ProxyFiles> = {};
   private stamp = '';
-  private current = new Policy(parseNetwork([]), NO_PERMITS);
+  private current = new Policy(parseTermsNetwork([]), NO_PERMITS);
   private reaching?: Reach & { own: string; at: number };
   private readonly contexts = new Map<string, SecureContext>();
 
@@ -71,7 +71,7 @@ export class Settings {
       present.map(({ name }) => [name, JSON.parse(readFileSync(join(this.folder, name), 'utf8'))]),
     );
     const { network, permits } = this.files;
-    this.current = new Policy(parseNetwork(network?.entries ?? []), permits?.permits ?? NO_PERMITS);
+    this.current = new Policy(parseTermsNetwork(network?.entries ?? []), permits?.permits ?? NO_PERMITS);
     this.stamp = stamp;
     this.reaching = undefined;
     this.contexts.clear();

@@ -6,40 +6,42 @@ import { decodeMessage, encode, type Given, type Method, pathOf, type Service, t
 import { cancelled, toStatus } from './status.js';
 import { writeAll } from './streams.js';
 
-type Handler<M extends Method> = (
+type Handler<M extends Method, Caller> = (
   request: M['requestStream'] extends true ? AsyncIterable<Whole<M['requestType']>> : Whole<M['requestType']>,
   /** Aborts when the caller has gone. */
   signal: AbortSignal,
   /** Who the guard says that it is. */
-  caller: string,
+  caller: Caller,
 ) => M['responseStream'] extends true
   ? AsyncIterable<Given<M['responseType']>>
   : Promise<Given<M['responseType']>> | Given<M['responseType']>;
 
 /** A service as plain functions, which throw a CasuloError to refuse. */
-export type Handlers<S extends Service> = { [Name in keyof S['methods']]: Handler<S['methods'][Name]> };
+export type Handlers<S extends Service, Caller = string> = {
+  [Name in keyof S['methods']]: Handler<S['methods'][Name], Caller>;
+};
 
 export type Incoming = Pick<grpc.ServerUnaryCall<unknown, unknown>, 'metadata' | 'getAuthContext'>;
 
-export interface Pass {
-  caller: string;
+export interface Pass<Caller = string> {
+  caller: Caller;
   /** Aborts, with the error to end the call with, once the caller is no longer welcome. */
   withdrawn?: AbortSignal;
 }
 
 /** Throws unless the call may go on. */
-export type Guard = (call: Incoming, method: string) => Pass;
+export type Guard<Caller = string> = (call: Incoming, method: string) => Pass<Caller>;
 
-export interface ServeOptions {
-  guard?: Guard;
+export interface ServeOptions<Caller = string> {
+  guard?: Guard<Caller>;
   /** Told of a call that the guard let in. Returns what to tell of its end, with the reason if it failed. */
-  onCall?(method: Method, caller: string): (reason?: Reason) => void;
+  onCall?(method: Method, caller: Caller): (reason?: Reason) => void;
   /** Told of an error that is no CasuloError. The caller hears only that there was one. */
   onFault: (error: unknown, method: string) => void;
 }
 
 type Call = grpc.ServerUnaryCall<Buffer, Buffer> & Readable & Writable;
-export type AnyHandler = (request: unknown, signal: AbortSignal, caller: string) => unknown;
+export type AnyHandler<Caller = string> = (request: unknown, signal: AbortSignal, caller: Caller) => unknown;
 
 /** The token in the value of an `authorization` header. */
 export function bearerOf(header: unknown): string {
@@ -55,11 +57,11 @@ export function offerOn(server: grpc.Server): Offer {
   return (service, handlers, options) => serve(server, service, handlers, options);
 }
 
-export function serve<S extends Service>(
+export function serve<S extends Service, Caller = string>(
   server: grpc.Server,
   service: S,
-  handlers: Handlers<S>,
-  options: ServeOptions,
+  handlers: Handlers<S, Caller>,
+  options: ServeOptions<Caller>,
 ): void {
   const definition: Record<string, grpc.MethodDefinition<Buffer, unknown>> = {};
   const implementation: grpc.UntypedServiceImplementation = {};
@@ -76,21 +78,21 @@ export function serve<S extends Service>(
       responseDeserialize: same,
     };
     implementation[name] = (call: unknown, reply?: grpc.sendUnaryData<unknown>): void =>
-      void answer(method, handlers[name] as AnyHandler, options, call as Call, reply);
+      void answer(method, handlers[name] as AnyHandler<Caller>, options, call as Call, reply);
   }
   server.addService(definition, implementation);
 }
 
-async function answer(
+async function answer<Caller>(
   method: Method,
-  handler: AnyHandler,
-  options: ServeOptions,
+  handler: AnyHandler<Caller>,
+  options: ServeOptions<Caller>,
   call: Call,
   reply?: grpc.sendUnaryData<unknown>,
 ): Promise<void> {
   const gone = new AbortController();
   const abort = (): void => gone.abort();
-  let pass: Pass | undefined;
+  let pass: Pass<Caller> | undefined;
   let ended: ((reason?: Reason) => void) | undefined;
   let failure: CasuloError | undefined;
   const refuse = (error: CasuloError): void => {
@@ -105,7 +107,7 @@ async function answer(
   call.once('cancelled', abort);
   try {
     pass = options.guard?.(call, method.name);
-    const caller = pass?.caller ?? '';
+    const caller = (pass?.caller ?? '') as Caller;
     ended = options.onCall?.(method, caller);
     if (method.requestStream || method.responseStream) pass?.withdrawn?.addEventListener('abort', withdraw);
     const request = method.requestStream ? readAll(method, call) : decode(method, call.request);
@@ -128,7 +130,7 @@ async function answer(
 }
 
 /** What the caller is told of an error that a handler threw. */
-export function refusalFor(error: unknown, method: Method, options: ServeOptions): CasuloError {
+export function refusalFor(error: unknown, method: Method, options: Pick<ServeOptions, 'onFault'>): CasuloError {
   if (error instanceof CasuloError) return error;
   options.onFault(error, method.name);
   return new CasuloError('INTERNAL', `${method.name} failed. The log says why.`);

@@ -1,8 +1,8 @@
 // Which addresses a computer may reach. The narrowest range that holds an address decides, and of two alike the allowed one.
 import { BlockList, isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import type { Network } from '../../shared/network.js';
-import { type Range, rangesOf } from '../../shared/ranges.js';
+import type { Network } from './network.js';
+import { contains, type Range, rangesOf } from './ranges.js';
 
 const EVERYWHERE = rangesOf(['0.0.0.0/0', '::/0']);
 
@@ -26,23 +26,34 @@ function rule(range: Range, allowed: boolean): Rule {
   return { range, allowed };
 }
 
+const rankOf = ({ bits, rank = bits }: Range): number => rank;
+
 /** The first that holds an address decides. `local`: the host's own addresses, and the bridge that its computers share. */
 export function rulesInOrder({ internet, ranges }: Pick<Network, 'internet' | 'ranges'>, local: Range[]): Rule[] {
   return [
     ...[...ranges, ...(internet ? EVERYWHERE : [])].map((range) => rule(range, true)),
     ...[...PROTECTED, ...local].map((range) => rule(range, false)),
-  ].sort((a, b) => b.range.bits - a.range.bits);
+  ].sort((a, b) => rankOf(b.range) - rankOf(a.range));
 }
 
 /** The same rules, for the addresses that the proxy finds for a name. */
 export function addressCheck(...given: Parameters<typeof rulesInOrder>): (address: string) => boolean {
-  const rules = [...NEVER, ...rulesInOrder(...given)].map(({ range, allowed }) => {
+  return checkBy([...NEVER, ...rulesInOrder(...given)]);
+}
+
+export function checkBy(inOrder: Rule[]): (address: string) => boolean {
+  const rules = inOrder.map(({ range, allowed }) => {
     const list = new BlockList();
     list.addSubnet(range.address, range.bits, `ipv${range.family}`);
     return { list, family: range.family, allowed };
   });
   return (address) =>
     !!rules.find(({ list, family }) => family === isIP(address) && list.check(address, `ipv${family}`))?.allowed;
+}
+
+/** Whether all of it is protected, even if it is allowed. */
+export function staysShut(range: Range): boolean {
+  return PROTECTED.some((each) => each.bits > rankOf(range) && contains(each, range));
 }
 
 /** Those of this process's network namespace. */
