@@ -95,3 +95,11 @@ export interface CloudEvent {
 }
 
 export const typeOf = ({ type }: CloudEvent): EventType => type.slice('casulo.'.length) as EventType;
+
+const AUDITED = ['tenant', 'agent', 'token', 'node', 'link', 'console', 'webhook', 'erasure', 'key'];
+const BY_ITSELF: EventType[] = ['node.lost', 'node.returned', 'node.drained'];
+
+/** The events of the audit trail. */
+export const AUDIT_TYPES = EVENT_TYPES.filter(
+  (type) => AUDITED.some((family) => type.startsWith(`${family}.`)) && !BY_ITSELF.includes(type),
+);
