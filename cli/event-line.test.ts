@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { EventData } from '../shared/api.js';
 import { eventLine } from './event-line.js';
-import { AUDIT_TYPES, eventPatterns } from './event-types.js';
+import { eventPatterns } from './event-types.js';
 
 const actor = { tokenId: 'k1', tokenName: 'ops' };
 const computer = { agentId: 'coder', conversationId: 'chat' };
@@ -55,12 +55,7 @@ test("a token's name cannot forge a line", () => {
   );
 });
 
-test('a family stands for all its types, and the audit trail is what somebody did', () => {
+test('a family stands for all its types', () => {
   expect(eventPatterns(['turn', 'turn.*', 'memory.warning'])).toEqual(['turn.*', 'memory.warning']);
   for (const typed of ['tur', 'turn.end', '*', '']) expect(() => eventPatterns([typed])).toThrow('no event type');
-  expect(['node.revoked', 'node.lost', 'turn.began'].map((type) => AUDIT_TYPES.includes(type))).toEqual([
-    true,
-    false,
-    false,
-  ]);
 });

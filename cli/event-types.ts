@@ -1,14 +1,6 @@
 // Which events a person means.
 import { quoted, SetupError } from '../shared/errors.js';
-import { EVENT_TYPES, type EventType, isWanted } from '../shared/events.js';
-
-/** What happens to a node by itself is no part of the audit trail. */
-const BY_ITSELF: EventType[] = ['node.lost', 'node.returned', 'node.drained'];
-const AUDITED = ['tenant', 'agent', 'token', 'node', 'link', 'console', 'webhook', 'erasure', 'key'];
-
-export const AUDIT_TYPES = EVENT_TYPES.filter(
-  (type) => AUDITED.some((family) => type.startsWith(`${family}.`)) && !BY_ITSELF.includes(type),
-);
+import { EVENT_TYPES, isWanted } from '../shared/events.js';
 
 /** As the API takes them. "turn" stands for "turn.*". */
 export function eventPatterns(typed: string[]): string[] {
