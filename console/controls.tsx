@@ -18,7 +18,7 @@ export function SearchBox({
   ...props
 }: {
   name?: string;
-  'aria-label': string;
+  'aria-label'?: string;
   placeholder: string;
   autofocus?: boolean;
 }): VNode {

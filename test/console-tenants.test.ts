@@ -58,7 +58,7 @@ test('an admin creates a tenant, and changes only the settings that were edited'
   await page.getByLabel('Id').fill('acme');
   await confirm('Create');
 
-  await page.getByLabel('Memory in running computers, in GB').fill('7.5');
+  await page.getByLabel('Memory, in GB').fill('7.5');
   await page.getByLabel('Largest size').selectOption('2cpu-4gb');
   await page.getByLabel('That its webhooks may be in').fill('nowhere');
   await click('button', 'Save');
@@ -206,6 +206,9 @@ test('the audit trail names the token, and has a page at a time', async () => {
   await row(/webhook.deleted.*acme-backend/).waitFor();
   await row(/console.accessed pro-chat ReadFile .*note.txt/).waitFor();
   await shoot('audit');
+  await page.getByLabel('Kind of event').selectOption('Changes only');
+  await row(/token.created/).waitFor();
+  await misses('console.accessed');
   await page.getByLabel('Kind of event').selectOption('agent');
   await misses('webhook.deleted');
   for (let at = 0; at < 102; at++) await acme.api.agents.putAgent({ agent: { id: `agent-${at}` } });

@@ -10,9 +10,9 @@ function detailOf({ access, link: given, token, webhook, erasure, changedFields 
     access && `${access.method} ${access.path}`,
     given && `A ${given.kind} link${given.port > 0 ? ` to port ${given.port}` : ''}`,
     token && `${token.name}, with the role ${word(token.role)}`,
-    webhook?.url,
+    webhook && `${webhook.url}${webhook.disabled ? ', disabled' : ''}`,
     erasure && `Of ${ERASED[erasure.kind]}`,
-    changedFields.length > 0 && `Changed ${changedFields.join(', ')}`,
+    changedFields.length > 0 && `Changed: ${changedFields.join(', ')}`,
   ];
   return visible(parts.filter(Boolean).join(' · '));
 }

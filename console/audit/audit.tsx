@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import type { Event } from '../../shared/api.js';
+import { AUDIT_TYPES } from '../../shared/events.js';
 import { changeQuery, pageToken, query } from '../address.js';
 import { api } from '../api.js';
 import { Filter, Pager } from '../controls.js';
@@ -9,11 +10,8 @@ import { askedPeriod, type Period, PeriodPicker } from '../period.js';
 import { About } from './about.js';
 
 const PAGE_SIZE = 100;
-const NODE_CHANGES = ['joined', 'cordoned', 'uncordoned', 'draining', 'recovery_allowed', 'revoked', 'removed'];
-const AUDIT_TYPES = [
-  ...['tenant.*', 'agent.*', 'token.*', 'link.*', 'console.accessed', 'webhook.*', 'erasure.*', 'key.rotated'],
-  ...NODE_CHANGES.map((change) => `node.${change}`),
-];
+/** Every kind but the console's accesses, which are the most by far. */
+const CHANGES = 'changes';
 const KINDS = [...new Set(AUDIT_TYPES.map((type) => type.replace(/\..*/, '')))];
 
 interface Asked extends Period {
@@ -85,8 +83,8 @@ function Events({ asked }: { asked: Asked }): VNode {
 export function Audit({ admin }: { admin: boolean }): VNode {
   const period = askedPeriod('Last 7 days');
   const kinds = KINDS.filter((each) => admin || !['node', 'key'].includes(each));
-  const kind = kinds.find((each) => each === query().get('kind')) ?? '';
-  const types = AUDIT_TYPES.filter((type) => type.startsWith(kind));
+  const kind = [CHANGES, ...kinds].find((each) => each === query().get('kind')) ?? '';
+  const types = AUDIT_TYPES.filter((type) => (kind === CHANGES ? type !== 'console.accessed' : type.startsWith(kind)));
   const asked = { ...period, types, allTenants: admin && query().has('all-tenants'), endId: pageToken() };
   return (
     <>
@@ -99,6 +97,7 @@ export function Audit({ admin }: { admin: boolean }): VNode {
           onChange={({ currentTarget }) => changeQuery('kind', currentTarget.value)}
         >
           <option value="">All kinds</option>
+          <option value={CHANGES}>Changes only</option>
           {kinds.map((each) => (
             <option>{each}</option>
           ))}

@@ -69,7 +69,7 @@ function Settings({ tenant, onSaved }: { tenant: Tenant; onSaved: (tenant: Tenan
       <h2>Quotas</h2>
       <div class="fields">
         <label>
-          {QUOTA_NAMES.memoryBytes}, in GB
+          Memory, in GB
           <input {...amount} max={MOST_GB} step="any" {...field('quotas.memoryBytes')} />
         </label>
         <label>

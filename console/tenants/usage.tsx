@@ -111,7 +111,9 @@ export function Usage({ admin }: { admin: boolean }): VNode {
         {admin && <Filter name="all-tenants" label="Every tenant" />}
         <Filter name="by-agent" label="By agent" />
         <Filter name="by-size" label="By size" />
-        <SearchBox name="by-label" aria-label="By label" placeholder="By a label: its name" />
+        <label class="inline">
+          By label <SearchBox name="by-label" placeholder="Its name" />
+        </label>
         <LabelFilter />
       </div>
       <Loaded live={live}>{(sums) => <SumsTable {...sums} />}</Loaded>

@@ -26,7 +26,7 @@ async function receive(request) {
   const { time, type, subject, tenant, data } = parseEvent(body);
   const receipt = type === 'turn.ended' ? data.turn?.receipt : undefined;
   const used = receipt ? `used ${receipt.gbSeconds.toFixed(2)} GB-seconds` : '';
-  console.log(time.toISOString(), tenant, type, JSON.stringify(subject), used);
+  console.log(time.toISOString(), tenant, type, JSON.stringify(data.turn?.id ?? subject), used);
   return 204;
 }
 
