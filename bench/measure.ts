@@ -54,3 +54,12 @@ export function row(work, { casulo, docker }, show = (ms) => `${ms.toFixed(1)} m
   const figures = [casulo, docker].flatMap((times) => [0.5, 0.99].map((share) => show(quantile(times, share))));
   return [work, ...figures, `${(median(docker) / median(casulo)).toFixed(2)}× as fast`];
 }
+
+/** Does the work for each number below `count`, so many at a time. */
+export async function atOnce(count, width, work) {
+  let next = 0;
+  const worker = async () => {
+    while (next < count) await work(next++);
+  };
+  await Promise.all(Array.from({ length: width }, worker));
+}

@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { sayTable } from '../../cli/output.js';
 import { Layout, newSaveIn } from '../../coordinator/saves/layout.js';
 import { usesOf } from '../../coordinator/saves/shelf.js';
+import { keyFileAt } from '../../coordinator/store/key-file.js';
 import { openSqlite, sqlitePath } from '../../coordinator/store/sqlite.js';
 import { Store } from '../../coordinator/store/store.js';
 import { ComputerState } from '../../shared/api.js';
@@ -27,7 +28,7 @@ const IDLE_SECONDS = 20;
 /** Returns some of their ids. */
 async function seed(dataDir, count) {
   const db = openSqlite(sqlitePath(dataDir));
-  const store = await Store.open(db);
+  const store = await Store.open(db, keyFileAt(undefined, dataDir));
   const layout = new Layout(store.installationId);
   const ids = [];
   const add = (at) => {

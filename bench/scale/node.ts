@@ -81,7 +81,7 @@ export class SimulatedNode {
       ping: () => ({}),
       inspect: tell,
       releaseTurn: tell,
-      collectTraffic: tell,
+      measure: tell,
       setPermits: permit,
       start: (request) => {
         const { computerId, createSize } = request;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { timed } from '../measure.js';
+import { atOnce, timed } from '../measure.js';
 import { Backend } from './backend.js';
 import { cpuSecondsOf, startInstallation } from './installation.js';
 import { BUSY_PER_NODE, IDLE_TIMEOUT_MS, LEAST_RENEWALS } from './load.js';
@@ -61,12 +61,8 @@ async function holdSteady(coordinator, backend, busy) {
   };
 }
 
-async function step(title, count, atOnce, work) {
-  let next = 0;
-  const worker = async () => {
-    while (next < count) await work(next++);
-  };
-  const ms = await timed(() => Promise.all(Array.from({ length: atOnce }, worker)));
+async function step(title, count, width, work) {
+  const ms = await timed(() => atOnce(count, width, work));
   console.error(`${title} took ${(ms / 1000).toFixed(1)} s`);
 }
 

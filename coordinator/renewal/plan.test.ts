@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { busyLimit, planRenewals } from './plan.js';
+import { busyLimit, busyLimitFor, planRenewals } from './plan.js';
 
 const timers = { idleTimeoutMs: 600, renewalIntervalMs: 30 };
 const computer = (computerId, deadline, rest) => ({ computerId, deadline, busy: false, touchedAt: -Infinity, ...rest });
@@ -20,6 +20,23 @@ test('busy computers come first, then touched ones, counted from the touch, and 
     { computerId: 'touched', hibernateInMs: 500 },
   ]);
   expect(planRenewals(candidates, 1, 1000, timers).map(({ computerId }) => computerId)).toEqual(['busy sooner']);
+});
+
+test("one tenant's touched computers do not keep another's from a renewal", () => {
+  const touched = (tenant, deadline) => computer(`${tenant}${deadline}`, deadline, { tenant, touchedAt: 900 });
+  const candidates = [touched('a', 1001), touched('a', 1002), touched('a', 1003), touched('b', 1200)];
+  expect(planRenewals(candidates, 2, 1000, timers).map(({ computerId }) => computerId)).toEqual(['a1001', 'b1200']);
+});
+
+test('a tenant that takes all the busy places that it may leaves about a fifth', () => {
+  fc.assert(
+    fc.property(fc.integer({ min: 2, max: 2000 }), (limit) => {
+      let taken = 0;
+      while (taken < busyLimitFor(limit, taken)) taken++;
+      expect(limit - taken).toBeGreaterThanOrEqual(1);
+      expect(Math.abs(limit - taken - limit / 5)).toBeLessThanOrEqual(1);
+    }),
+  );
 });
 
 test('the default settings admit 288 busy computers', () => {

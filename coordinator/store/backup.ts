@@ -9,6 +9,9 @@ import { type Loose, pagesOf, upsert } from './statements.js';
 import { KEYS, RESTORED, type Tables } from './tables.js';
 import { dropSecrets, keyInUse } from './vault.js';
 
+/** The large tables are copied in the order in which they were written, which is how they lie on the disk. */
+const ORDERS = { ...KEYS, computers: ['position'], turns: ['position'] };
+
 export interface Copied {
   installationId: string;
   /** Of the key that its secrets are encrypted with. Unset: version 0.1 left them in clear. */
@@ -78,7 +81,7 @@ async function copy(
   const present = new Map((await from.introspection.getTables()).map(({ name, columns }) => [name, columns]));
   const [source, keyId] = [from as unknown as Loose, (await keyInUse(from))?.id];
   await to.transaction().execute(async (target) => {
-    for (const [table, latestKey] of Object.entries(KEYS)) {
+    for (const [table, latestKey] of Object.entries(ORDERS)) {
       const key = latestKey.filter((column) => present.get(table)?.some(({ name }) => name === column));
       for await (const rows of key.length > 0 ? pagesOf(source.selectFrom(table).selectAll(), key) : [])
         await (target as unknown as Loose).insertInto(table).values(rows).execute();

@@ -1,3 +1,4 @@
+import fc from 'fast-check';
 import { existsSync, mkdtempSync, rmSync, statSync, writeFileSync, readFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -6,15 +7,18 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { PASSWORD, Postgres } from '../../test/harness/postgres.js';
 import { collect, refusal, until } from '../../test/harness/wait.js';
 import { backUp, restore } from './backup.js';
+import { keyFileAt } from './key-file.js';
 import { leasePostgres } from './postgres.js';
 import { migrate } from './schema.js';
 import { openSqlite } from './sqlite.js';
 import { Store } from './store.js';
+import { KEYS, QUARTER_MS } from './tables.js';
 
 const [BUSY, ENDED] = ['TURN_STATE_BUSY', 'TURN_STATE_ENDED'];
 const turn = (id, position, rest) => ({
   id,
   position,
+  tenant: 'default',
   agentId: 'a',
   conversationId: 'c',
   computerId: 'c1',
@@ -31,7 +35,12 @@ const computer = (id, position, rest) => ({
 const event = (id, madeAt = 0) => ({ id, subjectId: 'c1', type: 'turn.began', body: '{}', madeAt });
 const discarded = (cause) => ({ state: 'COMPUTER_STATE_DISCARDED', explanation: { cause }, erasedAt: 10 });
 const KILL = { cause: 'CAUSE_OUT_OF_MEMORY', memoryKill: { size: '1cpu-512mb' } };
-const found = async (store, filter) => ids(await store.computers({ limit: 9 }, filter));
+const IN = { tenant: 'default' };
+const agent = (agentId) => ({ ...IN, agentId });
+const keys = () => keyFileAt(undefined, folder);
+const open = (db, reader) => Store.open(db, keys(), reader);
+const saveAgent = (store, ...revisions) => store.commit({ agent: { ...agent('a'), revisions }, events: [] });
+const found = async (store, filter) => ids(await store.computers({ ...IN, limit: 9 }, filter));
 const sample = (rows) => rows.filter((_, at) => at % 25 === 24);
 const ids = (rows) => rows.map(({ id }) => id);
 
@@ -61,7 +70,7 @@ afterAll(async () => {
 
 describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
   test('dormant computers are counted and not loaded, and are found by home and by when they are due', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const archived = (id, position, rest) =>
       computer(id, position, { state: 'COMPUTER_STATE_ARCHIVED', conversationId: id, usedAt: 10 - position, ...rest });
     const warned = (keepMs) => ({ usedAt: 1, warned: { usedAt: 1, keepMs, expiresAt: 9e12 } });
@@ -77,15 +86,15 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     ];
     await Promise.all(rows.map((row) => store.commit({ computer: row, events: [] })));
     const { computers, dormant } = await store.load();
-    expect([ids(computers), [...dormant]]).toEqual([['with a spare'], [['a', 4]]]);
-    expect(ids(await store.dormant.nextDue('a', 5e9, 1))).toEqual(['older', 'warned', 'outdated']);
-    expect(ids(await store.dormant.nextDue('a', Infinity, 2))).toEqual(['older', 'newer', 'outdated', 'warned']);
-    const found = await Promise.all(['older', '', 'with a spare'].map((each) => store.dormant.idAt('a', each)));
+    expect([ids(computers), [...dormant]]).toEqual([['with a spare'], [[agent('a'), 4]]]);
+    expect(ids(await store.dormant.nextDue(agent('a'), 5e9, 1))).toEqual(['older', 'warned', 'outdated']);
+    expect(ids(await store.dormant.nextDue(agent('a'), Infinity, 2))).toEqual(['older', 'newer', 'outdated', 'warned']);
+    const found = await Promise.all(['older', '', 'with a spare'].map((each) => store.dormant.idAt(agent('a'), each)));
     expect(found).toEqual(['older', undefined, undefined]);
   });
 
   test("a folder's uses are read a page at a time, and sweeps when they are due", async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const added = ['c1', 'c2', 'C3', 'c4', 'c5'].map((holderId) => ({
       holderId,
       name: 'n',
@@ -103,52 +112,151 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(await store.uses.dueSweeps(9e12)).toMatchObject([sweeps[0]]);
   });
 
+  test('two tenants have the same ids, and each finds only its own, by any labels', async () => {
+    const store = await open(await fresh());
+    const labelled = (tenant, at, labels) => turn(`t${at}`, store.nextPosition(), { tenant, labels, version: 1 });
+    const labels = [{ a: '1' }, { a: '1', b: '%' }, { b: '%' }, { a: '1', b: '%', c: 'x' }, { a: '2', b: '%' }];
+    const turns = ['default', 'acme'].flatMap((tenant) => labels.map((each, at) => labelled(tenant, at, each)));
+    await store.commit({ turns, events: [] });
+    const page = { tenant: 'acme', labels: { b: '%', a: '1' }, limit: 9 };
+    expect(await store.turns(page)).toEqual([turns[8], turns[6]]);
+    expect(await store.turns({ ...page, before: turns[8].position, agentId: 'a' })).toEqual([turns[6]]);
+    expect([await store.turn('acme', 't0'), await store.turn('other', 't0')]).toEqual([turns[5], undefined]);
+    for (const value of ['old', 'new'])
+      await store.commit({ computer: computer('c', 99, { labels: { a: value } }), relabelled: true, events: [] });
+    const withA = async (a) =>
+      ids(await store.computers({ ...IN, labels: { a }, limit: 9 }, { search: 'c', excludeDiscarded: true }));
+    expect([await withA('old'), await withA('new'), await withA('1')]).toEqual([[], ['c'], []]);
+  });
+
+  test('usage in a period is what its charges had in it, and stays so when folded or made anonymous', async () => {
+    const store = await open(await fresh());
+    const time = fc.integer({ min: 1.7e12, max: 1.7e12 + 5 * QUARTER_MS });
+    const charge = fc.record({
+      times: fc.tuple(time, time),
+      cpu: fc.nat(1000),
+      bytes: fc.nat(2 ** 30),
+      chat: fc.nat(2),
+    });
+    let tenants = 0;
+    const holds = fc.asyncProperty(fc.array(charge, { maxLength: 8 }), time, time, async (given, ...ends) => {
+      const tenant = `t${tenants++}`;
+      const spans = given.map(({ times, ...rest }) => ({
+        ...rest,
+        from: Math.min(...times),
+        to: Math.max(...times) + 1,
+      }));
+      const charges = spans.flatMap(({ from, to, cpu, bytes, chat }) => {
+        const account = { tenant, agentId: 'a', conversationId: `c${chat}`, labels: { chat: `${chat}` } };
+        const stored = (at, change) => ({ account, from: at, to: at, size: '', amounts: { stored_change: change } });
+        return [
+          { account, from, to, size: 's', amounts: { turn_cpu: cpu, turns: 1 } },
+          stored(from, bytes),
+          ...(chat ? [stored(to, -bytes)] : []),
+        ];
+      });
+      await store.commit({ charges, events: [] });
+      const check = async (start, end) => {
+        const lines = (await collect(store.usage.lines({ tenant }, start, end))).flat();
+        const sum = (rows, part) => rows.reduce((total, row) => total + part(row), 0);
+        const overlap = (from, to) => Math.max(0, Math.min(to, end) - Math.max(from, start));
+        expect(sum(lines, (line) => line.turn_cpu)).toBeCloseTo(
+          sum(spans, ({ from, to, cpu }) => (cpu * overlap(from, to)) / (to - from)),
+          6,
+        );
+        expect(sum(lines, (line) => line.turns)).toBe(spans.filter(({ from }) => from >= start && from < end).length);
+        const byteMs = sum(spans, ({ from, to, bytes, chat }) => bytes * overlap(from, chat ? to : Infinity));
+        expect(sum(lines, (line) => line.storedByteMs) / 1e9).toBeCloseTo(byteMs / 1e9, 6);
+        return lines;
+      };
+      const period = ends.sort((a, b) => a - b);
+      await check(...period);
+      const into = { tenant, agentId: 'a', conversationId: '' };
+      while (await store.usage.anonymise({ tenant, conversation_id: 'c1' }, into));
+      expect((await check(...period)).map(({ labels }) => labels.chat)).not.toContain('1');
+      while (await store.usage.fold(2e12));
+      await check(...period.map((at) => at - (at % QUARTER_MS)));
+    });
+    await fc.assert(holds, { numRuns: 25 });
+  });
+
+  test('secrets are in no row, and open only with the latest key once it is rotated', async () => {
+    const [db, dataDir] = [await fresh(), mkdtempSync(join(folder, 'keys-'))];
+    const file = keyFileAt(undefined, dataDir);
+    const store = await Store.open(db, file);
+    const [secret, credentials] = ['hunter2', { KEY: { value: 'hunter2', hosts: [], header: '' } }];
+    await saveAgent(store, { ...IN, revision: 1, agent: { id: 'a', secretEnv: { A: secret }, credentials } });
+    await store.commit({
+      ...{ computer: computer('c', 1, { credentials }), webhook: { id: 'w', secret }, events: [] },
+      environment: { ...agent('a'), secrets: [['A', secret]] },
+    });
+    await store.secret('authority', () => ({ key: secret }));
+    const before = await store.load();
+    expect(JSON.stringify(before).match(/hunter2/g)).toHaveLength(5);
+    await store.rotateKey(() => event('rotated'));
+    for (const table of Object.keys(KEYS))
+      expect(JSON.stringify(await db.selectFrom(table).selectAll().execute())).not.toContain(secret);
+    const [newer, older] = file.read().values();
+    writeFileSync(file.path, older);
+    await expect(Store.open(db, file)).rejects.toThrow(`the key ${store.vault.view.id}, which is not in ${file.path}`);
+    writeFileSync(file.path, `\ufeff# the new one\r\n\r\n ${newer}\r\n`);
+    const again = await Store.open(db, file);
+    expect([await again.load(), await again.secret('authority')]).toEqual([before, { key: secret }]);
+  });
+
   test('a change and its event commit together or not at all', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     await store.commit({ turns: [turn('first', 1)], events: [event('kept')] });
     await expect(store.commit({ turns: [turn('clash', 1)], events: [event('lost')] })).rejects.toThrow(/unique/i);
     await store.commit({ turns: [turn('second', 5)], events: [event('later')] });
-    expect(ids(await store.outbox(10))).toEqual(['kept', 'later']);
+    expect(ids(await store.outbox.oldest(10))).toEqual(['kept', 'later']);
     expect(ids((await store.load()).openTurns).sort()).toEqual(['first', 'second']);
   });
 
   test('thousands of changes at once keep their order', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const names = Array.from({ length: 7000 }, (_, at) => `t${at}`);
     await Promise.all(
       names.map((id) => store.commit({ turns: [turn(id, store.nextPosition())], events: [event(id)] })),
     );
-    expect([ids(await store.outbox(7000)), await store.outboxLength()]).toEqual([names, 7000]);
+    expect([ids(await store.outbox.oldest(7000)), await store.outbox.length()]).toEqual([names, 7000]);
   });
 
   test('the longest and strangest ids are kept, and found again', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const noise = () =>
       Array.from({ length: 250 }, () => String.fromCodePoint(0x20000 + Math.floor(Math.random() * 40_000))).join('');
     const names = { agentId: `'; --${noise()}`, conversationId: `%_\\$1?${noise()}` };
     const row = turn(noise(), 2 ** 40, { ...names, note: '\0' });
     await store.commit({ turns: [row, turn('other', 1)], events: [] });
-    expect([await store.turn(row.id), await store.turns({ ...names, limit: 5 })]).toEqual([row, [row]]);
-    expect(ids(await store.turns({ before: 2 ** 40, limit: 5 }))).toEqual(['other']);
+    expect([await store.turn('default', row.id), await store.turns({ ...IN, ...names, limit: 5 })]).toEqual([
+      row,
+      [row],
+    ]);
+    expect(ids(await store.turns({ ...IN, before: 2 ** 40, limit: 5 }))).toEqual(['other']);
   });
 
   test('only what has ended is pruned, oldest first', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const turns = [
       turn('open', 1),
       ...[30, 10, 20].map((endedAt) => turn(`t${endedAt}`, endedAt, { state: ENDED, endedAt })),
     ];
     await store.commit({ turns, computer: computer('live', 2), events: [event('old', 10), event('new', 30)] });
     await store.commit({ computer: computer('erased', 3, { erasedAt: 10 }), events: [] });
-    expect([await store.prune('turns', 25, 1), await store.turn('t10')]).toEqual([1, undefined]);
+    expect([await store.prune('turns', 25, 1), await store.turn('default', 't10')]).toEqual([1, undefined]);
     for (const table of ['turns', 'computers', 'outbox']) expect(await store.prune(table, 25, 100)).toBe(1);
     expect(
-      [await store.turns({ limit: 9 }), await store.computers({ limit: 9 }), await store.outbox(9)].map(ids),
+      [
+        await store.turns({ ...IN, limit: 9 }),
+        await store.computers({ ...IN, limit: 9 }),
+        await store.outbox.oldest(9),
+      ].map(ids),
     ).toEqual([['t30', 'open'], ['live'], ['new']]);
   });
 
   test('a search finds any case and encoding, takes no wildcards, and sees who shares a computer', async () => {
-    const store = await Store.open(await fresh());
+    const store = await open(await fresh());
     const homes = { own: 'Relatório de AÇÃO', decomposed: 'ação'.normalize('NFD'), odd: '100%_!', shared: '' };
     for (const [id, conversationId] of Object.entries(homes))
       await store.commit({ computer: computer(id, store.nextPosition(), { conversationId }), events: [] });
@@ -161,8 +269,7 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
   });
 
   test('a conversation remembers why its computer went, after that and its turns are pruned, until its agent goes', async () => {
-    const store = await Store.open(await fresh());
-    await store.saveAgent({ revision: 1, agent: { id: 'a' } }, []);
+    const store = await open(await fresh());
     const sharers = Array.from({ length: 1200 }, (_, at) => turn(`t${at}`, 10 + at, { conversationId: `chat${at}` }));
     const other = turn('other', 3, { agentId: 'b', computerId: 'c2' });
     await store.commit({ turns: [...sharers, other], events: [] });
@@ -171,15 +278,15 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     await store.commit({ computer: computer('c2', 2, discarded('CAUSE_NODE_LOST')), events: [] });
     const causes = async () => {
       const visits = await Promise.all(
-        sample(sharers).map(({ conversationId }) => store.lastVisit('a', conversationId)),
+        sample(sharers).map(({ conversationId }) => store.lastVisit(agent('a'), conversationId)),
       );
-      return [...new Set(visits.map((visit) => visit?.cause)), (await store.lastVisit('b', 'c')).cause];
+      return [...new Set(visits.map((visit) => visit?.cause)), (await store.lastVisit(agent('b'), 'c')).cause];
     };
     expect([await store.prune('turns', 25, 9), await store.prune('computers', 25, 9)]).toEqual([1, 2]);
     expect(await causes()).toEqual(['CAUSE_EXPIRED', 'CAUSE_NODE_LOST']);
-    await store.deleteAgent('a');
+    await store.erasable.deleteTurns(agent('a'));
     expect(await causes()).toEqual([undefined, 'CAUSE_NODE_LOST']);
-    expect(await store.load()).toMatchObject({ agents: [], openTurns: [] });
+    expect(await store.load()).toMatchObject({ openTurns: [] });
   });
 
   test.each(Object.keys(DATABASES))(
@@ -190,12 +297,17 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
       const insert = (table, rows, rest) => {
         const columns = rows.map((row) => ({
           ...{ id: row.id, position: row.position, agent_id: row.agentId, conversation_id: row.conversationId },
-          ...{ state: row.state, ended_at: row.endedAt ?? row.erasedAt, body: JSON.stringify(row), ...rest },
+          ...{
+            state: row.state,
+            ended_at: row.endedAt ?? row.erasedAt,
+            body: JSON.stringify({ ...row, tenant: undefined }),
+            ...rest,
+          },
         }));
         return db.insertInto(table).values(columns).execute();
       };
       await db.insertInto('installation').values({ id: 'i' }).execute();
-      await db.insertInto('agents').values({ id: 'a', revision: 1, body: '{}' }).execute();
+      await db.insertInto('agents').values({ id: 'a', revision: 1, body: '{"agent":{}}' }).execute();
       const shared = computer('shared', 1, { conversationId: '' });
       const old = { hadTurn: true, ...discarded('CAUSE_EXPIRED') };
       const computers = [
@@ -212,34 +324,34 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
       await insert('turns', turns);
       const [path, other] = [newPath(), await DATABASES[target]()];
       await backUp(db, name === 'PostgreSQL', path);
-      await restore(path, other);
+      await restore(path, other, keys());
 
-      const store = await Store.open(other);
+      const store = await open(other);
       expect(await store.computer('shared')).toEqual({ ...shared, lastMemoryKill: { explanation: KILL, at: 3 } });
       expect(await found(store, { onlyMemoryKills: true })).toEqual(['dead', 'shared']);
       expect([await found(store, { search: 'ação' }), await found(store, { search: 'JOÃO 599' })]).toEqual([
         ['dead'],
         ['shared'],
       ]);
-      expect(await store.lastVisit('a', 'João 0')).toMatchObject({ computerId: 'shared', boot: 600 });
-      expect(await store.lastVisit('a', 'old')).toMatchObject({ cause: 'CAUSE_EXPIRED' });
-      expect(await store.lastVisit('deleted', 'c')).toBeUndefined();
+      expect(await store.lastVisit(agent('a'), 'João 0')).toMatchObject({ computerId: 'shared', boot: 600 });
+      expect(await store.lastVisit(agent('a'), 'old')).toMatchObject({ cause: 'CAUSE_EXPIRED' });
+      expect(await store.lastVisit(agent('deleted'), 'c')).toBeUndefined();
     },
   );
 
   test('a database opens again as the same installation, unless a newer version wrote it', async () => {
     const db = await fresh();
-    const first = await Store.open(db);
+    const first = await open(db);
     await first.commit({ turns: [turn('t', 41)], events: [] });
     await first.secret('key', () => 'first');
-    const again = await Store.open(db);
+    const again = await open(db);
     expect([again.installationId, again.nextPosition(), await again.secret('key', () => 'second')]).toEqual([
       first.installationId,
       42,
       'first',
     ]);
     await db.insertInto('migrations').values({ number: 999 }).execute();
-    await expect(Store.open(db)).rejects.toThrow('A newer Casulo');
+    await expect(open(db)).rejects.toThrow('A newer Casulo');
   });
 
   test('the first version of the tables opens whole, and its history is pruned in time', async () => {
@@ -249,37 +361,44 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     const columns = { id: 't', position: 1, agent_id: 'a', conversation_id: 'c', state: ENDED };
     await db
       .insertInto('turns')
-      .values({ ...columns, body: JSON.stringify(row) })
+      .values({ ...columns, body: JSON.stringify({ ...row, tenant: undefined }) })
       .execute();
-    const store = await Store.open(db);
-    expect([await store.prune('turns', Date.now() - 60_000, 9), await store.turn('t')]).toEqual([0, row]);
+    const store = await open(db);
+    expect([await store.prune('turns', Date.now() - 60_000, 9), await store.turn('default', 't')]).toEqual([0, row]);
     expect(await store.prune('turns', Date.now() + 1, 9)).toBe(1);
   });
 
   test.each(Object.keys(DATABASES))('a backup restores whole on %s, and over nothing', async (target) => {
     const db = await fresh();
-    const store = await Store.open(db);
+    const store = await open(db);
     const turns = Array.from({ length: 1200 }, (_, at) =>
       turn(`t${at}`, store.nextPosition(), { conversationId: `é${at}` }),
     );
     await store.commit({ turns, computer: computer('c', 5000), node: { id: 'n' }, events: [event('e', 7)] });
-    await store.saveAgent({ revision: 2, agent: { id: 'a' } }, [{ revision: 1, agent: { id: 'a' } }]);
-    await store.saveToken({ id: 'k' });
+    await saveAgent(store, ...[1, 2].map((revision) => ({ revision, agent: { id: 'a', secretEnv: { A: 'b' } } })));
+    const charges = [{ account: turns[0], from: 5, to: 5, size: '', amounts: { stored_change: 9 } }];
+    await store.commit({ token: { id: 'k' }, tenant: { id: 'acme' }, charges, events: [] });
     await store.secret('key', () => 'shared');
     const [path, other] = [newPath(), await DATABASES[target]()];
     await backUp(db, name === 'PostgreSQL', path);
     expect(statSync(path).mode & 0o777).toBe(0o600);
-    expect(await restore(path, other)).toBe(store.installationId);
+    await expect(restore(path, other, keyFileAt(undefined, join(folder, 'elsewhere')))).rejects.toThrow(
+      store.vault.view.id,
+    );
+    expect(await restore(path, other, keys())).toEqual({
+      installationId: store.installationId,
+      keyId: store.vault.view.id,
+    });
 
-    const restored = await Store.open(other);
+    const restored = await open(other);
     const all = async (each) => [
       await each.load(),
-      await each.outbox(9),
+      await each.outbox.oldest(9),
       await each.secret('key', () => 'new'),
-      await Promise.all(sample(turns).map(({ conversationId }) => each.lastVisit('a', conversationId))),
+      await Promise.all(sample(turns).map(({ conversationId }) => each.lastVisit(agent('a'), conversationId))),
     ];
     expect(await all(restored)).toEqual(await all(store));
-    await expect(restore(path, other)).rejects.toThrow('holds an installation already');
+    await expect(restore(path, other, keys())).rejects.toThrow('holds an installation already');
     await expect(backUp(db, false, path)).rejects.toThrow('exists already');
   });
 });
@@ -287,8 +406,8 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
 test('a file that is no backup is refused', async () => {
   const [text, missing] = [newPath(), newPath()];
   writeFileSync(text, 'these are my notes, and they are long enough for a header');
-  await expect(restore(text, await DATABASES.SQLite())).rejects.toThrow('not a database');
-  await expect(restore(missing, await DATABASES.SQLite())).rejects.toThrow('no such file');
+  await expect(restore(text, await DATABASES.SQLite(), keys())).rejects.toThrow('not a database');
+  await expect(restore(missing, await DATABASES.SQLite(), keys())).rejects.toThrow('no such file');
   expect(existsSync(missing)).toBe(false);
 });
 
@@ -298,7 +417,7 @@ describe("PostgreSQL's lease", () => {
     const won = (await Promise.all([1, 2, 3, 4].map(() => lease(url)))).filter(Boolean);
     expect(won).toHaveLength(1);
     expect(await lease(await postgres.newDatabase())).toBeDefined();
-    await Store.open(won[0].db);
+    await open(won[0].db);
     await won[0].db.destroy();
     await until('the next holder', () => lease(url));
   });
@@ -307,7 +426,7 @@ describe("PostgreSQL's lease", () => {
     const url = await postgres.newDatabase();
     // With this takeover time it beats too rarely for the other, as if frozen.
     const first = await lease(url, 600_000);
-    const store = await Store.open(first.db);
+    const store = await open(first.db);
     let second;
     const cutShort = first.db.transaction().execute(async (db) => {
       await db.insertInto('nodes').values({ id: 'half', body: '{}' }).execute();
@@ -316,7 +435,7 @@ describe("PostgreSQL's lease", () => {
     expect((await refusal(cutShort)).reason).toBe('UNAVAILABLE');
     expect((await refusal(store.commit({ turns: [turn('late', 1)], events: [] }))).reason).toBe('UNAVAILABLE');
     expect(first.lost.aborted).toBe(true);
-    expect(await (await Store.open(second.db)).load()).toMatchObject({ nodes: [], openTurns: [] });
+    expect(await (await open(second.db)).load()).toMatchObject({ nodes: [], openTurns: [] });
   });
 
   test('is given up when the database falls silent, long before a statement would time out', async () => {
@@ -347,12 +466,12 @@ describe("PostgreSQL's lease", () => {
 
   test('has lists read beside it, by sessions that cannot write and whose loss costs one call', async () => {
     const held = await lease(await postgres.newDatabase());
-    const store = await Store.open(held.db, held.reader);
+    const store = await open(held.db, held.reader);
     await expect(held.reader.deleteFrom('turns').execute()).rejects.toThrow('read-only');
     const stuck = [1, 2].map(() => refusal(sql`SELECT pg_sleep(600) AS stuck`.execute(held.reader)));
     const sleepers = `FROM pg_stat_activity WHERE wait_event = 'PgSleep'`;
     await until('both to run', async () => (await postgres.ask(`SELECT 1 ${sleepers}`)).length === 2);
-    const listed = store.turns({ limit: 9 });
+    const listed = store.turns({ ...IN, limit: 9 });
     await store.commit({ turns: [turn('meanwhile', 1)], events: [] });
     await postgres.ask(`SELECT pg_terminate_backend(pid) ${sleepers}`);
     expect((await Promise.all(stuck)).map(({ reason }) => reason)).toEqual(['UNAVAILABLE', 'UNAVAILABLE']);

@@ -5,7 +5,8 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Fleet } from '../harness/fleet.js';
 import { MIB, useCluster } from '../harness/use-cluster.js';
-import { until } from '../harness/wait.js';
+import { collect, until } from '../harness/wait.js';
+import { CgroupCounts } from './cgroups.js';
 import { Ledger } from './conversation.js';
 import { destroyHost, DURING_A_LOSS, faultsOf } from './faults.js';
 import { converse } from './work.js';
@@ -15,6 +16,8 @@ const SEED = Number(process.env.SEED ?? 1);
 const CONVERSATIONS = 8;
 /** A daemon's resident memory may end this much above where it was once warm. */
 const FLAT = 1.2;
+/** Usage may differ by this share from what the cgroups counted. */
+const USAGE_ERROR = 0.02;
 
 let fleet;
 const timers = {
@@ -45,6 +48,7 @@ const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   const [ledger, failures, samples, struck] = [new Ledger(), [], [], {}];
+  const cgroups = new CgroupCounts(fleet);
   const credentials = { KEY: { value: 'not-for-the-computer', hosts: ['api.test'] } };
   await fleet.api.agents.putAgent({ agent: { id: 'small', size: '1cpu-512mb', network: ['ask'], credentials } });
   // The first save uploads the image, which may take longer than the others' files are kept.
@@ -126,6 +130,28 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
     );
   }
   expect((await fleet.cli(['down'])).code).toBe(0);
+  const createdAt = new Map(
+    dataOf('computer.created').map(({ computer }) => [computer.id, computer.createTime.getTime()]),
+  );
+  const counted = cgroups.stop(createdAt);
+  const [
+    {
+      sums: [usage],
+    },
+  ] = await collect(fleet.api.usage.sumUsage({}));
+  const billed = {
+    cpuSeconds: usage.turnCpuSeconds + usage.outsideCpuSeconds,
+    seconds: usage.turnSeconds + usage.outsideSeconds,
+  };
+  console.table({ cgroups: counted, usage: billed });
+  for (const part of Object.keys(counted))
+    expect.soft(Math.abs(billed[part] / counted[part] - 1), part).toBeLessThan(USAGE_ERROR);
+  const receipts = dataOf('turn.ended').map(({ turn }) => turn.receipt);
+  expect.soft(usage.turns).toBe(receipts.length);
+  expect.soft(usage.turnCpuSeconds).toBeCloseTo(
+    receipts.reduce((sum, { cpuSeconds }) => sum + cpuSeconds, 0),
+    3,
+  );
   await until('all but the warm disks to go', async () => (await fleet.census()).found.length === fleet.hosts.length);
   const objects = () => fleet.store.list(`${fleet.installationId}/computers/`);
   await until('the sweep', async () => (await objects()).length === 0).catch(() => {});
