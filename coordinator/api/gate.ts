@@ -77,7 +77,7 @@ function requireOwn(id: string, row: ComputerRow | undefined, { tenant, admin }:
   if (!admin || !row?.eventSequence) throw noSuchComputer(id);
   throw new CasuloError(
     'COMPUTER_NOT_FOUND',
-    `The computer ${id} belongs to the tenant ${quoted(row.tenant)}. Give --tenant ${row.tenant}.`,
+    `The computer ${id} belongs to the tenant ${quoted(row.tenant)}. Act in that tenant, as with --tenant ${row.tenant}.`,
   );
 }
 

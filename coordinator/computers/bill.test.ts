@@ -39,6 +39,15 @@ test('turns that are busy together pay equal parts, and a wait is no part of a t
   expect(sum(change.bill.charges, ({ amounts }) => amounts.outside_seconds)).toBe(10);
 });
 
+test('a turn pays for no more seconds than it was busy', () => {
+  const change = new Change(ROW, [], 0);
+  begin(change, 't');
+  run(change, 4, 1);
+  change.at -= 1000;
+  expect(end(change, 't')).toMatchObject({ workSeconds: 3, gbSeconds: 3, cpuSeconds: 1 });
+  expect(sum(change.bill.charges, ({ amounts }) => amounts.outside_seconds)).toBe(1);
+});
+
 test('facts that come late are charged at the size and to the turn that they were in', () => {
   const change = new Change(ROW, [], 0);
   begin(change, 't');

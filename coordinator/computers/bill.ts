@@ -43,10 +43,14 @@ export class Bill {
     if (state !== TurnState.BUSY) return { ...turn, waitedMs: waitedMs + Math.max(0, at - waitingSince) };
     const [{ share }, { at: from, share: earlier }] = [meteredOf(computer), turn.billed ?? { at: turn.beganAt }];
     const [owed, to] = [added(share, earlier, -1), Math.max(from, at)];
-    const sizes = Object.entries(owed).filter(([, [seconds, cpu]]) => seconds + cpu > 0);
-    const charges: Charge[] = sizes.map(([size, [seconds, cpu]]) => ({
+    const used = Object.entries(owed).filter(([, [seconds, cpu]]) => seconds + cpu > 0);
+    // Its computer was measured a moment before it became busy, and that moment is not the turn's.
+    const ranSeconds = used.reduce((sum, [, [seconds]]) => sum + seconds, 0);
+    const own = ranSeconds > 0 ? Math.min(1, (to - from) / 1000 / ranSeconds) : 1;
+    const sizes = used.map(([size, [seconds, cpu]]): [string, Spent[string]] => [size, [seconds * own, cpu]]);
+    const charges: Charge[] = used.map(([size, [seconds, cpu]]) => ({
       ...{ account: turn, from, to, size },
-      amounts: { turn_seconds: seconds, turn_cpu: cpu },
+      amounts: { turn_seconds: seconds * own, turn_cpu: cpu, outside_seconds: seconds * (1 - own) },
     }));
     // Its first charge counts it.
     if (!turn.spent) {

@@ -6,6 +6,7 @@ import { computerIdIn, type Grant, type Purpose, readGrant, signGrant } from './
 
 /** How long an open viewer may be cut off and still come back by itself. */
 const TICKET_MS = 24 * 3_600_000;
+const RECOGNISED_EPOCHS = 16;
 
 export interface LinkSettings {
   key: string;
@@ -73,9 +74,12 @@ export class Links {
     return computer && !hasEnded(computer, epoch) ? { computer, grant, epoch } : 'invalid';
   }
 
-  /** The locale of a token's computer, even if the token was revoked or has expired. */
+  /** The locale of a token's computer, even if the token was lately revoked or has expired. A forged one learns nothing. */
   localeOf(token: string): string | undefined {
-    return this.registry.find(computerIdIn(token))?.row.locale;
+    const { locale, linkEpoch = 0 } = this.registry.find(computerIdIn(token))?.row ?? {};
+    for (let epoch = linkEpoch; epoch >= Math.max(0, linkEpoch - RECOGNISED_EPOCHS); epoch--)
+      if (readGrant(this.settings.key, token, epoch)) return locale;
+    return undefined;
   }
 
   /** Resolves true once the link is revoked or its computer discarded, or false if the signal aborts first. */

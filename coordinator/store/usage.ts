@@ -102,13 +102,13 @@ export class UsageRows {
     }
   }
 
-  /** Folds some rows from before the time into their quarters of an hour. Returns how many. */
+  /** Folds some rows into their quarters of an hour, if those had ended by the time. Returns how many. */
   fold(before: number): Promise<number> {
     return this.db.transaction().execute(async (db) => {
       const old = db
         .selectFrom('usage')
         .where('span_ms', '<', sql.lit(QUARTER_MS))
-        .where('at', '<', Math.floor(before));
+        .where('at', '<', Math.floor(before / QUARTER_MS) * QUARTER_MS);
       const entries = await takeOut(db, old.orderBy('at'));
       const folded = entries.map((entry) => {
         const lagMs = entry.at % QUARTER_MS;
