@@ -83,3 +83,9 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: '{{ $labels.hostname }} has containers that no node agent knows. Run "casulo orphans ls" there.'
+
+      - alert: CasuloErasureIsStuck
+        expr: casulo_oldest_erasure_seconds > 24 * 3600
+        labels: { severity: ticket }
+        annotations:
+          summary: An erasure has not finished in a day. "casulo erase ls" says what it waits for.
