@@ -33,7 +33,7 @@ export function auditDetailOf({ type, data }: CasuloEvent): string | undefined {
   if (access) return `${access.method} ${access.path}`;
   if (webhook) return together(changed, webhook.url, webhook.disabled ? 'disabled' : '');
   if (erasure) return `of ${erasure.kind === ErasureKind.AGENT ? 'an' : 'a'} ${erasedThing(erasure)}`;
-  if (key) return `to the key ${key.id}`;
+  if (key) return 'secrets are now encrypted with it';
   return undefined;
 }
 

@@ -36,7 +36,7 @@ test.each([
   ['console.accessed', { computer, access: { method: 'ReadFile', path: '/a\n' } }, 'chat ReadFile /a\\u000a'],
   ['webhook.created', { webhook: { url: 'https://a.test' } }, 's1 https://a.test'],
   ['erasure.finished', { erasure: { kind: 'ERASURE_KIND_AGENT' } }, 's1 of an agent'],
-  ['key.rotated', { key: { id: 'abc' } }, 's1 to the key abc'],
+  ['key.rotated', { key: { id: 'abc' } }, 's1 secrets are now encrypted with it'],
   ['turn.began', { computer }, 'chat'],
 ])('%s says whose it is, what happened and who did it', (type, data, words) => {
   expect(lineOf(type, data).slice(9)).toBe(`acme ${type} ${words} by ops (k1)`);

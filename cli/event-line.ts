@@ -9,6 +9,8 @@ import { printable, roughly } from './output.js';
 import { ANSWER_WORDS, describeQuestion } from './questions.js';
 import { describeRetrieval } from './retrieval.js';
 
+const WIDTHS = { tenant: 12, type: 20, who: 12 };
+
 export function conversationOf({ data }: CasuloEvent): string | undefined {
   return data.turn?.conversationId ?? data.checkpoint?.conversationId ?? data.computer?.conversationId;
 }
@@ -19,9 +21,9 @@ export function eventLine(event: CasuloEvent, allTenants = false): string {
   const isToday = time.toDateString() === new Date().toDateString();
   const when = time.toLocaleString('sv').slice(isToday ? -8 : 0);
   const named = allTenants || (tenant !== undefined && tenant !== DEFAULT_TENANT);
-  const whose = named ? [printable(tenant ?? '-').padEnd(allTenants ? 12 : 0)] : [];
+  const whose = named ? [printable(tenant ?? '-').padEnd(allTenants ? WIDTHS.tenant : 0)] : [];
   const actor = data.actor ? [`by ${printable(describeActor(data.actor))}`] : [];
-  return [when, ...whose, describeEvent(event), ...actor].join('  ');
+  return [when, ...whose, describeEvent(event).padEnd(WIDTHS.type + 2 + WIDTHS.who), ...actor].join('  ').trimEnd();
 }
 
 export function describeEvent(event: CasuloEvent): string {
@@ -35,7 +37,7 @@ export function describeEvent(event: CasuloEvent): string {
       : (environment?.agentId ?? store?.url ?? event.data.tenant?.id ?? event.subject));
   const audited = auditDetailOf(event);
   const detail = audited === undefined ? (savingDetailOf(event) ?? detailOf(event)) : printable(audited);
-  return `${event.type.padEnd(20)}  ${printable(who).padEnd(12)}  ${detail}`.trimEnd();
+  return `${event.type.padEnd(WIDTHS.type)}  ${printable(who).padEnd(WIDTHS.who)}  ${detail}`.trimEnd();
 }
 
 function savingDetailOf({ type, time, data }: CasuloEvent): string | undefined {

@@ -86,7 +86,7 @@ export function amount(bytes: number): string {
 }
 
 export function decimal(value: number): string {
-  return value.toFixed(2);
+  return value > 0 && value < 0.005 ? '<0.01' : value.toFixed(2);
 }
 
 export function roughly(durationMs: number): string {

@@ -214,6 +214,7 @@ test('erasing asks first, waits, and reports', async () => {
   expect(await said('erase conversation hello --yes', customer)).toMatch(/^The conversation was erased at .* UTC/);
   expect([await turnsOf(acme), await turnsOf(cluster.casulo)]).toEqual([0, 2]);
 
+  expect(await cli('erase agent codre', customer)).toMatchObject(refused('does not exist'));
   const { id } = await json('erase agent coder --yes --no-wait', customer);
   expect(await json(`erase status ${id}`, customer)).toMatchObject({ id, step: 'ERASURE_STEP_DONE' });
   expect(await answering('erase tenant acme --tenant acme', 'acme')).toEqual({

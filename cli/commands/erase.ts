@@ -2,7 +2,7 @@ import { present } from '../../client/api.js';
 import type { Casulo } from '../../client/index.js';
 import { allPages } from '../../client/pages.js';
 import { Erasure, ErasureStep } from '../../shared/api.js';
-import { quoted, SetupError } from '../../shared/errors.js';
+import { hasReason, quoted, SetupError } from '../../shared/errors.js';
 import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { erasedThing } from '../audit-words.js';
 import { confirm } from '../confirm.js';
@@ -37,6 +37,10 @@ export function conversation(conversationId: string, flags: Flags & { agent: str
 export function agent(agentId: string, flags: Flags): Promise<void> {
   return withClient(flags, async (casulo) => {
     const name = printable(`the agent ${quoted(agentId)} in ${await tenantOf(casulo)}`);
+    await casulo.api.agents.getAgent({ agentId }).catch((error: unknown) => {
+      if (hasReason(error, 'AGENT_NOT_FOUND')) note(`${name} does not exist. Unless it was deleted, check the id.`);
+      else if (!hasReason(error, 'BEING_ERASED')) throw error;
+    });
     if (!flags.yes) await confirm(`This erases ${name}, with all its conversations and their ${FOR_GOOD}`);
     await report(casulo, await casulo.eraseAgent(agentId, { wait: false }), flags);
   });
