@@ -4,6 +4,7 @@ import { inBatches } from '../../shared/batches.js';
 import { tenantOf } from '../../shared/event-json.js';
 import type { Agents } from '../agents/agents.js';
 import type { NamedCheckpoints } from '../checkpoints/named.js';
+import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
 import type { Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
@@ -36,6 +37,10 @@ export interface Parts {
   /** Unset: events wait in the database. */
   broker?: { relay: Relay; stream: EventStream };
 }
+
+/** It goes with its last named checkpoint. To discard it sooner would only give those another holder, again and again. */
+const isHolder = ({ row, checkpoints, discarded }: Computer): boolean =>
+  !!row.purpose && !discarded && checkpoints.size > 0;
 
 export class Steps {
   constructor(
@@ -145,7 +150,7 @@ export class Steps {
         await worker.change((change) =>
           change.update({ spares: spares.map(({ nodeId, copyId }) => ({ nodeId, copyId })) }),
         );
-      if (!computer.discarded) await worker.discard(Cause.REQUESTED);
+      if (!computer.discarded && !isHolder(computer)) await worker.discard(Cause.REQUESTED);
     });
   }
 
@@ -154,6 +159,7 @@ export class Steps {
     const { nodes, registry, workers } = this.parts;
     const computer = registry.find(id);
     if (computer) {
+      if (isHolder(computer)) throw new Error('Its named checkpoints are being deleted.');
       if (computer.node.row.keyId && !nodes.answering(computer.node)) return [computer.node.id];
       await workers.run(computer, async (worker) => (await worker.discard(Cause.REQUESTED), worker.disposal.erase()));
     }
