@@ -4,7 +4,7 @@ import { sha256 } from '../../shared/tokens.js';
 import { lastNodeOf } from './causes.js';
 import { BROWSER_PROFILE, listOf } from './snapshots.js';
 
-const SECRET = 'secret-value';
+export const SECRET = 'secret-value';
 
 export class Builds {
   /** By its hash: each source that the agent was given, as a `script` or a `checkpoint`. */

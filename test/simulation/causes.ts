@@ -68,7 +68,7 @@ export function isTrueOfTurn(world, turn, before) {
       return before.state === TurnState.WAITING && truth.begins(turn).some(isRival);
     }
     case Cause.REQUESTED:
-      return discardAsked || truth.deletedAgents.has(turn.agentId);
+      return discardAsked || truth.deletedAgents.has(turn.agentId) || world.erasures.dooms(computer);
     default:
       // A busy turn's computer is never stopped for being idle or for room.
       return false;
@@ -79,10 +79,12 @@ export function isTrueOfTurn(world, turn, before) {
 export function mayLoseFiles(world, computer) {
   const { truth, database } = world;
   const { discardAsked, usedAt, diskDeleted } = truth.computer(computer.id);
+  const isNew = (turnId) =>
+    !database.turns.has(turnId) || world.erasures.took({ id: database.turns.get(turnId).computerId });
   switch (computer.explanation.cause) {
     case Cause.REQUESTED:
-      if (truth.deletedAgents.has(computer.agentId)) return true;
-      return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && !database.turns.has(turnId));
+      if (truth.deletedAgents.has(computer.agentId) || world.erasures.dooms(computer)) return true;
+      return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && isNew(turnId));
     case Cause.EXPIRED:
       return hasPassed(world, usedAt, keepMsOf(world, computer));
     case Cause.NODE_LOST:

@@ -111,7 +111,7 @@ export class Checkpoints {
   /** The node is about to put the staged files in the place of the computer's. */
   restored(host, computerId, replaced, staged) {
     const { world } = this;
-    const { id, checkpoint, cause } = host.store.recordOf(computerId).restoring;
+    const { id, checkpoint, cause } = world.tenants.idOn(computerId, host.store.recordOf(computerId).restoring);
     const { nodeId } = world.database.computers.get(computerId);
     // A node that returns finishes what it had begun, on a copy that no longer serves.
     if (nodeId !== host.id && world.truth.computer(computerId).leftLostNode) return;

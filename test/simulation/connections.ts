@@ -39,7 +39,10 @@ export class Connections {
     const { computerId, permits } = proxy;
     const { question } = attempt;
     this.questions.add(`${computerId} ${question}`);
-    attempt.turnId = permits.asking.find(({ hosts }) => hosts.includes(question))?.turnId;
+    attempt.turnId = world.tenants.idOn(
+      computerId,
+      permits.asking.find(({ hosts }) => hosts.includes(question))?.turnId,
+    );
     const since = world.permits.allowedSince(computerId, question);
     world.check(!this.isOverdue(proxy, since), 'questions', `${computerId} still holds ${question}, which is allowed`);
     attempt.unaskedSince = attempt.turnId ? undefined : (attempt.unaskedSince ?? world.scheduler.now);

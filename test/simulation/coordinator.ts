@@ -79,7 +79,7 @@ export class Coordinator {
     const { clock } = process;
     return Teardown.guard(async (teardown) => {
       teardown.add(() => lease.db.destroy());
-      const store = await Store.open(lease.db);
+      const store = await Store.open(lease.db, world.secrets.file);
       teardown.add(() => store.settled());
       const { holder } = world.database;
       const isReplaced = () => world.database.holder !== holder;
@@ -89,9 +89,10 @@ export class Coordinator {
         return { ...link, saves: watchKeys(world, nodeId, link.saves, isReplaced) };
       };
       const bucket = world.bucket?.clientFor(process);
-      const options = { ...SETTINGS, dial, bucket, connectBroker: () => world.broker.connect(process) };
+      const options = { ...SETTINGS, dial, bucket, broker: world.broker.clientFor(process, isReplaced) };
       const hearing = new Hearing(world, process);
-      const parts = await composeCoordinator({ clock, log, store, timers: world.timers }, teardown, options);
+      const context = { clock, log, store, timers: world.timers, publicUrl: SETTINGS.links.publicUrl };
+      const parts = await composeCoordinator(context, teardown, options);
       const listening = process.part();
       teardown.add(() => listening.kill());
       return { ...parts, hearing, holder: world.database.holder, listening, stop: () => teardown.run() };

@@ -3,10 +3,21 @@ import Sqlite from 'better-sqlite3';
 import { Kysely, SqliteDialect } from 'kysely';
 import { migrate } from '../../coordinator/store/schema.js';
 import { RESTORED } from '../../coordinator/store/tables.js';
+import { qualified } from './names.js';
 
 /** A holder that has been frozen for this long loses the lease to whoever asks. */
 const TAKEOVER_MS = 1500;
-const WATCHED = ['agents', 'computers', 'turns', 'nodes', 'checkpoints', 'environments', 'outbox'];
+const WATCHED = [
+  'agents',
+  'computers',
+  'turns',
+  'nodes',
+  'checkpoints',
+  'environments',
+  'outbox',
+  'tenants',
+  'erasures',
+];
 
 export class Database {
   /** What is committed, by id. */
@@ -15,6 +26,9 @@ export class Database {
   readonly turns = new Map();
   readonly nodes = new Map();
   readonly checkpoints = new Map();
+  readonly tenants = new Map();
+  /** Turns that were erased, and whose ids were used again. */
+  readonly replacedTurns = [];
   /** Each build's row as it last was, though a later build has taken its place. */
   readonly builds = new Map();
   holder;
@@ -28,7 +42,7 @@ export class Database {
 
   async setUp() {
     await migrate(new Kysely({ dialect: new SqliteDialect({ database: this.sqlite }) }));
-    this.sqlite.function('written', (table, body) => this.written.push([table, JSON.parse(body)]));
+    this.sqlite.function('written', (table, body) => this.written.push([table, body]));
     for (const table of WATCHED) {
       for (const verb of ['INSERT', 'UPDATE']) {
         const action = `BEGIN SELECT written('${table}', NEW.body); END`;
@@ -55,9 +69,16 @@ export class Database {
       .map(({ body }) => JSON.parse(body));
   }
 
+  get tables() {
+    return this.all("SELECT name FROM sqlite_schema WHERE type = 'table'").map(({ name }) => name);
+  }
+
+  all(sql) {
+    return this.prepare(sql).all();
+  }
+
   backUp() {
-    const tables = this.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").pluck().all();
-    return tables.map((table) => [table, this.sqlite.prepare(`SELECT * FROM ${table}`).raw().all()]);
+    return this.tables.map((table) => [table, this.sqlite.prepare(`SELECT * FROM ${table}`).raw().all()]);
   }
 
   /** As `casulo restore`. The maps keep the rows that the backup lacks. */
@@ -123,13 +144,25 @@ export class Database {
   }
 
   private announce() {
-    const changes = this.written.splice(0).map(([table, row]) => {
+    const { secrets, erasures, truth } = this.world;
+    const written = this.written.splice(0).map(([table, body]) => [table, secrets.open(table, body)]);
+    // A rotation changes nothing but the key, and the stub of an erased computer tells nothing to judge by.
+    const rotated = written.some(([, { type }]) => type === 'casulo.key.rotated');
+    const news = written.filter(([table, { tenant }]) => table === 'outbox' || (!rotated && tenant !== ''));
+    const changes = news.map(([table, stored]) => {
+      const row = qualified((stored.target ?? stored).tenant, stored);
       const [rows, id] = table === 'environments' ? [this.builds, row.buildId] : [this[table], (row.agent ?? row).id];
+      if (table === 'turns' && rows.has(id) && erasures.took({ id: rows.get(id).computerId })) {
+        this.replacedTurns.push(rows.get(id));
+        rows.delete(id);
+        truth.beginAnew(id);
+      }
       const before = rows?.get(id);
       rows?.set(id, row);
       return { table, row, before };
     });
     if (this.world.rolledBack) return changes;
+    erasures.committed(changes);
     for (const change of changes) this.world.invariants.committed(change);
     if (this.world.bucket && changes.length > 0) this.world.saved.checkNamed();
     return changes;

@@ -53,8 +53,10 @@ async function putFleetInOrder(world) {
 
 async function requireBack(world, before) {
   const { caller, database, truth, saved, bucket } = world;
-  const { id: computerId, agentId, conversationId } = before;
-  const { refusal } = await caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
+  const { id: computerId, tenant, agentId, conversationId } = before;
+  const { refusal } = await caller
+    .in(tenant)
+    .ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
   const { nodeId, explanation } = database.computers.get(computerId);
   if (refusal === 'COMPUTER_DISCARDED' && explanation?.cause === Cause.EXPIRED) return;
   if (refusal === 'SAVE_DAMAGED' && bucket.damaged.size > 0) return;
@@ -67,13 +69,14 @@ async function requireBack(world, before) {
   world.reach('computer rebuilt', computerId);
 }
 
-async function requireNamed(world, { name, computerId }) {
+async function requireNamed(world, { name, tenant, computerId }) {
+  const caller = world.caller.in(tenant);
   const { savedAs, deleteAsked } = world.truth.checkpoint(name);
   if (!savedAs || deleteAsked) return;
   // Its computer may be back from being discarded, and would then count as having lost work.
-  await world.caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
+  await caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
   const request = { checkpoint: { name }, path: 'all' };
-  const { data = '', refusal } = await world.caller.ask('checkpoints', 'readCheckpointFile', request, PATIENT_MS);
+  const { data = '', refusal } = await caller.ask('checkpoints', 'readCheckpointFile', request, PATIENT_MS);
   if (refusal === 'SAVE_DAMAGED' && world.bucket.damaged.size > 0) return;
   const right = !refusal && `${data}` === listOf(world.saved.filesIn(savedAs));
   world.check(right, 'rebuilt', `the saved ${name} is back as ${refusal ?? `[${data}]`}`);

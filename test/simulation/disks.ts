@@ -2,11 +2,13 @@
 import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
+import { MIB } from '../../shared/units.js';
 import { savesFor } from './saves.js';
 import { Snapshots } from './snapshots.js';
 
 export const MOMENTS = ['frozen', 'taken', 'copied', 'staged', 'swapped', 'set up'];
 const IMAGE = 'image';
+const FILE_BYTES = 64 * MIB;
 const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
 
 export class Pool {
@@ -129,15 +131,10 @@ export class Pool {
         label: step((id, label) => void (disks.has(id) && (disks.get(id).label = structuredClone(label)))),
         labels: () => new Map([...disks].map(([id, { label }]) => [id, label])),
         usage: (pid) => {
-          const { allowanceBytes: sizeBytes, full } = disks.get(host.docker.guests.get(pid)?.container.id) ?? {};
-          return (
-            sizeBytes && {
-              sizeBytes,
-              usedBytes: full ? sizeBytes : 0,
-              freeBytes: full ? 0 : sizeBytes,
-              underQuota: false,
-            }
-          );
+          const { allowanceBytes: sizeBytes, full, files } = disks.get(host.docker.guests.get(pid)?.container.id) ?? {};
+          if (!sizeBytes) return undefined;
+          const usedBytes = full ? sizeBytes : Math.min(sizeBytes / 2, (1 + (files?.size ?? 0)) * FILE_BYTES);
+          return { sizeBytes, usedBytes, freeBytes: sizeBytes - usedBytes, underQuota: false };
         },
         wasStopped: (id) => !!disks.get(id)?.stopped,
         setAside: step(() => undefined),

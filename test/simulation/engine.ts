@@ -81,7 +81,7 @@ export class Docker {
         this.guests.set(container.guest.pid, container.guest);
         world.truth.computer(id).runs.push(container.guest);
         this.become(container, 'running', 'start');
-        world.invariants.memoryTaken(host);
+        world.invariants.memoryTaken(host, id);
       },
       setFirewall: (id, network) => {
         get(id, 'running', 'paused').network = String(network);
@@ -96,12 +96,12 @@ export class Docker {
         get(id, 'paused').guest.process.thaw();
         get(id).guest.heldBytes = undefined;
         this.become(get(id), 'running', 'unpause');
-        world.invariants.memoryTaken(host);
+        world.invariants.memoryTaken(host, id);
       },
       kill: (id) => containers.has(id) && this.stop(get(id)),
       setLimits: (id, size) => {
         get(id).size = size;
-        world.invariants.memoryTaken(host);
+        world.invariants.memoryTaken(host, id);
       },
       remove: (id) => containers.has(id) && this.remove(get(id)),
     };

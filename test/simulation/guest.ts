@@ -80,7 +80,7 @@ export class Guest {
     },
     slotPeakBytes: () => 0,
     spike: () => undefined,
-    cpuSeconds: () => this.allocations,
+    cpuSeconds: () => this.allocations + this.writes / 10,
     stopSwapping: () => undefined,
     thawed: () => this.containerUp && this.container.state === 'running',
     guestKills: () => (this.containerUp ? this.guestKills : 0),
@@ -116,6 +116,7 @@ export class Guest {
         Object.assign(shell, { running: true, env });
         this.world.invariants.served(this.host, this.container.id);
         const script = JSON.parse(command.replace(/^set -e.* ERR; /, ''));
+        if (script.callId) this.world.quotas.commandStarted(this.container.id, script.callId);
         if (script.writes) this.world.builds.scriptRan(this.container.id, this);
         if (script.hosts) this.world.permits.commandStarted(this.container.id, script.askedAt, env, this.trusted);
         void this.play(slot, script, drivenTurnId);
@@ -172,7 +173,9 @@ export class Guest {
   private async play(slot, { ms, ending, pauses, strays, mibPerSecond, writes = [], hosts = [], burst = [] }, turnId) {
     if (strays && !this.strays) void this.keepPausing();
     const command = this.slots.get(slot);
-    const truth = turnId ? this.world.truth.turn(turnId) : { causes: new Set() };
+    const truth = turnId
+      ? this.world.truth.turn(this.world.tenants.idOn(this.container.id, turnId))
+      : { causes: new Set() };
     truth.driverSignals = !pauses;
     // A script that is cut short has written all but its last file.
     for (const path of writes.slice(0, -1)) await this.write(path);

@@ -40,7 +40,8 @@ export class Invariants {
   }
 
   /** A warm computer holds next to nothing, and one that may grow has its size by the record, under a higher limit. */
-  memoryTaken({ id, docker, store, memoryBytes }) {
+  memoryTaken({ id, docker, store, memoryBytes }, computerId) {
+    this.world.quotas.checkMemory(computerId);
     let bytes = 0;
     for (const container of docker.containers.values()) {
       const { guest, size } = container;
@@ -87,12 +88,13 @@ export class Invariants {
     const given = !isLive(row) || (this.world.bucket && this.world.truth.forcedOut.has(host.id));
     this.world.check(given || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
     this.world.check(host.docker.containers.get(computerId).network, 'settings', `${computerId} has no firewall`);
-    this.memoryTaken(host);
+    this.memoryTaken(host, computerId);
   }
 
   committed({ table, row, before }) {
     const { checkpoints, builds, losses, saved, permits, connections, truth, scheduler } = this.world;
     permits.committed({ table, row });
+    this.world.quotas.committed({ table, row, before });
     if (table === 'computers') {
       if (row.nodeId) truth.computer(row.id).lastNodeId = row.nodeId;
       for (const judge of [losses, saved, this, checkpoints, builds]) judge.computerChanged(row, before);
@@ -103,6 +105,7 @@ export class Invariants {
     if (table === 'environments') builds.changed(row, before);
     if (table === 'nodes') this.nodeChanged(row, before);
     if (table !== 'outbox') return;
+    if (row.tenant) this.world.tenants.shown(row.tenant, row, row.type);
     const { turn, explanation, sequence } = row.data;
     if (row.type === 'casulo.computer.expiring') {
       const aheadMs = Date.parse(row.data.computer.expireTime) - Date.parse(row.time);
@@ -122,8 +125,8 @@ export class Invariants {
       const pried = method !== 'beginTurn' && reached.has("a node that asks for another's object");
       this.world.check(bucket.damaged.size > 0 || pried, 'saved', `${method} was refused: ${message}`);
     }
-    if (['SAVE_DAMAGED', 'UNSAVED_WORK', 'WORK_LOST', 'STORE_UNAVAILABLE'].includes(reason))
-      this.world.reached.add(`refused as ${reason}`);
+    this.world.reached.add(`refused as ${reason}`);
+    if (reason === 'QUOTA_EXCEEDED') this.world.reached.add(`${method} refused for ${/ for (\w+)/.exec(message)[1]}`);
   }
 
   filesKept(row) {

@@ -2,6 +2,7 @@
 import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { cancelled } from '../../shared/rpc/status.js';
+import { TENANT_HEADER } from '../../shared/tenants.js';
 
 /** A call that can send nothing for this long is broken by its keepalive. */
 const KEEPALIVE_MS = 4000;
@@ -194,9 +195,9 @@ class Call {
     try {
       const { handlers, options } = this.listener.services.get(service) ?? {};
       if (!handlers) throw this.listener.refusal;
-      const { token, certified } = this.channel;
-      const { caller = '' } =
-        options?.guard({ metadata: { get: () => [`Bearer ${token}`] }, certified }, method.name) ?? {};
+      const { token, tenant, certified } = this.channel;
+      const metadata = { get: (name) => [name === TENANT_HEADER ? tenant : `Bearer ${token}`] };
+      const { caller = '' } = options?.guard({ metadata, certified }, method.name) ?? {};
       ended = options?.onCall?.(method, caller);
       const response = handlers[name](request, signal, caller);
       if (!method.responseStream) answer(await response);

@@ -1,6 +1,7 @@
 // What a chat backend does about a conversation's connections: its credentials, and the answers to its questions.
 import { Answer, ProcessRole, TurnState } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
+import { isShared } from './names.js';
 import { VALUE_PREFIX } from './permits.js';
 import { RevisedConversation } from './revisions.js';
 
@@ -25,7 +26,7 @@ export class OnlineConversation extends RevisedConversation {
   protected async begin(request) {
     const { world } = this;
     const { chance, scheduler } = world;
-    const credentials = this.agentId !== 'shared' && chance.odds(0.3) ? this.newCredential(this.conversationId) : {};
+    const credentials = !isShared(this.agentId) && chance.odds(0.3) ? this.newCredential(this.conversationId) : {};
     const askedAt = scheduler.now;
     const answer = await super.begin({ ...request, credentials });
     if (!answer.turn) return answer;
@@ -72,7 +73,7 @@ export class OnlineConversation extends RevisedConversation {
     const { world } = this;
     const { chance, scheduler } = world;
     while ((await scheduler.sleep(chance.between(500, 8000)), !world.calm)) {
-      const owner = this.agentId === 'shared' || chance.odds(0.4) ? '' : this.conversationId;
+      const owner = isShared(this.agentId) || chance.odds(0.4) ? '' : this.conversationId;
       await this[chance.weighted({ setCredential: 3, removeCredential: 1, revokeHosts: 1 })](owner);
     }
   }

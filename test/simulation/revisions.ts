@@ -27,7 +27,7 @@ export class RevisedConversation extends Conversation {
     const { computer } = await this.ask('checkpoints', 'forkCheckpoint', { ...request, requestId: this.name('call') });
     if (!computer) return;
     this.acknowledge(computer.id, { path: 'its fork', index: 0 });
-    Object.assign(this, { conversationId, computerId: computer.id, hadTurn: false, turnIds: [] });
+    Object.assign(this, { conversationId, computerId: computer.id, lastTurnOn: undefined, turnIds: [] });
   }
 
   checkpoint() {
@@ -109,14 +109,18 @@ export class RevisedConversation extends Conversation {
   }
 
   private anyName() {
-    return this.world.chance.pick([...this.world.database.checkpoints.values()].slice(-4))?.name;
+    return this.world.chance.pick(this.own(this.world.database.checkpoints).slice(-4))?.name;
   }
 
   private anyCheckpoint() {
     const { chance, database } = this.world;
     const name = chance.odds(0.4) && this.anyName();
     if (name) return { name };
-    return { afterTurn: chance.odds(0.6) ? this.recentTurnId() : chance.pick([...database.turns.keys()].slice(-6)) };
+    return { afterTurn: chance.odds(0.6) ? this.recentTurnId() : chance.pick(this.own(database.turns).slice(-6))?.id };
+  }
+
+  private own(rows) {
+    return [...rows.values()].filter(({ tenant }) => tenant === this.tenant);
   }
 }
 

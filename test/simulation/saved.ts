@@ -95,7 +95,7 @@ export class Saved {
     return this.neededBy(row).filter((name) => !this.isThere(name));
   }
 
-  private neededBy({ id, saved }) {
+  neededBy({ id, saved }) {
     const record = `${this.world.database.installationId}/computers/${id}/record.${saved.record}`;
     return [...(saved.record ? [record] : []), ...namesOf(saved.shelf).flatMap((name) => this.objectsOf(name))];
   }

@@ -109,10 +109,12 @@ const LOST_AFTER = { joined: false, returned: false, lost: true, revoked: true, 
 
 /** A subscriber that drops repeats and folds the rest must arrive at what is stored. */
 export function checkStory(world) {
-  const { broker, database } = world;
+  const { broker, database, erasures } = world;
+  const kept = (rows) => [...rows.values()].filter((row) => !erasures.took(row));
+  const events = kept(new Map(broker.stored.map(({ event }) => [event.id, event])));
   const told = new Map();
   const of = (id) => told.get(id) ?? told.set(id, {}).get(id);
-  for (const { type: fullType, subject, data } of new Map(broker.deliveries.map((each) => [each.id, each])).values()) {
+  for (const { type: fullType, subject, data } of events) {
     const type = fullType.replace('casulo.', '');
     const [family, verb] = type.split('.');
     const story = of(subject);
@@ -156,13 +158,14 @@ export function checkStory(world) {
       'events',
       `${id} is ${JSON.stringify(stored)}, but told as ${JSON.stringify(of(id))}`,
     );
-  for (const { id, eventSequence, state, nodeId, size } of database.computers.values())
+  for (const { id, eventSequence, state, nodeId, size } of kept(database.computers))
     agree(id, eventSequence > 0 ? { eventSequence, state, nodeId, size } : {});
-  for (const { id, state, explanation, questions = [] } of database.turns.values()) {
+  for (const { id, computerId, state, explanation, questions = [] } of database.turns.values()) {
+    if (erasures.took({ id: computerId })) continue;
     const answers = Object.fromEntries(questions.map(({ host, answer }) => [host, answer]));
     agree(id, { state, cause: explanation?.cause, answers });
   }
-  for (const { id, name, gone } of database.checkpoints.values())
+  for (const { id, name, gone } of kept(database.checkpoints))
     agree(id, { eventSequence: gone ? 2 : 1, name, gone: !!gone });
   for (const { buildId, state } of database.builds.values())
     agree(buildId, { eventSequence: state === BuildState.BUILDING ? 1 : 2, state });

@@ -1,5 +1,5 @@
 // The kinds of fleet and work that a seed may have. `store`: it has an object store, as a third of those that do not say have.
-// `firstFaults`: one of these soon hits the host that has the most disks.
+// `firstFaults`: one of these soon hits the host that has the most disks. `tenants`: the conversations are dealt out among these.
 import { HOST_LOSSES } from './store-faults.js';
 import { SIZE_NAMES } from './workload.js';
 
@@ -60,6 +60,31 @@ const SHARING = {
 };
 const UPGRADING = { store: false, checkpoints: 0, firstFaults: ['upgrade from files in containers'] };
 const GROWING = { size: SIZE_NAMES[0], maxSize: SIZE_NAMES[2], mibPerSecond: [100, 300, 700] };
+const TENANCY = { tenants: ['acme', 'bolt'], renewalCapacity: 2, checkpoints: 3 };
+const COMPETING = {
+  turn: 12,
+  write: 2,
+  touch: 2,
+  hibernate: 3,
+  resize: 3,
+  fork: 2,
+  checkpoint: 3,
+  discard: 1,
+  mistake: 2,
+  list: 2,
+};
+const FORGETTING = {
+  turn: 12,
+  write: 2,
+  hibernate: 1,
+  discard: 1,
+  fork: 3,
+  restore: 1,
+  checkpoint: 3,
+  mistake: 1,
+  list: 1,
+};
+const ERASING = { ...TENANCY, erases: true, habits: FORGETTING, briefOdds: 0.7 };
 export const PEAK_HOUR = { hosts: 1, memoryGib: 16, conversations: 8, faultGapMs: 9000, habits: { turn: 4, touch: 6 } };
 export const SHAPES = [
   // Peak hour: more computers want renewal than one node can give it to.
@@ -95,6 +120,29 @@ export const SHAPES = [
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, ...BUILDING, store: true, firstFaults: HOST_LOSSES },
   // Forks and named checkpoints share objects with computers that are discarded under them.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 2500, ...SHARING },
+  // Tenants with the same ids race for the last of their quotas, which keep changing.
+  { hosts: 2, memoryGib: 8, conversations: 7, faultGapMs: 4000, ...TENANCY, habits: COMPETING, briefOdds: 0.4 },
+  {
+    hosts: 2,
+    memoryGib: 4,
+    conversations: 5,
+    faultGapMs: 4000,
+    ...TENANCY,
+    habits: COMPETING,
+    ...GROWING,
+    tenants: ['acme', 'default'],
+  },
+  // Their conversations and agents are erased, and so are they, while nodes are drained or lost.
+  {
+    hosts: 2,
+    memoryGib: 4,
+    conversations: 4,
+    faultGapMs: 2000,
+    ...ERASING,
+    drains: true,
+    tenants: ['acme', 'default'],
+  },
+  { hosts: 3, memoryGib: 4, conversations: 4, faultGapMs: 3000, ...ERASING, store: true, firstFaults: HOST_LOSSES },
 ];
 
 export const PLAIN_SHAPES = SHAPES.filter(({ store }) => !store).map((shape) => ({ ...shape, store: false }));

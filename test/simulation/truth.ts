@@ -1,4 +1,5 @@
 // What really happened, kept apart from what the product believes.
+import { isShared, qualified } from './names.js';
 
 function entry(map, key, make) {
   if (!map.has(key)) map.set(key, make());
@@ -22,6 +23,8 @@ export class Truth {
   readonly heardAt = new Map();
   /** How many connections commands have tried. */
   attempts = 0;
+  /** By a request's id. */
+  readonly askedAt = new Map();
   /** By path. */
   readonly writesAskedAt = new Map();
   /** By path: the index of the version of its computer that it was last written in. */
@@ -36,15 +39,22 @@ export class Truth {
     return entry(this.turns, id, () => ({ causes: new Set(), driverSignals: false }));
   }
 
+  /** A late call has begun an erased turn again. */
+  beginAnew(id) {
+    const { askedAt, causes, waitingSince, resumeAskedAt } = this.turn(id);
+    this.turns.set(id, { askedAt, causes, waitingSince, resumeAskedAt, driverSignals: false });
+  }
+
   /**
    * `files`: the writes that were acknowledged, and that no restore has undone. `versions`: all that its disk has held.
    * `acknowledged`: each write, restore or fork that a caller was told of, with the `index` of its version.
+   * `calls`: the commands outside any turn whose callers still wait, each with the `term` in which it started.
    */
   computer(id) {
     return entry(this.computers, id, () => ({
       ...{ runs: [], files: [], versions: [], usedAt: 0, discardAsked: false },
       ...{ acknowledged: [], untoldLoss: [], savedNames: new Set() },
-      ...{ permits: new Map(), connections: [] },
+      ...{ permits: new Map(), connections: [], calls: [] },
     }));
   }
 
@@ -54,7 +64,7 @@ export class Truth {
 
   /** The turns that were asked for on a conversation's computer, or a shared one. */
   begins({ agentId, conversationId }) {
-    return entry(this.homes, agentId === 'shared' ? agentId : conversationId, () => []);
+    return entry(this.homes, isShared(agentId) ? agentId : conversationId, () => []);
   }
 }
 
@@ -80,7 +90,11 @@ export class Hearing {
   }
 
   turns(handlers) {
-    return { ...handlers, signalTurn: (request) => (this.hear(request.turnId), handlers.signalTurn(request)) };
+    const signalTurn = (request, signal, caller) => {
+      this.hear(qualified(caller.tenant, request.turnId));
+      return handlers.signalTurn(request, signal, caller);
+    };
+    return { ...handlers, signalTurn };
   }
 
   uplink(handlers) {
@@ -106,7 +120,7 @@ export class Hearing {
       if (!message.hello && !stream.over) {
         this.hear(stream.nodeId);
         this.world.truth.heardAt.set(stream.nodeId, this.world.scheduler.now);
-        for (const { turnId } of message.signals) this.hear(turnId);
+        for (const { computerId, turnId } of message.signals) this.hear(this.world.tenants.idOn(computerId, turnId));
         if (message.synced) this.syncedAt.set(stream.nodeId, (stream.syncedAt = this.world.scheduler.now));
       }
       yield message;

@@ -11,14 +11,14 @@ export async function deleteEverything(world) {
   if (world.shape.built) await world.builds.put({});
   let left = [];
   for (const giveUpAt = scheduler.now + EMPTY_WITHIN_MS; scheduler.now < giveUpAt; await scheduler.sleep(1000)) {
-    for (const { id: computerId, state, purpose } of [...database.computers.values()]) {
+    for (const { id: computerId, tenant, state, purpose } of [...database.computers.values()]) {
       if (purpose || state === ComputerState.DISCARDED) continue;
       truth.computer(computerId).discardAsked = true;
-      await caller.ask('computers', 'discardComputer', { computerId });
+      await caller.in(tenant).ask('computers', 'discardComputer', { computerId });
     }
-    for (const { name, gone } of [...database.checkpoints.values()]) {
+    for (const { name, tenant, gone } of [...database.checkpoints.values()]) {
       truth.checkpoint(name).deleteAsked = true;
-      if (!gone) await caller.ask('checkpoints', 'deleteCheckpoint', { name });
+      if (!gone) await caller.in(tenant).ask('checkpoints', 'deleteCheckpoint', { name });
     }
     left = [...bucket.objects.keys()].filter((name) => name.includes('/computers/') && !bucket.outOfTime.has(name));
     if (database.useCount > 0) left.push(`${database.useCount} uses`);
@@ -30,9 +30,11 @@ export async function deleteEverything(world) {
 
 /** Those whose holder is archived come back from the store for it. */
 async function readNamed({ caller, database, checkpoints, rolledBack }) {
-  for (const { name, gone } of rolledBack ? [] : [...database.checkpoints.values()]) {
+  for (const { name, tenant, gone } of rolledBack ? [] : [...database.checkpoints.values()]) {
     if (gone) continue;
-    const { data } = await caller.ask('checkpoints', 'readCheckpointFile', { checkpoint: { name }, path: 'all' });
+    const { data } = await caller
+      .in(tenant)
+      .ask('checkpoints', 'readCheckpointFile', { checkpoint: { name }, path: 'all' });
     if (data) checkpoints.requireFiles({ name }, `${data}`, 'named', 'a read of');
   }
 }

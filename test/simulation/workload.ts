@@ -2,6 +2,7 @@
 import { Cause, ProcessRole, Start, TurnState, WaitReason } from '../../shared/api.js';
 import { GIB } from '../../shared/units.js';
 import { SIGNAL_EVERY_MS } from './guest.js';
+import { tenantIn } from './names.js';
 
 export const SIZE_NAMES = ['1cpu-512mb', '1cpu-1gb', '2cpu-2gb'];
 /** For an agent's `checkpoints`. */
@@ -14,9 +15,10 @@ const NETWORKS = [['internet'], ['none'], ['10.0.0.0/8'], ['*.listed.test'], ['a
 export class Conversation {
   protected computerId;
   protected turnIds = [];
-  private hadTurn = false;
+  /** The computer of its latest turn. */
+  protected lastTurnOn;
   private warnedOfLoss = false;
-  private count = 0;
+  private readonly counts = {};
 
   constructor(
     protected readonly world,
@@ -25,6 +27,10 @@ export class Conversation {
     /** The odds of each thing that it may do next. */
     private readonly habits,
   ) {}
+
+  protected get tenant() {
+    return tenantIn(this.agentId);
+  }
 
   async run() {
     const { world } = this;
@@ -45,7 +51,11 @@ export class Conversation {
     const { replaced } = truth.settings;
     const { turn, start, explanation } = await this.begin(request);
     if (!turn) return this.rest(500, 3000);
-    const told = !this.hadTurn || start !== Start.CLEAN || explanation?.message;
+    const told =
+      !this.lastTurnOn ||
+      this.world.erasures.took({ id: this.lastTurnOn }) ||
+      start !== Start.CLEAN ||
+      explanation?.message;
     this.world.check(told, 'files', `${turn.id} was not told why its files are gone`);
     if (
       agentId === 'own' &&
@@ -53,7 +63,7 @@ export class Conversation {
       this.world.database.turns.get(turn.id).state === TurnState.BUSY
     )
       this.world.invariants.settingsTaken(turn.computerId, truth.settings.versions.slice(replaced));
-    this.hadTurn = true;
+    this.lastTurnOn = turn.computerId;
     this.turnIds.push(turn.id);
     this.computerId = turn.computerId;
     const known = truth.computer(turn.computerId);
@@ -66,7 +76,7 @@ export class Conversation {
 
   async write(turnId = '') {
     const { computerId } = this;
-    const path = this.name('file');
+    const path = `/${this.name('file')}`;
     const messages = [{ computerId, turnId, path, more: true }, { data: Buffer.from(path) }];
     const { truth, scheduler } = this.world;
     const known = truth.computer(computerId);
@@ -81,15 +91,20 @@ export class Conversation {
 
   /** A long command outside any turn, which competes with the busy for renewal. */
   async touch() {
+    const call = { id: this.name('command'), askedAt: this.world.scheduler.now };
     const command = JSON.stringify({
+      callId: call.id,
       ms: this.world.chance.between(3000, 20_000),
       ending: 'succeed',
       strays: this.world.chance.odds(0.2),
       mibPerSecond: this.world.chance.pick(this.world.shape.mibPerSecond ?? [0, 0, 150]),
       ...this.connections(),
     });
-    const request = { computerId: this.computerId, processId: this.name('command'), command };
+    const request = { computerId: this.computerId, processId: call.id, command };
+    const { calls } = this.world.truth.computer(this.computerId);
+    calls.push(call);
     const { refusal } = await this.ask('processes', 'exec', request, 25_000);
+    calls.splice(calls.indexOf(call), 1);
     if (refusal === 'COMPUTER_DISCARDED') this.computerId = undefined;
   }
 
@@ -166,6 +181,7 @@ export class Conversation {
     const { chance } = this.world;
     await this.rest(200, chance.pick([2000, 16_000]));
     if (chance.odds(0.3)) return false;
+    this.world.truth.turn(turnId).resumeAskedAt ??= this.world.scheduler.now;
     const { turn } = await this.ask('turns', 'resumeTurn', { turnId, resumeId: this.name('resume') });
     return turn?.state === TurnState.BUSY;
   }
@@ -188,7 +204,7 @@ export class Conversation {
   }
 
   protected async ask(...call) {
-    const answer = await this.world.caller.ask(...call);
+    const answer = await this.world.tenants.callerOf(this.tenant).ask(...call);
     if (answer.refusal === 'UNSAVED_WORK') this.warnedOfLoss = true;
     return answer;
   }
@@ -213,7 +229,7 @@ export class Conversation {
   }
 
   protected name(kind) {
-    return `${this.conversationId}-${kind}${++this.count}`;
+    return `${this.conversationId}-${kind}${(this.counts[kind] = (this.counts[kind] ?? 0) + 1)}`;
   }
 }
 
@@ -254,7 +270,7 @@ export async function keepDrainingShared(world) {
   }
 }
 
-export function endTurn({ truth, caller }, turnId, cause) {
+export function endTurn({ truth, tenants }, turnId, cause) {
   truth.turn(turnId).causes.add(cause);
-  return caller.ask('turns', 'endTurn', { turnId, cause });
+  return tenants.callerOf(tenantIn(turnId)).ask('turns', 'endTurn', { turnId, cause });
 }

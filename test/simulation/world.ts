@@ -11,6 +11,8 @@ import { Connections } from './connections.js';
 import { Coordinator } from './coordinator.js';
 import { Database } from './database.js';
 import { rebuildAfterDisaster } from './disaster.js';
+import { asCustomer } from './customer.js';
+import { Erasures } from './erasures.js';
 import { Faults } from './faults.js';
 import { Invariants } from './invariants.js';
 import { Losses } from './losses.js';
@@ -18,6 +20,11 @@ import { LATEST_DELIVERY_MS, Network } from './network.js';
 import { Host } from './node.js';
 import { OnlineConversation } from './online.js';
 import { Permits } from './permits.js';
+import { qualified } from './names.js';
+import { Quotas } from './quotas.js';
+import { Secrets } from './secrets.js';
+import { Tenants } from './tenants.js';
+import { checkUsage } from './usage.js';
 import { keepDraining, RevisedConversation } from './revisions.js';
 import { Saved } from './saved.js';
 import { Scheduler } from './scheduler.js';
@@ -61,6 +68,10 @@ class World {
   readonly losses = new Losses(this);
   readonly permits = new Permits(this);
   readonly connections = new Connections(this);
+  readonly tenants = new Tenants(this);
+  readonly quotas = new Quotas(this);
+  readonly erasures = new Erasures(this);
+  readonly secrets = new Secrets(this);
   readonly faults = new Faults(this);
   readonly trace = [];
   readonly reached = new Set();
@@ -81,13 +92,13 @@ class World {
     seedIds(seed);
     this.chance = new Chance(seed);
     this.shape = this.chance.pick(shapes);
-    const { hosts, memoryGib } = this.shape;
+    const { hosts } = this.shape;
     this.snapshotBlocks = this.chance.pick([4, Infinity, Infinity]);
     if (this.shape.store ?? this.chance.odds(1 / 3)) this.bucket = new Bucket(this);
     this.online = this.shape.online ?? this.chance.odds(0.4);
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
-    this.hosts = Array.from({ length: hosts }, (_, index) => new Host(this, `node${index + 1}`, memoryGib * GIB, 1));
+    this.hosts = Array.from({ length: hosts }, (_, index) => this.newHost(index));
     this.caller = new Caller(this);
   }
 
@@ -111,9 +122,18 @@ class World {
   }
 
   addHost() {
-    const host = new Host(this, `node${this.hosts.length + 1}`, this.shape.memoryGib * GIB, 1);
+    const host = this.newHost(this.hosts.length);
     this.hosts.push(host);
     host.start();
+  }
+
+  /** Sets each coordinator's clock that is behind this time forward, as NTP would. */
+  advanceClocks(time) {
+    for (const { machine, process } of this.coordinators) {
+      const behindMs = Math.max(0, time - process.clock.now());
+      machine.skewMs += behindMs;
+      this.truth.jumpedMs += behindMs;
+    }
   }
 
   endMishaps() {
@@ -168,6 +188,7 @@ class World {
     await caller.ask('agents', 'putAgent', { agent: this.truth.settings.versions[0] });
     const shared = { id: 'shared', size: SIZE_NAMES[1], network, sharedEnvironment: true };
     await caller.ask('agents', 'putAgent', { agent: shared });
+    for (const tenant of this.shape.tenants ?? []) await this.tenants.open(tenant);
   }
 
   async play() {
@@ -178,17 +199,24 @@ class World {
     if (shape.drains) work.push(keepDraining(this));
     if (shape.built) work.push(this.builds.keepChanging());
     const habits = { ...(this.bucket && SAVING_HABITS), ...(shape.habits ?? HABITS) };
-    const Conversation = this.online ? OnlineConversation : RevisedConversation;
+    const Kind = this.online ? OnlineConversation : RevisedConversation;
+    const Conversation = shape.tenants ? asCustomer(Kind) : Kind;
+    const { tenants = [''] } = shape;
     for (let index = 0; index < shape.conversations; index++) {
-      const agentId = index < sharing ? 'shared' : shape.built ? 'built' : 'own';
-      work.push(new Conversation(this, agentId, `chat${index + 1}`, habits).run());
+      const [tenant, number] = [tenants[index % tenants.length], Math.floor(index / tenants.length)];
+      const agentId = number < sharing ? 'shared' : shape.built ? 'built' : 'own';
+      work.push(new Conversation(this, ...qualified(tenant, [agentId, `chat${number + 1}`]), habits).run());
     }
     if (chance.odds(0.5)) work.push(keepChangingAgent(this));
+    if (chance.odds(0.3)) work.push(this.secrets.keepRotating());
+    for (const tenant of shape.tenants ?? []) work.push(this.tenants.keepOpen(tenant));
+    if (shape.erases) work.push(this.tenants.keepErasing());
     for (const each of work) this.watch(each);
     this.network.mishapOdds = shape.mishapOdds ?? 0;
     this.watch(this.faults.run(shape.faultGapMs));
     let backup;
-    if (this.bucket && chance.odds(DISASTER_ODDS))
+    // A backup brings back what was erased since.
+    if (this.bucket && !shape.erases && chance.odds(DISASTER_ODDS))
       scheduler.after(chance.between(0, FAULTS_FOR_MS - 1), () => (backup = this.database.backUp()));
     await scheduler.sleep(FAULTS_FOR_MS);
 
@@ -203,6 +231,9 @@ class World {
       if (row.state !== ComputerState.DISCARDED) this.invariants.filesKept(row);
     this.checkpoints.checkAtRest();
     for (const { id, store } of this.hosts) this.permits.requireNoValue(store.bytes, `the database of ${id}`);
+    this.secrets.checkAtRest();
+    await this.quotas.checkUse();
+    await checkUsage(this);
     if (this.bucket) await deleteEverything(this);
   }
 
@@ -210,24 +241,23 @@ class World {
     return work.catch((error) => this.check(false, 'no slips', error.stack));
   }
 
-  /** After a jump back, a wait may have begun an hour from now. The clock jumps forward again, as NTP would have it. */
-  private mendClocks() {
-    const latest = Math.max(0, ...[...this.database.turns.values()].map((turn) => turn.waitingSince ?? 0));
-    for (const { machine, process } of this.coordinators) {
-      const behindMs = Math.max(0, latest - process.clock.now());
-      machine.skewMs += behindMs;
-      this.truth.jumpedMs += behindMs;
-    }
+  private newHost(index) {
+    const { memoryGib, renewalCapacity = 1 } = this.shape;
+    return new Host(this, `node${index + 1}`, memoryGib * GIB, renewalCapacity);
   }
 
   private async settle() {
     const { scheduler } = this;
     for (const giveUpAt = scheduler.now + SETTLE_WITHIN_MS; ; await scheduler.sleep(1000)) {
       await this.faults.tidy();
-      this.mendClocks();
-      const left = [...unsettled(this)];
-      if (left.length === 0 || scheduler.now > giveUpAt)
-        return this.check(left.length === 0, 'settles', left.join('; '));
+      // After a jump back, a wait may have begun an hour from now.
+      this.advanceClocks(Math.max(0, ...[...this.database.turns.values()].map((turn) => turn.waitingSince ?? 0)));
+      const all = { settles: unsettled(this), erased: this.erasures.unfinished(), quotas: this.quotas.exceeded() };
+      const [invariant, left] =
+        Object.entries(all)
+          .map(([name, each]) => [name, [...each]])
+          .find(([, each]) => each.length > 0) ?? [];
+      if (!invariant || scheduler.now > giveUpAt) return this.check(!invariant, invariant, left?.join('; '));
     }
   }
 }
