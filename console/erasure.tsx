@@ -30,8 +30,8 @@ export function EraseConversation({ computer: { agentId, conversationId } }: { c
   return (
     <ConfirmButton label="Erase conversation" verb="Erase" action={erase}>
       Erase <strong>{visible(conversationId)}</strong> for good? Its open turn ends. All its computers go, with their
-      files, checkpoints, named ones too, saved data, turns and events. Only anonymous totals of usage stay, and its
-      forks.
+      files, checkpoints, named ones too, saved data, turns and events. Its forks stay, and so do anonymous totals of
+      usage.
     </ConfirmButton>
   );
 }
@@ -53,7 +53,7 @@ function Progress({ erasure: { id, kind, step, problem, beginTime, endTime } }: 
             erased.
           </>
         ) : (
-          `${problem} It goes on if you leave this page.`
+          `${problem} The erasure goes on if you leave this page.`
         )}
       </p>
       <ol class="card entries" aria-label="Steps">
