@@ -10,10 +10,10 @@ export function TurnHeading({ turn, shared, undone }: { turn: Turn; shared: bool
   return (
     <div>
       <When time={turn.beginTime} /> <strong>Turn</strong> <Badge value={turn.explanation?.cause ?? turn.state} />{' '}
-      {undone && <span class="badge calm">undone</span>}
+      {undone && <span class="badge calm">undone</span>} <a href={link('turns', turn.id)}>Receipt</a>
       <small>
         {visible(turn.id)}
-        {shared && ` in ${visible(turn.conversationId)}`} · <a href={link('turns', turn.id)}>Receipt</a>
+        {shared && ` in ${visible(turn.conversationId)}`}
       </small>
       <Labels of={turn} />
     </div>

@@ -5,6 +5,7 @@ import { Cause, ComputerState } from 'casulo';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Archive } from '../coordinator/events/archive.js';
 import { envelope } from '../coordinator/events/envelope.js';
+import { NatsLink } from '../coordinator/events/nats-link.js';
 import { connectNats } from '../shared/nats.js';
 import { faultyLink } from './harness/faulty-link.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
@@ -438,18 +439,18 @@ test('a node that is cordoned or lost has no room, and its computers say that it
 });
 
 test('of a long history, only the latest events are read', async () => {
-  const [nats, archive] = [await connectNats({ servers: cluster.natsUrl }), new Archive({ url: cluster.natsUrl })];
+  const [nats, link] = [await connectNats({ servers: cluster.natsUrl }), new NatsLink({ url: cluster.natsUrl })];
   const publish = (id, sequence) =>
     nats
       .jetstream({ timeout: 60_000 })
-      .publish(`casulo.events.turn.began.${id}`, envelope('test', 'turn.began', id, 0, { sequence }).body);
+      .publish(`casulo.events.turn.began.${id}`, envelope('test', 'turn.began', { id }, 0, { sequence }).body);
   const sequences = Array.from({ length: 3000 }, (_, at) => at + 1);
   await Promise.all(sequences.map((sequence) => publish('long', sequence)));
   await Promise.all(sequences.map((sequence) => publish('other', sequence)));
-  const read = (after) => archive.read('long', after, new AbortController().signal);
+  const read = (after) => new Archive(link).read({ id: 'long' }, after, new AbortController().signal);
   const events = await read(0);
   expect(events.map(({ data }) => data.sequence)).toEqual(sequences.slice(-200));
   expect(await read(events.at(-2).position)).toEqual(events.slice(-1));
-  await Promise.all([nats.close(), archive.close()]);
+  await Promise.all([nats.close(), link.close()]);
   await expect(read(0)).rejects.toMatchObject({ reason: 'UNAVAILABLE' });
 });
