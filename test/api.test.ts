@@ -6,10 +6,11 @@ import { outsideClient } from './harness/outside-client.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { collect, refusal, until } from './harness/wait.js';
 
-let cluster, api, turn, outside;
+let cluster, api, turn, otherComputerId, outside;
 useCluster({}, async (started) => {
   ({ api } = cluster = started);
   turn = await cluster.casulo.beginTurn(cluster.conversation());
+  otherComputerId = await cluster.casulo.turn(cluster.conversation(), ({ computerId }) => computerId);
   outside = outsideClient(cluster);
 });
 afterAll(() => outside?.close());
@@ -47,14 +48,20 @@ test('only the health check needs no token', async () => {
       'Checkpoint',
       'Computer',
       'Environment',
+      'Erasure',
+      'Event',
       'File',
       'Fleet',
+      'Key',
       'Network',
       'Process',
       'Screen',
       'Store',
+      'Tenant',
       'Token',
       'Turn',
+      'Usage',
+      'Webhook',
     ].map((name) => `casulo.v1.${name}Service`),
     'grpc.health.v1.Health',
   ]);
@@ -142,7 +149,12 @@ const BAD = [
     'agent_id',
   ],
   ['an unknown computer', () => exec({ computerId: '../c1' }), 'COMPUTER_NOT_FOUND', '../c1'],
-  ["another computer's turn", () => exec({ computerId: 'c1', turnId: turn.id }), 'INVALID_ARGUMENT', 'runs on'],
+  [
+    "another computer's turn",
+    () => exec({ computerId: otherComputerId, turnId: turn.id }),
+    'INVALID_ARGUMENT',
+    'runs on',
+  ],
   ['an empty command', () => exec({ command: '' }), 'INVALID_ARGUMENT', 'command is empty'],
   ['a missing folder', () => exec({ cwd: 'nowhere' }), 'FILE_NOT_FOUND', '/workspace/nowhere'],
   ['a file for a folder', () => exec({ cwd: '/etc/passwd' }), 'NOT_A_FOLDER', '/etc/passwd'],

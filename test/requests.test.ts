@@ -52,10 +52,16 @@ const MEANT = {
   signal: ['SIGCONT', 'term'],
   network: ['none', 'internet', '10.0.0.0/8', '::/129', '*.mock.test:22', 'ask'],
   hosts: ['mock.test', '*.mock.test'],
-  paths: ['*', 'size', 'network', 'env'],
+  paths: ['*', 'size', 'network', 'env', 'quotas', 'quotas.busy_turns', 'private_ranges', 'types'],
+  tenant: ['', 'fuzzed'],
+  tenant_id: ['fuzzed'],
+  private_ranges: ['any', '10.0.0.0/8', '::/129'],
+  group_by: ['tenant', 'agent', 'size', 'label:a', 'label:'],
+  types: ['turn.*', 'turn.ended'],
   press: ['ctrl+a'],
 };
 MEANT.target = MEANT.cwd = MEANT.path;
+MEANT.webhook_ranges = MEANT.private_ranges;
 /** Free text here would be run, fetched or let loose on the system's own files. */
 const ONLY = { command: ['\0', ''], start_command: ['', '\0'], url: ['', 'about:blank', 'nonsense', '\0'] };
 const NUMBERS = [0, 1, 2, 7, 0o644, 65_536, 2 ** 31 - 1, -1, 2 ** 32 - 1, 2 ** 53 - 1, '18446744073709551615'];

@@ -348,6 +348,32 @@ test('a backup and the store rebuild the installation on empty machines, with al
   expect(await read({ name: 'since the backup' }, 'f')).toBe('young\n');
 });
 
+test('only its own tenant can save, archive or retrieve a computer, and erasing takes its saved data', async () => {
+  const [tenant, stranger] = [await cluster.tenant(), await cluster.tenant()];
+  const turn = await tenant.casulo.turn('doomed', async (begun) => (await begun.writeFile('f', 'kept'), begun));
+  const { computerId } = turn;
+  await turn.checkpoint('named');
+  const fork = { computerId: (await tenant.casulo.fork(turn.id, { conversationId: 'fork' })).id };
+  for (const call of ['saveComputer', 'archiveComputer', 'retrieveComputer', 'archiveComputer']) {
+    expect((await refusal(stranger.api.computers[call]({ computerId }))).reason).toBe('COMPUTER_NOT_FOUND');
+    await tenant.api.computers[call]({ computerId });
+  }
+  await tenant.api.computers.archiveComputer(fork);
+  await tenant.casulo.eraseConversation({ conversationId: 'doomed' });
+  expect(await store.list(`${folderOf(turn)}record`)).toEqual([]);
+  expect(await tenant.casulo.listCheckpoints()).toEqual([]);
+  expect(await tenant.casulo.turn('fork', (next) => next.readFile('f', 'utf8'))).toBe('kept');
+
+  store.cut();
+  const { erasure } = await api.tenants
+    .eraseTenant({ tenantId: tenant.id })
+    .finally(() => cluster.coordinator.stop('SIGKILL'));
+  store.mend();
+  await cluster.startCoordinator();
+  await until('the erasure', async () => (await api.erasures.getErasure({ erasureId: erasure.id })).erasure.endTime);
+  for (const each of [turn, fork]) expect(await store.list(folderOf(each))).toEqual([]);
+});
+
 test('once every computer and checkpoint is deleted, the bucket has nothing of them', async () => {
   const all = () => store.list(`${cluster.installationId}/computers/`);
   expect((await all()).length).toBeGreaterThan(10);

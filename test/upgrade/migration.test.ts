@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Admission, Cause, ComputerState, Start } from 'casulo';
 import { expect, test } from 'vitest';
 import { diskIdsOf, loopFilesUnder, poolOf } from '../harness/disks.js';
-import { CASULO, startCasulo } from '../harness/programs.js';
+import { startCasulo } from '../harness/programs.js';
 import { Traps } from '../harness/traps.js';
 import { MIB, useCluster } from '../harness/use-cluster.js';
 import { until } from '../harness/wait.js';
@@ -48,9 +48,7 @@ async function makeAll(started) {
     updateMask: ['disk_bytes'],
   });
   for (const name of ['restarted', 'writing', 'idle']) await make(name, `echo ${name} >note`);
-  await cluster.coordinator.stop();
-  cluster.main = CASULO;
-  await cluster.startCoordinator();
+  await cluster.upgradeCoordinator();
 }
 
 test('kill -9 at each step of a migration leaves the container, which goes only once the disk is whole', async () => {

@@ -1,6 +1,9 @@
 import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { Cluster } from '../harness/cluster.js';
 import { Postgres } from '../harness/postgres.js';
+import { CASULO } from '../harness/programs.js';
+import { writeKeyFile } from '../harness/secrets-key.js';
 
 /** Oldest first. scripts/build-releases builds them. */
 export const RELEASES = readFileSync('test/upgrade/releases', 'utf8').trim().split('\n');
@@ -19,11 +22,16 @@ export function releasedCluster(commit, database) {
       this.release = await import(`${folderOf(commit)}/dist/client/index.js`);
     }
 
-    /** Returns the flags that name it. */
+    /** Takes the steps that CHANGELOG.md gives. Node agents are upgraded when they next start. */
+    async upgradeCoordinator() {
+      await this.coordinator.stop();
+      this.main = CASULO;
+      if (this.postgres) this.settings.secretsKeyFile = writeKeyFile(join(this.folder, 'secrets-key'));
+      await this.startCoordinator();
+    }
+
     async newDatabase() {
-      if (!this.postgres) return [];
-      this.settings.databaseUrl = await this.postgres.newDatabase();
-      return ['--database-url', this.settings.databaseUrl];
+      if (this.postgres) this.settings.databaseUrl = await this.postgres.newDatabase();
     }
 
     async stop() {

@@ -1,10 +1,12 @@
 // What a release stored opens whole today, and a program written for it keeps working.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
+import Database from 'better-sqlite3';
 import { ComputerState, Start, TurnState } from 'casulo';
+import { connect as connectNats } from 'nats';
 import { chromium } from 'playwright-core';
-import { afterAll, describe, expect, test } from 'vitest';
-import { CASULO } from '../harness/programs.js';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { sqliteFilesOf, storedEvents, tracesIn } from '../harness/traces.js';
 import { useCluster } from '../harness/use-cluster.js';
 import { refusal, until } from '../harness/wait.js';
 import { serveFiles, visit } from '../harness/web.js';
@@ -22,6 +24,7 @@ const AGENT = {
   env: { PLAIN: 'olá' },
   secretEnv: { KEY: 's3cret "*', OTHER: '2' },
 };
+const REPLACED = 'a-secret-that-was-replaced';
 const CHANGES = `set -e
   head -c 1M /dev/urandom >data; ln data hard; ln -s data soft; chmod 640 data; mkdir -p 'a folder/empty'
   truncate -s 1T sparse; echo end >>sparse; mkfifo fifo; touch .wh.data $'\\xff'
@@ -40,7 +43,7 @@ const CASES = RELEASES.flatMap((commit) => ['SQLite', 'PostgreSQL'].map((databas
 
 describe.each(CASES)('from %s on %s', (commit, database) => {
   /** `old` is the release's own client, with a caller's token. */
-  let cluster, old, admin, stored, waiting, revokedToken, backup;
+  let cluster, old, admin, stored, waiting, revokedToken, backup, secrets;
   const computers = {};
   useCluster({}, store, releasedCluster(commit, database));
   afterAll(() => [old, admin].forEach((client) => client?.close()));
@@ -54,6 +57,7 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     old = connect((await admin.api.tokens.createToken({ name: 'backend' })).secret);
     revokedToken = await admin.api.tokens.createToken({ name: 'leaked' });
     await admin.api.tokens.revokeToken({ tokenId: revokedToken.token.id });
+    await old.api.agents.putAgent({ agent: { ...AGENT, secretEnv: { KEY: REPLACED } } });
     await old.api.agents.putAgent({ agent: AGENT });
 
     for (const state of [RUNNING, HIBERNATED, STOPPED, DISCARDED]) {
@@ -79,9 +83,24 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     stored = await listEverything();
     expect(stored.computers.map(({ state }) => state)).toEqual([DISCARDED, STOPPED, HIBERNATED, RUNNING]);
 
-    backup = join(cluster.folder, 'backup');
+    backup = await backUp('backup');
+    secrets = [REPLACED, 's3cret', ...keysIn(backup)];
+  }
+
+  async function backUp(name) {
+    const file = join(cluster.folder, name);
     const flags = cluster.postgres ? ['--database-url', cluster.settings.databaseUrl] : [];
-    expect(await cluster.cli(['backup', backup, ...flags])).toMatchObject({ code: 0 });
+    expect(await cluster.cli(['backup', file, ...flags])).toMatchObject({ code: 0 });
+    return file;
+  }
+
+  /** A piece of each of the installation's own keys. */
+  function keysIn(file) {
+    const db = new Database(file, { readonly: true });
+    const bodies = db.prepare('SELECT body FROM secrets').pluck().all();
+    db.close();
+    expect(bodies.length).toBeGreaterThan(1);
+    return bodies.map((body) => /[\w+/-]{32}/.exec(body.split('BEGIN PRIVATE KEY-----').at(-1).slice(-120))[0]);
   }
 
   /** All that the release's API shows, less what time changes. */
@@ -107,9 +126,7 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
   }
 
   test("today's coordinator has all that was stored, and works with the release's node agent", async () => {
-    await cluster.coordinator.stop();
-    cluster.main = CASULO;
-    await cluster.startCoordinator();
+    await cluster.upgradeCoordinator();
     await until('the node', async () => (await cluster.node(cluster.nodes[0].id)).state.endsWith('READY'));
     expect(await listEverything()).toEqual(stored);
     const leaked = connect(revokedToken.secret);
@@ -117,6 +134,25 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     leaked.close();
     await expectWhole(old.computer(computers[RUNNING].computerId), RUNNING);
     expect(await visit(computers[RUNNING].link)).toMatchObject({ status: 200, text: RUNNING });
+  });
+
+  test('the secrets that it kept in clear have left no trace', async () => {
+    expect(tracesIn([backup], secrets.slice(1))).toHaveLength(secrets.length - 1);
+    const copy = await backUp('backup of today');
+    expect(tracesIn([copy, ...(cluster.postgres ? [] : sqliteFilesOf(cluster.dataDir))], secrets)).toEqual([]);
+  });
+
+  test('all that it stored belongs to the tenant "default", its tokens and events too', async () => {
+    const { tokens } = await cluster.api.tokens.listTokens({ tenant: 'default' });
+    expect(tokens.map(({ name }) => name).sort()).toEqual(['backend', 'leaked']);
+    const { computerId } = computers[RUNNING];
+    expect((await cluster.computer(computerId)).tenant).toBe('default');
+    const isCreation = ({ type, subject }) => type === 'computer.created' && subject === computerId;
+    expect((await storedEvents(cluster)).find(isCreation).tenant).toBe('default');
+    const { tenant } = await cluster.api.tenants.putTenant({ tenant: { id: 'newcomer' } });
+    const newcomer = cluster.connect({ tenant: tenant.id });
+    expect((await newcomer.api.computers.listComputers({})).computers).toEqual([]);
+    await until("the new tenant's event in the release's stream", async () => (await storedEvents(newcomer)).length);
   });
 
   test("today's node agent takes over every computer as it was", async () => {
@@ -184,7 +220,15 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
   });
 
   test("a discarded computer's conversation hears why, and events go on without a gap", async () => {
+    const nats = await connectNats({ servers: cluster.natsUrl });
+    onTestFinished(() => nats.close());
+    const heard = [];
+    nats.subscribe('casulo.events.turn.ended.*', {
+      callback: (_, { data }) => heard.push(cluster.release.parseEvent(data)),
+    });
+    await nats.flush();
     const turn = await old.turn(conversation(DISCARDED), (begun) => begun);
+    await until('its event on the same subject', () => heard.some(({ data }) => data.turn.id === turn.id));
     expect([turn.start, turn.explanation.cause]).toEqual([Start.CLEAN, 'CAUSE_REQUESTED']);
     await cluster.turnEnded(turn);
     const numbers = [...new Set(cluster.eventsOf(computers[STOPPED].computerId).map(({ data }) => data.sequence))];
@@ -210,8 +254,8 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
 
   test("the release's backup is restored today", async () => {
     await cluster.coordinator.stop();
-    cluster.dataDir = join(cluster.folder, 'restored');
-    expect(await cluster.cli(['restore', backup, ...(await cluster.newDatabase())])).toMatchObject({ code: 0 });
+    await cluster.newDatabase();
+    expect(await cluster.restore(backup)).toMatchObject({ code: 0 });
     await cluster.startCoordinator();
     expect((await old.api.agents.listAgents({})).agents).toEqual(stored.agents);
     expect((await old.api.turns.listTurns({})).turns).toEqual(stored.turns);
