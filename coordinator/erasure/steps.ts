@@ -64,8 +64,7 @@ export class Steps {
     // It may be so new that it has no row yet.
     const present = agentId && conversationId && (await registry.recallAt({ tenant, agentId }, conversationId));
     if (present) await this.discard(present.row);
-    // A holder goes with its last checkpoint. Any sooner, those would only be given a new one.
-    await this.forEachComputer(target, async (row) => row.purpose !== 'checkpoints' && this.discard(row));
+    await this.forEachComputer(target, (row) => this.discard(row));
     for await (const rows of this.context.store.erasable.checkpoints(target))
       for (const { id, name } of rows)
         if (registry.checkpoint(tenant, name)?.id === id) await named.delete(tenant, name, '');
@@ -160,7 +159,6 @@ export class Steps {
     const { nodes, registry, workers } = this.parts;
     const computer = registry.find(id);
     if (computer) {
-      if (computer.checkpoints.size > 0) throw new Error('Its named checkpoints are being deleted.');
       if (isHolder(computer)) throw new Error('Its named checkpoints are being deleted.');
       if (computer.node.row.keyId && !nodes.answering(computer.node)) return [computer.node.id];
       await workers.run(computer, async (worker) => (await worker.discard(Cause.REQUESTED), worker.disposal.erase()));

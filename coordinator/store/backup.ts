@@ -79,7 +79,7 @@ async function copy(
   if (!id) throw new SetupError('There is no Casulo installation in the source.');
   await migrate(to, (await from.selectFrom('migrations').select('number').execute()).length);
   const present = new Map((await from.introspection.getTables()).map(({ name, columns }) => [name, columns]));
-  const [source, keyId] = [from as unknown as Loose, (await keyInUse(from))?.id];
+  const [source, keyId] = [from, (await keyInUse(from))?.id];
   await to.transaction().execute(async (target) => {
     for (const [table, latestKey] of Object.entries(ORDERS)) {
       const key = latestKey.filter((column) => present.get(table)?.some(({ name }) => name === column));
