@@ -119,12 +119,17 @@ export class Erasures {
     for (const { id, state } of computers) if (state !== ComputerState.DISCARDED) yield id;
   }
 
-  /** A node that was removed is never asked again. */
+  /** A node that was removed is never asked again. A late call may make a computer anew, which goes once it is reported. */
   private *onNodes(computers) {
-    const { hosts, database } = this.world;
+    const { hosts, database, truth } = this.world;
+    const isCopy = ({ purpose, originId }) => purpose && computers.some(({ id }) => id === originId);
+    const all = new Set([...computers, ...[...database.computers.values()].filter(isCopy)]);
     for (const { id: nodeId, pool, docker } of hosts) {
       if (database.nodes.get(nodeId)?.removed) continue;
-      for (const { id } of computers) if (pool.filesOf(id) || docker.containers.has(id)) yield `${id} on ${nodeId}`;
+      for (const { id } of all) {
+        const has = pool.filesOf(id) || docker.containers.has(id);
+        if (has && truth.computer(id).erasedOn !== nodeId) yield `${id} on ${nodeId}`;
+      }
     }
   }
 

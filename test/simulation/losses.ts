@@ -64,11 +64,12 @@ export class Losses {
 
   erased({ id: nodeId }, computerId) {
     const { database, truth, erasures } = this.world;
+    const row = database.computers.get(computerId);
+    if (row?.state === ComputerState.DISCARDED && row.nodeId === nodeId) truth.computer(computerId).erasedOn = nodeId;
     for (const copy of this.copiesOf(computerId, nodeId)) {
-      const { state, explanation } = database.computers.get(computerId);
+      const { state, explanation } = row;
       const meant = state === ComputerState.DISCARDED && explanation.cause !== Cause.NODE_LOST;
-      const excused =
-        copy.keptAs || meant || erasures.dooms(database.computers.get(computerId)) || truth.removed.has(nodeId);
+      const excused = copy.keptAs || meant || erasures.dooms(row) || truth.removed.has(nodeId);
       this.world.check(excused, 'one writer', `the unsaved files of ${computerId} on ${nodeId} were not kept`);
       this.stranded.splice(this.stranded.indexOf(copy), 1);
     }

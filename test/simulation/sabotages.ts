@@ -1,26 +1,39 @@
 // Faults put into the product on purpose, to show that the invariants can fail.
 import { vi } from 'vitest';
+import { Gate } from '../../coordinator/api/gate.js';
+import { Bill, meteredOf } from '../../coordinator/computers/bill.js';
 import { Change } from '../../coordinator/computers/change.js';
+import { Computer } from '../../coordinator/computers/computer.js';
 import { CheckpointHolders } from '../../coordinator/computers/holders.js';
 import { Mover } from '../../coordinator/computers/mover.js';
 import { Registry } from '../../coordinator/computers/registry.js';
 import { Worker } from '../../coordinator/computers/worker.js';
 import { Workers } from '../../coordinator/computers/workers.js';
+import { Steps as ErasureSteps } from '../../coordinator/erasure/steps.js';
 import * as plan from '../../coordinator/renewal/plan.js';
 import * as jobs from '../../coordinator/saves/jobs.js';
 import * as progress from '../../coordinator/saves/progress.js';
 import { Rebuild } from '../../coordinator/saves/rebuild.js';
+import { UsageRows } from '../../coordinator/store/usage.js';
 import { Uses } from '../../coordinator/store/uses.js';
+import { Vault } from '../../coordinator/store/vault.js';
+import { Tenant } from '../../coordinator/tenants/tenant.js';
 import { Fence } from '../../node-agent/computers/fence.js';
 import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
-import { PEAK_HOUR, PLAIN_SHAPES, STORE_SHAPES } from './shapes.js';
+import { PEAK_HOUR, PLAIN_SHAPES, SHAPES, STORE_SHAPES } from './shapes.js';
 
 const BUSY = [{ ...PEAK_HOUR, store: false }];
 const ONLINE = PLAIN_SHAPES.map((shape) => ({ ...shape, online: true }));
 const PRYING = STORE_SHAPES.map((shape) => ({ ...shape, firstFaults: ["a node that asks for another's object"] }));
+const COMPETING = SHAPES.filter(({ tenants, erases }) => tenants && !erases).map((shape) => ({
+  ...shape,
+  store: false,
+}));
+const RESTARTING = COMPETING.map((shape) => ({ ...shape, firstFaults: ['coordinator crash'] }));
+const ERASING = SHAPES.filter(({ erases }) => erases).map((shape) => ({ ...shape, store: true }));
 
 /** Each has a name, the violation that it must lead to, the function that puts it in, and perhaps the shapes to try. */
 export const SABOTAGES = [
@@ -46,11 +59,56 @@ export const SABOTAGES = [
     () => stub(Workers, 'sendPermits', async () => {}),
     ONLINE,
   ],
+  ['a turn that ends before its traffic is in', /^traffic/, () => stub(Worker, 'measure', async () => {}), ONLINE],
+  ['a turn that counts only once it has begun', /^quotas: .* busy turns/, countNoClaims, COMPETING],
   [
-    'a turn that ends before its traffic is in',
-    /^traffic/,
-    () => stub(Worker, 'collectTraffic', async () => {}),
-    ONLINE,
+    'a computer that wakes without room in its quota',
+    /^quotas: .* works on/,
+    () => stub(Computer, 'lacksFor', () => 0),
+    COMPETING,
+  ],
+  [
+    'copies that are made without room in the quota',
+    /^quotas: .* store/,
+    () => stub(Tenant, 'requireStorage', () => {}),
+    COMPETING,
+  ],
+  [
+    'stored bytes that a restart forgets',
+    /^quotas: .* is counted as/,
+    () => stub(UsageRows, 'storedByTenant', async () => new Map()),
+    RESTARTING,
+  ],
+  [
+    "a gate that does not look at a computer's tenant",
+    /^tenants/,
+    () => stub(Gate, 'confine', (_, handlers) => handlers),
+    COMPETING,
+  ],
+  ['time that is charged twice', /^usage: the seconds/, keepMeterMark],
+  ['an erasure that leaves rows', /^erased: .* a row of/, () => stub(ErasureSteps, 'rows', async () => {}), ERASING],
+  [
+    'an erasure that leaves events',
+    /^erased: .* the event/,
+    () => stub(ErasureSteps, 'events', async () => {}),
+    ERASING,
+  ],
+  [
+    'an erasure that does not wait for a node',
+    /^erased: .* on node/,
+    () => stub(ErasureSteps, 'erase', async () => []),
+    ERASING,
+  ],
+  [
+    'an erasure that does not wait for the store',
+    /^erased: .*\/computers\//,
+    () => stub(ErasureSteps, 'savedData', async () => {}),
+    ERASING,
+  ],
+  [
+    'secrets that are stored in clear',
+    /^secrets: .* in clear/,
+    () => stub(Vault, 'seal', (_, row) => JSON.stringify(row)),
   ],
 ];
 
@@ -75,6 +133,20 @@ export const STORE_SABOTAGES = [
 
 function stub({ prototype }, method, instead) {
   vi.spyOn(prototype, method).mockImplementation(instead);
+}
+
+function countNoClaims() {
+  const { set } = Computer.prototype;
+  stub(Computer, 'set', function (changes) {
+    set.call(this, { ...changes, claimedTurns: 0 });
+  });
+}
+
+function keepMeterMark() {
+  const { running } = Bill.prototype;
+  stub(Bill, 'running', function (row, ...rest) {
+    return { ...running.call(this, row, ...rest), runningSeconds: meteredOf(row).runningSeconds };
+  });
 }
 
 function claimLaterTurns() {
