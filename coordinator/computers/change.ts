@@ -153,7 +153,8 @@ export class Change {
     const { at } = this;
     for (const turn of this.openTurns) this.endTurn(turn, { cause: Cause.CANCELLED });
     const explanation = explain(this.computer.locale, 'stopped', verdict);
-    const restores = [...(this.computer.restores ?? []), { id, checkpoint, at }].slice(-LIMITS.rememberedRestores);
+    const restore = { id, checkpoint, at, bytes: this.computer.diskBytes };
+    const restores = [...(this.computer.restores ?? []), restore].slice(-LIMITS.rememberedRestores);
     this.update({ restores, explanation, replaced: explanation, usedAt: Math.max(this.computer.usedAt, at) });
     this.changedOutsideTurns();
     this.emit('computer.restored', { explanation, restore: { id, checkpoint, time: new Date(at) } });
@@ -229,6 +230,8 @@ export class Change {
 
   /** Its node no longer has its files, so there is nothing to wait for. */
   vanished(): void {
+    // No later change may come to charge what its node had counted beyond this fact.
+    this.totals = undefined;
     const { saved, spares = [], purpose } = this.computer;
     if (!saved) return this.discarded(Cause.CRASHED);
     // After the database was restored from a backup, a spare may have been the computer.
@@ -300,9 +303,12 @@ export class Change {
   }
 
   beginTurn(fresh: NewTurn): TurnRow {
-    const { id: computerId, tenant, agentId, boot } = this.computer;
+    const { id: computerId, tenant, agentId, boot, diskBytes: bytesBefore } = this.computer;
     const busy = { state: TurnState.BUSY, version: 1, waitReason: WaitReason.UNSPECIFIED, beganAt: this.at };
-    const turn = this.updateTurn({ ...fresh, ...busy, computerId, tenant, agentId, boot }, this.busyFromNow());
+    const turn = this.updateTurn(
+      { ...fresh, ...busy, computerId, tenant, agentId, boot, bytesBefore },
+      this.busyFromNow(),
+    );
     this.update({
       hadTurn: true,
       usedAt: this.at,
@@ -346,6 +352,7 @@ export class Change {
     const turn = this.updateTurn(this.billed(before), {
       ...ended,
       ordinal,
+      bytesAfter: this.computer.diskBytes,
       billed: undefined,
       version: before.version + 1,
     });
