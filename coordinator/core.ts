@@ -22,7 +22,7 @@ import { openObjectStore } from './saves/open.js';
 import { Tenants } from './tenants/tenants.js';
 import { Turns } from './turns/turns.js';
 import { Upkeep } from './upkeep.js';
-import { Usage } from './usage.js';
+import { UsageSums } from './usage.js';
 import { Webhooks } from './webhooks/webhooks.js';
 
 /** The coordinator's logic, with no socket of its own: clock, store and network are passed in. */
@@ -41,7 +41,7 @@ export interface Core {
   restores: Restores;
   environments: Environments;
   tokens: Tokens;
-  usage: Usage;
+  usage: UsageSums;
   webhooks: Webhooks;
   erasures: Erasures;
   upkeep: Upkeep;
@@ -87,7 +87,7 @@ export async function startCore(
   const { saver } = workers;
   if (saver) saver.environmentOf = (row) => environments.servedBy(row);
   const safekeeping = saver && new Safekeeping(context, { nodes, registry, workers, environments }, saver);
-  const usage = new Usage(context, registry, workers);
+  const usage = new UsageSums(context, registry, workers);
   const webhooks = new Webhooks(context, tenants, state.webhooks);
   const parts = { nodes, registry, workers, agents, named, environments, tokens, webhooks, usage };
   const erasures = new Erasures(context, tenants, { ...parts, objects, broker }, state.erasures);

@@ -32,7 +32,8 @@ export interface Coordinator {
   token: string;
   /** False for a standby. */
   readonly active: boolean;
-  /** For a node agent in this process. */
+  /** These two are for a node agent in this process. */
+  readonly caFingerprint?: string;
   joinTicket(): Promise<JoinTicket>;
   /** Resolves once the events so far are on NATS, or soon if that is away. */
   flushEvents(): Promise<void>;
@@ -82,6 +83,9 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
       token,
       get active() {
         return succession.term !== undefined;
+      },
+      get caFingerprint() {
+        return succession.term?.caFingerprint;
       },
       async joinTicket() {
         const { term } = succession;

@@ -58,6 +58,8 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
     teardown.add(() => lease.db.destroy());
     const store = await Store.open(lease.db, keyFileAt(settings.secretsKeyFile, settings.dataDir), lease.reader);
     teardown.add(() => store.settled());
+    const { tracesKeptBy: reason } = store.vault;
+    if (reason) log.warn({ reason }, "the database's files keep traces of secrets until the next start");
     const authority = await Authority.open(store);
     const credentials = await authority.coordinatorCredentials();
     const caFingerprint = fingerprintOf(authority.certificate);

@@ -175,7 +175,7 @@ export class Upkeep {
       'send permits': (worker) => worker.sendPermits(),
       'set app': (worker) => worker.setApp(),
       'drop spares': (worker) => worker.dropSpares(),
-      'drop pins': (worker) => worker.dropLoosePins(),
+      'drop pins': (worker) => worker.history.dropLoosePins(),
       meter: (worker) => worker.meter(),
       move: (worker) => this.drain.evacuate(worker),
       wake: (worker) => worker.start(),

@@ -23,9 +23,9 @@ const LABEL = 'label:';
 type Query = Pick<SumUsageRequest, 'groupBy' | 'agentId' | 'labels'> & { tenant?: string; from: number; to?: number };
 
 /** Adds up the table of usage. */
-export class Usage {
-  /** To make usage anonymous takes all its places, or a sum could meet the same usage in two accounts. */
+export class UsageSums {
   private readonly readers = new Semaphore(LIMITS.usage.atOnce);
+  /** '' is for all tenants together. To make usage anonymous takes it too, or a sum could meet that in two accounts. */
   private readonly byTenant = new Locks();
 
   constructor(
@@ -70,7 +70,8 @@ export class Usage {
     const { tenant, agentId = '', conversationId } = target;
     const into = { tenant: agentId && tenant, agentId: conversationId ? agentId : '', conversationId: '' };
     const step = (): Promise<boolean> => this.context.store.usage.anonymise(columnsOf(target), into);
-    while (await this.readers.runExclusive(step, LIMITS.usage.atOnce)) await this.context.clock.sleep(0);
+    while (await this.byTenant.exclusive(tenant, () => this.byTenant.exclusive('', step)))
+      await this.context.clock.sleep(0);
   }
 
   private async catchUp(tenant: string | undefined, signal: AbortSignal): Promise<void> {

@@ -19,24 +19,29 @@ export interface Enrolment {
   ticket?: JoinTicket;
   /** For a node that has never joined, and has a coordinator beside it. */
   askForTicket?: () => Promise<JoinTicket>;
+  /** Of that coordinator's authority, which is new after a restore that dropped the secrets. */
+  caFingerprint?: string;
 }
 
 /** Joins unless it has, and returns the node's credentials. */
 export async function ensureJoined(store: NodeStore, identity: Identity, enrolment: Enrolment): Promise<Credentials> {
   const { credentials, joinedWith } = identity;
-  const ticket = enrolment.ticket ?? (credentials ? undefined : await enrolment.askForTicket?.());
+  const trusted = credentials && fingerprintOf(credentials.ca);
+  const current = trusted && (enrolment.caFingerprint ?? trusted) === trusted;
+  const ticket = enrolment.ticket ?? (current ? undefined : await enrolment.askForTicket?.());
   if (credentials && (!ticket || sha256(ticket.joinToken) === joinedWith)) return credentials;
   if (!ticket)
     throw new SetupError(
       'This host has not joined an installation. Run the line that "casulo node join-command" prints.',
     );
-  if (credentials && fingerprintOf(credentials.ca) !== ticket.caFingerprint) {
+  const { address, ca } = await findCoordinator(enrolment.addresses, ticket.caFingerprint);
+  // An authority is named after its installation.
+  if (credentials && new X509Certificate(credentials.ca).subject !== new X509Certificate(ca).subject) {
     throw new SetupError(
       `This data folder belongs to installation ${identity.installationId}, whose authority is not the one in ` +
         '--ca-fingerprint. Use a line from its own coordinator, or give a new --data-dir.',
     );
   }
-  const { address, ca } = await findCoordinator(enrolment.addresses, ticket.caFingerprint);
   const ask = (key: string): Promise<JoinResponse> =>
     requestCertificate(address, ca, ticket.joinToken, identity.nodeId, key);
   const makeKey = (): string => {

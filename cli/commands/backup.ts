@@ -38,7 +38,7 @@ export async function restore(
   if (keyId && dropSecrets)
     return say(`Restored installation ${id} without its secrets. Start a coordinator on it, and then:
 - join each node again, with a line from "casulo node join-command";
-- set agents' secrets and credentials again, and give each webhook a new secret with "casulo webhook rotate".
+- set agents' secrets and credentials again, and add the webhooks again.
 Earlier links no longer work. What was in the object store cannot be read, so give --object-store a new prefix.`);
   const withKey = keyId && secretsKeyFile ? ' with the same --secrets-key-file' : '';
   say(`Restored installation ${id}. Start a coordinator on it${withKey}, and its nodes come back by themselves.`);

@@ -54,6 +54,7 @@ export function startInstallation(flags: UpFlags, engine: EngineConnection, ownN
       coordinators: {
         addresses: [formatEndpoint(reachedLocally(coordinator.nodeEndpoint))],
         askForTicket: () => coordinator.joinTicket(),
+        caFingerprint: coordinator.caFingerprint,
       },
       ...capacitySettings(flags),
     };

@@ -137,7 +137,7 @@ export function checkpointService(core: Core): Served<CheckpointServiceDefinitio
     async dropHistory({ computerId, requestId }) {
       checkOptionalText('request_id', requestId);
       const computer = await registry.usable(checkText('computer_id', computerId));
-      await workers.run(computer, (worker) => worker.dropHistory(requestId));
+      await workers.run(computer, (worker) => worker.history.dropHistory(requestId));
       return {};
     },
 

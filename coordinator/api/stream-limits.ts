@@ -11,7 +11,7 @@ import { LIMITS } from '../../shared/limits.js';
 import { Chunks } from '../../shared/rpc/chunks.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Caller, Served } from './gate.js';
-import { type Place, type Quota, Quotas, stalledError } from './quotas.js';
+import { type Place, type Quota, StreamQuotas, stalledError } from './stream-quotas.js';
 
 type Streamer<Request, Message> = (request: Request, signal: AbortSignal, caller: Caller) => AsyncIterable<Message>;
 type Limiter = <Request, Message>(
@@ -34,7 +34,7 @@ function quotasOf(kind: Kind, { token: { id: caller } }: Caller, computerId: str
 }
 
 /** Wraps handlers so that each call waits for its place. */
-function limiter(clock: Clock, quotas: Quotas): Limiter {
+function limiter(clock: Clock, quotas: StreamQuotas): Limiter {
   return function <Request, Message>(
     handler: Streamer<Request, Message>,
     quotasFor: (request: Request, caller: Caller) => Quota[],
@@ -56,7 +56,7 @@ function limiter(clock: Clock, quotas: Quotas): Limiter {
 
 /** Reads, writes and listings end by themselves, so those past a limit wait their turn. */
 export function limitFiles(clock: Clock, files: Served<FileServiceDefinition>): Served<FileServiceDefinition> {
-  const quotas = new Quotas(clock);
+  const quotas = new StreamQuotas(clock);
   const limited = limiter(clock, quotas);
   const uploads = new Chunks();
 
@@ -129,7 +129,7 @@ export function limitCheckpoints(
   clock: Clock,
   handlers: Served<CheckpointServiceDefinition>,
 ): Served<CheckpointServiceDefinition> {
-  const quotas = new Quotas(clock);
+  const quotas = new StreamQuotas(clock);
   const quotasFor = (_: unknown, caller: Caller): Quota[] => [
     { key: caller.token.id, most: LIMITS.checkpointReads.token, what: "of this token's reads of checkpoints" },
   ];

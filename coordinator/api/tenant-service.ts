@@ -5,7 +5,7 @@ import type { Core } from '../core.js';
 import { checkTenantId } from '../tenants/rules.js';
 import type { Served } from './gate.js';
 
-export function tenantService({ tenants, agents, erasures, tokens }: Core): Served<TenantServiceDefinition> {
+export function tenantService({ tenants, agents, erasures }: Core): Served<TenantServiceDefinition> {
   return {
     async putTenant({ tenant: given, updateMask }, _, { actor }) {
       if (!given) throw invalid('tenant is missing.');
@@ -25,9 +25,7 @@ export function tenantService({ tenants, agents, erasures, tokens }: Core): Serv
     async eraseTenant({ tenantId: tenant }, _, { actor }) {
       if (checkTenantId('tenant_id', tenant) === DEFAULT_TENANT)
         throw invalid('The tenant "default" always exists. Erase its agents instead.');
-      const erasure = await erasures.begin({ tenant }, actor);
-      await tokens.delete((row) => row.tenant === tenant);
-      return { erasure };
+      return { erasure: await erasures.begin({ tenant }, actor) };
     },
   };
 }

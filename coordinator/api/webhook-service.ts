@@ -1,9 +1,9 @@
 import type { Webhook, WebhookServiceDefinition } from '../../shared/api.js';
-import { hasReason } from '../../shared/errors.js';
+import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { checkEventTypes, checkText, fieldsToChange, invalid, pageById } from '../checks.js';
 import type { Core } from '../core.js';
 import type { WebhookRow } from '../store/tenant-rows.js';
-import { allowedAddresses, checkUrl } from '../webhooks/addresses.js';
+import { checkUrl, refuseIfPrivate } from '../webhooks/addresses.js';
 import type { Deliveries } from '../webhooks/deliveries.js';
 import { noSuchWebhook, webhookView } from '../webhooks/webhooks.js';
 import { requireStream } from './event-service.js';
@@ -27,12 +27,9 @@ export function webhookService(
     pendingEvents: await deliveries?.pending(view.id),
   });
 
-  /** Its addresses are checked again at each request. A name that does not resolve yet is let through. */
   async function allowedUrl(text: string, { tenant }: Caller): Promise<string> {
     const url = checkUrl(text);
-    await allowedAddresses(new URL(url), tenants.get(tenant).row).catch((error: unknown) => {
-      if (hasReason(error, 'PERMISSION_DENIED')) throw error;
-    });
+    await refuseIfPrivate(new URL(url), tenants.get(tenant).row);
     return url;
   }
 
@@ -41,6 +38,8 @@ export function webhookService(
       if (!webhook) throw invalid('webhook is missing.');
       const { types, allTenants, disabled } = webhook;
       if (allTenants) requireAdmin(caller, 'all_tenants');
+      if (allTenants && caller.tenant !== DEFAULT_TENANT)
+        throw invalid('A webhook for all tenants belongs to "default", so that it outlasts any other. Name no tenant.');
       checkEventTypes(types);
       requireStream(deliveries);
       const url = await allowedUrl(webhook.url, caller);

@@ -74,11 +74,11 @@ export class Finder {
   }
 
   private async locateNamed(tenant: string, name: string): Promise<Origin> {
-    const { id: pin, holderId } = await this.named(tenant, name);
+    const { id: pin, holderId, bytes } = await this.named(tenant, name);
     const computer = await this.live(holderId, true);
     // It is lost if it was not saved when its node was.
     await this.named(tenant, name);
-    return { computer, key: { pin } };
+    return { computer, key: { pin }, bytes };
   }
 
   private async locateTurn(turn: TurnRow, side: Side): Promise<Origin> {
@@ -88,15 +88,20 @@ export class Finder {
     const key = keyOf(turn, side);
     if (!key) throw goneError(neverTaken(computer.row));
     await this.settle(computer);
-    return { computer, key };
+    return { computer, key, bytes: side === 'before' ? turn.bytesBefore : turn.bytesAfter };
   }
 
   private async findReplaced(tenant: string, restoreId: string): Promise<Found> {
     const [computerId = ''] = restoreId.split('-');
     const row = this.registry.find(computerId)?.row ?? (await this.context.store.computer(computerId));
-    if (row?.tenant !== tenant || !row.restores?.some(({ id }) => id === restoreId))
+    const restore = row?.restores?.find(({ id }) => id === restoreId);
+    if (row?.tenant !== tenant || !restore)
       throw new CasuloError('CHECKPOINT_NOT_FOUND', `There is no recent undo or restore ${quoted(restoreId)}.`);
-    return { ...row, computerId, locate: async () => ({ computer: await this.live(computerId), key: { restoreId } }) };
+    return {
+      ...row,
+      computerId,
+      locate: async () => ({ computer: await this.live(computerId), key: { restoreId }, bytes: restore.bytes }),
+    };
   }
 
   /** A discarded computer holds its named checkpoints until they have another holder. */

@@ -46,7 +46,7 @@ export class NamedCheckpoints {
         computer.tenant.requireStorage(bytes);
         const giveBack = computer.tenant.add({ storedBytes: bytes });
         try {
-          await worker.pin(id);
+          await worker.history.pin(id);
           return await worker.change((change) => {
             change.changedOutsideTurns();
             return change.addCheckpoint({
@@ -89,7 +89,8 @@ export class NamedCheckpoints {
       if (!row) return;
       await worker.change((change) => change.dropCheckpoint(row, Cause.REQUESTED, requestId));
       if (holder.row.purpose && holder.checkpoints.size === 0) await worker.discard(Cause.REQUESTED);
-      else if (worker.nodeAnswers && !holder.move && !holder.discarded) await worker.orLater(worker.dropLoosePins());
+      else if (worker.nodeAnswers && !holder.move && !holder.discarded)
+        await worker.orLater(worker.history.dropLoosePins());
     });
   }
 

@@ -44,7 +44,7 @@ export class Restores {
     const done = (): RestoreRow | undefined => computer.row.restores?.find((each) => each.id === id);
     const rewind = (origin: Origin): Promise<void> =>
       this.workers.run(computer, async (worker) => {
-        if (!done()) await worker.rewind(origin, id, checkpoint);
+        if (!done()) await worker.history.rewind(origin, id, checkpoint);
       });
     if (!done()) {
       computer.requireNotBusy('go back to a checkpoint');
@@ -58,7 +58,9 @@ export class Restores {
       if (origin.computer.node === computer.node) await rewind(origin);
       else {
         const purpose = { purpose: 'transfer', ...ref } as const;
-        await this.workers.maker.withCopyOn(computer.node, origin, purpose, (copy) => rewind({ computer: copy }));
+        await this.workers.maker.withCopyOn(computer.node, origin, purpose, (copy) =>
+          rewind({ computer: copy, bytes: origin.bytes }),
+        );
       }
     }
     return { computer, restore: done() };

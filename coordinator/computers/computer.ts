@@ -18,10 +18,11 @@ import {
   type TurnRow,
 } from '../store/rows.js';
 import type { Tenant } from '../tenants/tenant.js';
-import { meteredOf, storedBytesOf } from './bill.js';
+import { meteredOf } from './bill.js';
 import { Meter } from './meter.js';
 import { MoveRetry } from './move-retry.js';
 import { OpenTurn } from './open-turn.js';
+import { QuotaShare, type Run } from './quota-share.js';
 import { SaveState } from './save-state.js';
 
 /** The key of a conversation's computer, of a shared one with no conversation id, or of a hidden one. Ids hold no NUL. */
@@ -49,10 +50,6 @@ interface LoadInputs {
   calls: number;
   /** A move whose commit is under way. */
   proposedMove?: Move;
-  /** How many busy turns it has once the one that is beginning or resuming has. */
-  claimedTurns: number;
-  /** The memory that its tenant has let it have, for a start or a resize that is under way. */
-  admittedBytes: number;
 }
 
 const UNREPORTED = {
@@ -69,6 +66,7 @@ const UNREPORTED = {
 export class Computer {
   readonly changed = new Condition();
   readonly meter: Meter;
+  readonly quota: QuotaShare;
   readonly moveRetry = new MoveRetry();
   readonly saves = new SaveState();
   /** How far it is on its way from the object store. */
@@ -88,8 +86,7 @@ export class Computer {
   private followers = 0;
   private inputs: Readonly<LoadInputs>;
   private counted: (() => void)[] = [];
-  /** What it counts for in its tenant's memory, and whether its node was lost when that was worked out. */
-  private quota = { bytes: 0, nodeLost: false };
+  private countedAway = false;
   /** `usedAt` is the time of day. The others are on the monotonic clock. */
   private readonly times = { usedAt: 0, touchedAt: -Infinity, bootedAt: -Infinity };
 
@@ -99,6 +96,7 @@ export class Computer {
     private readonly nodes: Nodes,
     private readonly clock: Clock,
   ) {
+    this.quota = new QuotaShare(tenant, () => this.set({}));
     this.meter = new Meter(row, clock.monotonic());
     this.inputs = {
       row,
@@ -106,8 +104,6 @@ export class Computer {
       reported: UNREPORTED,
       claims: 0,
       calls: 0,
-      claimedTurns: 0,
-      admittedBytes: 0,
     };
     this.set({});
   }
@@ -245,41 +241,22 @@ export class Computer {
 
   /** Counts it as busy or in use, until the returned function is called. */
   hold(counter: 'claims' | 'calls'): () => void {
-    const claimedTurns = counter === 'claims' && !this.row.purpose ? this.busyTurns + 1 : this.inputs.claimedTurns;
-    this.set({ [counter]: this.inputs[counter] + 1, claimedTurns });
+    this.set({ [counter]: this.inputs[counter] + 1 });
     return () => {
       if (counter === 'calls') this.touch();
       this.set({ [counter]: this.inputs[counter] - 1 });
     };
   }
 
-  /** For a turn that is beginning or resuming, at this size if it is to have another. The caller has checked the quotas. */
-  claim(size?: string): () => void {
-    const [unadmit, unhold] = [this.admit(size), this.hold('claims')];
-    return () => (unadmit(), unhold());
+  /** For a turn that is beginning or resuming, or a build. Throws if its tenant's quotas have no room. */
+  claim(run: Run): () => void {
+    const [giveBack, unhold] = [this.quota.admit(run), this.hold('claims')];
+    return () => (giveBack(), unhold());
   }
 
-  /** It counts against its tenant's memory. */
-  get awake(): boolean {
-    return this.quota.bytes > 0;
-  }
-
-  /** How much more of its tenant's memory it needs to run at the largest of these sizes, of which some may be empty. */
-  lacksFor(...sizes: (string | undefined)[]): number {
-    return Math.max(0, memoryOf(sizes) - this.quota.bytes);
-  }
-
-  /** Counts it at that much, until the returned function is called. Throws if the quota has no room. */
-  admit(...sizes: (string | undefined)[]): () => void {
-    const [lacking, { admittedBytes }] = [this.lacksFor(...sizes), this.inputs];
-    if (lacking > 0) this.tenant.requireMemory(lacking);
-    this.set({ admittedBytes: Math.max(admittedBytes, memoryOf(sizes)) });
-    return () => this.set({ admittedBytes });
-  }
-
-  /** A lost node's computers do not count against their tenant, or its loss would keep them all from going on. */
+  /** Its node may have been lost, or come back. */
   noteNode(): void {
-    if (this.quota.nodeLost !== this.node.row.lost) this.set({});
+    if (this.countedAway !== this.away) this.set({});
   }
 
   /** A move counts from the moment that its target is chosen, so that the next choice and the next call see it. */
@@ -346,27 +323,6 @@ export class Computer {
     this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }
 
-  private get busyTurns(): number {
-    let count = 0;
-    for (const turn of this.openTurns.values()) count += Number(turn.busy);
-    return count;
-  }
-
-  private countForTenant(): () => void {
-    const { row, claimed, node, inputs } = this;
-    // If it freezes under a call, its node wakes it again without asking.
-    const inUse = claimed || this.busy || inputs.admittedBytes > 0 || (this.hasOpenCall && this.quota.bytes > 0);
-    const awake = (inUse || row.state === ComputerState.RUNNING) && !this.discarded && !this.away;
-    const bytes = awake ? Math.max(memoryOf([row.size, row.growsTo]), inputs.admittedBytes) : 0;
-    this.quota = { bytes, nodeLost: node.row.lost };
-    return this.tenant.add({
-      memoryBytes: bytes,
-      busyTurns: Math.max(this.busyTurns, claimed && !this.discarded ? inputs.claimedTurns : 0),
-      // Of a new one, until its first commit.
-      storedBytes: Math.max(0, storedBytesOf(row) - meteredOf(row).storedBytes),
-    });
-  }
-
   private count(): (() => void)[] {
     const { row, node, move, reported } = this;
     const inUse = this.held && !this.discarded;
@@ -379,7 +335,10 @@ export class Computer {
       busy: Number(inUse && (this.claimed || this.busy)),
       departures: Number(!!move),
     };
-    const here = [node.load.add(row.tenant, share, inUse ? row.id : undefined), this.countForTenant()];
+    let busyTurns = 0;
+    for (const turn of this.openTurns.values()) busyTurns += Number(turn.busy);
+    const counted = { row, busyTurns, hasOpenCall: this.hasOpenCall, away: (this.countedAway = this.away) };
+    const here = [node.load.add(row.tenant, share, inUse ? row.id : undefined), this.quota.count(counted)];
     if (!move) return here;
     const runningBytes = move.runSize ? sizeNamed(move.runSize).memoryBytes : 0;
     return [
@@ -387,8 +346,4 @@ export class Computer {
       this.nodes.get(move.nodeId).load.add(row.tenant, { arrivals: 1, runningBytes, busy: Number(!!move.forTurn) }),
     ];
   }
-}
-
-export function memoryOf(sizes: (string | undefined)[]): number {
-  return Math.max(0, ...sizes.map((size) => (size ? sizeNamed(size).memoryBytes : 0)));
 }

@@ -29,6 +29,8 @@ export interface Fleet {
 export interface Origin {
   computer: Computer;
   key?: Key;
+  /** What its disk held, if that is known. */
+  bytes?: number;
   /** Set for a stranded copy, which is not on the computer's own node. */
   node?: Node;
 }

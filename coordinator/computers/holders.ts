@@ -54,7 +54,7 @@ export class CheckpointHolders implements Holders {
     if (!stranded?.savedName) await link.moves.nameImage({ computerId }, { timeoutMs: Infinity });
     await this.maker.copyHidden({ computer, node }, holderFor(computer), [], async (holder) => {
       const [id, holderId] = [`k${randomBytes(8).toString('hex')}`, holder.computer.row.id];
-      await holder.pin(id);
+      await holder.history.pin(id);
       if (!(await differs(link, { computerId, savedName: stranded?.savedName }, { computerId: holderId, pin: id })))
         return holder.discard(Cause.REQUESTED);
       // A caller may have taken the name.

@@ -8,11 +8,12 @@ import type { Node } from '../nodes/node.js';
 import { NO_PROGRESS } from '../saves/progress.js';
 import { type AgentRow, type ComputerRow, type Hidden, NOT_METERED, NOWHERE, refOf } from '../store/rows.js';
 import type { Change } from './change.js';
-import { type Computer, homeOf, memoryOf } from './computer.js';
+import { type Computer, homeOf } from './computer.js';
 import { type Choice, withInheritance } from './inheritance.js';
 import type { Mover } from './mover.js';
 import { needsProxy } from './permits.js';
 import type { Fleet, Origin } from './fleet.js';
+import { requireRoom } from './quota-share.js';
 import type { Worker } from './worker.js';
 
 const PLACEMENT_ATTEMPTS = 3;
@@ -52,12 +53,8 @@ export class Maker {
     const size = sizeOf(agent.agent);
     const tenant = this.fleet.tenants.get(agent.tenant);
     const growsTo = termsFor(tenant.row, agent.agent).maxSize || undefined;
-    const requireQuota = (): void => {
-      tenant.requireSize(size);
-      if (!owner.purpose) tenant.requireBusyTurn();
-      tenant.requireMemory(memoryOf([size, growsTo]));
-    };
-    requireQuota();
+    const run = { size, growsTo, turn: !owner.purpose };
+    requireRoom(tenant, run);
     const tried: Node[] = [];
     // A node agent of version 0.1 knows nothing of environments or proxies. If all are such, the start says so.
     const proxied = needsProxy(agent.agent, owner.credentials) && nodes.all().some(({ capacity }) => capacity.proxies);
@@ -74,7 +71,7 @@ export class Maker {
     for (;;) {
       const origin = environment?.copyOn(node);
       const diskBytes = origin?.row.diskBytes;
-      requireQuota();
+      requireRoom(tenant, run);
       if (owner.purpose) tenant.requireStorage(0);
       else this.requireRoomIn(agent, owner.conversationId, diskBytes);
       const environmentId = origin?.row.id;
@@ -89,7 +86,7 @@ export class Maker {
         diskBytes,
       });
       const worker = this.workerOf(registry.add(row));
-      const [unclaim, giveBack] = [worker.computer.hold('claims'), origin?.borrow()];
+      const [unclaim, giveBack] = [worker.computer.claim(run), origin?.borrow()];
       const start = async (): Promise<number> => {
         try {
           // Stored first, so that a crash from here on leaves no container that the database does not know.
@@ -123,7 +120,7 @@ export class Maker {
 
   /** Makes a conversation's computer, stopped, on the node that has the origin. */
   fork(agent: AgentRow, owner: Pick<ComputerRow, 'conversationId' | 'fork'>, origin: Origin): Promise<Worker> {
-    const [originId, diskBytes] = [origin.computer.row.id, bytesOf(origin)];
+    const [originId, diskBytes] = [origin.computer.row.id, origin.bytes ?? origin.computer.current.diskBytes];
     this.requireRoomIn(agent, owner.conversationId, diskBytes);
     return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner, originId, diskBytes }));
   }
@@ -143,7 +140,8 @@ export class Maker {
     then?: (worker: Worker) => Promise<void>,
   ): Promise<Computer> {
     const { size, id: originId } = origin.computer.row;
-    const diskBytes = hidden.purpose === 'environment' ? bytesOf(origin) : undefined;
+    const diskBytes =
+      hidden.purpose === 'environment' ? (origin.bytes ?? origin.computer.current.diskBytes) : undefined;
     const row = this.newRow(origin.node ?? origin.computer.node, { ...hidden, size, originId, diskBytes });
     return this.queues.exclusive(homeOf(row), async () => {
       const worker = await this.copy(origin, row, pins);
@@ -213,7 +211,7 @@ export class Maker {
     const worker = this.workerOf(this.fleet.registry.add(row));
     try {
       await worker.change((change) => change.update({}));
-      await worker.copyFrom(origin, pins);
+      await worker.history.copyFrom(origin, pins);
       return worker;
     } catch (error) {
       await worker.discard(Cause.REQUESTED);
@@ -261,9 +259,4 @@ function fieldsOf({ tenant, agent, revision, sizeRevision }: AgentRow): AgentFie
     agentRevision: revision,
     sizeRevision,
   };
-}
-
-/** The size of an automatic checkpoint is not known, so its computer's disk stands for it. */
-function bytesOf({ computer, key }: Origin): number | undefined {
-  return computer.checkpoints.get(key?.pin ?? '')?.bytes ?? computer.current.diskBytes;
 }

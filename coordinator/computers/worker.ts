@@ -1,22 +1,23 @@
-import { type Agent, Cause, type CheckpointRef, ComputerState } from '../../shared/api.js';
+import { type Agent, Cause, ComputerState } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
-import { LIMITS } from '../../shared/limits.js';
-import { FactKind, type Report, type StartRequest } from '../../shared/node-protocol.js';
+import { FactKind, type Report, type StartRequest, type Terms } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
-import { sha256 } from '../../shared/tokens.js';
 import { termsFor } from '../agents/edit.js';
 import type { Node, NodeLink } from '../nodes/node.js';
 import { place, placeStopped } from '../placement/place.js';
 import { leftoverSweeps } from '../saves/object-store.js';
 import { coveredOf, progressOf } from '../saves/progress.js';
 import type { Move } from '../store/rows.js';
+import { isAbove } from '../tenants/rules.js';
 import { planReturn, type Want } from './absence.js';
 import { Change } from './change.js';
 import type { Computer } from './computer.js';
 import { Disposal } from './disposal.js';
 import { applyReport } from './facts.js';
-import { type Fleet, type Holders, MustMove, type Origin } from './fleet.js';
+import { type Fleet, type Holders, MustMove } from './fleet.js';
+import { HistoryCalls } from './history-calls.js';
 import { needsProxy } from './permits.js';
+import type { Run as Admitted } from './quota-share.js';
 import { discardedError } from './registry.js';
 
 /** Commands that are killed with their turn get its cause if it is one of these, and REQUESTED otherwise. */
@@ -88,26 +89,26 @@ export class Worker {
     throw new MustMove(computer, true);
   }
 
-  /** Counts it among its node's busy computers, to run at this size. Returns the function that undoes that. */
-  async claim(size?: string): Promise<() => void> {
+  /** Counts it as busy for a turn, at this size and with this agent. Returns the function that undoes that. */
+  async claim(size?: string, agent?: Agent): Promise<() => void> {
     const { computer } = this;
-    const requireQuota = (): void => {
-      computer.tenant.requireSize(size ?? computer.row.size);
-      computer.tenant.requireBusyTurn();
-      if (!computer.busy) computer.tenant.requireMemory(computer.lacksFor(size ?? computer.row.size));
-    };
+    const run = (): Admitted => ({
+      size: size ?? computer.row.size,
+      growsTo: this.termsWith(agent).maxSize,
+      turn: true,
+    });
     // Nothing is fetched for a turn that would then be refused.
-    if (computer.away) requireQuota();
+    if (computer.away) computer.quota.require(run());
     await this.bringBack({ toRun: true });
     await this.fleet.nodes.reach(computer.node);
-    requireQuota();
+    computer.quota.require(run());
     try {
       if (!computer.busy) this.fleet.placer.requireRenewalRoom(computer.node, computer.row.tenant);
     } catch (error) {
       if (computer.row.state !== ComputerState.STOPPED) throw error;
       await this.moveForRoom(error, size);
     }
-    return computer.claim(size);
+    return computer.claim(run());
   }
 
   /**
@@ -121,14 +122,9 @@ export class Worker {
     const { computer, fleet } = this;
     await this.bringBack({ toRun: true });
     if (computer.discarded) throw discardedError(computer.row);
-    const { tenant, row } = computer;
-    const settings = agent ?? fleet.agents.of(row);
-    const terms = termsFor(tenant.row, settings);
-    if (!computer.busy) tenant.requireSize(row.size);
-    // A turn that is under way keeps the room to grow that it was let in with.
-    if (computer.busy && computer.lacksFor(terms.maxSize) > 0 && tenant.row.quotas.memoryBytes)
-      terms.maxSize = row.growsTo ?? '';
-    const giveBack = computer.admit(row.size, terms.maxSize);
+    const { row } = computer;
+    const [settings, terms] = [agent ?? fleet.agents.of(row), this.termsWith(agent)];
+    const giveBack = computer.quota.admit({ size: row.size, growsTo: terms.maxSize });
     const start = (): Promise<Report | undefined> =>
       this.order(({ node }, request) => {
         if (!computer.node.capacity.proxies && needsProxy(settings, computer.row.credentials)) throw noProxy(computer);
@@ -212,7 +208,7 @@ export class Worker {
     if (to.memoryBytes < from.memoryBytes || to.cpus < from.cpus) computer.requireNotBusy('shrink');
     if (to !== from) computer.tenant.requireSize(size);
     await this.bringBack();
-    const giveBack = computer.awake ? computer.admit(size) : undefined;
+    const giveBack = computer.quota.awake && !computer.claimed && computer.quota.admit({ ...computer.row, size });
     try {
       await this.order(({ node }, request) =>
         node.resize({ ...request, size, heldComputerIds: computer.node.load.heldIds }),
@@ -223,61 +219,8 @@ export class Worker {
       const staysStopped = computer.row.state === ComputerState.STOPPED && !computer.claimed;
       await this.moveForRoom(error, size, staysStopped ? placeStopped : place);
     } finally {
-      giveBack?.();
+      if (giveBack) giveBack();
     }
-  }
-
-  /** Makes its files on the node that has the origin. With `pins`, it gets those snapshots and no disk of its own. */
-  async copyFrom({ computer: from, key }: Origin, pins: string[] = []): Promise<void> {
-    const request = { size: this.computer.row.size, source: { ...key, computerId: from.row.id }, pins };
-    await this.call(({ history }, computerId) => history.copy({ ...request, computerId }));
-    if (this.computer.row.state !== ComputerState.STOPPED)
-      throw new CasuloError('UNAVAILABLE', 'The copy of the checkpoint was cut short. Try again.');
-  }
-
-  /** The node's report of it is what changes the row, so a lost answer leaves nothing to clear up. */
-  async rewind({ computer: from, key }: Origin, restoreId: string, checkpoint: CheckpointRef): Promise<void> {
-    const { computer } = this;
-    computer.requireNotBusy('go back to a checkpoint');
-    this.awaitMove();
-    const source = { ...key, computerId: from.row.id };
-    try {
-      await this.order(({ history }, request) => history.rewind({ ...request, source, restoreId, checkpoint }));
-    } catch (error) {
-      if (!hasReason(error, 'COMPUTER_DISCARDED') || computer.discarded) throw error;
-      throw new CasuloError('UNAVAILABLE', 'The computer or the checkpoint has just moved. Try again.');
-    }
-  }
-
-  /** The pin stays loose until a checkpoint is added for it. */
-  async pin(pin: string): Promise<void> {
-    if (this.computer.checkpointDue) await this.releaseTurns();
-    await this.change((change) => change.loosenPin(pin));
-    await this.order(({ history }, request) => history.pin({ ...request, pin }));
-  }
-
-  async dropLoosePins(): Promise<void> {
-    const { row, node } = this.computer;
-    if (node.capacity.ownDisks)
-      await this.order(({ history }, request) => history.drop({ ...request, pins: row.loosePins }));
-    await this.change((change) => change.update({ loosePins: undefined }));
-  }
-
-  async dropHistory(requestId: string): Promise<void> {
-    const { historyDrops: earlier = [] } = this.computer.row;
-    const digest = sha256(requestId).slice(0, 16);
-    if (requestId && earlier.includes(digest)) return;
-    await this.bringBack();
-    await this.releaseTurns();
-    await this.order(({ history }, request) => history.drop({ ...request, automatic: true }));
-    // What a move left on another node has the same history.
-    await this.orLater(this.dropSpares());
-    await this.change((change) => {
-      change.update({ historyDrops: [...earlier, digest].slice(-LIMITS.rememberedRequests) });
-      // The object store has its latest checkpoint too.
-      change.changedOutsideTurns();
-      change.emit('computer.history_dropped');
-    });
   }
 
   /** Has the node kill what is left of the turns that have ended, and then take the last one's checkpoint. */
@@ -322,6 +265,10 @@ export class Worker {
     return this.disposal.dropSpares();
   }
 
+  get history(): HistoryCalls {
+    return new HistoryCalls(this);
+  }
+
   get disposal(): Disposal {
     return new Disposal(this.fleet, this, this.holders);
   }
@@ -354,6 +301,19 @@ export class Worker {
     return report;
   }
 
+  /** A call that changes its state is numbered, so that its node can tell one that comes late. */
+  order(call: (link: NodeLink, request: { computerId: string; order: number }) => Answer): Promise<Report | undefined> {
+    return this.ask((link, computerId) => call(link, { computerId, order: this.fleet.nodes.nextOrder() }));
+  }
+
+  /** A turn that is under way keeps the room to grow that it was let in with. */
+  private termsWith(agent: Agent | undefined): Terms {
+    const { tenant, row, busy } = this.computer;
+    const terms = termsFor(tenant.row, agent ?? this.fleet.agents.of(row));
+    const keeps = busy && tenant.row.quotas.memoryBytes > 0 && isAbove(terms.maxSize, row.growsTo ?? row.size);
+    return keeps ? { ...terms, maxSize: row.growsTo ?? '' } : terms;
+  }
+
   private async storeMove(move: Move): Promise<void> {
     const { computer } = this;
     computer.proposeMove(move);
@@ -372,13 +332,6 @@ export class Worker {
     }
     await this.beginMove(target, size);
     throw new MustMove(this.computer, true);
-  }
-
-  /** A call that changes its state is numbered, so that its node can tell one that comes late. */
-  private order(
-    call: (link: NodeLink, request: { computerId: string; order: number }) => Answer,
-  ): Promise<Report | undefined> {
-    return this.ask((link, computerId) => call(link, { computerId, order: this.fleet.nodes.nextOrder() }));
   }
 
   private async ask(call: (link: NodeLink, computerId: string) => Answer): Promise<Report | undefined> {

@@ -12,8 +12,8 @@ import type { ErasureRow, Target } from '../store/tenant-rows.js';
 import type { Tenants } from '../tenants/tenants.js';
 import { type Parts, Steps } from './steps.js';
 
-const TENANTS_AT_ONCE = 4;
-const RETRY_MS = { first: 250, most: 5000 };
+const TENANTS_AT_ONCE = 32;
+const RETRY_MS = { first: 250, most: 5000, afterALongPass: 60_000 };
 const { FILES, SAVED_DATA, ROWS, EVENTS, DONE } = ErasureStep;
 
 /** `steppedAt`: when it reached its step, or this coordinator took it up. */
@@ -93,6 +93,7 @@ export class Erasures {
       await this.announce('erasure.began', row);
       tenant.erasures.set(target, row);
       this.takeUp(row);
+      if (!target.agentId) await this.parts.tokens.delete((token) => token.tenant === target.tenant);
       return viewOf(row);
     });
   }
@@ -117,7 +118,7 @@ export class Erasures {
     const { signal } = this.stopping;
     const own = (): Pending[] => [...this.pending.values()].filter(({ row }) => row.target.tenant === tenant);
     for (let waitMs = RETRY_MS.first; !signal.aborted; waitMs = Math.min(2 * waitMs, RETRY_MS.most)) {
-      const tried = new Set<Pending>();
+      const [tried, beganAt] = [new Set<Pending>(), this.context.clock.monotonic()];
       await this.slots.runExclusive(() =>
         this.pass(
           tenant,
@@ -125,6 +126,8 @@ export class Erasures {
         ),
       );
       if (own().length === 0) break;
+      // A large tenant's rows are not read all the time while it waits for a node.
+      waitMs = Math.max(waitMs, Math.min(RETRY_MS.afterALongPass, 4 * (this.context.clock.monotonic() - beganAt)));
       if (await begun.untilAtMost(this.context.clock, waitMs, () => own().some((each) => !tried.has(each)), signal))
         waitMs = RETRY_MS.first;
     }
@@ -174,7 +177,7 @@ export class Erasures {
     const { target } = row;
     const whole = !target.agentId;
     if (whole) await store.erasable.forgetTenant(target.tenant);
-    // One that was being made as the erasure began must not open a new tenant of the same id.
+    // One that was being made as the erasure began, or that a crash left, must not open a new tenant of the same id.
     if (whole) await this.parts.tokens.delete(({ tenant }) => tenant === target.tenant);
     const done = { ...row, target: { tenant: whole ? '' : target.tenant }, step: DONE, endedAt: clock.now() };
     await this.announce('erasure.finished', done, whole ? target.tenant : undefined);

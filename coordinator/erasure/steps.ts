@@ -20,7 +20,7 @@ import { type ComputerRow, goneAt } from '../store/rows.js';
 import type { Target } from '../store/tenant-rows.js';
 import { type Owner, Targets } from '../tenants/targets.js';
 import { savePace } from '../timers.js';
-import type { Usage } from '../usage.js';
+import type { UsageSums } from '../usage.js';
 import type { Webhooks } from '../webhooks/webhooks.js';
 
 export interface Parts {
@@ -32,7 +32,7 @@ export interface Parts {
   environments: Environments;
   tokens: Tokens;
   webhooks: Webhooks;
-  usage: Usage;
+  usage: UsageSums;
   objects?: ObjectStore;
   /** Unset: events wait in the database. */
   broker?: { relay: Relay; stream: EventStream };
@@ -50,12 +50,9 @@ export class Steps {
 
   /** All that is on a node. Files go as far as they can before this says what it waits for. */
   async files(target: Target): Promise<void> {
-    const { agents, environments, named, registry, workers, tokens, webhooks } = this.parts;
+    const { agents, environments, named, registry, workers, webhooks } = this.parts;
     const { tenant, agentId, conversationId } = target;
-    if (!agentId) {
-      await tokens.delete((row) => row.tenant === tenant);
-      for (const row of webhooks.all()) if (row.tenant === tenant) await webhooks.delete(row);
-    }
+    for (const row of agentId ? [] : webhooks.all()) if (row.tenant === tenant) await webhooks.delete(row);
     for (const id of conversationId ? [] : agentId ? [agentId] : agents.ids(tenant)) {
       const ref = { tenant, agentId: id };
       if (agents.find(ref)) await agents.delete(ref, () => workers.discardAll(ref));
@@ -123,6 +120,7 @@ export class Steps {
     // Subscribers should hear that its turns ended, and that its computers were discarded.
     await store.settled();
     await broker?.relay.flush();
+    await this.parts.webhooks.deliverer?.catchUp(tenant);
     await store.outbox.erase(unwanted);
     await broker?.relay.letGo();
     await broker?.stream.erase(tenant, unwanted, signal);

@@ -1,3 +1,4 @@
+import { messageOf } from '../../shared/errors.js';
 import { EVENT_STREAM, EVENT_SUBJECT, subjectOf, TENANTS_SUBJECT } from '../../shared/events.js';
 import {
   connectNats,
@@ -33,7 +34,14 @@ export async function connectJetStream(settings: StreamSettings, retentionMs: nu
   const jetStream = connection.jetstream({ timeout: TIMEOUT_MS });
   return {
     async publish({ id, tenant, type, subjectId, body }) {
-      await jetStream.publish(`${subjectOf(tenant)}.${type}.${subjectId}`, body, { msgID: id });
+      await jetStream
+        .publish(`${subjectOf(tenant)}.${type}.${subjectId}`, body, { msgID: id })
+        .catch((error: unknown) => {
+          if (subjectOf(tenant) === EVENT_SUBJECT) throw error;
+          throw new Error(
+            `${messageOf(error)}; the stream ${EVENT_STREAM} must take ${OF_TENANTS}, and this user may need the right to publish there`,
+          );
+        });
     },
     close: () => connection.close(),
   };

@@ -1,4 +1,5 @@
 import { Mutex } from 'async-mutex';
+import { setMaxListeners } from 'node:events';
 import {
   connectNats,
   type Consumer,
@@ -16,20 +17,26 @@ export const TIMEOUT_MS = 3000;
 export class NatsLink {
   private connection?: NatsConnection;
   private closed = false;
+  private broken = new AbortController();
   private readonly connecting = new Mutex();
 
   constructor(private readonly address: NatsAddress | undefined) {}
 
-  async open(): Promise<{ client: JetStreamClient; manager: JetStreamManager }> {
-    const connection = await this.connecting.runExclusive(async () => {
+  /** `broken` aborts when this connection has ended. */
+  async open(): Promise<{ client: JetStreamClient; manager: JetStreamManager; broken: AbortSignal }> {
+    const [connection, broken] = await this.connecting.runExclusive(async () => {
       if (this.closed) throw new Error('the coordinator is standing down');
       if (!this.address) throw new Error('there is no --nats-url');
-      if (!this.connection || this.connection.isClosed())
+      if (!this.connection || this.connection.isClosed()) {
         this.connection = await connectNats({ ...natsOptions(this.address), reconnect: false, timeout: TIMEOUT_MS });
-      return this.connection;
+        const ended = (this.broken = new AbortController());
+        setMaxListeners(0, ended.signal);
+        void this.connection.closed().then(() => ended.abort());
+      }
+      return [this.connection, this.broken.signal] as const;
     });
     const manager = await connection.jetstreamManager({ timeout: TIMEOUT_MS, checkAPI: false });
-    return { client: connection.jetstream({ timeout: TIMEOUT_MS }), manager };
+    return { client: connection.jetstream({ timeout: TIMEOUT_MS }), manager, broken };
   }
 
   close(): Promise<void> {
@@ -38,20 +45,20 @@ export class NatsLink {
   }
 }
 
-/** Yields messages as they come. It ends after that many, after the wait, or when the connection breaks. */
+/** Yields messages as they come. It ends after that many, after the wait, or when one of the signals aborts. */
 export async function* fetchSome(
   consumer: Consumer,
   most: number,
   waitMs: number,
-  signal: AbortSignal,
+  ...signals: AbortSignal[]
 ): AsyncGenerator<JsMsg> {
   const messages = await consumer.fetch({ max_messages: most, expires: waitMs });
   const stop = (): void => messages.stop();
-  signal.addEventListener('abort', stop);
+  for (const signal of signals) signal.addEventListener('abort', stop);
   try {
-    if (!signal.aborted) yield* messages;
+    if (!signals.some(({ aborted }) => aborted)) yield* messages;
   } finally {
-    signal.removeEventListener('abort', stop);
+    for (const signal of signals) signal.removeEventListener('abort', stop);
     stop();
   }
 }

@@ -60,6 +60,8 @@ export class Relay {
       try {
         this.publisher = await this.connect();
         await this.store.outbox.oldest(1);
+        // The broker may refuse only the other tenants' subjects, and their events would then hold up the rest.
+        while (this.down && (await (this.batch = this.publishSome(this.publisher, true))));
         if (this.down) this.log.info('NATS is back');
         this.down = false;
         await this.forward(this.publisher, signal);
@@ -94,8 +96,8 @@ export class Relay {
   }
 
   /** Subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
-  private async publishSome(publisher: Publisher): Promise<boolean> {
-    const rows = await this.store.outbox.oldest(BATCH);
+  private async publishSome(publisher: Publisher, firstTenantOnly = false): Promise<boolean> {
+    const rows = await this.store.outbox.oldest(BATCH, firstTenantOnly);
     const published: number[] = [];
     const chains = new Map<string, Promise<unknown>>();
     for (const row of rows) {

@@ -39,12 +39,13 @@ export class JetStreamEvents implements EventStream {
   }
 
   async erase(tenant: string, unwanted: (body: string) => boolean, signal: AbortSignal): Promise<void> {
-    const { streams } = (await this.link.open()).manager;
     for await (const { cursor, body } of this.read({ tenant, from: new Date(0), untilNow: true }, signal)) {
       if (!body || !unwanted(body)) continue;
+      const { streams } = (await this.link.open()).manager;
       await streams.deleteMessage(EVENT_STREAM, cursor.sequence, true).catch((error: unknown) => {
         // It has just been dropped for its age.
-        if (!(error instanceof NatsError && NO_SUCH_MESSAGE.test(error.message))) throw error;
+        if (!(error instanceof NatsError && NO_SUCH_MESSAGE.test(error.message)))
+          throw new Error(`NATS did not delete an event (${messageOf(error)}).`);
       });
     }
     signal.throwIfAborted();
@@ -54,7 +55,7 @@ export class JetStreamEvents implements EventStream {
     { tenant, from, untilNow }: Reading,
     signal: AbortSignal,
   ): AsyncGenerator<{ cursor: Cursor; body?: string }> {
-    const { client, manager } = await this.link.open();
+    const { client, manager, broken } = await this.link.open();
     const now = Date.now();
     const { state, config } = await manager.streams.info(EVENT_STREAM);
     const [firstAt, lastSequence] = [state.messages > 0 ? Date.parse(state.first_ts) : -Infinity, state.last_seq];
@@ -82,7 +83,7 @@ export class JetStreamEvents implements EventStream {
       while (!signal.aborted && !(untilNow && (pending === 0 || cursor.sequence >= lastSequence))) {
         const [askedAt, before] = [Date.now(), delivered];
         const [most, waitMs] = untilNow ? [Math.min(BATCH, pending), WAIT_MS.forStored] : [BATCH, WAIT_MS.forNew];
-        for await (const message of fetchSome(consumer, most, waitMs, signal)) {
+        for await (const message of fetchSome(consumer, most, waitMs, signal, broken)) {
           if (message.info.deliverySequence !== ++delivered) throw new Error('one was lost on its way');
           ({ pending } = message.info);
           cursor = { sequence: message.seq, at: message.info.timestampNanos / 1e6 };

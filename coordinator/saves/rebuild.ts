@@ -1,4 +1,5 @@
-import { Agent, Cause, ComputerState } from '../../shared/api.js';
+import { Agent, Cause, ComputerState, ErasureStep } from '../../shared/api.js';
+import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import type { Context } from '../context.js';
 import { explain } from '../explanations/explain.js';
 import {
@@ -9,11 +10,10 @@ import {
   type EnvironmentRow,
   keyIn,
   type NodeRow,
-  NOT_METERED,
   refOf,
 } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
-import type { TenantRow } from '../store/tenant-rows.js';
+import type { ErasureRow, TenantRow } from '../store/tenant-rows.js';
 import type { Charge } from '../store/usage.js';
 import type { Writes } from '../store/writes.js';
 import { leafOf } from './layout.js';
@@ -23,6 +23,8 @@ import { type ComputerRecord, readRecord } from './records.js';
 import { changeOfUses } from './shelf.js';
 
 const AT_ONCE = 64;
+/** An erasure keeps new computers out once its first commit has landed. */
+const BARRED_AFTER_MS = 5000;
 
 /**
  * Brings a database in line with the object store, before the coordinator reads it. Each step is safe to repeat, so one
@@ -35,6 +37,9 @@ export class Rebuild {
   private readonly agents: Map<string, AgentRow>;
   private readonly newerAgents = new Map<string, AgentRow>();
   private readonly tenants: Map<string, TenantRow>;
+  /** When each of the database's tenants was made. */
+  private readonly madeAt: Map<string, number>;
+  private readonly erasures: Set<ErasureRow>;
   private readonly nodes: Map<string, NodeRow>;
   private readonly environments: Map<string, EnvironmentRow>;
   private readonly checkpoints: Map<string, CheckpointRow>;
@@ -49,6 +54,8 @@ export class Rebuild {
   ) {
     this.agents = new Map(state.agents.map((row) => [agentKey(refOf(row)), row]));
     this.tenants = new Map(state.tenants.map((row) => [row.id, row]));
+    this.madeAt = new Map(state.tenants.map((row) => [row.id, row.createdAt]));
+    this.erasures = new Set(state.erasures);
     this.nodes = new Map(state.nodes.map((row) => [row.id, row]));
     this.environments = new Map(state.environments.map((row) => [agentKey(row), row]));
     this.checkpoints = new Map(state.checkpoints.map((row) => [nameOf(row), row]));
@@ -86,8 +93,9 @@ export class Rebuild {
     this.context.log.info({ computers: this.recorded.size }, "read the object store's records");
   }
 
-  private async take(folder: string, record: Awaited<ReturnType<typeof readRecord>>): Promise<void> {
+  private async take(folder: string, found: Awaited<ReturnType<typeof readRecord>>): Promise<void> {
     const { store, log, clock } = this.context;
+    const record = typeof found === 'object' ? this.keptApart(found) : found;
     const id = leafOf(folder);
     if (record) this.recorded.add(id);
     if (record === 'damaged') {
@@ -100,6 +108,7 @@ export class Rebuild {
       return store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
     }
     await this.takeSettings(record);
+    await this.closeErasuresBefore(record.computer);
     const { computer, uses } = record;
     const isNews = computer.saved.record > (known?.saved?.record ?? 0);
     if (known && (!isNews || isLater(known, computer))) {
@@ -110,22 +119,57 @@ export class Rebuild {
     const visit = computer.conversationId && computer.hadTurn ? { ...computer, computerId: id } : undefined;
     const firstPosition = orderOf(computer);
     const position = known?.position ?? store.nextPosition(firstPosition);
-    // What it used after the backup is charged now. What it stored then is taken off its account, which may have changed.
-    const metered = {
-      ...((known ? (known.metered ?? computer.metered) : undefined) ?? NOT_METERED),
-      storedBytes: computer.metered?.storedBytes ?? 0,
-    };
+    // What it stored at the backup is taken off its account, which may have changed.
     const stored = (account: ComputerRow, sign: number): Charge => ({
       ...{ account, from: clock.now(), to: clock.now(), size: '' },
       amounts: { stored_change: sign * (account.metered?.storedBytes ?? 0) },
     });
     const charges = [...(known ? [stored(known, -1)] : []), stored(computer, 1)];
-    await this.replace({ ...computer, position, firstPosition, metered }, uses, {
+    await this.replace({ ...computer, position, firstPosition }, uses, {
       checkpoints,
       visit,
       charges,
       relabelled: true,
     });
+  }
+
+  /** A tenant may have been erased since the backup, and its id given to another customer. The two must not meet. */
+  private keptApart(record: ComputerRecord): ComputerRecord {
+    const { id, createdAt } = record.tenant;
+    if (id === DEFAULT_TENANT || (this.madeAt.get(id) ?? createdAt) === createdAt) return record;
+    const tenant = `${id.slice(0, 50)}-${Math.round(createdAt).toString(36)}`;
+    if (!this.tenants.has(tenant))
+      this.context.log.warn(
+        { id, tenant },
+        'a tenant was made anew since the backup, and is restored under another id',
+      );
+    const moved = <Row>(row: Row): Row => row && { ...row, tenant };
+    const { computer, checkpoints, agent, environment } = record;
+    const rows = { computer: moved(computer), checkpoints: checkpoints.map(moved), agent: moved(agent) };
+    return { ...record, ...rows, environment: moved(environment), tenant: { ...record.tenant, id: tenant } };
+  }
+
+  /** No computer is made in what is being erased. So if one was, that erasure was done, and must not go on to erase it. */
+  private async closeErasuresBefore({
+    tenant,
+    agentId,
+    conversationId,
+    purpose,
+    createdAt,
+  }: ComputerRow): Promise<void> {
+    const { store, clock } = this.context;
+    for (const row of purpose ? [] : this.erasures) {
+      const { target, beganAt } = row;
+      const covers =
+        target.tenant === tenant &&
+        target.agentId === agentId &&
+        (target.conversationId ?? conversationId) === conversationId;
+      if (!covers || createdAt < beganAt + BARRED_AFTER_MS || !this.erasures.delete(row)) continue;
+      await store.commit({
+        erasure: { ...row, target: { tenant }, step: ErasureStep.DONE, endedAt: clock.now() },
+        events: [],
+      });
+    }
   }
 
   private async takeSettings({ tenant, agent, node, environment }: ComputerRecord): Promise<void> {

@@ -47,8 +47,8 @@ export async function restore(path: string, to: Kysely<Tables>, keys: KeyFile | 
     if (keyId && keys !== 'drop secrets' && !keys.read().has(keyId))
       throw new SetupError(
         `The backup's secrets are encrypted with the key ${keyId}, which is not in ${keys.path}. Give its file with ` +
-          '--secrets-key-file. If it is lost, --drop-secrets restores the rest: without any secret, credential or saved ' +
-          'file, and every node must join again.',
+          '--secrets-key-file. If it is lost, --drop-secrets restores the rest: without any secret, credential, webhook or ' +
+          'saved file, and every node must join again.',
       );
     return await copy(from, to, async (target) => {
       if (keyId && keys === 'drop secrets') await dropSecrets(target);
@@ -79,7 +79,8 @@ async function copy(
   if (!id) throw new SetupError('There is no Casulo installation in the source.');
   await migrate(to, (await from.selectFrom('migrations').select('number').execute()).length);
   const present = new Map((await from.introspection.getTables()).map(({ name, columns }) => [name, columns]));
-  const [source, keyId] = [from, (await keyInUse(from))?.id];
+  const source = from as unknown as Loose;
+  const keyId = (await keyInUse(from))?.id;
   await to.transaction().execute(async (target) => {
     for (const [table, latestKey] of Object.entries(ORDERS)) {
       const key = latestKey.filter((column) => present.get(table)?.some(({ name }) => name === column));

@@ -2,6 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Kysely } from 'kysely';
 import { Condition } from '../../shared/condition.js';
+import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import type { OutboxRow } from './rows.js';
 import { chunks, type Loose, pagesOf } from './statements.js';
 import type { Tables } from './tables.js';
@@ -16,9 +17,11 @@ export class Outbox {
     private readonly reader: Kysely<Tables>,
   ) {}
 
-  async oldest(limit: number): Promise<OutboxRow[]> {
+  /** `firstTenantOnly`: only those of "default" and of the installation. */
+  async oldest(limit: number, firstTenantOnly = false): Promise<OutboxRow[]> {
     if (this.sent.size >= limit) await this.deleteSent();
-    const query = this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit);
+    let query = this.db.selectFrom('outbox').selectAll().orderBy('position').limit(limit);
+    if (firstTenantOnly) query = query.where((row) => row('tenant', 'is', null).or('tenant', '=', DEFAULT_TENANT));
     const rows = await (this.sent.size > 0 ? query.where('position', 'not in', [...this.sent]) : query).execute();
     return rows.map(({ subject_id, made_at, position, tenant, ...row }) => ({
       ...row,

@@ -129,6 +129,8 @@ export interface RestoreRow {
   id: string;
   checkpoint?: CheckpointRef;
   at: number;
+  /** What the disk that it replaced held. */
+  bytes?: number;
 }
 
 /** One that was allowed for a whole conversation. A shared computer has several conversations. */
@@ -272,6 +274,9 @@ export interface TurnRow extends AgentRef {
   killedAtBytes?: number;
   questions?: QuestionRow[];
   hosts?: HostTraffic[];
+  /** What its computer's disk held as it began, and as it ended. */
+  bytesBefore?: number;
+  bytesAfter?: number;
   commands?: { count: number; causes: CauseCount[] };
   /** What is on its receipt so far. */
   spent?: Spent;

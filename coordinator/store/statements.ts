@@ -74,8 +74,14 @@ export function deleteAll(db: Kysely<Tables>, table: keyof typeof KEYS, where: R
 export async function scrub(db: Kysely<Tables>, { rebuild } = { rebuild: false }): Promise<void> {
   if (!(db.introspection instanceof SqliteIntrospector)) return;
   if (rebuild) await sql`vacuum`.execute(db);
-  const { rows } = await sql<{ busy: number }>`pragma wal_checkpoint(truncate)`.execute(db);
-  if (rows[0]?.busy) throw new Error("another program is reading the coordinator's database");
+  // SQLite would otherwise wait for the reader, and the whole process with it.
+  const { rows } = await db.connection().execute(async (alone) => {
+    const { rows: usual } = await sql<{ timeout: number }>`pragma busy_timeout`.execute(alone);
+    await sql`pragma busy_timeout = 0`.execute(alone);
+    const checkpoint = sql<{ busy: number }>`pragma wal_checkpoint(truncate)`.execute(alone);
+    return checkpoint.finally(() => sql`pragma busy_timeout = ${sql.lit(usual[0]?.timeout)}`.execute(alone));
+  });
+  if (rows[0]?.busy) throw new Error("Another program, such as a backup, is reading the coordinator's database.");
 }
 
 type LooseRow = Record<string, unknown>;

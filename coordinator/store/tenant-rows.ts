@@ -17,8 +17,7 @@ export interface WebhookRow {
   types: string[];
   allTenants: boolean;
   disabled: boolean;
-  /** Unset after a restore that dropped the secrets. */
-  secret?: string;
+  secret: string;
   earlierSecret?: { secret: string; until: number };
   eventSequence: number;
   createdAt: number;

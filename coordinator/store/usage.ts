@@ -8,6 +8,8 @@ import { chunks, ROWS_PER_STATEMENT } from './statements.js';
 import { type Amount, AMOUNTS, KEYS, QUARTER_MS, type Tables } from './tables.js';
 
 const ACCOUNTS_PER_STATEMENT = 200;
+/** An account may have a year of rows, so a sum begins with few, and takes as many as have about this many rows. */
+const [FIRST_ACCOUNTS, ROWS_PER_SUM] = [4, 10_000];
 /** These are spread evenly over a row's span. The others happened at its start. */
 const SPREAD = ['turn_seconds', 'turn_cpu', 'outside_seconds', 'outside_cpu'] as const;
 
@@ -64,6 +66,7 @@ export class UsageRows {
     const within = sql`at >= ${start} and at < ${end}`;
     const sums = [
       ...SPREAD.map((name) => sum(sql`${overlap} > 0`, sql`${sql.ref(name)} * (${overlap}) / span_ms`).as(name)),
+      sql<number>`count(*)`.as('rows'),
       sum(within, sql`turns`).as('turns'),
       sum(within, sql`stored_change * (${end} - at) - stored_lag`).as('stored_within'),
       sum(sql`at >= ${start}`, sql`stored_change`).as('changed_since'),
@@ -74,11 +77,10 @@ export class UsageRows {
       .select(columns)
       .where((row) => row.and(where))
       .where((row) => row.or([row('last_at', '>', from), row('stored_bytes', '>', 0)]))
-      .orderBy('id')
-      .limit(ACCOUNTS_PER_STATEMENT);
-    for (let after = ''; ; await setImmediate()) {
+      .orderBy('id');
+    for (let after = '', most = FIRST_ACCOUNTS; ; await setImmediate()) {
       const rows = await this.reader
-        .selectFrom(accounts.where('id', '>', after).as('account'))
+        .selectFrom(accounts.where('id', '>', after).limit(most).as('account'))
         .leftJoin('usage', (join) => join.onRef('account_id', '=', 'id').on('at', '>', from - QUARTER_MS))
         .select([...columns, 'size', ...sums])
         .groupBy([...columns, 'size'])
@@ -86,6 +88,8 @@ export class UsageRows {
         .execute();
       if (rows.length === 0) return;
       after = rows.at(-1)?.id ?? '';
+      const read = rows.reduce((total, each) => total + Number(each.rows), 0);
+      most = Math.ceil(Math.min(ACCOUNTS_PER_STATEMENT, 2 * most, (most * ROWS_PER_SUM) / read));
       // What it stored at the start follows from what it stores now, so no earlier row need be read.
       const atStart = new Map(rows.map(({ id, stored_bytes }) => [id, stored_bytes]));
       for (const { id, changed_since } of rows) atStart.set(id, (atStart.get(id) ?? 0) - changed_since);

@@ -12,7 +12,7 @@ const FIELDS = {
   agents: ['secretEnv', 'credentials'],
   computers: ['credentials'],
   environments: ['secrets'],
-  webhooks: ['secret', 'earlierSecret'],
+  webhooks: ['url', 'secret', 'earlierSecret'],
   secrets: ['value'],
 };
 type Table = keyof typeof FIELDS;
@@ -27,6 +27,9 @@ interface InUse {
 }
 
 export class Vault {
+  /** Why the database's files still have what the secrets were before, if they do. */
+  tracesKeptBy = '';
+
   private constructor(
     private readonly db: Kysely<Tables>,
     private readonly file: KeyFile,
@@ -114,16 +117,15 @@ export class Vault {
     also?: (db: Kysely<Tables>, keyId: string) => Promise<void>,
   ): Promise<void> {
     const before = this.keyId;
-    return this.db.transaction().execute(async (db) => {
+    const switching = this.db.transaction().execute(async (db) => {
       this.keyId = firstOf(this.keys);
-      try {
-        await rewriteSecrets(db, (table, body) => this.seal(table, this.open(table, body)));
-        await setInUse(db, { id: this.keyId, traces });
-        await also?.(db, this.keyId);
-      } catch (error) {
-        this.keyId = before;
-        throw error;
-      }
+      await rewriteSecrets(db, (table, body) => this.seal(table, this.open(table, body)));
+      await setInUse(db, { id: this.keyId, traces });
+      await also?.(db, this.keyId);
+    });
+    return switching.catch((error: unknown) => {
+      this.keyId = before;
+      throw error;
     });
   }
 
@@ -133,7 +135,7 @@ export class Vault {
     if (!inUse?.traces) return;
     await scrub(this.db, { rebuild: inUse.traces === 'in clear' }).then(
       () => setInUse(this.db, { id: inUse.id }),
-      () => undefined,
+      (error: unknown) => (this.tracesKeptBy = messageOf(error)),
     );
   }
 }
@@ -148,6 +150,7 @@ export async function keyInUse(db: Kysely<Tables>): Promise<InUse | undefined> {
 /** For a database whose key is lost. The installation's own keys are made anew at the next start. */
 export async function dropSecrets(db: Kysely<Tables>): Promise<void> {
   await db.deleteFrom('secrets').where('body', 'like', '{"sealed":%').execute();
+  await db.deleteFrom('webhooks').execute();
   await db.deleteFrom('secrets').where('id', '=', IN_USE).execute();
   await rewriteSecrets(db, (table, body) =>
     JSON.stringify(withHolder(table, parseBody<object>(body), (holder) => ({ ...holder, sealed: undefined }))),

@@ -264,7 +264,7 @@ export class Turns {
       await this.drain.evacuate(worker, true);
     if (computer.discarded) return undefined;
     const newSize = agent && agent.sizeRevision !== computer.row.sizeRevision ? sizeOf(agent.agent) : undefined;
-    const unclaim = await worker.claim(newSize);
+    const unclaim = await worker.claim(newSize, agent?.agent);
     try {
       if (newSize) await worker.resize(newSize);
       const turnNumber = await worker.start(agent?.agent, {

@@ -25,6 +25,7 @@ const HEADERS = {
 };
 
 interface Download extends Sender {
+  tokenId: string;
   request: Buffer;
   expiresAt: number;
 }
@@ -36,6 +37,7 @@ interface Download extends Sender {
 export class ConsoleDownloads {
   /** Oldest first. */
   private readonly tickets = new Map<string, Download>();
+  private readonly countByToken = new Map<string, number>();
 
   constructor(
     private readonly tokens: Tokens,
@@ -48,10 +50,13 @@ export class ConsoleDownloads {
     const answer = (status: number, text: string): void =>
       void response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8' }).end(text);
     try {
-      this.tokens.check(authorization, TokenRole.CALLER);
+      const { id: tokenId } = this.tokens.check(authorization, TokenRole.CALLER).row;
       if (!(Number(length) <= REQUEST_BYTES))
         throw new CasuloError('LIMIT_EXCEEDED', `A request must give its length, of at most ${REQUEST_BYTES} bytes.`);
-      answer(200, this.remember({ authorization, tenant }, Buffer.concat((await request.toArray()) as Buffer[])));
+      answer(
+        200,
+        this.remember({ authorization, tenant, tokenId }, Buffer.concat((await request.toArray()) as Buffer[])),
+      );
     } catch (error) {
       if (error instanceof CasuloError) answer(403, error.message);
       else response.destroy();
@@ -60,7 +65,7 @@ export class ConsoleDownloads {
 
   async send(ticket: string, response: ServerResponse): Promise<void> {
     const download = this.tickets.get(ticket);
-    this.tickets.delete(ticket);
+    this.forget(ticket);
     if (!download || download.expiresAt <= clock.monotonic()) throw NOT_FOUND;
     const gone = new AbortController();
     response.once('close', () => gone.abort());
@@ -80,19 +85,25 @@ export class ConsoleDownloads {
     }
   }
 
-  private remember(sender: Sender, request: Buffer): string {
+  private remember(sender: Sender & Pick<Download, 'tokenId'>, request: Buffer): string {
     for (const [ticket, { expiresAt }] of this.tickets) {
       if (expiresAt > clock.monotonic()) break;
-      this.tickets.delete(ticket);
+      this.forget(ticket);
     }
-    if (this.tickets.size >= LIMITS.consoleDownloads)
-      throw new CasuloError(
-        'LIMIT_EXCEEDED',
-        `${this.tickets.size} downloads have yet to begin. Try again in a minute.`,
-      );
+    const count = this.countByToken.get(sender.tokenId) ?? 0;
+    if (count >= LIMITS.consoleDownloads)
+      throw new CasuloError('LIMIT_EXCEEDED', `${count} downloads have yet to begin. Try again in a minute.`);
     const ticket = newSecret();
     this.tickets.set(ticket, { ...sender, request, expiresAt: clock.monotonic() + TICKET_MS });
+    this.countByToken.set(sender.tokenId, count + 1);
     return ticket;
+  }
+
+  private forget(ticket: string): void {
+    const { tokenId = '' } = this.tickets.get(ticket) ?? {};
+    const left = (this.countByToken.get(tokenId) ?? 0) - Number(this.tickets.delete(ticket));
+    if (left > 0) this.countByToken.set(tokenId, left);
+    else this.countByToken.delete(tokenId);
   }
 }
 

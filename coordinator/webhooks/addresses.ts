@@ -23,14 +23,23 @@ export function checkUrl(text: string): string {
 
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, '');
 
-/** Those of the URL's addresses that the tenant may reach. Throws PERMISSION_DENIED if there is none. */
+/**
+ * Those of the URL's addresses that the tenant may reach. Throws PERMISSION_DENIED if there is none, in the same words for
+ * a name that does not exist, so that a tenant cannot find out which private names do.
+ */
 export async function allowedAddresses(url: URL, tenant: TenantRow): Promise<string[]> {
-  const allowed = (await addressesOf(hostOf(url))).filter(checkFor(tenant));
+  const allowed = (await addressesOf(hostOf(url), tenant.webhookRanges.length > 0)).filter(checkFor(tenant));
   if (allowed.length > 0) return allowed;
+  const what = isIP(hostOf(url)) ? 'is a private address' : 'does not resolve, or only to a private address';
   throw new CasuloError(
     'PERMISSION_DENIED',
-    `${quoted(url.hostname)} is a private address, or has only such. An admin can allow it with "casulo tenant put ${tenant.id} --webhook-ranges RANGE".`,
+    `${quoted(url.hostname)} ${what}. An admin can allow one with "casulo tenant put ${tenant.id} --webhook-ranges RANGE".`,
   );
+}
+
+/** For a new URL. Any other name is judged at each request. */
+export async function refuseIfPrivate(url: URL, tenant: TenantRow): Promise<void> {
+  if (isIP(hostOf(url)) || url.hostname === 'localhost') await allowedAddresses(url, tenant);
 }
 
 const checks = new WeakMap<TenantRow, { allows: (address: string) => boolean; until: number }>();
@@ -40,16 +49,16 @@ function checkFor(tenant: TenantRow): (address: string) => boolean {
   if (known && known.until > Date.now()) return known.allows;
   const isPublic = addressCheck({ internet: true, ranges: [] }, rangesOf(ownAddresses()));
   const isListed = checkBy(rulesInOrder({ internet: false, ranges: rangesOf(tenant.webhookRanges) }, []));
-  const allows = (address: string): boolean => isPublic(address) || isListed(address);
+  const allows = (address: string): boolean => isPublic(address) || (isListed(address) && !/^::ffff:/i.test(address));
   checks.set(tenant, { allows, until: Date.now() + RULES_KEPT_MS });
   return allows;
 }
 
 /**
  * `lookup` has only a few threads, which names whose servers are silent would take from everyone. So it gets only the
- * names that DNS has said that it lacks, such as those in /etc/hosts.
+ * names that DNS has said that it lacks, such as those in /etc/hosts, and only for a tenant that may reach private ones.
  */
-async function addressesOf(host: string): Promise<string[]> {
+async function addressesOf(host: string, local: boolean): Promise<string[]> {
   if (isIP(host)) return [host];
   const resolver = new Resolver(RESOLVER);
   const answers =
@@ -62,5 +71,5 @@ async function addressesOf(host: string): Promise<string[]> {
       !['ENOTFOUND', 'ENODATA', 'ECONNREFUSED'].includes(errnoOf(answer.reason) ?? '')
     )
       throw answer.reason;
-  return (await lookup(host, { all: true })).map(({ address }) => address);
+  return (local ? await lookup(host, { all: true }).catch(() => []) : []).map(({ address }) => address);
 }

@@ -21,7 +21,9 @@ const FETCH = { most: 32, waitMs: 30_000 };
 /** Once this many events of a webhook have failed, later ones wait for those. */
 const MOST_FAILED = 256;
 const RETRY_MS = { first: 1000, most: 10 * 60_000 };
-const RECONNECT_MS = 1000;
+const RECONNECT_MS = { least: 1000, morePerWebhook: 1 };
+/** How long an erasure lets the webhooks catch up, before it deletes events that they may not have had. */
+const CATCH_UP = { mostMs: 10_000, lookMs: 100 };
 /** The clock of NATS may be behind the coordinator's. */
 const SKEW_MS = 60_000;
 const CONSUMER_NOT_FOUND = 10014;
@@ -37,6 +39,8 @@ export class Deliveries {
   private readonly runs = new Map<string, AbortController>();
   /** The messages that are being sent, or are next. */
   private readonly held = new Set<JsMsg>();
+  /** Thousands may start together. */
+  private readonly opening = new Semaphore(32);
   private readonly stopHolding: () => void;
 
   constructor(
@@ -49,12 +53,12 @@ export class Deliveries {
     this.stopHolding = context.clock.every(ACK_WAIT_MS / 3, () =>
       this.held.forEach((message) => tell(() => message.working())),
     );
-    webhooks.onChange = (id) => this.update(id);
+    webhooks.deliverer = { update: (id) => this.update(id), catchUp: (tenant) => this.catchUp(tenant) };
     for (const { id } of webhooks.all()) this.update(id);
   }
 
   stop(): void {
-    this.webhooks.onChange = () => undefined;
+    this.webhooks.deliverer = undefined;
     this.stopHolding();
     for (const run of this.runs.values()) run.abort();
   }
@@ -64,6 +68,16 @@ export class Deliveries {
     const asking = this.link.open().then(({ manager }) => manager.consumers.info(EVENT_STREAM, consumerOf(id)));
     const info = await asking.catch(() => undefined);
     return info && info.num_pending + info.num_ack_pending;
+  }
+
+  private async catchUp(tenant: string): Promise<void> {
+    const { clock } = this.context;
+    const giveUpAt = clock.monotonic() + CATCH_UP.mostMs;
+    for (const { id, ...row } of this.webhooks.all()) {
+      if (!row.allTenants && row.tenant !== tenant) continue;
+      while (this.runs.has(id) && clock.monotonic() < giveUpAt && (await this.pending(id)))
+        await clock.sleep(CATCH_UP.lookMs);
+    }
   }
 
   private update(id: string): void {
@@ -85,7 +99,8 @@ export class Deliveries {
     const { signal } = run;
     setMaxListeners(0, signal);
     this.runs.set(row.id, run);
-    for (let said = ''; !signal.aborted; await clock.sleep(RECONNECT_MS, signal))
+    const spreadMs = (): number => RECONNECT_MS.least + Math.random() * this.runs.size * RECONNECT_MS.morePerWebhook;
+    for (let said = ''; !signal.aborted; await clock.sleep(spreadMs(), signal))
       await this.deliverAll(row, signal).catch((error: unknown) => {
         if (said !== messageOf(error) && !signal.aborted)
           log.warn(
@@ -97,7 +112,7 @@ export class Deliveries {
   }
 
   private async deliverAll(row: WebhookRow, signal: AbortSignal): Promise<void> {
-    const consumer = await this.open(row);
+    const { consumer, broken } = await this.opening.runExclusive(() => this.open(row));
     const [requests, bySubject, freed] = [new Semaphore(LIMITS.webhooks.atOnce), new Locks(), new Condition()];
     let holding = 0;
     const take = async (message: JsMsg): Promise<void> => {
@@ -118,15 +133,20 @@ export class Deliveries {
     };
     while ((await freed.until(() => holding <= FETCH.most / 2, signal)) && !signal.aborted) {
       let fetched = 0;
-      for await (const message of fetchSome(consumer, FETCH.most - holding, FETCH.waitMs, signal))
+      for await (const message of fetchSome(consumer, FETCH.most - holding, FETCH.waitMs, signal, broken))
         void (fetched++, take(message));
       // It throws if the connection or the consumer is gone.
       if (fetched === 0 && !signal.aborted) await consumer.info();
     }
   }
 
-  private async open({ id, tenant, allTenants, createdAt }: WebhookRow): Promise<Consumer> {
-    const { client, manager } = await this.link.open();
+  private async open({
+    id,
+    tenant,
+    allTenants,
+    createdAt,
+  }: WebhookRow): Promise<{ consumer: Consumer; broken: AbortSignal }> {
+    const { client, manager, broken } = await this.link.open();
     await manager.consumers.info(EVENT_STREAM, consumerOf(id)).catch((error: unknown) => {
       if (!(error instanceof NatsError && error.api_error?.err_code === CONSUMER_NOT_FOUND)) throw error;
       return manager.consumers.add(EVENT_STREAM, {
@@ -140,7 +160,7 @@ export class Deliveries {
         inactive_threshold: nanos(Math.max(this.retentionMs, 2 * FETCH.waitMs)),
       });
     });
-    return client.consumers.get(EVENT_STREAM, consumerOf(id));
+    return { consumer: await client.consumers.get(EVENT_STREAM, consumerOf(id)), broken };
   }
 
   private async deliver(id: string, message: JsMsg, signal: AbortSignal): Promise<void> {

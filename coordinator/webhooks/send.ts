@@ -55,8 +55,10 @@ export async function send(
         ...signed(webhook, event.id, body),
       },
     });
-    const [response] = (await once(request.on('error', () => undefined).end(body), 'response')) as [IncomingMessage];
-    await once(response.resume(), 'end').catch(() => undefined);
+    const [response] = (await once(request.on('error', () => undefined).end(body), 'response', {
+      signal: over.signal,
+    })) as [IncomingMessage];
+    await once(response.resume(), 'end', { signal: over.signal }).catch(() => undefined);
     return failureOf(response);
   } catch (error) {
     const message = over.signal.aborted
@@ -70,7 +72,6 @@ export async function send(
 }
 
 function signed({ secret, earlierSecret }: WebhookRow, id: string, body: string): Record<string, string> {
-  if (!secret) throw new Error('Its secret was dropped in a restore. Give it a new one with "casulo webhook rotate".');
   const now = new Date();
   const secrets = [secret, ...(earlierSecret && earlierSecret.until > now.getTime() ? [earlierSecret.secret] : [])];
   return {

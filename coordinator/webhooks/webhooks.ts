@@ -31,8 +31,8 @@ export function webhookView({ id, tenant, url, types, allTenants, disabled, crea
 
 /** The tenants' webhooks. It alone writes their rows. */
 export class Webhooks {
-  /** Told when one is made, changed or deleted. */
-  onChange: (id: string) => void = () => undefined;
+  /** `update` is called when one is made, changed or deleted. `catchUp` waits a while for those that get a tenant's events. */
+  deliverer?: { update(id: string): void; catchUp(tenant: string): Promise<void> };
   private readonly byId = new Map<string, WebhookRow>();
   private readonly savedAt = new Map<string, number>();
   /** By tenant. */
@@ -84,7 +84,7 @@ export class Webhooks {
     const edit = ({ secret, ...rest }: WebhookRow): WebhookRow => ({
       ...rest,
       secret: newSecret(),
-      earlierSecret: secret ? { secret, until } : undefined,
+      earlierSecret: { secret, until },
     });
     return this.change(row, edit, actor);
   }
@@ -100,7 +100,7 @@ export class Webhooks {
       else await this.context.store.commit({ deleted, events: [] });
       this.byId.delete(id);
       this.savedAt.delete(id);
-      this.onChange(id);
+      this.deliverer?.update(id);
     });
   }
 
@@ -145,7 +145,7 @@ export class Webhooks {
     const data = { webhook: inEvents(row), actor, changedFields, sequence: row.eventSequence };
     await announce(this.context, type, subjectOf(row), data, { webhook: row });
     this.byId.set(row.id, row);
-    this.onChange(row.id);
+    this.deliverer?.update(row.id);
     return row;
   }
 }

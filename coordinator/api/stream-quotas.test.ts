@@ -1,7 +1,7 @@
 import { setImmediate as settle } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Quotas } from './quotas.js';
+import { StreamQuotas } from './stream-quotas.js';
 
 function setUp() {
   const clock = {
@@ -9,7 +9,7 @@ function setUp() {
     monotonic: () => clock.at,
     every: (_, tick) => ((clock.tick = tick), () => delete clock.tick),
   };
-  const quotas = new Quotas(clock);
+  const quotas = new StreamQuotas(clock);
   const enter = (token, computer) => {
     const stream = { token, computer, call: new AbortController() };
     const own = [

@@ -27,7 +27,7 @@ interface Waiter {
 }
 
 /** Holds each stream back until all its quotas have room. Until then it has nothing in flight. */
-export class Quotas {
+export class StreamQuotas {
   private readonly places = new Map<string, Set<Place>>();
   /** One queue for each set of quotas, so that a blocked caller holds up nobody behind it. */
   private readonly queues = new Map<string, { quotas: Quota[]; waiters: Set<Waiter> }>();
