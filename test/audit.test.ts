@@ -24,6 +24,8 @@ useCluster({}, async (started) => {
 
 const allEvents = (request) => storedEvents(cluster, { allTenants: true, ...request });
 const putAgent = ({ api }, id) => api.agents.putAgent({ agent: { id } });
+/** The repeat changes nothing, and so is no event. */
+const twice = (call) => call().then(() => call());
 let marks = 0;
 
 /** Returns the cursor of an event that comes after all that has happened so far. */
@@ -49,10 +51,9 @@ test('changes to tenants, tokens and the key', async () => {
   let made;
   const events = await auditOf(admin, async () => {
     await api.tenants.putTenant({ tenant: { id: 'new' } });
-    for (const _ of ['a change', 'none'])
-      await api.tenants.putTenant({ tenant: { id: 'new', quotas: { busyTurns: 2 } } });
+    await twice(() => api.tenants.putTenant({ tenant: { id: 'new', quotas: { busyTurns: 2 } } }));
     made = await api.tokens.createToken({ name: 'backend', tenant: 'new' });
-    for (const _ of ['a change', 'none']) await api.tokens.revokeToken({ tokenId: made.token.id });
+    await twice(() => api.tokens.revokeToken({ tokenId: made.token.id }));
     await api.fleet.createJoinToken({});
     await api.keys.rotateKey({});
   });
@@ -74,7 +75,7 @@ test('changes to an agent, by whichever call, name the fields and never their va
   const agentId = 'a.b > ç*';
   const events = await auditOf(acme, async () => {
     await api.agents.putAgent({ agent: { id: agentId, env: { PLAIN: SECRET } } });
-    for (const _ of ['a change', 'none']) await api.agents.putAgent({ agent: { id: agentId, size: '1cpu-1gb' } });
+    await twice(() => api.agents.putAgent({ agent: { id: agentId, size: '1cpu-1gb' } }));
     await casulo.setSecrets(agentId, { KEY: SECRET });
     await casulo.removeSecrets(agentId, ['KEY']);
     await casulo.setCredentials(agentId, { TOKEN: { value: SECRET, hosts: ['mock.test'] } });

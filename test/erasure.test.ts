@@ -154,7 +154,7 @@ test('an erasure waits for a node and for NATS, says so, and goes on after kill 
   expect((await refusal(casulo.beginTurn(conversationId))).reason).toBe('BEING_ERASED');
   expect((await api.erasures.eraseConversation({ conversationId })).erasure.id).toBe(erasureId);
   await cluster.startNode();
-  expect(await waitsAt(ErasureStep.EVENTS)).toContain('NATS');
+  const problem = await waitsAt(ErasureStep.EVENTS);
   await cluster.coordinator.stop('SIGKILL');
   await cluster.startNats();
   await cluster.startCoordinator();
@@ -162,6 +162,7 @@ test('an erasure waits for a node and for NATS, says so, and goes on after kill 
   expect(await tracesOf(doomed.names)).toEqual([]);
   await expectNoFiles(doomed);
   expect(await listed(cluster)).toEqual([]);
+  expect(problem).toContain('NATS');
 });
 
 test('a tenant goes with all that it has, its totals stay under no name, and its id is free again', async () => {

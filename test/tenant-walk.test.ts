@@ -1,13 +1,14 @@
 // Every RPC and HTTP route, with a stranger's token and an owner's ids. Every server that a computer reaches is a mock.
 import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { afterAll, expect, test } from 'vitest';
 import { ROUTES } from '../coordinator/web/gateway.js';
 import { overGrpc, overSocket, RPCS, rpcNamed } from './harness/raw-calls.js';
 import { LOOPBACK, Receiver } from './harness/receiver.js';
 import { newKey, writeKeyFile } from './harness/secrets-key.js';
-import { storedEvents } from './harness/traces.js';
+import { storedEvents, tracesIn } from './harness/traces.js';
 import { useCluster } from './harness/use-cluster.js';
 import { collect, until } from './harness/wait.js';
 import { serveFiles } from './harness/web.js';
@@ -232,4 +233,13 @@ test.each(Object.keys(REQUESTS))('%s works for the owner', async (name) => {
       if (answered.has(`${name} ${at}`) && !make.showsNothing)
         expect(ownersDataIn(steady(answer)), `request ${at} over ${way}`).not.toEqual([]);
     }
+});
+
+test("the owner's erasure finishes on PostgreSQL too, and leaves the stranger what it had", async () => {
+  await until('every erasure', async () => (await fleet.api.erasures.listErasures({})).erasures.length === 0);
+  const file = join(fleet.folder, 'backup');
+  expect(await fleet.cli(['backup', file, '--database-url', fleet.databaseUrl])).toMatchObject({ code: 0 });
+  const names = [...NAMES, ...MORE_NAMES].map((kind) => real[kind]);
+  expect(tracesIn([file], [SECRET, real.host, ...names, stranger.id])).toEqual([`${stranger.id} in ${file}`]);
+  expect((await stranger.api.turns.listTurns({})).turns).toMatchObject([{ conversationId: 'own' }]);
 });

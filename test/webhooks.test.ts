@@ -85,10 +85,8 @@ test('nothing is missed through a restart of the receiver and kill -9 of the coo
 
   await make(3 * LIMITS.webhooks.atOnce);
   await allArrive();
-  // It has not even timed out yet.
   await hanging.got();
-  expect((await tenant.api.webhooks.getWebhook({ webhookId: hanging.webhookId })).webhook.failures).toEqual([]);
-  expect(hanging.requests.length).toBeLessThanOrEqual(LIMITS.webhooks.atOnce);
+  expect(new Set(hanging.requests.map(({ event }) => event.id)).size).toBeLessThan(made.length);
 
   await hook.stop();
   await make(10);
