@@ -99,6 +99,13 @@ test('a computer that may grow counts at the size that it may grow to, after a r
   expectOver(await refusal(tenant.casulo.beginTurn('another')), /memory/, /2 GB/);
   expect(await useOf(tenant)).toMatchObject({ memoryBytes: 2 * GIB, busyTurns: 1 });
   await turn.end();
+
+  await hibernate(tenant, turn);
+  await tenant.casulo.turn('another', () => {});
+  const growing = tenant.casulo.computer(turn.computerId);
+  expectOver(await refusal(growing.exec('true')), /memory/);
+  expectOver(await refusal(tenant.casulo.beginTurn({ agentId: 'growing', conversationId: 'chat' })), /memory/);
+  expect((await useOf(tenant)).memoryBytes).toBe(512 * MIB);
 });
 
 test('no computer is started at, or resized to, more than the largest size', async () => {
@@ -115,7 +122,7 @@ test('no computer is started at, or resized to, more than the largest size', asy
   expect((await api.computers.resizeComputer({ computerId, size: '1cpu-1gb' })).computer.size).toBe('1cpu-1gb');
 });
 
-test('stored bytes cap a disk, and past them turns, forks and named checkpoints are refused until files go', async () => {
+test('stored bytes cap a disk, and past them turns and copies are refused until files go', async () => {
   const tenant = await cluster.tenant({ quotas: { storedBytes: 128 * MIB } });
   const { casulo, api } = tenant;
   const full = await casulo.turn('full', async (turn) => {
@@ -126,14 +133,18 @@ test('stored bytes cap a disk, and past them turns, forks and named checkpoints 
   const stored = async () => (await useOf(tenant)).storedBytes;
   await until('its disk to be measured', async () => (await stored()) >= 80 * MIB);
 
-  // Each copy counts in full, so at most one can be made before the quota is reached.
+  // Each copy counts in full, so there is room for one.
+  await setQuotas(tenant, { storedBytes: 230 * MIB });
+  await casulo.turn('small', () => {});
   const { computerId } = full;
   const copies = await race([
     ...times(4, (at) => casulo.fork(full.id, { conversationId: `fork ${at}` })),
     ...times(4, (at) => api.checkpoints.createCheckpoint({ computerId, name: `copy ${at}` })),
   ]);
-  expect(copies.won.length).toBeLessThanOrEqual(1);
-  for (const error of copies.lost) expectOver(error, /stored/, /128 MB/);
+  expect(copies.won.length).toBe(1);
+  const restore = await refusal(casulo.restore({ afterTurn: full.id }, { conversationId: 'small' }));
+  for (const error of [...copies.lost, restore]) expectOver(error, /stored/, /230 MB/);
+  expect(await stored()).toBeLessThanOrEqual(230 * MIB);
 
   await setQuotas(tenant, { storedBytes: 64 * MIB });
   expectOver(await refusal(casulo.beginTurn('another')), /stored/, /64 MB/);

@@ -10,7 +10,9 @@ import { sqliteFilesOf, tracesIn } from './harness/traces.js';
 import { useCluster } from './harness/use-cluster.js';
 import { refusal } from './harness/wait.js';
 
-const [VARIABLE, AGENTS, CONVERSATIONS] = ['variable', 'agent', 'conversation'].map((of) => `secret-of-the-${of}`);
+const [VARIABLE, AGENTS, CONVERSATIONS, IN_URL] = ['variable', 'agent', 'conversation', 'url'].map(
+  (of) => `secret-of-the-${of}`,
+);
 const PLAIN = 'a-plain-setting';
 const CONVERSATION = { agentId: 'keeper', conversationId: 'chat' };
 
@@ -19,7 +21,7 @@ useCluster({}, async (started) => {
   ({ casulo, api } = cluster = started);
   receiver = await Receiver.start();
   await api.tenants.putTenant({ tenant: { id: 'default', ...LOOPBACK } });
-  const webhook = { url: receiver.url, types: ['turn.ended'] };
+  const webhook = { url: `${receiver.url}/${IN_URL}`, types: ['turn.ended'] };
   webhookSecret = (await api.webhooks.createWebhook({ webhook })).secret;
   const credential = (value) => ({ value, hosts: ['mock.test'] });
   const agent = { id: 'keeper', size: '1cpu-512mb', env: { PLAIN }, secretEnv: { KEY: VARIABLE } };
@@ -35,7 +37,7 @@ const keyId = async () => (await api.keys.getKey({})).key.id;
 
 function expectSealed(files) {
   expect(tracesIn(files, [PLAIN])).not.toEqual([]);
-  const secrets = [VARIABLE, AGENTS, CONVERSATIONS, webhookSecret.slice('whsec_'.length), 'PRIVATE KEY'];
+  const secrets = [VARIABLE, AGENTS, CONVERSATIONS, IN_URL, webhookSecret.slice('whsec_'.length), 'PRIVATE KEY'];
   expect(tracesIn(files, [...secrets, ...keysIn(cluster.secretsKeyFile)])).toEqual([]);
 }
 
@@ -136,7 +138,7 @@ test('on PostgreSQL a coordinator must be given the key, and rotates to the firs
   await backUp('last backup', '--database-url', databaseUrl);
 });
 
-test('--drop-secrets keeps all else, and a node that joins again brings its computers', async () => {
+test('--drop-secrets keeps agents and conversations, and a node that joins again brings its computers', async () => {
   const [nodeId, lostKey] = [cluster.nodes[0].id, await keyId()];
   await Promise.all([cluster.coordinator.stop(), cluster.nodes[0].stop()]);
   cluster.settings = {};
@@ -145,6 +147,7 @@ test('--drop-secrets keeps all else, and a node that joins again brings its comp
   await cluster.startCoordinator();
   expect(await keyId()).not.toBe(lostKey);
   expect(await casulo.listSecrets('keeper')).toEqual([]);
+  expect((await api.webhooks.listWebhooks({})).webhooks).toEqual([]);
   for (const owner of ['keeper', CONVERSATION]) expect(await casulo.listCredentials(owner)).toEqual({});
 
   const { caFingerprint } = cluster.ticket;
