@@ -127,15 +127,19 @@ export class Steps {
     await store.erasable.scrub();
   }
 
-  /** With the hidden computers that have held its named checkpoints. */
+  /** With the hidden computers that have held its named checkpoints, or carry one of its checkpoints to another node. */
   private async forEachComputer(target: Target, step: (row: ComputerRow) => Promise<unknown>): Promise<void> {
     const { store } = this.context;
-    for await (const rows of store.erasable.computers(target)) await inBatches(rows, step);
+    const origins = new Set<string | undefined>();
+    const visit = (row: ComputerRow): Promise<unknown> => (target.conversationId && origins.add(row.id), step(row));
+    for await (const rows of store.erasable.computers(target)) await inBatches(rows, visit);
     for await (const rows of target.conversationId ? store.erasable.checkpoints(target) : [])
       for (const id of new Set(rows.map(({ holderId }) => holderId))) {
         const holder = await store.computer(id);
-        if (holder?.purpose) await step(holder);
+        if (holder?.purpose) await visit(holder);
       }
+    for (const { row } of origins.size > 0 ? [...this.parts.registry.all()] : [])
+      if (row.purpose && !row.buildId && origins.has(row.originId)) await step(row);
   }
 
   /** Nothing is to be rescued from a copy that was left on a lost node. */
