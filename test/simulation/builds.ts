@@ -65,7 +65,7 @@ export class Builds {
       const full = world.reached.has('full pool') && /pool is full/.test(row.error);
       const damaged = world.bucket?.damaged.size > 0 && /missing|damaged/.test(row.error);
       return world.check(
-        fails || died || gone || full || damaged,
+        fails || died || gone || full || damaged || world.erasures.dooms(row),
         'builds',
         `${buildId} failed for no reason: ${row.error}`,
       );

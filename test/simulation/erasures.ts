@@ -18,7 +18,7 @@ export class Erasures {
   private readonly wanted = new Set();
   /** Every event that was committed. */
   private readonly events = [];
-  /** The ids of the computers, named checkpoints and events that are erased. */
+  /** The ids of the computers, named checkpoints, builds and events that are erased. */
   private readonly gone = new Set();
   /** Those of the computers that went with their tenant. */
   private readonly anonymous = new Set();
@@ -87,11 +87,12 @@ export class Erasures {
     const computers = [...database.computers.values()].filter((row) => covers(target, row));
     const checkpoints = [...database.checkpoints.values()].filter((row) => covers(target, row));
     const events = this.events.filter(({ tenant, data }) => {
-      const { agentId, conversationId } = data.computer ?? data.checkpoint ?? data;
+      const { agentId, conversationId } = data.computer ?? data.checkpoint ?? data.environment ?? data;
       return tenant && covers(target, { tenant, agentId, conversationId });
     });
     const fresh = computers.filter((row) => !this.took(row));
     for (const each of [...computers, ...checkpoints, ...events]) this.gone.add(each.id);
+    for (const row of database.builds.values()) if (covers(target, row)) this.gone.add(row.buildId);
     if (!target.agentId) for (const each of computers) this.anonymous.add(each.id);
     if (!target.conversationId) tenants.closed.add(target.tenant);
     const left = [...this.inDatabase(target, computers), ...this.onNodes(fresh), ...this.inStore(fresh)];
@@ -101,6 +102,7 @@ export class Erasures {
     world.check(left.length === 0, 'erased', `${keyOf(target)} has left ${left.join(', ')}`);
     const kind = target.conversationId ? 'a conversation' : target.agentId ? 'an agent' : 'a tenant';
     world.reach(`erasure of ${kind}`, keyOf(target));
+    if (fresh.some(({ buildId }) => buildId)) world.reached.add('erasure of an environment');
     if (world.faults.underWay.size > 0) world.reached.add('erasure done during a fault');
   }
 
@@ -116,6 +118,7 @@ export class Erasures {
         if (isOwn || isMarked || (table === 'outbox' && this.took(row))) yield `a row of ${table}`;
       }
     }
+    for (const row of database.environments) if (covers(target, row)) yield `the environment ${row.buildId}`;
     for (const { id, state } of computers) if (state !== ComputerState.DISCARDED) yield id;
   }
 

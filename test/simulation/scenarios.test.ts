@@ -139,7 +139,11 @@ test('a move outlives its coordinator, though the drain that began it is over', 
 test('a computer that has had no turn hibernates, moves, and is there for its first', () =>
   stage(async (world) => {
     const { workers, agents } = world.active.core;
-    const { worker, unclaim } = await workers.runAt(agents.get('own'), 'later', ({ create }) => create());
+    const { worker, unclaim } = await workers.runAt(
+      agents.get({ tenant: 'default', agentId: 'own' }),
+      'later',
+      ({ create }) => create(),
+    );
     unclaim();
     const { id, nodeId } = worker.computer.row;
     await world.scheduler.sleep(world.timers.idleTimeoutMs + 1000);

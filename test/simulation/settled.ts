@@ -168,7 +168,8 @@ export function checkStory(world) {
   for (const { id, name, gone } of kept(database.checkpoints))
     agree(id, { eventSequence: gone ? 2 : 1, name, gone: !!gone });
   for (const { buildId, state } of database.builds.values())
-    agree(buildId, { eventSequence: state === BuildState.BUILDING ? 1 : 2, state });
+    if (!erasures.took({ id: buildId }))
+      agree(buildId, { eventSequence: state === BuildState.BUILDING ? 1 : 2, state });
   // A computer that was discarded first is told of no more.
   for (const { id, computerId } of world.checkpoints.restores.values())
     if (told.has(id) || database.computers.get(computerId).state !== DISCARDED) agree(id, { times: 1 });

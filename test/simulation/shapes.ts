@@ -143,6 +143,7 @@ export const SHAPES = [
     tenants: ['acme', 'default'],
   },
   { hosts: 3, memoryGib: 4, conversations: 4, faultGapMs: 3000, ...ERASING, store: true, firstFaults: HOST_LOSSES },
+  { hosts: 2, memoryGib: 4, conversations: 2, faultGapMs: 3000, ...ERASING, ...BUILDING, tenants: ['default'] },
 ];
 
 export const PLAIN_SHAPES = SHAPES.filter(({ store }) => !store).map((shape) => ({ ...shape, store: false }));

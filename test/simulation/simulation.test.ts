@@ -71,7 +71,7 @@ const SITUATIONS = [
   ...['beginTurn', 'forkCheckpoint', 'createCheckpoint'].map((method) => `${method} refused for stored_bytes`),
   ...['one turn id in two tenants', "another tenant's computer not found", 'list filtered by a label'],
   ...['tenant.changed', 'key.rotated', 'usage added up', 'refused as BEING_ERASED'],
-  ...['a conversation', 'an agent', 'a tenant'].map((what) => `erasure of ${what}`),
+  ...['a conversation', 'an agent', 'an environment', 'a tenant'].map((what) => `erasure of ${what}`),
   ...['erasure done during a fault', 'objects kept for a fork of what is erased'],
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),

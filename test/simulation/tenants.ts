@@ -54,9 +54,9 @@ export class Tenants {
     while ((await scheduler.sleep(chance.between(1000, 9000)), !world.calm)) {
       const rows = [...database.computers.values()].filter((row) => !row.purpose && !erasures.took(row));
       const { tenant = DEFAULT_TENANT, agentId, conversationId } = chance.pick(rows) ?? {};
-      // The settings of the first tenant's agent are judged from one version to the next.
-      const weights = { conversation: 4, ...(tenant !== DEFAULT_TENANT && { agent: 2, tenant: 2 }) };
-      const kind = chance.weighted(weights);
+      const whole = tenant === DEFAULT_TENANT ? 0 : 2;
+      // The settings of the first tenant's other agents are judged from one version to the next.
+      const kind = chance.weighted({ conversation: 4, agent: agentId === 'built' ? 4 : whole, tenant: whole });
       if (kind === 'tenant') {
         erasures.asked({ tenant });
         await world.caller.ask('tenants', 'eraseTenant', { tenantId: tenant });
@@ -93,7 +93,7 @@ export class Tenants {
   private putQuotas(id) {
     const { chance, caller, shape } = this.world;
     const quotas = {
-      memoryBytes: chance.pick(shape.maxSize ? [2, 3, 4, 0] : [1, 2, 2, 3, 0]) * GIB,
+      memoryBytes: chance.pick(shape.maxSize || shape.built ? [2, 3, 4, 0] : [1, 2, 2, 3, 0]) * GIB,
       busyTurns: chance.pick([1, 2, 2, 0]),
       // It caps each disk, and the first tenant's keep being enlarged.
       storedBytes: id === DEFAULT_TENANT ? 0 : chance.pick([1, 1.5, 0]) * GIB,
