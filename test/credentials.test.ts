@@ -136,7 +136,8 @@ describe("the console's socket", () => {
 
   test('refuses an unknown or unreadable call, and too many', async () => {
     const socket = await connect();
-    const send = (call, $case, value) => socket.send(Frame.encode({ call, part: { $case, value } }).finish());
+    const send = (call, $case, value) =>
+      socket.send(Frame.encode({ call, tenant: '', part: { $case, value } }).finish());
     const refused = (id) =>
       until('a refusal', () =>
         socket.received.map((bytes) => Frame.decode(bytes)).find(({ call }) => call === id),
@@ -154,7 +155,7 @@ describe("the console's socket", () => {
   });
 
   test('with no token may send little, and the oldest of too many makes room', async () => {
-    const frame = (call, $case, value) => Frame.encode({ call, part: { $case, value } }).finish();
+    const frame = (call, $case, value) => Frame.encode({ call, tenant: '', part: { $case, value } }).finish();
     const signIn = async () => {
       const socket = await connect();
       socket.send(frame(0, 'authorization', `Bearer ${cluster.token}`));
