@@ -8,7 +8,7 @@ import { Snapshots } from './snapshots.js';
 
 export const MOMENTS = ['frozen', 'taken', 'copied', 'staged', 'swapped', 'set up'];
 const IMAGE = 'image';
-const FILE_BYTES = 64 * MIB;
+const FILE_BYTES = 96 * MIB;
 const failed = (why) => new CasuloError('COMPUTER_FAILED', why);
 
 export class Pool {

@@ -142,9 +142,7 @@ export class Erasures {
     const rows = [...database.computers.values()].filter((row) => row.saved && !this.took(row));
     const needed = new Set(rows.flatMap((row) => saved.neededBy(row)));
     for (const name of bucket?.objects.keys() ?? []) {
-      if (!computers.some(({ id }) => name.includes(`/${id}/`))) continue;
-      if (needed.has(name)) this.world.reached.add('objects kept for a fork of what is erased');
-      else yield name;
+      if (!needed.has(name) && computers.some(({ id }) => name.includes(`/${id}/`))) yield name;
     }
   }
 }

@@ -89,7 +89,9 @@ export class Losses {
     const { truth, timers, database, scheduler, checkpoints } = world;
     const [known, { id }, { nodeId }] = [truth.computer(row.id), row, before];
     const overdue = scheduler.now - truth.heardAt.get(nodeId) >= timers.restoreAfterMs;
-    const forced = known.diskDeleted || truth.forcedOut.has(nodeId);
+    // A node that has only copies of environments is removed without a wait.
+    const spare = row.purpose === 'environment' && truth.removed.has(nodeId);
+    const forced = known.diskDeleted || truth.forcedOut.has(nodeId) || spare;
     world.check(overdue || forced, 'one writer', `${id} left ${nodeId} before that had been silent for long enough`);
     this.checkRunning();
     known.mayLoseWork = known.diskDeleted || known.lossAccepted || truth.lossAccepted.has(nodeId);

@@ -23,6 +23,7 @@ import { Steps } from '../../node-agent/computers/steps.js';
 import { Commands } from '../../node-agent/boot/commands.js';
 import { Keeper } from '../../node-agent/history/keeper.js';
 import { Uplink } from '../../node-agent/uplink.js';
+import { GIB } from '../../shared/units.js';
 import { PEAK_HOUR, PLAIN_SHAPES, SHAPES, STORE_SHAPES } from './shapes.js';
 
 const BUSY = [{ ...PEAK_HOUR, store: false }];
@@ -32,6 +33,7 @@ const COMPETING = SHAPES.filter(({ tenants, erases }) => tenants && !erases).map
   ...shape,
   store: false,
 }));
+const heldTo = (quota) => [{ ...COMPETING[0], quotas: { memoryBytes: 0, busyTurns: 0, storedBytes: 0, ...quota } }];
 const RESTARTING = COMPETING.map((shape) => ({ ...shape, firstFaults: ['coordinator crash'] }));
 const ERASING = SHAPES.filter(({ erases }) => erases).map((shape) => ({ ...shape, store: true }));
 
@@ -60,18 +62,18 @@ export const SABOTAGES = [
     ONLINE,
   ],
   ['a turn that ends before its traffic is in', /^traffic/, () => stub(Worker, 'measure', async () => {}), ONLINE],
-  ['a turn that counts only once it has begun', /^quotas: .* busy turns/, countNoClaims, COMPETING],
+  ['a turn that counts only once it has begun', /^quotas: .* busy turns/, countNoClaims, heldTo({ busyTurns: 1 })],
   [
     'a computer that wakes without room in its quota',
     /^quotas: .* works on/,
     () => stub(Computer, 'lacksFor', () => 0),
-    COMPETING,
+    heldTo({ memoryBytes: 2 * GIB }),
   ],
   [
     'copies that are made without room in the quota',
     /^quotas: .* store/,
     () => stub(Tenant, 'requireStorage', () => {}),
-    COMPETING,
+    heldTo({ storedBytes: GIB / 2 }),
   ],
   [
     'stored bytes that a restart forgets',

@@ -318,3 +318,34 @@ test('a command that waits for its host to restart has its stand-ins', () =>
     },
     { online: true },
   ));
+
+test('an erasure waits for a node that is away, and leaves a fork the saved files that it shares', () =>
+  stage(
+    async (world) => {
+      const { caller, scheduler, erasures, truth, bucket } = world;
+      const { turn, computer } = await begin(world, 'own', 'erased');
+      truth.writesAskedAt.set('shared', scheduler.now);
+      await caller.ask('files', 'writeFile', [{ computerId: computer.id, turnId: turn.id, path: 'shared' }]);
+      await work(world, turn, 0);
+      await caller.ask('computers', 'saveComputer', { computerId: computer.id });
+      const request = { checkpoint: { afterTurn: turn.id }, conversationId: 'fork' };
+      const computerId = (await caller.ask('checkpoints', 'forkCheckpoint', request)).computer.id;
+      await caller.ask('computers', 'archiveComputer', { computerId });
+
+      const host = world.host(computer.nodeId);
+      host.process.kill();
+      const target = { tenant: 'default', agentId: 'own', conversationId: 'erased' };
+      erasures.asked(target);
+      const { erasure } = await caller.ask('erasures', 'eraseConversation', target);
+      await scheduler.sleep(8000);
+      const waiting = await caller.ask('erasures', 'getErasure', { erasureId: erasure.id });
+      expect(waiting.erasure.problem).toContain(`${host.id} is away`);
+      host.start();
+      await caller.ask('erasures', 'watchErasure', { erasureId: erasure.id }, PATIENT_MS);
+      expect(erasures.took(computer)).toBe(true);
+      expect([...bucket.objects.keys()].filter((name) => name.includes(computer.id))).toHaveLength(1);
+      const { nodeId } = (await begin(world, 'own', 'fork')).computer;
+      expect([...world.host(nodeId).pool.filesOf(computerId)]).toEqual(['shared']);
+    },
+    { store: true, erases: true },
+  ));

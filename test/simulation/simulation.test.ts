@@ -72,7 +72,7 @@ const SITUATIONS = [
   ...['one turn id in two tenants', "another tenant's computer not found", 'list filtered by a label'],
   ...['tenant.changed', 'key.rotated', 'usage added up', 'refused as BEING_ERASED'],
   ...['a conversation', 'an agent', 'an environment', 'a tenant'].map((what) => `erasure of ${what}`),
-  ...['erasure done during a fault', 'objects kept for a fork of what is erased'],
+  'erasure done during a fault',
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
   ...['steps', 'history-steps'].flatMap((file) => namesIn(file, /case '([\w ]+)':/g)).map((name) => `step ${name}`),

@@ -53,7 +53,8 @@ export class Tenants {
     const { chance, scheduler, database, erasures } = world;
     while ((await scheduler.sleep(chance.between(1000, 9000)), !world.calm)) {
       const rows = [...database.computers.values()].filter((row) => !row.purpose && !erasures.took(row));
-      const { tenant = DEFAULT_TENANT, agentId, conversationId } = chance.pick(rows) ?? {};
+      const forked = rows.filter(({ id }) => rows.some(({ originId, saved }) => saved && originId === id));
+      const { tenant = DEFAULT_TENANT, agentId, conversationId } = chance.pick(forked) ?? chance.pick(rows) ?? {};
       const whole = tenant === DEFAULT_TENANT ? 0 : 2;
       // The settings of the first tenant's other agents are judged from one version to the next.
       const kind = chance.weighted({ conversation: 4, agent: agentId === 'built' ? 4 : whole, tenant: whole });
@@ -96,7 +97,8 @@ export class Tenants {
       memoryBytes: chance.pick(shape.maxSize || shape.built ? [2, 3, 4, 0] : [1, 2, 2, 3, 0]) * GIB,
       busyTurns: chance.pick([1, 2, 2, 0]),
       // It caps each disk, and the first tenant's keep being enlarged.
-      storedBytes: id === DEFAULT_TENANT ? 0 : chance.pick([1, 1.5, 0]) * GIB,
+      storedBytes: id === DEFAULT_TENANT ? 0 : chance.pick([1, 1, 1.5, 0]) * GIB,
+      ...shape.quotas,
     };
     const updateMask = ['memory_bytes', 'busy_turns', 'stored_bytes'].map((name) => `quotas.${name}`);
     return caller.ask('tenants', 'putTenant', { tenant: { id, quotas }, updateMask });

@@ -267,8 +267,11 @@ export function simulate(seed, shapes = SHAPES) {
 }
 
 /** Plays a script on two roomy hosts. Throws what that throws, or the first violation. */
-export async function stage(script, { store = false, online = false } = {}) {
-  const { violation } = await run(new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store, online }]), script);
+export async function stage(script, shape = {}) {
+  const { violation } = await run(
+    new World(1, [{ hosts: 2, memoryGib: 16, checkpoints: 20, store: false, online: false, ...shape }]),
+    script,
+  );
   if (violation) throw new Error(violation);
 }
 
