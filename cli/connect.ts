@@ -69,6 +69,13 @@ export function inEachTenant<T>(
   });
 }
 
+/** An admin could take what one tenant has for all that there is. */
+export async function noteOtherTenants(casulo: Casulo, flags: ConnectFlags): Promise<void> {
+  if (flags.tenant || (await casulo.caller()).token.role !== TokenRole.ADMIN) return;
+  const { tenants } = await casulo.api.tenants.listTenants({ pageSize: 2 });
+  if (tenants.length > 1) note('this is only the tenant default. For another, give --tenant.');
+}
+
 export async function listComputers(
   casulo: Casulo,
   filter: Partial<Omit<ListComputersRequest, 'pageSize' | 'pageToken'>>,

@@ -117,6 +117,8 @@ test('no computer is started at, or resized to, more than the largest size', asy
   await over(casulo.beginTurn({ agentId: 'large', conversationId: 'chat' }));
   await over(api.agents.putAgent({ agent: { id: 'new', size: '2cpu-4gb' } }));
   await over(api.agents.putAgent({ agent: { id: 'default', maxSize: '2cpu-4gb' } }));
+  for (const id of ['no size given', 'no size given', 'large'])
+    expect((await api.agents.putAgent({ agent: { id }, updateMask: ['size'] })).agent.size).toBe('1cpu-1gb');
   const { computerId } = await casulo.turn('chat', (turn) => turn);
   await over(api.computers.resizeComputer({ computerId, size: '2cpu-4gb' }));
   expect((await api.computers.resizeComputer({ computerId, size: '1cpu-1gb' })).computer.size).toBe('1cpu-1gb');

@@ -48,6 +48,12 @@ test('a tenant is made and changed a setting at a time, and its token sees only 
     expect.stringMatching(/backend +caller .* acme$/),
   ]);
   expect(await cli('ls --tenant default', customer)).toMatchObject(refused('acme'));
+  for (const list of ['ls', 'turns', 'webhook ls']) {
+    expect((await cli(list)).stderr).toContain('only the tenant default');
+    expect((await cli(list, customer)).stderr).toBe('');
+  }
+  const findings = JSON.parse((await cli('doctor --json', { CASULO_TOKEN: token })).stdout);
+  expect(findings.at(-1)).toMatchObject({ status: 'ok', detail: expect.stringContaining("an admin's token") });
   expect(await cli('ls --tenant acne')).toMatchObject(refused('"acne"'));
   expect(await cli('token create boss --role admin --tenant acme')).toMatchObject(refused('leave out --tenant', 2));
 });
@@ -72,6 +78,8 @@ test('commands act in the tenant that is named, and so do those that they print'
   const { content } = await mcp.callTool({ name: 'run_command', arguments: { command: 'echo /workspace/*' } });
   expect(content.at(-1).text).toContain('/workspace/a');
   expect(await said('tenant ls')).toMatch(/\nacme +\d+ [GM]B of 8 GB +0 .*\ndefault /);
+  expect(await said('hibernate hello', customer)).toBe('The computer of hello is hibernated.\n');
+  expect(await said('tenant show', customer)).toMatch(/Memory +0 B of 8 GB/);
 });
 
 test('labels filter the lists, and a turn has a receipt once it has ended', async () => {
@@ -130,7 +138,7 @@ test("a tenant's token reads its own events, and goes on from a cursor", async (
     ended.map((each) => ({ ...each, cursor: undefined })),
   );
 
-  const audit = (await read('--since 1h --audit --all-tenants', {})).join('\n');
+  const audit = (await read('--audit --all-tenants', {})).join('\n');
   expect(audit).toMatch(/ acme +token\.created +\w+ +caller token backend +by .*\(\w+\)$/m);
   expect(audit).toMatch(/ - +node\.joined /);
   expect(audit).not.toContain('turn.');
@@ -214,7 +222,10 @@ test('erasing asks first, waits, and reports', async () => {
   expect(await said('erase conversation hello --yes', customer)).toMatch(/^The conversation was erased at .* UTC/);
   expect([await turnsOf(acme), await turnsOf(cluster.casulo)]).toEqual([0, 2]);
 
-  expect(await cli('erase agent codre', customer)).toMatchObject(refused('does not exist'));
+  for (const typo of ['erase agent codre --yes', 'erase conversation hello --agent codre --yes']) {
+    expect(await cli(typo, customer)).toMatchObject({ ...refused('Nothing was erased'), stdout: '' });
+    expect(await said(`${typo} --force`, customer)).toContain('was erased at');
+  }
   const { id } = await json('erase agent coder --yes --no-wait', customer);
   expect(await json(`erase status ${id}`, customer)).toMatchObject({ id, step: 'ERASURE_STEP_DONE' });
   expect(await answering('erase tenant acme --tenant acme', 'acme')).toEqual({

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
@@ -65,6 +65,14 @@ test('several up run at once; each keeps its computers when it stops or is kille
 
   expect(existsSync(join(one, 'pool.xfs'))).toBe(true);
   await again.stop();
+  const backup = join(folder, 'backup');
+  await cli(one, 'backup', backup);
+  expect((await cli(one, 'restore', backup)).stderr).toContain('move coordinator.db* out of it');
+  for (const name of readdirSync(one)) if (name.startsWith('coordinator.db')) rmSync(join(one, name));
+  expect((await cli(one, 'restore', backup)).code).toBe(0);
+  const restored = await up(one);
+  expect((await hello(one, 'pgrep -xc sleep')).output).toBe('1\n');
+  await restored.stop();
   expect((await cli(one, 'down')).stdout).toBe('Discarded 1 computer.\n');
   expect([existsSync(join(one, 'pool.xfs')), loopFilesUnder(one)]).toEqual([false, []]);
   expect([(await mine.containers()).length, (await theirs.containers()).length]).toEqual([0, 1]);
@@ -84,7 +92,9 @@ test('down keeps named checkpoints and environments, and with --all leaves no di
   expect((await cli(folder, 'checkpoint', 'cat', 'kept', 'note')).stdout).toBe('mine\n');
 
   await running.stop();
-  expect((await cli(folder, 'down', '--all')).stdout).toMatch(
+  const key = join(folder, 'moved key');
+  renameSync(join(folder, 'secrets-key'), key);
+  expect((await cli(folder, 'down', '--all', '--secrets-key-file', key)).stdout).toMatch(
     /Deleted 1 named checkpoint and 2 environments.*casulo agent put scripted --setup 'touch made'\n$/s,
   );
   expect([existsSync(join(folder, 'pool.xfs')), loopFilesUnder(folder)]).toEqual([false, []]);

@@ -1,4 +1,5 @@
 import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { backUp, restore as restoreInto } from '../../coordinator/store/backup.js';
 import { keyFileAt } from '../../coordinator/store/key-file.js';
 import { leasePostgres, readPostgres } from '../../coordinator/store/postgres.js';
@@ -42,6 +43,10 @@ export async function restore(
 Earlier links no longer work. What was in the object store cannot be read, so give --object-store a new prefix.`);
   const withKey = keyId && secretsKeyFile ? ' with the same --secrets-key-file' : '';
   say(`Restored installation ${id}. Start a coordinator on it${withKey}, and its nodes come back by themselves.`);
+  if (!databaseUrl && !existsSync(join(dataDir, 'node-agent.db')))
+    say(
+      `If it ran with "casulo up", its computers are in the old data folder. Restore into that one instead, once you have moved coordinator.db* out of it.`,
+    );
   say(`If it had an object store, give the same --object-store, which has the computers made since the backup too.
 If its hosts are gone, join new ones, then run this for each old node: casulo node rm --discard-computers NODE`);
 }

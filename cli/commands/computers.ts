@@ -3,7 +3,7 @@ import { Computer, ComputerState, Size } from '../../shared/api.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
-import { computerOf, listComputers, withClient } from '../connect.js';
+import { computerOf, listComputers, noteOtherTenants, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, counted, describeLabels, printable, roughly, say, sayJson, sayTable } from '../output.js';
 import { describeRetrieval } from '../retrieval.js';
@@ -23,13 +23,15 @@ export async function ls(flags: ListFlags): Promise<void> {
   const { search, label: labels, outOfMemory: onlyMemoryKills } = flags;
   const computers = await withClient(flags, async (casulo) => {
     if (flags.agent && !flags.all) await casulo.api.agents.getAgent({ agentId: flags.agent });
-    return listComputers(casulo, {
+    const found = await listComputers(casulo, {
       agentId: flags.agent,
       excludeDiscarded: !flags.all,
       search,
       labels,
       onlyMemoryKills,
     });
+    if (found.length === 0) await noteOtherTenants(casulo, flags);
+    return found;
   });
   if (flags.json) return sayJson(computers.map((computer) => Computer.toJSON(computer)));
   if (computers.length === 0 && (search || labels || onlyMemoryKills)) return say('No computer matches.');
@@ -103,6 +105,15 @@ export async function resize(conversationId: string, size: string, flags: Flags 
     say(
       `${printable(conversationId)} is now ${after.size}.${stopped ? ` ${after.nodeId === before.nodeId ? 'Shrinking' : 'Moving to a node with room'} stopped its programs; its files are kept.` : ''}`,
     );
+  });
+}
+
+export async function hibernate(conversationId: string, flags: Flags & { agent: string }): Promise<void> {
+  await withClient(flags, async (casulo) => {
+    const { id } = await computerOf(casulo, { agentId: flags.agent, conversationId });
+    const computer = present((await casulo.api.computers.hibernateComputer({ computerId: id })).computer);
+    if (flags.json) sayJson(Computer.toJSON(computer));
+    else say(`The computer of ${printable(conversationId)} is ${word(computer.state)}.`);
   });
 }
 

@@ -14,6 +14,7 @@ import { poolFileIn } from '../../node-agent/pool/pool.js';
 import { ABOVE_RESERVE_BYTES, growableBytes, MARGIN_BYTES } from '../../node-agent/pool/space.js';
 import { planRegistration } from '../../node-agent/runtime/register.js';
 import { freeBytesAt } from '../../node-agent/system/files.js';
+import { TokenRole } from '../../shared/api.js';
 import { readConnection } from '../../shared/connection.js';
 import { hasReason, messageOf } from '../../shared/errors.js';
 import { SIZES } from '../../shared/sizes.js';
@@ -118,13 +119,16 @@ async function checkStore(flags: DataFlags & StoreFlags): Promise<Verdict> {
   const found = given ? [await checkFromHere(given)] : [];
   const connection = readConnection(flags.dataDir);
   // The installation's own check has told of a coordinator that does not answer.
-  const answers = connection && (await withClient(flags, () => Promise.resolve(true)).catch(() => false));
-  if (answers)
+  const caller = connection && (await withClient(flags, (casulo) => casulo.caller()).catch(() => undefined));
+  if (caller?.token.role === TokenRole.ADMIN)
     found.push(
       (await withClient(flags, checkFromFleet)) ??
         "the installation has none, so a computer's files are only on its host",
     );
-  return ['ok', found.join('; ') || 'not checked; that needs an active coordinator, or --object-store'];
+  return [
+    'ok',
+    found.join('; ') || "not checked; that needs an active coordinator and an admin's token, or --object-store",
+  ];
 }
 
 async function checkSeccomp(docker: Docker): Promise<Verdict> {

@@ -9,12 +9,12 @@ import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { inEachTenant } from '../connect.js';
 import { startInstallation } from '../daemons/installation.js';
 import { discardAll, privateFlags } from '../daemons/temporary.js';
-import type { ConnectFlags, PoolFlags } from '../flags.js';
+import type { ConnectFlags, KeyFlags, PoolFlags } from '../flags.js';
 import { counted, countedTogether, say, sayJson } from '../output.js';
 import { typedCommand, typedWord } from '../shell-quote.js';
 import { engineFor } from './images.js';
 
-type DownFlags = ConnectFlags & Pick<PoolFlags, 'poolDir' | 'imageDir'> & { all?: boolean; json?: boolean };
+type DownFlags = ConnectFlags & KeyFlags & Pick<PoolFlags, 'poolDir' | 'imageDir'> & { all?: boolean; json?: boolean };
 
 /** Of one tenant. */
 interface Result {
@@ -75,14 +75,14 @@ async function whileRunning(flags: DownFlags): Promise<Result[] | undefined> {
 
 /** Runs the daemons for a moment, so that the database and the events tell of this as of any discard. */
 async function whileStopped(flags: DownFlags): Promise<Result[]> {
-  const { dataDir, poolDir, imageDir } = flags;
+  const { dataDir, poolDir, imageDir, secretsKeyFile } = flags;
   if (!['coordinator.db', 'node-agent.db'].every((name) => existsSync(join(dataDir, name)))) {
     throw new SetupError(
       `${dataDir} holds no installation made by "casulo up", and no coordinator is running there. Check --data-dir.`,
     );
   }
   const installation = await startInstallation(
-    privateFlags(dataDir, { poolDir, imageDir }),
+    privateFlags(dataDir, { poolDir, imageDir, secretsKeyFile }),
     await engineFor({ dataDir }),
     false,
   );

@@ -11,7 +11,7 @@ import type { ConnectFlags } from '../flags.js';
 import { ago, amount, note, printable, say, sayJson, sayTable } from '../output.js';
 import { utc } from '../times.js';
 
-type Flags = ConnectFlags & { json?: boolean; wait: boolean; yes?: boolean };
+type Flags = ConnectFlags & { json?: boolean; wait: boolean; yes?: boolean; force?: boolean };
 
 const FOR_GOOD = 'files, checkpoints, saved data, turns and events. It cannot be undone.';
 const STEP_WORDS: Partial<Record<ErasureStep, string>> = {
@@ -27,8 +27,8 @@ export function conversation(conversationId: string, flags: Flags & { agent: str
     const name = printable(
       `the conversation ${quoted(conversationId)} of agent ${quoted(flags.agent)} in ${await tenantOf(casulo)}`,
     );
-    // Its events or checkpoints may be all that is left, so this is no refusal.
-    if (!(await isKnown(casulo, whose))) note(`${name} has no computer and no turn. Check the id and --agent.`);
+    if (!flags.force && !(await isKnown(casulo, whose)))
+      throw unknown(`${name} has no computer and no turn. Check the id, --agent and --tenant.`);
     if (!flags.yes) await confirm(`This erases ${name}, with its ${FOR_GOOD}`);
     await report(casulo, await casulo.eraseConversation(whose, { wait: false }), flags);
   });
@@ -38,8 +38,9 @@ export function agent(agentId: string, flags: Flags): Promise<void> {
   return withClient(flags, async (casulo) => {
     const name = printable(`the agent ${quoted(agentId)} in ${await tenantOf(casulo)}`);
     await casulo.api.agents.getAgent({ agentId }).catch((error: unknown) => {
-      if (hasReason(error, 'AGENT_NOT_FOUND')) note(`${name} does not exist. Unless it was deleted, check the id.`);
-      else if (!hasReason(error, 'BEING_ERASED')) throw error;
+      if (!hasReason(error, 'AGENT_NOT_FOUND', 'BEING_ERASED')) throw error;
+      if (!flags.force && hasReason(error, 'AGENT_NOT_FOUND'))
+        throw unknown(`${name} does not exist. Check the id and --tenant.`);
     });
     if (!flags.yes) await confirm(`This erases ${name}, with all its conversations and their ${FOR_GOOD}`);
     await report(casulo, await casulo.eraseAgent(agentId, { wait: false }), flags);
@@ -73,6 +74,13 @@ export async function ls(flags: ConnectFlags & { json?: boolean }): Promise<void
     ['ERASURE', 'OF', 'TENANT', 'BEGAN', 'STEP'],
     erasures.map((each) => [each.id, erasedThing(each), each.tenant, ago(each.beginTime), progressOf(each)]),
     { wholeLast: true },
+  );
+}
+
+/** To erase a mistyped id would succeed, and seem to prove that the real one is gone. */
+function unknown(why: string): SetupError {
+  return new SetupError(
+    `Nothing was erased: ${why} If it was deleted, --force erases what is left of it, such as its events.`,
   );
 }
 

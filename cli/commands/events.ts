@@ -37,7 +37,7 @@ export async function events(flags: EventFlags, command: Command): Promise<void>
   try {
     await withClient(flags, async (casulo) => {
       answered = true;
-      const { cursor, since, allTenants, untilNow } = flags;
+      const { cursor, allTenants, untilNow, since = untilNow && !cursor ? new Date(0) : undefined } = flags;
       const stream = await casulo.events({ cursor, since, types, allTenants, untilNow, signal: untilStopped() });
       await print(stream, flags, types);
       if (stream.cursor && (cursor || untilNow || process.stderr.isTTY))

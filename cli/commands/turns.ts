@@ -5,7 +5,7 @@ import { quoted, SetupError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { word } from '../../shared/word.js';
 import { describeActor } from '../audit-words.js';
-import { withClient } from '../connect.js';
+import { noteOtherTenants, withClient } from '../connect.js';
 import type { ConnectFlags } from '../flags.js';
 import { outcomeOf } from '../history.js';
 import { ago, amount, decimal, describeLabels, note, say, sayFields, sayJson, sayTable } from '../output.js';
@@ -22,11 +22,13 @@ export async function ls(
   const agentId = flags.agent ?? (conversationId && (process.env.CASULO_AGENT || 'default'));
   const filter = { agentId, conversationId, labels: flags.label };
   const found: Turn[] = [];
-  await withClient(flags, async ({ api }) => {
+  await withClient(flags, async (casulo) => {
+    const { api } = casulo;
     if (agentId) await api.agents.getAgent({ agentId });
     const pageSize = Math.min(flags.limit + 1, LIMITS.pageSize);
     for await (const page of eachPage((request) => api.turns.listTurns({ ...filter, ...request }), pageSize))
       if (found.push(...page.turns) > flags.limit) break;
+    if (found.length === 0) await noteOtherTenants(casulo, flags);
   });
   const turns = found.slice(0, flags.limit);
   if (flags.json) sayJson(turns.map((turn) => Turn.toJSON(turn)));

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { WebhookWithSecret } from '../../client/index.js';
 import { CreateWebhookResponse, Webhook } from '../../shared/api.js';
-import { withClient } from '../connect.js';
+import { noteOtherTenants, withClient } from '../connect.js';
 import { eventPatterns } from '../event-types.js';
 import type { ConnectFlags } from '../flags.js';
 import { ago, note, printable, roughly, say, sayFields, sayJson, sayTable } from '../output.js';
@@ -41,7 +41,10 @@ export async function show(id: string, flags: Flags): Promise<void> {
 }
 
 export async function ls(flags: Flags): Promise<void> {
-  const webhooks = await withClient(flags, (casulo) => casulo.listWebhooks());
+  const webhooks = await withClient(flags, async (casulo) => {
+    await noteOtherTenants(casulo, flags);
+    return casulo.listWebhooks();
+  });
   if (flags.json) return sayJson(webhooks.map((webhook) => Webhook.toJSON(webhook)));
   if (webhooks.length === 0) return say(`No webhooks. Add one with: ${typedCommand('webhook add')} URL`);
   sayTable(

@@ -18,7 +18,12 @@ export function addFleet(program: Command): void {
     .description("copy the coordinator's database to a file, while it runs or not")
     .action(load(module, 'backup'));
   withFlags(program.command('restore <file>'), flags.dataFlags(), flags.databaseFlags(), flags.keyFlags())
-    .option('--drop-secrets', "go on without the backup's key, and so without its secrets and saved files")
+    .addOption(
+      new Option(
+        '--drop-secrets',
+        "go on without the backup's key, and so without its secrets and saved files",
+      ).conflicts('secretsKeyFile'),
+    )
     .description('fill a new data folder or an empty PostgreSQL database from a backup')
     .action(load(module, 'restore'));
 }

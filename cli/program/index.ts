@@ -55,7 +55,7 @@ function addRunning(program: Command): void {
     flags.capacityFlags(),
   ).action(load(() => import('../commands/up.js'), 'up'));
 
-  reporting(withFlags(program.command('down'), [flags.poolDirFlag()], flags.imageFlags()))
+  reporting(withFlags(program.command('down'), [flags.poolDirFlag()], flags.imageFlags(), flags.keyFlags()))
     .description("discard every tenant's computers, or those of --tenant, with their files")
     .option('--all', "also delete its named checkpoints, and remove its agents' environments")
     .action(load(() => import('../commands/down.js'), 'down'));
@@ -100,6 +100,10 @@ function addManaging(program: Command): void {
   reporting(withFlags(program.command('resize <conversation> <size>'), agentFlag()))
     .description("change the size of a conversation's computer")
     .action(load(computers, 'resize'));
+
+  about(program, 'hibernate', "hibernate a conversation's idle computer now", true).action(
+    load(computers, 'hibernate'),
+  );
 
   reporting(withFlags(program.command('rm <conversation...>'), agentFlag()))
     .description("discard conversations' computers, with their files")

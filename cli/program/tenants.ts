@@ -88,7 +88,7 @@ function addEvents(program: Command): void {
         .argParser(nonEmpty)
         .conflicts('since'),
     )
-    .option('--until-now', 'end with the last stored event, instead of waiting for more')
+    .option('--until-now', 'print the stored events, by default all, and do not wait for more')
     .addOption(typeFlag())
     .option('--audit', 'only the audit trail: who changed what, and who used the console')
     .option('--conversation <id>', "only this conversation's")
@@ -119,13 +119,13 @@ function addErasing(erase: Command): void {
   const module = (): Promise<typeof import('../commands/erase.js')> => import('../commands/erase.js');
   const noWait = (): Option => new Option('--no-wait', 'return at once; the erasure goes on either way');
   const asking = (command: Command): Command => command.option('-y, --yes', 'do not ask first').addOption(noWait());
-  asking(about(erase, 'conversation', 'erase its files, checkpoints, saved data, turns and events', true)).action(
-    load(module, 'conversation'),
-  );
-  asking(
-    reporting(erase.command('agent').description('erase an agent with all its conversations, even after "agent rm"')),
-  )
+  const force = (): Option => new Option('--force', 'even if it is not found, as after it was deleted');
+  asking(about(erase, 'conversation', 'erase its files, checkpoints, saved data, turns and events', true))
+    .addOption(force())
+    .action(load(module, 'conversation'));
+  asking(reporting(erase.command('agent').description('erase an agent with all its conversations')))
     .argument('<id>', "the agent's id", nonEmpty)
+    .addOption(force())
     .action(load(module, 'agent'));
   asking(reporting(erase.command('tenant').description("revoke a tenant's tokens, and erase all that it has")))
     .argument('<id>', "the tenant's id", tenantId)

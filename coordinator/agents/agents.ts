@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { type Actor, Agent } from '../../shared/api.js';
+import { type Actor, Agent, AgentKind } from '../../shared/api.js';
 import { Condition } from '../../shared/condition.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
@@ -43,9 +43,7 @@ export class Agents {
   async ensureDefault(tenant: Tenant): Promise<void> {
     const ref = { tenant: tenant.row.id, agentId: DEFAULT_AGENT };
     if (this.find(ref) || tenant.erasures.over(ref)) return;
-    const { maxSize } = tenant.row.quotas;
-    const size = isAbove(DEFAULT_SIZE, maxSize) ? maxSize : '';
-    await this.change(ref, (current) => current ?? Agent.fromPartial({ id: DEFAULT_AGENT, size }));
+    await this.change(ref, (current) => current ?? Agent.fromPartial({ id: DEFAULT_AGENT }));
   }
 
   ids(tenant: string): string[] {
@@ -115,8 +113,9 @@ export class Agents {
     }
   }
 
-  /** `edit` may be called more than once. What is stored comes from the last call, during which nothing else changes the agent. */
-  async change(ref: AgentRef, edit: (current: Agent | undefined) => Agent, actor?: Actor): Promise<Agent> {
+  /** `given` may be called more than once. What is stored comes from the last call, during which nothing else changes the agent. */
+  async change(ref: AgentRef, given: (current: Agent | undefined) => Agent, actor?: Actor): Promise<Agent> {
+    const edit = (current: Agent | undefined): Agent => this.fitted(ref, current, given(current));
     // A backend may put its agent before every turn, which must not make the turns queue.
     const wanted = edit(this.find(ref));
     if (isDeepStrictEqual(wanted, this.find(ref))) return wanted;
@@ -162,6 +161,13 @@ export class Agents {
       await this.context.store.erasable.deleteTurns(ref);
       await this.save(ref, [], actor);
     });
+  }
+
+  /** One that is left to the default size gets its tenant's largest, if that is smaller. */
+  private fitted(ref: AgentRef, before: Agent | undefined, agent: Agent): Agent {
+    const { maxSize } = this.tenants.get(ref.tenant).row.quotas;
+    const leftNow = agent.kind !== AgentKind.APP && !agent.size && before?.size !== '';
+    return leftNow && isAbove(DEFAULT_SIZE, maxSize) ? { ...agent, size: maxSize } : agent;
   }
 
   /** What it has already stays allowed here, so that a lower quota does not keep its other settings from changing. */

@@ -40,7 +40,8 @@ export async function restore(path: string, to: Kysely<Tables>, keys: KeyFile | 
   try {
     if (await installationIn(to)) {
       throw new SetupError(
-        'That database holds an installation already. Restore into a new --data-dir or an empty database.',
+        'That database holds an installation already. Restore into a new --data-dir or an empty database. If this is the ' +
+          'folder of "casulo up", which has the computers too, move coordinator.db* out of it, and restore into it.',
       );
     }
     const { id: keyId } = (await keyInUse(from)) ?? {};
