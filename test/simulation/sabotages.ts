@@ -3,9 +3,9 @@ import { vi } from 'vitest';
 import { Gate } from '../../coordinator/api/gate.js';
 import { Bill, meteredOf } from '../../coordinator/computers/bill.js';
 import { Change } from '../../coordinator/computers/change.js';
-import { Computer } from '../../coordinator/computers/computer.js';
 import { CheckpointHolders } from '../../coordinator/computers/holders.js';
 import { Mover } from '../../coordinator/computers/mover.js';
+import { QuotaShare } from '../../coordinator/computers/quota-share.js';
 import { Registry } from '../../coordinator/computers/registry.js';
 import { Worker } from '../../coordinator/computers/worker.js';
 import { Workers } from '../../coordinator/computers/workers.js';
@@ -66,7 +66,7 @@ export const SABOTAGES = [
   [
     'a computer that wakes without room in its quota',
     /^quotas: .* works on/,
-    () => stub(Computer, 'lacksFor', () => 0),
+    () => stub(Tenant, 'requireMemory', () => {}),
     heldTo({ memoryBytes: 2 * GIB }),
   ],
   [
@@ -138,9 +138,10 @@ function stub({ prototype }, method, instead) {
 }
 
 function countNoClaims() {
-  const { set } = Computer.prototype;
-  stub(Computer, 'set', function (changes) {
-    set.call(this, { ...changes, claimedTurns: 0 });
+  const { admit } = QuotaShare.prototype;
+  stub(QuotaShare, 'admit', function (run) {
+    this.require(run);
+    return admit.call(this, { ...run, turn: false });
   });
 }
 
