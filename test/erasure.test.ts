@@ -140,12 +140,12 @@ test('an erasure waits for a node and for NATS, says so, and goes on after kill 
   await Promise.all([cluster.nodes[0].stop('SIGKILL'), cluster.nats.stop('SIGKILL')]);
   const begun = await api.erasures.eraseConversation({ conversationId });
   const erasureId = begun.erasure.id;
-  const waitsAt = (wanted) =>
-    until(`a problem at ${wanted}`, async () => {
+  const waitsAt = (wanted, words) =>
+    until(`a problem at ${wanted} that names ${words}`, async () => {
       const { step, problem } = (await api.erasures.getErasure({ erasureId })).erasure;
-      return step === wanted && problem;
+      return step === wanted && problem.includes(words);
     });
-  expect(await waitsAt(ErasureStep.FILES)).toContain(cluster.nodes[0].id);
+  await waitsAt(ErasureStep.FILES, cluster.nodes[0].id);
   const listed = async (client) => (await client.api.erasures.listErasures({})).erasures.map(({ id }) => id);
   expect(await Promise.all([tenant, other, cluster].map(listed))).toEqual([[erasureId], [], [erasureId]]);
 
@@ -154,7 +154,7 @@ test('an erasure waits for a node and for NATS, says so, and goes on after kill 
   expect((await refusal(casulo.beginTurn(conversationId))).reason).toBe('BEING_ERASED');
   expect((await api.erasures.eraseConversation({ conversationId })).erasure.id).toBe(erasureId);
   await cluster.startNode();
-  const problem = await waitsAt(ErasureStep.EVENTS);
+  await waitsAt(ErasureStep.EVENTS, 'NATS');
   await cluster.coordinator.stop('SIGKILL');
   await cluster.startNats();
   await cluster.startCoordinator();
@@ -162,7 +162,6 @@ test('an erasure waits for a node and for NATS, says so, and goes on after kill 
   expect(await tracesOf(doomed.names)).toEqual([]);
   await expectNoFiles(doomed);
   expect(await listed(cluster)).toEqual([]);
-  expect(problem).toContain('NATS');
 });
 
 test('a tenant goes with all that it has, its totals stay under no name, and its id is free again', async () => {
