@@ -57,6 +57,7 @@ export class JobStream implements Job {
     this.listen().then(end, end);
     try {
       while (await this.changed.until(() => !!(failure ?? this.unsentProgress ?? this.unsent[0]), this.signal)) {
+        if (failure && this.signal.aborted) return;
         if (failure) throw failure.error;
         const content = this.unsent.shift() ?? this.takeProgress();
         yield { content };
