@@ -13,6 +13,7 @@ import { Teardown } from '../shared/teardown.js';
 import { consoleService } from './api/console-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
 import { joinService } from './api/join-service.js';
+import { LocalApi } from './api/local.js';
 import { openBucket } from './bucket/open.js';
 import { composeCoordinator, type Parts } from './compose.js';
 import { Authority } from './credentials/authority.js';
@@ -89,10 +90,12 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
     const [callers, nodes] = [createGrpcServer(keepaliveMs(timers)), createGrpcServer(keepaliveMs(timers))];
     teardown.add(() => [callers, nodes].forEach((server) => server.forceShutdown()));
     const webConsole = new WebConsole(tokens, gate, serving, publicUrl);
+    const local = new LocalApi(serving);
     const names: string[] = [];
     parts.offerToCallers((service, handlers, options, role) => {
       serve(callers, service, handlers, options);
       webConsole.offer(service, audit.console(service, handlers), role);
+      if (role === TokenRole.CALLER) local.offer(service, handlers);
       names.push(service.fullName);
     });
     const ownCalls = gate.confine(ConsoleServiceDefinition, consoleService(core, new Archive(link)));
@@ -118,7 +121,7 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
       caFingerprint,
       forCallers: grpcHandler(callers),
       forNodes,
-      gateway: new Gateway(core, parts.links, metrics, webConsole),
+      gateway: new Gateway(core, parts.links, metrics, webConsole, local),
       flushEvents: parts.flushEvents,
       finishCalls: parts.finishCalls,
       stop: () => teardown.run(),

@@ -213,6 +213,8 @@ export interface ComputerRow extends Partial<Hidden> {
   warned?: { usedAt: number; keepMs: number; expiresAt: number };
   /** Its conversation's own, until it is discarded. */
   credentials?: Agent['credentials'];
+  /** A sandbox's variables, which may be secret. */
+  env?: Record<string, string>;
   /** Oldest first. */
   allowedHosts?: AllowedHost[];
   screenId?: string;

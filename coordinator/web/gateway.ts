@@ -3,6 +3,7 @@ import type { Writable } from 'node:stream';
 import { TokenRole } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
+import type { LocalApi } from '../api/local.js';
 import type { Core } from '../core.js';
 import type { Purpose } from '../links/grant.js';
 import type { Links, Visit } from '../links/links.js';
@@ -59,6 +60,7 @@ export class Gateway {
     private readonly links: Links,
     private readonly metrics: Metrics,
     private readonly console: WebConsole,
+    private readonly api: LocalApi,
   ) {
     this.proxy = new Proxy(core);
     this.viewer = new Viewer(core, links);
@@ -80,9 +82,18 @@ export class Gateway {
     this.upgrade(upgrade).catch((error: unknown) => sendNoticeRaw(upgrade.socket, this.explain(error)));
   }
 
+  /** These two take a visit that has been admitted. */
+  preview(visit: PreviewVisit, request: IncomingMessage, response: ServerResponse): Promise<void> {
+    return this.proxy.preview(visit, request, response, this.follow(visit, request.socket, response));
+  }
+
+  previewSocket(visit: PreviewVisit, upgrade: Upgrade): Promise<void> {
+    return this.proxy.previewSocket(visit, upgrade, this.follow(visit, upgrade.socket));
+  }
+
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const preview = await this.previewOf(request);
-    if (preview) return this.proxy.preview(preview, request, response, this.follow(preview, request.socket, response));
+    if (preview) return this.preview(preview, request, response);
     const [route, name] = routeOf(request);
     if (route === 'health') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
     if (route === 'metrics') return this.sendMetrics(request, response);
@@ -118,7 +129,7 @@ export class Gateway {
   private async upgrade(upgrade: Upgrade): Promise<void> {
     const { request, socket } = upgrade;
     const preview = await this.previewOf(request);
-    if (preview) return this.proxy.previewSocket(preview, upgrade, this.follow(preview, socket));
+    if (preview) return this.previewSocket(preview, upgrade);
     const [route, token, part] = routeOf(request);
     if (route === 'consoleSocket') return this.console.accept(upgrade);
     if (route !== 'cdpSocket' && route !== 'screenSocket') throw NOT_FOUND;

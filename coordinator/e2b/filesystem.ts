@@ -1,0 +1,3 @@
+import type { ConnectRouter } from '@connectrpc/connect';
+
+export function routeFilesystem(router: ConnectRouter): void {}

@@ -1,0 +1,7 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Entry } from './entry.js';
+import { unsupported } from './errors.js';
+
+export function serveInterpreter(entry: Entry, request: IncomingMessage, response: ServerResponse, url: URL): Promise<void> {
+  throw unsupported('code');
+}
