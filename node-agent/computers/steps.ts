@@ -91,11 +91,12 @@ export class Steps {
         return this.size.reserve(step.bytes, step.heldIds);
       case 'make disk':
         return record.state.is === 'new' ? this.createDisk() : this.migrate(step.signal);
-      case 'boot':
-        await this.bootContainer();
-        if (step.as === 'running') return this.markBooted();
+      case 'boot': {
+        const bootMs = await this.bootContainer();
+        if (step.as === 'running') return this.markBooted(bootMs);
         this.become({ is: 'warm' });
         return this.keeper.prepare();
+      }
       case 'assign':
         await this.size.setLimits(limitsOf(record));
         await this.boot?.showSize();
@@ -206,8 +207,11 @@ export class Steps {
     await engine.remove(id);
   }
 
-  private async bootContainer(): Promise<void> {
+  /** Returns how long its container has run. */
+  private async bootContainer(): Promise<number> {
     const { record, writer } = this;
+    const { clock } = this.host;
+    let startedAt = 0;
     this.keeper.forgetStamp();
     const [from, limits] = [settled(record.state), limitsOf(record)];
     const counts = { ...NEW_BOOT, earlierCpuSeconds: writer.totals.cpuSeconds };
@@ -216,7 +220,7 @@ export class Steps {
       this.boot = await startContainer(this.host, record, {
         image: record.image ?? '',
         limits,
-        newBoot: this.newBoot,
+        newBoot: (pid) => ((startedAt = clock.monotonic()), this.newBoot(pid)),
         report: (progress) => writer.write(progress),
       });
     } catch (error) {
@@ -224,6 +228,7 @@ export class Steps {
       throw error;
     }
     await this.boot.showSize();
+    return clock.monotonic() - startedAt;
   }
 
   private async setFirewall(): Promise<void> {
@@ -325,8 +330,9 @@ export class Steps {
     }
   }
 
-  private markBooted(): void {
-    this.markRunning({ boot: this.record.boot + 1, crashed: undefined });
+  /** A boot holds memory and uses CPU like any other running time. A warm one ran for nobody. */
+  private markBooted(bootMs = 0): void {
+    this.markRunning({ boot: this.record.boot + 1, crashed: undefined, runningMs: this.writer.runningMs + bootMs });
     // Before anyone is told that it runs, since a record that a power cut leaves as new is erased with its files.
     this.host.store.flush();
     void labelSoon(this.host, this.record);
