@@ -202,3 +202,43 @@ test('hundreds of commands leave no descriptor or cgroup behind, and too many at
     Array(4).fill('LIMIT_EXCEEDED'),
   );
 });
+
+const exec = (request, options) =>
+  api.processes.exec({ computerId: turn.computerId, turnId: turn.id, ...request }, options);
+const eventsIn = async (stream) => (await collect(stream)).map(({ event }) => event.event);
+const printed = (events) => events.map(({ $case, value }) => ($case === 'stdout' ? Buffer.from(value) : '')).join('');
+
+test('a command runs as the user that it names, and its pid is the one that it sees', async () => {
+  const command = 'echo $$ $(id -un) $(id -Gn) $HOME $USER $PWD';
+  for (const [request, expected] of [
+    [{}, 'user user /home/user user /workspace'],
+    [{ user: 'root' }, 'root root /root root /workspace'],
+    [{ user: 'root', cwd: '~' }, 'root root /root root /root'],
+  ]) {
+    const events = await eventsIn(exec({ command, ...request }));
+    expect(events[0].value).toMatchObject(request);
+    expect(printed(events)).toBe(`${events[0].value.pid} ${expected}\n`);
+  }
+  expect((await refusal(exec({ command, user: 'nobody' }))).message).toContain('"user" or "root"');
+});
+
+test('a followed background command waits for its stream, runs on without it, and only_new leaves out its past', async () => {
+  const request = { role: ProcessRole.BACKGROUND, follow: true };
+  const whole = exec({ ...request, command: 'head -c 32M /dev/zero; touch followed' })[Symbol.asyncIterator]();
+  await whole.next();
+  const closing = new AbortController();
+  const command = 'head -c 32M /dev/zero; touch let-go; read -r line; echo "$line"';
+  const cut = exec({ ...request, command, stdin: true }, { signal: closing.signal })[Symbol.asyncIterator]();
+  const ids = { computerId: turn.computerId, processId: (await cut.next()).value.event.event.value.id };
+  closing.abort();
+  await turn.exec('until [ -e let-go ]; do sleep 0.02; done');
+  expect((await turn.exec('ls followed')).exitCode).toBe(2);
+  expect(printed(await eventsIn({ [Symbol.asyncIterator]: () => whole })).length).toBe(32 * MIB);
+
+  await turn.end();
+  const events = [];
+  for await (const { event } of api.processes.attach({ ...ids, onlyNew: true })) {
+    if (events.push(event.event) === 1) await api.processes.writeInput({ ...ids, data: Buffer.from('new\n') });
+  }
+  expect([events.map(({ $case }) => $case), printed(events)]).toEqual([['started', 'stdout', 'exit'], 'new\n']);
+});

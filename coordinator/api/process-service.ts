@@ -10,9 +10,10 @@ import {
   type TerminalSize,
 } from '../../shared/api.js';
 import { toMs } from '../../shared/clock.js';
-import { quoted } from '../../shared/errors.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { Computer } from '../computers/computer.js';
+import { variablesOf } from '../computers/settings.js';
 import type { Core } from '../core.js';
 import { explain } from '../explanations/explain.js';
 import type { NodeLink } from '../nodes/node.js';
@@ -75,17 +76,24 @@ export function processService(core: Core): Served<ProcessServiceDefinition> {
       checkExec(request);
       const turn = request.turnId ? await turns.signalWork(tenant, request.turnId, request.computerId) : undefined;
       const computer = await registry.usable(request.computerId);
-      const agent = agents.of(computer.row);
-      const env = { ...agent.env, ...agent.secretEnv, ...request.env };
+      const env = { ...variablesOf(agents.of(computer.row), computer.row), ...request.env };
       const stdin = request.stdin || request.terminal !== undefined;
       const role = request.role === ProcessRole.UNSPECIFIED ? ProcessRole.FOREGROUND : request.role;
-      yield* relay(computer, turn, ({ processes }) => processes.exec({ ...request, env, role, stdin }, { signal }));
+      const follow = request.follow && role === ProcessRole.BACKGROUND;
+      yield* relay(computer, turn, ({ processes }) => {
+        if (follow || request.user === 'root') requireUsers(computer);
+        return processes.exec({ ...request, env, role, stdin, follow }, { signal });
+      });
     },
 
     async *attach(request, signal) {
       checkProcess(request);
+      if (request.onlyNew && request.offset > 0) throw invalid('Give offset or only_new, and not both.');
       const computer = await registry.usable(request.computerId);
-      yield* relay(computer, undefined, ({ processes }) => processes.attach(request, { signal }));
+      yield* relay(computer, undefined, ({ processes }) => {
+        if (request.onlyNew) requireUsers(computer);
+        return processes.attach(request, { signal });
+      });
     },
 
     writeInput(request, signal) {
@@ -120,12 +128,22 @@ export function processService(core: Core): Served<ProcessServiceDefinition> {
   };
 }
 
+/** An older node agent would ignore these fields. */
+function requireUsers({ node }: Computer): void {
+  if (node.capacity.knowsUsers) return;
+  throw new CasuloError(
+    'UNSUPPORTED',
+    `The node ${node.id} runs a node agent from before commands had user, follow and only_new. Upgrade it.`,
+  );
+}
+
 function checkProcess({ computerId, processId }: { computerId: string; processId: string }): void {
   checkText('computer_id', computerId);
   checkText('process_id', processId);
 }
 
-function checkExec({ computerId, turnId, processId, command, cwd, env, timeout, role, terminal }: ExecRequest): void {
+function checkExec(request: ExecRequest): void {
+  const { computerId, turnId, processId, command, cwd, env, timeout, role, terminal, user } = request;
   checkText('computer_id', computerId);
   checkOptionalText('turn_id', turnId);
   checkOptionalText('process_id', processId);
@@ -135,6 +153,7 @@ function checkExec({ computerId, turnId, processId, command, cwd, env, timeout, 
   if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
   if (role === ProcessRole.UNRECOGNIZED) throw invalid('role must be FOREGROUND, BACKGROUND or DRIVER.');
   if (role === ProcessRole.DRIVER && !turnId) throw invalid('A driver needs the turn_id of the turn that it drives.');
+  if (!['', 'user', 'root'].includes(user)) throw invalid(`user must be "user" or "root", not ${quoted(user)}.`);
   if (terminal) checkTerminal(terminal);
 }
 

@@ -15,13 +15,17 @@ export interface Account {
 
 export const account = findAccount();
 
+/** What differs for a command that runs as root. As under sudo, it keeps the rest, and so finds the user's tools. */
+export const ROOT_VARIABLES = { HOME: '/root', USER: 'root', LOGNAME: 'root' };
+
 /** Relative paths start at the workspace. A folder really named `~` would be a trap for whoever removes it. */
 export function absolute(path: string): string {
   restoreFolders();
-  return resolve(
-    WORKSPACE,
-    path.replace(/^~(?=\/|$)/, () => account.home),
-  );
+  return resolve(WORKSPACE, withHome(path, account.home));
+}
+
+export function withHome(path: string, home: string): string {
+  return path.replace(/^~(?=\/|$)/, () => home);
 }
 
 /** Where a command starts unless it names a folder. Whatever became of the workspace, one can run and mend that. */

@@ -16,6 +16,8 @@ const LAST_WORDS_MS = 25;
 
 const chunks = new Chunks();
 
+type Reading = Omit<FollowRequest, 'slot' | 'onlyNew'>;
+
 export interface CommandListener {
   onOutput(command: Command): void;
   onExit(command: Command, exit: ExitStatus): void;
@@ -37,13 +39,15 @@ export class Command {
     request: RunRequest,
     private readonly listener: CommandListener,
   ) {
-    const { slot } = request;
-    this.background = request.background;
+    const { slot, terminal, background, follow } = request;
+    this.background = background;
     this.drivenTurnId = request.drivenTurnId;
     if (request.stdin) this.input = new Input(shell.stdinFd);
     else closeSync(shell.stdinFd);
     const flow = (): void => this.flow();
-    this.pace = request.terminal ? new SharedPace(this.log, flow) : new Pace(this.log, !request.background, flow);
+    this.pace = terminal
+      ? new SharedPace(this.log, flow)
+      : new Pace(this.log, !background || follow, flow, !background);
     this.pipes = [this.pipe('stdout', shell.stdoutFd), this.pipe('stderr', shell.stderrFd)];
     shell.onExit = (ending) => void this.finish(slot, ending);
   }
@@ -63,14 +67,11 @@ export class Command {
     return this.pace.caughtUp;
   }
 
-  follow(request: Omit<FollowRequest, 'slot'>, signal: AbortSignal): AsyncGenerator<Output> {
+  follow(request: Reading, signal: AbortSignal): AsyncGenerator<Output> {
     return chunks.of(this.read(request, signal));
   }
 
-  private async *read(
-    { offset: from, takeOver, replayOnly }: Omit<FollowRequest, 'slot'>,
-    signal: AbortSignal,
-  ): AsyncGenerator<Output> {
+  private async *read({ offset: from, takeOver, replayOnly }: Reading, signal: AbortSignal): AsyncGenerator<Output> {
     const { log } = this;
     if (from > log.end)
       throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);

@@ -2,7 +2,7 @@ import { CasuloError, messageOf } from '../../shared/errors.js';
 import type { ExitStatus, RunRequest } from '../../shared/guest-protocol.js';
 import { LIMITS } from '../../shared/limits.js';
 import { MIB } from '../../shared/units.js';
-import { absolute, usualFolder } from './account.js';
+import { absolute, ROOT_VARIABLES, usualFolder, withHome } from './account.js';
 import { Command, type CommandListener } from './command.js';
 import { requireFolder } from './files/errors.js';
 import type { News } from './news.js';
@@ -51,10 +51,12 @@ export class Commands implements CommandListener {
     const shell = this.waiting.get(slot);
     const definitions = this.profile.definitionsFor(request.command);
     try {
-      const cwd = request.cwd ? absolute(request.cwd) : usualFolder();
+      const asked = request.root ? withHome(request.cwd, ROOT_VARIABLES.HOME) : request.cwd;
+      const cwd = asked ? absolute(asked) : usualFolder();
       requireFolder(cwd);
       if (!shell) throw new Error('no such shell');
-      const env = { ...this.profile.variables, ...request.env };
+      const own: Record<string, string> = request.root ? ROOT_VARIABLES : {};
+      const env = { ...this.profile.variables, ...own, ...request.env };
       for (const [name, option] of Object.entries(request.options)) {
         if (env[name] !== '') env[name] = env[name] ? `${option} ${env[name]}` : option;
       }

@@ -34,7 +34,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
   async *watch(_, signal) {
     commands.dropShells();
     yield* news.watch(
-      { ...commands.snapshot(), pauses: localSocket.pauses, browserAsks: localSocket.browserAsks },
+      { ...commands.snapshot(), pauses: localSocket.pauses, browserAsks: localSocket.browserAsks, knowsUsers: true },
       signal,
     );
   },
@@ -44,12 +44,15 @@ const guestService: Handlers<GuestServiceDefinition> = {
   async *run(request, signal) {
     const command = await commands.run(request);
     yield {};
-    if (!request.background)
+    if (!request.background || request.follow)
       for await (const output of command.follow({ offset: 0, takeOver: true, replayOnly: false }, signal))
         yield { output };
   },
   async *follow(request, signal) {
-    for await (const output of commands.get(request.slot).follow(request, signal)) yield { output };
+    const command = commands.get(request.slot);
+    const offset = request.onlyNew ? command.log.end : request.offset;
+    if (request.onlyNew) yield {};
+    for await (const output of command.follow({ ...request, offset }, signal)) yield { output };
   },
   async writeInput({ slot, data, close, offset }) {
     const { input } = commands.get(slot);

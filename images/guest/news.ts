@@ -4,9 +4,11 @@ import type { BrowserAsk, ExitStatus, Pause, WatchResponse } from '../../shared/
 const FLUSH_MS = 100;
 const MAX_SIGNALLED_TURNS = 1000;
 
+type Lists = Omit<WatchResponse, 'knowsUsers'>;
+
 /** What the node agent has not heard yet. With nobody watching nothing is kept: a new watcher starts from a snapshot. */
 export class News {
-  private unsent?: WatchResponse;
+  private unsent?: Lists;
   private timer?: NodeJS.Timeout;
   private readonly signalled = new Set<string>();
   private readonly changed = new Condition();
@@ -34,7 +36,7 @@ export class News {
   }
 
   async *watch(snapshot: Partial<WatchResponse>, signal: AbortSignal): AsyncGenerator<Partial<WatchResponse>> {
-    const unsent: WatchResponse = { runningSlots: [], exits: [], pauses: [], browserAsks: [], signalledTurnIds: [] };
+    const unsent: Lists = { runningSlots: [], exits: [], pauses: [], browserAsks: [], signalledTurnIds: [] };
     const any = (): boolean => Object.values(unsent).some((list: unknown[]) => list.length > 0);
     this.unsent = unsent;
     this.changed.notify();

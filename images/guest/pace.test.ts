@@ -40,6 +40,17 @@ test('a watcher that was there all along never stands in', () => {
   expect(pace.offset).toBe(0);
 });
 
+test('a followed background command runs on as soon as its reader leaves, until another takes over', () => {
+  const followed = new Pace(output, true, () => {}, false);
+  followed.join(owner, true);
+  expect(followed.held).toBe(true);
+  followed.leave(owner);
+  followed.join({ offset: 0 }, false);
+  expect(followed.held).toBe(false);
+  followed.join({ offset: 0 }, true);
+  expect(followed.held).toBe(true);
+});
+
 test('nobody holds back a background command', () => {
   const background = new Pace(output, false, () => {});
   background.join({ offset: 0 }, true);

@@ -13,6 +13,7 @@ export interface Reader {
 /**
  * Which reader a command waits for. The one that started it, or took over, is waited for without limit.
  * When its stream breaks, a reader that comes soon after, or came just before, stands in: it may be the same caller.
+ * A background command that is followed waits only for the first kind, and only while its stream is open.
  */
 export class Pace {
   private pacer?: Reader;
@@ -24,6 +25,7 @@ export class Pace {
     private readonly output: { readonly end: number },
     private readonly paced: boolean,
     private readonly onRoom: () => void,
+    private readonly patient = true,
   ) {
     if (paced) this.appoint({ offset: 0 }, 'away');
   }
@@ -60,7 +62,8 @@ export class Pace {
     if (reader !== this.pacer) return;
     const { reader: last, joinedAt = -Infinity } = this.newcomer ?? {};
     const newest = performance.now() - joinedAt <= OVERTAKE_MS ? last : undefined;
-    this.appoint(newest ?? reader, newest ? 'stand-in' : 'away');
+    if (this.patient) this.appoint(newest ?? reader, newest ? 'stand-in' : 'away');
+    else this.appoint(undefined, 'owner');
     this.onRoom();
   }
 

@@ -16,6 +16,7 @@ export interface Ending {
 
 export interface Order extends Pick<RunRequest, 'command' | 'cwd' | 'env' | 'stdin'> {
   terminal?: TerminalSize;
+  root?: boolean;
   /** Functions for bash to define first. */
   definitions?: string;
 }
@@ -49,10 +50,10 @@ export class Shell {
   }
 
   /** Throws if it has died. Otherwise the three pipes are now the caller's to close. */
-  run({ command, cwd, env, stdin, terminal, definitions = '' }: Order): void {
+  run({ command, cwd, env, stdin, terminal, root = false, definitions = '' }: Order): void {
     const variables = Object.entries({ PWD: cwd, ...env }).map(([name, value]) => `${name}=${value}`);
     const size = terminal ? sizeOf(terminal) : '';
-    const texts = [command, definitions, cwd, Number(stdin), size, ...variables];
+    const texts = [command, definitions, cwd, Number(stdin), size, Number(root), ...variables];
     const fields = Buffer.concat(texts.map((text) => nameToBytes(`${text}\0`)));
     writeFileSync(this.orderFd, Buffer.concat([Buffer.from(String(fields.length).padStart(8, '0')), fields]));
     if (terminal) this.resizes = new Socket({ fd: this.orderFd, readable: false }).on('error', () => undefined);

@@ -32,6 +32,8 @@ export interface Connection {
   link: GuestLink;
   shells: Shells;
   watchdog: Watchdog;
+  /** As in the guest's WatchResponse. */
+  knowsUsers: boolean;
 }
 
 export interface BootListener {
@@ -111,7 +113,8 @@ export class Boot {
       this.straySlots = this.cgroup.slots();
       const watchdog = new Watchdog(guestTimeoutMs, () => link.guest.ping({}));
       this.connections++;
-      this.connection = { link, watchdog, shells: new Shells(link, this.cgroup, watchdog) };
+      const shells = new Shells(link, this.cgroup, watchdog);
+      this.connection = { link, watchdog, shells, knowsUsers: snapshot.knowsUsers };
       this.connection.shells.refill(1);
       void this.listen(this.connection, prepend(snapshot, news));
       return true;

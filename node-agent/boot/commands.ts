@@ -49,12 +49,12 @@ export class Commands {
 
   async *exec(request: ExecRequest, signal: AbortSignal): AsyncGenerator<ProcessEvent> {
     const id = request.processId || `p${randomBytes(8).toString('hex')}`;
-    const background = request.role === ProcessRole.BACKGROUND;
+    const unfollowed = request.role === ProcessRole.BACKGROUND && !request.follow;
     while (this.launching.has(id)) await this.launching.get(id);
     const known = this.processes.repeated(id, request.turnId);
     if (known) {
-      const reading = { offset: 0, takeOver: false, replayOnly: false };
-      yield* background
+      const reading = { offset: 0, takeOver: request.follow, replayOnly: false, onlyNew: false };
+      yield* unfollowed
         ? [started(known)]
         : this.follow(await this.boots.use({ writes: false }), known, reading, signal);
       return;
@@ -69,7 +69,7 @@ export class Commands {
     signal.addEventListener('abort', () => reader.abort());
     try {
       yield started(process);
-      yield* this.relay(process, boot, output, 0, signal, background);
+      yield* this.relay(process, boot, output, 0, signal, unfollowed);
     } finally {
       // A moment later, so that starting the next shell does not hold up this command's exit.
       void this.host.clock.sleep(REFILL_AFTER_MS).then(() => boot.connection?.shells.refill());
@@ -122,9 +122,19 @@ export class Commands {
     reading: Omit<Reading, 'processId'>,
     signal: AbortSignal,
   ): AsyncGenerator<ProcessEvent> {
+    const { onlyNew, offset, replayOnly } = reading;
+    const open = (): AsyncIterable<RunResponse> =>
+      connection.link.guest.follow({ ...reading, slot: process.slot }, { signal });
+    let output: AsyncIterable<RunResponse> | undefined;
+    if (onlyNew && process.exit) output = nothing();
+    else if (onlyNew) {
+      if (!connection.knowsUsers) throw tooOld("leave out a command's earlier output");
+      // Whatever the caller makes the command print once it has heard `started` must count as new.
+      [, output] = await firstAndRest(open());
+    }
     yield started(process);
-    const output = connection.link.guest.follow({ ...reading, slot: process.slot }, { signal });
-    yield* this.relay(process, boot, output, reading.offset, signal, reading.replayOnly && !process.exit);
+    const from = onlyNew ? Infinity : offset;
+    yield* this.relay(process, boot, output ?? open(), from, signal, replayOnly && !process.exit);
   }
 
   private async launch(id: string, request: LaunchRequest, signal: AbortSignal): Promise<Launched> {
@@ -132,6 +142,8 @@ export class Commands {
       // The computer itself can start a service, which must not wake it. An API caller has already woken it.
       const { boot, connection } = await this.boots.use({ wake: !request.tags });
       this.checkAllowed(request);
+      if (!connection.knowsUsers && request.user === 'root') throw tooOld('run a command as root');
+      if (!connection.knowsUsers && request.follow) throw tooOld('follow a background command');
       if (this.host.disks.room().exhausted) throw hostDiskFull();
       const shell = await connection.shells.take();
       try {
@@ -144,7 +156,7 @@ export class Commands {
   }
 
   private async launchIn(
-    { slot, pid }: Shell,
+    { slot, pid, innerPid }: Shell,
     boot: Boot,
     connection: Connection,
     id: string,
@@ -153,13 +165,16 @@ export class Commands {
   ): Promise<Launched> {
     const { processes, journal } = this;
     const { record } = journal;
-    const { command, cwd, stdin, role, turnId, timeout, terminal, tags } = request;
+    const { command, cwd, user, follow, stdin, role, turnId, timeout, terminal, tags } = request;
     // With a heap larger than the computer, Node would let its garbage grow until the kernel killed it.
     const heapSize = largestFor(record.size, record.terms.maxSize);
     const process: ProcessRecord = {
       id,
       slot,
       pid,
+      innerPid,
+      cwd: cwd.slice(0, LIMITS.listedCommandCharacters),
+      user,
       command: command.slice(0, LIMITS.listedCommandCharacters),
       role,
       turnId,
@@ -192,7 +207,7 @@ export class Commands {
       const drivenTurnId = role === ProcessRole.DRIVER ? turnId : '';
       const options = heapOptions(heapSize.memoryBytes);
       const run = connection.link.guest.run(
-        { slot, command, cwd, env, options, stdin, background, drivenTurnId, terminal },
+        { slot, command, cwd, env, options, stdin, background, drivenTurnId, terminal, follow, root: user === 'root' },
         { signal },
       );
       const [, output] = await connection.watchdog.expect(firstAndRest(run));
@@ -272,6 +287,13 @@ export class Commands {
     const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
     await processes.changed.untilAtMost(this.host.clock, VERDICT_MS, over, signal);
   }
+}
+
+export function tooOld(what: string): CasuloError {
+  return new CasuloError(
+    'UNSUPPORTED',
+    `This computer has run since before Casulo could ${what}. It can once it has been stopped and started again.`,
+  );
 }
 
 function started(process: ProcessRecord): ProcessEvent {

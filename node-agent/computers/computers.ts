@@ -79,6 +79,7 @@ export class Computers {
       ownDisks: true,
       saves: true,
       proxies: true,
+      knowsUsers: true,
       poolShort,
     };
   }

@@ -12,6 +12,7 @@ export interface Shell {
   slot: string;
   /** On the host. */
   pid: number;
+  innerPid: number;
 }
 
 /** Shells that already wait in cgroups of their own, since moving a process there takes longer than a short command. */
@@ -45,7 +46,7 @@ export class Shells {
       throw hasReason(error, 'LIMIT_EXCEEDED') ? new CasuloError('UNAVAILABLE', `${error.message} Try again.`) : error;
     });
     const pid = await this.cgroup.enter(slot, inner.pid);
-    if (pid) return { slot, pid };
+    if (pid) return { slot, pid, innerPid: inner.pid };
     this.cgroup.remove(slot);
     throw new CasuloError('UNAVAILABLE', 'A new shell in the computer died at once. Try again.');
   }

@@ -40,7 +40,8 @@ export const untrusted: NonNullable<ChannelOptions['untrusted']> = {
 
 /** Throws if no real guest would send it. Leaves out what a command could have made up through a real one. */
 export function checkNews(news: WatchResponse): WatchResponse {
-  if (Object.values(news).some((items: unknown[]) => items.length > NEWS_ITEMS)) throw new Error('too much news');
+  if (Object.values(news).some((items) => Array.isArray(items) && items.length > NEWS_ITEMS))
+    throw new Error('too much news');
   const fits = (turnId: string): boolean => Buffer.byteLength(turnId) <= LIMITS.idBytes && !turnId.includes('\0');
   return {
     ...news,

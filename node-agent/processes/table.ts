@@ -19,6 +19,10 @@ export interface ProcessRecord {
   slot: string;
   /** The host's id for its first process. */
   pid: number;
+  /** The computer's own id for it. This and the next two are unset in an earlier version's record. */
+  innerPid?: number;
+  cwd?: string;
+  user?: string;
   command: string;
   role: ProcessRole;
   turnId: string;
@@ -49,13 +53,28 @@ const ARCHIVED_COMMAND_CHARACTERS = 100;
 const PAGE_OF_COMMANDS = 250;
 
 function shortened(record: ProcessRecord): ProcessRecord {
-  const { id, slot, pid, role, turnId, terminal, exit, outputBytes } = record;
+  const { id, slot, pid, innerPid, user, role, turnId, terminal, exit, outputBytes } = record;
   const command = record.command.slice(0, ARCHIVED_COMMAND_CHARACTERS);
-  return { id, slot, pid, command, role, turnId, terminal, exit, outputBytes, signalsSent: {}, kills: 0 };
+  return {
+    id,
+    slot,
+    pid,
+    innerPid,
+    user,
+    command,
+    role,
+    turnId,
+    terminal,
+    exit,
+    outputBytes,
+    signalsSent: {},
+    kills: 0,
+  };
 }
 
-export function toProcess({ id, command, role, turnId, exit, terminal = false, service }: ProcessRecord): Process {
-  return { id, command, role, turnId, exit, terminal, service: service ?? '' };
+export function toProcess(record: ProcessRecord): Process {
+  const { id, command, role, turnId, exit, terminal = false, service = '', innerPid = 0, cwd = '', user = '' } = record;
+  return { id, command, role, turnId, exit, terminal, service, pid: innerPid, cwd, user };
 }
 
 /**

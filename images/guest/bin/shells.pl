@@ -31,7 +31,7 @@ sub become_command {
   sysread $order->[0], my $length, 8;
   my $fields = '';
   sysread $order->[0], $fields, $length - length $fields, length $fields or exit while length $fields < $length;
-  my ($command, $definitions, $cwd, $has_input, $terminal, @env) = split /\0/, $fields;
+  my ($command, $definitions, $cwd, $has_input, $terminal, $as_root, @env) = split /\0/, $fields;
   open $in->[0], '<', '/dev/null' unless $has_input;
   POSIX::dup2 fileno $in->[0], 0;
   POSIX::dup2 fileno $out->[1], 1;
@@ -41,6 +41,7 @@ sub become_command {
   if (open my $score, '>', '/proc/self/oom_score_adj') { syswrite $score, 300 }
   # The node agent has put the guest ahead of all commands.
   setpriority 0, 0, 0;
+  ($uid, $gid, @groups) = (0, 0) if $as_root;
   $) = "$gid $gid @groups";
   POSIX::setgid $gid and POSIX::setuid $uid or give_up('cannot become the user');
   chdir $cwd or give_up("cannot enter $cwd");
