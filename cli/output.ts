@@ -1,7 +1,8 @@
 import { stripVTControlCharacters } from 'node:util';
 import Table from 'cli-table3';
-import ms from 'ms';
 import { formatMemory, KIB, MIB } from '../shared/units.js';
+
+export { ago, roughly } from '../client/ago.js';
 
 const LINES =
   'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid right right-mid';
@@ -87,14 +88,6 @@ export function amount(bytes: number): string {
 
 export function decimal(value: number): string {
   return value > 0 && value < 0.005 ? '<0.01' : value.toFixed(2);
-}
-
-export function roughly(durationMs: number): string {
-  return durationMs < 1000 ? '0s' : ms(durationMs);
-}
-
-export function ago(time: Date | undefined): string {
-  return time ? `${roughly(Date.now() - time.getTime())} ago` : '';
 }
 
 export function counted(count: number, noun: string): string {

@@ -14,6 +14,9 @@ export interface Api {
   computers: Stub<api.ComputerServiceDefinition>;
   processes: Stub<api.ProcessServiceDefinition>;
   files: Stub<api.FileServiceDefinition>;
+  code: Stub<api.CodeServiceDefinition>;
+  links: Stub<api.LinkServiceDefinition>;
+  sandboxes: Stub<api.SandboxServiceDefinition>;
   screens: Stub<api.ScreenServiceDefinition>;
   network: Stub<api.NetworkServiceDefinition>;
   checkpoints: Stub<api.CheckpointServiceDefinition>;
@@ -43,6 +46,9 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
   const computers = stub(api.ComputerServiceDefinition);
   const processes = stub(api.ProcessServiceDefinition);
   const files = stub(api.FileServiceDefinition);
+  const code = stub(api.CodeServiceDefinition);
+  const links = stub(api.LinkServiceDefinition);
+  const sandboxes = stub(api.SandboxServiceDefinition);
   const screens = stub(api.ScreenServiceDefinition);
   const network = stub(api.NetworkServiceDefinition);
   const checkpoints = stub(api.CheckpointServiceDefinition);
@@ -119,6 +125,24 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
       statFile: safe(files.statFile),
       makeFolder: safe(files.makeFolder),
       setFileMode: safe(files.setFileMode),
+    },
+    code: {
+      ...code,
+      startKernel: safe(code.startKernel, ({ restart }) => !restart),
+      listKernels: safe(code.listKernels),
+    },
+    links: { ...links, createFileLink: safe(links.createFileLink) },
+    sandboxes: {
+      ...sandboxes,
+      createSandbox: once(sandboxes.createSandbox),
+      getSandbox: safe(sandboxes.getSandbox),
+      listSandboxes: safe(sandboxes.listSandboxes),
+      pauseSandbox: safe(sandboxes.pauseSandbox),
+      resumeSandbox: safe(sandboxes.resumeSandbox),
+      setSandboxTimeout: safe(sandboxes.setSandboxTimeout),
+      setSandboxNetwork: safe(sandboxes.setSandboxNetwork),
+      listSandboxUsage: safe(sandboxes.listSandboxUsage),
+      getE2bAddresses: safe(sandboxes.getE2bAddresses),
     },
     screens: {
       ...screens,

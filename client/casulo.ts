@@ -24,6 +24,7 @@ import * as network from './network.js';
 import { answer, type Decision } from './questions.js';
 import { type Range, readStream, readWhole } from './reading.js';
 import { isWaitForSave, type WaitOptions, withProgress } from './saving.js';
+import { isModelStream, type Streamable, type Streamed, StreamingTurns } from './streaming.js';
 import { type CasuloOptions, findTarget } from './target.js';
 import * as tenants from './tenants.js';
 import { type OnQuestion, type ResumeOptions, resumeTurn, Turn, watchTurn } from './turn.js';
@@ -66,6 +67,7 @@ export class Casulo {
   readonly api: Api;
   private readonly link: Link;
   private readonly coordinators: Coordinators;
+  private readonly streaming = new StreamingTurns();
 
   constructor(options: CasuloOptions = {}) {
     this.coordinators = new Coordinators(findTarget(options));
@@ -77,16 +79,39 @@ export class Casulo {
   /**
    * Runs the callback as one turn, which ends COMPLETED when it returns and FAILED when it throws.
    * A turn that the callback paused, or handed to a driver, stays open when it returns.
+   * If it returns the result of the AI SDK's `streamText`, this is `streamTurn()`.
    */
   async turn<T>(conversation: string | BeginOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
     check('work', work, is.callback);
-    return runTurn(await this.beginTurn(conversation), work);
+    return this.run(await this.beginTurn(conversation), work);
+  }
+
+  /**
+   * Like `turn()`, for a callback that returns a stream, a Response, or the result of the AI SDK's `streamText`. Read
+   * what this returns. The turn stays busy until that is finished (COMPLETED), fails (FAILED) or is abandoned (CANCELLED).
+   */
+  async streamTurn<T extends Streamable>(
+    conversation: string | BeginOptions,
+    work: (turn: Turn) => T | Promise<T>,
+  ): Promise<Streamed<T>> {
+    check('work', work, is.callback);
+    return (await this.run(await this.beginTurn(conversation), work, true)) as Streamed<T>;
   }
 
   /** Like `turn()`, for a turn that was waiting for a person. */
   async resume<T>(turnId: string, options: ResumeOptions, work: (turn: Turn) => T | Promise<T>): Promise<T> {
     check('work', work, is.callback);
-    return runTurn(await this.resumeTurn(turnId, options), work);
+    return this.run(await this.resumeTurn(turnId, options), work);
+  }
+
+  /** Like `streamTurn()`, for a turn that was waiting for a person. */
+  async streamResume<T extends Streamable>(
+    turnId: string,
+    options: ResumeOptions,
+    work: (turn: Turn) => T | Promise<T>,
+  ): Promise<Streamed<T>> {
+    check('work', work, is.callback);
+    return (await this.run(await this.resumeTurn(turnId, options), work, true)) as Streamed<T>;
   }
 
   /** For a turn that does not fit in one callback. End it with `turn.end()`. */
@@ -109,6 +134,7 @@ export class Casulo {
     });
     const { onQuestion, onRetrieval, waitForSave, signal, ...request } = options;
     const latest = { agentId: request.agentId || 'default', conversationId: request.conversationId, pageSize: 1 };
+    await this.streaming.settled(latest.agentId, latest.conversationId);
     const begun = await withProgress(
       this.api.turns.beginTurn({ ...request, turnId: request.turnId || randomUUID() }, { signal }),
       async (call) =>
@@ -323,16 +349,18 @@ export class Casulo {
     this.link.closed = true;
     this.coordinators.close();
   }
-}
 
-async function runTurn<T>(turn: Turn, work: (turn: Turn) => T | Promise<T>): Promise<T> {
-  let result: T;
-  try {
-    result = await work(turn);
-  } catch (error) {
-    await turn.end(Cause.FAILED).catch(() => undefined);
-    throw error;
+  private async run<T>(turn: Turn, work: (turn: Turn) => T | Promise<T>, streams = false): Promise<T> {
+    let result: T;
+    try {
+      result = await work(turn);
+      // Any other stream, such as a file's or a download's, may be meant to outlive its turn.
+      if (streams || isModelStream(result)) return this.streaming.hold(turn, result) as T;
+    } catch (error) {
+      await turn.end(Cause.FAILED).catch(() => undefined);
+      throw error;
+    }
+    if (turn.ownsWork) await turn.end();
+    return result;
   }
-  if (turn.ownsWork) await turn.end();
-  return result;
 }

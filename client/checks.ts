@@ -94,6 +94,8 @@ export const is = {
       checkFields(field, `${field}.`, value as object, kinds);
     },
 
+  user: kind("'user' or 'root'", (value) => value === 'user' || value === 'root'),
+
   /** The encoder would drop one that is undefined or named __proto__, and a filter would then match too much. */
   labels: (value: unknown, field: string): void => {
     is.mapOf(text)(value, field);

@@ -52,6 +52,8 @@ type Event = NonNullable<ProcessEvent['event']>;
 export class Command implements AsyncIterable<OutputText> {
   /** Output that was no longer kept when this handle came to it. */
   skippedBytes = 0;
+  /** As programs in the computer see it. 0 if the computer has run since before Casulo told that. */
+  pid = 0;
   private exit?: Exit;
   private events?: AsyncIterator<Event>;
   private replayOnly = false;
@@ -206,6 +208,7 @@ export class Command implements AsyncIterable<OutputText> {
   }
 
   private note(event: Event): void {
+    if (event.$case === 'started') this.pid = event.value.pid;
     if (event.$case === 'exit') this.exit = event.value;
     if (event.$case === 'stdout' || event.$case === 'stderr') this.offset += event.value.length;
     if (event.$case !== 'skippedBytes') return;

@@ -1,18 +1,43 @@
-import type { FileInfo, WatchFolderResponse, WriteFileRequest } from '../shared/api.js';
+import type { CreateFileLinkResponse, FileInfo, WatchFolderResponse, WriteFileRequest } from '../shared/api.js';
 import { firstAndRest } from '../shared/rpc/streams.js';
 import { type Link, present } from './api.js';
 import { check, checkOptions, is, kind } from './checks.js';
 import { chunksOf, type Data, isData, isWhole } from './data.js';
 import { type Range, type Read, readStream, readWhole } from './reading.js';
+import { durationOf } from './requests.js';
 import { retrying } from './retry.js';
 
+export type User = 'user' | 'root';
+
+export interface WriteOptions {
+  mode?: number;
+  /** Who owns the file, and the folders that are made for it. By default a file keeps its owner, and a new one is the user's. */
+  user?: User;
+  /** Extended attributes, by names such as "user.author". */
+  attributes?: Record<string, string>;
+}
+
 export interface WatchOptions {
+  /** Each change has its `file`, with details. */
+  details?: boolean;
   recursive?: boolean;
   /** Files and folders with these names, such as "node_modules", are left out. */
   ignoreNames?: string[];
   /** Ends the watch. */
   signal?: AbortSignal;
 }
+
+export interface FileLinkOptions {
+  /** Default: the coordinator's --link-lifetime. */
+  lifetimeMs?: number;
+}
+
+export interface UploadLinkOptions extends FileLinkOptions {
+  /** The largest file that it takes. Default: 1 GiB. */
+  maxBytes?: number;
+}
+
+const LINK_OPTIONS = { lifetimeMs: is.between(1, Number.MAX_SAFE_INTEGER) };
 
 /** For a call that a caller might well give some, so that it can refuse them. */
 export type NoOptions = Record<string, never>;
@@ -41,9 +66,9 @@ export class Files {
   }
 
   /** Makes missing folders, and changes the file whole or not at all. A stream cannot be read twice, so is not retried. */
-  async writeFile(path: string, data: Data, options: { mode?: number } = {}): Promise<number> {
+  async writeFile(path: string, data: Data, options: WriteOptions = {}): Promise<number> {
     check('data', data, isData);
-    checkOptions('writeFile', options, { mode: is.wholeNumber });
+    checkOptions('writeFile', options, { mode: is.wholeNumber, user: is.user, attributes: is.labels });
     const first = { ...options, ...this.at(path), more: true };
     async function* messages(): AsyncGenerator<Partial<WriteFileRequest>> {
       yield first;
@@ -56,29 +81,30 @@ export class Files {
     return written.sizeBytes;
   }
 
-  async stat(path: string, options: { followLinks?: boolean } = {}): Promise<FileInfo> {
-    checkOptions('stat', options, { followLinks: is.boolean });
+  async stat(path: string, options: { followLinks?: boolean; details?: boolean } = {}): Promise<FileInfo> {
+    checkOptions('stat', options, { followLinks: is.boolean, details: is.boolean });
     return present((await this.link.api.files.statFile({ ...options, computerId: this.computerId, path })).file);
   }
 
-  async list(path = '', options: NoOptions = {}): Promise<FileInfo[]> {
-    checkOptions('list', options, {});
+  /** With a `depth` above 1, each folder is followed by what it holds. */
+  async list(path = '', options: { depth?: number; details?: boolean } = {}): Promise<FileInfo[]> {
+    checkOptions('list', options, { depth: is.wholeNumber, details: is.boolean });
     return retrying(this.link.retryForMs, async () => {
       const all: FileInfo[] = [];
-      for await (const { files } of this.link.api.files.listFolder({ computerId: this.computerId, path }))
+      for await (const { files } of this.link.api.files.listFolder({ ...options, computerId: this.computerId, path }))
         all.push(...files);
       return all;
     });
   }
 
   /** It always makes missing parents, so `recursive` changes nothing. */
-  async makeFolder(path: string, options: { recursive?: true } = {}): Promise<void> {
-    checkOptions('makeFolder', options, { recursive: kind('true', (value) => value === true) });
-    await this.link.api.files.makeFolder(this.at(path));
+  async makeFolder(path: string, options: { recursive?: true; user?: User } = {}): Promise<void> {
+    checkOptions('makeFolder', options, { recursive: kind('true', (value) => value === true), user: is.user });
+    await this.link.api.files.makeFolder({ ...this.at(path), user: options.user });
   }
 
-  async move(path: string, target: string, options: { overwrite?: boolean } = {}): Promise<void> {
-    checkOptions('move', options, { overwrite: is.boolean });
+  async move(path: string, target: string, options: { overwrite?: boolean; user?: User } = {}): Promise<void> {
+    checkOptions('move', options, { overwrite: is.boolean, user: is.user });
     await this.link.api.files.moveFile({ ...options, ...this.at(path), target });
   }
 
@@ -93,14 +119,29 @@ export class Files {
     await this.link.api.files.setFileMode({ ...this.at(path), mode });
   }
 
+  /** A link that downloads the file as it is by then. Whoever has it can use it, and a request wakes the computer. */
+  async fileLink(path: string, options: FileLinkOptions = {}): Promise<CreateFileLinkResponse> {
+    checkOptions('fileLink', options, LINK_OPTIONS);
+    return this.createLink(path, false, options);
+  }
+
+  /** A link that writes the file and cannot read it. It takes a PUT or a form's POST, and shows a browser a form. */
+  async uploadLink(path: string, options: UploadLinkOptions = {}): Promise<CreateFileLinkResponse> {
+    checkOptions('uploadLink', options, { ...LINK_OPTIONS, maxBytes: is.between(1, Number.MAX_SAFE_INTEGER) });
+    return this.createLink(path, true, options);
+  }
+
   /** Resolves once it watches. It ends with an error if the computer stops or the connection breaks. */
   async watchFolder(path = '', options: WatchOptions = {}): Promise<AsyncIterable<WatchFolderResponse>> {
-    checkOptions('watchFolder', options, { recursive: is.boolean, ignoreNames: is.listOf(is.text), signal: is.signal });
-    const { signal, recursive, ignoreNames } = options;
+    checkOptions('watchFolder', options, {
+      recursive: is.boolean,
+      details: is.boolean,
+      ignoreNames: is.listOf(is.text),
+      signal: is.signal,
+    });
+    const { signal, ...which } = options;
     const [, changes] = await retrying(this.link.retryForMs, () =>
-      firstAndRest(
-        this.link.api.files.watchFolder({ computerId: this.computerId, path, recursive, ignoreNames }, { signal }),
-      ),
+      firstAndRest(this.link.api.files.watchFolder({ ...which, computerId: this.computerId, path }, { signal })),
     );
     return (async function* () {
       try {
@@ -109,6 +150,15 @@ export class Files {
         if (!signal?.aborted) throw error;
       }
     })();
+  }
+
+  private createLink(
+    path: string,
+    upload: boolean,
+    { lifetimeMs, maxBytes }: UploadLinkOptions,
+  ): Promise<CreateFileLinkResponse> {
+    const { computerId } = this;
+    return this.link.api.links.createFileLink({ computerId, path, upload, maxBytes, lifetime: durationOf(lifetimeMs) });
   }
 
   private file(path: string): Read {

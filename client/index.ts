@@ -17,6 +17,7 @@ export {
   Recovery,
   RefusalReason,
   RetrievalStep,
+  SandboxEnd,
   Start,
   TokenRole,
   TurnState,
@@ -27,6 +28,7 @@ export type {
   Agent,
   Checkpoint,
   CheckpointStatus,
+  CodeError,
   Computer,
   Credential,
   Download,
@@ -36,8 +38,10 @@ export type {
   Exit,
   Explanation,
   FileChange,
+  FileDetails,
   FileInfo,
   HostTraffic,
+  Kernel,
   LostWork,
   MemoryKill,
   Node,
@@ -51,6 +55,8 @@ export type {
   Refusal,
   Restore,
   Retrieval,
+  Sandbox,
+  SandboxStatus,
   SaveStatus,
   Screen,
   SecretsKey,
@@ -82,6 +88,8 @@ export type {
   RestoreResult,
   UndoResult,
 } from './checkpoints.js';
+export type { CodeRun, KernelOptions, Kernels, RunCodeOptions, StartKernelOptions } from './code.js';
+export type { CodeResult, CodeTable } from './code-results.js';
 export type { AttachOptions, Command, Outcome, OutputBytes, OutputText, StreamName } from './command.js';
 export type { Data } from './data.js';
 export type { AwaitEnvironmentOptions } from './environments.js';
@@ -91,6 +99,7 @@ export { type SubscribeOptions, subscribeToEvents } from './events.js';
 export type { ConversationRef, CredentialOptions, CredentialOwner, Credentials, ListedCredentials } from './network.js';
 export type { Decision } from './questions.js';
 export type { RetrieveOptions, WaitOptions } from './saving.js';
+export type { ModelStream, Streamable, Streamed } from './streaming.js';
 export type { CasuloOptions } from './target.js';
 export type { Caller, TenantSettings } from './tenants.js';
 export type { UsageOptions, UsageReport } from './usage.js';
@@ -98,5 +107,5 @@ export type { WebhookChanges, WebhookOptions, WebhookWithSecret } from './webhoo
 export type { OnQuestion, ResumeOptions, Turn } from './turn.js';
 export type { CommandOptions, ExecOptions, ExecResult, SpawnOptions, Workspace } from './workspace.js';
 export type { Browser, ButtonOptions, ClickOptions, OpenedBrowser, UploadOptions } from './browser.js';
-export type { WatchOptions } from './files.js';
+export type { FileLinkOptions, UploadLinkOptions, User, WatchOptions, WriteOptions } from './files.js';
 export type { Range } from './reading.js';

@@ -1,6 +1,7 @@
 // Holds each request to the contract before it is sent. The encoder would drop a field that it does not know, coerce
 // one of the wrong type, or fail as if the connection had.
 import { type DescField, type DescMessage, type DescOneof, ScalarType } from '@bufbuild/protobuf';
+import { toDuration } from '../shared/clock.js';
 import { contract } from '../shared/descriptors.js';
 import type { CallOptions, Stub } from '../shared/rpc/channel.js';
 import type { Service } from '../shared/rpc/definition.js';
@@ -38,7 +39,7 @@ function fieldsOf(message: DescMessage): Record<string, Kind> {
 }
 
 function kindOf(field: DescField): Kind {
-  if (field.fieldKind === 'map' && field.name.endsWith('labels')) return is.labels;
+  if (field.fieldKind === 'map' && /(labels|metadata|attributes)$/.test(field.name)) return is.labels;
   // Each other map of texts in the contract holds variables.
   if (field.fieldKind === 'map') return field.message ? is.mapOf(is.fields(fieldsOf(field.message))) : is.variables;
   const one = field.message
@@ -65,6 +66,12 @@ export function maskOf(fields: object): string[] {
   return Object.entries(fields).flatMap(([name, value]) =>
     value === undefined || value === null ? [] : name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
   );
+}
+
+/** Unset stands for no limit. */
+export function durationOf(limitMs: number | undefined): ReturnType<typeof toDuration> | undefined {
+  const given = limitMs ?? Infinity;
+  return given === Infinity ? undefined : toDuration(given);
 }
 
 export function checked<S extends Service>(service: S, stub: Stub<S>): Stub<S> {

@@ -54,6 +54,8 @@ export class Turn extends Workspace {
   computer: Computer;
   /** The turn as last heard of. */
   info: TurnInfo;
+  /** @internal The cause that `end()` was first called with, even if that call is still on its way. */
+  endAsked?: Cause;
   private driven: boolean;
   private timer?: NodeJS.Timeout;
   private onQuestion?: OnQuestion;
@@ -145,6 +147,7 @@ export class Turn extends Workspace {
   /** Kills its foreground commands. If it had already ended, this returns how. */
   async end(cause: Cause.COMPLETED | Cause.CANCELLED | Cause.FAILED = Cause.COMPLETED): Promise<TurnInfo> {
     check('cause', cause, is.oneOf(Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED));
+    this.endAsked ??= cause;
     // Should the call not get through, the silence ends the turn.
     this.detach();
     const info = this.hear(await this.link.api.turns.endTurn({ turnId: this.id, cause }));

@@ -7,23 +7,25 @@ import {
   ProcessRole,
   type TerminalSize,
 } from '../shared/api.js';
-import { toDuration } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
 import { present } from './api.js';
 import { Browser } from './browser.js';
 import { check, checkOptions, is } from './checks.js';
+import { type CodeRun, Kernels, runCode, type RunCodeOptions } from './code.js';
 import { type AfterExit, type AttachOptions, Command, type Outcome } from './command.js';
 import { type Data, isData } from './data.js';
-import { Files, type NoOptions } from './files.js';
+import { Files, type NoOptions, type User } from './files.js';
+import { durationOf } from './requests.js';
 import * as saving from './saving.js';
-
-const KEPT_CHARACTERS = 8 * 1024 * 1024;
+import { Tail } from './tail.js';
 
 export interface CommandOptions {
   /** Relative paths start at /workspace. */
   cwd?: string;
   env?: Record<string, string>;
   timeoutMs?: number;
+  /** Default: "user". */
+  user?: User;
   /** Your own name for it. A second command with the same id attaches to the first instead of running. */
   processId?: string;
   /** Run it in a terminal of this size. Its input is then open. */
@@ -58,6 +60,7 @@ const COMMAND_OPTIONS = {
   cwd: is.text,
   env: is.variables,
   timeoutMs: is.milliseconds,
+  user: is.user,
   processId: is.text,
   terminal: is.fields({ columns: is.wholeNumber, rows: is.wholeNumber }),
 };
@@ -71,9 +74,10 @@ const EXEC_OPTIONS = {
 export const DRIVE_OPTIONS = { ...COMMAND_OPTIONS, stdin: is.boolean };
 const SPAWN_OPTIONS = { ...DRIVE_OPTIONS, background: is.boolean };
 
-/** A computer's commands, files and browser. */
+/** A computer's commands, files, Python and browser. */
 export class Workspace extends Files {
   readonly browser = new Browser(this.link, this.computerId);
+  readonly kernel = new Kernels(this.link, this.computerId);
   protected readonly afterExit?: AfterExit;
 
   /** Runs a command in bash, to its end. A command that fails is a result, not an error. */
@@ -94,17 +98,14 @@ export class Workspace extends Files {
       });
     }
     try {
-      const kept = { stdout: '', stderr: '' };
-      let characters = 0;
+      const kept = { stdout: new Tail(), stderr: new Tail() };
       for await (const { stream, text } of command) {
-        characters += text.length;
-        kept[stream] += text;
-        if (kept[stream].length > 2 * KEPT_CHARACTERS) kept[stream] = tail(kept[stream]);
+        kept[stream].add(text);
         await (stream === 'stdout' ? onStdout : onStderr)?.(text);
       }
       if (inputFailure) throw inputFailure;
-      const [stdout, stderr] = [tail(kept.stdout), tail(kept.stderr)];
-      const truncated = command.skippedBytes > 0 || stdout.length + stderr.length < characters;
+      const [stdout, stderr] = [kept.stdout.text, kept.stderr.text];
+      const truncated = command.skippedBytes > 0 || kept.stdout.truncated || kept.stderr.truncated;
       return { ...(await command.wait()), stdout, stderr, truncated };
     } catch (error) {
       kill();
@@ -113,6 +114,13 @@ export class Workspace extends Files {
     } finally {
       signal?.removeEventListener('abort', kill);
     }
+  }
+
+  /** Runs Python, whose variables last between calls and turns. Code that raises is a result, not an error. */
+  async runCode(code: string, options: RunCodeOptions = {}): Promise<CodeRun> {
+    const run = await runCode(this.link, { computerId: this.computerId, turnId: this.turnId }, code, options);
+    await this.afterExit?.(run.explanation);
+    return run;
   }
 
   /** Starts a command, and resolves once it runs. */
@@ -187,11 +195,10 @@ export class Workspace extends Files {
   }
 
   protected startCommand(command: string, role: ProcessRole, options: SpawnOptions): Promise<Command> {
-    const { cwd, env, stdin, terminal } = options;
-    const [timeoutMs, processId] = [options.timeoutMs ?? Infinity, options.processId || randomUUID()];
-    const timeout = timeoutMs === Infinity ? undefined : toDuration(timeoutMs);
+    const { cwd, env, stdin, terminal, user } = options;
+    const [timeout, processId] = [durationOf(options.timeoutMs), options.processId || randomUUID()];
     const { computerId, turnId } = this;
-    const request = { computerId, turnId, processId, command, role, cwd, env, stdin, terminal, timeout };
+    const request = { computerId, turnId, processId, command, role, cwd, env, stdin, terminal, timeout, user };
     return Command.start(this.link, request, this.afterExit);
   }
 }
@@ -204,8 +211,4 @@ export async function feed(command: Command, data: Data): Promise<void> {
   } catch (error) {
     if (!hasReason(error, 'INPUT_CLOSED')) throw error;
   }
-}
-
-function tail(text: string): string {
-  return text.length > KEPT_CHARACTERS ? text.slice(-KEPT_CHARACTERS).replace(/^[\udc00-\udfff]/, '') : text;
 }

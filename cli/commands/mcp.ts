@@ -3,54 +3,18 @@ import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import type { RequestHandlerExtra } from '@modelcontextprotocol/sdk/shared/protocol.js';
 import type { CallToolResult, ServerNotification, ServerRequest } from '@modelcontextprotocol/sdk/types.js';
-import { z } from 'zod';
+import { COMPUTER_TOOLS } from '../../client/tools/all.js';
+import { checkpointTools } from '../../client/tools/checkpoints.js';
+import { failureOf, resultOf, schemaOf, type Tool } from '../../client/tools/tool.js';
 import { systemClock as clock } from '../../shared/clock.js';
-import { hasReason, messageOf, quoted } from '../../shared/errors.js';
 import { packageVersion } from '../../shared/package-root.js';
-import { type TurnFlags, withClient } from '../connect.js';
-import { BROWSER_TOOLS } from '../mcp/browser-tools.js';
+import { showingRetrieval, type TurnFlags, withClient } from '../connect.js';
 import { CallOrder } from '../mcp/call-order.js';
-import { checkpointTools } from '../mcp/checkpoint-tools.js';
-import { FILE_TOOLS } from '../mcp/file-tools.js';
-import { SHELL_TOOLS } from '../mcp/shell-tools.js';
-import type { Content, Tool } from '../mcp/tool.js';
 import { type Call, Turns } from '../mcp/turns.js';
 import { describeRetrieval } from '../retrieval.js';
 import { aborted, untilStopped } from '../signals.js';
 
 const PROGRESS_MS = 2000;
-
-const text = (words: string): Content => [{ type: 'text', text: words }];
-
-/** A misspelt argument must not pass for one that was left out. */
-function schemaOf({ input }: Tool): z.ZodObject<z.ZodRawShape, z.core.$strict> {
-  const known = Object.keys(input).join(', ') || 'none';
-  return z.strictObject(input, {
-    error: (issue) =>
-      issue.code === 'unrecognized_keys'
-        ? `There is no argument ${issue.keys.map((key) => quoted(key)).join(' or ')}. This tool takes ${known}.`
-        : undefined,
-  });
-}
-
-/** Whether to give up work is for a person to decide, so no tool does it. */
-function failureOf(error: unknown): Content {
-  if (!hasReason(error, 'UNSAVED_WORK')) return text(messageOf(error));
-  return text(
-    `No tool works until the computer's host is back, or the user accepts a loss. Tell the user this:\n\n${error.message}`,
-  );
-}
-
-/** A tool that fails is a result for the model, and no failure of the turn. */
-async function resultOf(run: () => Promise<string | Content>, lost?: string): Promise<CallToolResult> {
-  const news = lost ? text(`Since the last call: ${lost}`) : [];
-  try {
-    const content = await run();
-    return { content: [...news, ...(typeof content === 'string' ? text(content) : content)] };
-  } catch (error) {
-    return { isError: true, content: [...news, ...failureOf(error)] };
-  }
-}
 
 /** A client gives up on a call that is silent for long, by default a minute. Returns the function that stops it. */
 function reportProgress(
@@ -84,10 +48,13 @@ export async function mcp(conversationId: string, flags: TurnFlags): Promise<voi
       if (!('run' in tool)) return resultOf(() => tool.runOutsideTurn(input));
       return turns
         .run(call, (computer, lost) => resultOf(() => tool.run(computer, input, call.signal), lost))
-        .catch((error: unknown) => ({ isError: true, content: failureOf(error) }));
+        .catch(failureOf);
     };
     const calls = new CallOrder();
-    const tools = { ...SHELL_TOOLS, ...FILE_TOOLS, ...BROWSER_TOOLS, ...checkpointTools(casulo, conversation) };
+    const tools = {
+      ...COMPUTER_TOOLS,
+      ...checkpointTools(casulo, conversation, (restore) => showingRetrieval(casulo, conversation, restore)),
+    };
     for (const [name, tool] of Object.entries(tools)) {
       const { description, readOnly: readOnlyHint = false, alone = false } = tool;
       const inputSchema = schemaOf(tool);

@@ -1,9 +1,10 @@
 import { z } from 'zod';
-import { Cause } from '../../client/index.js';
+import { Cause } from '../../shared/api.js';
 import { tool } from './tool.js';
 import { Trimmed } from './trim.js';
 
 const processId = z.string().describe('From run_command');
+export const timeoutSeconds = z.number().positive().max(86_400).default(600);
 
 export const SHELL_TOOLS = {
   run_command: tool({
@@ -13,7 +14,7 @@ export const SHELL_TOOLS = {
     input: {
       command: z.string(),
       cwd: z.string().optional().describe('By default /workspace'),
-      timeout_seconds: z.number().positive().max(86_400).default(600),
+      timeout_seconds: timeoutSeconds,
       background: z.boolean().default(false).describe('For a server: return at once, and leave it running'),
     },
     async run(computer, { command, cwd, timeout_seconds, background }, signal) {

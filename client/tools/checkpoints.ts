@@ -1,10 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
-import type { Casulo } from '../../client/index.js';
 import type { Checkpoint } from '../../shared/api.js';
 import { hasReason, quoted } from '../../shared/errors.js';
-import { type Conversation, showingRetrieval } from '../connect.js';
-import { ago } from '../output.js';
+import { ago } from '../ago.js';
+import type { Casulo } from '../casulo.js';
 import { type Tool, tool } from './tool.js';
 
 const name = z.string().min(1).max(64);
@@ -16,7 +15,14 @@ const name = z.string().min(1).max(64);
 const fullName = (own: string): string => `mcp/${own}/${randomBytes(6).toString('hex')}`;
 const ownName = (checkpoint: Checkpoint): string | undefined => /^mcp\/(.+)\/[\da-f]{12}$/s.exec(checkpoint.name)?.[1];
 
-export function checkpointTools(casulo: Casulo, conversation: Conversation): Record<string, Tool> {
+export type CheckpointToolName = 'save_checkpoint' | 'list_checkpoints' | 'restore_checkpoint' | 'delete_checkpoint';
+
+/** `awaitRestore` may show the progress of a restore, which can take long. */
+export function checkpointTools(
+  casulo: Casulo,
+  conversation: { agentId: string; conversationId: string },
+  awaitRestore = (restore: Promise<unknown>): Promise<unknown> => restore,
+): Record<CheckpointToolName, Tool> {
   /** Newest first. Only what is listed here is ever restored or deleted. */
   async function saved(): Promise<Checkpoint[]> {
     // An empty id would be no filter.
@@ -75,7 +81,7 @@ export function checkpointTools(casulo: Casulo, conversation: Conversation): Rec
       alone: true,
       async runOutsideTurn({ name: own }) {
         const [newest] = await named(own);
-        await showingRetrieval(casulo, conversation, casulo.restore({ name: newest.name }, conversation));
+        await awaitRestore(casulo.restore({ name: newest.name }, conversation));
         return `The files are as they were at ${quoted(own)}. No process is running.`;
       },
     }),

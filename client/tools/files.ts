@@ -1,20 +1,29 @@
 import { isUtf8 } from 'node:buffer';
 import { Mutex } from 'async-mutex';
 import { z } from 'zod';
-import { FileType, type Workspace } from '../../client/index.js';
+import { FileType } from '../../shared/api.js';
 import { hasEscapes } from '../../shared/file-names.js';
 import { formatMemory, MIB } from '../../shared/units.js';
-import { pictureType } from './pictures.js';
+import type { Workspace } from '../workspace.js';
+import { LARGEST_PICTURE_BYTES, pictureType } from './pictures.js';
 import { tool } from './tool.js';
 import { trim } from './trim.js';
 
 const LARGEST_BYTES = 8 * MIB;
-/** 5 MiB in base64. A model refuses a larger one, and with it every later message of the conversation. */
-const LARGEST_PICTURE_BYTES = 3.75 * MIB;
 const SHOWN_CHARACTERS = 40_000;
 const path = z.string().describe('Relative paths start at /workspace');
-/** A model may send several edits of one file at once. */
-const edits = new Mutex();
+const edits = new Map<string, Mutex>();
+
+/** A model may send several edits of one file at once. One computer's edits never wait for another's. */
+async function inOrder({ computerId }: Workspace, edit: () => Promise<string>): Promise<string> {
+  const mutex = edits.get(computerId) ?? new Mutex();
+  edits.set(computerId, mutex);
+  try {
+    return await mutex.runExclusive(edit);
+  } finally {
+    if (!mutex.isLocked()) edits.delete(computerId);
+  }
+}
 
 const read = (computer: Workspace, file: string): Promise<Buffer> =>
   computer.readFile(file, { length: LARGEST_BYTES + 1 });
@@ -53,14 +62,14 @@ export const FILE_TOOLS = {
     description: 'Make or replace a file, and any folders above it.',
     input: { path, text: z.string() },
     run: (computer, { path: file, text }) =>
-      edits.runExclusive(async () => `Wrote ${await computer.writeFile(file, text)} bytes.`),
+      inOrder(computer, async () => `Wrote ${await computer.writeFile(file, text)} bytes.`),
   }),
 
   edit_file: tool({
     description: 'Replace one piece of a text file. old_text must be in it exactly once.',
     input: { path, old_text: z.string().min(1), new_text: z.string() },
     run: (computer, { path: file, old_text, new_text }) =>
-      edits.runExclusive(async () => {
+      inOrder(computer, async () => {
         const text = textOf(await read(computer, file));
         // A model writes \n whatever the file has.
         const spell = (piece: string): string =>
@@ -90,5 +99,15 @@ export const FILE_TOOLS = {
       );
       return trim(lines.join('\n')) || 'The folder is empty.';
     },
+  }),
+
+  link_file: tool({
+    description:
+      'A link with which the person can download a file of the computer, or upload one to that path. It expires.',
+    input: {
+      path,
+      upload: z.boolean().default(false).describe('The person is to send the file, which replaces any that is there'),
+    },
+    run: async (computer, { path: file, upload }) => (await computer[upload ? 'uploadLink' : 'fileLink'](file)).url,
   }),
 };

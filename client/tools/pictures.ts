@@ -1,3 +1,8 @@
+import { MIB } from '../../shared/units.js';
+
+/** 5 MiB in base64. A model refuses a larger one, and with it every later message of the conversation. */
+export const LARGEST_PICTURE_BYTES = 3.75 * MIB;
+
 /** The kinds that models take, by their first bytes read as Latin-1. */
 const SIGNATURES: [string, RegExp][] = [
   ['image/png', /^\x89PNG\r\n/],

@@ -1,7 +1,8 @@
 import { z } from 'zod';
-import { DownloadState, type Workspace } from '../../client/index.js';
+import { DownloadState } from '../../shared/api.js';
 import { hasReason } from '../../shared/errors.js';
 import { LIMITS, SCREEN } from '../../shared/limits.js';
+import type { Workspace } from '../workspace.js';
 import { type Content, tool } from './tool.js';
 
 const point = { x: z.number().min(0), y: z.number().min(0) };
