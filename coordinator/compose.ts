@@ -24,6 +24,7 @@ import { linkService } from './api/link-service.js';
 import { networkService } from './api/network-service.js';
 import { processService } from './api/process-service.js';
 import { RateLimits } from './api/rate-limits.js';
+import { sandboxService } from './api/sandbox-service.js';
 import { screenService } from './api/screen-service.js';
 import { storeService } from './api/store-service.js';
 import { limitCheckpoints, limitFiles, limitOutput } from './api/stream-limits.js';
@@ -88,7 +89,9 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
   teardown.add(() => broker?.relay.stop());
   const core = await startCore(context, options.dial, options.bucket, broker);
   // Together, since each may wait for what the other ends.
-  teardown.add(() => Promise.all([core.safekeeping?.stop(), core.upkeep.stop(), core.erasures.stop()]));
+  teardown.add(() =>
+    Promise.all([core.safekeeping?.stop(), core.upkeep.stop(), core.erasures.stop(), core.sandboxes.tidied]),
+  );
   teardown.add(() => core.environments.stop());
   await core.environments.start();
   await core.tokens.adopt(options.token, hostname(), options.dataDir);
@@ -133,6 +136,7 @@ export async function composeCoordinator(context: Context, teardown: Teardown, o
       offer(api.ScreenServiceDefinition, screenService(core, links, audit));
       offer(api.LinkServiceDefinition, linkService(core, links, audit));
       offer(api.CodeServiceDefinition, codeService(core));
+      offer(api.SandboxServiceDefinition, sandboxService(core, links));
       offer(api.CheckpointServiceDefinition, limitCheckpoints(clock, checkpointService(core)));
       offer(api.EnvironmentServiceDefinition, environmentService(core));
       offer(api.NetworkServiceDefinition, networkService(core));

@@ -18,6 +18,7 @@ import type { Dial } from './nodes/node.js';
 import { Nodes } from './nodes/nodes.js';
 import { Placer } from './placement/placer.js';
 import { Safekeeping } from './safekeeping.js';
+import { Sandboxes } from './sandboxes/sandboxes.js';
 import { openObjectStore } from './saves/open.js';
 import { Tenants } from './tenants/tenants.js';
 import { Turns } from './turns/turns.js';
@@ -39,6 +40,7 @@ export interface Core {
   finder: Finder;
   named: NamedCheckpoints;
   restores: Restores;
+  sandboxes: Sandboxes;
   environments: Environments;
   tokens: Tokens;
   usage: UsageSums;
@@ -82,6 +84,12 @@ export async function startCore(
     state.environments,
   );
   const turns = new Turns(context, tenants, agents, registry, workers, drain, environments);
+  const sandboxes = new Sandboxes(
+    context,
+    { tenants, agents, registry, workers, turns, named, restores },
+    await context.store.secret('sandbox-key', newSecret),
+    state.checkpoints,
+  );
   const tokens = new Tokens(context, state.tokens);
   const upkeep = new Upkeep(context, nodes, registry, workers, drain, agents, environments);
   const { saver } = workers;
@@ -91,5 +99,18 @@ export async function startCore(
   const webhooks = new Webhooks(context, tenants, state.webhooks);
   const parts = { nodes, registry, workers, agents, named, environments, tokens, webhooks, usage };
   const erasures = new Erasures(context, tenants, { ...parts, objects, broker }, state.erasures);
-  return { ...parts, context, tenants, access, drain, turns, finder, restores, erasures, upkeep, safekeeping };
+  return {
+    ...parts,
+    context,
+    tenants,
+    access,
+    drain,
+    turns,
+    finder,
+    restores,
+    sandboxes,
+    erasures,
+    upkeep,
+    safekeeping,
+  };
 }

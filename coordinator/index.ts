@@ -60,7 +60,7 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     const show = (term: Term | undefined): void => {
       callers.setHandler(guarded(term?.forCallers ?? refusing(STANDBY)));
       nodes.setHandler(term?.forNodes ?? hangUp);
-      http.setHandler(term?.gateway);
+      http.setHandler(term?.http);
     };
     const { host, port } = nodes.endpoint;
     const nodeAddresses = settings.advertise ?? [

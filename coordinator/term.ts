@@ -18,6 +18,7 @@ import { openBucket } from './bucket/open.js';
 import { composeCoordinator, type Parts } from './compose.js';
 import { Authority } from './credentials/authority.js';
 import { certificateGuard } from './credentials/node-keys.js';
+import { E2bServer } from './e2b/server.js';
 import { Archive } from './events/archive.js';
 import { connectJetStream } from './events/jetstream.js';
 import { NatsLink } from './events/nats-link.js';
@@ -31,6 +32,7 @@ import { Store } from './store/store.js';
 import { keepaliveMs } from './timers.js';
 import { WebConsole } from './web/console.js';
 import { Gateway } from './web/gateway.js';
+import type { HttpHandler } from './web/listener.js';
 import { Deliveries } from './webhooks/deliveries.js';
 
 /** What the process has, whether or not it is active. */
@@ -48,7 +50,7 @@ export interface Term extends Pick<Parts, 'core' | 'flushEvents' | 'finishCalls'
   caFingerprint: string;
   forCallers: ConnectionHandler;
   forNodes: ConnectionHandler;
-  gateway: Gateway;
+  http: HttpHandler;
   /** Gives up the lease. */
   stop(): Promise<void>;
 }
@@ -121,7 +123,7 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
       caFingerprint,
       forCallers: grpcHandler(callers),
       forNodes,
-      gateway: new Gateway(core, parts.links, metrics, webConsole, local),
+      http: new E2bServer(core, gate, local, parts.links.settings, new Gateway(core, parts.links, metrics, webConsole)),
       flushEvents: parts.flushEvents,
       finishCalls: parts.finishCalls,
       stop: () => teardown.run(),

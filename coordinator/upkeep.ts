@@ -16,6 +16,7 @@ import type { Nodes } from './nodes/nodes.js';
 import { renewIfDue } from './renewal/round.js';
 import { heartbeatMs, tickMs } from './timers.js';
 import type { OpenTurn } from './computers/open-turn.js';
+import { isOverdue, timeOut } from './computers/sandbox.js';
 import type { Tenant } from './tenants/tenant.js';
 
 const STEPS_PER_NODE = 8;
@@ -23,9 +24,10 @@ const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
 
-/** The coordinator's one timer: renewals, lost nodes, turns that time out, drains, and stopping and discarding. */
+/** The coordinator's one timer: renewals, lost nodes, turns and sandboxes that time out, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
+  private readonly startedAt: number;
   private readonly underWay = new Map<Computer | Node | OpenTurn | Tenant, Promise<unknown>>();
   /** After a step has failed, on the monotonic clock. */
   private readonly retryAt = new WeakMap<Computer, number>();
@@ -43,7 +45,7 @@ export class Upkeep {
     private readonly agents: Agents,
     private readonly environments: Environments,
   ) {
-    this.lastTickAt = context.clock.monotonic();
+    this.startedAt = this.lastTickAt = context.clock.monotonic();
     this.sleepers = new Sleepers(context, nodes, registry, workers);
     this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
   }
@@ -91,6 +93,7 @@ export class Upkeep {
             this.workers.run(computer, async (worker) => isSurplus(computer) && worker.hibernate()),
           );
         for (const turn of computer.turns.values()) {
+          if (computer.row.sandbox?.turnId === turn.row.id) turn.signal(now);
           turn.excuse(outageMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
           if (this.timeoutCauseOf(computer, turn)) this.run(turn, () => this.endIfTimedOut(computer, turn));
         }
@@ -98,6 +101,10 @@ export class Upkeep {
         // A crash cut its node's removal short.
         if (node.row.removed)
           this.run(computer, () => this.workers.run(computer, (worker) => worker.disposal.abandon()));
+        if (!stalled && this.sandboxOverdue(computer))
+          this.run(computer, () =>
+            this.workers.run(computer, async (worker) => this.sandboxOverdue(computer) && timeOut(worker)),
+          );
         // A move keeps room on its target, so it must end even if its source is away.
         if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
         const mayStep =
@@ -112,6 +119,11 @@ export class Upkeep {
     if (node.admission !== Admission.DRAINING || !node.listed || computers + arrivals > 0) return false;
     for (const { row } of this.registry.all()) if (row.spares?.some(({ nodeId }) => nodeId === node.id)) return false;
     return true;
+  }
+
+  private sandboxOverdue({ row }: Computer): boolean {
+    const { clock, timers } = this.context;
+    return !!row.sandbox && isOverdue(row.sandbox, clock.now(), clock.monotonic() - this.startedAt, timers);
   }
 
   private timeoutCauseOf(computer: Computer, turn: OpenTurn): Cause | undefined {

@@ -11,6 +11,7 @@ export * from './generated/casulo/v1/link.js';
 export * from './generated/casulo/v1/network.js';
 export * from './generated/casulo/v1/process.js';
 export * from './generated/casulo/v1/turn.js';
+export * from './generated/casulo/v1/sandbox.js';
 export * from './generated/casulo/v1/screen.js';
 export * from './generated/casulo/v1/fleet.js';
 export * from './generated/casulo/v1/store.js';

@@ -81,7 +81,8 @@ export const LIMITS = {
   savesPerNode: 4,
   retrievals: { node: 2, all: 32 },
   keepFilesYears: 100,
-  sandboxes: { timeoutDays: 30, metadataBytes: 64 * KIB, forks: 20, keys: 8, requestSeconds: 10, signatureSearches: 64 },
+  sandboxes: { timeoutDays: 30, metadataBytes: 64 * KIB, forks: 20, keys: 8 },
+  e2b: { requestSeconds: 10, largeRequests: 32, signatureSearches: 64 },
 } as const;
 
 /** The most bytes that Casulo puts in one message of output or of a file. */

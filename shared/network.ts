@@ -10,7 +10,9 @@ import { type Range, rangeOf, rankedRangeOf } from './ranges.js';
 
 export const INTERNET = 'internet';
 export const ASK = 'ask';
-const NONE = 'none';
+export const NONE = 'none';
+/** In front of a range, it shuts that. */
+export const EXCEPT = 'except:';
 const MOST_PORT = 65_535;
 
 export interface Network {
@@ -18,15 +20,20 @@ export interface Network {
   ask: boolean;
   /** Those that it lists, without the internet's. */
   ranges: Range[];
+  excepted?: Range[];
   hosts: HostPattern[];
 }
 
 const invalid = (message: string): CasuloError => new CasuloError('INVALID_ARGUMENT', message);
 
+export function checkEntryCount({ length }: readonly string[]): void {
+  if (length > LIMITS.networkEntries)
+    throw invalid(`network has ${length} entries, and the limit is ${LIMITS.networkEntries}.`);
+}
+
 /** Throws unless it is a valid one. */
 export function parseNetwork(given: readonly string[], readRange = rangeOf): Network {
-  if (given.length > LIMITS.networkEntries)
-    throw invalid(`network has ${given.length} entries, and the limit is ${LIMITS.networkEntries}.`);
+  checkEntryCount(given);
   const entries = new Set(given.map((entry) => entry.trim().toLowerCase()));
   if (entries.delete(NONE) && entries.size > 0) throw invalid(`"${NONE}" in network cannot go with other entries.`);
   const network: Network = { internet: entries.delete(INTERNET), ask: entries.delete(ASK), ranges: [], hosts: [] };
@@ -35,6 +42,7 @@ export function parseNetwork(given: readonly string[], readRange = rangeOf): Net
   for (const entry of [...entries].flatMap((each) => HOST_SETS.get(each) ?? each)) {
     const range = readRange(entry);
     if (range) network.ranges.push(range);
+    else if (entry.startsWith(EXCEPT)) (network.excepted ??= []).push(parseExcepted(entry));
     else if (/[.:]/.test(entry)) network.hosts.push(parseHost(entry, 'network'));
     else
       throw invalid(
@@ -42,6 +50,12 @@ export function parseNetwork(given: readonly string[], readRange = rangeOf): Net
       );
   }
   return network;
+}
+
+function parseExcepted(entry: string): Range {
+  const range = rangeOf(entry.slice(EXCEPT.length).trim());
+  if (range) return range;
+  throw invalid(`${quoted(entry)} in network must have an address range after "${EXCEPT}", such as 8.8.8.0/24.`);
 }
 
 /** The network of a computer's terms. */

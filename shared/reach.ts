@@ -29,10 +29,13 @@ function rule(range: Range, allowed: boolean): Rule {
 const rankOf = ({ bits, rank = bits }: Range): number => rank;
 
 /** The first that holds an address decides. `local`: the host's own addresses, and the bridge that its computers share. */
-export function rulesInOrder({ internet, ranges }: Pick<Network, 'internet' | 'ranges'>, local: Range[]): Rule[] {
+export function rulesInOrder(
+  { internet, ranges, excepted = [] }: Pick<Network, 'internet' | 'ranges' | 'excepted'>,
+  local: Range[],
+): Rule[] {
   return [
     ...[...ranges, ...(internet ? EVERYWHERE : [])].map((range) => rule(range, true)),
-    ...[...PROTECTED, ...local].map((range) => rule(range, false)),
+    ...[...PROTECTED, ...local, ...excepted].map((range) => rule(range, false)),
   ].sort((a, b) => rankOf(b.range) - rankOf(a.range));
 }
 

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { Agent, AgentKind } from '../../shared/api.js';
 import { quoted } from '../../shared/errors.js';
 import { DISK_BYTES, LIMITS } from '../../shared/limits.js';
-import { INTERNET, parseNetwork } from '../../shared/network.js';
+import { checkEntryCount, INTERNET, parseNetwork } from '../../shared/network.js';
 import type { Terms } from '../../shared/node-protocol.js';
 import { DEFAULT_SIZE, LARGEST_SIZE, sizeNamed, SIZES } from '../../shared/sizes.js';
 import { checkEnv, checkOptionalText, invalid } from '../checks.js';
@@ -95,7 +95,7 @@ function checkAgent(agent: Agent): void {
     throw invalid(
       `max_size ${agent.maxSize} is below the agent's size, ${sizeOf(agent)}. Raise it, or leave it empty.`,
     );
-  for (const entry of agent.network) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
+  checkNetworkEntries(agent.network);
   parseNetwork(agent.network);
   if (agent.diskBytes && (agent.diskBytes < DISK_BYTES.least || agent.diskBytes > DISK_BYTES.most))
     throw invalid(
@@ -114,4 +114,9 @@ function checkAgent(agent: Agent): void {
 
 export function checkAppSize(size: string): void {
   if (size !== LARGEST_SIZE) throw invalid(`An App takes only the largest size, ${LARGEST_SIZE}, not ${size}.`);
+}
+
+export function checkNetworkEntries(entries: string[]): void {
+  checkEntryCount(entries);
+  for (const entry of entries) checkOptionalText('An entry of network', entry, NETWORK_ENTRY_BYTES);
 }

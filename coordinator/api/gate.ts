@@ -12,7 +12,7 @@ import { DEFAULT_TENANT, TENANT_HEADER } from '../../shared/tenants.js';
 import { checkText } from '../checks.js';
 import { noSuchComputer } from '../computers/registry.js';
 import type { Core } from '../core.js';
-import { actorOf } from '../credentials/tokens.js';
+import { actorOf, type Known } from '../credentials/tokens.js';
 import type { ComputerRow, TokenRow } from '../store/rows.js';
 
 export interface Caller {
@@ -36,7 +36,15 @@ export class Gate {
 
   /** Throws unless the token may act in the role, and in the tenant that is named, if one is. */
   admit(authorization: unknown, named: unknown, role: TokenRole, method = ''): Pass<Caller> {
-    const { row: token, revoked } = this.core.tokens.check(authorization, role);
+    return this.pass(this.core.tokens.check(authorization, role), named, role, method);
+  }
+
+  /** Like `admit`, for a caller that has proved in some other way that it stands for this token. */
+  admitById(tokenId: string, tenant: string): Pass<Caller> {
+    return this.pass(this.core.tokens.checkById(tokenId, TokenRole.CALLER), tenant, TokenRole.CALLER);
+  }
+
+  private pass({ row: token, revoked }: Known, named: unknown, role: TokenRole, method = ''): Pass<Caller> {
     const admin = token.role === TokenRole.ADMIN;
     const asked = typeof named === 'string' && named !== '' ? named : undefined;
     const tenant = (admin ? asked : token.tenant) ?? DEFAULT_TENANT;

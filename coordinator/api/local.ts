@@ -26,22 +26,16 @@ export class LocalApi {
   stub<S extends Service>(service: S, caller: Caller, signal: AbortSignal): LocalStub<S> {
     const calls = Object.entries(service.methods).map(([name, method]) => [
       name,
-      (request: unknown): unknown =>
-        method.responseStream
-          ? this.stream(method, request, caller, signal)
-          : this.counted(method, caller, signal, async () =>
-              method.responseType.fromPartial((await this.handle(method, request, caller, signal)) as never),
-            ),
+      (request: unknown): unknown => this[method.responseStream ? 'stream' : 'unary'](method, request, caller, signal),
     ]);
     return Object.fromEntries(calls) as LocalStub<S>;
   }
 
-  /** Does work that counts as one call of the method, in the caller's rate limit and in the metrics. */
-  async counted<T>(method: Method, caller: Caller, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  private async unary(method: Method, request: unknown, caller: Caller, signal: AbortSignal): Promise<unknown> {
     const ended = this.options.onCall?.(method, caller);
     let refusal: CasuloError | undefined;
     try {
-      return await work();
+      return method.responseType.fromPartial((await this.handle(method, request, caller, signal)) as never);
     } catch (error) {
       throw (refusal = signal.aborted ? cancelled() : refusalFor(error, method, this.options));
     } finally {

@@ -7,7 +7,7 @@ import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
 import type { Origin } from '../computers/fleet.js';
 import type { Worker } from '../computers/worker.js';
-import type { Workers } from '../computers/workers.js';
+import type { Own, Workers } from '../computers/workers.js';
 import type { Placer } from '../placement/placer.js';
 import type { AgentRef, RestoreRow } from '../store/rows.js';
 import { asMoved, type Finder, type Found } from './finder.js';
@@ -66,7 +66,7 @@ export class Restores {
     return { computer, restore: done() };
   }
 
-  async fork(request: Request): Promise<Computer> {
+  async fork(request: Request, own?: Own): Promise<Computer> {
     const { found, ref, conversationId } = await this.resolve(request);
     const { checkpoint, requestId } = request;
     const earlier = await this.registry.recallAt(ref, conversationId);
@@ -79,7 +79,7 @@ export class Restores {
         if (existing && existing.computer.row.state !== ComputerState.STARTING)
           return repeatOf(existing.computer, requestId);
         await existing?.discard(Cause.REQUESTED);
-        const worker = await copy(origin, { checkpoint, requestId }).catch((error: unknown) => {
+        const worker = await copy(origin, { ...own, fork: { checkpoint, requestId } }).catch((error: unknown) => {
           throw asMoved(error);
         });
         await this.moveIfNoRoom(worker);

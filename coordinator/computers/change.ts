@@ -1,5 +1,6 @@
 // Every change to a computer and its turns, as plain steps on a draft. Its worker has the draft committed.
 import {
+  type Actor,
   Cause,
   ComputerState,
   type EventData,
@@ -23,6 +24,7 @@ import {
   NOWHERE,
   type Progress,
   type QuestionRow,
+  type SandboxRow,
   type Saved,
   type TurnRow,
 } from '../store/rows.js';
@@ -81,6 +83,17 @@ export class Change {
     this.computer = { ...this.computer, ...changes };
   }
 
+  updateSandbox(changes: Partial<SandboxRow>): void {
+    const { sandbox } = this.computer;
+    if (sandbox) this.update({ sandbox: { ...sandbox, ...changes } });
+  }
+
+  /** A caller has made or resumed the sandbox, perhaps with a new timeout. */
+  openSandbox({ tokenId }: Actor, timeoutMs?: number): void {
+    const keyIds = [...new Set([tokenId, ...(this.computer.sandbox?.keyIds ?? [])])].slice(0, LIMITS.sandboxes.keys);
+    this.updateSandbox({ keyIds, ...(timeoutMs !== undefined && { timeoutMs, endAt: this.at + timeoutMs }) });
+  }
+
   emit(type: EventType, details: Omit<DraftEvent, 'type' | 'at' | 'computer'> = {}): void {
     if (this.computer.purpose) return;
     this.update({ eventSequence: this.computer.eventSequence + 1 });
@@ -127,6 +140,8 @@ export class Change {
 
   /** Busy turns end with it. Waiting ones survive, though whatever waited inside is gone. */
   stopped(verdict: Verdict): void {
+    const { sandbox, boot } = this.computer;
+    if (verdict.cause === Cause.IDLE && sandbox?.stopBoot === boot) verdict = { cause: Cause.REBOOTED };
     const explanation = explain(this.computer.locale, 'stopped', verdict);
     this.meter();
     this.screenStopped(explanation);
@@ -282,11 +297,12 @@ export class Change {
     this.moveCutShort();
     for (const turn of this.openTurns) this.endTurn(turn, { cause });
     // Nothing is to be kept of one that was meant to go.
-    if (cause === Cause.REQUESTED || cause === Cause.EXPIRED)
+    if (cause === Cause.REQUESTED || cause === Cause.EXPIRED || cause === Cause.TIMED_OUT)
       this.update({ spares: this.computer.spares?.map(({ nodeId, copyId }) => ({ nodeId, copyId })) });
     this.screenStopped(explanation);
     this.update({ state: ComputerState.DISCARDED, explanation, discardedAt: this.at });
-    this.update({ credentials: undefined, allowedHosts: undefined });
+    this.update({ credentials: undefined, allowedHosts: undefined, env: undefined });
+    this.updateSandbox({ endAt: undefined });
     if (this.computer.eventSequence > 0) this.emit('computer.discarded', { explanation });
   }
 
@@ -360,6 +376,9 @@ export class Change {
     if (verdict.cause === Cause.COMPLETED) this.turnsFinished();
     // A wait that ran out was no use of the computer.
     if (verdict.cause !== Cause.EXPIRED) this.update({ usedAt: Math.max(this.computer.usedAt, this.at) });
+    const { sandbox } = this.computer;
+    if (sandbox?.turnId === turn.id)
+      this.updateSandbox({ turnId: undefined, interruption: sandbox.endAt ? explanation.message : undefined });
     this.emit('turn.ended', { turn, explanation });
     return turn;
   }

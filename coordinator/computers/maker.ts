@@ -14,6 +14,7 @@ import type { Mover } from './mover.js';
 import { needsProxy } from './permits.js';
 import type { Fleet, Origin } from './fleet.js';
 import { requireRoom } from './quota-share.js';
+import { withOwnNetwork } from './settings.js';
 import type { Worker } from './worker.js';
 
 const PLACEMENT_ATTEMPTS = 3;
@@ -57,7 +58,9 @@ export class Maker {
     requireRoom(tenant, run);
     const tried: Node[] = [];
     // A node agent of version 0.1 knows nothing of environments or proxies. If all are such, the start says so.
-    const proxied = needsProxy(agent.agent, owner.credentials) && nodes.all().some(({ capacity }) => capacity.proxies);
+    const proxied =
+      needsProxy(withOwnNetwork(agent.agent, owner), owner.credentials) &&
+      nodes.all().some(({ capacity }) => capacity.proxies);
     const unfit = (): Node[] =>
       nodes
         .all()
@@ -119,7 +122,7 @@ export class Maker {
   }
 
   /** Makes a conversation's computer, stopped, on the node that has the origin. */
-  fork(agent: AgentRow, owner: Pick<ComputerRow, 'conversationId' | 'fork'>, origin: Origin): Promise<Worker> {
+  fork(agent: AgentRow, owner: Partial<ComputerRow>, origin: Origin): Promise<Worker> {
     const [originId, diskBytes] = [origin.computer.row.id, origin.bytes ?? origin.computer.current.diskBytes];
     this.requireRoomIn(agent, owner.conversationId, diskBytes);
     return this.copy(origin, this.newRow(origin.computer.node, { ...fieldsOf(agent), ...owner, originId, diskBytes }));

@@ -10,20 +10,26 @@ const CHARGE_EVERY_MS = 5 * 60_000;
 /** A quota follows a disk more closely. */
 const FOR_A_QUOTA = { everyMs: 2000, bytes: 4 * MIB };
 
+/** A sandbox keeps this many samples of its usage. When they are full, the older half is thinned. */
+const SAMPLES = { most: 64, everyMs: 5000 };
+
 type Measured = Totals & Pick<ComputerRow, 'diskBytes'>;
 
 /** What a computer uses. It changes too often to commit each time, so the totals are saved with its next change. */
 export class Meter {
   usage?: Usage;
   history?: MemoryHistory;
+  /** Only a sandbox has them. */
+  samples?: Usage[];
   readonly totals: Measured;
 
   constructor(
-    { runningSeconds, cpuSeconds, diskBytes }: Measured,
+    { runningSeconds, cpuSeconds, diskBytes, sandbox }: ComputerRow,
     /** When it was last charged, on the monotonic clock. */
     public chargedAt: number,
   ) {
     this.totals = { runningSeconds, cpuSeconds, diskBytes };
+    if (sandbox) this.samples = [];
   }
 
   /** It has used something that the row has not been charged. */
@@ -54,6 +60,11 @@ export class Meter {
     const timeMs = usage.time?.getTime() ?? 0;
     this.history ??= new MemoryHistory(timeMs);
     this.history.note(timeMs, Math.max(peakBytes, usage.memoryBytes), usage.memoryLimitBytes);
+    if (this.samples && timeMs - (this.samples.at(-1)?.time?.getTime() ?? 0) >= SAMPLES.everyMs) {
+      if (this.samples.length === SAMPLES.most)
+        this.samples = this.samples.filter((_, at) => at % 2 === 0 || at >= SAMPLES.most / 2);
+      this.samples.push(usage);
+    }
     return true;
   }
 }

@@ -8,6 +8,7 @@ import { headerOf } from '../agents/credentials.js';
 import type { ComputerRow } from '../store/rows.js';
 import type { Computer } from './computer.js';
 import { roomForQuestions, unanswered } from './questions.js';
+import { withOwnNetwork } from './settings.js';
 
 const NONE = Permits.fromPartial({});
 
@@ -57,7 +58,7 @@ export class Permitter {
       // The same in every computer, since one may be written to a file that is then forked. A web page cannot guess it.
       standIn: `casulo-stand-in-${this.digest(`stand-in ${name}`)}`,
     }));
-    const asks = this.agents.of(row).network.some((entry) => entry.trim().toLowerCase() === ASK);
+    const asks = withOwnNetwork(this.agents.of(row), row).network.some((entry) => entry.trim().toLowerCase() === ASK);
     if (!asks && credentials.length === 0) return NONE;
 
     const turns = asks ? [...open.values()].map((turn) => turn.row) : [];

@@ -5,12 +5,13 @@ import {
   type Question,
   type Restore,
   type Retrieval,
+  type SandboxStatus,
   type Turn,
 } from '../../shared/api.js';
 import { toDate, toDuration } from '../../shared/clock.js';
 import type { Context } from '../context.js';
 import { unsavedSince } from '../saves/progress.js';
-import type { ComputerRow, QuestionRow, RestoreRow, TurnRow } from '../store/rows.js';
+import type { ComputerRow, QuestionRow, RestoreRow, SandboxRow, TurnRow } from '../store/rows.js';
 import { receiptOf, storedBytesOf } from './bill.js';
 
 /** What a computer's row does not say. `saveProblem` is set, if only empty, where there is an object store. */
@@ -40,9 +41,14 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
       problem === undefined || discarded
         ? undefined
         : { turnId: row.saved?.covers.lastTurnId ?? '', ...times, problem },
+    sandbox: row.sandbox && sandboxStatus(row.sandbox),
     retrieval: row.move ? retrieval : undefined,
     expireTime: discarded || expiresAt === Infinity ? undefined : toDate(expiresAt),
   };
+}
+
+function sandboxStatus({ template, turnId = '', endAt, atTimeout }: SandboxRow): SandboxStatus {
+  return { template, turnId, endTime: toDate(endAt), atTimeout };
 }
 
 export function turnView(row: TurnRow, { timers, publicUrl }: Pick<Context, 'timers' | 'publicUrl'>): Turn {

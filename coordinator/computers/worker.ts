@@ -19,6 +19,7 @@ import { HistoryCalls } from './history-calls.js';
 import { needsProxy } from './permits.js';
 import type { Run as Admitted } from './quota-share.js';
 import { discardedError } from './registry.js';
+import { withOwnNetwork } from './settings.js';
 
 /** Commands that are killed with their turn get its cause if it is one of these, and REQUESTED otherwise. */
 const TURN_CAUSES = new Set([Cause.CANCELLED, Cause.NO_SIGNAL, Cause.SUPERSEDED, Cause.EXPIRED, Cause.NODE_LOST]);
@@ -123,7 +124,7 @@ export class Worker {
     await this.bringBack({ toRun: true });
     if (computer.discarded) throw discardedError(computer.row);
     const { row } = computer;
-    const [settings, terms] = [agent ?? fleet.agents.of(row), this.termsWith(agent)];
+    const [settings, terms] = [withOwnNetwork(agent ?? fleet.agents.of(row), row), this.termsWith(agent)];
     const giveBack = computer.quota.admit({ size: row.size, growsTo: terms.maxSize });
     const start = (): Promise<Report | undefined> =>
       this.order(({ node }, request) => {
@@ -309,7 +310,7 @@ export class Worker {
   /** A turn that is under way keeps the room to grow that it was let in with. */
   private termsWith(agent: Agent | undefined): Terms {
     const { tenant, row, busy } = this.computer;
-    const terms = termsFor(tenant.row, agent ?? this.fleet.agents.of(row));
+    const terms = termsFor(tenant.row, withOwnNetwork(agent ?? this.fleet.agents.of(row), row));
     const keeps = busy && tenant.row.quotas.memoryBytes > 0 && isAbove(terms.maxSize, row.growsTo ?? row.size);
     return keeps ? { ...terms, maxSize: row.growsTo ?? '' } : terms;
   }

@@ -17,17 +17,16 @@ import { isChangeUnnoted, type Run, Worker } from './worker.js';
 const MOST_MOVES = 4;
 const RECALLED_AT_ONCE = 256;
 
+/** What a new computer has beside its agent's settings. */
+export type Own = Pick<ComputerRow, 'credentials' | 'labels' | 'sandbox' | 'env' | 'fork'>;
+
 /** The place of a conversation's computer, or of a shared one. */
 export interface Home {
   existing?: Worker;
   /** Places and starts a new computer there, once any that existed is discarded. It needs no turn. */
-  create: (
-    beginning?: Beginning,
-    environment?: Environment,
-    own?: Pick<ComputerRow, 'credentials' | 'labels'>,
-  ) => Promise<Claimed>;
+  create: (beginning?: Beginning, environment?: Environment, own?: Own) => Promise<Claimed>;
   /** Makes a stopped one there instead, on the node that has the origin. */
-  copy: (origin: Origin, fork: ComputerRow['fork']) => Promise<Worker>;
+  copy: (origin: Origin, own: Own) => Promise<Worker>;
 }
 
 /**
@@ -66,7 +65,7 @@ export class Workers {
         existing,
         create: (beginning, environment, own) =>
           this.maker.create(agent, { conversationId, ...own }, beginning, environment),
-        copy: (origin, fork) => this.maker.fork(agent, { conversationId, fork }, origin),
+        copy: (origin, own) => this.maker.fork(agent, { conversationId, ...own }, origin),
       });
     });
   }

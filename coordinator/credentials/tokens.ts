@@ -15,7 +15,7 @@ const wordFor = (role: TokenRole): string => role.replace('TOKEN_ROLE_', '').toL
 
 type NewToken = Pick<TokenRow, 'name' | 'role' | 'tenant'> & { lifetimeMs?: number };
 
-interface Known {
+export interface Known {
   row: TokenRow;
   revoked: AbortController;
 }
@@ -116,7 +116,20 @@ export class Tokens {
 
   /** Throws unless the `authorization` header holds a live token that may act in the role. */
   check(header: unknown, role: TokenRole): Known {
-    const known = this.byHash.get(sha256(bearerOf(header)));
+    return this.require(this.byHash.get(sha256(bearerOf(header))), role);
+  }
+
+  /** For something that stands for a token, and has been found genuine. */
+  checkById(id: string, role: TokenRole): Known {
+    return this.require(this.byHash.get(this.find(id)?.hash ?? ''), role);
+  }
+
+  works(id: string): boolean {
+    const row = this.find(id);
+    return !!row && row.revokedAt === undefined && (row.expiresAt ?? Infinity) > this.context.clock.now();
+  }
+
+  private require(known: Known | undefined, role: TokenRole): Known {
     const noun = role === JOIN ? 'join token' : 'token';
     const advice =
       role === JOIN

@@ -107,7 +107,11 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
       return `The command exited with code ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} because its driver was killed` : lead} by the signal ${signal}.`;
+    case Cause.REBOOTED:
+      return `${lead} because the sandbox was not to keep its running programs. ${SAFE}`;
     case Cause.TIMED_OUT:
+      if (subject === 'discarded') return 'The sandbox reached its timeout, and its files were discarded.';
+      if (ofTurn && exitCode === undefined) return `${lead} because its sandbox reached its timeout.`;
       return `${lead} because ${ofTurn ? 'its driver' : 'it'} ran past its timeout. Allow it more time and try again.`;
     case Cause.REQUESTED:
       if (subject === 'stopped' && disk) return `${lead} to take its larger disk of ${disk}. ${SAFE}`;

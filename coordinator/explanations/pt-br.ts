@@ -108,7 +108,11 @@ function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion)
       return `O comando terminou com o código ${exitCode}.`;
     case Cause.SIGNALED:
       return `${ofTurn ? `${lead} porque ${driver} foi interrompido` : lead} pelo sinal ${signal}.`;
+    case Cause.REBOOTED:
+      return `${lead} porque o sandbox não devia manter os programas em execução. ${SAFE}`;
     case Cause.TIMED_OUT:
+      if (subject === 'discarded') return 'O sandbox chegou ao tempo limite, e os arquivos dele foram descartados.';
+      if (ofTurn && exitCode === undefined) return `${lead} porque o sandbox chegou ao tempo limite.`;
       return `${lead} porque ${ofTurn ? `${driver} ` : ''}passou do tempo limite. Dê mais tempo e tente de novo.`;
     case Cause.REQUESTED:
       if (subject === 'stopped' && disk) return `${lead} para passar a um disco maior, de ${disk}. ${SAFE}`;

@@ -125,7 +125,7 @@ export class Rebuild {
       amounts: { stored_change: sign * (account.metered?.storedBytes ?? 0) },
     });
     const charges = [...(known ? [stored(known, -1)] : []), stored(computer, 1)];
-    await this.replace({ ...computer, position, firstPosition }, uses, {
+    await this.replace({ ...computer, position, firstPosition, env: known?.env }, uses, {
       checkpoints,
       visit,
       charges,

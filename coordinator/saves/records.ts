@@ -5,7 +5,10 @@ import { recordNumberOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 
 export interface ComputerRecord {
-  /** Without its credentials and allowed hosts, which a rebuild must not bring back once they were taken away. */
+  /**
+   * Without its variables, credentials and allowed hosts, which a rebuild must not bring back once they were taken away.
+   * A sandbox is recorded as paused, since its timeout may have been extended since.
+   */
   computer: ComputerRow & { saved: Saved };
   checkpoints: CheckpointRow[];
   uses: UseRow[];
@@ -20,9 +23,17 @@ export interface ComputerRecord {
 export async function writeRecord({ bucket, keys, layout }: ObjectStore, record: ComputerRecord): Promise<void> {
   const { computer, agent } = record;
   const name = layout.record(computer.id, computer.saved.record);
+  const sandbox = computer.sandbox && { ...computer.sandbox, turnId: undefined, endAt: undefined };
   const stored: ComputerRecord = {
     ...record,
-    computer: { ...computer, move: undefined, credentials: undefined, allowedHosts: undefined },
+    computer: {
+      ...computer,
+      sandbox,
+      env: undefined,
+      move: undefined,
+      credentials: undefined,
+      allowedHosts: undefined,
+    },
     agent: agent && { ...agent, agent: { ...agent.agent, secretEnv: {}, credentials: {} } },
   };
   await bucket.put(name, keys.seal(name, stored));

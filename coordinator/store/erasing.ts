@@ -87,7 +87,7 @@ export class ErasableRows {
           body: JSON.stringify(row),
         },
         ...{ tenant: '', agent_id: '', conversation_id: '', search: '', announced: 0, memory_killed: 0 },
-        ...{ dormant: 0, kept_from: null, warned_for: 0 },
+        ...{ dormant: 0, kept_from: null, warned_for: 0, sandbox: null },
       }));
       await upsert(db, 'computers', stubs, [
         'tenant',

@@ -11,6 +11,8 @@ import {
   type Explanation,
   type HostTraffic,
   type Question,
+  type SandboxEnd,
+  type SandboxNetwork,
   type Start,
   type TokenRole,
   type TurnState,
@@ -153,6 +155,26 @@ export interface Metered {
 
 export const NOT_METERED: Metered = { runningSeconds: 0, cpuSeconds: 0, storedBytes: 0 };
 
+export interface SandboxRow {
+  template: string;
+  metadata: Labels;
+  network?: SandboxNetwork;
+  atTimeout: SandboxEnd;
+  autoResume: boolean;
+  privatePorts: boolean;
+  /** The latest that it was given, and when that ends. A pause unsets `endAt`. */
+  timeoutMs: number;
+  endAt?: number;
+  /** Set while it runs. */
+  turnId?: string;
+  /** Why its turn ended, if that was neither a pause nor its timeout. */
+  interruption?: string;
+  /** The processes of this boot are not to be resumed. */
+  stopBoot?: number;
+  /** The tokens that last made or resumed it, newest first. */
+  keyIds: string[];
+}
+
 export interface ComputerRow extends Partial<Hidden> {
   id: string;
   tenant: string;
@@ -213,6 +235,7 @@ export interface ComputerRow extends Partial<Hidden> {
   warned?: { usedAt: number; keepMs: number; expiresAt: number };
   /** Its conversation's own, until it is discarded. */
   credentials?: Agent['credentials'];
+  sandbox?: SandboxRow;
   /** A sandbox's variables, which may be secret. */
   env?: Record<string, string>;
   /** Oldest first. */

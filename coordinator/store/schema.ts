@@ -136,6 +136,21 @@ const MIGRATIONS: ((db: Kysely<Tables>) => Promise<void>)[] = [
   },
 
   tenants,
+
+  async function sandboxes({ schema }) {
+    await schema.alterTable('computers').addColumn('sandbox', 'text').execute();
+    for (const [index, columns] of Object.entries({
+      id: ['conversation_id'],
+      tenant: ['tenant', 'position'],
+      state: ['tenant', 'sandbox', 'position'],
+    }))
+      await schema
+        .createIndex(`sandboxes_by_${index}`)
+        .on('computers')
+        .columns<string>(columns)
+        .where('sandbox', 'is not', null)
+        .execute();
+  },
 ];
 
 /** All in one transaction. Kysely's own migrator uses none on SQLite, where a crash would leave one half done. */

@@ -22,6 +22,7 @@ import type {
   TokenRow,
   TurnRow,
 } from './rows.js';
+import { SandboxRows } from './sandboxes.js';
 import { migrate } from './schema.js';
 import { holds } from './search.js';
 import { bodies, ROWS_PER_STATEMENT, upsert } from './statements.js';
@@ -71,6 +72,7 @@ export class Store {
   readonly erasable: ErasableRows;
   readonly uses: Uses;
   readonly dormant: DormantRows;
+  readonly sandboxes: SandboxRows;
   /** A commit has failed. If that is because the connection broke, it may have landed, and memory is behind. */
   inDoubt = false;
   private batch?: { writes: Writes[]; committed: Promise<void> };
@@ -88,6 +90,7 @@ export class Store {
     this.erasable = new ErasableRows(db);
     this.uses = new Uses(db);
     this.dormant = new DormantRows(db);
+    this.sandboxes = new SandboxRows(reader);
   }
 
   static async open(db: Kysely<Tables>, keys: KeyFile, reader = db): Promise<Store> {

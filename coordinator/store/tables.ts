@@ -29,6 +29,8 @@ export interface Tables {
     kept_from: number | null;
     /** The keeping time for which it was warned, or 0. */
     warned_for: number;
+    /** Null for any other computer, and once it is discarded. */
+    sandbox: 'running' | 'paused' | null;
   };
   uses: { id: string; holder_id: string; folder: string; body: string };
   sweeps: { position: number; due_at: number; body: string };

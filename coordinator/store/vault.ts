@@ -10,7 +10,7 @@ import { KEYS, type Tables } from './tables.js';
 /** Each table's secret fields. An agent's are inside its row's `agent`. */
 const FIELDS = {
   agents: ['secretEnv', 'credentials'],
-  computers: ['credentials'],
+  computers: ['credentials', 'env'],
   environments: ['secrets'],
   webhooks: ['url', 'secret', 'earlierSecret'],
   secrets: ['value'],

@@ -17,6 +17,7 @@ import {
   type TokenRow,
   type TurnRow,
 } from './rows.js';
+import { sandboxColumn } from './sandboxes.js';
 import { searchTextOf } from './search.js';
 import { chunks, upsert } from './statements.js';
 import type { CommonColumns, Tables } from './tables.js';
@@ -52,7 +53,7 @@ export interface Writes {
 
 const COMPUTER_COLUMNS = [
   ...(['state', 'announced', 'erased', 'memory_killed', 'ended_at', 'body'] as const),
-  ...(['dormant', 'kept_from', 'warned_for'] as const),
+  ...(['dormant', 'kept_from', 'warned_for', 'sandbox'] as const),
 ];
 
 export async function write(
@@ -69,6 +70,7 @@ export async function write(
     erased: Number(goneAt(row) !== undefined),
     memory_killed: Number(row.lastMemoryKill !== undefined),
     search: searchTextOf(row),
+    sandbox: sandboxColumn(row),
     ...dormantColumns(row),
   }));
   await upsert(db, 'computers', computers, COMPUTER_COLUMNS);

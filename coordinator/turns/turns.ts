@@ -22,9 +22,9 @@ import type { Computer } from '../computers/computer.js';
 import type { Drain } from '../computers/drain.js';
 import type { Claimed } from '../computers/maker.js';
 import { answer } from '../computers/questions.js';
-import type { Directory } from '../computers/registry.js';
+import { type Directory, discardedError } from '../computers/registry.js';
 import type { Worker } from '../computers/worker.js';
-import type { Home, Workers } from '../computers/workers.js';
+import type { Home, Own, Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import type { Environments } from '../environments/environments.js';
 import { Locks } from '../locks.js';
@@ -35,7 +35,12 @@ import { labelsAfter } from './labels.js';
 import type { OpenTurn } from '../computers/open-turn.js';
 import { hasHad, isRepeatedResume, resumeWasDelivered, withCall } from './repeats.js';
 
-type Begin = BeginTurnRequest & { tenant: string; caller: Actor };
+interface Begin extends BeginTurnRequest {
+  tenant: string;
+  caller: Actor;
+  /** The turn is a sandbox's: on a new computer that has `own`, or on this `computer` and no other. */
+  sandbox?: { timeoutMs: number; own?: Own; computer?: Computer };
+}
 
 /** Begins, pauses, resumes and ends turns. */
 export class Turns {
@@ -193,7 +198,7 @@ export class Turns {
 
   private async beginAt({ existing, create }: Home, agent: AgentRow, request: Begin): Promise<TurnRow> {
     const { store } = this.context;
-    const { conversationId, turnId, clean } = request;
+    const { conversationId, turnId, clean, sandbox } = request;
     const bootBefore = existing?.computer.row.boot ?? 0;
     const own = existing && turnOf(existing.computer, conversationId);
     const othersOpen = (existing?.computer.turns.size ?? 0) - Number(own !== undefined);
@@ -224,9 +229,13 @@ export class Turns {
     const takesChanges = othersOpen === 0;
     const checkpointGroup = request.checkpointGroup && sha256(request.checkpointGroup).slice(0, 16);
     const beginning = { keep: checkpointsOf(agent.agent), checkpointGroup, lastTurn: 0 };
-    const { worker, unclaim, turnNumber } =
-      (existing && (await this.wake(existing, takesChanges ? agent : undefined, beginning))) ??
-      (await create(beginning, this.environments.serving(agent), { credentials, labels: labels.computer }));
+    const woken = existing && (await this.wake(existing, takesChanges ? agent : undefined, beginning));
+    if (sandbox?.computer && woken?.worker.computer.row.id !== sandbox.computer.row.id) {
+      woken?.unclaim();
+      throw discardedError(sandbox.computer.row);
+    }
+    const fresh = { ...sandbox?.own, credentials, labels: labels.computer };
+    const { worker, unclaim, turnNumber } = woken ?? (await create(beginning, this.environments.serving(agent), fresh));
     const { computer } = worker;
     try {
       const lastTurn = await store.lastVisit(request, conversationId);
@@ -236,6 +245,8 @@ export class Turns {
         const { revision: agentRevision, sizeRevision } = agent;
         if (takesChanges) change.update({ agentRevision, sizeRevision, locale: agent.agent.locale });
         if (!isDeepStrictEqual(labels.computer, change.computer.labels)) change.relabel(labels.computer);
+        if (sandbox) change.openSandbox(request.caller, sandbox.timeoutMs);
+        if (sandbox) change.updateSandbox({ turnId, interruption: undefined, stopBoot: undefined });
         return change.beginTurn({
           labels: labels.turn,
           caller: request.caller,

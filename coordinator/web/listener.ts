@@ -3,15 +3,20 @@ import { createServer as createHttpsServer } from 'node:https';
 import type { Socket } from 'node:net';
 import * as net from '../../shared/rpc/listen.js';
 import type { Metrics } from '../metrics.js';
-import type { Gateway } from './gateway.js';
 import { sendNotice, sendNoticeRaw, STANDBY } from './notice.js';
+import type { Upgrade } from './proxy.js';
 
 const KEEPALIVE_MS = 30_000;
+
+export interface HttpHandler {
+  onRequest(request: IncomingMessage, response: ServerResponse): void;
+  onUpgrade(upgrade: Upgrade): void;
+}
 
 /** The HTTP port, which stays open while the coordinator stands by. */
 export class HttpListener {
   url = '';
-  private gateway?: Gateway;
+  private handler?: HttpHandler;
   private readonly upgraded = new Set<Socket>();
 
   private constructor(
@@ -21,7 +26,7 @@ export class HttpListener {
     // An upload to a preview may take any time.
     server.requestTimeout = 0;
     server.on('request', (request, response) => {
-      if (this.gateway) this.gateway.onRequest(request, response);
+      if (this.handler) this.handler.onRequest(request, response);
       else void this.standBy(request, response);
     });
     server.on('upgrade', (request, socket: Socket, head) => {
@@ -30,7 +35,7 @@ export class HttpListener {
         .setKeepAlive(true, KEEPALIVE_MS)
         .on('error', () => undefined)
         .once('close', () => this.upgraded.delete(socket));
-      if (this.gateway) this.gateway.onUpgrade({ request, socket, head });
+      if (this.handler) this.handler.onUpgrade({ request, socket, head });
       else sendNoticeRaw(socket, STANDBY);
     });
   }
@@ -43,8 +48,8 @@ export class HttpListener {
   }
 
   /** Also closes every open connection. */
-  setHandler(gateway: Gateway | undefined): void {
-    this.gateway = gateway;
+  setHandler(handler: HttpHandler | undefined): void {
+    this.handler = handler;
     this.server.closeAllConnections();
     for (const socket of this.upgraded) socket.destroy();
   }

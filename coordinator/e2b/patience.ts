@@ -1,0 +1,45 @@
+// A request's body may not hold the coordinator's memory, or a connection, for long.
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { LIMITS } from '../../shared/limits.js';
+import { Refusal } from './errors.js';
+
+const SMALL_BYTES = 64 * 1024;
+/** A caller that is still sending may not read its answer until it has finished. */
+const LINGER_MS = 5000;
+
+/** Counts each key's bodies that are being read whole, and times them. */
+export class Bodies {
+  private readonly large = new Map<string, number>();
+
+  /** Calls `refuse` if the body is too slow. */
+  expect(keyId: string, request: IncomingMessage, response: ServerResponse, refuse: (why: Refusal) => void): void {
+    if (request.complete) return;
+    const { requestSeconds, largeRequests } = LIMITS.e2b;
+    const isLarge = !(Number(request.headers['content-length']) <= SMALL_BYTES);
+    const count = (change: number): void => {
+      const now = (this.large.get(keyId) ?? 0) + (isLarge ? change : 0);
+      if (now > 0) this.large.set(keyId, now);
+      else this.large.delete(keyId);
+    };
+    if (isLarge && (this.large.get(keyId) ?? 0) >= largeRequests)
+      throw new Refusal(429, `The key is sending ${largeRequests} large requests already.`);
+    count(1);
+    const late = new Refusal(408, `The request's body did not arrive within ${requestSeconds} seconds.`);
+    const timer = setTimeout(() => request.complete || refuse(late), requestSeconds * 1000);
+    const done = (): void => {
+      clearTimeout(timer);
+      request.off('end', done);
+      response.off('close', done);
+      count(-1);
+    };
+    request.once('end', done);
+    response.once('close', done);
+  }
+}
+
+/** Once a request is answered, drops the rest of its body, and soon its connection if that goes on. */
+export function dropRest(request: IncomingMessage): void {
+  if (request.complete) return;
+  request.unpipe().resume();
+  setTimeout(() => request.complete || request.socket.destroy(), LINGER_MS).unref();
+}

@@ -1,0 +1,45 @@
+// Finds sandboxes among the computers. Their rows come without their secrets.
+import type { Kysely } from 'kysely';
+import { ComputerState } from '../../shared/api.js';
+import { withLabels } from './labels.js';
+import type { ComputerRow, Labels } from './rows.js';
+import { bodies } from './statements.js';
+import type { Tables } from './tables.js';
+
+export interface SandboxPage {
+  tenant: string;
+  labels: Labels;
+  running?: boolean;
+  oldestFirst: boolean;
+  /** The position of the last row of the page before. */
+  from?: number;
+  limit: number;
+}
+
+export function sandboxColumn({ sandbox, state, eventSequence }: ComputerRow): Tables['computers']['sandbox'] {
+  if (!sandbox || state === ComputerState.DISCARDED || eventSequence === 0) return null;
+  return sandbox.turnId ? 'running' : 'paused';
+}
+
+export class SandboxRows {
+  constructor(private readonly db: Kysely<Tables>) {}
+
+  /** In any tenant. */
+  async computerIdOf(id: string): Promise<string | undefined> {
+    const query = this.db.selectFrom('computers').select('id').where('sandbox', 'is not', null);
+    return (await query.where('conversation_id', '=', id).executeTakeFirst())?.id;
+  }
+
+  page({ tenant, labels, running, oldestFirst, from, limit }: SandboxPage): Promise<ComputerRow[]> {
+    const labelled = Object.keys(labels).length > 0;
+    const all = this.db.selectFrom('computers').select('body').where('tenant', '=', tenant);
+    const order = (labelled ? 'labelled' : 'position') as 'position';
+    let query = ((labelled ? withLabels(this.db, 'computers', tenant, labels) : all) as typeof all)
+      .where('sandbox', 'is not', null)
+      .clearOrderBy()
+      .orderBy(order, oldestFirst ? 'asc' : 'desc');
+    if (running !== undefined) query = query.where('sandbox', '=', running ? 'running' : 'paused');
+    if (from !== undefined) query = query.where(order, oldestFirst ? '>' : '<', from);
+    return bodies(query.limit(limit));
+  }
+}
