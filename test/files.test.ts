@@ -117,6 +117,40 @@ test('files are listed, described, read in part, moved and removed', async () =>
   expect((await refusal(turn.remove('ops/deep', { recursive: true }))).reason).toBe('FILE_NOT_FOUND');
 });
 
+test('a file can belong to root and have attributes, which only a call for details shows', async () => {
+  const attributes = { 'user.author': 'João', 'user.empty': '' };
+  await turn.writeFile('owned/by/root', 'x', { user: 'root', attributes });
+  await turn.exec('cd owned; sudo ln -s by/root link; sudo ln -s nowhere broken; sudo chown -h 4242 broken');
+  expect((await turn.stat('owned/by/root')).details).toBeUndefined();
+  const root = { owner: 'root', group: 'root' };
+  const listed = await turn.list('owned', { depth: 2, details: true });
+  expect(listed.map(({ name, details }) => [name, details])).toEqual([
+    ['broken', { owner: '4242', group: 'root', attributes: {} }],
+    ['by', { ...root, attributes: {} }],
+    ['root', { ...root, attributes }],
+    ['link', { ...root, attributes: {}, target: listed[2] }],
+  ]);
+
+  const tooMany = Object.fromEntries(Array.from({ length: 300 }, (_, at) => [`user.${at}`, 'v']));
+  const refused = [
+    ['INVALID_ARGUMENT', { 'trusted.overlay.opaque': 'y' }],
+    ['INVALID_ARGUMENT', { 'user.long': 'x'.repeat(4096) }],
+    ['FILE_FAILED', tooMany],
+  ];
+  for (const [reason, given] of refused) {
+    const first = { computerId: turn.computerId, path: 'owned/by/root', attributes: given };
+    expect((await refusal(cluster.api.files.writeFile([first]))).reason).toBe(reason);
+  }
+  expect(await turn.stat('owned/by/root', { details: true })).toMatchObject({ sizeBytes: 1, details: { attributes } });
+
+  await turn.exec('sudo kill $(grep -l ^casulo-attributes /proc/*/cmdline | cut -d/ -f3)');
+  await turn.writeFile('owned/by/root', 'again');
+  const { details } = await until('a new helper', () =>
+    turn.stat('owned/by/root', { details: true }).catch(() => undefined),
+  );
+  expect(details).toEqual({ ...root, attributes: {} });
+});
+
 test('a watch tells of changes, in new folders too, and leaves out what it is told to', async () => {
   await turn.makeFolder('watched');
   const stop = new AbortController();

@@ -1,29 +1,56 @@
 import type { FileServiceDefinition, WriteFileRequest } from '../../shared/api.js';
-import { CasuloError } from '../../shared/errors.js';
+import { CasuloError, quoted } from '../../shared/errors.js';
+import type { Handlers } from '../../shared/rpc/serve.js';
 import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
+import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { NodeLink } from '../nodes/node.js';
 import { checkOptionalPath, checkOptionalText, checkPath, checkText, invalid } from '../checks.js';
-import type { Caller, Served } from './gate.js';
+import type { Caller } from './gate.js';
+
+/** Linux allows no longer name, and ext4 keeps all of a file's attributes in one block. */
+const ATTRIBUTES = { nameBytes: 255, bytes: 4096 };
+
+type InTenant = Pick<Caller, 'tenant'>;
+export type FileHandlers = Handlers<FileServiceDefinition, InTenant>;
 
 interface Target {
   computerId: string;
   path: string;
   mode?: number | undefined;
+  user?: string;
+  attributes?: Record<string, string>;
+  details?: boolean;
+  describe?: boolean;
+  depth?: number;
 }
 
-export function fileService({ turns, registry, access }: Core): Served<FileServiceDefinition> {
+export function fileService({ turns, registry, access }: Core): FileHandlers {
+  /** Once a computer's guest is recent, so is each later one on the same node. */
+  const recent = new WeakMap<Computer, NodeLink>();
+
+  /** An older node agent or guest drops the fields that it does not know. It gives no `version` either. */
+  async function filesFor(request: Target, link: NodeLink): Promise<NodeLink['files']> {
+    const { computerId, user, attributes = {}, details, describe, depth = 0 } = request;
+    const needed = user || details || describe || depth > 1 || Object.keys(attributes).length > 0;
+    const computer = needed && registry.find(computerId);
+    if (!needed || (computer && recent.get(computer) === link)) return link.files;
+    if (!(await link.files.statFile({ computerId, path: '/' })).file?.version) throw tooOldForDetails();
+    if (computer) recent.set(computer, link);
+    return link.files;
+  }
+
   /** The coordinator adds the message that completes the write, so a broken stream never completes one. */
   async function* relayWrite(
-    { tenant }: Caller,
+    { tenant }: InTenant,
     first: WriteFileRequest,
     rest: AsyncIterable<WriteFileRequest>,
     signal: AbortSignal,
   ): AsyncGenerator<Partial<WriteFileRequest>> {
-    const { computerId, path, turnId, mode } = first;
+    const { computerId, path, turnId, mode, user, attributes } = first;
     let { more } = first;
-    yield { computerId, path, mode, more: true };
+    yield { computerId, path, mode, user, attributes, more: true };
     yield { data: first.data, more: true };
     for await (const message of rest) {
       if (!more)
@@ -44,14 +71,14 @@ export function fileService({ turns, registry, access }: Core): Served<FileServi
 
   /** A change may name a turn, which must then be busy. */
   async function call<T>(
-    { tenant }: Caller,
+    { tenant }: InTenant,
     request: Target & { turnId?: string },
     step: (files: NodeLink['files']) => Promise<T>,
   ): Promise<T> {
     const { computerId, turnId = '' } = checkFile(request);
     checkOptionalText('turn_id', turnId);
     const turn = turnId ? await turns.signalWork(tenant, turnId, computerId) : undefined;
-    return access.change(computerId, ({ files }) => step(files), turn);
+    return access.change(computerId, async (link) => step(await filesFor(request, link)), turn);
   }
 
   /** A transfer keeps the computer awake while it lasts. A watch only wakes it. */
@@ -63,7 +90,7 @@ export function fileService({ turns, registry, access }: Core): Served<FileServi
     const computer = await registry.usable(checkFile(request).computerId);
     const release = access.hold(computer);
     try {
-      for await (const message of open((await access.wake(computer)).files)) {
+      for await (const message of open(await filesFor(request, await access.wake(computer)))) {
         if (kind === 'watch') release();
         yield message;
       }
@@ -91,7 +118,9 @@ export function fileService({ turns, registry, access }: Core): Served<FileServi
     },
 
     statFile: (request, signal) =>
-      access.call(checkFile(request).computerId, ({ files }) => files.statFile(request, { signal })),
+      access.call(checkFile(request).computerId, async (link) =>
+        (await filesFor(request, link)).statFile(request, { signal }),
+      ),
     makeFolder: (request, signal, caller) => call(caller, request, (files) => files.makeFolder(request, { signal })),
     setFileMode: (request, signal, caller) => call(caller, request, (files) => files.setFileMode(request, { signal })),
 
@@ -105,9 +134,30 @@ export function fileService({ turns, registry, access }: Core): Served<FileServi
   };
 }
 
+export function tooOldForDetails(): CasuloError {
+  return new CasuloError(
+    'UNSUPPORTED',
+    'This computer cannot do that with its files until its node agent is upgraded and it has started again.',
+  );
+}
+
 function checkFile<T extends Target>(request: T): T {
   checkText('computer_id', request.computerId);
   checkPath('path', request.path);
   if ((request.mode ?? 0) > 0o7777) throw invalid(`mode is ${request.mode}. Give permission bits, such as 0o644.`);
+  if (request.user && !['user', 'root'].includes(request.user))
+    throw invalid(`There is no user ${quoted(request.user)}. Give "user" or "root".`);
+  checkAttributes(request.attributes ?? {});
   return request;
+}
+
+function checkAttributes(attributes: Record<string, string>): void {
+  let bytes = 0;
+  for (const [name, value] of Object.entries(attributes)) {
+    if (!/^user\../s.test(name)) throw invalid(`The attribute ${quoted(name)} needs a name such as "user.author".`);
+    checkText(`The name of the attribute ${quoted(name)}`, name, ATTRIBUTES.nameBytes);
+    bytes += Buffer.byteLength(name + value);
+  }
+  if (bytes > ATTRIBUTES.bytes)
+    throw invalid(`The file's attributes have ${bytes} bytes, and the limit is ${ATTRIBUTES.bytes}.`);
 }

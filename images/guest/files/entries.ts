@@ -6,14 +6,31 @@ import { promisify } from 'node:util';
 import { CasuloError, errnoOf, quoted } from '../../../shared/errors.js';
 import { nameFromBytes, nameToBytes } from '../../../shared/file-names.js';
 import { type FileInfo, FileType } from '../../../shared/generated/casulo/v1/file.js';
-import { account } from '../account.js';
-import { unlessMissing } from './errors.js';
+import { type Account, account } from '../account.js';
+import { unlessMissing, unlessOutOfReach } from './errors.js';
 
 /** With the longest paths and link targets, a message stays under the size limit. */
 const ENTRIES_PER_MESSAGE = 128;
 
-export async function describe(path: string, followLinks = false): Promise<FileInfo> {
-  const found = await (followLinks ? stat : lstat)(nameToBytes(path));
+export type Owner = Pick<Account, 'uid' | 'gid'>;
+
+/** Undefined if the request names nobody. */
+export function ownerNamed(user: string): Owner | undefined {
+  if (!user) return undefined;
+  return user === 'root' ? { uid: 0, gid: 0 } : account;
+}
+
+export async function describe(path: string): Promise<FileInfo> {
+  return infoOf(path, await lstat(nameToBytes(path)));
+}
+
+/** A program can put back a file's time of modification, but not its time of change. */
+export async function withVersion(path: string, found: Stats): Promise<FileInfo> {
+  const version = [found.ino, found.size, found.mtimeMs, found.ctimeMs].join('-');
+  return { ...(await infoOf(path, found)), version };
+}
+
+async function infoOf(path: string, found: Stats): Promise<FileInfo> {
   return {
     name: basename(path),
     path,
@@ -24,6 +41,8 @@ export async function describe(path: string, followLinks = false): Promise<FileI
     gid: found.gid,
     modifyTime: found.mtime,
     linkTarget: found.isSymbolicLink() ? nameFromBytes(await readlink(nameToBytes(path), 'buffer')) : '',
+    version: '',
+    details: undefined,
   };
 }
 
@@ -47,13 +66,19 @@ export async function flushFolder(folder: string): Promise<void> {
   await handle.sync().finally(() => handle.close());
 }
 
-export async function* list(folder: string): AsyncGenerator<FileInfo[]> {
-  const names = (await namesIn(folder)).sort();
+/** Below the first level, what cannot be read is left out. */
+export async function* list(folder: string, depth: number, below = false): AsyncGenerator<FileInfo[]> {
+  const names = (await (below ? namesIn(folder).catch(unlessOutOfReach) : namesIn(folder)))?.sort() ?? [];
   for (let at = 0; at < names.length; at += ENTRIES_PER_MESSAGE) {
     const entries = names
       .slice(at, at + ENTRIES_PER_MESSAGE)
-      .map((name) => describe(join(folder, name)).catch(unlessMissing));
-    yield (await Promise.all(entries)).flatMap((entry) => entry ?? []);
+      .map((name) => describe(join(folder, name)).catch(below ? unlessOutOfReach : unlessMissing));
+    const files = (await Promise.all(entries)).flatMap((entry) => entry ?? []);
+    for (const inner of depth > 1 ? files.filter(({ type }) => type === FileType.FOLDER) : []) {
+      yield files.splice(0, files.indexOf(inner) + 1);
+      yield* list(inner.path, depth - 1, true);
+    }
+    if (files.length > 0) yield files;
   }
 }
 
@@ -64,16 +89,16 @@ export async function missingFolders(folder: string): Promise<string[]> {
     : [...(await missingFolders(dirname(folder))), folder];
 }
 
-export async function makeFolders(folder: string): Promise<void> {
+export async function makeFolders(folder: string, { uid, gid }: Owner = account): Promise<void> {
   for (const each of await missingFolders(folder)) {
-    if (await mkdir(nameToBytes(each), { recursive: true })) await chown(nameToBytes(each), account.uid, account.gid);
+    if (await mkdir(nameToBytes(each), { recursive: true })) await chown(nameToBytes(each), uid, gid);
     await flushFolder(dirname(each));
   }
   if (!(await stat(nameToBytes(folder))).isDirectory())
     throw new CasuloError('NOT_A_FOLDER', `${quoted(folder)} is not a folder.`);
 }
 
-export async function move(path: string, target: string, overwrite: boolean): Promise<void> {
+export async function move(path: string, target: string, overwrite: boolean, owner?: Owner): Promise<void> {
   const [from, to] = [nameToBytes(path), nameToBytes(target)];
   await lstat(from);
   if (target.startsWith(`${path}/`))
@@ -81,7 +106,7 @@ export async function move(path: string, target: string, overwrite: boolean): Pr
   if (!overwrite && (await lstat(to).catch(unlessMissing))) {
     throw new CasuloError('FILE_EXISTS', `${quoted(target)} exists. Choose another path, or set overwrite.`);
   }
-  await makeFolders(dirname(target));
+  await makeFolders(dirname(target), owner);
   try {
     await rename(from, to);
   } catch (error) {

@@ -7,6 +7,13 @@ export function unlessMissing(error: unknown): undefined {
   return undefined;
 }
 
+/** It has gone since it was named, or no call could reach it. */
+export function unlessOutOfReach(error: unknown): undefined {
+  const errnos = ['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'EACCES', 'EPERM', 'ESRCH'];
+  if (!errnos.includes(errnoOf(error) ?? '')) throw error;
+  return undefined;
+}
+
 export function notAFile(path: string): CasuloError {
   return new CasuloError('NOT_A_FILE', `${quoted(path)} is a folder or a special file, not a regular file.`);
 }

@@ -1,4 +1,13 @@
-import { appendFileSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  appendFileSync,
+  chmodSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, relative } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
@@ -16,7 +25,8 @@ async function watching(root, recursive) {
   const watcher = new TreeWatcher(root, {
     recursive,
     ignores: () => false,
-    onChange: (kind, path) => seen.push([kind, relative(root, path)]),
+    onChange: ({ kind, path, moved, permissionsOnly }) =>
+      seen.push([kind, relative(root, path), ...(moved ? ['moved'] : []), ...(permissionsOnly ? ['permissions'] : [])]),
     onFailure: (error) => seen.push(['failure', error]),
   });
   await watcher.start();
@@ -69,6 +79,25 @@ test('a folder that goes while it is being looked at again is still reported', a
   writeFileSync(join(root, 'brief'), '');
   await until('the removal', () => seen.some(([kind, path]) => kind === ChangeKind.REMOVED && path === ''));
   expect(seen.at(-1)).toEqual([ChangeKind.REMOVED, '']);
+  watcher.close();
+});
+
+test('a move and a change of mode are told apart from other changes', async () => {
+  const root = mkdtempSync(join(scratch, 'fine-'));
+  for (const name of ['a', 'b', 'c']) writeFileSync(join(root, name), name);
+  const { seen, watcher } = await watching(root, false);
+  renameSync(join(root, 'a'), join(root, 'd'));
+  chmodSync(join(root, 'b'), 0o700);
+  renameSync(join(root, 'c'), join(scratch, 'outside'));
+  writeFileSync(join(root, 'e'), '');
+  await until('the changes', () => seen.length >= 5);
+  expect(seen).toEqual([
+    [ChangeKind.REMOVED, 'a', 'moved'],
+    [ChangeKind.CREATED, 'd', 'moved'],
+    [ChangeKind.MODIFIED, 'b', 'permissions'],
+    [ChangeKind.REMOVED, 'c'],
+    [ChangeKind.CREATED, 'e'],
+  ]);
   watcher.close();
 });
 

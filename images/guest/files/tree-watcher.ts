@@ -2,12 +2,13 @@
 import { type FSWatcher, watch } from 'node:fs';
 import { lstat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { CasuloError, errnoOf } from '../../../shared/errors.js';
 import { nameFromBytes, nameToBytes } from '../../../shared/file-names.js';
-import { ChangeKind } from '../../../shared/generated/casulo/v1/file.js';
+import { ChangeKind, type FileChange } from '../../../shared/generated/casulo/v1/file.js';
 import { LIMITS } from '../../../shared/limits.js';
 import { namesIn } from './entries.js';
+import { unlessOutOfReach } from './errors.js';
 
 /** A file that is written all the time is reported this often. */
 const ROUND_MS = 50;
@@ -18,14 +19,20 @@ interface Entry {
   type?: 'folder' | 'other';
   /** Differs once a file has been replaced or written. */
   version?: string;
+  permissions?: string;
+  /** Stays the same in a move. An inode's number alone is soon used again. */
+  identity?: string;
   children?: Map<string, Entry>;
   watcher?: FSWatcher;
 }
 
+/** Its path is absolute. */
+export type Change = Omit<FileChange, 'file'>;
+
 export interface TreeOptions {
   recursive: boolean;
   ignores(name: string): boolean;
-  onChange(kind: ChangeKind, path: string): void;
+  onChange(change: Change): void;
   onFailure(error: unknown): void;
 }
 
@@ -34,6 +41,8 @@ export class TreeWatcher {
   private readonly root: Entry;
   /** The names to look at, by folder. */
   private readonly touched = new Map<Entry, Set<string>>();
+  /** This round's changes, each with the identity of a file that left its path or came to it. */
+  private readonly found: [Change, string | undefined][] = [];
   private touchedCount = 0;
   private entryCount = 0;
   private state: 'starting' | 'idle' | 'looking' | 'closed' = 'starting';
@@ -72,6 +81,8 @@ export class TreeWatcher {
     if (this.closed) return;
     this.state = 'looking';
     try {
+      // The kernel tells of a move's two names together, and they must fall in one round.
+      await nextTurn();
       while (this.touched.size > 0 && !this.closed) {
         const round = [...this.touched];
         this.touched.clear();
@@ -80,6 +91,7 @@ export class TreeWatcher {
         // What happens to a folder itself comes under its own name, and the root has no parent to tell of it.
         if (round.some(([folder, names]) => folder === this.root && names.has(basename(folder.path))))
           await this.look(this.root);
+        this.tell();
         await sleep(ROUND_MS);
       }
     } catch (error) {
@@ -105,12 +117,15 @@ export class TreeWatcher {
     if (type !== entry.type) this.forget(entry);
     if (!found) return;
     const version = `${found.ino} ${found.size} ${found.mtimeMs}`;
+    const permissions = `${found.mode} ${found.uid} ${found.gid}`;
+    const identity = `${found.ino} ${found.birthtimeMs}`;
+    const arrived = entry.type && identity === entry.identity ? undefined : identity;
     if (!entry.type) {
       if (this.entryCount++ > LIMITS.watchedPaths) throw tooMany();
-      this.report(ChangeKind.CREATED, entry);
-    } else if (type === 'other' && (touched || version !== entry.version)) this.report(ChangeKind.MODIFIED, entry);
-    entry.type = type;
-    entry.version = version;
+      this.report(ChangeKind.CREATED, entry, arrived);
+    } else if (type === 'other' && (touched || version !== entry.version))
+      this.report(ChangeKind.MODIFIED, entry, arrived, version === entry.version && permissions !== entry.permissions);
+    Object.assign(entry, { type, version, permissions, identity });
     if (type === 'folder' && (this.options.recursive || entry === this.root)) await this.enter(entry);
   }
 
@@ -138,20 +153,23 @@ export class TreeWatcher {
     entry.watcher?.close();
     if (entry.type) {
       this.entryCount--;
-      this.report(ChangeKind.REMOVED, entry);
+      this.report(ChangeKind.REMOVED, entry, entry.identity);
     }
     entry.type = entry.children = entry.watcher = undefined;
   }
 
-  private report(kind: ChangeKind, { path }: Entry): void {
-    if (this.state === 'looking') this.options.onChange(kind, path);
+  private report(kind: ChangeKind, { path }: Entry, identity: string | undefined, permissionsOnly = false): void {
+    if (this.state === 'looking') this.found.push([{ kind, path, permissionsOnly, moved: false }, identity]);
   }
-}
 
-/** It has gone since it was named, or no call could reach it. */
-function unlessOutOfReach(error: unknown): undefined {
-  if (!['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'EACCES', 'EPERM'].includes(errnoOf(error) ?? '')) throw error;
-  return undefined;
+  /** A file that left one path and came to another within a round has moved. */
+  private tell(): void {
+    const round = this.found.splice(0);
+    const [left, arrived] = [new Set<unknown>(), new Set<unknown>()];
+    for (const [{ kind }, identity] of round) (kind === ChangeKind.REMOVED ? left : arrived).add(identity);
+    for (const [change, identity] of round)
+      this.options.onChange({ ...change, moved: left.has(identity) && arrived.has(identity) });
+  }
 }
 
 function tooMany(): CasuloError {

@@ -1,11 +1,17 @@
-import { relative } from 'node:path';
+import { join, relative } from 'node:path';
 import { Condition } from '../../../shared/condition.js';
 import { CasuloError } from '../../../shared/errors.js';
-import type { FileChange, WatchFolderRequest, WatchFolderResponse } from '../../../shared/generated/casulo/v1/file.js';
+import {
+  ChangeKind,
+  type FileChange,
+  type WatchFolderRequest,
+  type WatchFolderResponse,
+} from '../../../shared/generated/casulo/v1/file.js';
 import { LIMITS } from '../../../shared/limits.js';
 import { absolute } from '../account.js';
-import { realPath } from './entries.js';
-import { explain, requireFolder } from './errors.js';
+import { DETAILED_PER_MESSAGE, detailer } from './details.js';
+import { describe, realPath } from './entries.js';
+import { explain, requireFolder, unlessOutOfReach } from './errors.js';
 import { TreeWatcher } from './tree-watcher.js';
 import { isDraft } from './write.js';
 
@@ -29,9 +35,9 @@ export async function* watchFolder(
   const watcher = new TreeWatcher(root, {
     recursive: request.recursive,
     ignores: (name) => isDraft(name) || request.ignoreNames.includes(name),
-    onChange(kind, path) {
+    onChange(change) {
       if (changes.length >= LIMITS.unsentChanges) state.overflowed = true;
-      else changes.push({ kind, path: relative(root, path) });
+      else changes.push({ ...change, path: relative(root, change.path), file: undefined });
       changed.notify();
     },
     onFailure(error) {
@@ -48,7 +54,8 @@ export async function* watchFolder(
       if (state.failure) throw state.failure;
       const { overflowed } = state;
       state.overflowed = false;
-      yield { overflowed, changes: changes.splice(0, CHANGES_PER_MESSAGE) };
+      const next = changes.splice(0, request.details ? DETAILED_PER_MESSAGE : CHANGES_PER_MESSAGE);
+      yield { overflowed, changes: request.details ? await withFiles(absolute(request.path), next) : next };
     }
   } catch (error) {
     throw explain(error, root);
@@ -56,4 +63,14 @@ export async function* watchFolder(
     watches--;
     watcher.close();
   }
+}
+
+async function withFiles(folder: string, changes: FileChange[]): Promise<FileChange[]> {
+  const detailed = await detailer();
+  return Promise.all(
+    changes.map(async (change) => {
+      if (change.kind === ChangeKind.REMOVED) return change;
+      return { ...change, file: await describe(join(folder, change.path)).then(detailed, unlessOutOfReach) };
+    }),
+  );
 }

@@ -18,7 +18,7 @@ test('the data is flushed before the rename, and each changed folder after it', 
     await sync.call(this);
     flushed.push(seen);
   });
-  await replaceFile(path, [{ data: Buffer.from('x'), more: false }], undefined, new AbortController().signal);
+  await replaceFile(path, [{ data: Buffer.from('x'), more: false }], {}, new AbortController().signal);
   expect(flushed).toEqual([
     [expect.stringMatching(/^\.casulo-/), false],
     ['', false],

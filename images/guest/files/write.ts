@@ -5,16 +5,17 @@ import { nameFromBytes, nameToBytes } from '../../../shared/file-names.js';
 import type { WriteFileRequest } from '../../../shared/generated/casulo/v1/file.js';
 import { cancelled } from '../../../shared/rpc/status.js';
 import { account } from '../account.js';
-import { flushFolder, makeFolders, missingFolders, realPath } from './entries.js';
+import { setAttributes } from './attributes.js';
+import { flushFolder, makeFolders, missingFolders, ownerNamed, realPath } from './entries.js';
 import { incomplete, notAFile, unlessMissing } from './errors.js';
 
 export const isDraft = (name: string): boolean => /^\.casulo-[\da-f-]{36}$/.test(name);
 
-/** Writes beside the file and renames, so that it changes whole or not at all. It keeps its owner and mode. */
+/** Writes beside the file and renames, so that it changes whole or not at all. */
 export async function replaceFile(
   path: string,
   messages: AsyncIterable<WriteFileRequest>,
-  mode: number | undefined,
+  { mode, user = '', attributes = {} }: Partial<WriteFileRequest>,
   signal: AbortSignal,
 ): Promise<number> {
   const existing = await stat(nameToBytes(path)).catch(unlessMissing);
@@ -32,14 +33,15 @@ export async function replaceFile(
       more = message.more;
     }
     if (more) throw incomplete();
-    const { uid, gid } = existing ?? account;
+    if (Object.keys(attributes).length > 0) await setAttributes(draftPath, attributes);
+    const { uid, gid } = ownerNamed(user) ?? existing ?? account;
     await draft.chown(uid, gid);
     await draft.chmod(mode ?? existing?.mode ?? 0o644);
     await draft.sync();
     // An executable that is still open for writing cannot be run.
     await draft.close();
     if (signal.aborted) throw cancelled();
-    await makeFolders(dirname(path));
+    await makeFolders(dirname(path), ownerNamed(user));
     await rename(draftPath, nameToBytes(path));
     await flushFolder(dirname(path));
     return sizeBytes;
