@@ -3,12 +3,15 @@ import type { Writable } from 'node:stream';
 import { TokenRole } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { LocalApi } from '../api/local.js';
+import { type FileHandlers, fileService } from '../api/file-service.js';
 import type { Core } from '../core.js';
-import type { Purpose } from '../links/grant.js';
+import { fileIn, type Purpose } from '../links/grant.js';
 import type { Links, Visit } from '../links/links.js';
 import type { Metrics } from '../metrics.js';
 import type { WebConsole } from './console.js';
+import { fileCalls } from './file-calls.js';
+import { allowAnyOrigin, linkPace, serveFileLink } from './file-link.js';
+import { previewLabelOf } from './hosts.js';
 import {
   CROWDED,
   EXPIRED,
@@ -21,6 +24,7 @@ import {
   sendNoticeRaw,
 } from './notice.js';
 import { type PreviewVisit, Proxy, type Upgrade } from './proxy.js';
+import { remoteFile } from './transfer.js';
 import { Viewer } from './viewer.js';
 
 const SCREEN: Purpose[] = ['view', 'control'];
@@ -37,6 +41,7 @@ export const ROUTES = {
   screenPage: /^\/screen\/([^/]+)$/,
   screenSocket: /^\/screen\/([^/]+)\/(status|picture)$/,
   cdpSocket: /^\/cdp\/([^/]+)$/,
+  fileLink: /^\/file\/([^/]+)\/([^/]+)\/[^/]*$/,
 };
 
 function routeOf({
@@ -54,16 +59,17 @@ export class Gateway {
   private readonly connections = new WeakMap<Visit['computer'], { count: number }>();
   private readonly proxy: Proxy;
   private readonly viewer: Viewer;
+  private readonly files: FileHandlers;
 
   constructor(
     private readonly core: Core,
     private readonly links: Links,
     private readonly metrics: Metrics,
     private readonly console: WebConsole,
-    private readonly api: LocalApi,
   ) {
     this.proxy = new Proxy(core);
     this.viewer = new Viewer(core, links);
+    this.files = fileService(core);
   }
 
   onRequest(request: IncomingMessage, response: ServerResponse): void {
@@ -73,8 +79,9 @@ export class Gateway {
       // The origin never works again, but its service worker would go on showing the page.
       if (preview && [INVALID, EXPIRED].includes(notice) && !response.headersSent)
         response.setHeader('clear-site-data', '"storage"');
-      const token = preview ?? /^\/screen\/([^/?]+)/.exec(request.url ?? '')?.[1] ?? '';
-      sendNotice(response, notice, this.links.localeOf(token));
+      const [route, token, subject] = routeOf(request);
+      const locale = this.links.localeOf(preview ?? token, !preview && route === 'fileLink' ? subject : '');
+      sendNotice(response, notice, locale);
     });
   }
 
@@ -94,7 +101,8 @@ export class Gateway {
   private async request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const preview = await this.previewOf(request);
     if (preview) return this.preview(preview, request, response);
-    const [route, name] = routeOf(request);
+    const [route, name, subject = ''] = routeOf(request);
+    if (route === 'fileLink') return this.fileLink(name, subject, request, response);
     if (route === 'health') return void response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
     if (route === 'metrics') return this.sendMetrics(request, response);
     if (route === 'home') return void response.writeHead(302, { location: 'console/' }).end();
@@ -110,6 +118,23 @@ export class Gateway {
     // A ticket cannot open a new page. An open page sends HEAD to ask whether its ticket is still valid.
     if ((await this.admit(name, SCREEN)).grant.ticket && request.method !== 'HEAD') throw INVALID;
     this.viewer.page.send(response, 'index.html');
+  }
+
+  private async fileLink(
+    token: string,
+    subject: string,
+    request: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<void> {
+    if (allowAnyOrigin(request, response)) return;
+    const visit = await this.admit(token, ['download', 'upload'], subject);
+    const { id: computerId, tenant, locale } = visit.computer.row;
+    const { path, maxBytes } = fileIn(subject);
+    const calls = fileCalls(this.files, tenant, this.follow(visit, request.socket, response));
+    const file = remoteFile(calls, { computerId, path });
+    const { clock, timers } = this.core.context;
+    const upload = visit.grant.purpose === 'upload';
+    await serveFileLink({ path, maxBytes, upload, file, locale }, response, linkPace(clock, timers.idleTimeoutMs));
   }
 
   private async sendMetrics({ headers }: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -141,10 +166,7 @@ export class Gateway {
   }
 
   private previewToken({ headers }: IncomingMessage): string | undefined {
-    const { previewDomain, publicUrl } = this.links.settings;
-    const host = (headers.host ?? '').toLowerCase().replace(/\.?(:\d+)?$/, '');
-    if (!host.endsWith(`.${previewDomain}`) || host === publicUrl.hostname) return undefined;
-    return host.slice(0, -previewDomain.length - 1);
+    return previewLabelOf(headers.host, this.links.settings);
   }
 
   private async previewOf(request: IncomingMessage): Promise<PreviewVisit | undefined> {
@@ -154,8 +176,8 @@ export class Gateway {
     return { ...visit, origins: { outer: this.links.previewUrl(token), port: visit.grant.port } };
   }
 
-  private async admit(token: string, purposes: Purpose[]): Promise<Visit> {
-    const visit = await this.links.admit(token, purposes);
+  private async admit(token: string, purposes: Purpose[], subject = ''): Promise<Visit> {
+    const visit = await this.links.admit(token, purposes, subject);
     if (typeof visit === 'string') throw visit === 'expired' ? EXPIRED : INVALID;
     return visit;
   }

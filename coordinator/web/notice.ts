@@ -2,9 +2,9 @@ import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { CasuloError } from '../../shared/errors.js';
 
-type Words = [title: string, advice: string];
+type Words = [title: string, advice: string, button?: string];
 
-/** A refusal, as a page for whoever followed the link. Its texts are Casulo's own, never a user's. */
+/** A page for whoever followed a link, usually a refusal. Its texts are HTML. */
 export class Notice extends Error {
   constructor(
     readonly status: number,
@@ -14,6 +14,8 @@ export class Notice extends Error {
     readonly portuguese?: Words,
     /** The page reloads itself, because the cause may be temporary. */
     readonly retry = false,
+    /** The page has a form that sends one file, with this on its button. */
+    readonly button?: string,
   ) {
     super(advice);
   }
@@ -93,18 +95,29 @@ export function noticeFor(error: unknown): Notice | undefined {
   );
 }
 
-const HEADERS = { 'content-type': 'text/html; charset=utf-8', 'cache-control': 'no-store' };
+const HEADERS = {
+  'content-type': 'text/html; charset=utf-8',
+  'cache-control': 'no-store',
+  'content-security-policy': "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+};
+
+const form = (
+  button: string,
+): string => `<form method="post" enctype="multipart/form-data" style="display:grid;gap:1rem;justify-items:center">
+<input type="file" name="file" required aria-labelledby="title" style="font:inherit;max-width:90vw">
+<button style="font:inherit;padding:.4rem 1.5rem">${button}</button></form>
+`;
 
 function page(notice: Notice, locale: string): string {
   const translated = /^pt\b/i.test(locale) ? notice.portuguese : undefined;
-  const [title, advice] = translated ?? [notice.title, notice.message];
+  const [title, advice, button] = translated ?? [notice.title, notice.message, notice.button];
   return `<!doctype html>
 <html lang="${translated ? 'pt-BR' : 'en'}"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta name="color-scheme" content="light dark">${notice.retry ? '<meta http-equiv="refresh" content="3">' : ''}
 <title>${title}</title>
 <body style="font:16px/1.5 system-ui,sans-serif;display:grid;place-content:center;min-height:90vh;text-align:center">
-<h1 style="font-size:1.25rem;margin:0">${title}</h1><p style="max-width:28rem;opacity:.7">${advice}</p>
-`;
+<h1 id="title" style="font-size:1.25rem;margin:0">${title}</h1><p style="max-width:28rem;opacity:.7;overflow-wrap:anywhere">${advice}</p>
+${button ? form(button) : ''}`;
 }
 
 /** With no computer to give a locale, the page follows the browser's first language. */
