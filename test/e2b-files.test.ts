@@ -44,6 +44,9 @@ test('files have their owner and metadata, and links are described by what they 
     { name: '報告.txt', path: '/home/user/d/sub/報告.txt', type: 'file', metadata },
     { name: 'empty', path: '/home/user/d/empty', type: 'file', metadata },
   ]);
+  const many = Array.from({ length: 40 }, (_, at) => ({ path: `/tmp/many/${at % 3}/${at}`, data: `${at} ` }));
+  expect((await files.write(many)).map(({ path }) => path)).toEqual(many.map(({ path }) => path));
+  expect(await run(`cat ${many.map(({ path }) => path).join(' ')}`)).toBe(many.map(({ data }) => data).join(''));
   await files.write('/home/user/d/of/root', 'x', { user: 'root' });
   await run(
     `cd d; ln -s sub link; ln -s gone broken; python3 -c "import os; os.setxattr('empty', 'user.other', b'x')"`,
@@ -121,6 +124,7 @@ test("a bad upload is refused in E2B's shape, and leaves no part of a file", asy
     [400, 'not whole', '/files', FORM, `${part('first', 'whole')}\r\n${part('kept', 'half')}`],
     [400, 'not whole', '/files?path=kept', 'multipart/form-data', 'no boundary'],
     [400, 'two files', '/files?path=twice', FORM, `${part('a', '1')}\r\n${part('b', '2')}\r\n--b--`],
+    [400, 'is a folder', '/files', FORM, `${part('/tmp', '1')}\r\n${part('b', '2')}\r\n--b--`],
     [400, 'no field named', '/files?path=kept', FORM, '--b--'],
     [400, 'Content-Type', '/files?path=kept', 'text/plain', 'after'],
     [400, 'Name the file', '/files', OCTETS, 'after'],

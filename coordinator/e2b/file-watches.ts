@@ -4,7 +4,7 @@ import { create } from '@bufbuild/protobuf';
 import { ChangeKind, type FileChange, FileServiceDefinition, FileType } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import { Condition } from '../../shared/condition.js';
-import { CasuloError, hasReason } from '../../shared/errors.js';
+import { CasuloError } from '../../shared/errors.js';
 import { type Change, ChangeSchema, ChangeType, type Watch } from '../../shared/generated/e2b/filesystem_pb.js';
 import { LIMITS } from '../../shared/limits.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
@@ -82,6 +82,7 @@ export class PolledWatches {
       if (own.size === 0) this.byComputer.delete(computerId);
     });
     try {
+      entry.outliving(removed.signal).addEventListener('abort', () => removed.abort());
       void gather(polled, await watch(entry, request, removed.signal));
       // Nobody would learn its id.
       if (entry.signal.aborted) removed.abort();
@@ -129,7 +130,6 @@ async function gather(polled: Polled, changes: AsyncIterable<Change>): Promise<v
     }
     polled.failure = new CasuloError('FILE_FAILED', 'The computer ended the watch.');
   } catch (error) {
-    if (hasReason(error, 'CANCELLED')) polled.removed.abort();
-    else polled.failure = error as Error;
+    polled.failure = error as Error;
   }
 }

@@ -1,4 +1,5 @@
 // A sandbox's /files, where E2B's SDKs and signed URLs read and write.
+import { setMaxListeners } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { posix } from 'node:path';
 import { FileServiceDefinition } from '../../shared/api.js';
@@ -6,7 +7,7 @@ import { systemClock } from '../../shared/clock.js';
 import { quoted } from '../../shared/errors.js';
 import { sendFile } from '../web/download.js';
 import { BadTransfer, Pace, remoteFile } from '../web/transfer.js';
-import { bodyOf, isForm, partsOf } from '../web/upload.js';
+import { bodyOf, type FormPart, isForm, partsOf } from '../web/upload.js';
 import { absolute, type Entry } from './entry.js';
 import { Refusal, unsupported } from './errors.js';
 import { METADATA } from './file-items.js';
@@ -15,6 +16,7 @@ import { sendJson } from './json.js';
 /** A program may stream a file as it makes it, so only silence ends a transfer. */
 const SILENCE_MS = 60_000;
 const FILES_PER_FORM = 10_000;
+const WRITES_AT_ONCE = 16;
 const METADATA_HEADER = 'x-metadata-';
 
 export async function serveFiles(
@@ -54,7 +56,7 @@ function wantsGzip(header: string): boolean {
   return true;
 }
 
-/** A form's files are written one by one, so those before a failure stay. */
+/** Each file is whole or unchanged. When one of a form's fails, others may have been written. */
 async function upload(entry: Entry, request: IncomingMessage, path: string, pace: Pace): Promise<object[]> {
   const { headers } = request;
   const { turnId, user } = entry;
@@ -69,18 +71,44 @@ async function upload(entry: Entry, request: IncomingMessage, path: string, pace
       throw new Refusal(400, `The form has two files for ${quoted(at.path)}. Only the first was written.`);
     if (written.size >= FILES_PER_FORM)
       throw new Refusal(413, `A form may have ${FILES_PER_FORM} files. Only those were written.`);
-    await remoteFile(entry.api(FileServiceDefinition), at, { turnId, user, attributes }).write(data);
     written.set(at.path, { name: posix.basename(at.path), path: at.path, type: 'file', metadata: shown });
+    await remoteFile(entry.api(FileServiceDefinition), at, { turnId, user, attributes }).write(data);
   }
 
   if (isForm(headers)) {
-    for await (const { field, fileName, data } of partsOf(headers, bodyOf(request, pace)))
-      if (field === 'file') await write(path || fileName, data);
+    setMaxListeners(Infinity, entry.signal);
+    await writeEach(partsOf(headers, bodyOf(request, pace)), (fileName, data) => write(path || fileName, data));
     if (written.size === 0) throw new Refusal(400, 'The form has no field named "file".');
   } else if (/^application\/octet-stream\b/i.test(headers['content-type'] ?? ''))
     await write(path, bodyOf(request, pace));
   else throw new Refusal(400, 'Content-Type must be multipart/form-data or application/octet-stream.');
   return [...written.values()];
+}
+
+/** Most of a small file's time is the wait for the disk, so the next is read meanwhile. */
+async function writeEach(
+  parts: AsyncIterable<FormPart>,
+  write: (fileName: string | undefined, data: FormPart['data']) => Promise<void>,
+): Promise<void> {
+  const writing: Promise<void>[] = [];
+  try {
+    for await (const { field, fileName, data } of parts) {
+      if (field !== 'file') continue;
+      await new Promise<void>((read, failed) => {
+        async function* chunks(): AsyncGenerator<Uint8Array> {
+          yield* data;
+          read();
+        }
+        const written = write(fileName, chunks());
+        writing.push(written);
+        written.then(read, failed);
+      });
+      if (writing.length >= WRITES_AT_ONCE) await writing.shift();
+    }
+    await Promise.all(writing);
+  } finally {
+    await Promise.allSettled(writing);
+  }
 }
 
 /** Of a header that is repeated, the first counts. */
