@@ -95,9 +95,10 @@ export function noticeFor(error: unknown): Notice | undefined {
   );
 }
 
-const HEADERS = {
-  'content-type': 'text/html; charset=utf-8',
-  'cache-control': 'no-store',
+const HEADERS = { 'content-type': 'text/html; charset=utf-8', 'cache-control': 'no-store' };
+/** The page with a form is the only one that shows a user's text. */
+const FORM_HEADERS = {
+  ...HEADERS,
   'content-security-policy': "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
 };
 
@@ -128,7 +129,9 @@ export function sendNotice(
 ): void {
   if (response.headersSent) return void response.destroy();
   // A writeHead that threw has left its own status text behind.
-  response.writeHead(notice.status, STATUS_CODES[notice.status], HEADERS).end(page(notice, locale));
+  response
+    .writeHead(notice.status, STATUS_CODES[notice.status], notice.button ? FORM_HEADERS : HEADERS)
+    .end(page(notice, locale));
 }
 
 /** For a request to upgrade, which has no response object. No browser shows this page. */

@@ -57,6 +57,6 @@ test('an endless form is read only as far as its parts are asked for', async () 
     for (; ; sent++) yield Buffer.from(`${head('a')}x\r\n`);
   }
   let parts = 0;
-  for await (const _ of partsOf(HEADERS, endless())) if (++parts === 10) break;
+  for await (const { fileName } of partsOf(HEADERS, endless())) if (fileName && ++parts === 10) break;
   expect(sent).toBeLessThanOrEqual(11);
 });
