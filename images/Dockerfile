@@ -23,6 +23,19 @@ RUN apt-get update \
       openbox x11-xkb-utils xclip \
  && apt-get clean
 
+# The code interpreter. Debian's packages ask for 400 MB that running code and drawing never use, such as a debugger.
+# So fontTools gets munkres in place of SciPy, and an empty package stands in for the rest. The real ones still install.
+RUN mkdir -p /tmp/stand-in/DEBIAN \
+ && printf '%s\n' 'Package: casulo-stand-in' 'Version: 1' 'Architecture: all' 'Maintainer: Casulo' \
+      'Provides: python3-debugpy (= 99), python3-pil.imagetk (= 99), python3-sympy (= 99), unicode-data (= 99)' \
+      'Description: in place of what the code interpreter does not use' >/tmp/stand-in/DEBIAN/control \
+ && dpkg-deb --build /tmp/stand-in && dpkg --install /tmp/stand-in.deb \
+ && apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      python3-munkres python3-ipykernel python3-matplotlib python3-pandas \
+ && apt-get clean \
+ && rm -rf /tmp/stand-in* /usr/lib/python3/dist-packages/pandas/tests /usr/lib/python3/dist-packages/matplotlib/tests
+
 # The building host's Node, or nothing where that one is a distribution's and cannot run without its packages.
 COPY node /opt/node
 COPY set-up /tmp/set-up

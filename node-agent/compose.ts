@@ -4,6 +4,7 @@ import { CasuloError } from '../shared/errors.js';
 import {
   HistoryServiceDefinition,
   InsideServiceDefinition,
+  KernelServiceDefinition,
   MoveServiceDefinition,
   NodeServiceDefinition,
   SaveServiceDefinition,
@@ -61,6 +62,7 @@ export async function composeNode(
   offer(HistoryServiceDefinition, services.history, serving);
   offer(SaveServiceDefinition, services.saves, serving);
   offer(ProcessServiceDefinition, services.processes, serving);
+  offer(KernelServiceDefinition, services.kernels, serving);
   offer(FileServiceDefinition, services.files, serving);
   offer(InsideServiceDefinition, services.inside, serving);
   return { computers, uplink };

@@ -6,6 +6,7 @@ export * from './generated/casulo/node/v1/report.js';
 export * from './generated/casulo/node/v1/uplink.js';
 export * from './generated/casulo/node/v1/inside.js';
 export * from './generated/casulo/node/v1/join.js';
+export * from './generated/casulo/node/v1/kernel.js';
 export * from './generated/casulo/node/v1/move.js';
 export * from './generated/casulo/node/v1/history.js';
 export * from './generated/casulo/node/v1/save.js';

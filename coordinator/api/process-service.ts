@@ -150,11 +150,15 @@ function checkExec(request: ExecRequest): void {
   checkText('command', command, LIMITS.commandBytes);
   checkOptionalPath('cwd', cwd);
   checkEnv('env', env);
-  if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
+  checkTimeout(timeout);
   if (role === ProcessRole.UNRECOGNIZED) throw invalid('role must be FOREGROUND, BACKGROUND or DRIVER.');
   if (role === ProcessRole.DRIVER && !turnId) throw invalid('A driver needs the turn_id of the turn that it drives.');
   if (!['', 'user', 'root'].includes(user)) throw invalid(`user must be "user" or "root", not ${quoted(user)}.`);
   if (terminal) checkTerminal(terminal);
+}
+
+export function checkTimeout(timeout: ExecRequest['timeout']): void {
+  if (timeout && toMs(timeout) <= 0) throw invalid('timeout must be above zero. Leave it unset for no limit.');
 }
 
 function checkTerminal({ columns, rows }: TerminalSize = { columns: 0, rows: 0 }): void {

@@ -1,9 +1,19 @@
 import { Cause, RefusalReason } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { LostWords, MemoryWords, Occasion, RefusalWords, Subject } from './wording.js';
+import {
+  type KernelWords,
+  type LostWords,
+  type MemoryWords,
+  type Occasion,
+  RAISED,
+  type RefusalWords,
+  type Subject,
+} from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'The command was stopped',
+  code: 'The code was stopped',
+  kernel: 'The Python kernel was stopped',
   process: 'A process was stopped',
   write: 'Writes fail',
   browser: 'The browser, or one of its pages, was stopped',
@@ -12,6 +22,11 @@ const LEAD: Record<Subject, string> = {
   stopped: 'The computer was stopped',
   resized: 'The computer was resized',
   discarded: 'The computer was discarded',
+};
+
+export const kernelInEnglish: KernelWords = {
+  ignoredInterrupt: 'The Python kernel had to be ended, because code in it ignored an interrupt.',
+  lost: "The Python kernel's variables and imports are gone, so run the code that made them again.",
 };
 
 const SAFE = 'Your files are safe.';
@@ -98,8 +113,11 @@ export function english(occasion: Occasion): string {
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
-  const failed = subject === 'command' ? 'The command failed' : lead;
+  const failed = subject === 'command' ? 'The command failed' : subject === 'code' ? 'The code failed' : lead;
   const ofTurn = subject === 'turn';
+  if (subject === 'code' && cause === Cause.COMPLETED) return 'The code ran to its end.';
+  if (subject === 'code' && RAISED.has(cause)) return 'The code raised an exception.';
+  if (subject === 'kernel' && cause === Cause.EXITED) return `The Python kernel exited with code ${exitCode}.`;
   switch (cause) {
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:

@@ -7,7 +7,18 @@ const memoryKill = { size: '4cpu-8gb', limitBytes: 8 * GIB, peakBytes: 8 * GIB, 
 
 test('every cause has whole sentences in each language, and they differ', () => {
   for (const cause of Object.values(Cause)) {
-    for (const subject of ['command', 'process', 'browser', 'turn', 'hibernated', 'stopped', 'resized', 'discarded']) {
+    for (const subject of [
+      'command',
+      'code',
+      'kernel',
+      'process',
+      'browser',
+      'turn',
+      'hibernated',
+      'stopped',
+      'resized',
+      'discarded',
+    ]) {
       const messages = ['en', 'pt-BR'].map((locale) => explain(locale, subject, { cause }, 137).message);
       for (const message of messages) expect(message).toMatch(/^[A-Z](?!.*(undefined| {2})).*\.$/);
       expect(messages[0]).not.toBe(messages[1]);

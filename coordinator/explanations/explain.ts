@@ -12,15 +12,15 @@ import {
 import { HOST_SETS } from '../../shared/host-sets.js';
 import { formatHost } from '../../shared/hosts.js';
 import { formatMemory } from '../../shared/units.js';
-import { english, refusalInEnglish } from './en.js';
-import { brazilianPortuguese, refusalInPortuguese } from './pt-br.js';
-import type { RefusalWords, Subject } from './wording.js';
+import { english, kernelInEnglish, refusalInEnglish } from './en.js';
+import { brazilianPortuguese, kernelInPortuguese, refusalInPortuguese } from './pt-br.js';
+import type { KernelWords, RefusalWords, Subject } from './wording.js';
 
-const ENGLISH = { wording: english, refusal: refusalInEnglish };
+const ENGLISH = { wording: english, refusal: refusalInEnglish, kernel: kernelInEnglish };
 const WORDINGS = new Map([
   ['', ENGLISH],
   ['en', ENGLISH],
-  ['pt-br', { wording: brazilianPortuguese, refusal: refusalInPortuguese }],
+  ['pt-br', { wording: brazilianPortuguese, refusal: refusalInPortuguese, kernel: kernelInPortuguese }],
 ]);
 
 export function knowsLocale(locale: string): boolean {
@@ -70,6 +70,10 @@ export function explain(
 export function explainRefusals(locale: string, { hosts }: Refusals): string {
   const { refusal } = WORDINGS.get(locale.toLowerCase()) ?? ENGLISH;
   return hosts.map((each) => refusal(refusalWords(each))).join(' ');
+}
+
+export function kernelWords(locale: string): KernelWords {
+  return (WORDINGS.get(locale.toLowerCase()) ?? ENGLISH).kernel;
 }
 
 function refusalWords(refusal: Refusal): RefusalWords {

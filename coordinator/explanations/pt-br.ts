@@ -1,9 +1,19 @@
 import { Cause, RefusalReason } from '../../shared/api.js';
 import { LIMITS } from '../../shared/limits.js';
-import type { LostWords, MemoryWords, Occasion, RefusalWords, Subject } from './wording.js';
+import {
+  type KernelWords,
+  type LostWords,
+  type MemoryWords,
+  type Occasion,
+  RAISED,
+  type RefusalWords,
+  type Subject,
+} from './wording.js';
 
 const LEAD: Record<Subject, string> = {
   command: 'O comando foi interrompido',
+  code: 'O código foi interrompido',
+  kernel: 'O kernel do Python foi encerrado',
   process: 'Um processo foi interrompido',
   write: 'As gravações falham',
   browser: 'O navegador, ou uma de suas páginas, foi interrompido',
@@ -12,6 +22,11 @@ const LEAD: Record<Subject, string> = {
   stopped: 'O computador foi desligado',
   resized: 'O computador mudou de tamanho',
   discarded: 'O computador foi descartado',
+};
+
+export const kernelInPortuguese: KernelWords = {
+  ignoredInterrupt: 'O kernel do Python teve de ser encerrado, porque um código nele ignorou uma interrupção.',
+  lost: 'As variáveis e importações do kernel do Python se perderam, então execute de novo o código que as criou.',
 };
 
 const SAFE = 'Seus arquivos estão a salvo.';
@@ -98,9 +113,12 @@ export function brazilianPortuguese(occasion: Occasion): string {
 
 function sentence({ subject, cause, exitCode, signal, disk, program }: Occasion): string {
   const lead = LEAD[subject];
-  const failed = subject === 'command' ? 'O comando falhou' : lead;
+  const failed = subject === 'command' ? 'O comando falhou' : subject === 'code' ? 'O código falhou' : lead;
   const ofTurn = subject === 'turn';
   const driver = 'seu processo principal';
+  if (subject === 'code' && cause === Cause.COMPLETED) return 'O código foi executado até o fim.';
+  if (subject === 'code' && RAISED.has(cause)) return 'O código lançou uma exceção.';
+  if (subject === 'kernel' && cause === Cause.EXITED) return `O kernel do Python terminou com o código ${exitCode}.`;
   switch (cause) {
     case Cause.EXITED:
     case Cause.NETWORK_REFUSED:

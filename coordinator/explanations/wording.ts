@@ -1,8 +1,27 @@
-import type { Cause, LostWork, MemoryKill, Refusal } from '../../shared/api.js';
+import { Cause, type LostWork, type MemoryKill, type Refusal } from '../../shared/api.js';
 
 /** What an explanation is about. `process` is the one that the kernel killed. The last four are about a computer. */
 export type Subject =
-  'command' | 'process' | 'write' | 'browser' | 'turn' | 'hibernated' | 'stopped' | 'resized' | 'discarded';
+  | 'command'
+  | 'code'
+  | 'kernel'
+  | 'process'
+  | 'write'
+  | 'browser'
+  | 'turn'
+  | 'hibernated'
+  | 'stopped'
+  | 'resized'
+  | 'discarded';
+
+/** The causes of code that ended in an exception of its own. */
+export const RAISED = new Set([Cause.FAILED, Cause.NETWORK_REFUSED, Cause.APPROVAL_PENDING]);
+
+/** Whole sentences, for after the reason why a kernel has gone. */
+export interface KernelWords {
+  ignoredInterrupt: string;
+  lost: string;
+}
 
 export interface MemoryWords extends MemoryKill {
   /** Such as "4 GB". */

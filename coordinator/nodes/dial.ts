@@ -3,6 +3,7 @@ import type { Credentials } from '../../shared/certificates.js';
 import {
   HistoryServiceDefinition,
   InsideServiceDefinition,
+  KernelServiceDefinition,
   MoveServiceDefinition,
   NodeServiceDefinition,
   SaveServiceDefinition,
@@ -35,6 +36,7 @@ export function linkOver(channel: Pick<Channel, 'stub' | 'close'>): NodeLink {
   return {
     node: channel.stub(NodeServiceDefinition),
     processes: channel.stub(ProcessServiceDefinition),
+    kernels: channel.stub(KernelServiceDefinition),
     files: channel.stub(FileServiceDefinition),
     inside: channel.stub(InsideServiceDefinition),
     moves: channel.stub(MoveServiceDefinition),

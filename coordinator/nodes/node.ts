@@ -4,6 +4,7 @@ import {
   Capacity,
   type HistoryServiceDefinition,
   type InsideServiceDefinition,
+  type KernelServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
   type SaveServiceDefinition,
@@ -18,6 +19,7 @@ import type { Session } from './session.js';
 export interface NodeLink {
   node: Stub<NodeServiceDefinition>;
   processes: Stub<ProcessServiceDefinition>;
+  kernels: Stub<KernelServiceDefinition>;
   files: Stub<FileServiceDefinition>;
   inside: Stub<InsideServiceDefinition>;
   moves: Stub<MoveServiceDefinition>;

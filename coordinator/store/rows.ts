@@ -175,6 +175,14 @@ export interface SandboxRow {
   keyIds: string[];
 }
 
+export interface KernelRow {
+  id: string;
+  cwd: string;
+  /** The one that ran its latest code, and in which boot. Empty once a caller has been told that this has gone. */
+  processId: string;
+  boot: number;
+}
+
 export interface ComputerRow extends Partial<Hidden> {
   id: string;
   tenant: string;
@@ -241,6 +249,7 @@ export interface ComputerRow extends Partial<Hidden> {
   /** Oldest first. */
   allowedHosts?: AllowedHost[];
   screenId?: string;
+  kernels?: KernelRow[];
   /** How many times its links were revoked. */
   linkEpoch?: number;
   createdAt: number;

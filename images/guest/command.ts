@@ -23,6 +23,14 @@ export interface CommandListener {
   onExit(command: Command, exit: ExitStatus): void;
 }
 
+/** What a kernel adds to its command. It gets the output as it comes, and can hold that back. */
+export interface Tap {
+  readonly held: boolean;
+  readonly ignoredInterrupt: boolean;
+  onOutput(stream: StreamName, data: Buffer): void;
+  onExit(exit: ExitStatus): void;
+}
+
 /** One command: its input, its output and its readers. */
 export class Command {
   readonly log = new OutputLog();
@@ -30,6 +38,7 @@ export class Command {
   readonly background: boolean;
   readonly drivenTurnId: string;
   exit?: ExitStatus;
+  tap?: Tap;
   private readonly pipes: OutputPipe[];
   private readonly changed = new Condition();
   private readonly pace: Pace | SharedPace;
@@ -59,7 +68,7 @@ export class Command {
 
   /** Its output is held back for a slow or absent reader. */
   get held(): boolean {
-    return this.pace.held;
+    return this.pace.held || !!this.tap?.held;
   }
 
   /** A reader has all its output, and so hears of its exit at once. */
@@ -69,6 +78,15 @@ export class Command {
 
   follow(request: Reading, signal: AbortSignal): AsyncGenerator<Output> {
     return chunks.of(this.read(request, signal));
+  }
+
+  /** Reads what its pipes hold now, even if it is held. */
+  drain(): void {
+    for (const pipe of this.pipes) pipe.drain();
+  }
+
+  flow(): void {
+    if (!this.held) for (const pipe of this.pipes) pipe.resume();
   }
 
   private async *read({ offset: from, takeOver, replayOnly }: Reading, signal: AbortSignal): AsyncGenerator<Output> {
@@ -106,26 +124,25 @@ export class Command {
   private pipe(stream: StreamName, fd: number): OutputPipe {
     return new OutputPipe(fd, (data) => {
       this.log.append(stream, data);
+      this.tap?.onOutput(stream, data);
       this.listener.onOutput(this);
       this.changed.notify();
       return !this.held;
     });
   }
 
-  private flow(): void {
-    if (!this.held) for (const pipe of this.pipes) pipe.resume();
-  }
-
   private async finish(slot: string, ending: Ending): Promise<void> {
     this.input?.close();
-    for (const pipe of this.pipes) pipe.drain();
+    this.drain();
     if (this.pipes.some((pipe) => pipe.open)) {
       await atMost(systemClock, LAST_WORDS_MS, Promise.all(this.pipes.map((pipe) => pipe.closed)));
-      for (const pipe of this.pipes) pipe.drain();
+      this.drain();
     }
     for (const pipe of this.pipes) pipe.discardRest();
     const complaints = ending.code === 0 ? { noSpace: false } : lastComplaints(this.log);
-    this.exit = { ...ending, slot, outputBytes: this.log.end, ...complaints };
+    const ignoredInterrupt = !!this.tap?.ignoredInterrupt;
+    this.exit = { ...ending, slot, outputBytes: this.log.end, ignoredInterrupt, ...complaints };
+    this.tap?.onExit(this.exit);
     this.changed.notify();
     this.listener.onExit(this, this.exit);
   }

@@ -14,7 +14,7 @@ const NODE_WORKER = /Worker terminated due to reaching memory limit/;
 const JAVA = /OutOfMemoryError: (Java heap space|GC overhead limit exceeded)/;
 const ALLOCATION =
   /MemoryError|cannot allocate|bad_alloc|out of memory|memory exhausted|memory allocation of|process OOM|could not reserve/i;
-const NO_SPACE = /no space left on device|não há espaço disponível|disk is full|enough free (disk )?space/i;
+export const NO_SPACE = /no space left on device|não há espaço disponível|disk is full|enough free (disk )?space/i;
 
 export function complaintIn(text: string): MemoryComplaint | undefined {
   const heapMib = NODE_ABORT.test(text) && [...text.matchAll(NODE_COLLECTION)].at(-1)?.[1];

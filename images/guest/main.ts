@@ -15,6 +15,7 @@ import { Browser } from './desktop/browser.js';
 import { tunnel } from './desktop/tunnel.js';
 import { fileService } from './files/service.js';
 import { inputClosed } from './input.js';
+import { Kernels } from './kernels/kernels.js';
 import { LocalSocket } from './local-socket.js';
 import { News } from './news.js';
 import { Profile } from './profile/profile.js';
@@ -26,6 +27,7 @@ void stat('/');
 const news = new News();
 const shells = new Shells(account);
 const commands = new Commands(shells, news, new Profile(shells, account.home));
+const kernels = new Kernels(commands);
 const localSocket = new LocalSocket(news);
 const browser = new Browser();
 const input = new InputDevices(browser);
@@ -34,7 +36,13 @@ const guestService: Handlers<GuestServiceDefinition> = {
   async *watch(_, signal) {
     commands.dropShells();
     yield* news.watch(
-      { ...commands.snapshot(), pauses: localSocket.pauses, browserAsks: localSocket.browserAsks, knowsUsers: true },
+      {
+        ...commands.snapshot(),
+        pauses: localSocket.pauses,
+        browserAsks: localSocket.browserAsks,
+        knowsUsers: true,
+        runsCode: true,
+      },
       signal,
     );
   },
@@ -42,7 +50,7 @@ const guestService: Handlers<GuestServiceDefinition> = {
   trust: ({ certificates }) => trust(certificates).then(() => ({})),
   prepareShell: async ({ slot }) => ({ pid: await commands.prepareShell(slot) }),
   async *run(request, signal) {
-    const command = await commands.run(request);
+    const command = await (request.kernel ? kernels.start(request) : commands.run(request));
     yield {};
     if (!request.background || request.follow)
       for await (const output of command.follow({ offset: 0, takeOver: true, replayOnly: false }, signal))
@@ -54,6 +62,12 @@ const guestService: Handlers<GuestServiceDefinition> = {
     if (request.onlyNew) yield {};
     for await (const output of command.follow({ ...request, offset }, signal)) yield { output };
   },
+  runCell: (request, signal) => kernels.get(request.slot).run(request, signal),
+  interruptCell: ({ slot, cellId }) =>
+    kernels
+      .get(slot)
+      .interrupt(cellId)
+      .then(() => ({})),
   async writeInput({ slot, data, close, offset }) {
     const { input } = commands.get(slot);
     if (!input && data.length > 0) throw inputClosed();

@@ -4,7 +4,7 @@ import type { BrowserAsk, ExitStatus, Pause, WatchResponse } from '../../shared/
 const FLUSH_MS = 100;
 const MAX_SIGNALLED_TURNS = 1000;
 
-type Lists = Omit<WatchResponse, 'knowsUsers'>;
+type Lists = Omit<WatchResponse, 'knowsUsers' | 'runsCode'>;
 
 /** What the node agent has not heard yet. With nobody watching nothing is kept: a new watcher starts from a snapshot. */
 export class News {

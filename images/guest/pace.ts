@@ -1,5 +1,5 @@
 /** How far a command may run ahead of the reader that sets its pace. */
-const LEAD_BYTES = 512 * 1024;
+export const LEAD_BYTES = 512 * 1024;
 /** How long it waits for a reader whose stream broke, or for a stand-in that has stalled. */
 export const PATIENCE_MS = 10_000;
 

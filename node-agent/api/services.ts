@@ -5,6 +5,7 @@ import { LIMITS } from '../../shared/limits.js';
 import {
   type HistoryServiceDefinition,
   InsideServiceDefinition,
+  type KernelServiceDefinition,
   type MoveServiceDefinition,
   type NodeServiceDefinition,
   type SaveServiceDefinition,
@@ -30,6 +31,7 @@ export interface Services {
   history: Handlers<HistoryServiceDefinition>;
   saves: Handlers<SaveServiceDefinition>;
   processes: Handlers<ProcessServiceDefinition>;
+  kernels: Handlers<KernelServiceDefinition>;
   files: Handlers<FileServiceDefinition>;
   inside: Handlers<InsideServiceDefinition>;
 }
@@ -69,9 +71,10 @@ export function createServices(host: Host, computers: Computers): Services {
       return { report: computers.find(computerId)?.report() };
     },
     releaseTurn: ({ computerId, endedTurn, ...request }) =>
-      reportAfter(computerId, async ({ worker, commands }) => {
+      reportAfter(computerId, async ({ worker, commands, kernels }) => {
         if (!request.keepDeadline) worker.renew({ by: 'end of turn' });
-        if (request.turnId) await commands.releaseTurn(request);
+        if (request.turnId)
+          await Promise.all([commands.releaseTurn(request), kernels.releaseTurn(request.turnId, request.cause)]);
         if (endedTurn && worker.keeper.openTurn) await worker.ask({ to: 'end turn', upTo: endedTurn });
       }),
     async openBrowser({ computerId, url, env }) {
@@ -121,6 +124,18 @@ export function createServices(host: Host, computers: Computers): Services {
     },
   };
 
+  const kernels: Services['kernels'] = {
+    async *runCell(request, signal) {
+      for await (const event of computers.get(request.call?.computerId ?? '').kernels.run(request, signal))
+        yield { event };
+    },
+    async interrupt({ computerId, kernelId }) {
+      await computers.get(computerId).kernels.interrupt(kernelId);
+      return {};
+    },
+    stop: async ({ computerId, kernelId }) => ({ wasRunning: await computers.get(computerId).kernels.stop(kernelId) }),
+  };
+
   const filesOf = (writes: boolean): Services['files'] =>
     forward(FileServiceDefinition, async ({ computerId }) => (await use(computerId, writes)).connection.link.files);
   const guestFiles = filesOf(true);
@@ -156,6 +171,7 @@ export function createServices(host: Host, computers: Computers): Services {
     history: historyService(host, computers),
     saves: saveService(host, computers),
     processes,
+    kernels,
     files,
     inside,
   };

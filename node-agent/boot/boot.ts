@@ -32,8 +32,9 @@ export interface Connection {
   link: GuestLink;
   shells: Shells;
   watchdog: Watchdog;
-  /** As in the guest's WatchResponse. */
+  /** These two are as in the guest's WatchResponse. */
   knowsUsers: boolean;
+  runsCode: boolean;
 }
 
 export interface BootListener {
@@ -114,7 +115,7 @@ export class Boot {
       const watchdog = new Watchdog(guestTimeoutMs, () => link.guest.ping({}));
       this.connections++;
       const shells = new Shells(link, this.cgroup, watchdog);
-      this.connection = { link, watchdog, shells, knowsUsers: snapshot.knowsUsers };
+      this.connection = { link, watchdog, shells, knowsUsers: snapshot.knowsUsers, runsCode: snapshot.runsCode };
       this.connection.shells.refill(1);
       void this.listen(this.connection, prepend(snapshot, news));
       return true;

@@ -24,7 +24,7 @@ const REFILL_AFTER_MS = 3;
 const REMEMBERED_SERVICE_RUNS = 3;
 const REMEMBERED_TURNS = 64;
 
-type ServiceTags = Pick<ProcessRecord, 'service' | 'appRevision'>;
+type ServiceTags = Pick<ProcessRecord, 'service' | 'appRevision' | 'kernelId'>;
 type LaunchRequest = ExecRequest & { tags?: ServiceTags };
 type Reading = Omit<AttachRequest, 'computerId'>;
 
@@ -82,11 +82,17 @@ export class Commands {
   }
 
   /** Starts a background command of Casulo's own. */
-  async startService(tags: ServiceTags, command: string, env: Record<string, string>): Promise<ProcessRecord> {
+  async startService(
+    tags: ServiceTags,
+    command: string,
+    env: Record<string, string>,
+    cwd = '',
+  ): Promise<ProcessRecord> {
     const id = `${tags.service}-${randomBytes(4).toString('hex')}`;
     // A service that keeps failing must not push every other command out of the process table.
-    this.processes.forgetEnded((old) => old.service === tags.service, REMEMBERED_SERVICE_RUNS);
-    const request = ExecRequest.fromPartial({ command, env, role: ProcessRole.BACKGROUND });
+    const same = (old: ProcessRecord): boolean => old.service === tags.service && old.kernelId === tags.kernelId;
+    this.processes.forgetEnded(same, REMEMBERED_SERVICE_RUNS);
+    const request = ExecRequest.fromPartial({ command, env, cwd, role: ProcessRole.BACKGROUND });
     const { process, boot, output } = await this.launch(id, { ...request, tags }, new AbortController().signal);
     // A healthy guest ends the stream here.
     const ended = firstAndRest(output);
@@ -114,6 +120,29 @@ export class Commands {
     // A frozen process dies only when it thaws, and its readers are waiting for that.
     await boots.use();
     await this.awaitExits(toKill);
+  }
+
+  /** Throws unless the turn, if one is named, may start more work. */
+  checkTurn(turnId: string): void {
+    if (this.releasedTurnIds.includes(turnId)) {
+      throw new CasuloError('TURN_ENDED', `The turn ${quoted(turnId)} has just ended. Begin a new one.`);
+    }
+    if (turnId && this.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
+      throw new CasuloError('LIMIT_EXCEEDED', `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one.`);
+    }
+  }
+
+  /** Once a command's stream is over, waits a while to learn how it ended. */
+  async awaitVerdict(process: ProcessRecord, boot: Boot, signal: AbortSignal): Promise<void> {
+    if (!process.exit) await this.awaitExits([process], signal);
+    // A computer may be slow to stop, and a caller that attached again would start it anew.
+    if (!process.exit && !boot.connection) await this.boots.use({ wake: false }).catch(() => undefined);
+  }
+
+  async awaitExits(awaited: ProcessRecord[], signal?: AbortSignal): Promise<void> {
+    const { processes } = this;
+    const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
+    await processes.changed.untilAtMost(this.host.clock, VERDICT_MS, over, signal);
   }
 
   private async *follow(
@@ -187,12 +216,13 @@ export class Commands {
       heapSize,
       ownLimits: ownLimits(limitsIn([...Object.values(request.env), command].join('\n'))),
     };
+    const kernel = tags?.service === 'kernel';
     const env = {
       // nproc obeys this even where the host has no cpusets.
       OMP_THREAD_LIMIT: String(record.size.cpus),
       ...(terminal && { TERM: 'xterm-256color' }),
       // A browser runs untrusted code.
-      ...((!tags || tags.service === 'app') && boot.credentialVariables),
+      ...((!tags || tags.service === 'app' || kernel) && boot.credentialVariables),
       ...request.env,
       CASULO_COMPUTER_ID: record.id,
       ...(turnId && { CASULO_TURN_ID: turnId }),
@@ -207,7 +237,20 @@ export class Commands {
       const drivenTurnId = role === ProcessRole.DRIVER ? turnId : '';
       const options = heapOptions(heapSize.memoryBytes);
       const run = connection.link.guest.run(
-        { slot, command, cwd, env, options, stdin, background, drivenTurnId, terminal, follow, root: user === 'root' },
+        {
+          slot,
+          command,
+          cwd,
+          env,
+          options,
+          stdin,
+          background,
+          drivenTurnId,
+          terminal,
+          follow,
+          kernel,
+          root: user === 'root',
+        },
         { signal },
       );
       const [, output] = await connection.watchdog.expect(firstAndRest(run));
@@ -228,14 +271,9 @@ export class Commands {
 
   private checkAllowed({ turnId, role }: ExecRequest): void {
     const running = this.processes.running();
-    if (this.releasedTurnIds.includes(turnId)) {
-      throw new CasuloError('TURN_ENDED', `The turn ${quoted(turnId)} has just ended. Begin a new one.`);
-    }
+    this.checkTurn(turnId);
     if (role === ProcessRole.DRIVER && running.some((other) => other.role === role && other.turnId === turnId)) {
       throw new CasuloError('TURN_HAS_DRIVER', `The turn ${quoted(turnId)} already has a driver. Attach to that one.`);
-    }
-    if (turnId && this.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
-      throw new CasuloError('LIMIT_EXCEEDED', `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one.`);
     }
     if (running.length >= LIMITS.runningCommands) {
       throw new CasuloError('LIMIT_EXCEEDED', `The computer already runs ${running.length} commands. End some first.`);
@@ -273,19 +311,11 @@ export class Commands {
       if (!hasReason(error, 'UNAVAILABLE', 'PROCESS_NOT_FOUND')) throw error;
     }
     if (endsEarly) return;
-    if (!process.exit) await this.awaitExits([process], signal);
-    // A computer may be slow to stop, and a caller that attached again would start it anew.
-    if (!process.exit && !boot.connection) await this.boots.use({ wake: false }).catch(() => undefined);
+    await this.awaitVerdict(process, boot, signal);
     if (!process.exit) throw new CasuloError('UNAVAILABLE', 'The stream from the computer broke. Attach again.');
     const missing = (process.outputBytes ?? 0) - offset;
     if (missing > 0) yield { event: { $case: 'skippedBytes', value: missing } };
     yield { event: { $case: 'exit', value: process.exit } };
-  }
-
-  private async awaitExits(awaited: ProcessRecord[], signal?: AbortSignal): Promise<void> {
-    const { processes } = this;
-    const over = (): boolean => awaited.every((process) => process.exit || processes.find(process.id) !== process);
-    await processes.changed.untilAtMost(this.host.clock, VERDICT_MS, over, signal);
   }
 }
 

@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { Cause, ProcessRole, RefusalReason, type Refusals, type Size } from '../../shared/api.js';
+import { Cause, type Explanation, ProcessRole, RefusalReason, type Refusals, type Size } from '../../shared/api.js';
 import type { ExitStatus, WatchResponse } from '../../shared/guest-protocol.js';
 import { FactKind } from '../../shared/node-protocol.js';
 import type { Cgroup } from '../cgroups/cgroup.js';
@@ -12,6 +12,8 @@ import type { Traffic } from './traffic.js';
 import type { ProcessRecord, ProcessTable } from '../processes/table.js';
 
 export const { SIGKILL } = constants.signals;
+
+const NO_KILL = { memoryKill: undefined, killCause: undefined, killAt: undefined, outlivedKillMs: undefined };
 
 /** Ends one boot's commands, and records why each ended. */
 export class Supervisor {
@@ -64,9 +66,11 @@ export class Supervisor {
   }
 
   /** Records a command's exit. The guest reports that it ended, and the kernel's counts decide why. */
-  settle({ slot, code, signaled, outputBytes, complaint, noSpace }: ExitStatus): void {
+  settle({ slot, code, signaled, outputBytes, complaint, noSpace, ignoredInterrupt }: ExitStatus): void {
     const process = this.processes.inSlot(slot);
     if (!process || process.exit) return;
+    if (ignoredInterrupt && process.service === 'kernel')
+      this.processes.update(process, { ignoredInterrupt, signalsSent: { [SIGKILL]: Cause.REQUESTED } });
     const peakBytes = code === 0 ? 0 : this.cgroup.slotPeakBytes(slot);
     this.memory.checkEnded(process);
     if (code !== 0) this.stopFlood();
@@ -94,6 +98,24 @@ export class Supervisor {
     if (process.service) this.signal(process, SIGKILL, Cause.REQUESTED);
     // The next sample removes its cgroup, so that removing it does not delay the report of the exit.
     this.memory.hurry();
+  }
+
+  /** For code that has ended in a kernel that lives on. `plain` is its cause if nothing else accounts for it. */
+  explainCell(
+    kernel: ProcessRecord,
+    plain: Cause,
+    { beganAt, noSpace }: { beganAt: number; noSpace: boolean },
+  ): Explanation {
+    this.memory.checkEnded(kernel);
+    const { memoryKill, killCause } = kernel;
+    // The kill of a child is told once, and must not be taken for the cause of the kernel's own later end.
+    if (memoryKill) this.processes.update(kernel, NO_KILL);
+    const failed = plain === Cause.FAILED;
+    if (failed && killCause) return { cause: killCause, message: '', memoryKill };
+    const full = noSpace && this.disk.explainFailure({ beganAt, complained: true, peakBytes: 0 }, kernel.turnId);
+    if (failed && full) return full;
+    const refusals = this.traffic.refusalsOf(kernel, plain === Cause.COMPLETED);
+    return { cause: failed && refusals ? causeOf(refusals) : plain, message: '', memoryKill, refusals };
   }
 
   /** Catches up with a guest that has just been reached. */

@@ -6,6 +6,7 @@ import type { Host } from '../host.js';
 import { ProcessTable } from '../processes/table.js';
 import { App } from '../services/app.js';
 import { Desktop } from '../services/desktop.js';
+import { Kernels } from '../services/kernels.js';
 import type { ComputerRecord } from './record.js';
 import type { Room } from './room.js';
 import { Worker } from './worker.js';
@@ -18,6 +19,7 @@ export class Computer {
   readonly commands: Commands;
   readonly desktop: Desktop;
   readonly app: App;
+  readonly kernels: Kernels;
   /** The highest `order` that the present coordinator has given it. */
   private lastOrder = 0;
 
@@ -29,6 +31,7 @@ export class Computer {
     this.commands = new Commands(host, worker.journal, processes, worker);
     this.desktop = new Desktop(worker.journal, processes, this.commands, worker);
     this.app = new App(host, worker.journal, processes, this.commands, worker);
+    this.kernels = new Kernels(worker.journal, processes, this.commands, worker);
   }
 
   /** Its worker, for a call of the coordinator's. A call that was given up on must not undo a later one. */
@@ -45,7 +48,9 @@ export class Computer {
   }
 
   tick(now: number): void {
-    if (this.worker.tick(now)) this.app.tick();
+    if (!this.worker.tick(now)) return;
+    this.app.tick();
+    this.kernels.tick();
   }
 
   report(): Report {
@@ -54,7 +59,7 @@ export class Computer {
       ...this.worker.report(),
       appRevision: this.app.revision,
       turnCommands: this.processes.tallyByTurn(),
-      workingTurnIds: [...new Set(working.map(({ turnId }) => turnId))],
+      workingTurnIds: [...new Set([...working.map(({ turnId }) => turnId), ...this.kernels.turnIds])],
       drivenTurnIds: working.filter(({ role }) => role === ProcessRole.DRIVER).map(({ turnId }) => turnId),
     };
   }

@@ -80,6 +80,7 @@ export class Computers {
       saves: true,
       proxies: true,
       knowsUsers: true,
+      runsCode: true,
       poolShort,
     };
   }

@@ -14,6 +14,7 @@ const MOST_BYTES: Record<string, number> = {
   ListFolder: LIMITS.messageBytes,
   WatchFolder: LIMITS.messageBytes,
   Capture: LIMITS.messageBytes,
+  RunCell: LIMITS.messageBytes,
 };
 
 /** A guest may give errors about its own files and processes, but never about turns, nodes or tokens. */

@@ -28,8 +28,11 @@ export interface ProcessRecord {
   turnId: string;
   terminal?: boolean;
   /** Set for a command that Casulo itself started. */
-  service?: 'screen' | 'browser' | 'app';
+  service?: 'screen' | 'browser' | 'app' | 'kernel';
   appRevision?: number;
+  kernelId?: string;
+  /** A kernel that was killed for that. */
+  ignoredInterrupt?: boolean;
   /** On the computer's own clock. */
   beganAt?: number;
   timeoutAt?: number;
@@ -150,6 +153,16 @@ export class ProcessTable {
         this.store.addTurnCommand(this.computerId, record);
         this.store.archiveTurnCommand(this.computerId, record);
       }
+    });
+  }
+
+  /** Counts work that has no process of its own among its turn's commands: first with no exit, and then with one. */
+  countInTurn(record: ProcessRecord): void {
+    this.tallies = undefined;
+    if (!record.exit) this.turnCounts.set(record.turnId, this.countIn(record.turnId) + 1);
+    this.store.atomically(() => {
+      if (!record.exit) this.store.addTurnCommand(this.computerId, record);
+      this.store.archiveTurnCommand(this.computerId, record);
     });
   }
 
