@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { present } from '../client/api.js';
 import {
   Casulo,
+  type CasuloOptions,
   Cause,
   type Computer,
   ComputerState,
@@ -24,10 +25,13 @@ import type { ConnectFlags } from './flags.js';
 import { note } from './output.js';
 import { progressLine, withWayOut } from './retrieval.js';
 
-function createClient(flags: ConnectFlags, retryForMs?: number): Casulo {
+export function clientOptions(flags: ConnectFlags): CasuloOptions {
   const { dataDir, address, token, tenant = null, tls, tlsCa } = flags;
-  return new Casulo({ dataDir, address, token, tenant, retryForMs, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls });
+  return { dataDir, address, token, tenant, tls: tlsCa ? { ca: readFileSync(tlsCa) } : tls };
 }
+
+const createClient = (flags: ConnectFlags, retryForMs?: number): Casulo =>
+  new Casulo({ ...clientOptions(flags), retryForMs });
 
 /** Fails at once if there is no coordinator. Once there has been one, the work outlasts its restart. */
 export async function withClient<T>(flags: ConnectFlags, work: (casulo: Casulo) => Promise<T>): Promise<T> {

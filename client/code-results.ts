@@ -2,6 +2,8 @@ import type { CodeResult as Message, Table as TableMessage } from '../shared/api
 
 export interface CodeTable {
   columns: string[];
+  /** How many of the first columns are its index. */
+  indexColumns: number;
   /** The first rows, each with a value for each column. */
   rows: unknown[][];
   /** How many rows it has in all. */
@@ -36,10 +38,10 @@ export function codeResultOf(message: Message): CodeResult {
 }
 
 /** The code itself can forge one. */
-function tableOf({ columns, rowsJson, rowCount }: TableMessage): CodeTable | undefined {
+function tableOf({ rowsJson, ...shape }: TableMessage): CodeTable | undefined {
   try {
     const rows: unknown = JSON.parse(rowsJson);
-    return Array.isArray(rows) && rows.every(Array.isArray) ? { columns, rows, rowCount } : undefined;
+    return Array.isArray(rows) && rows.every(Array.isArray) ? { ...shape, rows } : undefined;
   } catch {
     return undefined;
   }

@@ -139,7 +139,7 @@ export async function runCode(
   let end: CodeEnd | undefined;
   let sent = false;
   try {
-    // Code is sent only once, so this call, which can be repeated, waits out an outage first.
+    // Code is sent only once, so this call, which can be repeated, waits for a coordinator first.
     await api.code.listKernels({ computerId: place.computerId }, { signal });
     sent = true;
     // The signal closes the stream. InterruptKernel could hit another call's code, while this one waits behind it.
@@ -204,7 +204,7 @@ export class Kernels {
     await this.link.api.code.stopKernel({ ...options, computerId: this.computerId });
   }
 
-  /** Those that run. */
+  /** Those that were started and not stopped. It does not wake the computer. */
   async list(): Promise<Kernel[]> {
     return (await this.link.api.code.listKernels({ computerId: this.computerId })).kernels;
   }

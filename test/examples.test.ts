@@ -99,6 +99,19 @@ with open_turn(grpc.insecure_channel(os.environ["CASULO_ADDRESS"]), auth, "think
     expect((await lastTurn('default', 'thinking')).explanation.cause).toBe(Cause.COMPLETED);
   });
 
+  test("the AI SDK's agent works in two turns, is shown its chart, and links to it", async () => {
+    const { code, stdout, stderr } = await shell(example("An agent on Vercel's AI SDK")).finish();
+    expect({ code, stdout, stderr }).toEqual({
+      code: 0,
+      stdout: expect.stringMatching(
+        /^You sold 16 in all\.\nI looked at the chart \(image\/png\)\. Download it at http\S+\n$/,
+      ),
+      stderr: '',
+    });
+    expect((await fetch(/http\S+/.exec(stdout)[0])).headers.get('content-type')).toBe('image/png');
+    expect((await lastTurn('default', 'ai-sdk-example')).explanation.cause).toBe(Cause.COMPLETED);
+  });
+
   test('the chat streams output, keeps text as text, and waits for an approval', async () => {
     const chat = await openChat();
     await chat.page.evaluate(`window.outputs = new Set();

@@ -96,6 +96,23 @@ test('read_file gives a picture as a picture, whatever its name', async () => {
   expect(await said('read_file', { path: 'chart' })).toMatch(/^ERROR The picture is over .*smaller copy/);
 });
 
+test('run_python keeps its variables, trims its output, and gives pictures even beside a traceback', async () => {
+  expect(await said('run_python', { code: 'x = 6; x * 7' })).toBe('42\n');
+  expect(await said('run_python', { code: 'print("a" * 100_000)' })).toMatch(/^a{4000}\n\[… 84001 characters left out/);
+  const data = readFileSync('docs/viewer.png').toString('base64');
+  const code = `import base64, IPython\ndisplay(IPython.display.Image(base64.b64decode("${data}")))\nx / 0`;
+  expect(await call('run_python', { code })).toEqual({
+    isError: true,
+    content: [
+      { type: 'text', text: expect.stringContaining('ZeroDivisionError') },
+      { type: 'image', mimeType: 'image/png', data },
+    ],
+  });
+  const pid = Number(await said('run_python', { code: 'import os; os.getpid()' }));
+  await call('run_command', { command: `kill -9 ${pid}; while [ -e /proc/${pid} ]; do sleep 0.05; done` });
+  expect(await said('run_python', { code: 'x' })).toMatch(/^ERROR Since the last call: .*variables.*NameError/s);
+});
+
 test('a name that is not UTF-8 is listed as the JSON that names it', async () => {
   await call('run_command', { command: String.raw`mkdir latin; echo 1 >latin/$'a\xe8'` });
   const [name] = /^".*"/.exec(await said('list_folder', { path: 'latin' })) ?? [];

@@ -1,5 +1,5 @@
 import { present } from '../../client/api.js';
-import { Computer, ComputerState, Size } from '../../shared/api.js';
+import { Computer, ComputerState, SandboxEnd, Size } from '../../shared/api.js';
 import { DEFAULT_SIZE, LARGEST_SIZE } from '../../shared/sizes.js';
 import { formatMemory } from '../../shared/units.js';
 import { word } from '../../shared/word.js';
@@ -40,6 +40,8 @@ export async function ls(flags: ListFlags): Promise<void> {
   const anyLabel = computers.some((computer) => describeLabels(computer.labels));
   const saved = (cell: string): string[] => (computers.some(({ save }) => save) ? [cell] : []);
   const labelled = (cell: string): string[] => (anyLabel ? [cell] : []);
+  const anySandbox = computers.some(({ sandbox }) => sandbox);
+  const sandboxed = (cell: string): string[] => (anySandbox ? [cell] : []);
   sayTable(
     [
       'CONVERSATION',
@@ -51,6 +53,7 @@ export async function ls(flags: ListFlags): Promise<void> {
       'NODE',
       ...saved('SAVED'),
       'EXPIRES',
+      ...sandboxed('SANDBOX'),
       ...labelled('LABELS'),
       anyKill ? 'OUT OF MEMORY' : '',
     ],
@@ -64,6 +67,7 @@ export async function ls(flags: ListFlags): Promise<void> {
       computer.nodeId,
       ...saved(describeSave(computer)),
       describeExpiry(computer),
+      ...sandboxed(describeSandbox(computer)),
       ...labelled(describeLabels(computer.labels)),
       ago(computer.lastMemoryKillTime),
     ]),
@@ -78,6 +82,14 @@ function describeSave({ state, save }: Computer): string {
   const { time, unsavedSinceTime, problem } = save;
   const remark = problem ? ', failing' : time && unsavedSinceTime ? ', changed since' : '';
   return `${ago(time) || 'not yet'}${remark}`;
+}
+
+function describeSandbox({ state, sandbox }: Computer): string {
+  if (!sandbox || state === ComputerState.DISCARDED) return sandbox?.template ?? '';
+  const { template, endTime, atTimeout } = sandbox;
+  if (!endTime) return `${template}, paused`;
+  const fate = atTimeout === SandboxEnd.PAUSE ? 'pauses' : atTimeout === SandboxEnd.STOP ? 'stops' : 'is discarded';
+  return `${template}, ${fate} in ${roughly(endTime.getTime() - Date.now())}`;
 }
 
 function describeExpiry({ state, expireTime }: Computer): string {

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { constants } from 'node:os';
-import { Cause, type Question, type Workspace } from '../../client/index.js';
+import { Cause, type Question, type User, type Workspace } from '../../client/index.js';
 import { Turn } from '../../client/turn.js';
 import { feed } from '../../client/workspace.js';
 import { messageOf } from '../../shared/errors.js';
@@ -13,6 +13,7 @@ export interface ExecFlags extends TurnFlags {
   cwd?: string;
   env?: Record<string, string>;
   timeout?: number;
+  user?: User;
   clean?: boolean;
   acceptLoss?: boolean;
   background?: boolean;
@@ -34,9 +35,10 @@ export async function exec(conversationId: string, words: string[], flags: ExecF
   );
 }
 
-async function run(workspace: Workspace, line: string, { cwd, env, timeout, background }: ExecFlags): Promise<number> {
+async function run(workspace: Workspace, line: string, flags: ExecFlags): Promise<number> {
+  const { cwd, env, timeout, user, background } = flags;
   const stdin = !process.stdin.isTTY && !background;
-  const command = await workspace.spawn(line, { cwd, env, timeoutMs: timeout, stdin, background });
+  const command = await workspace.spawn(line, { cwd, env, timeoutMs: timeout, user, stdin, background });
   if (background) {
     note(`started in the background as ${command.id}`);
     return 0;

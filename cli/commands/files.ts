@@ -1,4 +1,4 @@
-import { FileInfo, FileChange, FileType } from '../../shared/api.js';
+import { CreateFileLinkResponse, FileInfo, FileChange, FileType } from '../../shared/api.js';
 import { SetupError } from '../../shared/errors.js';
 import { word } from '../../shared/word.js';
 import { type ConversationFlags, withComputer } from '../connect.js';
@@ -46,6 +46,22 @@ export function rm(conversationId: string, path: string, flags: Flags): Promise<
 export function chmod(conversationId: string, mode: string, path: string, flags: Flags): Promise<void> {
   if (!/^[0-7]{3,4}$/.test(mode)) throw new SetupError('Give the mode in octal, such as 644 or 0755.');
   return withComputer(conversationId, flags, (computer) => computer.setMode(path, parseInt(mode, 8)));
+}
+
+export function link(
+  conversationId: string,
+  path: string,
+  flags: Flags & { upload?: boolean; lifetime?: number; maxSize?: number },
+): Promise<void> {
+  const { upload, lifetime: lifetimeMs, maxSize } = flags;
+  if (maxSize !== undefined && !upload) throw new SetupError('--max-size is for an upload. Give --upload too.');
+  return withComputer(conversationId, flags, async (computer) => {
+    const made = await (upload
+      ? computer.uploadLink(path, { lifetimeMs, maxBytes: maxSize || undefined })
+      : computer.fileLink(path, { lifetimeMs }));
+    if (flags.json) sayJson(CreateFileLinkResponse.toJSON(made));
+    else say(made.url);
+  });
 }
 
 export function watch(

@@ -5,11 +5,11 @@ import { HOST_SETS } from '../../shared/host-sets.js';
 import { packageVersion } from '../../shared/package-root.js';
 import * as flags from '../flags.js';
 import { typeInTenant } from '../shell-quote.js';
-import { bytes, checkpointCount, list, variables, wholeNumber } from '../values.js';
+import { bytes, checkpointCount, duration, list, nonEmpty, variables, wholeNumber } from '../values.js';
 import { addCheckpoints, addHistory } from './checkpoints.js';
 import { about, acceptLossFlag, agentFlag, labelFilter, labelling, load, reporting } from './common.js';
 import { addFleet } from './fleet.js';
-import { addCommands, addFiles, addScreen } from './inside.js';
+import { addCommands, addFiles, addPython, addScreen } from './inside.js';
 import { addCredentials, addHosts } from './network.js';
 import { addTenants } from './tenants.js';
 
@@ -26,11 +26,13 @@ export function createProgram(): Command {
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'casulo:')) });
   addRunning(program.commandsGroup('Run Casulo:'));
   addCommands(program.commandsGroup("Work in a conversation's computer:"));
+  addPython(program);
   addFiles(program);
   addScreen(program);
   labelling(withFlags(program.command('mcp <conversation>'), agentFlag(), flags.connectFlags()))
-    .description('give an MCP client its shell, files and browser, on standard input and output')
+    .description('give an MCP client its shell, Python, files and browser, on standard input and output')
     .action(load(() => import('../commands/mcp.js'), 'mcp'));
+  addE2b(program.command('e2b').description('run programs that were written for E2B'));
   addHistory(program.commandsGroup('Go back to earlier files:'));
   addCheckpoints(program.command('checkpoint').description('save files under a name, and use any checkpoint'));
   addHosts(program.commandsGroup('Control what computers reach:'));
@@ -84,6 +86,14 @@ function addRunning(program: Command): void {
     .option('--base <image>', 'build them on your own Debian-based image')
     .option('--unit-dir <folder>', 'only write the unit, in this folder')
     .action(load(() => import('../commands/install.js'), 'install'));
+}
+
+function addE2b(e2b: Command): void {
+  reporting(e2b.command('env').description("print the variables that point E2B's SDKs here, with a key"))
+    .addOption(new Option('--name <name>', 'of the token that is made as the key').argParser(nonEmpty).default('e2b'))
+    .option('--expires <duration>', 'how long the key works; by default until it is revoked', duration)
+    .addHelpText('after', '\nTo set them in this shell: eval "$(casulo e2b env)"')
+    .action(load(() => import('../commands/e2b.js'), 'e2bEnv'));
 }
 
 function addManaging(program: Command): void {

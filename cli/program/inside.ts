@@ -1,7 +1,7 @@
 // The commands that work inside one conversation's computer.
 import { Argument, type Command, Option } from 'commander';
 import * as flags from '../flags.js';
-import { count, duration, variables, wholeNumber } from '../values.js';
+import { bytes, count, duration, nonEmpty, variables, wholeNumber } from '../values.js';
 import { about, acceptLossFlag, agentFlag, labelling, load } from './common.js';
 
 export function addCommands(program: Command): void {
@@ -16,6 +16,7 @@ export function addCommands(program: Command): void {
     .option('--cwd <folder>', 'where it runs, if not in /workspace')
     .option('-e, --env <NAME=value>', 'set a variable; may be repeated', variables)
     .option('--timeout <duration>', 'kill it after this long', duration)
+    .addOption(new Option('--user <user>', 'whom it runs as, if not user').choices(['user', 'root']))
     .option('--background', 'start it, and leave it running')
     .option('--clean', "discard the conversation's computer first")
     .addOption(acceptLossFlag())
@@ -43,6 +44,31 @@ export function addCommands(program: Command): void {
     .action(load(processes, 'kill'));
 }
 
+export function addPython(program: Command): void {
+  const module = (): Promise<typeof import('../commands/python.js')> => import('../commands/python.js');
+  const which = (): Option =>
+    new Option('--kernel <name>', 'another kernel than the usual one, with variables of its own').argParser(nonEmpty);
+  labelling(about(program, 'python', 'run Python, whose variables last from one run to the next'))
+    .argument('[code]', 'by default, standard input')
+    .option('--charts <folder>', 'save its charts in this local folder, as chart-1.png and so on', nonEmpty)
+    .option('-e, --env <NAME=value>', 'set a variable for this code alone; may be repeated', variables)
+    .option('--timeout <duration>', 'interrupt it after this long', duration)
+    .addOption(which())
+    .option('--cwd <folder>', 'where the kernel starts, if this starts it')
+    .action(load(module, 'python'));
+
+  const kernel = program.command('kernel').description('list, interrupt, restart and stop the kernels that run Python');
+  about(kernel, 'ls', 'list those that were started and not stopped', true).action(load(module, 'ls'));
+  about(kernel, 'interrupt', 'interrupt the code that is running; the variables stay')
+    .addOption(which())
+    .action(load(module, 'interrupt'));
+  about(kernel, 'restart', 'start it anew, with no variables')
+    .addOption(which())
+    .option('--cwd <folder>', 'where it starts, if not where it did')
+    .action(load(module, 'restart'));
+  about(kernel, 'stop', 'end it, which frees its memory').addOption(which()).action(load(module, 'stop'));
+}
+
 export function addFiles(program: Command): void {
   labelling(flags.withFlags(program.command('cp'), agentFlag(), flags.connectFlags()))
     .description('copy a file or a folder into or out of a computer')
@@ -52,7 +78,7 @@ export function addFiles(program: Command): void {
     .action(load(() => import('../commands/cp.js'), 'cp'));
 
   const module = (): Promise<typeof import('../commands/files.js')> => import('../commands/files.js');
-  const files = program.command('files').description("list, change and watch a computer's files");
+  const files = program.command('files').description("list, change, link and watch a computer's files");
   about(files, 'ls', 'list a folder, or describe a file', true).argument('[path]').action(load(module, 'ls'));
   about(files, 'mkdir', 'make a folder, with its parents').argument('<path>').action(load(module, 'mkdir'));
   about(files, 'mv', 'move a file or a folder')
@@ -64,6 +90,12 @@ export function addFiles(program: Command): void {
     .option('-r, --recursive', 'with all that it holds')
     .action(load(module, 'rm'));
   about(files, 'chmod', 'set the mode').arguments('<mode> <path>').action(load(module, 'chmod'));
+  about(files, 'link', 'print a link that downloads a file', true)
+    .argument('<path>')
+    .option('--upload', 'a link that writes the file instead, and cannot read it')
+    .option('--max-size <size>', 'the largest upload, if not 1gb', bytes)
+    .option('--lifetime <duration>', "how long it works, if not the coordinator's --link-lifetime", duration)
+    .action(load(module, 'link'));
   about(files, 'watch', "print a folder's changes", true)
     .argument('[path]')
     .option('-r, --recursive', 'its folders too')

@@ -34,7 +34,7 @@ export const PYTHON_TOOLS = {
           shown.add(`[A picture is left out: one call shows ${MOST_PICTURES}.]\n`);
         else pictures.push({ type: 'image', mimeType, data: bytes.toString('base64') });
       };
-      const { error, explanation, restarted, kernelLost } = await computer.runCode(code, {
+      const { error, explanation, restarted } = await computer.runCode(code, {
         onStdout: shown.add,
         onStderr: stderr.add,
         onResult,
@@ -45,12 +45,11 @@ export const PYTHON_TOOLS = {
       const plain =
         (!isError || (error && explanation.cause === Cause.FAILED)) && !explanation.memoryKill && !explanation.refusals;
       const words = [
-        restarted && !restart && `[Python was restarted, so earlier variables are gone. ${restarted.message}]`,
+        restarted && !restart && `Since the last call: ${restarted.message}`,
         shown.text,
         stderr.text && `[stderr]\n${stderr.text}`,
         error && trim(error.traceback || `${error.name}: ${error.message}`),
         !plain && explanation.message,
-        kernelLost && 'The next call starts a new Python, with no variables.',
       ]
         .filter(Boolean)
         .join('\n');
