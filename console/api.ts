@@ -59,6 +59,8 @@ export const api = {
   computers: stub(v1.ComputerServiceDefinition),
   processes: stub(v1.ProcessServiceDefinition),
   files: stub(v1.FileServiceDefinition),
+  code: stub(v1.CodeServiceDefinition),
+  links: stub(v1.LinkServiceDefinition),
   screens: stub(v1.ScreenServiceDefinition),
   checkpoints: stub(v1.CheckpointServiceDefinition),
   environments: stub(v1.EnvironmentServiceDefinition),

@@ -15,6 +15,9 @@ import { Files } from './files.js';
 import { titleOf } from './list.js';
 import { Overview } from './overview.js';
 import { PendingSize } from './pending-size.js';
+import { Processes } from './processes.js';
+import { Python } from './python.js';
+import { SandboxLine } from './sandbox.js';
 import { Retrieving } from './saving.js';
 import { Screen } from './screen.js';
 import { Terminal } from './terminal.js';
@@ -25,7 +28,14 @@ const TABS = {
   network: 'Network',
   files: 'Files',
   terminal: 'Terminal',
+  python: 'Python',
+  processes: 'Processes',
   screen: 'Screen',
+};
+const OPENERS: Record<string, string> = {
+  files: 'Browse its files',
+  terminal: 'Open a terminal',
+  processes: 'List its processes',
 };
 const WORKSPACE = 'workspace';
 
@@ -63,7 +73,7 @@ function OnRequest({
             : 'The computer is not running. This wakes it.'}
       </p>
       <button class="primary" onClick={ask}>
-        {tab === 'files' ? 'Browse its files' : 'Open a terminal'}
+        {OPENERS[tab]}
       </button>
     </Empty>
   );
@@ -77,11 +87,14 @@ function viewOf(computer: Computer, { tab, within }: Place, onChange: () => void
   if (tab === 'network') return <Network computer={computer} />;
   if (computer.state === ComputerState.DISCARDED) return <Empty>The computer was discarded, with its files.</Empty>;
   if (tab === 'screen') return <Screen computerId={computerId} />;
+  if (tab === 'python') return <Python computerId={computerId} />;
   const path = `/${within.length > 0 ? within.join('/') : WORKSPACE}`;
   return (
     <OnRequest key={tab} {...{ computer, tab, within }}>
       {tab === 'files' ? (
         <Files key={path} computerId={computerId} path={path} />
+      ) : tab === 'processes' ? (
+        <Processes computerId={computerId} />
       ) : (
         <Terminal computerId={computerId} processId={within[0]} />
       )}
@@ -121,6 +134,7 @@ export function ComputerPage({ id, ...place }: Place & { id: string }): VNode {
             Agent <a href={link('agents', computer.agentId)}>{computer.agentId}</a> · {computer.size} · {id}
             {computer.nodeId && ` on node ${computer.nodeId}`}
           </p>
+          <SandboxLine computer={computer} />
           <Labels of={computer} linked />
           {computer.retrieval && <Retrieving retrieval={computer.retrieval} />}
           {computer.state !== ComputerState.DISCARDED && <PendingSize computer={computer} />}

@@ -9,6 +9,7 @@ import { ConfirmButton, Pager, SearchBox } from '../controls.js';
 import { useLive } from '../live.js';
 import { Empty, Loaded, Problem, Table, When } from '../parts.js';
 import { formatSize } from '../text.js';
+import { FileLink } from './file-link.js';
 import { download } from './transfers.js';
 import { UploadButton } from './uploads.js';
 
@@ -70,10 +71,11 @@ interface RowProps {
   computerId: string;
   entry: FileInfo;
   onDownload: () => void;
+  onLink: () => void;
   onRemoved: () => void;
 }
 
-function Row({ computerId, entry, onDownload, onRemoved }: RowProps): VNode {
+function Row({ computerId, entry, onDownload, onLink, onRemoved }: RowProps): VNode {
   const { path, type, linkTarget, modifyTime } = entry;
   const [name, isFolder] = [showName(entry.name), type === FileType.FOLDER];
   const remove = (): Promise<void> => api.files.removeFile({ computerId, path, recursive: isFolder }).then(onRemoved);
@@ -93,9 +95,14 @@ function Row({ computerId, entry, onDownload, onRemoved }: RowProps): VNode {
       <td>
         <div class="actions">
           {type === FileType.FILE && (
-            <button class="plain" aria-label={`Download ${name}`} onClick={onDownload}>
-              Download
-            </button>
+            <>
+              <button class="plain" aria-label={`Download ${name}`} onClick={onDownload}>
+                Download
+              </button>
+              <button class="plain" aria-label={`Copy link to ${name}`} onClick={onLink}>
+                Copy link
+              </button>
+            </>
           )}
           <ConfirmButton verb="Delete" about={name} action={remove}>
             Delete <strong>{showName(path)}</strong>
@@ -111,6 +118,7 @@ export function Files({ computerId, path }: Place): VNode {
   const [search, page] = [query().get('search') ?? '', pageToken()];
   const [reads, setReads] = useState(0);
   const [error, setError] = useState<Error>();
+  const [linked, setLinked] = useState<string>();
   const readAgain = (): void => setReads((count) => count + 1);
   useEffect(() => {
     addEventListener('uploaded', readAgain);
@@ -146,10 +154,16 @@ export function Files({ computerId, path }: Place): VNode {
             <UploadButton computerId={computerId} folder={path} onError={setError} />
           </>
         )}
-        {contents && 'file' in contents && <button onClick={() => save(contents.file)}>Download</button>}
+        {contents && 'file' in contents && (
+          <>
+            <button onClick={() => save(contents.file)}>Download</button>
+            <button onClick={() => setLinked(path)}>Copy link</button>
+          </>
+        )}
         <button onClick={readAgain}>Refresh</button>
       </div>
       <Problem error={error} />
+      {linked && <FileLink computerId={computerId} path={linked} onClose={() => setLinked(undefined)} />}
       <Loaded live={live}>
         {(shown) =>
           'file' in shown ? (
@@ -163,6 +177,7 @@ export function Files({ computerId, path }: Place): VNode {
                       key={entry.path}
                       {...{ computerId, entry }}
                       onDownload={() => save(entry)}
+                      onLink={() => setLinked(entry.path)}
                       onRemoved={readAgain}
                     />
                   ))}
