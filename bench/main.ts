@@ -7,6 +7,7 @@ import * as checkpoints from './checkpoints.js';
 import * as consoleRpc from './console-rpc.js';
 import * as density from './density.js';
 import * as disk from './disk.js';
+import * as e2b from './e2b.js';
 import * as latency from './latency.js';
 import * as network from './network.js';
 import * as rpc from './rpc.js';
@@ -17,6 +18,7 @@ const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
 for (const [name, measure] of [
   latency,
+  e2b,
   throughput,
   network,
   disk,

@@ -7,10 +7,12 @@ import { AWAIT_GATE } from './harness/cluster.js';
 import { ip } from './harness/hosts.js';
 import { run } from './harness/programs.js';
 import { proxyFoldersOf, proxyProcessesOf, refusalsOf, sayTo } from './harness/proxies.js';
+import { e2bOptions } from './harness/sdks.js';
 import { timeOutAfter } from './harness/timeouts.js';
 import { MIB, useCluster } from './harness/use-cluster.js';
 import { readUntil, refusal, until } from './harness/wait.js';
 import * as mock from './harness/world.js';
+import { Sandbox } from './sdks/index.js';
 
 const { GREETING, OTHER_PRIVATE, OTHER_PUBLIC, OTHER_RESOLVER, PRIVATE, PRIVATE_V6, PUBLIC, PUBLIC_V6, RESOLVER } =
   mock;
@@ -387,3 +389,21 @@ for round in itertools.count(1):
             except OSError: pass
     kept = kept[-2400:]
     print('round', round)`;
+
+test("a sandbox's own rules hold from its start, change in the middle of its turn, and go with a fork", async () => {
+  world.records.set('other.test', OTHER_PUBLIC);
+  const options = e2bOptions({ httpAddress: (await fleet.active()).flags.httpListen, token: fleet.token });
+  const sandbox = await Sandbox.create({ ...options, network: { denyOut: [OTHER_PUBLIC] } });
+  const line = `for to in ${PUBLIC} ${OTHER_PUBLIC} allowed.test other.test; do curl -fs $to >/dev/null && echo $to; done; true`;
+  const reached = async ({ commands }) => (await commands.run(line)).stdout.split('\n').filter(Boolean);
+  expect(await reached(sandbox)).toEqual([PUBLIC, 'allowed.test']);
+  await sandbox.updateNetwork({ allowOut: ['other.test'], denyOut: ['0.0.0.0/0'] });
+  expect(await reached(sandbox)).toEqual(['other.test']);
+  const [fork] = await sandbox.fork();
+  expect(await reached(fork)).toEqual(['other.test']);
+  await sandbox.pause();
+  await sandbox.updateNetwork({ allowInternetAccess: false });
+  await sandbox.connect();
+  expect(await reached(sandbox)).toEqual([]);
+  await Promise.all([sandbox.kill(), fork.kill()]);
+});

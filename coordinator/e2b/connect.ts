@@ -64,11 +64,21 @@ export class ConnectCalls {
     const handler = this.handlers.get(pathname);
     if (!handler) throw unsupported('this call into a sandbox');
     const call = universalRequestFromNodeRequest(request, response, undefined, createContextValues().set(ENTRY, entry));
-    // The library's own reader would close the connection before a refusal of the body could be sent.
-    const answer = await handler({ ...call, body: request.iterator({ destroyOnReturn: false }) });
+    const most = handler.method.methodKind === 'unary' ? LIMITS.messageBytes : Infinity;
+    const answer = await handler({ ...call, body: bodyOf(request, most) });
     if (!answer.body && answer.status >= 400)
       throw new Refusal(answer.status, 'A call into a sandbox is a POST in the Connect protocol.');
     // It fails only when the caller has gone, and may never settle.
     universalResponseToNodeResponse(answer, response).catch(() => response.destroy());
+  }
+}
+
+/** The library would read an overlong message to its end, and close the connection before a refusal could be sent. */
+async function* bodyOf(request: IncomingMessage, most: number): AsyncGenerator<Buffer> {
+  let bytes = 0;
+  for await (const data of request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
+    if ((bytes += data.length) > most)
+      throw new ConnectError(`The request is over the limit of ${most} bytes.`, Code.ResourceExhausted);
+    yield data;
   }
 }

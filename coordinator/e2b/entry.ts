@@ -13,8 +13,10 @@ export interface Entry {
   user: User;
   /** Aborts when the caller has gone, or the sandbox is paused or killed. */
   signal: AbortSignal;
-  /** Casulo's own API, as the key that the sandbox was opened with. `until` must abort no later than `signal`. */
+  /** Casulo's own API, as the key that the sandbox was opened with. With `until`, it outlives the request. */
   api<S extends Service>(service: S, until?: AbortSignal): LocalStub<S>;
+  /** Aborts with `until`, or once the sandbox is paused or killed. */
+  outliving(until: AbortSignal): AbortSignal;
 }
 
 export const ENTRY = createContextKey<Entry | undefined>(undefined);

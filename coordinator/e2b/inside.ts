@@ -38,6 +38,11 @@ export class Inside {
         query: url.searchParams,
       });
     if (!computer) throw new Refusal(400, 'The request names no sandbox. Send its id in E2b-Sandbox-Id.');
+    // The SDKs send no access token with these, which run no code.
+    if (/^\/contexts\b/.test(url.pathname) && !headers['x-access-token']) {
+      this.keys.admitTraffic(computer, headers);
+      return [computer, this.keys.admitOwner(computer)];
+    }
     return [computer, this.keys.admitAccess(computer, headers['x-access-token'])];
   }
 
@@ -74,7 +79,7 @@ export class Inside {
       return call.signal;
     };
     return {
-      ...{ computerId: computer.row.id, turnId, user, signal },
+      ...{ computerId: computer.row.id, turnId, user, signal, outliving },
       api: (service, until = signal) => this.local.stub(service, caller, until === signal ? signal : outliving(until)),
     };
   }

@@ -18,6 +18,8 @@ import { Refusal } from './errors.js';
 const SEARCH_SLICE = 200;
 const REMEMBERED_SIGNATURES = 10_000;
 
+export const TRAFFIC_HEADER = 'e2b-traffic-access-token';
+
 /** What a signed URL allows. */
 export interface Signed {
   operation: 'read' | 'write';
@@ -57,16 +59,16 @@ export class Keys {
     );
   }
 
-  admitTraffic({ row }: Computer, given: unknown): void {
-    if (!row.sandbox?.privatePorts || same(given, this.trafficToken(row.id))) return;
+  admitTraffic({ row }: Computer, headers: IncomingHttpHeaders): void {
+    if (!row.sandbox?.privatePorts || same(headers[TRAFFIC_HEADER], this.trafficToken(row.id))) return;
     throw new Refusal(403, "This sandbox's ports are private, and the request lacks its E2B-Traffic-Access-Token.");
   }
 
-  /** For a resume that a visitor causes: the latest of the sandbox's keys that still works. */
+  /** For what a visitor causes, such as a resume: the latest of the sandbox's keys that still works. */
   admitOwner({ row }: Computer): Pass<Caller> {
     const keyId = row.sandbox?.keyIds.find((id) => this.core.tokens.works(id));
     if (keyId) return this.gate.admitById(keyId, row.tenant);
-    throw new Refusal(502, 'The sandbox is paused, and the keys that could resume it no longer work.');
+    throw new Refusal(502, 'The keys that made or resumed the sandbox no longer work.');
   }
 
   /** With E2B_SANDBOX_URL, a signed URL does not name its sandbox, so that is searched for. */

@@ -10,15 +10,16 @@ import type { LinkSettings } from '../links/links.js';
 import type { Gateway } from '../web/gateway.js';
 import { Notice, sendNoticeRaw } from '../web/notice.js';
 import type { PreviewVisit, Upgrade } from '../web/proxy.js';
+import { dropRest } from '../web/upload.js';
 import { RestApi } from './api.js';
+import { Bodies } from './bodies.js';
 import { ConnectCalls } from './connect.js';
 import { Refusal, refusalOf } from './errors.js';
 import { serveFiles } from './files.js';
 import { Inside, userOf } from './inside.js';
 import { serveInterpreter } from './interpreter.js';
 import { sendJson } from './json.js';
-import { Keys } from './keys.js';
-import { Bodies, dropRest } from './patience.js';
+import { Keys, TRAFFIC_HEADER } from './keys.js';
 import { type Target, targetOf } from './target.js';
 
 /** No request is authorized by a cookie, so any page may call. */
@@ -118,8 +119,8 @@ export class E2bServer {
     connection: { destroy(): void },
   ): Promise<PreviewVisit> {
     const computer = await this.inside.find(sandboxId);
-    this.keys.admitTraffic(computer, request.headers['e2b-traffic-access-token']);
-    delete request.headers['e2b-traffic-access-token'];
+    this.keys.admitTraffic(computer, request.headers);
+    delete request.headers[TRAFFIC_HEADER];
     await this.inside.requireRunning(computer, () => this.keys.admitOwner(computer).caller, call.signal);
     this.inside.cutAtEnd(computer, call, () => connection.destroy());
     const grant = {

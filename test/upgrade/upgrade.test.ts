@@ -205,6 +205,19 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     }
   });
 
+  test("the release's guest refuses what it would ignore about a file, and today's does it", async () => {
+    const [before, now] = [RUNNING, STOPPED].map((state) => cluster.casulo.computer(computers[state].computerId));
+    for (const call of [
+      (computer) => computer.writeFile('/tmp/of-root', '', { user: 'root' }),
+      (computer) => computer.stat('data', { details: true }),
+      (computer) => computer.fileLink('data'),
+    ]) {
+      expect((await refusal(call(before))).reason).toBe('UNSUPPORTED');
+      await call(now);
+    }
+    expect((await refusal(before.stat('/tmp/of-root'))).reason).toBe('FILE_NOT_FOUND');
+  });
+
   test('the stopped one is on a disk, and one that ran moves onto a disk when it next starts', async () => {
     const ownIds = async (state) =>
       (await cluster.casulo.computer(computers[state].computerId).exec('cat /proc/self/uid_map')).stdout.match(

@@ -4,8 +4,6 @@ import { LIMITS } from '../../shared/limits.js';
 import { Refusal } from './errors.js';
 
 const SMALL_BYTES = 64 * 1024;
-/** A caller that is still sending may not read its answer until it has finished. */
-const LINGER_MS = 5000;
 
 /** Counts each key's bodies that are being read whole, and times them. */
 export class Bodies {
@@ -35,11 +33,4 @@ export class Bodies {
     request.once('end', done);
     response.once('close', done);
   }
-}
-
-/** Once a request is answered, drops the rest of its body, and soon its connection if that goes on. */
-export function dropRest(request: IncomingMessage): void {
-  if (request.complete) return;
-  request.unpipe().resume();
-  setTimeout(() => request.complete || request.socket.destroy(), LINGER_MS).unref();
 }
