@@ -7,6 +7,7 @@ import { Condition } from '../../shared/condition.js';
 import { CasuloError } from '../../shared/errors.js';
 import { type Change, ChangeSchema, ChangeType, type Watch } from '../../shared/generated/e2b/filesystem_pb.js';
 import { LIMITS } from '../../shared/limits.js';
+import { cancelled } from '../../shared/rpc/status.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
 import { MIB } from '../../shared/units.js';
 import { absolute, type Entry } from './entry.js';
@@ -16,6 +17,8 @@ import { bytesOf, itemOf } from './file-items.js';
 /** Past this, changes wait in the computer, which has a limit of its own. */
 const BACKLOG_BYTES = MIB;
 const UNPOLLED_MS = 3_600_000;
+/** A program polls straight after its own write, and the computer tells of changes in rounds. So a poll awaits a lull. */
+const LULL = { ms: 120, tries: 4 };
 
 /** Resolves once the folder is watched. */
 export async function watch(entry: Entry, request: Watch, until?: AbortSignal): Promise<AsyncIterable<Change>> {
@@ -94,8 +97,14 @@ export class PolledWatches {
   }
 
   /** The changes since the last call. A failure is told once those before it have been. */
-  poll(computerId: string, id: string): Change[] {
+  async poll({ computerId, signal }: Entry, id: string): Promise<Change[]> {
     const polled = this.get(computerId, id);
+    for (let tries = 0, seen = -1; tries < LULL.tries && seen < polled.changes.length; tries++) {
+      seen = polled.changes.length;
+      await this.clock.sleep(LULL.ms, signal);
+    }
+    // They are kept for a caller who is there to get them.
+    if (signal.aborted) throw cancelled();
     if (polled.failure && polled.changes.length === 0) {
       polled.removed.abort();
       throw polled.failure;

@@ -101,7 +101,7 @@ export function routeFilesystem(router: ConnectRouter): void {
       withKeepalive(context, news(entryOf(context), request), { event: { case: 'keepalive', value: {} } }),
 
     createWatcher: async (request, context) => ({ watcherId: await polled.create(entryOf(context), request) }),
-    getWatcherEvents: ({ watcherId }, context) => ({ events: polled.poll(entryOf(context).computerId, watcherId) }),
+    getWatcherEvents: async ({ watcherId }, context) => ({ events: await polled.poll(entryOf(context), watcherId) }),
     removeWatcher({ watcherId }, context) {
       polled.remove(entryOf(context).computerId, watcherId);
       return {};
