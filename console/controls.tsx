@@ -65,6 +65,36 @@ export function useModal(): [dialog: RefObject<HTMLDialogElement | null>, close:
   return [dialog, () => dialog.current?.close()];
 }
 
+interface ToCopy {
+  title: string;
+  label?: string;
+  /** Unset until it is known. */
+  value?: string;
+  children: ComponentChildren;
+  onClose: () => void;
+}
+
+/** Shows a text for the person to copy. */
+export function CopyDialog({ title, label = title, value, children, onClose }: ToCopy): VNode {
+  const [dialog, close] = useModal();
+  return (
+    <dialog class="card" ref={dialog} aria-label={title} onClose={onClose}>
+      {children}
+      {value && (
+        <label>
+          {label}
+          <input class="secret" value={value} readOnly onFocus={({ currentTarget }) => currentTarget.select()} />
+        </label>
+      )}
+      <div class="actions">
+        <button class="primary" onClick={close}>
+          Done
+        </button>
+      </div>
+    </dialog>
+  );
+}
+
 interface Pages {
   /** The way back: the token of each page after the first, up to this one. */
   tokens: string[];

@@ -413,6 +413,31 @@ test('a caller sees no nodes, and a revoked token is signed out of its terminal'
   expect([await page.getByRole('navigation').count(), troubles]).toEqual([0, []]);
 });
 
+test('Python runs and shows only text and pictures, its kernel is among the processes, and a file gets a link', async () => {
+  const computer = await newComputer();
+  await computer.writeFile('chart.png', readFileSync('docs/viewer.png'));
+  await open(`computers/${computer.computerId}/python`);
+  await page.getByRole('textbox').fill(`from IPython.display import *
+print('${MARKUP}')
+display(HTML('${MARKUP}'), Image('chart.png'))
+__import__('time').sleep(600)`);
+  await click('button', 'Run');
+  await page.getByAltText('A chart').waitFor();
+  expect(await page.getByLabel('Output').textContent()).toContain(MARKUP);
+  expect(await page.locator('main img').count()).toBe(1);
+  await click('button', 'Interrupt');
+  await sees('The code was interrupted.');
+
+  await click('link', 'Processes');
+  await click('button', 'List its processes');
+  await sees('Python kernel');
+
+  await open(`computers/${computer.computerId}/files/workspace`);
+  await click('button', 'Copy link to chart.png');
+  const linked = await fetch(await page.getByRole('dialog').getByRole('textbox').inputValue());
+  expect(Buffer.from(await linked.arrayBuffer()).equals(readFileSync('docs/viewer.png'))).toBe(true);
+});
+
 test('a node that is cordoned or lost has no room, and its computers say that it is lost', async () => {
   const [node] = cluster.nodes;
   const { computerId } = await newComputer();
@@ -453,29 +478,4 @@ test('of a long history, only the latest events are read', async () => {
   expect(await read(events.at(-2).position)).toEqual(events.slice(-1));
   await Promise.all([nats.close(), link.close()]);
   await expect(read(0)).rejects.toMatchObject({ reason: 'UNAVAILABLE' });
-});
-
-test('Python runs and shows only text and pictures, its kernel is among the processes, and a file gets a link', async () => {
-  const computer = await newComputer();
-  await computer.writeFile('chart.png', readFileSync('docs/viewer.png'));
-  await open(`computers/${computer.computerId}/python`);
-  await page.getByRole('textbox').fill(`from IPython.display import *
-print('${MARKUP}')
-display(HTML('${MARKUP}'), Image('chart.png'))
-__import__('time').sleep(600)`);
-  await click('button', 'Run');
-  await page.getByAltText('A chart').waitFor();
-  expect(await page.getByLabel('Output').textContent()).toContain(MARKUP);
-  expect(await page.locator('main img').count()).toBe(1);
-  await click('button', 'Interrupt');
-  await sees('The code was interrupted.');
-
-  await click('link', 'Processes');
-  await click('button', 'List its processes');
-  await sees('Python kernel');
-
-  await open(`computers/${computer.computerId}/files/workspace`);
-  await click('button', 'Copy link to chart.png');
-  const linked = await fetch(await page.getByRole('dialog').getByRole('textbox').inputValue());
-  expect(Buffer.from(await linked.arrayBuffer()).equals(readFileSync('docs/viewer.png'))).toBe(true);
 });

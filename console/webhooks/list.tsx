@@ -2,30 +2,20 @@ import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { pageToken } from '../address.js';
 import { api } from '../api.js';
-import { Pager, submitted, useAction, useModal } from '../controls.js';
+import { Pager, submitted, useAction, CopyDialog } from '../controls.js';
 import { useLive } from '../live.js';
 import { entriesOf } from '../network/words.js';
 import { Empty, Loaded, Problem } from '../parts.js';
 import { type OnChange, WebhookCard } from './webhook.js';
 
 function Secret({ secret, onClose }: { secret: string; onClose: () => void }): VNode {
-  const [dialog, close] = useModal();
   return (
-    <dialog class="card" ref={dialog} aria-label="Secret" onClose={onClose}>
+    <CopyDialog title="Secret" value={secret} onClose={onClose}>
       <p>
         Give this secret to the receiver, which verifies each request with it.{' '}
         <strong>It cannot be shown again.</strong>
       </p>
-      <label>
-        Secret
-        <input class="secret" value={secret} readOnly onFocus={({ currentTarget }) => currentTarget.select()} />
-      </label>
-      <div class="actions">
-        <button class="primary" onClick={close}>
-          Done
-        </button>
-      </div>
-    </dialog>
+    </CopyDialog>
   );
 }
 
