@@ -1,5 +1,6 @@
 // What installers, builds and dev servers take for granted of a Linux machine.
 import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { Cause, ComputerState } from 'casulo';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { MIB, useCluster } from './harness/use-cluster.js';
@@ -33,6 +34,14 @@ async function restart() {
   );
   turn = await cluster.casulo.beginTurn(conversation);
 }
+
+test("each boot has an id of its own, which is not the host's", async () => {
+  const path = '/proc/sys/kernel/random/boot_id';
+  const first = await output(`cat ${path}`);
+  expect(await output(`sudo cat ${path}`)).toBe(first);
+  await restart();
+  expect(new Set([first, await output(`cat ${path}`), readFileSync(path, 'utf8').trim()]).size).toBe(3);
+});
 
 describe('the image', () => {
   test.each([

@@ -1,5 +1,5 @@
 #!/usr/bin/perl
-# Casulo's Docker runtime, version 1.
+# Casulo's Docker runtime, version 2.
 #
 # It is runc, except that a new container gets a computer's disk for its root, and a user namespace. It is in Perl
 # because Docker runs it for every step of a container's life, and because Node cannot make these system calls.
@@ -208,6 +208,14 @@ sub bind_of {
   return { type => 'bind', source => $source, destination => $destination, options => [qw(bind nosuid nodev), $access] };
 }
 
+# Programs tell by this id whether their machine has restarted. runc takes no such mount from the spec, so a hook makes
+# it, inside the container's namespaces and before its root is entered. Where that fails, the host's id shows.
+sub boot_id_hook {
+  my ($random, $own) = ('/proc/sys/kernel/random', "$STAGE/files/boot_id");
+  write_file $own, read_file "$random/uuid";
+  return { path => '/bin/sh', args => ['sh', '-c', "/bin/mount -nc --bind $own $STAGE/root$random/boot_id || true"] };
+}
+
 sub prepare {
   my ($id, %option) = @_;
   require JSON::PP;
@@ -233,6 +241,7 @@ sub prepare {
   # Docker's own /etc/hosts and its like would be read-only to the computer's root.
   $spec->{mounts} = [(grep { $_->{type} ne 'bind' } @{ $spec->{mounts} }), @mounts];
   $spec->{root} = { path => "$STAGE/root" };
+  push @{ $spec->{hooks}{createContainer} }, boot_id_hook;
   my $linux = $spec->{linux};
   push @{ $linux->{namespaces} }, { type => 'user' };
   $linux->{$_} = [{ containerID => 0, hostID => 0 + $first, size => 0 + $IDS }] for qw(uidMappings gidMappings);
