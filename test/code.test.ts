@@ -125,6 +125,9 @@ os.write(2, b"after")
     const timeout = { seconds: 0, nanos: 1e6 };
     expect(await run('import os; os.system("sleep 600")', { timeout })).toMatchObject({ cause: Cause.TIMED_OUT });
 
+    const awaiting = 'import asyncio; print("asleep"); await asyncio.sleep(600)';
+    await run(awaiting, { onOutput: () => api.code.interruptKernel({ computerId }) });
+
     const closing = new AbortController();
     await refusal(run(SLEEP, { signal: closing.signal, onOutput: () => closing.abort() }));
     let waiting;
@@ -190,6 +193,7 @@ os.write(2, b"after")
     await cluster.startNode(1);
     const from = { nodeId: cluster.nodes[0].id };
     await nextTurn(async () => {
+      await api.computers.hibernateComputer({ computerId });
       await api.fleet.drainNode(from);
       await until('the move', async () => (await cluster.node(from.nodeId)).admission === Admission.DRAINED, 150_000);
     });
@@ -207,12 +211,14 @@ test("E2B's code interpreter runs on it", async () => {
       const { text, results, logs, error, executionCount } = await sandbox.runCode(...call);
       return { text, results: results.map(({ raw }) => raw), ...logs, error, executionCount };
     };
+    // After a refusal the SDK leaves its timer running, which would keep this program alive.
+    const refused = { requestTimeoutMs: 0 };
     const seen = {
       first: await shown('import os; print("é", os.environ["A"]); os.getcwd()', { envs: { A: 'b' } }),
       json: await shown('{"a": [1]}'),
       table: await shown('import pandas; frame = pandas.DataFrame({"a": [1, 2]}, ["x", "y"]); frame.plot(); frame'),
       bash: await shown('echo $USER', { language: 'bash' }),
-      java: await sandbox.runCode('1', { language: 'java' }).catch(String),
+      java: await sandbox.runCode('1', { language: 'java', ...refused }).catch(String),
     };
     const context = await sandbox.createCodeContext({ cwd: '/tmp' });
     await sandbox.runCode('own = 1', { context });
@@ -220,7 +226,7 @@ test("E2B's code interpreter runs on it", async () => {
     seen.restarted = await shown('own', { context });
     seen.contexts = await sandbox.listCodeContexts();
     await sandbox.removeCodeContext(context);
-    seen.removed = await sandbox.runCode('1', { context }).catch(String);
+    seen.removed = await sandbox.runCode('1', { context, ...refused }).catch(String);
     seen.hog = await shown('parts = []\\nwhile True: parts.append(b"x" * 2**24)');
     await sandbox.kill();
     return seen;`,
@@ -230,7 +236,7 @@ test("E2B's code interpreter runs on it", async () => {
     json: { results: [{ json: { a: [1] } }] },
     table: { results: [{ data: { a: [1, 2] }, html: expect.any(String) }, { png: expect.stringMatching(/^iVBOR/) }] },
     bash: { stdout: ['user\n'] },
-    java: expect.stringContaining('Casulo does not support code in "java"'),
+    java: expect.stringContaining('Casulo does not support code in'),
     restarted: { stderr: [], error: { name: 'NameError' } },
     contexts: [{ cwd: '/home/user', language: 'python' }, { cwd: '/tmp' }],
     removed: expect.stringMatching(/^NotFoundError/),

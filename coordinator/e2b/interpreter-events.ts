@@ -93,7 +93,10 @@ function byColumn({ columns, indexColumns }: Table, rows: unknown[]): Record<str
 
 function parsed(json: string): unknown {
   try {
-    return JSON.parse(json);
+    const value: unknown = JSON.parse(json);
+    // Throws if it is nested too deeply to be written out again.
+    JSON.stringify([[[value]]]);
+    return value;
   } catch {
     return undefined;
   }

@@ -7,6 +7,7 @@ and carry what subprocesses and C code print.
 Arguments: the guest's socket, the slot, the most bytes in a result, and the most rows in a table.
 The socket carries lines of JSON, which images/guest/kernels/kernel.ts describes.
 """
+import asyncio
 import base64
 import contextlib
 import functools
@@ -155,7 +156,7 @@ class Kernel(IPythonKernel):
             # From this thread, since the code may never let another run. An earlier SIGINT would be ignored.
             self.client.tell({'interruptible': True})
             return await super().do_execute(*arguments, **options)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, asyncio.CancelledError):
             return {'status': 'error', 'ename': 'KeyboardInterrupt', 'evalue': '', 'traceback': []}
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -291,6 +292,8 @@ def main():
     client = Kernel.client = Client(app)
     app.shell.display_pub.publish = client.paced(app.shell.display_pub.publish)
     threading.Thread(target=client.run, name='casulo', daemon=True).start()
+    # Once it has any handler, every signal wakes the loop. Code that awaits would otherwise sleep through an interrupt.
+    asyncio.get_event_loop().add_signal_handler(signal.SIGRTMAX, lambda: None)
     app.start()
     # After exit(). The code's threads would otherwise keep a kernel alive that answers nothing.
     os._exit(0)

@@ -35,12 +35,10 @@ export class Kernel implements Tap {
   private lastWords = '';
 
   constructor(private readonly command: Command) {
-    killAfter(CODE_LIMITS.startSeconds, {
-      unless: () => !!(this.socket ?? command.exit),
-      kill: () => {
-        this.lastWords = `It was not ready after ${CODE_LIMITS.startSeconds} seconds.`;
-        this.signal('SIGKILL');
-      },
+    const settled = (): boolean => !!(this.socket ?? command.exit);
+    unlessWithin(CODE_LIMITS.startSeconds, settled, () => {
+      this.lastWords = `It was not ready after ${CODE_LIMITS.startSeconds} seconds.`;
+      this.signal('SIGKILL');
     });
   }
 
@@ -137,12 +135,12 @@ export class Kernel implements Tap {
     if (cell !== this.current) return this.skip(cell);
     if (!cell.over) {
       if (this.interruptible) this.signal('SIGINT');
-      killAfter(CODE_LIMITS.interruptSeconds, {
-        unless: () => cell.over,
-        kill: () => {
-          this.ignoredInterrupt = true;
-          this.signal('SIGKILL');
-        },
+      const over = (): boolean => cell.over;
+      // One that comes just as the code starts a program reaches neither.
+      unlessWithin(CODE_LIMITS.interruptSeconds / 2, over, () => this.signal('SIGINT'));
+      unlessWithin(CODE_LIMITS.interruptSeconds, over, () => {
+        this.ignoredInterrupt = true;
+        this.signal('SIGKILL');
       });
     }
     this.advance();
@@ -167,11 +165,11 @@ export class Kernel implements Tap {
   }
 }
 
-function killAfter(seconds: number, { unless, kill }: { unless: () => boolean; kill: () => void }): void {
+function unlessWithin(seconds: number, done: () => boolean, act: () => void): void {
   let looks = seconds * LOOKS_PER_SECOND;
   const timer = setInterval(() => {
-    if (!unless() && --looks > 0) return;
+    if (!done() && --looks > 0) return;
     clearInterval(timer);
-    if (!unless()) kill();
+    if (!done()) act();
   }, 1000 / LOOKS_PER_SECOND);
 }
