@@ -193,7 +193,6 @@ os.write(2, b"after")
     await cluster.startNode(1);
     const from = { nodeId: cluster.nodes[0].id };
     await nextTurn(async () => {
-      await api.computers.hibernateComputer({ computerId });
       await api.fleet.drainNode(from);
       await until('the move', async () => (await cluster.node(from.nodeId)).admission === Admission.DRAINED, 150_000);
     });
