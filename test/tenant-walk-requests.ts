@@ -17,6 +17,7 @@ const computer = ({ computerId }) => ({ computerId });
 const endedTurn = ({ turnId }) => ({ turnId });
 const openTurn = ({ openTurnId }) => ({ turnId: openTurnId });
 const process = ({ computerId, processId }) => ({ computerId, processId });
+const sandbox = ({ sandboxId }) => ({ sandboxId });
 const webhook = ({ webhookId }) => ({ webhookId });
 const erasure = ({ erasureId }) => ({ erasureId });
 const node = ({ nodeId }) => ({ nodeId });
@@ -88,6 +89,24 @@ export const REQUESTS = {
   ResizeTerminal: plus(process, { size: { columns: 100, rows: 30 } }),
   KillProcess: process,
 
+  RunCode: inTurn({ code: '1' }),
+  StartKernel: computer,
+  ListKernels: computer,
+  InterruptKernel: computer,
+  StopKernel: computer,
+
+  GetE2bAddresses: forAnyone(() => ({})),
+  GetSandbox: sandbox,
+  ListSandboxes: [nothing, ({ label }) => ({ metadata: { team: label } }), ({ agentId }) => ({ template: agentId })],
+  ListSandboxUsage: sandbox,
+  CreateSandbox: [({ agentId }) => ({ template: agentId }), ({ checkpoint }) => ({ template: checkpoint })],
+  ForkSandbox: sandbox,
+  SetSandboxTimeout: sandbox,
+  SetSandboxNetwork: plus(sandbox, { network: { deny: ['0.0.0.0/0'] } }),
+  PauseSandbox: sandbox,
+  ResumeSandbox: sandbox,
+
+  CreateFileLink: [false, true].map((upload) => inComputer({ path: 'note', upload })),
   ReadFile: inComputer({ path: 'note' }),
   StatFile: inComputer({ path: 'note' }),
   ListFolder: inComputer({ path: '.' }),

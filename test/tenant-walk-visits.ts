@@ -67,5 +67,9 @@ export const VISITS = {
   screenPage: { visit: (who) => page(linkOf(who, 'screen')), strangerGets: REFUSED, ownerGets: OK },
   screenSocket: ['status', 'picture'].map((part) => openedBy((who) => `${linkOf(who, 'screen')}/${part}`)),
   cdpSocket: openedBy((who) => linkOf(who, 'cdp')),
+  fileLink: [
+    { visit: (who) => page(linkOf(who, 'download')), strangerGets: REFUSED, ownerGets: holding('confidential') },
+    { visit: (who) => page(linkOf(who, 'upload')), strangerGets: REFUSED, ownerGets: OK },
+  ],
   preview: { visit: (who) => page(linkOf(who, 'preview')), strangerGets: REFUSED, ownerGets: holding('confidential') },
 };

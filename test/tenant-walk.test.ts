@@ -4,23 +4,28 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { afterAll, expect, test } from 'vitest';
+import { API_ROUTES } from '../coordinator/e2b/api.js';
+import { SANDBOX_PATHS } from '../coordinator/e2b/target.js';
 import { ROUTES } from '../coordinator/web/gateway.js';
+import { TENANT_HEADER } from '../shared/tenants.js';
 import { overGrpc, overSocket, RPCS, rpcNamed } from './harness/raw-calls.js';
 import { LOOPBACK, Receiver } from './harness/receiver.js';
 import { newKey, writeKeyFile } from './harness/secrets-key.js';
 import { storedEvents, tracesIn } from './harness/traces.js';
 import { useCluster } from './harness/use-cluster.js';
-import { collect, until } from './harness/wait.js';
+import { collect, refusal, until } from './harness/wait.js';
 import { serveFiles } from './harness/web.js';
 import { WorldFleet } from './harness/world.js';
+import { callApi, callSandbox, E2B_REQUESTS, proofsOf, SANDBOX_CALLS, visitPort } from './tenant-walk-e2b.js';
 import { REQUESTS } from './tenant-walk-requests.js';
 import { VISITS } from './tenant-walk-visits.js';
 
 /** It is in all the owner's files and settings. */
 const SECRET = 'confidential';
 const NAMES = ['tenant', 'agentId', 'spareAgentId', 'conversationId', 'label', 'checkpoint', 'spareCheckpoint'];
-const MORE_NAMES = ['turnId', 'undoneTurnId', 'openTurnId', 'processId', 'variable', 'credential'];
+const MORE_NAMES = ['turnId', 'undoneTurnId', 'openTurnId', 'processId', 'variable', 'credential', 'snapshot'];
 const ROUTE_NAMES = [...Object.keys(ROUTES), 'preview'];
+const SANDBOX_PATH_NAMES = /\((.*?)\)/.exec(SANDBOX_PATHS.source)[1].replaceAll('\\', '').split('|');
 const hex = (length) => randomBytes(length).toString('hex').slice(0, length);
 const newNames = () => ({
   ...Object.fromEntries([...NAMES, ...MORE_NAMES].map((kind) => [kind, `n${hex(12)}`])),
@@ -46,6 +51,7 @@ async function setUp(started) {
   await fleet.api.tenants.putTenant({ tenant: { id: 'default', ...LOOPBACK } });
   [owner, stranger] = await Promise.all([fleet.tenant({ id: real.tenant, ...LOOPBACK }), fleet.tenant(LOOPBACK)]);
   await Promise.all([furnishOwner(), furnishStranger()]);
+  never.sandboxId = `s${hex(24).replace(/\d/g, 'x')}`;
   for (const [kind, id] of Object.entries(real)) never[kind] ??= id.replace(/[\da-f]{8}$/, hex(8));
   for (const [who, { token }] of Object.entries({ owner, stranger, admin: fleet }))
     ways[who] = { grpc: overGrpc(listen, token), socket: await overSocket(httpListen, token) };
@@ -55,7 +61,25 @@ async function setUp(started) {
 
 async function linksOf(turn, url) {
   const { screen, cdpUrl } = await turn.browser.open(url);
-  return { screen: screen.viewUrl, cdp: cdpUrl, preview: (await turn.exposePort(8000)).url };
+  const [preview, download, upload] = await Promise.all([
+    turn.exposePort(8000),
+    turn.fileLink('note'),
+    turn.uploadLink('note'),
+  ]);
+  return { screen: screen.viewUrl, cdp: cdpUrl, preview: preview.url, download: download.url, upload: upload.url };
+}
+
+/** Its ports are private. Returns its computer's id. */
+async function openSandbox(who, settings) {
+  const body = { timeout: 1800, network: { allowPublicTraffic: false }, ...settings };
+  who.sandbox = JSON.parse((await callApi(http, who, 'POST /sandboxes', { body })).text);
+  return (await who.api.sandboxes.getSandbox({ sandboxId: who.sandbox.sandboxID })).sandbox.computer.id;
+}
+
+async function openOwnersSandbox() {
+  const settings = { templateID: real.agentId, metadata: { team: real.label }, envVars: { OWN: SECRET } };
+  real.sandboxComputerId = await openSandbox(owner, settings);
+  real.sandboxId = owner.sandbox.sandboxID;
 }
 
 async function furnishOwner() {
@@ -88,6 +112,9 @@ async function furnishOwner() {
   (await turn.spawn(`echo ${SECRET}; cat`, { processId: real.processId, terminal, background: true })).detach();
   owner.links = await linksOf(turn, await serveFiles(turn, { 'index.html': `${SECRET} <input type=file>` }));
   await casulo.awaitEnvironment(agentId);
+  await openOwnersSandbox();
+  await serveFiles(casulo.computer(real.sandboxComputerId), { note: SECRET });
+  await api.checkpoints.createCheckpoint({ computerId: real.sandboxComputerId, name: real.snapshot });
   await collect(api.erasures.watchErasure({ erasureId: real.erasureId }));
   Object.assign(real, { computerId: turn.computerId, tokenId: owner.actor.tokenId, nodeId: fleet.hosts[0].id });
   owner.own = { ...real, receiver: receiver.url };
@@ -96,7 +123,9 @@ async function furnishOwner() {
 async function furnishStranger() {
   const turn = await stranger.casulo.beginTurn('own');
   await stranger.api.computers.resizeComputer({ computerId: turn.computerId, size: '1cpu-2gb' });
+  await turn.writeFile('note', 'its own');
   stranger.links = await linksOf(turn);
+  await openSandbox(stranger, { templateID: 'base' });
   stranger.own = { conversationId: 'own', computerId: turn.computerId, receiver: receiver.url };
 }
 
@@ -113,6 +142,7 @@ async function ownersState() {
   const conversation = { agentId: 'default', conversationId: real.conversationId };
   const workspace = casulo.computer(real.computerId);
   const { turns } = await api.turns.listTurns({});
+  const { sandboxes } = await api.sandboxes.listSandboxes({});
   const state = await Promise.all([
     api.usage.getCaller({}),
     api.agents.listAgents({}),
@@ -122,6 +152,7 @@ async function ownersState() {
     // The browser asks about hosts of its own.
     turns.map((turn) => ({ ...turn, hosts: [], questions: turn.questions.filter(({ host }) => host === real.host) })),
     api.checkpoints.listCheckpoints({}),
+    sandboxes.map((sandbox) => ({ ...sandbox, endsAt: sandbox.computer.sandbox.endTime })),
     api.webhooks.listWebhooks({}),
     api.network.listCredentials(conversation),
     api.network.listAllowedHosts(conversation),
@@ -168,6 +199,8 @@ async function askAsStranger(way, rpc, make, ids, namesTenant) {
 test('the walk knows every RPC and every HTTP route', () => {
   expect(Object.keys(REQUESTS).sort()).toEqual(RPCS.map(({ name }) => name).sort());
   expect(Object.keys(VISITS).sort()).toEqual([...ROUTE_NAMES].sort());
+  expect(Object.keys(E2B_REQUESTS).sort()).toEqual(Object.keys(API_ROUTES).sort());
+  expect(Object.keys(SANDBOX_CALLS).sort()).toEqual([...SANDBOX_PATH_NAMES].sort());
 });
 
 test.each(RPCS.map((rpc) => [rpc.name, rpc]))('%s shows a stranger nothing', async (name, rpc) => {
@@ -199,6 +232,36 @@ test.each(ROUTE_NAMES)('the route %s shows a stranger nothing, and works for the
   }
 });
 
+test.each(Object.keys(API_ROUTES))("E2B's %s shows a stranger nothing", async (route) => {
+  expect(E2B_REQUESTS[route], 'Add it to tenant-walk-e2b.ts.').toBeDefined();
+  for (const make of [E2B_REQUESTS[route]].flat()) {
+    const ask = async (ids) => withoutGiven(await callApi(http, stranger, route, make(ids)), ids, make(ids));
+    const text = await ask(real);
+    expect(ownersDataIn(text), text).toEqual([]);
+    if (!isDeepStrictEqual(make(real), make(never))) expect(text).toBe(await ask(never));
+    const inOwnersTenant = await callApi(http, stranger, route, make(real), { [TENANT_HEADER]: real.tenant });
+    expect(inOwnersTenant.status, inOwnersTenant.text).toBe(403);
+  }
+});
+
+test.each(SANDBOX_PATH_NAMES)("a sandbox's /%s is closed to a stranger who has its id", async (name) => {
+  expect(SANDBOX_CALLS[name] ?? [], 'Add it to tenant-walk-e2b.ts.').not.toEqual([]);
+  const asOwners = stranger.sandbox.envdAccessToken.replace(stranger.actor.tokenId, real.tokenId);
+  const others = [{}, { 'x-api-key': stranger.token }, { 'x-access-token': asOwners }].map((headers) => ({ headers }));
+  for (const call of SANDBOX_CALLS[name])
+    for (const proof of [...proofsOf(stranger.sandbox, call), ...others]) {
+      const { status, text } = await callSandbox(http, real.sandboxId, call, proof);
+      expect(call.needsOnlyId ? call.ownerGets : [401, 403], `${call.line}: ${text}`).toContain(status);
+      expect(ownersDataIn(text), text).toEqual([]);
+    }
+});
+
+test("a port's host opens no private port for a stranger, and no computer that is not a sandbox", async () => {
+  expect(await visitPort(real.sandboxId, stranger.sandbox)).toMatchObject({ status: 403 });
+  for (const id of [real.computerId, real.conversationId, real.sandboxComputerId])
+    expect((await visitPort(id, owner.sandbox)).text).toContain('The sandbox was not found');
+});
+
 test("each of the owner's links was an event", async () => {
   const events = await storedEvents(owner, { types: ['link.created'] });
   expect(new Set(events.map(({ data }) => data.link.kind))).toEqual(new Set(Object.keys(owner.links)));
@@ -213,7 +276,37 @@ test('all that left the owner as it was, with no event but those of its own visi
   expect(events).toEqual([]);
 });
 
+test.each(Object.keys(SANDBOX_CALLS))("a sandbox's /%s is open to the owner", async (name) => {
+  for (const call of SANDBOX_CALLS[name])
+    for (const proof of proofsOf(owner.sandbox, call)) {
+      const { status, text } = await callSandbox(http, real.sandboxId, call, proof);
+      expect(call.ownerGets ?? [200], `${call.line}: ${text}`).toContain(status);
+    }
+});
+
+test('a conversation that is named after a sandbox does not take its place', async () => {
+  const { sandboxId } = real;
+  await serveFiles(await stranger.casulo.beginTurn(sandboxId), { note: 'an impostor' });
+  expect(await visitPort(sandboxId, owner.sandbox)).toEqual({ status: 200, text: expect.stringContaining(SECRET) });
+  expect(await refusal(stranger.api.sandboxes.getSandbox({ sandboxId }))).toMatchObject({
+    reason: 'SANDBOX_NOT_FOUND',
+  });
+});
+
+test.each(Object.keys(E2B_REQUESTS))("E2B's %s works for the owner", async (route) => {
+  for (const make of [E2B_REQUESTS[route]].flat()) {
+    const { status, text } = await callApi(http, owner, route, make(real));
+    expect(status, text).toBeLessThan(300);
+    if (route.startsWith('GET') && !route.endsWith('metrics')) expect(ownersDataIn(text), text).not.toEqual([]);
+  }
+});
+
+test("once the sandbox is killed, its port's host does not open the conversation of that name", async () => {
+  expect((await visitPort(real.sandboxId, owner.sandbox)).text).toContain('The sandbox was not found');
+});
+
 const PREPARATIONS = {
+  GetSandbox: openOwnersSandbox,
   // It stands on one of the conversation's checkpoints.
   EraseConversation: () => owner.api.agents.deleteAgent({ agentId: 'seeded' }),
   RotateKey: () => writeKeyFile(fleet.secretsKeyFile, [newKey(), readFileSync(fleet.secretsKeyFile, 'utf8')]),
@@ -241,5 +334,6 @@ test("the owner's erasure finishes on PostgreSQL too, and leaves the stranger wh
   expect(await fleet.cli(['backup', file, '--database-url', fleet.databaseUrl])).toMatchObject({ code: 0 });
   const names = [...NAMES, ...MORE_NAMES].map((kind) => real[kind]);
   expect(tracesIn([file], [SECRET, real.host, ...names, stranger.id])).toEqual([`${stranger.id} in ${file}`]);
-  expect((await stranger.api.turns.listTurns({})).turns).toMatchObject([{ conversationId: 'own' }]);
+  const { turns } = await stranger.api.turns.listTurns({});
+  expect(turns.slice(-2)).toMatchObject([{ conversationId: stranger.sandbox.sandboxID }, { conversationId: 'own' }]);
 });
