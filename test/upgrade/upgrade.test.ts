@@ -218,6 +218,25 @@ describe.each(CASES)('from %s on %s', (commit, database) => {
     expect((await refusal(before.stat('/tmp/of-root'))).reason).toBe('FILE_NOT_FOUND');
   });
 
+  test("the release's guest refuses what it would ignore about a command, and code", async () => {
+    const { processes, code } = cluster.api;
+    const { computerId } = computers[RUNNING];
+    const background = { computerId, command: 'sleep 600', role: 'PROCESS_ROLE_BACKGROUND', processId: 'old' };
+    for (const call of [
+      () => processes.exec({ computerId, command: 'true', user: 'root' }),
+      () => processes.exec({ ...background, follow: true }),
+      async function* () {
+        yield* processes.exec(background);
+        yield* processes.attach({ computerId, processId: 'old', onlyNew: true });
+      },
+      () => code.runCode({ computerId, code: '1' }),
+    ])
+      expect((await refusal(call())).reason).toBe('UNSUPPORTED');
+    await processes.killProcess({ computerId, processId: 'old' });
+    const onOldImage = code.runCode({ computerId: computers[STOPPED].computerId, code: '1' });
+    expect((await refusal(onOldImage)).message).toContain('pip install ipykernel');
+  });
+
   test('the stopped one is on a disk, and one that ran moves onto a disk when it next starts', async () => {
     const ownIds = async (state) =>
       (await cluster.casulo.computer(computers[state].computerId).exec('cat /proc/self/uid_map')).stdout.match(
