@@ -13,8 +13,10 @@ export function isOverdue(sandbox: SandboxRow | undefined, now: number, activeMs
   return activeMs >= Math.min(sandbox.timeoutMs, timers.signalTimeoutMs);
 }
 
+/** One whose first turn never began was given to nobody, so it is not kept. */
 export async function timeOut(worker: Worker): Promise<void> {
-  const end = worker.computer.row.sandbox?.atTimeout;
+  const { sandbox, hadTurn } = worker.computer.row;
+  const end = hadTurn ? sandbox?.atTimeout : SandboxEnd.DISCARD;
   if (end === SandboxEnd.DISCARD) await worker.discard(Cause.TIMED_OUT);
   else await pause(worker, end === SandboxEnd.STOP, Cause.TIMED_OUT);
 }
