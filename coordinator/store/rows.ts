@@ -428,9 +428,10 @@ export function goneAt({ erasedAt, abandonedAt }: ComputerRow): number | undefin
 }
 
 /** It is archived, and nothing is left to do for it but to expire it. The coordinator need not hold it in memory. */
-export function isDormant({ state, move, spares, loosePins, purpose, progress, saved }: ComputerRow): boolean {
+export function isDormant(row: ComputerRow): boolean {
+  const { state, move, spares, loosePins, purpose, progress, saved, sandbox } = row;
   if (state !== ComputerState.ARCHIVED || move || spares?.length || loosePins?.length) return false;
-  return purpose !== 'environment' && progress?.edits === saved?.covers.edits;
+  return purpose !== 'environment' && sandbox?.endAt === undefined && progress?.edits === saved?.covers.edits;
 }
 
 export interface OutboxRow extends OutgoingEvent {
