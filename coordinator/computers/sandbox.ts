@@ -42,11 +42,12 @@ export async function pause(worker: Worker, stop: boolean, cause = Cause.COMPLET
   return true;
 }
 
-/** Ends the processes that a pause was not to keep, if they are still there. */
-export async function stopProcesses(worker: Worker): Promise<void> {
+/** Ends the processes that a pause was not to keep, or those of `stopBoot`, if they are still there. */
+export async function stopProcesses(worker: Worker, stopBoot = worker.computer.row.sandbox?.stopBoot): Promise<void> {
   const { computer } = worker;
   const { sandbox, boot, state } = computer.row;
-  if (sandbox?.stopBoot !== boot || !(computer.runs || state === ComputerState.HIBERNATED)) return;
+  if (stopBoot !== boot || !(computer.runs || state === ComputerState.HIBERNATED)) return;
+  if (sandbox?.stopBoot !== boot) await worker.change((change) => change.updateSandbox({ stopBoot }));
   await worker.hibernate();
   await worker.stopIdle();
 }

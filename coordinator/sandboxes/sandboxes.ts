@@ -17,7 +17,7 @@ import type { NamedCheckpoints } from '../checkpoints/named.js';
 import type { Restores } from '../checkpoints/restores.js';
 import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
-import { pause, stopProcesses } from '../computers/sandbox.js';
+import { pause } from '../computers/sandbox.js';
 import { networkWith } from '../computers/settings.js';
 import type { Worker } from '../computers/worker.js';
 import type { Workers } from '../computers/workers.js';
@@ -201,16 +201,13 @@ export class Sandboxes {
         await worker.change((change) =>
           change.openSandbox(actor, change.at + timeoutMs > endAt ? timeoutMs : undefined),
         );
-      else if (!computer.busy && !computer.away) {
-        if (reboot) await worker.change((change) => change.updateSandbox({ stopBoot: change.computer.boot }));
-        await stopProcesses(worker);
-      }
       return !!turnId;
     });
     if (wasRunning) return false;
-    const { tenant, agentId, conversationId } = computer.row;
+    const { tenant, agentId, conversationId, boot } = computer.row;
     const request = BeginTurnRequest.fromPartial({ agentId, conversationId });
-    await this.parts.turns.begin({ ...request, tenant, caller: actor, sandbox: { timeoutMs, computer } }, signal);
+    const sandbox = { timeoutMs, computer, stopBoot: reboot ? boot : undefined };
+    await this.parts.turns.begin({ ...request, tenant, caller: actor, sandbox }, signal);
     return true;
   }
 

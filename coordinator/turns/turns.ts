@@ -23,6 +23,7 @@ import type { Drain } from '../computers/drain.js';
 import type { Claimed } from '../computers/maker.js';
 import { answer } from '../computers/questions.js';
 import { type Directory, discardedError } from '../computers/registry.js';
+import { stopProcesses } from '../computers/sandbox.js';
 import type { Worker } from '../computers/worker.js';
 import type { Home, Own, Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
@@ -38,8 +39,8 @@ import { hasHad, isRepeatedResume, resumeWasDelivered, withCall } from './repeat
 interface Begin extends BeginTurnRequest {
   tenant: string;
   caller: Actor;
-  /** The turn is a sandbox's: on a new computer that has `own`, or on this `computer` and no other. */
-  sandbox?: { timeoutMs: number; own?: Own; computer?: Computer };
+  /** The turn is a sandbox's: on a new computer that has `own`, or on this `computer` and no other. `stopBoot` reboots it. */
+  sandbox?: { timeoutMs: number; own?: Own; computer?: Computer; stopBoot?: number };
 }
 
 /** Begins, pauses, resumes and ends turns. */
@@ -223,6 +224,7 @@ export class Turns {
       await existing.discard(Cause.REQUESTED);
     }
     if (existing?.computer.away) await existing.bringBack({ toRun: true, acceptLoss: request.acceptLoss });
+    if (existing && sandbox?.computer) await stopProcesses(existing, sandbox.stopBoot);
     // Before the start, which then has the computer trust their hosts ahead of the turn's first checkpoint.
     if (existing?.computer.discarded === false && !isDeepStrictEqual(credentials, earlier ?? {}))
       await existing.change((change) => change.update({ credentials }));
