@@ -93,6 +93,47 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(found).toEqual(['older', undefined, undefined]);
   });
 
+  test('sandboxes are found by id in any tenant, and listed by state and labels in either order', async () => {
+    const store = await open(await fresh());
+    const [running, paused, labels] = [{ turnId: 't' }, {}, { a: '1' }];
+    const rows = Object.entries({
+      first: { sandbox: running, labels, env: { A: 'hunter2' } },
+      second: { sandbox: paused, labels },
+      third: { sandbox: running },
+      archived: { sandbox: paused, labels, usedAt: 1, state: 'COMPUTER_STATE_ARCHIVED' },
+      foreign: { sandbox: running, labels, tenant: 'acme' },
+      namesake: { labels, conversationId: 'of foreign' },
+      plain: { labels },
+      unannounced: { sandbox: paused, labels, eventSequence: 0 },
+      killed: { sandbox: paused, labels, ...discarded('CAUSE_TIMED_OUT') },
+    }).map(([id, rest], at) => computer(id, at + 1, { conversationId: `of ${id}`, ...rest }));
+    const commit = (row) => store.commit({ computer: row, relabelled: true, events: [] });
+    await Promise.all(rows.map(commit));
+    const byId = ['first', 'archived', 'foreign', 'plain', 'unannounced', 'killed'];
+    expect(await Promise.all(byId.map((id) => store.sandboxes.computerIdOf(`of ${id}`)))).toEqual([
+      ...byId.slice(0, 3),
+      ...[undefined, undefined, undefined],
+    ]);
+
+    const page = (filter) => store.sandboxes.page({ ...IN, labels: {}, oldestFirst: false, limit: 9, ...filter });
+    for (const [filter, wanted] of [
+      [{}, 'archived third second first'],
+      [{ running: true }, 'third first'],
+      [{ running: false, oldestFirst: true }, 'second archived'],
+      [{ from: 4, limit: 2 }, 'third second'],
+      [{ from: 1, limit: 2, oldestFirst: true }, 'second third'],
+      [{ labels }, 'archived second first'],
+      [{ labels, from: 4, running: false }, 'second'],
+      [{ labels, from: 1, oldestFirst: true }, 'second archived'],
+      [{ labels, tenant: 'acme' }, 'foreign'],
+    ])
+      expect(ids(await page(filter)).join(' '), JSON.stringify(filter)).toBe(wanted);
+    expect(JSON.stringify(await page({}))).not.toContain('hunter2');
+    await commit({ ...rows[0], sandbox: paused });
+    await commit({ ...rows[1], ...discarded('CAUSE_REQUESTED') });
+    expect(ids(await page({ running: false }))).toEqual(['archived', 'first']);
+  });
+
   test("a folder's uses are read a page at a time, and sweeps when they are due", async () => {
     const store = await open(await fresh());
     const added = ['c1', 'c2', 'C3', 'c4', 'c5'].map((holderId) => ({
