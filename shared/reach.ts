@@ -33,10 +33,22 @@ export function rulesInOrder(
   { internet, ranges, excepted = [] }: Pick<Network, 'internet' | 'ranges' | 'excepted'>,
   local: Range[],
 ): Rule[] {
-  return [
+  const usual = [
     ...[...ranges, ...(internet ? EVERYWHERE : [])].map((range) => rule(range, true)),
-    ...[...PROTECTED, ...local, ...excepted].map((range) => rule(range, false)),
+    ...[...PROTECTED, ...local].map((range) => rule(range, false)),
   ].sort((a, b) => rankOf(b.range) - rankOf(a.range));
+  // A range inside an exception lifts only that, whatever its rank. The usual rules then decide its addresses.
+  const lifting = ranges.filter((range) => excepted.some((each) => contains(each, range)));
+  const exceptions = [...lifting.map((range) => rule(range, true)), ...excepted.map((range) => rule(range, false))]
+    .sort((a, b) => b.range.bits - a.range.bits)
+    .flatMap((each) => (each.allowed ? within(each.range, usual) : each));
+  return [...exceptions, ...usual];
+}
+
+function within(outer: Range, rules: Rule[]): Rule[] {
+  const last = rules.findIndex(({ range }) => contains(range, outer));
+  const narrower = rules.slice(0, last).filter(({ range }) => contains(outer, range));
+  return [...narrower, rule(outer, !!rules[last]?.allowed)];
 }
 
 /** The same rules, for the addresses that the proxy finds for a name. */

@@ -96,7 +96,9 @@ test('a pause ends the turn and hibernates, and keeps processes unless asked not
   const sandbox = await create({ lifecycle: { onTimeout: 'pause' } });
   const { id, sandbox: first } = await computerOf(sandbox);
   const { pid } = await sandbox.commands.run('echo kept >note; exec sleep 600', { background: true, timeoutMs: 0 });
+  const listening = await sandbox.commands.connect(pid);
   expect([await sandbox.pause(), await sandbox.pause()]).toEqual([true, false]);
+  expect(await refusal(listening.wait())).toMatchObject({ name: 'TimeoutError' });
   expect(await cluster.computer(id)).toMatchObject({ state: ComputerState.HIBERNATED, sandbox: { turnId: '' } });
   expect((await cluster.turn(first.turnId)).explanation.cause).toBe(Cause.COMPLETED);
   expect((await refusal(sandbox.files.read('note'))).message).toContain('paused');
@@ -306,6 +308,7 @@ describe('bad requests', () => {
     );
     expect(await Promise.race(crowd)).toMatchObject(refused(429, /large requests/));
     expect(await output(sandbox, 'echo served')).toBe('served');
+    expect((await sandbox.getInfo()).state).toBe('running');
     expect(await slow).toMatchObject([refused(408, /did not arrive/), refused(408, /did not arrive/)]);
     await Promise.all(crowd);
     expect(cluster.coordinator.peakBytes).toBeLessThan(400 * MIB);

@@ -77,8 +77,8 @@ export function sandboxService(
 
     async resumeSandbox(request, signal, caller) {
       const [timeoutMs, computer] = [checkTimeout(request.timeout), await get(request, caller)];
-      const resumed = await sandboxes.resume(computer, caller, timeoutMs, signal, request.reboot);
-      return { sandbox: view(computer.row), resumed };
+      const found = await sandboxes.resume(computer, caller, timeoutMs, signal, request.reboot);
+      return { sandbox: view(computer.row), resumed: !!found, explanation: found?.explanation };
     },
 
     async setSandboxTimeout(request, _, caller) {

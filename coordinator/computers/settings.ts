@@ -26,7 +26,11 @@ export function networkWith(agents: string[], { allow, deny }: SandboxNetwork): 
   const [allowed, denied] = [tidy(allow), tidy(deny)];
   const closed = denied.some(isAll);
   const entries = new Set([
-    ...tidy(agents).filter((entry) => (closed ? entry.startsWith(EXCEPT) : !within(denied, entry))),
+    ...tidy(agents).filter((entry) =>
+      entry.startsWith(EXCEPT)
+        ? !within(allowed, entry.slice(EXCEPT.length).trim())
+        : !closed && !within(denied, entry),
+    ),
     ...allowed.map((entry) => (isAll(entry) ? INTERNET : entry)),
     ...denied.filter((entry) => !closed && !within(allowed, entry)).map((entry) => EXCEPT + entry),
   ]);

@@ -11,9 +11,10 @@ export class Bodies {
 
   /** Calls `refuse` if the body is too slow. */
   expect(keyId: string, request: IncomingMessage, response: ServerResponse, refuse: (why: Refusal) => void): void {
-    if (request.complete) return;
+    const { 'content-length': length = '0', 'transfer-encoding': chunked } = request.headers;
+    if (request.complete || (length === '0' && !chunked)) return;
     const { requestSeconds, largeRequests } = LIMITS.e2b;
-    const isLarge = !(Number(request.headers['content-length']) <= SMALL_BYTES);
+    const isLarge = !!chunked || Number(length) > SMALL_BYTES;
     const count = (change: number): void => {
       const now = (this.large.get(keyId) ?? 0) + (isLarge ? change : 0);
       if (now > 0) this.large.set(keyId, now);

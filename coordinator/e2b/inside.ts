@@ -4,6 +4,7 @@ import { SandboxServiceDefinition } from '../../shared/api.js';
 import { toDuration } from '../../shared/clock.js';
 import { quoted } from '../../shared/errors.js';
 import type { Pass } from '../../shared/rpc/serve.js';
+import { onAbort } from '../../shared/signals.js';
 import type { Caller } from '../api/gate.js';
 import type { LocalApi } from '../api/local.js';
 import { USUAL_TIMEOUT_MS } from '../api/sandbox-service.js';
@@ -14,7 +15,14 @@ import { Refusal } from './errors.js';
 import type { Keys } from './keys.js';
 
 /** The SDKs take a 502 to mean that a sandbox does not run. The first words are E2B's own, which programs compare. */
-export const notFound = (sandboxId: string): Refusal => new Refusal(502, 'The sandbox was not found', { sandboxId });
+const notFound = (sandboxId: string): Refusal => new Refusal(502, 'The sandbox was not found', { sandboxId });
+
+function notRunning({ row: { sandbox, conversationId: sandboxId }, discarded }: Computer): Refusal {
+  const why = sandbox?.interruption ?? 'The sandbox is paused.';
+  return discarded
+    ? notFound(sandboxId)
+    : new Refusal(502, `${why} Connect to the sandbox to resume it.`, { sandboxId });
+}
 
 export class Inside {
   constructor(
@@ -53,11 +61,9 @@ export class Inside {
       const timeout = toDuration(Math.max(sandbox.timeoutMs, USUAL_TIMEOUT_MS));
       await this.local.stub(SandboxServiceDefinition, caller(), signal).resumeSandbox({ sandboxId, timeout });
     }
-    const { turnId, interruption = 'The sandbox is paused.' } = computer.row.sandbox ?? {};
+    const { turnId } = computer.row.sandbox ?? {};
     if (turnId) return turnId;
-    throw computer.discarded
-      ? notFound(sandboxId)
-      : new Refusal(502, `${interruption} Connect to the sandbox to resume it.`, { sandboxId });
+    throw notRunning(computer);
   }
 
   /** Aborts `call` once the sandbox is paused or killed. */
@@ -66,7 +72,7 @@ export class Inside {
     void computer.changed.until(over, call.signal).then((ended) => {
       if (!ended) return;
       cut?.();
-      call.abort(notFound(computer.row.conversationId));
+      call.abort(notRunning(computer));
     });
   }
 
@@ -74,7 +80,7 @@ export class Inside {
     const outliving = (until: AbortSignal): AbortSignal => {
       const call = new AbortController();
       if (until.aborted) call.abort();
-      until.addEventListener('abort', () => call.abort(), { signal: call.signal });
+      onAbort(until, () => call.abort(), call.signal);
       this.cutAtEnd(computer, call);
       return call.signal;
     };

@@ -9,19 +9,20 @@ import { absolute, type Entry, HOMES } from './entry.js';
 import { Refusal, unsupported } from './errors.js';
 import { errorLine, type Line, linesOf } from './interpreter-events.js';
 import { readJson, sendJson } from './json.js';
+import { fields } from './requests.js';
 
 /** The computer's usual kernel, which is always listed. */
 const DEFAULT_CONTEXT = 'default';
 /** An SDK's timeout for the code starts at the headers. A refusal that comes sooner still gets its status. */
 const HEADERS_MS = 100;
 
-const Execution = z.object({
+const Execution = fields({
   code: z.string(),
   context_id: z.string().nullish(),
   language: z.string().nullish(),
   env_vars: z.record(z.string(), z.string()).nullish(),
 });
-const NewContext = z.object({ language: z.string().nullish(), cwd: z.string().nullish() });
+const NewContext = fields({ language: z.string().nullish(), cwd: z.string().nullish() });
 
 export async function serveInterpreter(
   entry: Entry,

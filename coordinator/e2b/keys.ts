@@ -67,7 +67,7 @@ export class Keys {
   /** For what a visitor causes, such as a resume: the latest of the sandbox's keys that still works. */
   admitOwner({ row }: Computer): Pass<Caller> {
     const keyId = row.sandbox?.keyIds.find((id) => this.core.tokens.works(id));
-    if (keyId) return this.gate.admitById(keyId, row.tenant);
+    if (keyId) return this.admitVisitor(keyId, row.tenant);
     throw new Refusal(502, 'The keys that made or resumed the sandbox no longer work.');
   }
 
@@ -80,7 +80,13 @@ export class Keys {
     // E2B's own words, which programs compare.
     if (expiry !== null && !(Number(expiry) * 1000 >= this.core.context.clock.now()))
       throw new Refusal(401, 'signature is already expired');
-    return [computer, this.gate.admitById(keyId, computer.row.tenant)];
+    return [computer, this.admitVisitor(keyId, computer.row.tenant)];
+  }
+
+  /** Limits are kept by a token's id. A key's visitors share their own, so that they cannot use up the key's. */
+  private admitVisitor(keyId: string, tenant: string): Pass<Caller> {
+    const { caller, withdrawn } = this.gate.admitById(keyId, tenant);
+    return { caller: { ...caller, token: { ...caller.token, id: `visitors of ${keyId}` } }, withdrawn };
   }
 
   private signerIn({ row }: Computer, { operation, query }: Signed): string | undefined {

@@ -7,7 +7,7 @@ import type { Duration } from '../../shared/generated/google/protobuf/duration.j
 const EVERYWHERE = '0.0.0.0/0';
 
 /** The Python SDK sends null for some fields that were not given. */
-const fields = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> =>
+export const fields = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> =>
   z.preprocess(
     (given) =>
       given && typeof given === 'object' && !Array.isArray(given)

@@ -2,6 +2,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { hasReason } from '../../shared/errors.js';
 import type { Pass } from '../../shared/rpc/serve.js';
+import { onAbort } from '../../shared/signals.js';
 import type { Caller, Gate } from '../api/gate.js';
 import type { LocalApi } from '../api/local.js';
 import { portDomainOf } from '../api/sandbox-service.js';
@@ -87,8 +88,9 @@ export class E2bServer {
     if (request.method === 'OPTIONS') return void response.writeHead(204, PREFLIGHT).end();
     const { url } = target;
     const admitted = ({ caller, withdrawn }: Pass<Caller>): Caller => {
+      signal.throwIfAborted();
       const stop = (why: unknown): void => (this.refuse(response, why), call.abort(why));
-      withdrawn?.addEventListener('abort', () => stop(withdrawn.reason), { signal });
+      onAbort(withdrawn, () => stop(withdrawn?.reason), signal);
       if (!STREAMED.includes(url.pathname)) this.bodies.expect(caller.token.id, request, response, stop);
       return caller;
     };

@@ -5,7 +5,7 @@ import {
   type Checkpoint,
   CheckpointServiceDefinition as CHECKPOINTS,
 } from '../../shared/api.js';
-import { CasuloError, hasReason, quoted, REASONS } from '../../shared/errors.js';
+import { CasuloError, hasReason, messageOf, quoted, REASONS } from '../../shared/errors.js';
 import { USUAL_TEMPLATES } from '../sandboxes/sandboxes.js';
 import { Refusal, unsupported } from './errors.js';
 import { SNAPSHOT, SNAPSHOT_QUERY } from './requests.js';
@@ -47,7 +47,9 @@ export const TEMPLATE_ROUTES: Routes = {
         await checkpoints.deleteCheckpoint({ name: spare });
         throw refusal;
       });
-      await checkpoints.createCheckpoint({ computerId, name });
+      await checkpoints.createCheckpoint({ computerId, name }).catch((refusal: unknown) => {
+        throw new Refusal(500, `The snapshot was taken, but is named ${spare}. ${messageOf(refusal)}`);
+      });
       await checkpoints.deleteCheckpoint({ name: spare });
     }
     return { status: 201, body: snapshotOf({ name }) };

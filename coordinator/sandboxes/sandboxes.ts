@@ -23,7 +23,7 @@ import type { Worker } from '../computers/worker.js';
 import type { Workers } from '../computers/workers.js';
 import type { Context } from '../context.js';
 import { Locks } from '../locks.js';
-import { type AgentRef, type CheckpointRow, keyIn, type SandboxRow } from '../store/rows.js';
+import { type AgentRef, type Arrival, type CheckpointRow, keyIn, type SandboxRow } from '../store/rows.js';
 import { checkPrivateRanges } from '../tenants/rules.js';
 import type { Tenants } from '../tenants/tenants.js';
 import type { Turns } from '../turns/turns.js';
@@ -134,8 +134,14 @@ export class Sandboxes {
     );
   }
 
-  /** False if it was running. */
-  resume(computer: Computer, asker: Asker, timeoutMs: number, signal: AbortSignal, reboot = false): Promise<boolean> {
+  /** Returns what its new turn found, or undefined if it was running. */
+  resume(
+    computer: Computer,
+    asker: Asker,
+    timeoutMs: number,
+    signal: AbortSignal,
+    reboot = false,
+  ): Promise<Arrival | undefined> {
     return this.locks.exclusive(computer.row.conversationId, () =>
       this.run(computer, asker, timeoutMs, signal, reboot),
     );
@@ -195,7 +201,7 @@ export class Sandboxes {
     timeoutMs: number,
     signal: AbortSignal,
     reboot = false,
-  ): Promise<boolean> {
+  ): Promise<Arrival | undefined> {
     const wasRunning = await this.with(computer, async (worker, { turnId, endAt = 0 }) => {
       if (turnId)
         await worker.change((change) =>
@@ -203,12 +209,11 @@ export class Sandboxes {
         );
       return !!turnId;
     });
-    if (wasRunning) return false;
+    if (wasRunning) return undefined;
     const { tenant, agentId, conversationId, boot } = computer.row;
     const request = BeginTurnRequest.fromPartial({ agentId, conversationId });
     const sandbox = { timeoutMs, computer, stopBoot: reboot ? boot : undefined };
-    await this.parts.turns.begin({ ...request, tenant, caller: actor, sandbox }, signal);
-    return true;
+    return (await this.parts.turns.begin({ ...request, tenant, caller: actor, sandbox }, signal)).began;
   }
 
   private with<T>(computer: Computer, job: (worker: Worker, sandbox: SandboxRow) => Promise<T>): Promise<T> {

@@ -5,6 +5,7 @@ import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { pathOf } from '../../shared/rpc/definition.js';
 import { writeAll } from '../../shared/rpc/streams.js';
+import { onAbort } from '../../shared/signals.js';
 import { TENANT_HEADER } from '../../shared/tenants.js';
 import { newSecret } from '../../shared/tokens.js';
 import type { Tokens } from '../credentials/tokens.js';
@@ -69,7 +70,7 @@ export class ConsoleDownloads {
     if (!download || download.expiresAt <= clock.monotonic()) throw NOT_FOUND;
     const gone = new AbortController();
     response.once('close', () => gone.abort());
-    this.revocationOf(download).addEventListener('abort', () => response.destroy(), { signal: gone.signal });
+    onAbort(this.revocationOf(download), () => response.destroy(), gone.signal);
     const messages = this.routes.call(READ_FILE, download, [download.request], gone.signal);
     // A failure from here on cuts the connection, so the browser keeps no part of the file as if it were whole.
     await writeAll(dataOf(messages), response.writeHead(200, HEADERS), gone.signal);

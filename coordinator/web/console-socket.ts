@@ -9,6 +9,7 @@ import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { encode } from '../../shared/rpc/definition.js';
 import { cancelled } from '../../shared/rpc/status.js';
+import { onAbort } from '../../shared/signals.js';
 import { MIB } from '../../shared/units.js';
 import type { Tokens } from '../credentials/tokens.js';
 import type { ConsoleRoutes } from './console-routes.js';
@@ -85,7 +86,7 @@ export class ConsoleSocket {
     this.authorization = authorization;
     const revoked = this.checkToken();
     if (!revoked) return;
-    revoked.addEventListener('abort', () => this.checkToken(), { signal: this.closed.signal });
+    onAbort(revoked, () => this.checkToken(), this.closed.signal);
     this.signedIn = true;
     this.onSignIn();
   }

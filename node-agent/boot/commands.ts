@@ -128,7 +128,10 @@ export class Commands {
       throw new CasuloError('TURN_ENDED', `The turn ${quoted(turnId)} has just ended. Begin a new one.`);
     }
     if (turnId && this.processes.countIn(turnId) >= LIMITS.commandsPerTurn) {
-      throw new CasuloError('LIMIT_EXCEEDED', `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one.`);
+      throw new CasuloError(
+        'LIMIT_EXCEEDED',
+        `The turn has run ${LIMITS.commandsPerTurn} commands. Begin a new one, or in a sandbox pause and resume.`,
+      );
     }
   }
 

@@ -8,6 +8,7 @@ import { RefusalReason } from '../../shared/api.js';
 import { plainName } from '../../shared/hosts.js';
 import { LIMITS } from '../../shared/limits.js';
 import type { HeldCredential } from '../../shared/node-protocol.js';
+import { onAbort } from '../../shared/signals.js';
 import type { Policy, Target } from '../network/policy.js';
 import {
   type Header,
@@ -125,7 +126,7 @@ export class Requests {
     this.open++;
     connection.requests++;
     over.signal.addEventListener('abort', () => (this.open--, connection.requests--));
-    client.gone.addEventListener('abort', () => over.abort(), { signal: over.signal });
+    onAbort(client.gone, () => over.abort(), over.signal);
     if (client.gone.aborted) return over.abort();
     if (!request.upgrade) response.on('close', () => over.abort());
     request.socket.setTimeout(0);

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { Cause, ComputerState } from 'casulo';
+import { readFileSync } from 'node:fs';
 import { readUntil } from '../harness/wait.js';
 import { HOG, MIB, startCounter, subject, until } from './harness/subject.js';
 
@@ -22,6 +23,16 @@ subject('memory', {}, (check) => {
     assert.deepEqual((await up.event('memory.exhausted', turn.computerId)).data.explanation, explanation);
     assert.equal(up.eventsOf(turn.computerId, 'memory.warning').length, 2);
     assert.equal(await count(turn), 1);
+  });
+
+  check('a kernel that dies for memory says so, and a boot has an id of its own', async (up) => {
+    const turn = await up.smallTurn();
+    const { explanation, kernelLost } = await turn.runCode("b'x' * (700 << 20)");
+    assert.deepEqual([explanation.cause, kernelLost], [Cause.OUT_OF_MEMORY, true]);
+    const file = '/proc/sys/kernel/random/boot_id';
+    const { stdout } = await turn.exec(`cat ${file}`);
+    assert.match(stdout, /^[\da-f-]{36}\n$/);
+    assert.notEqual(stdout, readFileSync(file, 'utf8'));
   });
 
   check('a kill hidden in a pipeline exits 0 and is told, and a bystander is told of none', async (up) => {
