@@ -179,12 +179,13 @@ export class Sandboxes {
         `The agent ${quoted(agentId)} has one computer for all its conversations, so it cannot be a template.`,
       );
     this.checkNetwork(ref, wanted.network);
-    const own = { env, sandbox: { ...wanted, keyIds: [], endAt: this.context.clock.now() + START_MS } };
+    const labels = labelsOf(wanted.metadata);
+    const own = { env, labels, sandbox: { ...wanted, keyIds: [], endAt: this.context.clock.now() + START_MS } };
     const place = { ...ref, conversationId: id };
     const forking = { ...place, checkpoint: CheckpointRef.fromPartial({ name: checkpoint }), requestId: id };
     const fork = checkpoint ? await restores.fork(forking, own) : undefined;
     try {
-      const request = BeginTurnRequest.fromPartial({ ...place, labels: labelsOf(wanted.metadata) });
+      const request = BeginTurnRequest.fromPartial({ ...place, labels });
       const sandbox = { timeoutMs: wanted.timeoutMs, ...(fork ? { computer: fork } : { own }) };
       const { computerId } = await turns.begin({ ...request, ...ref, caller: asker.actor, sandbox }, signal);
       this.computerIds.set(id, computerId);
