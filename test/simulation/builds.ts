@@ -1,5 +1,6 @@
 // The environments of the agent `built`: a backend that keeps changing them, and what must hold of their builds.
 import { BuildState, ComputerState } from '../../shared/api.js';
+import { isForking } from './sandboxes.js';
 import { sha256 } from '../../shared/tokens.js';
 import { lastNodeOf } from './causes.js';
 import { BROWSER_PROFILE, listOf } from './snapshots.js';
@@ -22,7 +23,9 @@ export class Builds {
     const { chance, caller, scheduler } = world;
     for (let count = 1; !world.calm; count++) {
       const next = count === 1 ? 'setup' : chance.weighted({ setup: 6, checkpoint: 3, again: 2, none: 1 });
-      const checkpoint = chance.pick([...world.database.checkpoints.values()].filter(({ gone }) => !gone))?.name;
+      const checkpoint = chance.pick(
+        [...world.database.checkpoints.values()].filter((row) => !row.gone && !isForking(row)),
+      )?.name;
       if (next === 'again')
         await caller.ask('environments', 'rebuildEnvironment', { agentId: 'built', requestId: `rebuild${count}` });
       else if (next === 'none') await this.put({});
@@ -91,7 +94,8 @@ export class Builds {
     if (row.agentId !== 'built' || row.fork || before?.eventSequence || !row.eventSequence) return;
     const [{ list }] = world.truth.computer(row.id).versions;
     const turns = world.truth.begins(row).filter(({ turnId }) => !world.database.turns.has(turnId));
-    const since = Math.min(...turns.map(({ turnId }) => world.truth.turn(turnId).askedAt));
+    const askedAt = turns.map(({ turnId }) => world.truth.turn(turnId).askedAt);
+    const since = row.sandbox ? world.truth.askedAt.get(row.conversationId) : Math.min(...askedAt);
     const fits = this.served.some((build) => build.list === list && build.until >= since);
     world.check(fits || (list === '' && this.sources.has('none')), 'builds', `${row.id} started with [${list}]`);
     if (list && world.host(row.nodeId).docker.containers.get(row.id)?.warm) world.reach('warm environment taken');

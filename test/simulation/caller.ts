@@ -24,6 +24,7 @@ const SERVICES = {
   events: api.EventServiceDefinition,
   erasures: api.ErasureServiceDefinition,
   keys: api.KeyServiceDefinition,
+  sandboxes: api.SandboxServiceDefinition,
 };
 
 /** The chat backend's and the operator's way to whichever coordinator is active. */
@@ -75,7 +76,10 @@ export class Caller {
         const elsewhere = ['STANDBY', 'UNAVAILABLE', 'DEADLINE_EXCEEDED'].includes(error.reason);
         if (elsewhere) this.preferred = (index + 1) % this.stubs.length;
         if (attempt === ATTEMPTS || !error.retryable || error.reason === 'QUOTA_EXCEEDED') {
-          world.note('caller', `${method} ${about.turnId || about.computerId || ''} refused: ${error.reason}`);
+          world.note(
+            'caller',
+            `${method} ${about.turnId || about.computerId || about.sandboxId || ''} refused: ${error.reason}`,
+          );
           world.invariants.refused(method, error);
           return { refusal: error.reason };
         }

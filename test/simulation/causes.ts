@@ -6,7 +6,7 @@ import { Cause, TurnState } from '../../shared/api.js';
 const WARNING_COMMIT_MS = 50;
 
 /** Long waits outlast restarts, so they are timed by the wall clock, and may be short by as much as that has jumped. */
-function hasPassed({ scheduler, truth }, since, ms) {
+export function hasPassed({ scheduler, truth }, since, ms) {
   return scheduler.now - since + truth.jumpedMs >= ms;
 }
 
@@ -63,11 +63,15 @@ export function isTrueOfTurn(world, turn, before) {
       return truth.removed.has(lastNodeOf(world, computer)) || truth.turn(turn.id).nodeWasLost === true;
     case Cause.EXPIRED:
       return before.state === TurnState.WAITING && hasPassed(world, waitingSince, timers.waitTimeoutMs);
+    // sandboxes.ts judges its time.
+    case Cause.TIMED_OUT:
+      return !!computer.sandbox;
     case Cause.SUPERSEDED: {
       const isRival = ({ turnId, conversationId }) => turnId !== turn.id && conversationId === turn.conversationId;
       return before.state === TurnState.WAITING && truth.begins(turn).some(isRival);
     }
     case Cause.REQUESTED:
+      if (computer.sandbox && !world.sandboxes.wasGiven(computer)) return true;
       return discardAsked || truth.deletedAgents.has(turn.agentId) || world.erasures.dooms(computer);
     default:
       // A busy turn's computer is never stopped for being idle or for room.
@@ -75,7 +79,7 @@ export function isTrueOfTurn(world, turn, before) {
   }
 }
 
-/** Files go only at a caller's wish, on expiry, or with a disk or a node that an operator removed. */
+/** Files go only at a caller's wish, on expiry, at a sandbox's timeout, or with a disk or a node that an operator removed. */
 export function mayLoseFiles(world, computer) {
   const { truth, database } = world;
   const { discardAsked, usedAt, diskDeleted } = truth.computer(computer.id);
@@ -84,6 +88,7 @@ export function mayLoseFiles(world, computer) {
   switch (computer.explanation.cause) {
     case Cause.REQUESTED:
       if (truth.deletedAgents.has(computer.agentId) || world.erasures.dooms(computer)) return true;
+      if (computer.sandbox && !world.sandboxes.wasGiven(computer)) return true;
       return discardAsked || truth.begins(computer).some(({ clean, turnId }) => clean && isNew(turnId));
     case Cause.EXPIRED:
       return hasPassed(world, usedAt, keepMsOf(world, computer));
@@ -92,6 +97,8 @@ export function mayLoseFiles(world, computer) {
       return truth.removed.has(computer.nodeId) || (!computer.nodeId && !computer.saved);
     case Cause.CRASHED:
       return diskDeleted;
+    case Cause.TIMED_OUT:
+      return !!computer.sandbox;
     default:
       return false;
   }

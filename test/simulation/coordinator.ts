@@ -4,7 +4,7 @@ import { linkOver } from '../../coordinator/nodes/dial.js';
 import { nodeUnavailable } from '../../coordinator/nodes/refusals.js';
 import { Store } from '../../coordinator/store/store.js';
 import { Succession } from '../../coordinator/succession.js';
-import { TurnServiceDefinition } from '../../shared/api.js';
+import { SandboxServiceDefinition, TurnServiceDefinition } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { Teardown } from '../../shared/teardown.js';
 import { TOKEN } from './caller.js';
@@ -57,9 +57,11 @@ export class Coordinator {
     const show = (term) => {
       this.term = term;
       const offer = world.network.listen(name, term?.listening ?? process, STANDBY);
-      term?.offerToCallers((service, handlers, options) =>
-        offer(service, service === TurnServiceDefinition ? term.hearing.turns(handlers) : handlers, options),
-      );
+      term?.offerToCallers((service, handlers, options) => {
+        if (service === TurnServiceDefinition) handlers = term.hearing.turns(handlers);
+        if (service === SandboxServiceDefinition) handlers = world.sandboxes.watch(handlers, term.holder);
+        offer(service, handlers, options);
+      });
       term?.offerToNodes(
         (service, handlers, options) => offer(service, term.hearing.uplink(handlers), options),
         ({ certified }) => ({ caller: certified }),

@@ -3,7 +3,10 @@ import { bare } from './names.js';
 
 const BEAT_MS = 1000;
 /** These are held to a quota. */
-const RACING = ['beginTurn', 'resumeTurn', 'resizeComputer', 'forkCheckpoint', 'createCheckpoint', 'writeFile'];
+const RACING = [
+  ...['beginTurn', 'resumeTurn', 'resizeComputer', 'forkCheckpoint', 'createCheckpoint', 'writeFile'],
+  ...['createSandbox', 'resumeSandbox', 'forkSandbox'],
+];
 const ON_A_COMPUTER = [
   ['computers', 'getComputer'],
   ['computers', 'discardComputer'],

@@ -58,7 +58,7 @@ async function requireBack(world, before) {
     .in(tenant)
     .ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
   const { nodeId, explanation } = database.computers.get(computerId);
-  if (refusal === 'COMPUTER_DISCARDED' && explanation?.cause === Cause.EXPIRED) return;
+  if (refusal === 'COMPUTER_DISCARDED' && [Cause.EXPIRED, Cause.TIMED_OUT].includes(explanation?.cause)) return;
   if (refusal === 'SAVE_DAMAGED' && bucket.damaged.size > 0) return;
   world.check(!refusal, 'rebuilt', `${computerId} of ${conversationId || agentId} is not back: ${refusal}`);
   const { versions, diskDeleted } = truth.computer(computerId);

@@ -96,6 +96,7 @@ export class Docker {
         get(id, 'paused').guest.process.thaw();
         get(id).guest.heldBytes = undefined;
         this.become(get(id), 'running', 'unpause');
+        world.sandboxes.runs(host, id);
         world.invariants.memoryTaken(host, id);
       },
       kill: (id) => containers.has(id) && this.stop(get(id)),

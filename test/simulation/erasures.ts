@@ -13,6 +13,8 @@ const covers = (target, row) => `${keyOf(row)} `.startsWith(`${keyOf(target)} `)
 export class Erasures {
   /** By id, the targets of those that are under way. */
   private readonly pending = new Map();
+  /** By id: the objects that forks needed at any of its steps. A fork may go just before it ends. */
+  private readonly spared = new Map();
   /** How many have begun. */
   count = 0;
   private readonly wanted = new Set();
@@ -78,6 +80,7 @@ export class Erasures {
     this.world.check(this.wanted.has(keyOf(target)), 'erased', `nobody asked to erase ${keyOf(target)}`);
     if (!this.pending.has(id)) this.count++;
     this.pending.set(id, target);
+    this.spared.set(id, [...(this.spared.get(id) ?? []), ...this.neededOutside(target)]);
   }
 
   private finished(id, target) {
@@ -95,7 +98,7 @@ export class Erasures {
     for (const row of database.builds.values()) if (covers(target, row)) this.gone.add(row.buildId);
     if (!target.agentId) for (const each of computers) this.anonymous.add(each.id);
     if (!target.conversationId) tenants.closed.add(target.tenant);
-    const left = [...this.inDatabase(target, computers), ...this.onNodes(fresh), ...this.inStore(fresh)];
+    const left = [...this.inDatabase(target, computers), ...this.onNodes(fresh), ...this.inStore(id, target, fresh)];
     for (const { event, late } of world.broker.stored)
       if (this.took(event) && !late) left.push(`the event ${event.type}`);
     for (const row of checkpoints) if (!row.gone) left.push(row.name);
@@ -137,12 +140,16 @@ export class Erasures {
   }
 
   /** But for what a fork in another conversation needs. */
-  private *inStore(computers) {
-    const { bucket, database, saved } = this.world;
-    const rows = [...database.computers.values()].filter((row) => row.saved && !this.took(row));
-    const needed = new Set(rows.flatMap((row) => saved.neededBy(row)));
-    for (const name of bucket?.objects.keys() ?? []) {
+  private *inStore(erasureId, target, computers) {
+    const needed = new Set([...this.spared.get(erasureId), ...this.neededOutside(target)]);
+    for (const name of this.world.bucket?.objects.keys() ?? []) {
       if (!needed.has(name) && computers.some(({ id }) => name.includes(`/${id}/`))) yield name;
     }
+  }
+
+  private neededOutside(target) {
+    const { database, saved } = this.world;
+    const rows = [...database.computers.values()].filter((row) => row.saved && !this.took(row) && !covers(target, row));
+    return rows.flatMap((row) => saved.neededBy(row));
   }
 }

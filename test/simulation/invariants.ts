@@ -3,6 +3,7 @@ import { homeOf } from '../../coordinator/computers/computer.js';
 import { silenceMs } from '../../coordinator/timers.js';
 import { Cause, ComputerState, TurnState } from '../../shared/api.js';
 import { isTrueOfTurn, mayLoseFiles, wasWarned } from './causes.js';
+import { checkFirstBoot } from './usage.js';
 
 const isLive = ({ state }) => state !== ComputerState.DISCARDED;
 const isOpen = ({ state }) => state !== TurnState.ENDED;
@@ -88,11 +89,13 @@ export class Invariants {
     const given = !isLive(row) || (this.world.bucket && this.world.truth.forcedOut.has(host.id));
     this.world.check(given || row.nodeId === host.id, 'one computer', `a spare of ${computerId} did work`);
     this.world.check(host.docker.containers.get(computerId).network, 'settings', `${computerId} has no firewall`);
+    this.world.sandboxes.runs(host, computerId);
     this.memoryTaken(host, computerId);
   }
 
   committed({ table, row, before }) {
     const { checkpoints, builds, losses, saved, permits, connections, truth, scheduler } = this.world;
+    this.world.sandboxes.committed({ table, row, before });
     permits.committed({ table, row });
     this.world.quotas.committed({ table, row, before });
     if (table === 'computers') {
@@ -145,6 +148,7 @@ export class Invariants {
     world.check(rivals.length <= 1, 'one computer', `${rivals.map(({ id }) => id)} serve one conversation`);
     if (!before) return;
     if (!isLive(before)) return world.check(!isLive(row), 'one computer', `${row.id} came back from being discarded`);
+    if (row.boot === 1 && !before.boot) checkFirstBoot(world, row);
     if (isLive(row)) this.filesKept(row);
     else if (row.hadTurn || (row.fork && before.eventSequence > 0)) {
       world.check(mayLoseFiles(world, row), 'files', `${row.id} was discarded as ${row.explanation.cause}`);

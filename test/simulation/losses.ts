@@ -81,7 +81,9 @@ export class Losses {
 
   private isGivenUp(row, before) {
     const { database, truth } = this.world;
-    return database.nodes.get(before.nodeId).lost || truth.removed.has(before.nodeId) || row.nodeId;
+    // The removal of a node that has conversations' computers is refused, unless it is by force.
+    const removed = (row.purpose ? truth.removed : truth.forcedOut).has(before.nodeId);
+    return database.nodes.get(before.nodeId).lost || removed || row.nodeId;
   }
 
   private lost(row, before, lostWork) {

@@ -108,7 +108,7 @@ export class RevisedConversation extends Conversation {
     return this.world.chance.pick(this.turnIds.slice(-3)) ?? 'none';
   }
 
-  private anyName() {
+  protected anyName() {
     return this.world.chance.pick(this.own(this.world.database.checkpoints).slice(-4))?.name;
   }
 

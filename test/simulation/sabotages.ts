@@ -11,6 +11,7 @@ import { Worker } from '../../coordinator/computers/worker.js';
 import { Workers } from '../../coordinator/computers/workers.js';
 import { Steps as ErasureSteps } from '../../coordinator/erasure/steps.js';
 import * as plan from '../../coordinator/renewal/plan.js';
+import { Sandboxes } from '../../coordinator/sandboxes/sandboxes.js';
 import * as jobs from '../../coordinator/saves/jobs.js';
 import * as progress from '../../coordinator/saves/progress.js';
 import { Rebuild } from '../../coordinator/saves/rebuild.js';
@@ -28,6 +29,7 @@ import { PEAK_HOUR, PLAIN_SHAPES, SHAPES, STORE_SHAPES } from './shapes.js';
 
 const BUSY = [{ ...PEAK_HOUR, store: false }];
 const ONLINE = PLAIN_SHAPES.map((shape) => ({ ...shape, online: true }));
+const SANDBOXED = PLAIN_SHAPES.map((shape) => ({ ...shape, sandboxed: true }));
 const PRYING = STORE_SHAPES.map((shape) => ({ ...shape, firstFaults: ["a node that asks for another's object"] }));
 const COMPETING = SHAPES.filter(({ tenants, erases }) => tenants && !erases).map((shape) => ({
   ...shape,
@@ -112,6 +114,25 @@ export const SABOTAGES = [
     /^secrets: .* in clear/,
     () => stub(Vault, 'seal', (_, row) => JSON.stringify(row)),
   ],
+  ['a boot that is not charged', /^usage: the boot/, chargeNoBoot],
+  [
+    'a new timeout that is not kept',
+    /^sandboxes: .* timed out before/,
+    () => stub(Sandboxes, 'setTimeout', async () => {}),
+    SANDBOXED,
+  ],
+  [
+    'a stop that only hibernates',
+    /^sandboxes: the processes/,
+    () => stub(Worker, 'stopIdle', async () => {}),
+    SANDBOXED,
+  ],
+  [
+    'a new network that is not kept',
+    /^sandboxes: .* runs with/,
+    () => stub(Sandboxes, 'setNetwork', async () => {}),
+    SANDBOXED,
+  ],
 ];
 
 /** These need an object store. */
@@ -149,6 +170,13 @@ function keepMeterMark() {
   const { running } = Bill.prototype;
   stub(Bill, 'running', function (row, ...rest) {
     return { ...running.call(this, row, ...rest), runningSeconds: meteredOf(row).runningSeconds };
+  });
+}
+
+function chargeNoBoot() {
+  const { markBooted } = Steps.prototype;
+  stub(Steps, 'markBooted', function () {
+    markBooted.call(this, 0);
   });
 }
 
@@ -209,9 +237,9 @@ function renewAtEveryRelease() {
 /** Leaves out the flush after a boot, and no other. */
 function flushNoBoot() {
   const { markBooted } = Steps.prototype;
-  vi.spyOn(Steps.prototype, 'markBooted').mockImplementation(function () {
+  vi.spyOn(Steps.prototype, 'markBooted').mockImplementation(function (bootMs) {
     const skipped = vi.spyOn(this.host.store, 'flush').mockReturnValue();
-    markBooted.call(this);
+    markBooted.call(this, bootMs);
     skipped.mockRestore();
   });
 }

@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { Steps } from '../../node-agent/computers/steps.js';
-import { Cause, RefusalReason } from '../../shared/api.js';
+import { Cause, RefusalReason, SandboxEnd } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
 import { SABOTAGES, STORE_SABOTAGES } from './sabotages.js';
@@ -72,7 +72,13 @@ const SITUATIONS = [
   ...['one turn id in two tenants', "another tenant's computer not found", 'list filtered by a label'],
   ...['tenant.changed', 'key.rotated', 'usage added up', 'refused as BEING_ERASED'],
   ...['a conversation', 'an agent', 'an environment', 'a tenant'].map((what) => `erasure of ${what}`),
-  'erasure done during a fault',
+  ...['erasure done during a fault', 'boot counted'],
+  ...[SandboxEnd.DISCARD, SandboxEnd.PAUSE, SandboxEnd.STOP].map((end) => `timeout as ${end}`),
+  ...['forked', 'from a checkpoint', 'asked for twice', 'rebooted', 'interrupted'].map((what) => `sandbox ${what}`),
+  ...['with', 'without'].map((how) => `sandbox resumed ${how} its processes`),
+  ...['running', 'paused'].map((state) => `network of a ${state} sandbox set`),
+  'sandboxes listed in pages',
+  ...['createSandbox', 'resumeSandbox'].map((method) => `${method} refused for busy_turns`),
   // So that a new state or step of a computer cannot be left out of the simulation.
   ...namesIn('state', /\{ is: '(\w+)'/g).map((name) => `state ${name}`),
   ...['steps', 'history-steps'].flatMap((file) => namesIn(file, /case '([\w ]+)':/g)).map((name) => `step ${name}`),

@@ -23,7 +23,7 @@ export class Truth {
   readonly heardAt = new Map();
   /** How many connections commands have tried. */
   attempts = 0;
-  /** By a request's id. */
+  /** By a request's id, or a sandbox's. */
   readonly askedAt = new Map();
   /** By path. */
   readonly writesAskedAt = new Map();

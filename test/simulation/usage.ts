@@ -42,6 +42,15 @@ export async function checkUsage(world) {
   if (!open) world.reached.add('usage added up');
 }
 
+/** A node agent that was restarted during a boot does not know how long that took. A warm one ran for nobody. */
+export function checkFirstBoot(world, { id, nodeId }) {
+  const host = world.host(nodeId);
+  const { guest, warm } = host?.docker.containers.get(id) ?? {};
+  if (!guest || warm || world.faults.undisturbedSince(host) > 0) return;
+  world.check(host.store.recordOf(id).runningMs > 0, 'usage', `the boot of ${id} is not in its running time`);
+  world.reached.add('boot counted');
+}
+
 function sumsOfRows({ database, erasures }) {
   const sums = new Sums();
   for (const row of database.computers.values())

@@ -22,7 +22,7 @@ export class Conversation {
 
   constructor(
     protected readonly world,
-    protected readonly agentId,
+    protected agentId,
     protected conversationId,
     /** The odds of each thing that it may do next. */
     private readonly habits,
@@ -186,7 +186,7 @@ export class Conversation {
     return turn?.state === TurnState.BUSY;
   }
 
-  private async readBack() {
+  protected async readBack() {
     const { computerId, world } = this;
     const known = world.truth.computer(computerId);
     const path = known.files.at(-1);

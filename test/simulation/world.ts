@@ -1,5 +1,6 @@
 // One seed's run: set up a fleet, work it under faults, let it come to rest, and judge it.
 import { ComputerState } from '../../shared/api.js';
+import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { GIB } from '../../shared/units.js';
 import { Broker } from './broker.js';
 import { Bucket } from './bucket.js';
@@ -26,6 +27,8 @@ import { Secrets } from './secrets.js';
 import { Tenants } from './tenants.js';
 import { checkUsage } from './usage.js';
 import { keepDraining, RevisedConversation } from './revisions.js';
+import { SANDBOX_HABITS, SandboxUser } from './sandbox-user.js';
+import { Sandboxes } from './sandboxes.js';
 import { Saved } from './saved.js';
 import { Scheduler } from './scheduler.js';
 import { checkStory, unsettled } from './settled.js';
@@ -52,6 +55,7 @@ const FAULTS_FOR_MS = 30_000;
 const SETTLE_WITHIN_MS = 90_000;
 const LONGEST_RUN_MS = 600_000;
 const DISASTER_ODDS = 0.25;
+const SANDBOXED_EVERY = 4;
 const AFTER_ROLLBACK = ['rebuilt', 'no slips', 'settles'];
 
 class World {
@@ -72,6 +76,7 @@ class World {
   readonly quotas = new Quotas(this);
   readonly erasures = new Erasures(this);
   readonly secrets = new Secrets(this);
+  readonly sandboxes = new Sandboxes(this);
   readonly faults = new Faults(this);
   readonly trace = [];
   readonly reached = new Set();
@@ -87,6 +92,8 @@ class World {
   readonly bucket;
   /** Its commands make connections, and its callers give credentials and answers. */
   readonly online;
+  /** Half its callers use sandboxes. */
+  readonly sandboxed;
 
   constructor(seed, shapes) {
     seedIds(seed);
@@ -96,6 +103,7 @@ class World {
     this.snapshotBlocks = this.chance.pick([4, Infinity, Infinity]);
     if (this.shape.store ?? this.chance.odds(1 / 3)) this.bucket = new Bucket(this);
     this.online = this.shape.online ?? this.chance.odds(0.4);
+    this.sandboxed = this.shape.sandboxed ?? seed % SANDBOXED_EVERY === 0;
     const names = this.chance.odds(0.6) ? ['coordinator1', 'coordinator2'] : ['coordinator1'];
     this.coordinators = names.map((name) => new Coordinator(this, name));
     this.hosts = Array.from({ length: hosts }, (_, index) => this.newHost(index));
@@ -198,13 +206,15 @@ class World {
     if (shape.drainsShared) work.push(keepDrainingShared(this));
     if (shape.drains) work.push(keepDraining(this));
     if (shape.built) work.push(this.builds.keepChanging());
-    const habits = { ...(this.bucket && SAVING_HABITS), ...(shape.habits ?? HABITS) };
-    const Kind = this.online ? OnlineConversation : RevisedConversation;
-    const Conversation = shape.tenants ? asCustomer(Kind) : Kind;
+    const chatting = [this.online ? OnlineConversation : RevisedConversation, shape.habits ?? HABITS];
     const { tenants = [''] } = shape;
     for (let index = 0; index < shape.conversations; index++) {
       const [tenant, number] = [tenants[index % tenants.length], Math.floor(index / tenants.length)];
       const agentId = number < sharing ? 'shared' : shape.built ? 'built' : 'own';
+      const [Kind, own] =
+        this.sandboxed && number >= sharing && number % 2 === 0 ? [SandboxUser, SANDBOX_HABITS] : chatting;
+      const Conversation = shape.tenants ? asCustomer(Kind) : Kind;
+      const habits = { ...(this.bucket && SAVING_HABITS), ...own };
       work.push(new Conversation(this, ...qualified(tenant, [agentId, `chat${number + 1}`]), habits).run());
     }
     if (chance.odds(0.5)) work.push(keepChangingAgent(this));
@@ -232,6 +242,8 @@ class World {
     this.checkpoints.checkAtRest();
     for (const { id, store } of this.hosts) this.permits.requireNoValue(store.bytes, `the database of ${id}`);
     this.secrets.checkAtRest();
+    if (this.sandboxed)
+      for (const tenant of shape.tenants ?? [DEFAULT_TENANT]) await this.sandboxes.checkList(tenant, {});
     await this.quotas.checkUse();
     await checkUsage(this);
     if (this.bucket) await deleteEverything(this);
@@ -252,7 +264,13 @@ class World {
       await this.faults.tidy();
       // After a jump back, a wait may have begun an hour from now.
       this.advanceClocks(Math.max(0, ...[...this.database.turns.values()].map((turn) => turn.waitingSince ?? 0)));
-      const all = { settles: unsettled(this), erased: this.erasures.unfinished(), quotas: this.quotas.exceeded() };
+      this.advanceClocks(this.sandboxes.nearlyDueAt);
+      const all = {
+        sandboxes: this.sandboxes.unsettled(),
+        settles: unsettled(this),
+        erased: this.erasures.unfinished(),
+        quotas: this.quotas.exceeded(),
+      };
       const [invariant, left] =
         Object.entries(all)
           .map(([name, each]) => [name, [...each]])
