@@ -115,12 +115,7 @@ export const SABOTAGES = [
     () => stub(Vault, 'seal', (_, row) => JSON.stringify(row)),
   ],
   ['a boot that is not charged', /^usage: the boot/, chargeNoBoot],
-  [
-    'a new timeout that is not kept',
-    /^sandboxes: .* timed out before/,
-    () => stub(Sandboxes, 'setTimeout', async () => {}),
-    SANDBOXED,
-  ],
+  ['a timeout that comes early', /^sandboxes: .* timed out before/, halveTimeouts, SANDBOXED],
   [
     'a stop that only hibernates',
     /^sandboxes: the processes/,
@@ -170,6 +165,13 @@ function keepMeterMark() {
   const { running } = Bill.prototype;
   stub(Bill, 'running', function (row, ...rest) {
     return { ...running.call(this, row, ...rest), runningSeconds: meteredOf(row).runningSeconds };
+  });
+}
+
+function halveTimeouts() {
+  const { openSandbox } = Change.prototype;
+  stub(Change, 'openSandbox', function (actor, timeoutMs) {
+    openSandbox.call(this, actor, timeoutMs && timeoutMs / 2);
   });
 }
 
