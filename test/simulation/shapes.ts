@@ -1,4 +1,5 @@
 // The kinds of fleet and work that a seed may have. `store`: it has an object store, as a third of those that do not say have.
+// `sandboxed`: half its callers use sandboxes, as in a quarter of those that do not say.
 // `firstFaults`: one of these soon hits the host that has the most disks. `tenants`: the conversations are dealt out among these.
 import { HOST_LOSSES } from './store-faults.js';
 import { SIZE_NAMES } from './workload.js';
@@ -110,7 +111,7 @@ export const SHAPES = [
   // All share one computer, which is seldom free, and an operator keeps draining its node.
   { hosts: 2, memoryGib: 4, conversations: 3, faultGapMs: 4000, habits: { turn: 1 }, drainsShared: true },
   // People go back and forth in their conversations, while an operator drains one node after another.
-  { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 1500, ...REVISING },
+  { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 1500, ...REVISING, sandboxed: false },
   { hosts: 2, memoryGib: 3, conversations: 3, faultGapMs: 4000, mishapOdds: 0.1, ...REVISING },
   // The same operator, and new computers keep starting from an environment that keeps changing.
   { hosts: 3, memoryGib: 4, conversations: 3, faultGapMs: 2000, ...BUILDING },
