@@ -51,6 +51,6 @@ export async function e2bRoundTrip(cluster) {
 }
 
 export async function runCode(cluster) {
-  const times = await tripsBeside(cluster, async (turn) => assert.equal((await turn.runCode('1 + 1')).text, '2'));
+  const times = await tripsBeside(cluster, async (turn) => assert.equal((await turn.runCode('1 + 1')).value.text, '2'));
   return [row("runCode on a started kernel, beside a command's round trip", times)];
 }

@@ -33,6 +33,7 @@ RUN mkdir -p /tmp/stand-in/DEBIAN \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       python3-munkres python3-ipykernel python3-matplotlib python3-pandas \
+      python3-bs4 python3-openpyxl python3-requests python3-tabulate python3-yaml \
  && apt-get clean \
  && rm -rf /tmp/stand-in* /usr/lib/python3/dist-packages/pandas/tests /usr/lib/python3/dist-packages/matplotlib/tests
 

@@ -39,12 +39,14 @@ async function call(method, path, body, headers = { 'x-api-key': options.apiKey 
 test('a sandbox is one busy turn that needs no signals, with its metadata as labels and its variables kept secret', async () => {
   const metadata = { team: 'a b&c=%20', 'not=label': 'x'.repeat(1000) };
   const sandbox = await create({ metadata, envs: { HIDDEN: 'a-variable-of-the-sandbox' } });
-  const { id, labels, sandbox: status } = await computerOf(sandbox);
+  const { id, labels, expireTime, sandbox: status } = await computerOf(sandbox);
+  expect(expireTime).toEqual(status.endTime);
   expect(labels).toEqual({ team: metadata.team });
   expect(await output(sandbox, 'echo $HIDDEN $USER $PWD')).toBe('a-variable-of-the-sandbox user /home/user');
   expect(await output(sandbox, 'echo $(id -u) $HOME $PWD', { user: 'root' })).toBe('0 /root /root');
   expect(await refusal(sandbox.commands.run('true', { user: 'nobody' }))).toMatchObject({
     name: 'AuthenticationError',
+    message: expect.stringContaining('no user "nobody"'),
   });
   for (const [name, value] of Object.entries(metadata))
     expect(await Sandbox.list({ ...options, query: { metadata: { [name]: value } } }).nextItems()).toMatchObject([
@@ -164,6 +166,7 @@ test('a template is an agent or a snapshot, and a snapshot replaces one of its n
     await sandbox.files.write('note', text);
     await sandbox.createSnapshot({ name: 'a/b c' });
   }
+  expect((await refusal(cluster.casulo.beginTurn(sandbox.sandboxId))).message).toContain('the agent "tools"');
   const [fork] = await sandbox.fork();
   await sandbox.kill();
   expect(await Sandbox.listSnapshots({ ...options, sandboxId: sandbox.sandboxId }).nextItems()).toEqual([

@@ -7,6 +7,7 @@ import {
   type TurnServiceDefinition,
   WaitReason,
 } from '../../shared/api.js';
+import { quoted } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import { DEFAULT_AGENT } from '../agents/agents.js';
 import { turnView } from '../computers/views.js';
@@ -18,7 +19,7 @@ import type { Served } from './gate.js';
 const CALLER_CAUSES = [Cause.COMPLETED, Cause.CANCELLED, Cause.FAILED];
 const ANSWERS = [Answer.ALLOW_TURN, Answer.ALLOW_CONVERSATION, Answer.REFUSE];
 
-export function turnService({ context, turns, registry }: Core): Served<TurnServiceDefinition> {
+export function turnService({ context, turns, registry, sandboxes }: Core): Served<TurnServiceDefinition> {
   const view = (row: TurnRow): Turn => turnView(row, context);
   const arrived = async (row: TurnRow, found: Arrival): Promise<Partial<BeginTurnResponse>> => ({
     turn: view(row),
@@ -35,7 +36,13 @@ export function turnService({ context, turns, registry }: Core): Served<TurnServ
       checkOptionalText('checkpoint_group', request.checkpointGroup);
       checkLabels('labels', request.labels);
       checkLabels('turn_labels', request.turnLabels);
-      const row = await turns.begin({ ...request, tenant, caller, agentId: request.agentId || DEFAULT_AGENT }, signal);
+      const agentId = request.agentId || DEFAULT_AGENT;
+      const sandbox = (await sandboxes.find(request.conversationId))?.row;
+      if (sandbox?.tenant === tenant && sandbox.agentId !== agentId)
+        throw invalid(
+          `The conversation is a sandbox of the agent ${quoted(sandbox.agentId)}. Name that agent, as with --agent.`,
+        );
+      const row = await turns.begin({ ...request, tenant, caller, agentId }, signal);
       return arrived(row, row.began);
     },
 

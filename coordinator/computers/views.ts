@@ -5,6 +5,7 @@ import {
   type Question,
   type Restore,
   type Retrieval,
+  SandboxEnd,
   type SandboxStatus,
   type Turn,
 } from '../../shared/api.js';
@@ -28,11 +29,13 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
   const discarded = row.state === ComputerState.DISCARDED;
   const times = { time: toDate(row.saved?.at), unsavedSinceTime: toDate(unsavedSince(row)) };
   const { id, agentId, conversationId, nodeId, size, explanation, runningSeconds, cpuSeconds } = row;
+  const doomedAt = row.sandbox?.atTimeout === SandboxEnd.DISCARD ? row.sandbox.endAt : undefined;
+  const endsAt = doomedAt ?? expiresAt;
   const state = nodeLost && !discarded ? ComputerState.UNREACHABLE : row.state;
   return {
     ...{ id, agentId, conversationId, nodeId, size, state, explanation, runningSeconds, cpuSeconds },
     ...{ tenant: row.tenant, labels: row.labels ?? {}, storedBytes: storedBytesOf(row) },
-    hibernateTime: state === ComputerState.RUNNING ? toDate(hibernatesAt) : undefined,
+    hibernateTime: state === ComputerState.RUNNING && !row.sandbox?.turnId ? toDate(hibernatesAt) : undefined,
     createTime: toDate(row.createdAt),
     eraseTime: toDate(row.erasedAt),
     lastMemoryKill: row.lastMemoryKill?.explanation,
@@ -43,7 +46,7 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
         : { turnId: row.saved?.covers.lastTurnId ?? '', ...times, problem },
     sandbox: row.sandbox && sandboxStatus(row.sandbox),
     retrieval: row.move ? retrieval : undefined,
-    expireTime: discarded || expiresAt === Infinity ? undefined : toDate(expiresAt),
+    expireTime: discarded || endsAt === Infinity ? undefined : toDate(endsAt),
   };
 }
 

@@ -21,7 +21,7 @@ const LACKING: [RegExp, what: string, instead?: string][] = [
   [
     /^(\/v\d)?\/templates/,
     'building, listing or tagging templates',
-    'A template is an agent or a snapshot. Give an agent a setup script with "casulo agent put NAME --setup FILE".',
+    'A template is an agent or a snapshot. Give an agent a setup script with "casulo agent put NAME --setup SCRIPT".',
   ],
   [/^\/volume/, 'volumes'],
   [/^\/secrets/, "E2B's secrets", "Give the template's agent a secret or a credential."],

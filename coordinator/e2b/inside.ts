@@ -76,7 +76,7 @@ export class Inside {
     });
   }
 
-  entry(computer: Computer, caller: Caller, turnId: string, user: User, signal: AbortSignal): Entry {
+  entry(computer: Computer, caller: Caller, turnId: string, user: () => User, signal: AbortSignal): Entry {
     const outliving = (until: AbortSignal): AbortSignal => {
       const call = new AbortController();
       if (until.aborted) call.abort();
@@ -85,7 +85,11 @@ export class Inside {
       return call.signal;
     };
     return {
-      ...{ computerId: computer.row.id, turnId, user, signal, outliving },
+      ...{ computerId: computer.row.id, turnId, signal, outliving },
+      // Refused only when it is read, so that a Connect call gets the refusal in its own shape.
+      get user() {
+        return user();
+      },
       api: (service, until = signal) => this.local.stub(service, caller, until === signal ? signal : outliving(until)),
     };
   }

@@ -103,11 +103,11 @@ export class E2bServer {
       return sendJson(response, undefined);
     }
     const [computer, pass] = await inside.admit(target.sandboxId, request, url);
-    const [caller, user] = [admitted(pass), userOf(request, url)];
+    const caller = admitted(pass);
     const turnId = await inside.requireRunning(computer, () => caller, signal);
     // The SDKs expect an answer that has begun to be cut.
     inside.cutAtEnd(computer, call, () => response.headersSent && response.destroy());
-    const entry = inside.entry(computer, caller, turnId, user, signal);
+    const entry = inside.entry(computer, caller, turnId, () => userOf(request, url), signal);
     if (/^\/files\b/.test(url.pathname)) return serveFiles(entry, request, response, url);
     if (/^\/(execute|contexts)\b/.test(url.pathname)) return serveInterpreter(entry, request, response, url);
     return this.connect.serve(entry, request, response, url);

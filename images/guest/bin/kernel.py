@@ -21,6 +21,7 @@ import socket
 import sys
 import threading
 import traceback
+import warnings
 
 SYSTEM_PYTHON = '/usr/bin/python3'
 TABLE = 'application/vnd.casulo.table+json'
@@ -286,6 +287,10 @@ def main():
     places = {'transport': 'ipc', 'ip': f'@casulo-kernel-{SLOT}', **ports}
     app = App.instance(config=config, kernel_class=Kernel, log_level='ERROR', **places)
     app.initialize([])
+    # Jupyter's own would let the code go on, and end the kernel under a later call.
+    app.shell.ask_exit = sys.exit
+    app.shell.push({'exit': sys.exit, 'quit': sys.exit}, interactive=False)
+    warnings.filterwarnings('ignore', 'To exit: use')
     formatter = app.shell.display_formatter
     formatter.formatters[TABLE] = TableFormatter(parent=formatter)
     formatter.formatters['application/json'] = PlainDataFormatter(parent=formatter)
@@ -295,7 +300,7 @@ def main():
     # Once it has any handler, every signal wakes the loop. Code that awaits would otherwise sleep through an interrupt.
     asyncio.get_event_loop().add_signal_handler(signal.SIGRTMAX, lambda: None)
     app.start()
-    # After exit(). The code's threads would otherwise keep a kernel alive that answers nothing.
+    # The code's threads would otherwise keep a kernel alive that answers nothing.
     os._exit(0)
 
 
