@@ -201,7 +201,7 @@ os.write(2, b"after")
 });
 
 test('exit() ends only its own code, and a table can be written for a spreadsheet', async () => {
-  turn = await casulo.beginTurn(conversation);
+  ({ computerId } = turn = await casulo.beginTurn(conversation));
   const exited = await run('kept = 1; exit(3); print("after")');
   expect(exited).toMatchObject({ stdout: '', stderr: '', error: { name: 'SystemExit', message: '3' } });
   const later = await run('import pandas; pandas.DataFrame([kept]).to_excel("/tmp/kept.xlsx"); kept');
