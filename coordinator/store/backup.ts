@@ -3,6 +3,7 @@ import { existsSync, renameSync, rmSync } from 'node:fs';
 import type { Kysely } from 'kysely';
 import { SetupError } from '../../shared/errors.js';
 import type { KeyFile } from './key-file.js';
+import { pauseAtTimeouts } from './sandboxes.js';
 import { migrate } from './schema.js';
 import { openSqlite } from './sqlite.js';
 import { type Loose, pagesOf, upsert } from './statements.js';
@@ -51,7 +52,10 @@ export async function restore(path: string, to: Kysely<Tables>, keys: KeyFile | 
           '--secrets-key-file. If it is lost, --drop-secrets restores the rest: without any secret, credential, webhook or ' +
           'saved file, and every node must join again.',
       );
+    const tables = await from.introspection.getTables();
+    const hasSandboxes = tables.some(({ columns }) => columns.some(({ name }) => name === 'sandbox'));
     return await copy(from, to, async (target) => {
+      if (hasSandboxes) await pauseAtTimeouts(target);
       if (keyId && keys === 'drop secrets') await dropSecrets(target);
       await markRestored(target);
     });

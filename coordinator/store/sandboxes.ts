@@ -1,9 +1,9 @@
 // Finds sandboxes among the computers. Their rows come without their secrets.
 import type { Kysely } from 'kysely';
-import { ComputerState } from '../../shared/api.js';
+import { ComputerState, SandboxEnd } from '../../shared/api.js';
 import { withLabels } from './labels.js';
 import type { ComputerRow, Labels } from './rows.js';
-import { bodies } from './statements.js';
+import { bodies, type Loose, pagesOf, parseBody } from './statements.js';
 import type { Tables } from './tables.js';
 
 export interface SandboxPage {
@@ -19,6 +19,20 @@ export interface SandboxPage {
 export function sandboxColumn({ sandbox, state, eventSequence }: ComputerRow): Tables['computers']['sandbox'] {
   if (!sandbox || state === ComputerState.DISCARDED || eventSequence === 0) return null;
   return sandbox.turnId ? 'running' : 'paused';
+}
+
+/** For a database that is restored. A timeout in it may have been extended since, so it must not discard anything. */
+export async function pauseAtTimeouts(db: Kysely<Tables>): Promise<void> {
+  const all = (db as unknown as Loose)
+    .selectFrom('computers')
+    .select(['position', 'body'])
+    .where('sandbox', 'is not', null);
+  for await (const rows of pagesOf(all, ['position']))
+    for (const row of rows.map(({ body }) => parseBody<ComputerRow>(String(body)))) {
+      if (row.sandbox?.endAt === undefined || row.sandbox.atTimeout !== SandboxEnd.DISCARD) continue;
+      const body = JSON.stringify({ ...row, sandbox: { ...row.sandbox, atTimeout: SandboxEnd.PAUSE } });
+      await db.updateTable('computers').set({ body }).where('id', '=', row.id).execute();
+    }
 }
 
 export class SandboxRows {

@@ -134,6 +134,15 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(ids(await page({ running: false }))).toEqual(['archived', 'first']);
   });
 
+  test('a sandbox in a restored backup pauses at its timeout, and keeps its variables', async () => {
+    const [db, other, path] = [await fresh(), await DATABASES.SQLite(), join(folder, `sandbox on ${name}`)];
+    const [sandbox, env] = [{ turnId: 't', endAt: 1, atTimeout: 'SANDBOX_END_DISCARD' }, { A: 'hunter2' }];
+    await (await open(db)).commit({ computer: computer('c', 1, { sandbox, env }), events: [] });
+    await backUp(db, name === 'PostgreSQL', path);
+    await restore(path, other, keys());
+    expect(await (await open(other)).computer('c')).toMatchObject({ env, sandbox: { atTimeout: 'SANDBOX_END_PAUSE' } });
+  });
+
   test("a folder's uses are read a page at a time, and sweeps when they are due", async () => {
     const store = await open(await fresh());
     const added = ['c1', 'c2', 'C3', 'c4', 'c5'].map((holderId) => ({
