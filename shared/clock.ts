@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Duration } from './generated/google/protobuf/duration.js';
 
 export interface Clock {
@@ -15,7 +14,18 @@ export interface Clock {
 export const systemClock: Clock = {
   now: () => Date.now(),
   monotonic: () => Number(process.hrtime.bigint()) / 1e6,
-  sleep: (ms, signal) => sleep(ms, undefined, { signal }).catch(() => undefined),
+  // Node's own makes an error at each abort, whose stack costs more than the rest of a wait.
+  sleep: (ms, signal) =>
+    new Promise((resolve) => {
+      if (signal?.aborted) return resolve();
+      const wake = (): void => {
+        clearTimeout(timer);
+        signal?.removeEventListener('abort', wake);
+        resolve();
+      };
+      const timer = setTimeout(wake, ms);
+      signal?.addEventListener('abort', wake);
+    }),
   every(ms, tick) {
     const timer = setInterval(tick, ms);
     return () => clearInterval(timer);
@@ -25,7 +35,7 @@ export const systemClock: Clock = {
 /** Waits for the work, but no longer than the time or the signal. */
 export async function atMost(clock: Clock, ms: number, work: Promise<unknown>, signal?: AbortSignal): Promise<void> {
   const done = new AbortController();
-  const stop = (): void => done.abort();
+  const stop = (): void => done.abort('over');
   signal?.addEventListener('abort', stop);
   if (signal?.aborted) stop();
   try {

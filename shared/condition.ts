@@ -36,7 +36,7 @@ export class Condition {
     if (condition()) return true;
     const done = new AbortController();
     await atMost(clock, ms, this.until(condition, done.signal), signal);
-    done.abort();
+    done.abort('over');
     return condition();
   }
 }

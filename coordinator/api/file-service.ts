@@ -59,7 +59,7 @@ export function fileService({ turns, registry, access }: Core): FileHandlers {
         );
       if (turnId) await turns.signalWork(tenant, turnId, computerId);
       more = message.more;
-      yield { data: message.data, more: true };
+      yield more ? message : { data: message.data, more: true };
     }
     // A cancelled stream may end as a whole one does, so only `more` tells them apart.
     if (more)

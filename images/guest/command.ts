@@ -14,6 +14,9 @@ import type { Ending, Shell } from './shells.js';
 /** Output that a child such as `> >(tee log)` writes just after the command's exit still counts. */
 const LAST_WORDS_MS = 25;
 
+/** After a message this large, the next waits a moment to fill up, since each costs every hop about the same. */
+const [FLOOD_BYTES, GATHER_MS] = [8192, 2];
+
 const chunks = new Chunks();
 
 type Reading = Omit<FollowRequest, 'slot' | 'onlyNew'>;
@@ -94,6 +97,7 @@ export class Command {
     if (from > log.end)
       throw new CasuloError('BAD_OFFSET', `The offset is ${from}, but the output has ${log.end} bytes.`);
     const reader = { offset: from };
+    let flooding = false;
     const until = replayOnly && !this.exit ? log.end : Infinity;
     if (!replayOnly) this.pace.join(reader, takeOver);
     // The stream may be stuck in a write when it breaks, so this cannot wait for the generator to end.
@@ -105,9 +109,17 @@ export class Command {
         const skipped = log.start - reader.offset;
         reader.offset = log.start;
         yield { output: { $case: 'skippedBytes', value: skipped } };
+      } else if (flooding && !this.exit && log.end - reader.offset < chunks.bytes) {
+        flooding = false;
+        await this.changed.untilAtMost(
+          systemClock,
+          GATHER_MS,
+          () => !!this.exit || log.end - reader.offset >= chunks.bytes,
+        );
       } else if (reader.offset < log.end) {
         const { stream, data } = log.read(reader.offset, chunks.bytes);
         reader.offset += data.length;
+        flooding = data.length >= FLOOD_BYTES;
         this.pace.advanced(reader);
         yield { output: { $case: stream, value: data } };
       } else if (this.exit) {

@@ -1,4 +1,5 @@
 import { CHUNK_BYTES } from '../../shared/limits.js';
+import { free } from '../../shared/rpc/free.js';
 
 export type StreamName = 'stdout' | 'stderr';
 
@@ -32,7 +33,7 @@ export class OutputLog {
     }
   }
 
-  /** The longest stretch of one stream at an offset from `start` up to, but not at, `end`. */
+  /** The longest stretch of one stream at an offset from `start` up to, but not at, `end`. Use it before the next `trim`. */
   read(offset: number, mostBytes = PAGE_BYTES): { stream: StreamName; data: Buffer } {
     const index = this.runAt(offset);
     const page = this.pages[Math.floor(offset / PAGE_BYTES) - Math.floor(this.start / PAGE_BYTES)];
@@ -46,7 +47,7 @@ export class OutputLog {
   /** Lets go of the oldest pages until it costs at most `bytes`, but of nothing from `keepFrom` on. */
   trim(bytes: number, keepFrom: number): void {
     while (this.costBytes > bytes && this.start + PAGE_BYTES <= keepFrom) {
-      this.pages.shift();
+      free(this.pages.shift() ?? Buffer.alloc(0));
       this.start += PAGE_BYTES;
       this.runs.splice(0, this.runAt(this.start));
     }

@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { Cause, FileServiceDefinition, type ProcessServiceDefinition } from '../../shared/api.js';
+import { Cause, FileServiceDefinition, type ProcessEvent, type ProcessServiceDefinition } from '../../shared/api.js';
 import { CasuloError, hasReason } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
 import {
@@ -11,6 +11,7 @@ import {
   type SaveServiceDefinition,
 } from '../../shared/node-protocol.js';
 import { forward } from '../../shared/rpc/forward.js';
+import { free } from '../../shared/rpc/free.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { firstAndRest, prepend } from '../../shared/rpc/streams.js';
 import type { Boots } from '../boot/boot.js';
@@ -91,12 +92,8 @@ export function createServices(host: Host, computers: Computers): Services {
   };
 
   const processes: Services['processes'] = {
-    async *exec(request, signal) {
-      for await (const event of computers.get(request.computerId).commands.exec(request, signal)) yield { event };
-    },
-    async *attach(request, signal) {
-      for await (const event of computers.get(request.computerId).commands.attach(request, signal)) yield { event };
-    },
+    exec: (request, signal) => sent(computers.get(request.computerId).commands.exec(request, signal)),
+    attach: (request, signal) => sent(computers.get(request.computerId).commands.attach(request, signal)),
     async resizeTerminal({ computerId, processId, size }, signal) {
       const { connection } = await use(computerId);
       const { slot, terminal, exit } = computers.get(computerId).processes.get(processId);
@@ -175,4 +172,12 @@ export function createServices(host: Host, computers: Computers): Services {
     files,
     inside,
   };
+}
+
+async function* sent(events: AsyncIterable<ProcessEvent>): AsyncGenerator<{ event: ProcessEvent }> {
+  for await (const event of events) {
+    yield { event };
+    // It has been copied into its new message by now.
+    if (event.event?.value instanceof Uint8Array) free(event.event.value);
+  }
 }

@@ -1,3 +1,4 @@
+import { ServerCredentials } from '@grpc/grpc-js';
 import { once } from 'node:events';
 import { connect } from 'node:http2';
 import { createServer } from 'node:net';
@@ -7,10 +8,9 @@ import { FileServiceDefinition } from '../api.js';
 import { CasuloError } from '../errors.js';
 import { CHUNK_BYTES, WINDOW_BYTES } from '../limits.js';
 import { Channel } from './channel.js';
-import { grpcHandler } from './port.js';
 import { createGrpcServer } from './listen.js';
 import { serve } from './serve.js';
-import { UPLOADS_HEADER } from './windows.js';
+import { UPLOADS_HEADER, withWideUploads } from './windows.js';
 
 /** A server with Node's own limits, one stream that waits for a word, and endless files. */
 async function setUp() {
@@ -28,10 +28,11 @@ async function setUp() {
     },
   };
   serve(server, FileServiceDefinition, handlers, { onFault: () => {} });
-  const handler = grpcHandler(server);
+  const injector = withWideUploads(() => server.createConnectionInjector(ServerCredentials.createInsecure()));
   const listener = createServer({ noDelay: true }, (socket) => {
     sockets.add(socket.once('close', () => sockets.delete(socket)));
-    handler(socket);
+    // These tests are of gRPC, which a caller uses when it is refused a wire.
+    injector.injectConnection(socket);
   });
   await once(listener.listen(0, '127.0.0.1'), 'listening');
   const address = `127.0.0.1:${listener.address().port}`;

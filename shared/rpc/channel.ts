@@ -1,17 +1,36 @@
 import * as grpc from '@grpc/grpc-js';
-import { CasuloError } from '../errors.js';
+import { CasuloError, messageOf } from '../errors.js';
 import { WINDOW_BYTES } from '../limits.js';
 import type { Peer } from './connection.js';
-import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
+import {
+  decodeMessage,
+  encode,
+  encodeAll,
+  type Given,
+  type Method,
+  pathOf,
+  type Service,
+  type Whole,
+} from './definition.js';
 import { Pool } from './pool.js';
 import { cancelled, fromStatus } from './status.js';
 import { withOneMessageAhead, writeAll } from './streams.js';
 import { UPLOADS_HEADER, WideWindows } from './windows.js';
+import { Wires } from './wires.js';
 
 export type { Trust } from './connection.js';
 
 /** HTTP/2's own default. */
 const NARROW_WINDOW_BYTES = 65_535;
+
+/**
+ * These go on a wire while few of them are open: those that carry bytes in bulk, and those that every turn waits for.
+ * Calls on wires can overtake each other, so input to a terminal is not among them.
+ */
+const ON_WIRES = new Set([
+  ...['Exec', 'Attach', 'Run', 'Follow', 'ReadFile', 'WriteFile', 'Tunnel'],
+  ...['BeginTurn', 'Start', 'PrepareShell', 'EndTurn', 'Measure', 'ReleaseTurn'],
+]);
 
 export interface CallOptions {
   signal?: AbortSignal;
@@ -48,6 +67,7 @@ export class Channel {
   /** Wide uploads have connections of their own. windows.ts says why. */
   private readonly pools: Record<'wide' | 'narrow' | 'uploads', Pool>;
   private readonly windows = new WideWindows();
+  private readonly wires: Wires;
   private heard = 0;
   private closed = false;
 
@@ -59,6 +79,7 @@ export class Channel {
     }
     for (const [name, value] of Object.entries(options.headers ?? {})) this.metadata.set(name, value);
     const peer = { ...options, heard: () => this.heard };
+    this.wires = new Wires(options, options.unreachable);
     this.pools = {
       wide: new Pool(peer, WINDOW_BYTES),
       narrow: new Pool(peer, NARROW_WINDOW_BYTES),
@@ -70,7 +91,9 @@ export class Channel {
     const callers = Object.entries(service.methods).map(([name, method]) => {
       const path = pathOf(service, method);
       const caller = (request: unknown, options: CallOptions = {}): unknown =>
-        method.responseStream ? this.stream(path, method, request, options) : this.ask(path, method, request, options);
+        ON_WIRES.has(method.name)
+          ? this.wired(path, method, request, options)
+          : this[method.responseStream ? 'stream' : 'ask'](path, method, request, options);
       return [name, caller];
     });
     return Object.fromEntries(callers) as Stub<S>;
@@ -80,10 +103,53 @@ export class Channel {
   close(): void {
     this.closed = true;
     for (const pool of Object.values(this.pools)) pool.close();
+    this.wires.close();
+  }
+
+  private wired(path: string, method: Method, request: unknown, options: CallOptions): unknown {
+    const answers = this.onWire(path, method, request, options);
+    return method.responseStream ? answers : onlyAnswer(answers);
+  }
+
+  /** Uses gRPC if there is no wire to be had. */
+  private async *onWire(path: string, method: Method, request: unknown, options: CallOptions): AsyncGenerator {
+    const { signal } = options;
+    const deadlineAt = performance.now() + (this.timeoutOf(method, options) ?? Infinity);
+    const [, , decode] = this.head(path, method, signal);
+    const giveBack = this.windows.take(method.name, (request as { computerId?: string }).computerId ?? '');
+    let ownFailure: unknown;
+    async function* requests(): AsyncGenerator<Buffer> {
+      try {
+        yield* encodeAll(method.requestType, request as Messages);
+      } catch (error) {
+        throw (ownFailure = error);
+      }
+    }
+    try {
+      const wire = giveBack && (await this.wires.take(deadlineAt, signal));
+      if (wire) {
+        const call = {
+          ...{ path, signal, deadlineAt, headers: this.metadata.getMap() as Record<string, string> },
+          requests: method.requestStream ? requests() : encodeAll(method.requestType, [request]),
+          mostBytes: this.options.untrusted?.mostBytes(method.name) ?? Infinity,
+        };
+        for await (const bytes of this.wires.call(wire, call)) yield decode(bytes);
+        return;
+      }
+    } catch (error) {
+      if (error === ownFailure) throw error;
+      if (signal?.aborted) throw cancelled();
+      const refusal = error instanceof CasuloError ? error : this.options.unreachable(messageOf(error));
+      throw this.options.untrusted?.refusal(refusal) ?? refusal;
+    } finally {
+      giveBack?.();
+    }
+    if (method.responseStream) yield* this.stream(path, method, request, options);
+    else yield await this.ask(path, method, request, options);
   }
 
   private async ask(path: string, method: Method, request: unknown, options: CallOptions): Promise<unknown> {
-    const timeoutMs = options.timeoutMs ?? (method.requestStream ? undefined : this.options.timeoutMs);
+    const timeoutMs = this.timeoutOf(method, options);
     const head = this.head(path, method, options.signal);
     return new Promise((resolve, reject) => {
       const done = (error: grpc.ServiceError | null, response: unknown): void =>
@@ -119,6 +185,10 @@ export class Channel {
     } finally {
       if (!finished) call.cancel();
     }
+  }
+
+  private timeoutOf({ requestStream, responseStream }: Method, { timeoutMs }: CallOptions): number | undefined {
+    return timeoutMs ?? (requestStream || responseStream ? undefined : this.options.timeoutMs);
   }
 
   private head(
@@ -165,6 +235,16 @@ export class Channel {
     const refusal = fromStatus(error, this.options.unreachable);
     return this.options.untrusted?.refusal(refusal) ?? refusal;
   }
+}
+
+async function onlyAnswer(answers: AsyncIterable<unknown>): Promise<unknown> {
+  let answer: unknown;
+  for await (const each of answers) {
+    if (answer) break;
+    answer = each;
+  }
+  if (answer) return answer;
+  throw new CasuloError('UNAVAILABLE', 'The call ended without an answer.');
 }
 
 function checkToken(token: string): void {

@@ -34,12 +34,15 @@ export function pathOf(service: Service, method: Method): string {
 /** A writer keeps its buffer. A new one for each chunk of output would more than double the garbage. */
 let spareWriter: BinaryWriter | undefined;
 
-/** A part of a file that is passed on as it came need not be written out again. Nobody changes so large a message. */
+/**
+ * Output or a part of a file that is passed on as it came need not be written out again. Nobody changes so large a
+ * message, or uses it once it has been passed on, which may free its bytes.
+ */
 const arrivals = new WeakMap<object, { codec: Codec; bytes: Buffer }>();
 
 export function decodeMessage(codec: Codec, bytes: Buffer): unknown {
   const message = decodeStrictly(codec, bytes);
-  if (bytes.length >= CHUNK_BYTES) arrivals.set(message as object, { codec, bytes });
+  if (bytes.length >= CHUNK_BYTES / 8) arrivals.set(message as object, { codec, bytes });
   return message;
 }
 
@@ -52,4 +55,11 @@ export function encode(codec: Codec, message: unknown): Buffer {
   const bytes = codec.encode(codec.fromPartial(message as never), writer).finish();
   if (bytes.length <= 2 * CHUNK_BYTES) spareWriter = writer;
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+export async function* encodeAll(
+  codec: Codec,
+  messages: AsyncIterable<unknown> | Iterable<unknown>,
+): AsyncGenerator<Buffer> {
+  for await (const message of messages) yield encode(codec, message);
 }

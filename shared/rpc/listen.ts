@@ -3,6 +3,7 @@ import * as grpc from '@grpc/grpc-js';
 import { errnoOf, messageOf, SetupError } from '../errors.js';
 import { LIMITS } from '../limits.js';
 import { withOneMessageAhead } from './streams.js';
+import { wireServerOf } from './wire-server.js';
 
 export interface Endpoint {
   host: string;
@@ -57,12 +58,14 @@ const readingOneAhead: grpc.ServerInterceptor = (_, call) =>
   });
 
 export function createGrpcServer(keepaliveMs?: number): grpc.Server {
-  return new grpc.Server({
+  const server = new grpc.Server({
     interceptors: [readingOneAhead],
     'grpc.enable_channelz': 0,
     'grpc.max_receive_message_length': LIMITS.messageBytes,
     ...(keepaliveMs && { 'grpc.keepalive_time_ms': keepaliveMs, 'grpc.keepalive_timeout_ms': keepaliveMs }),
   });
+  wireServerOf(server).keepaliveMs = keepaliveMs;
+  return server;
 }
 
 /** Binds a plain server, and returns the port that it got. */

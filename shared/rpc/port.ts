@@ -1,11 +1,13 @@
 import { createServer as createHttp2Server } from 'node:http2';
 import { createServer, type Socket } from 'node:net';
-import { createServer as createTlsServer, type TLSSocket, type TlsOptions } from 'node:tls';
+import { createServer as createTlsServer, TLSSocket, type TlsOptions } from 'node:tls';
 import * as grpc from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
 import { type Endpoint, listenNet } from './listen.js';
 import { toStatus } from './status.js';
 import { withWideUploads } from './windows.js';
+import { serveWire, wireServerOf } from './wire-server.js';
+import { GREETING, WIRE_PROTOCOL } from './wire.js';
 
 const TLS_HANDSHAKE_RECORD = 0x16;
 const GREETING_TIMEOUT_MS = 10_000;
@@ -46,9 +48,35 @@ export function hangUp(socket: Socket): void {
   socket.destroy();
 }
 
+/** Serves gRPC, or a wire to a caller that asks for one. */
 export function grpcHandler(server: grpc.Server): ConnectionHandler {
   const injector = withWideUploads(() => server.createConnectionInjector(grpc.ServerCredentials.createInsecure()));
-  return (socket) => injector.injectConnection(socket);
+  const serve = (socket: Socket, asWire: boolean): void =>
+    asWire ? void serveWire(socket, wireServerOf(server)) : injector.injectConnection(socket);
+  return (socket) => {
+    if (socket instanceof TLSSocket) return serve(socket, socket.alpnProtocol === WIRE_PROTOCOL);
+    peek(socket, (first) => {
+      const asWire = first.toString('latin1') === GREETING;
+      if (asWire) socket.write(socket.read() as Buffer);
+      serve(socket, asWire);
+    });
+  };
+}
+
+/** Shows the first bytes that come, and leaves them to be read. */
+function peek(socket: Socket, then: (first: Buffer) => void): void {
+  const giveUp = (): void => void socket.destroy();
+  // A guest may be frozen between accepting a connection and reading it.
+  if (socket.remoteAddress) socket.setTimeout(GREETING_TIMEOUT_MS, giveUp);
+  socket
+    .on('error', () => undefined)
+    .once('readable', () => {
+      socket.setTimeout(0).off('timeout', giveUp);
+      const first = socket.read() as Buffer | null;
+      if (!first) return hangUp(socket);
+      socket.unshift(first);
+      then(first);
+    });
 }
 
 /** Answers every call with this error. */
@@ -61,26 +89,23 @@ export function refusing(error: CasuloError): ConnectionHandler {
     if (!stream.closed)
       stream.respond({ ':status': 200, 'content-type': 'application/grpc', ...status }, { endStream: true });
   });
-  return (socket) => void server.emit('connection', socket);
+  const asWire = { routes: new Map(), refusal: error };
+  return (socket) =>
+    socket instanceof TLSSocket && socket.alpnProtocol === WIRE_PROTOCOL
+      ? void serveWire(socket, asWire)
+      : void server.emit('connection', socket);
 }
 
 /** TLS in front of a handler. A plaintext peer would see only a reset, so it is told why instead. */
 export function secured(options: TlsOptions, advice: string, handler: ConnectionHandler<TLSSocket>): ConnectionHandler {
   const server = createTlsServer(
-    { ...options, ALPNProtocols: ['h2'], handshakeTimeout: GREETING_TIMEOUT_MS },
+    { ...options, ALPNProtocols: [WIRE_PROTOCOL, 'h2'], handshakeTimeout: GREETING_TIMEOUT_MS },
     (socket) => handler(socket.on('error', () => undefined)),
   );
   server.on('tlsClientError', (_, socket) => socket.destroy());
   const plaintext = refusing(new CasuloError('TLS_REQUIRED', `This port takes only TLS. ${advice}`));
-  return (socket) => {
-    socket.setTimeout(GREETING_TIMEOUT_MS, () => socket.destroy());
-    socket.once('readable', () => {
-      socket.setTimeout(0);
-      const first = socket.read() as Buffer | null;
-      if (!first) return hangUp(socket);
-      socket.unshift(first);
-      if (first[0] === TLS_HANDSHAKE_RECORD) server.emit('connection', socket);
-      else plaintext(socket);
-    });
-  };
+  return (socket) =>
+    peek(socket, ([first]) =>
+      first === TLS_HANDSHAKE_RECORD ? void server.emit('connection', socket) : plaintext(socket),
+    );
 }

@@ -1,10 +1,20 @@
 // nice-grpc would replace this file, and docs/performance.md says why it does not.
-import type { Readable, Writable } from 'node:stream';
 import type * as grpc from '@grpc/grpc-js';
 import { CasuloError, messageOf, type Reason } from '../errors.js';
-import { decodeMessage, encode, type Given, type Method, pathOf, type Service, type Whole } from './definition.js';
-import { cancelled, toStatus } from './status.js';
-import { writeAll } from './streams.js';
+import { type Call, fromGrpc, type GrpcCall, type Incoming } from './call.js';
+import {
+  decodeMessage,
+  encode,
+  encodeAll,
+  type Given,
+  type Method,
+  pathOf,
+  type Service,
+  type Whole,
+} from './definition.js';
+import { cancelled } from './status.js';
+import { firstAndRest } from './streams.js';
+import { wireServerOf } from './wire-server.js';
 
 type Handler<M extends Method, Caller> = (
   request: M['requestStream'] extends true ? AsyncIterable<Whole<M['requestType']>> : Whole<M['requestType']>,
@@ -20,8 +30,6 @@ type Handler<M extends Method, Caller> = (
 export type Handlers<S extends Service, Caller = string> = {
   [Name in keyof S['methods']]: Handler<S['methods'][Name], Caller>;
 };
-
-export type Incoming = Pick<grpc.ServerUnaryCall<unknown, unknown>, 'metadata' | 'getAuthContext'>;
 
 export interface Pass<Caller = string> {
   caller: Caller;
@@ -40,7 +48,6 @@ export interface ServeOptions<Caller = string> {
   onFault: (error: unknown, method: string) => void;
 }
 
-type Call = grpc.ServerUnaryCall<Buffer, Buffer> & Readable & Writable;
 export type AnyHandler<Caller = string> = (request: unknown, signal: AbortSignal, caller: Caller) => unknown;
 
 /** The token in the value of an `authorization` header. */
@@ -63,7 +70,7 @@ export function serve<S extends Service, Caller = string>(
   handlers: Handlers<S, Caller>,
   options: ServeOptions<Caller>,
 ): void {
-  const definition: Record<string, grpc.MethodDefinition<Buffer, unknown>> = {};
+  const definition: Record<string, grpc.MethodDefinition<Buffer, Buffer>> = {};
   const implementation: grpc.UntypedServiceImplementation = {};
   const same = (bytes: Buffer): Buffer => bytes;
   for (const [name, method] of Object.entries(service.methods)) {
@@ -74,11 +81,13 @@ export function serve<S extends Service, Caller = string>(
       // Requests are decoded after the guard, where a bad one can get a reason.
       requestDeserialize: same,
       requestSerialize: same,
-      responseSerialize: (message) => encode(method.responseType, message),
+      responseSerialize: same,
       responseDeserialize: same,
     };
-    implementation[name] = (call: unknown, reply?: grpc.sendUnaryData<unknown>): void =>
-      void answer(method, handlers[name] as AnyHandler<Caller>, options, call as Call, reply);
+    const route = (call: Call): Promise<void> => answer(method, handlers[name] as AnyHandler<Caller>, options, call);
+    implementation[name] = (call: unknown, reply?: grpc.sendUnaryData<Buffer>): void =>
+      void route(fromGrpc(call as GrpcCall, reply));
+    wireServerOf(server).routes.set(pathOf(service, method), route);
   }
   server.addService(definition, implementation);
 }
@@ -88,42 +97,36 @@ async function answer<Caller>(
   handler: AnyHandler<Caller>,
   options: ServeOptions<Caller>,
   call: Call,
-  reply?: grpc.sendUnaryData<unknown>,
 ): Promise<void> {
   const gone = new AbortController();
   const abort = (): void => gone.abort();
   let pass: Pass<Caller> | undefined;
   let ended: ((reason?: Reason) => void) | undefined;
   let failure: CasuloError | undefined;
-  const refuse = (error: CasuloError): void => {
-    failure = error;
-    if (reply) reply(toStatus(error));
-    else call.emit('error', toStatus(error));
-  };
+  const refuse = (error: CasuloError): void => call.end((failure = error));
   const withdraw = (): void => {
     refuse(pass?.withdrawn?.reason as CasuloError);
     abort();
   };
-  call.once('cancelled', abort);
+  call.onGone(abort);
   try {
     pass = options.guard?.(call, method.name);
     const caller = (pass?.caller ?? '') as Caller;
     ended = options.onCall?.(method, caller);
     if (method.requestStream || method.responseStream) pass?.withdrawn?.addEventListener('abort', withdraw);
-    const request = method.requestStream ? readAll(method, call) : decode(method, call.request);
+    const request = method.requestStream
+      ? readAll(method, call)
+      : decode(method, call.request ?? (await onlyRequest(call)));
     const response = handler(request, gone.signal, caller);
-    if (reply) {
-      const message = await response;
-      if (!failure) reply(null, message);
-    } else {
-      await writeAll(response as AsyncIterable<unknown>, call, gone.signal);
-      if (!failure) call.end();
-    }
+    const messages = method.responseStream
+      ? encodeAll(method.responseType, response as AsyncIterable<unknown>)
+      : [encode(method.responseType, await response)];
+    await call.send(messages, gone.signal);
+    if (!failure) call.end();
   } catch (error) {
     if (gone.signal.aborted) return;
     refuse(refusalFor(error, method, options));
   } finally {
-    call.off('cancelled', abort);
     pass?.withdrawn?.removeEventListener('abort', withdraw);
     ended?.(failure?.reason ?? (gone.signal.aborted ? 'CANCELLED' : undefined));
   }
@@ -146,8 +149,14 @@ export function decode(method: Method, bytes: Buffer): unknown {
 
 async function* readAll(method: Method, call: Call): AsyncGenerator {
   try {
-    for await (const bytes of call.iterator({ destroyOnReturn: false })) yield decode(method, bytes as Buffer);
+    for await (const bytes of call.requests()) yield decode(method, bytes);
   } catch (error) {
     throw error instanceof CasuloError ? error : cancelled();
   }
+}
+
+async function onlyRequest(call: Call): Promise<Buffer> {
+  const [request] = await firstAndRest(call.requests());
+  if (request) return request;
+  throw new CasuloError('INVALID_ARGUMENT', 'The call has no request.');
 }

@@ -3,6 +3,7 @@ import { open, readlink, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { nameFromBytes, nameToBytes } from '../../../shared/file-names.js';
 import type { WriteFileRequest } from '../../../shared/generated/casulo/v1/file.js';
+import { free } from '../../../shared/rpc/free.js';
 import { cancelled } from '../../../shared/rpc/status.js';
 import { account } from '../account.js';
 import { setAttributes } from './attributes.js';
@@ -31,6 +32,7 @@ export async function replaceFile(
       await draft.appendFile(message.data);
       sizeBytes += message.data.length;
       more = message.more;
+      free(message.data);
     }
     if (more) throw incomplete();
     if (Object.keys(attributes).length > 0) await setAttributes(draftPath, attributes);
