@@ -304,6 +304,28 @@ describe('previews', () => {
     expect([slow.text, news.text]).toEqual(['at last', expect.stringContaining('data: 32\n')]);
   });
 
+  test('requests share a connection to the server, but not across turns, nor once it has closed it', async () => {
+    const conversation = cluster.conversation();
+    const turn = await cluster.casulo.beginTurn(conversation);
+    const script = `require("http").createServer((request, response) => {
+      if (request.url === "/drop" && request.socket.used) return request.socket.destroy();
+      request.socket.used = true;
+      response.end(String(request.socket.remotePort));
+    }).listen(3000, () => console.log("up"))`;
+    await readUntil(await turn.spawn(`exec node -e '${script}'`, { background: true }), 'up');
+    const { url } = await turn.exposePort(3000);
+    const connection = async (path = '', options) => (await visit(url + path, options)).text;
+    const shared = await until('a shared connection', async () => {
+      const [first, second] = [await connection(), await connection()];
+      return first === second && first;
+    });
+    const afterDrop = await connection('drop');
+    expect(afterDrop).toMatch(/^\d+$/);
+    const posted = await connection('', { method: 'POST', body: 'once' });
+    await turn.end();
+    expect(new Set([shared, afterDrop, posted, await connection()]).size).toBe(4);
+  });
+
   test('a port with no server gives a page that says so', async () => {
     await cluster.cli(['exec', 'empty', '--', 'true']);
     const link = (await cluster.cli(['expose', 'empty', '8080'])).stdout.trim();

@@ -3,6 +3,7 @@ import type { Writable } from 'node:stream';
 import { TokenRole } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
 import { LIMITS } from '../../shared/limits.js';
+import { cancelled } from '../../shared/rpc/status.js';
 import { type FileHandlers, fileService } from '../api/file-service.js';
 import type { Core } from '../core.js';
 import { fileIn, type Purpose } from '../links/grant.js';
@@ -27,6 +28,8 @@ import { type PreviewVisit, Proxy, type Upgrade } from './proxy.js';
 import { remoteFile } from './transfer.js';
 import { Viewer } from './viewer.js';
 
+/** Node would otherwise make an error, with its stack, at the end of every request. */
+const CLOSED = cancelled();
 const SCREEN: Purpose[] = ['view', 'control'];
 
 /** Every path that is served, beside those on a preview's own host. The first that matches counts. */
@@ -190,7 +193,7 @@ export class Gateway {
     this.connections.set(computer, open);
     open.count++;
     const closed = new AbortController();
-    const close = (): void => closed.abort();
+    const close = (): void => closed.abort(CLOSED);
     closed.signal.addEventListener('abort', () => {
       connection.off('close', close);
       open.count--;

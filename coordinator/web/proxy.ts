@@ -1,14 +1,15 @@
 import { type IncomingHttpHeaders, type IncomingMessage, request as httpRequest, type ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import { ComputerState } from '../../shared/api.js';
 import { hasReason } from '../../shared/errors.js';
+import { onAbort } from '../../shared/signals.js';
 import { openBrowser } from '../api/browser.js';
 import type { Computer } from '../computers/computer.js';
 import type { Core } from '../core.js';
 import type { Visit } from '../links/links.js';
 import { answerFilter, LongPolls, socketFilter } from './activity.js';
 import { inward, type Origins, outward } from './headers.js';
+import { IdleTunnels } from './idle-tunnels.js';
 import { noAnswer, noServer } from './notice.js';
 import { openTunnel } from './tunnel.js';
 
@@ -31,6 +32,7 @@ export interface PreviewVisit extends Visit {
 /** Carries previews and the browser's debugging socket into computers. Each signal aborts when the visitor has gone. */
 export class Proxy {
   private readonly polls = new WeakMap<Computer, LongPolls>();
+  private readonly idle = new IdleTunnels();
 
   constructor(private readonly core: Core) {}
 
@@ -52,17 +54,43 @@ export class Proxy {
       while (!signal.aborted && clock.monotonic() < holdUntil) await clock.sleep(quietMs, signal);
       release?.();
     };
-    try {
-      const tunnel = await this.reachServer(computer, origins.port, signal);
+    const on = {
+      answered: (): void => holdFor(quietMs),
+      used(): void {
+        holdUntil = Math.max(holdUntil, clock.monotonic() + quietMs);
+        if (isUse) access.touch(computer);
+      },
+    };
+    const pass = async (tunnel: Duplex): Promise<void> => {
+      const [{ row }, cut] = [computer, (): void => void tunnel.destroy()];
+      const keep = (): void => {
+        signal.removeEventListener('abort', cut);
+        this.idle.keep(computer, row, origins.port, tunnel);
+      };
+      // Node says `free` once the exchange is whole, if the server keeps the connection.
+      tunnel.once('free', keep);
+      signal.addEventListener('abort', cut);
+      if (signal.aborted) cut();
       holdFor(timers.idleTimeoutMs - quietMs);
       void releaseWhenQuiet();
-      await exchange(tunnel, origins, request, response, signal, {
-        answered: () => holdFor(quietMs),
-        used() {
-          holdUntil = Math.max(holdUntil, clock.monotonic() + quietMs);
-          if (isUse) access.touch(computer);
-        },
-      });
+      await exchange(tunnel, origins, request, response, signal, on);
+    };
+    try {
+      await access.wake(computer);
+      const kept = this.idle.take(computer, origins.port);
+      // Its server may be closing it at this moment, so it is only for a request that can be sent again.
+      if (kept && isRepeatable(request)) {
+        const failure = await pass(kept).catch((error: unknown) => error as Error);
+        if (!failure) return;
+        if (response.headersSent || signal.aborted) throw failure;
+      }
+      // A server with one thread would take no other connection.
+      kept?.destroy();
+      // The tunnel may outlive this request.
+      const [opening, opened] = [new AbortController(), new AbortController()];
+      if (signal.aborted) return;
+      onAbort(signal, () => opening.abort(), opened.signal);
+      await pass(await this.reachServer(computer, origins.port, opening.signal).finally(() => opened.abort()));
     } finally {
       release?.();
     }
@@ -129,6 +157,10 @@ export class Proxy {
   }
 }
 
+function isRepeatable({ method, headers }: IncomingMessage): boolean {
+  return (method === 'GET' || method === 'HEAD') && !headers['content-length'] && !headers['transfer-encoding'];
+}
+
 /** Passes one request on, and its answer back. */
 async function exchange(
   tunnel: Duplex,
@@ -139,7 +171,7 @@ async function exchange(
   on: { answered(): void; used(): void },
 ): Promise<void> {
   const { method, url: path } = request;
-  const headers = inward(request.headers, origins);
+  const headers = { connection: 'keep-alive', ...inward(request.headers, origins) };
   try {
     const answer = await new Promise<IncomingMessage>((resolve, reject) => {
       request.pipe(httpRequest({ method, path, headers, createConnection: () => tunnel }, resolve).on('error', reject));
@@ -149,9 +181,13 @@ async function exchange(
     // This sends the headers at once. So would flushHeaders, but it encodes their bytes as UTF-8 once more.
     response.writeHead(answer.statusCode ?? 502, outward(answer.headers, origins, request.headers)).write('', 'latin1');
     const isNews = answerFilter(answer);
-    const sent = pipeline(answer, response, { signal });
-    answer.on('data', (data: Buffer) => isNews(data) && on.used());
-    await sent;
+    answer.on('data', (data: Buffer) => isNews(data) && on.used()).pipe(response);
+    // The signal also aborts once the answer has been sent whole.
+    await new Promise((resolve, reject) => {
+      answer.once('error', reject);
+      if (signal.aborted) resolve(undefined);
+      signal.addEventListener('abort', resolve);
+    });
   } catch {
     throw noAnswer(origins.port);
   }
