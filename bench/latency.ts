@@ -5,67 +5,58 @@ import { docker } from '../test/harness/cluster.js';
 import { until } from '../test/harness/wait.js';
 import * as baseline from './baseline.js';
 import { median, row, sideBySide, timed, toFirstOutput } from './measure.js';
+import { newConversation, wakes } from './starts.js';
 
 /** Chromium goes on starting for a while after its first page is there. */
 const BROWSER_SETTLE_MS = 1000;
-
-async function newConversation(cluster, warmUp, rest = () => {}) {
-  const { casulo, api } = cluster;
-  return sideBySide(
-    { rounds: 20, warmUp },
-    async () => {
-      let turn;
-      const ms = await toFirstOutput(async (onStdout) => {
-        turn = await casulo.beginTurn(cluster.conversation());
-        await turn.exec('echo hi', { onStdout });
-      });
-      await api.computers.discardComputer({ computerId: turn.computerId });
-      await rest();
-      return ms;
-    },
-    async () => {
-      let container;
-      const ms = await toFirstOutput(async (onOutput) =>
-        baseline.exec((container = await baseline.startContainer()), 'echo hi', onOutput),
-      );
-      await container.remove({ force: true });
-      return ms;
-    },
-  );
-}
+const BURST = 30;
+/** The default of --warm. */
+const WARM = 2;
 
 export async function startWarm(cluster) {
   const { id } = cluster.nodes[0];
   const refilled = () => until('a refill', async () => (await cluster.node(id)).warmComputers === 2);
   await refilled();
-  return [row('New conversation to first output, warm', await newConversation(cluster, 10, refilled))];
+  return [
+    row('New conversation to first output, warm', await newConversation(cluster, { rounds: 20, warmUp: 10 }, refilled)),
+  ];
 }
 startWarm.settings = { nodes: [{ warm: 2 }] };
 
 export async function startCold(cluster) {
-  return [row('The same, with none warm', await newConversation(cluster, 2))];
+  return [row('The same, with none warm', await newConversation(cluster, { rounds: 20, warmUp: 2 }))];
 }
 
-export async function wake(cluster) {
-  const { casulo, api } = cluster;
-  const conversation = cluster.conversation();
-  const computerId = await casulo.turn(conversation, (turn) => turn.computerId);
-  const container = await baseline.startContainer();
+export async function burst(cluster) {
+  const conversation = await cluster.conversationOf({ size: '1cpu-512mb' });
+  const refilled = () =>
+    until('a refill', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers === WARM);
+  const all = (start) => async () => {
+    await refilled();
+    const removals = [];
+    const ms = await timed(() => Promise.all(Array.from({ length: BURST }, async () => removals.push(await start()))));
+    await Promise.all(removals.map((remove) => remove()));
+    return ms;
+  };
   const times = await sideBySide(
-    { rounds: 100, warmUp: 50 },
-    async () => {
-      await api.computers.hibernateComputer({ computerId });
-      return toFirstOutput((onStdout) => casulo.turn(conversation, (turn) => turn.exec('echo hi', { onStdout })));
-    },
-    async () => {
-      await container.pause();
-      return toFirstOutput(async (onOutput) => {
-        await container.unpause();
-        await baseline.exec(container, 'echo hi', onOutput);
-      });
-    },
+    { rounds: 2, warmUp: 0 },
+    all(async () => {
+      const turn = await cluster.casulo.beginTurn(cluster.conversation(conversation.agentId));
+      await turn.exec('echo hi');
+      return () => cluster.api.computers.discardComputer({ computerId: turn.computerId });
+    }),
+    all(async () => {
+      const container = await baseline.startContainer();
+      await baseline.exec(container, 'echo hi');
+      return () => container.remove({ force: true });
+    }),
   );
-  return [row('Hibernated, in memory, to first output', times)];
+  return [row(`${BURST} new conversations at once, to the last one's output`, times)];
+}
+burst.settings = { nodes: [{ warm: WARM }] };
+
+export async function wake(cluster) {
+  return [row('Hibernated, in memory, to first output', await wakes(cluster, { rounds: 100, warmUp: 50 }))];
 }
 
 export async function roundTrip(cluster) {

@@ -10,6 +10,8 @@ import * as disk from './disk.js';
 import * as e2b from './e2b.js';
 import * as latency from './latency.js';
 import * as network from './network.js';
+import * as pace from './pace.js';
+import * as previews from './previews.js';
 import * as rpc from './rpc.js';
 import * as saves from './saves.js';
 import * as throughput from './throughput.js';
@@ -18,8 +20,10 @@ const wanted = new RegExp(process.argv[2] ?? '', 'i');
 const rows = [];
 for (const [name, measure] of [
   latency,
+  pace,
   e2b,
   throughput,
+  previews,
   network,
   disk,
   checkpoints,

@@ -21,16 +21,16 @@ export async function timedEach(calls, work) {
 }
 
 /** Both go on tidying up after they have answered, which must not be counted against the other. */
-async function alone(measure) {
-  await sleep(SETTLE_MS);
+async function alone(measure, restMs) {
+  await sleep(restMs);
   return measure();
 }
 
 /** Takes turns between the two, so that whatever else the machine does falls on both alike. Each returns milliseconds. */
-export async function sideBySide({ rounds, warmUp = 1 }, casulo, docker) {
+export async function sideBySide({ rounds, warmUp = 1, restMs = SETTLE_MS }, casulo, docker) {
   const times = { casulo: [], docker: [] };
   for (let round = -warmUp; round < rounds; round++) {
-    const [ours, theirs] = [await alone(casulo), await alone(docker)];
+    const [ours, theirs] = [await alone(casulo, restMs), await alone(docker, restMs)];
     if (round < 0) continue;
     times.casulo.push(ours);
     times.docker.push(theirs);

@@ -59,6 +59,27 @@ export async function transfers(cluster) {
   ];
 }
 
+export async function besideTransfer(cluster) {
+  const [turn, other] = await Promise.all([1, 2].map(() => cluster.casulo.beginTurn(cluster.conversation())));
+  await other.writeFile('big', Readable.from(parts()));
+  const trips = async (count) => {
+    const times = [];
+    while (times.length < count) times.push(await timed(() => turn.exec('true')));
+    return times;
+  };
+  await trips(1000);
+  const usual = await trips(200);
+  // In a process of its own, so that this one's event loop is not what is measured.
+  const script = `import { Casulo } from 'casulo';
+import { Program } from '../test/harness/programs.js';
+    const computer = new Casulo().computer('${other.computerId}');
+    for (;;) for await (const _ of (console.log('reading'), computer.readFileStream('big')));`;
+  const env = { CASULO_DATA_DIR: cluster.dataDir };
+  const reader = await new Program(process.execPath, ['--input-type=module', '-e', script], { env }).says('reading');
+  const beside = await trips(200).finally(() => reader.stop());
+  return [row("A command's round trip during a download, beside its usual", { casulo: beside, docker: usual })];
+}
+
 /** Steps a second, with every caller taking one after another. */
 async function pace(step) {
   let count = 0;
