@@ -48,7 +48,7 @@ export class SandboxRows {
     const labelled = Object.keys(labels).length > 0;
     const all = this.db.selectFrom('computers').select('body').where('tenant', '=', tenant);
     const order = (labelled ? 'labelled' : 'position') as 'position';
-    let query = ((labelled ? withLabels(this.db, 'computers', tenant, labels) : all) as typeof all)
+    let query = (labelled ? withLabels(this.db, 'computers', tenant, labels) : all)
       .where('sandbox', 'is not', null)
       .clearOrderBy()
       .orderBy(order, oldestFirst ? 'asc' : 'desc');
