@@ -49,8 +49,9 @@ export class ConsoleCall {
       await this.until(() => this.inbox.length > 0 || this.ended);
       const message = this.inbox.shift();
       if (!message) return this.ended ? undefined : this.signal.throwIfAborted();
-      yield message;
+      // Its bytes may be freed once they are passed on.
       readBytes += costOf(message);
+      yield message;
       if (readBytes < CALL_WINDOW_BYTES / 4) continue;
       this.receivedBytes -= readBytes;
       this.send({ $case: 'readBytes', value: readBytes });

@@ -2,8 +2,8 @@ import type { Duplex } from 'node:stream';
 import type { Computer } from '../computers/computer.js';
 import type { ComputerRow } from '../store/rows.js';
 
-/** Less than servers wait before they close one themselves, which for Gunicorn is two seconds. */
-const IDLE_MS = 1000;
+/** Long enough for a page's burst of requests. A server with one thread takes no other connection meanwhile. */
+const IDLE_MS = 100;
 
 interface Idle {
   tunnel: Duplex;

@@ -67,8 +67,8 @@ export class Proxy {
         signal.removeEventListener('abort', cut);
         this.idle.keep(computer, row, origins.port, tunnel);
       };
-      // Node says `free` once the exchange is whole, if the server keeps the connection.
-      tunnel.once('free', keep);
+      // Node says `free` once the exchange is whole, if the server keeps the connection. It may have left a body unread.
+      if (isRepeatable(request)) tunnel.once('free', keep);
       signal.addEventListener('abort', cut);
       if (signal.aborted) cut();
       holdFor(timers.idleTimeoutMs - quietMs);

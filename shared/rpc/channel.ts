@@ -16,6 +16,7 @@ import { Pool } from './pool.js';
 import { cancelled, fromStatus } from './status.js';
 import { withOneMessageAhead, writeAll } from './streams.js';
 import { UPLOADS_HEADER, WideWindows } from './windows.js';
+import type { Wire } from './wire.js';
 import { Wires } from './wires.js';
 
 export type { Trust } from './connection.js';
@@ -79,7 +80,7 @@ export class Channel {
     }
     for (const [name, value] of Object.entries(options.headers ?? {})) this.metadata.set(name, value);
     const peer = { ...options, heard: () => this.heard };
-    this.wires = new Wires(options, options.unreachable);
+    this.wires = new Wires(peer, options.unreachable);
     this.pools = {
       wide: new Pool(peer, WINDOW_BYTES),
       narrow: new Pool(peer, NARROW_WINDOW_BYTES),
@@ -116,7 +117,9 @@ export class Channel {
     const { signal } = options;
     const deadlineAt = performance.now() + (this.timeoutOf(method, options) ?? Infinity);
     const [, , decode] = this.head(path, method, signal);
-    const giveBack = this.windows.take(method.name, (request as { computerId?: string }).computerId ?? '');
+    let window = this.windows.take(method.name, (request as { computerId?: string }).computerId ?? '');
+    let wire: Wire | undefined;
+    const giveBack = (): void => (window = void window?.());
     let ownFailure: unknown;
     async function* requests(): AsyncGenerator<Buffer> {
       try {
@@ -126,8 +129,10 @@ export class Channel {
       }
     }
     try {
-      const wire = giveBack && (await this.wires.take(deadlineAt, signal));
+      wire = window && (await this.wires.take(deadlineAt, signal));
       if (wire) {
+        // Whoever cancels a stream may never come back to it.
+        wire.socket.once('close', giveBack);
         const call = {
           ...{ path, signal, deadlineAt, headers: this.metadata.getMap() as Record<string, string> },
           requests: method.requestStream ? requests() : encodeAll(method.requestType, [request]),
@@ -142,7 +147,8 @@ export class Channel {
       const refusal = error instanceof CasuloError ? error : this.options.unreachable(messageOf(error));
       throw this.options.untrusted?.refusal(refusal) ?? refusal;
     } finally {
-      giveBack?.();
+      wire?.socket.off('close', giveBack);
+      giveBack();
     }
     if (method.responseStream) yield* this.stream(path, method, request, options);
     else yield await this.ask(path, method, request, options);

@@ -6,7 +6,7 @@ import { CasuloError } from '../errors.js';
 import { type Endpoint, listenNet } from './listen.js';
 import { toStatus } from './status.js';
 import { withWideUploads } from './windows.js';
-import { serveWire, wireServerOf } from './wire-server.js';
+import { refuseWire, serveWire, wireServerOf } from './wire-server.js';
 import { GREETING, WIRE_PROTOCOL } from './wire.js';
 
 const TLS_HANDSHAKE_RECORD = 0x16;
@@ -89,10 +89,9 @@ export function refusing(error: CasuloError): ConnectionHandler {
     if (!stream.closed)
       stream.respond({ ':status': 200, 'content-type': 'application/grpc', ...status }, { endStream: true });
   });
-  const asWire = { routes: new Map(), refusal: error };
   return (socket) =>
     socket instanceof TLSSocket && socket.alpnProtocol === WIRE_PROTOCOL
-      ? void serveWire(socket, asWire)
+      ? refuseWire(socket, error, GREETING_TIMEOUT_MS)
       : void server.emit('connection', socket);
 }
 

@@ -110,13 +110,13 @@ async function answer<Caller>(
   };
   call.onGone(abort);
   try {
+    // Before the guard, since a caller may hold its request back until its token is revoked.
+    const bytes = method.requestStream ? undefined : (call.request ?? (await onlyRequest(call)));
     pass = options.guard?.(call, method.name);
     const caller = (pass?.caller ?? '') as Caller;
     ended = options.onCall?.(method, caller);
     if (method.requestStream || method.responseStream) pass?.withdrawn?.addEventListener('abort', withdraw);
-    const request = method.requestStream
-      ? readAll(method, call)
-      : decode(method, call.request ?? (await onlyRequest(call)));
+    const request = bytes ? decode(method, bytes) : readAll(method, call);
     const response = handler(request, gone.signal, caller);
     const messages = method.responseStream
       ? encodeAll(method.responseType, response as AsyncIterable<unknown>)

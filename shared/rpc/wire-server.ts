@@ -5,14 +5,12 @@ import { Metadata, type Server } from '@grpc/grpc-js';
 import { CasuloError } from '../errors.js';
 import type { Call } from './call.js';
 import { cancelled, refusalToJson } from './status.js';
-import { IDLE_MS, Kind, Wire } from './wire.js';
+import { headerOf, IDLE_MS, Kind, Wire } from './wire.js';
 
 export interface WireServer {
   /** By path. */
   routes: Map<string, (call: Call) => Promise<void>>;
   keepaliveMs?: number | undefined;
-  /** For a call that has no route. */
-  refusal?: CasuloError;
 }
 
 const UNKNOWN = new CasuloError('UNSUPPORTED', 'The server does not have this method.');
@@ -25,7 +23,7 @@ export function wireServerOf(server: Server): WireServer {
   return known;
 }
 
-export async function serveWire(socket: Socket, { routes, keepaliveMs, refusal = UNKNOWN }: WireServer): Promise<void> {
+export async function serveWire(socket: Socket, { routes, keepaliveMs }: WireServer): Promise<void> {
   const wire = new Wire(socket, socket.remoteAddress ? { patienceMs: keepaliveMs && 2 * keepaliveMs } : undefined);
   socket.on('timeout', () => wire.close('idle'));
   for (;;) {
@@ -37,9 +35,16 @@ export async function serveWire(socket: Socket, { routes, keepaliveMs, refusal =
     if (!head) return wire.close('the peer broke the protocol');
     socket.setTimeout(0);
     wire.setBusy(true);
-    await answer(wire, head.metadata, routes.get(head.path) ?? ((call) => call.end(refusal)));
+    await answer(wire, head.metadata, routes.get(head.path) ?? ((call) => call.end(UNKNOWN)));
     wire.setBusy(false);
   }
+}
+
+/** Refuses its first call, and keeps nothing that it sends. The second end makes the caller close the connection. */
+export function refuseWire(socket: Socket, error: CasuloError, timeoutMs: number): void {
+  const refusal = refusalToJson(error);
+  socket.write(Buffer.concat([headerOf(Kind.END, refusal.length), refusal, headerOf(Kind.END, 0)]));
+  socket.resume().setTimeout(timeoutMs, () => socket.destroy());
 }
 
 function readHead(payload: Buffer): { path: string; metadata: Metadata } | undefined {
@@ -90,8 +95,7 @@ function answer(wire: Wire, metadata: Metadata, route: (call: Call) => unknown):
       requests,
       onGone: (listener) => (onGone = listener),
       async send(messages, signal) {
-        for await (const bytes of messages)
-          if (over || signal.aborted || !(await wire.send(Kind.MESSAGE, bytes))) return;
+        for await (const bytes of messages) if (over || !(await wire.send(Kind.MESSAGE, bytes, signal))) return;
       },
       end,
     });

@@ -17,14 +17,18 @@ import { GREETING, Kind, Wire } from './wire.js';
 const header = (kind, length) => Buffer.from([kind, length >>> 24, length >> 16, length >> 8, length]);
 
 async function setUp(keepaliveMs) {
-  const seen = { sockets: [], sentBytes: 0, aborted: 0, written: undefined };
+  const seen = { sockets: [], sentBytes: 0, aborted: 0, written: undefined, left: 0, token: new AbortController() };
   const handlers = {
     async *readFile({ path, length = Infinity }, signal) {
       signal.addEventListener('abort', () => seen.aborted++);
       if (path === 'missing') throw new CasuloError('FILE_NOT_FOUND', 'There is no such file.');
       if (path === 'silent') await once(signal, 'abort');
-      for (let at = 0; at < length; at += CHUNK_BYTES, seen.sentBytes += CHUNK_BYTES)
-        yield { data: Buffer.alloc(CHUNK_BYTES, at / CHUNK_BYTES) };
+      try {
+        for (let at = 0; at < length; at += CHUNK_BYTES, seen.sentBytes += CHUNK_BYTES)
+          yield { data: Buffer.alloc(CHUNK_BYTES, at / CHUNK_BYTES) };
+      } finally {
+        seen.left++;
+      }
     },
     async writeFile(messages) {
       const hash = createHash('sha256');
@@ -39,6 +43,8 @@ async function setUp(keepaliveMs) {
   const server = createGrpcServer(keepaliveMs);
   const guard = ({ metadata }) => {
     if (metadata.get('authorization')[0] !== 'Bearer right') throw new CasuloError('UNAUTHENTICATED', 'Wrong.');
+    seen.token.signal.throwIfAborted();
+    return { withdrawn: seen.token.signal };
   };
   serve(server, FileServiceDefinition, handlers, { guard, onFault: (error) => expect.unreachable(error) });
   const handler = grpcHandler(server);
@@ -101,6 +107,44 @@ test('a stream that is not read holds one window, and leaving it ends its handle
   expect(seen.sentBytes).toBeLessThanOrEqual(WINDOW_BYTES + 2 * CHUNK_BYTES);
   await read.return();
   await until('its abort', () => seen.aborted === 1);
+});
+
+const revoke = ({ token }) => token.abort(new CasuloError('UNAUTHENTICATED', 'Revoked.'));
+
+test('a revocation ends a handler that waits for credit', async () => {
+  const { files, seen } = await setUp();
+  const read = files.readFile({});
+  await read.next();
+  await until('a full window', () => seen.sentBytes >= WINDOW_BYTES);
+  revoke(seen);
+  await until('its end', () => seen.left === 1);
+  expect((await refusal(read)).reason).toBe('UNAUTHENTICATED');
+});
+
+test('a request that is held back until its token is revoked is refused', async () => {
+  const { port, seen } = await setUp();
+  const socket = connect(port, '127.0.0.1');
+  socket.write(GREETING);
+  await once(socket, 'data');
+  const wire = new Wire(socket, {});
+  const head = { path: '/casulo.v1.FileService/StatFile', headers: { authorization: 'Bearer right' } };
+  await Promise.all([once(seen.sockets[0], 'data'), wire.send(Kind.CALL, Buffer.from(JSON.stringify(head)))]);
+  await new Promise(setImmediate);
+  revoke(seen);
+  await wire.send(Kind.MESSAGE);
+  expect(String((await wire.next()).payload)).toContain('Revoked.');
+});
+
+test('streams that are cancelled and never read again leave their wires to others', async () => {
+  const { files, seen } = await setUp();
+  for (let count = 1; count <= 20; count++) {
+    const cancel = new AbortController();
+    await files.readFile({}, { signal: cancel.signal }).next();
+    cancel.abort();
+    await until('its end', () => seen.left === count);
+  }
+  // Over gRPC the last ones would have shared a connection.
+  expect(seen.sockets).toHaveLength(20);
 });
 
 test('an upload that is refused, fails or is too large completes nothing, and the next call works', async () => {

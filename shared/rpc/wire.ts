@@ -36,6 +36,12 @@ const LARGEST_JSON_BYTES = 64 * 1024;
 const BEAT_MS = 1000;
 const NOTHING = Buffer.alloc(0);
 
+export function headerOf(kind: Kind, length: number): Buffer {
+  const header = Buffer.allocUnsafe(HEADER_BYTES);
+  header.writeUInt32BE(length, header.writeUInt8(kind));
+  return header;
+}
+
 /** It is always read, so that a close is noticed at once. Credit is what keeps a sender from running ahead. */
 export class Wire {
   /** The largest message that it takes. */
@@ -83,9 +89,11 @@ export class Wire {
     return frame;
   }
 
-  /** Resolves once there is credit for it, or false if the connection has closed. The payload is freed once it has gone. */
-  async send(kind: Kind, payload: Buffer = NOTHING): Promise<boolean> {
-    while (kind === Kind.MESSAGE && this.sent >= WINDOW_BYTES && !this.failure) await this.changed.next();
+  /** Waits for credit. False if the connection has closed, or the signal aborted. The payload is freed once it has gone. */
+  async send(kind: Kind, payload: Buffer = NOTHING, signal?: AbortSignal): Promise<boolean> {
+    const mayGo = (): boolean => kind !== Kind.MESSAGE || this.sent < WINDOW_BYTES || !!this.failure;
+    if (!mayGo()) await this.changed.until(mayGo, signal);
+    if (signal?.aborted) return false;
     this.sent += payload.length + FRAME_COST;
     this.write(kind, payload.length, payload);
     return !this.failure;
@@ -124,9 +132,7 @@ export class Wire {
       socket.cork();
       process.nextTick(() => socket.uncork());
     }
-    const header = Buffer.allocUnsafe(HEADER_BYTES);
-    header.writeUInt32BE(length, header.writeUInt8(kind));
-    socket.write(header);
+    socket.write(headerOf(kind, length));
     if (payload.length > 0) socket.write(payload, () => free(payload));
   }
 

@@ -34,7 +34,7 @@ export class Wires {
   private known = false;
 
   constructor(
-    private readonly peer: Omit<Peer, 'heard'>,
+    private readonly peer: Peer,
     private readonly unreachable: (details: string) => CasuloError,
   ) {
     this.local = peer.address.startsWith('unix:');
@@ -107,7 +107,7 @@ export class Wires {
   }
 
   private async open(deadlineAt: number, signal?: AbortSignal): Promise<Wire | undefined> {
-    const { keepaliveMs } = this.peer;
+    const [{ keepaliveMs }, heard] = [this.peer, this.peer.heard()];
     const socket = this.all.size < MOST_WIRES ? this.dial() : undefined;
     if (!socket) return undefined;
     this.all.add(socket.once('close', () => this.all.delete(socket)));
@@ -116,6 +116,8 @@ export class Wires {
       socket.destroy();
       if (outcome === 'cancelled') throw cancelled();
       if (outcome === 'silent' && performance.now() + 1 >= deadlineAt) throw timedOut();
+      // A peer that answers on other connections is only busy.
+      if (outcome === 'silent' && this.peer.heard() > heard) return undefined;
       // gRPC would only wait as long again.
       if (outcome === 'silent' && this.known) throw this.unreachable('no answer in time');
       if (outcome !== 'absent') this.askAgainAt = Math.max(this.askAgainAt, performance.now() + ASK_AGAIN_MS);
