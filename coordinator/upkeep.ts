@@ -23,6 +23,8 @@ const STEPS_PER_NODE = 8;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
+/** A computer at rest is still looked at this often, since its agent's keeping time or the time of day may change. */
+const MOST_RESTING_TICKS = 20;
 
 /** The coordinator's one timer: renewals, lost nodes, turns and sandboxes that time out, drains, and stopping and discarding. */
 export class Upkeep {
@@ -85,7 +87,9 @@ export class Upkeep {
       // It takes a few missed heartbeats to notice a silent node. That time does not count against its turns either.
       const outageMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
       if (!audible) node.excusedAt = now;
+      const calm = audible && node.admission !== Admission.DRAINING && !node.row.lost && !node.row.removed;
       for (const computer of computers) {
+        if (calm && now < computer.restsUntil) continue;
         computer.noteNode();
         // One at a time, so that no more of them sleep than it takes.
         if (audible && isSurplus(computer))
@@ -109,9 +113,23 @@ export class Upkeep {
         if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
         const mayStep =
           (audible || computer.away) && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
-        if (mayStep && this.nextStep(computer)) this.run(computer, () => this.takeStep(computer));
+        const step = mayStep && this.nextStep(computer);
+        if (step) this.run(computer, () => this.takeStep(computer));
+        computer.restsUntil = calm && mayStep && !step ? now + this.restMs(computer) : 0;
       }
     }
+  }
+
+  /** Most computers sleep, and wait only for the time to stop or expire. */
+  private restMs(computer: Computer): number {
+    const { row, usedAt, meter } = computer;
+    const { clock, timers } = this.context;
+    if (row.state !== ComputerState.HIBERNATED && row.state !== ComputerState.STOPPED) return 0;
+    if (!computer.free || computer.move || row.purpose || row.spares?.length || meter.isAhead(row)) return 0;
+    if (row.sandbox?.endAt !== undefined) return 0;
+    const stopAt = row.state === ComputerState.HIBERNATED ? usedAt + timers.stopAfterMs : Infinity;
+    const dueAt = Math.min(stopAt, this.registry.expiryOf(row, usedAt).next.at);
+    return Math.min(dueAt - clock.now(), MOST_RESTING_TICKS * tickMs(timers));
   }
 
   private drained(node: Node): boolean {

@@ -69,6 +69,8 @@ export class Computer {
   readonly quota: QuotaShare;
   readonly moveRetry = new MoveRetry();
   readonly saves = new SaveState();
+  /** Upkeep passes it by until then, on the monotonic clock. Any change of it ends that. */
+  restsUntil = 0;
   /** How far it is on its way from the object store. */
   retrieval?: Retrieval;
   /** For one that is archived: when a call last looked it up, on the monotonic clock, how many have, and whether it has left memory. */
@@ -319,6 +321,7 @@ export class Computer {
   /** The only way to change the inputs, so that its node's load is always up to date. */
   private set(changes: Partial<LoadInputs>): void {
     this.inputs = { ...this.inputs, ...changes };
+    this.restsUntil = 0;
     for (const takeOff of this.counted) takeOff();
     this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }

@@ -93,6 +93,7 @@ export class Workers {
 
   /** Resolves once those that run, or are about to, have their latest permits. Upkeep sees to the rest. */
   async sendPermits(computers: Computer[]): Promise<void> {
+    for (const computer of computers) computer.restsUntil = 0;
     const awake = computers.filter(({ runs, held }) => runs || held);
     await inBatches(awake, (computer) => this.run(computer, (worker) => worker.sendPermitsSoon(true)));
   }
