@@ -74,10 +74,12 @@ async function requireNamed(world, { name, tenant, computerId }) {
   const { savedAs, deleteAsked } = world.truth.checkpoint(name);
   if (!savedAs || deleteAsked) return;
   // Its computer may be back from being discarded, and would then count as having lost work.
-  await caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
+  const retrieval = await caller.ask('computers', 'retrieveComputer', { computerId, acceptLoss: true }, PATIENT_MS);
   const request = { checkpoint: { name }, path: 'all' };
   const { data = '', refusal } = await caller.ask('checkpoints', 'readCheckpointFile', request, PATIENT_MS);
-  if (refusal === 'SAVE_DAMAGED' && world.bucket.damaged.size > 0) return;
+  // A loss is accepted only by a retrieval that succeeds.
+  const cause = refusal === 'UNSAVED_WORK' ? retrieval.refusal : refusal;
+  if (cause === 'SAVE_DAMAGED' && world.bucket.damaged.size > 0) return;
   const right = !refusal && `${data}` === listOf(world.saved.filesIn(savedAs));
   world.check(right, 'rebuilt', `the saved ${name} is back as ${refusal ?? `[${data}]`}`);
   world.reach('named checkpoint rebuilt', name);

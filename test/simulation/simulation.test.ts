@@ -109,7 +109,10 @@ test('every invariant holds on every seed', { timeout }, async () => {
     const noteState = () => unreached.delete(`state ${this.record.state.is}`);
     unreached.delete(`step ${step.do}`);
     noteState();
-    return take.call(this, step).finally(noteState);
+    const taken = take.call(this, step);
+    // The same promise goes back. One more step in its chain would reorder the run, and seeds would not replay.
+    taken.then(noteState, noteState);
+    return taken;
   };
   for (const seed of seeds) {
     const { trace, reached, violation } = await run(seed);
