@@ -1,6 +1,6 @@
 // What the coordinator is asked to carry.
 
-export const FULL_NODES = 500;
+export const FULL_NODES = 1000;
 export const BUSY_PER_NODE = 20;
 export const IDLE_PER_NODE = 80;
 export const RENEWAL_CAPACITY = 4;

@@ -1,8 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { DEFAULT_AGENT } from '../../coordinator/agents/agents.js';
 import { explain } from '../../coordinator/explanations/explain.js';
-import { keyFileAt } from '../../coordinator/store/key-file.js';
-import { openSqlite, sqlitePath } from '../../coordinator/store/sqlite.js';
+import { readPostgres } from '../../coordinator/store/postgres.js';
 import { Store } from '../../coordinator/store/store.js';
 import { Cause, ComputerState } from '../../shared/api.js';
 import { DEFAULT_SIZE } from '../../shared/sizes.js';
@@ -10,10 +9,10 @@ import { DEFAULT_TENANT } from '../../shared/tenants.js';
 import { IDLE_PER_NODE } from './load.js';
 
 /** Gives each node its hibernated computers, and puts them in the database of a coordinator that is not running. */
-export async function seedIdleComputers(dataDir, nodes) {
-  const db = openSqlite(sqlitePath(dataDir));
+export async function seedIdleComputers(databaseUrl, keyFile, nodes) {
+  const db = await readPostgres(databaseUrl);
   try {
-    const store = await Store.open(db, keyFileAt(undefined, dataDir));
+    const store = await Store.open(db, keyFile);
     for (const node of nodes) {
       const rows = Array.from({ length: IDLE_PER_NODE }, () => idleRow(node.id, store.nextPosition()));
       for (const { id, size, state, boot, factSequence } of rows)
