@@ -28,32 +28,35 @@ export async function startCold(cluster) {
 }
 
 export async function burst(cluster) {
-  const conversation = await cluster.conversationOf({ size: '1cpu-512mb' });
-  const refilled = () =>
-    until('a refill', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers === WARM);
-  const all = (start) => async () => {
-    await refilled();
+  const { agentId } = await cluster.conversationOf({ size: '1cpu-512mb' });
+  const warm = (count) =>
+    until('a refill', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers >= count, 180_000);
+  const all = async (start) => {
     const removals = [];
     const ms = await timed(() => Promise.all(Array.from({ length: BURST }, async () => removals.push(await start()))));
     await Promise.all(removals.map((remove) => remove()));
-    return ms;
+    return [ms];
   };
-  const times = await sideBySide(
-    { rounds: 2, warmUp: 0 },
-    all(async () => {
-      const turn = await cluster.casulo.beginTurn(cluster.conversation(conversation.agentId));
-      await turn.exec('echo hi');
-      return () => cluster.api.computers.discardComputer({ computerId: turn.computerId });
-    }),
-    all(async () => {
-      const container = await baseline.startContainer();
-      await baseline.exec(container, 'echo hi');
-      return () => container.remove({ force: true });
-    }),
-  );
-  return [row(`${BURST} new conversations at once, to the last one's output`, times)];
+  const conversation = async () => {
+    const turn = await cluster.casulo.beginTurn(cluster.conversation(agentId));
+    await turn.exec('echo hi');
+    return () => cluster.api.computers.discardComputer({ computerId: turn.computerId });
+  };
+  await warm(WARM);
+  // First, since the node goes on making warm computers after a burst.
+  const docker = await all(async () => {
+    const container = await baseline.startContainer();
+    await baseline.exec(container, 'echo hi');
+    return () => container.remove({ force: true });
+  });
+  const first = await all(conversation);
+  await warm(BURST);
+  return [
+    row(`${BURST} new conversations at once, to the last one's output`, { casulo: first, docker }),
+    row('The same again, once the warm pool has grown', { casulo: await all(conversation), docker }),
+  ];
 }
-burst.settings = { nodes: [{ warm: WARM }] };
+burst.settings = { nodes: [{ warm: WARM, nodeMemory: '64gb' }] };
 
 export async function wake(cluster) {
   return [row('Hibernated, in memory, to first output', await wakes(cluster, { rounds: 100, warmUp: 50 }))];

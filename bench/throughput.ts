@@ -2,6 +2,7 @@ import assert from 'node:assert';
 import { randomBytes } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { Header } from 'tar';
+import { Program } from '../test/harness/programs.js';
 import * as baseline from './baseline.js';
 import { median, row, sideBySide, timed } from './measure.js';
 
@@ -71,7 +72,6 @@ export async function besideTransfer(cluster) {
   const usual = await trips(200);
   // In a process of its own, so that this one's event loop is not what is measured.
   const script = `import { Casulo } from 'casulo';
-import { Program } from '../test/harness/programs.js';
     const computer = new Casulo().computer('${other.computerId}');
     for (;;) for await (const _ of (console.log('reading'), computer.readFileStream('big')));`;
   const env = { CASULO_DATA_DIR: cluster.dataDir };

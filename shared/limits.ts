@@ -77,6 +77,7 @@ export const LIMITS = {
   checkpointReads: { token: 64, node: 1024 },
   rememberedRequests: 32,
   setup: { scriptBytes: 120 * KIB, minutes: 60, atOnce: 8, logCharacters: 256 * KIB, leastSecretBytes: 6 },
+  warmBurst: { least: 6, most: 32, seconds: 1, minutes: 10 },
   warmEnvironments: { count: 8, minutes: 60 },
   savesPerNode: 4,
   retrievals: { node: 2, all: 32 },

@@ -76,3 +76,10 @@ test('a claimed one survives kill -9 of both daemons at once, and the others are
   expect((await cluster.containers()).map(({ Labels }) => Labels['casulo.computer'])).toEqual([turn.computerId]);
   await cluster.startNode();
 });
+
+test('after a burst, the node keeps more of them', async () => {
+  await warm(2);
+  const { agentId } = await cluster.conversationOf({ size: '1cpu-512mb' });
+  await Promise.all(Array.from({ length: 10 }, () => casulo.beginTurn(cluster.conversation(agentId))));
+  await until('more warm ones', async () => (await cluster.node(cluster.nodes[0].id)).warmComputers >= 4);
+});

@@ -106,6 +106,7 @@ export class Computers {
     const { computerId: id, createSize, heldComputerIds: heldIds, terms, permits, environmentId, beginning } = request;
     const environment = environmentId ? this.diskOf(environmentId) : undefined;
     if (terms) this.warm.noteUse(environmentId, terms);
+    if (!this.byId.has(id)) this.warm.noteDemand(environmentId);
     if (this.warm.has(id) && !this.warm.fits(id, environmentId)) await this.warm.drop(id);
     const size = this.size(createSize);
     const computer = this.byId.get(id) ?? this.addNew({ ...newRecord(id, size), environment });

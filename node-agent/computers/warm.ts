@@ -7,6 +7,7 @@ import { DEFAULT_SIZE } from '../../shared/sizes.js';
 import { MIB } from '../../shared/units.js';
 import type { Host } from '../host.js';
 import type { DiskRef } from '../snapshots/snapshots.js';
+import { Bursts } from './bursts.js';
 import type { Computer } from './computer.js';
 import { type ComputerRecord, newRecord } from './record.js';
 
@@ -14,6 +15,8 @@ import { type ComputerRecord, newRecord } from './record.js';
 const ROOM_EACH_BYTES = 512 * MIB;
 /** So that a refill does not compete with the first command of the computer that was just taken. */
 const REFILL_AFTER_MS = 200;
+/** Those beyond `--warm` are made this far apart, since the last burst's computers are at work. */
+const EXTRA_EVERY_MS = 2000;
 const RETRY_MS = 5000;
 
 /** Stands for an environment's id in a computer that has none. */
@@ -37,7 +40,10 @@ export class WarmPool {
   /** By id, the most recently used last. */
   private readonly environments = new Map<string, { terms: Terms; usedAt: number }>();
   private readonly byId = new Map<string, Warm>();
+  /** By environment id. */
+  private readonly bursts = new Map<string, Bursts>();
   private refillAt = 0;
+  private extraAt = 0;
   private images?: string;
 
   constructor(
@@ -61,6 +67,14 @@ export class WarmPool {
     if (environmentId === PLAIN) return void (this.plainBytes = terms.diskBytes);
     this.environments.delete(environmentId);
     this.environments.set(environmentId, { terms, usedAt: this.host.clock.monotonic() });
+  }
+
+  /** A new computer of this environment is asked for. */
+  noteDemand(environmentId: string): void {
+    if (this.host.warmCount === 0) return;
+    const bursts = this.bursts.get(environmentId) ?? new Bursts();
+    this.bursts.set(environmentId, bursts);
+    bursts.note(this.host.clock.monotonic());
   }
 
   has(id: string): boolean {
@@ -120,15 +134,23 @@ export class WarmPool {
     const room = size && !disks.room().low ? Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES) : 0;
     // If there is not room for all, each kind gets one before any gets two.
     const kinds = [PLAIN, ...this.environmentsInUse()];
-    const missing = Array.from({ length: warmCount }, () => kinds)
-      .flat()
-      .slice(0, Math.min(room, LIMITS.warmComputers));
+    const now = clock.monotonic();
+    for (const id of this.bursts.keys()) if (!kinds.includes(id)) this.bursts.delete(id);
+    const extras = [...this.bursts].flatMap(([id, bursts]) =>
+      Array.from({ length: bursts.largest(now) - warmCount }, () => id),
+    );
+    const usual = Array.from({ length: warmCount }, () => kinds).flat();
+    const missing = [...usual, ...extras].slice(0, Math.min(room, LIMITS.warmComputers));
     const unwanted = all.find(({ ready, computer, environmentId }) => {
       const at = ready && computer.worker.boot?.connection ? missing.indexOf(environmentId) : -1;
       if (at >= 0) missing.splice(at, 1);
       return at < 0;
     });
     const [next] = missing;
+    if (!unwanted && all.filter(({ environmentId }) => environmentId === next).length >= warmCount) {
+      if (now < this.extraAt) return;
+      this.extraAt = now + EXTRA_EVERY_MS;
+    }
     const step = unwanted ? this.drop(unwanted.computer.id) : size && next !== undefined && this.add(size, next);
     if (!step) return;
     step.catch((error: unknown) => {
