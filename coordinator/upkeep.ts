@@ -129,7 +129,9 @@ export class Upkeep {
     if (row.sandbox?.endAt !== undefined) return 0;
     const stopAt = row.state === ComputerState.HIBERNATED ? usedAt + timers.stopAfterMs : Infinity;
     const dueAt = Math.min(stopAt, this.registry.expiryOf(row, usedAt).next.at);
-    return Math.min(dueAt - clock.now(), MOST_RESTING_TICKS * tickMs(timers));
+    // Rests of several lengths, so that they do not all end at one tick.
+    const ticks = MOST_RESTING_TICKS - (row.position % (MOST_RESTING_TICKS / 2));
+    return Math.min(dueAt - clock.now(), ticks * tickMs(timers));
   }
 
   private drained(node: Node): boolean {

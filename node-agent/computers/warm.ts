@@ -17,6 +17,8 @@ const ROOM_EACH_BYTES = 512 * MIB;
 const REFILL_AFTER_MS = 200;
 /** Those beyond `--warm` are made this far apart, since the last burst's computers are at work. */
 const EXTRA_EVERY_MS = 2000;
+/** And only with this much memory and disk to spare, so that the next start does not delete them again. */
+const EXTRA_SPARE_BYTES = 4096 * MIB;
 const RETRY_MS = 5000;
 
 /** Stands for an environment's id in a computer that has none. */
@@ -64,6 +66,8 @@ export class WarmPool {
 
   /** A computer of this environment has been asked for, or soon will be. */
   noteUse(environmentId: string, terms: Terms): void {
+    // The extra ones would no longer fit.
+    if (terms.diskBytes !== this.termsOf(environmentId).diskBytes) this.bursts.delete(environmentId);
     if (environmentId === PLAIN) return void (this.plainBytes = terms.diskBytes);
     this.environments.delete(environmentId);
     this.environments.set(environmentId, { terms, usedAt: this.host.clock.monotonic() });
@@ -148,7 +152,8 @@ export class WarmPool {
     });
     const [next] = missing;
     if (!unwanted && all.filter(({ environmentId }) => environmentId === next).length >= warmCount) {
-      if (now < this.extraAt) return;
+      const spareBytes = Math.min(freeBytes - all.length * ROOM_EACH_BYTES, disks.room().freeBytes);
+      if (now < this.extraAt || spareBytes < EXTRA_SPARE_BYTES) return;
       this.extraAt = now + EXTRA_EVERY_MS;
     }
     const step = unwanted ? this.drop(unwanted.computer.id) : size && next !== undefined && this.add(size, next);
