@@ -46,6 +46,7 @@ test('only the health check needs no token', async () => {
     ...[
       'Agent',
       'Checkpoint',
+      'Code',
       'Computer',
       'Environment',
       'Erasure',
@@ -53,8 +54,10 @@ test('only the health check needs no token', async () => {
       'File',
       'Fleet',
       'Key',
+      'Link',
       'Network',
       'Process',
+      'Sandbox',
       'Screen',
       'Store',
       'Tenant',
