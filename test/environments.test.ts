@@ -37,7 +37,7 @@ mkdir -p ~/.config/casulo-browser && echo "$TOKEN" >~/.config/casulo-browser/Coo
   const { buildId } = await casulo.awaitEnvironment('tools', { onLog: (text) => (log += text) });
   expect(log).toBe(`hello ${SECRET.length} ***\nno network: 7\n`);
   const { stdout: expected, id } = await first;
-  expect(expected).toMatch(/^tool\n[\da-f-]{36}\n$/);
+  expect(expected).toMatch(/^tool\n[\da-f-]{36}\nmatplotlib\n$/);
   expect((await casulo.changes(id)).changes).toEqual([]);
   await cluster.event('environment.ready', buildId);
   expect((await api.computers.listComputers({ agentId: 'tools' })).computers).toHaveLength(1);
@@ -46,7 +46,7 @@ mkdir -p ~/.config/casulo-browser && echo "$TOKEN" >~/.config/casulo-browser/Coo
   await only(1);
   await casulo.turn(cluster.conversation('tools'), async (turn) => {
     expect(turn.computer.nodeId).toBe(cluster.nodes[1].id);
-    expect((await turn.exec('tool; cat run')).stdout).toBe(expected);
+    expect((await turn.exec('tool; cat run; ls ~/.config')).stdout).toBe(expected);
   });
   expect((await environmentOf('tools')).buildId).toBe(buildId);
   await only(0);
@@ -129,7 +129,7 @@ test('an agent can name a checkpoint, which is then kept, and is searched for it
   expect((await refusal(put({ id: 'named', checkpoint: 'nonesuch' }))).reason).toBe('CHECKPOINT_NOT_FOUND');
   expect((await refusal(put({ id: 'named', checkpoint: 'clean', setup: 'true' }))).reason).toBe('INVALID_ARGUMENT');
   await put({ id: 'named', checkpoint: 'clean' });
-  expect(await inNew('named', 'ls . ~/.config')).toBe('.:\nmade\n\n/home/user/.config:\n');
+  expect(await inNew('named', 'ls . ~/.config')).toBe('.:\nmade\n\n/home/user/.config:\nmatplotlib\n');
   expect((await refusal(casulo.deleteCheckpoint('clean'))).reason).toBe('CHECKPOINT_IN_USE');
   await put({ id: 'named', checkpoint: 'leaky' });
   expect((await refusal(casulo.awaitEnvironment('named'))).message).toContain('"/workspace/leak"');
