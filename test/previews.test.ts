@@ -104,6 +104,8 @@ describe('previews', () => {
       await says(text);
       expect(await page.evaluate('window.sameLoad')).toBe(true);
     };
+    // Its start command has failed until Vite was installed, and waits before it tries again.
+    await until('the server', async () => (await visit(url)).status === 200);
     await open('one');
     await hotReload('two');
 
