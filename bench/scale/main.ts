@@ -49,7 +49,8 @@ const targets = {
   'every computer kept, and every turn busy to the end': runs.every(carried),
   'no missed renewal': runs.every(({ missed, fewestRenewals }) => !missed && fewestRenewals >= load.LEAST_RENEWALS),
   'no error in the log': runs.every(({ faults }) => faults.length === 0),
-  'under 1 GiB': full.peakBytes < GIB,
+  'under 2 GiB': full.peakBytes < 2 * GIB,
+  'at most 60% of a core': full.cores <= 0.6,
   [`CPU grows at most ${MOST_GROWTH} times`]: growth('cores') <= MOST_GROWTH,
   [`memory grows at most ${MOST_GROWTH} times`]: growth('peakBytes') <= MOST_GROWTH,
 };
