@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { Casulo, subscribeToEvents } from 'casulo';
 import Docker from 'dockerode';
 import { leaseFileOf } from '../../node-agent/pool/lease.js';
+import { removeAll } from './containers.js';
 import { poolsGone, releaseImages } from './disks.js';
 import { ObjectStore } from './object-store.js';
 import { CASULO, freePort, Program, runCasulo, startCasulo, toFlags } from './programs.js';
@@ -20,8 +21,7 @@ export function containersLabelled(label) {
 }
 
 export async function removeContainers(label) {
-  const found = await containersLabelled(label);
-  await Promise.all(found.map(({ Id }) => docker.getContainer(Id).remove({ force: true })));
+  await removeAll(docker, await containersLabelled(label));
 }
 
 /** The kills for memory that Docker itself saw in a computer. */

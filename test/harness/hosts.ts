@@ -12,6 +12,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import Docker from 'dockerode';
+import { removeAll } from './containers.js';
 import { docker as mainEngine } from './cluster.js';
 import { diskIdsOf, poolOf, poolsGone } from './disks.js';
 import { Program, run } from './programs.js';
@@ -153,9 +154,7 @@ export class Host {
     if (!existsSync(`/run/netns/${this.namespace}`)) return;
     if (this.engine) {
       if (!this.engine.running) await this.startEngine();
-      await Promise.all(
-        (await this.containers()).map(({ Id }) => this.docker.getContainer(Id).remove({ force: true })),
-      );
+      await removeAll(this.docker, await this.containers());
       await this.stopEngine();
     }
     await poolsGone(this.folder);
