@@ -1,6 +1,7 @@
 // Imports point down each list, types included. Entries on one line do not import each other.
 const LAYERS = {
-  '': [['cli'], ['client', 'console', 'coordinator', 'node-agent', 'viewer'], ['images'], ['shared']],
+  '': [['cli'], ['client', 'console', 'coordinator', 'node-agent', 'viewer'], ['gateway', 'images'], ['shared']],
+  gateway: [['index'], ['relay'], ['uplink'], ['nodes', 'visits'], ['remote-visit'], ['web'], ['visit'], ['grant']],
   coordinator: [
     ['index'],
     ['term', 'succession'],
@@ -10,7 +11,8 @@ const LAYERS = {
     ['web'],
     ['metrics'],
     ['api'],
-    ['core', 'links', 'retention'],
+    ['core', 'retention'],
+    ['links'],
     ['erasure', 'sandboxes'],
     ['upkeep', 'safekeeping', 'turns', 'usage', 'webhooks'],
     ['environments'],
@@ -38,7 +40,7 @@ const LAYERS = {
     ['engine', 'pool', 'proxy'],
     ['network', 'runtime', 'view'],
     ['cgroups', 'system'],
-    ['journal', 'store', 'unsent'],
+    ['journal', 'samples', 'store', 'unsent'],
   ],
 };
 
@@ -61,6 +63,8 @@ export default {
     { name: 'a circle of folders', scope: 'folder', from: {}, to: { circular: true } },
     // Only the node agent, which installs the guest, needs the images.
     { name: 'images', from: { path: '^(client|console|coordinator|viewer)/' }, to: { path: '^images/' } },
+    // A coordinator serves links with a gateway's code.
+    { name: 'gateway', from: { path: '^(client|console|node-agent|viewer)/' }, to: { path: '^gateway/' } },
   ].map((rule) => ({ ...rule, severity: 'error' })),
   options: {
     tsPreCompilationDeps: true,

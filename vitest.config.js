@@ -4,7 +4,7 @@ import { defineConfig } from 'vitest/config';
 const PUNCTUAL = ['turns', 'renewal', 'lifecycle', 'memory'].map((name) => `test/${name}.test.ts`);
 /** This takes only the CPU that those leave idle. */
 const SIMULATION = ['test/simulation/*.test.ts'];
-const RULES = '{cli,client,coordinator,images,node-agent,shared}/**/*.test.ts';
+const RULES = '{cli,client,coordinator,gateway,images,node-agent,shared}/**/*.test.ts';
 /** These sit beside their code too, but need root, a database server or the host's tools. */
 const NOT_QUICK = [
   'coordinator/store/store.test.ts',

@@ -8,6 +8,7 @@ import * as consoleRpc from './console-rpc.js';
 import * as density from './density.js';
 import * as disk from './disk.js';
 import * as e2b from './e2b.js';
+import * as gateways from './gateways.js';
 import * as latency from './latency.js';
 import * as network from './network.js';
 import * as pace from './pace.js';
@@ -24,6 +25,7 @@ for (const [name, measure] of [
   e2b,
   throughput,
   previews,
+  gateways,
   network,
   disk,
   checkpoints,

@@ -67,16 +67,22 @@ export interface DaemonFlags extends DataFlags {
   logLevel: string;
 }
 
-export const daemonFlags = (logLevel: string): Option[] => [
-  ...dataFlags(),
-  setting('--log-level <level>', 'how much to log', String, logLevel).choices([
+const logFlag = (level: string): Option =>
+  setting('--log-level <level>', 'how much to log', String, level).choices([
     'debug',
     'info',
     'warn',
     'error',
     'silent',
-  ]),
-];
+  ]);
+
+export const daemonFlags = (logLevel: string): Option[] => [...dataFlags(), logFlag(logLevel)];
+
+export interface SecurityFlags {
+  tlsCert?: string;
+  tlsKey?: string;
+  insecure?: boolean;
+}
 
 export interface NatsFlags {
   natsUrl?: string;
@@ -122,11 +128,8 @@ export const storeFlags = (): Option[] => [
   setting('--object-store-endpoint <url>', 'the S3 service, if it is not AWS; nodes must reach it too', String),
 ];
 
-export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags, KeyFlags, StoreFlags {
-  tlsCert?: string;
-  tlsKey?: string;
+export interface CoordinatorFlags extends DaemonFlags, NatsFlags, DatabaseFlags, KeyFlags, StoreFlags, SecurityFlags {
   tlsCa?: string;
-  insecure?: boolean;
   nodeListen: Endpoint;
   nodeAddress?: string[];
   takeoverAfter: number;
@@ -272,12 +275,15 @@ export interface NodeAgentFlags extends DaemonFlags, CapacityFlags {
   advertise?: string;
 }
 
-export const nodeAgentFlags = (): Option[] => [
+const coordinatorsFlag = (): Option =>
   setting(
     '--coordinator <host:port,...>',
     `where the coordinator and any standbys take nodes; by default ${DEFAULT_NODE_ADDRESS}`,
     values.addresses,
-  ),
+  );
+
+export const nodeAgentFlags = (): Option[] => [
+  coordinatorsFlag(),
   setting('--join-token <token>', 'from "casulo node join-command"; needed once', values.nonEmpty),
   setting('--ca-fingerprint <sha256:hex>', 'from the same line', values.fingerprint),
   setting(
@@ -286,6 +292,25 @@ export const nodeAgentFlags = (): Option[] => [
     values.endpoint,
   ),
   setting('--advertise <host>', 'the name by which they reach this host, if not that of --listen', values.nonEmpty),
+];
+
+export interface GatewayFlags extends SecurityFlags {
+  logLevel: string;
+  coordinator?: string[];
+  gatewayToken?: string;
+  caFingerprint?: string;
+  httpListen: Endpoint;
+}
+
+export const gatewayFlags = (): Option[] => [
+  logFlag('info'),
+  coordinatorsFlag(),
+  setting('--gateway-token <token>', 'from "casulo gateway join-command"', values.nonEmpty),
+  setting('--ca-fingerprint <sha256:hex>', 'from the same line', values.fingerprint),
+  setting('--http-listen <host:port>', 'where links are served', values.endpoint, '127.0.0.1:7415'),
+  setting('--tls-cert <file>', 'serve TLS there, with this certificate', values.readableFile),
+  setting('--tls-key <file>', "the certificate's key", values.readableFile),
+  toggle('--insecure', 'allow plaintext there off loopback'),
 ];
 
 export interface UpFlags extends CoordinatorFlags, CapacityFlags {

@@ -181,6 +181,7 @@ export function createApi(coordinators: Coordinators, retryForMs: number): Api {
     fleet: {
       ...fleet,
       listNodes: safe(fleet.listNodes),
+      listGateways: safe(fleet.listGateways),
       getNode: safe(fleet.getNode),
       cordonNode: safe(fleet.cordonNode),
       uncordonNode: safe(fleet.uncordonNode),

@@ -110,6 +110,27 @@ function Row({ node }: { node: Node }): VNode {
   );
 }
 
+function Gateways(): VNode | null {
+  const { gateways = [] } = useLive(() => api.fleet.listGateways({}), []).value ?? {};
+  if (gateways.length === 0) return null;
+  return (
+    <>
+      <h2>Gateways</h2>
+      <Table head={['Host', 'Address', 'Links in use', 'Connections', 'Version']}>
+        {gateways.map(({ hostname, address, links, connections, version }) => (
+          <tr key={`${hostname} ${address}`}>
+            <td>{hostname}</td>
+            <td>{address}</td>
+            <td>{links}</td>
+            <td>{connections}</td>
+            <td>{version}</td>
+          </tr>
+        ))}
+      </Table>
+    </>
+  );
+}
+
 export function Nodes(): VNode {
   const live = useLive(() => api.fleet.listNodes({ pageToken: pageToken() }), [pageToken()]);
   return (
@@ -133,6 +154,7 @@ export function Nodes(): VNode {
           )
         }
       </Loaded>
+      {live.value && <Gateways />}
       {live.value && <Store nodes={live.value.nodes} />}
     </>
   );

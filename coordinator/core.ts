@@ -14,6 +14,7 @@ import { Tokens } from './credentials/tokens.js';
 import { Environments } from './environments/environments.js';
 import { Erasures } from './erasure/erasures.js';
 import type { Parts } from './erasure/steps.js';
+import { Gateways } from './links/gateways.js';
 import type { Dial } from './nodes/node.js';
 import { Nodes } from './nodes/nodes.js';
 import { Placer } from './placement/placer.js';
@@ -31,6 +32,7 @@ export interface Core {
   context: Context;
   tenants: Tenants;
   nodes: Nodes;
+  gateways: Gateways;
   registry: Directory;
   workers: Workers;
   access: Access;
@@ -103,6 +105,7 @@ export async function startCore(
     ...parts,
     context,
     tenants,
+    gateways: new Gateways(),
     access,
     drain,
     turns,

@@ -1,4 +1,5 @@
 import { hostname } from 'node:os';
+import { HttpListener } from '../gateway/web/listener.js';
 import { TokenRole } from '../shared/api.js';
 import type { JoinTicket } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
@@ -17,7 +18,7 @@ import { leasePostgres } from './store/postgres.js';
 import { openSqlite, sqlitePath } from './store/sqlite.js';
 import { Succession } from './succession.js';
 import { startTerm, type Term } from './term.js';
-import { HttpListener } from './web/listener.js';
+import { standingBy } from './web/routes.js';
 
 const LOCAL_JOIN_MS = 60_000;
 const STANDBY = new CasuloError(
@@ -52,7 +53,7 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     teardown.add(() => callers.close());
     const nodes = await Port.open('--node-listen', settings.nodeListen);
     teardown.add(() => nodes.close());
-    const http = await HttpListener.open(settings.httpListen, security, metrics);
+    const http = await HttpListener.open(settings.httpListen, security, standingBy(metrics));
     teardown.add(() => http.close());
 
     const guarded = (handler: ConnectionHandler): ConnectionHandler =>
@@ -60,7 +61,7 @@ export function startCoordinator(settings: CoordinatorSettings, log: Log): Promi
     const show = (term: Term | undefined): void => {
       callers.setHandler(guarded(term?.forCallers ?? refusing(STANDBY)));
       nodes.setHandler(term?.forNodes ?? hangUp);
-      http.setHandler(term?.http);
+      http.setHandler(term?.http ?? standingBy(metrics));
     };
     const { host, port } = nodes.endpoint;
     const nodeAddresses = settings.advertise ?? [

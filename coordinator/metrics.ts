@@ -69,6 +69,11 @@ export class Metrics {
   private readonly deliveries = this.counter('webhook_requests_total', 'Requests to webhooks.', ['outcome']);
   private readonly failingWebhooks = this.gauge('failing_webhooks', 'Webhooks whose latest request failed.');
   private readonly tenants = this.gauge('tenants', 'Tenants, "default" included.');
+  private readonly gateways = this.gauge('gateways', 'Gateways that are connected.');
+  private readonly gatewayConnections = this.gauge('gateway_connections', 'Open requests and sockets of links.', [
+    'hostname',
+    'address',
+  ]);
   private readonly oldestErasure = this.gauge(
     'oldest_erasure_seconds',
     'How long the oldest erasure that is not done has taken. 0 if there is none.',
@@ -134,6 +139,11 @@ export class Metrics {
     }
     const { total: dormant } = core.registry.dormant;
     if (dormant > 0) this.computers.inc({ state: label(ComputerState.ARCHIVED) }, dormant);
+    const gateways = core.gateways.list();
+    this.gateways.set(gateways.length);
+    this.gatewayConnections.reset();
+    for (const { hostname, address, connections } of gateways)
+      this.gatewayConnections.inc({ hostname, address }, connections);
     const store = core.safekeeping?.view();
     for (const { gauge, read } of this.ofStore) {
       if (store) gauge.set(read(store, now));

@@ -16,7 +16,7 @@ import type { Nodes } from './nodes/nodes.js';
 import type { ObjectStore } from './saves/object-store.js';
 import { coveredOf, isSaved, progressOf, saveWait } from './saves/progress.js';
 import { Sweeper } from './saves/sweeper.js';
-import { savePace, tickMs } from './timers.js';
+import { restMs, savePace, tickMs } from './timers.js';
 
 const PROBE_MS = { working: 15_000, failing: 2000 };
 const OUTAGE = 'store-outage';
@@ -109,6 +109,7 @@ export class Safekeeping {
       const due: [Computer, number][] = [];
       let unused: Computer | undefined;
       for (const computer of registry.on(node)) {
+        if (now < computer.saves.restsUntil && !node.row.lost && !node.capacity.poolShort) continue;
         if (!(computer.away || nodes.answering(node)) || !this.isKept(computer)) continue;
         const dueAt = computer.saves.dueAt(this.waitOf(computer), now) ?? Infinity;
         const { problem } = computer.saves;
@@ -116,12 +117,10 @@ export class Safekeeping {
           this.nodeProblem ||= computer.away ? problem.message : `Node ${node.id}: ${problem.message}`;
         if (this.underWay.has(computer) || computer.move || !this.objects.working) continue;
         if (dueAt <= now) due.push([computer, dueAt]);
-        else if (
-          computer.usedAt < (unused?.usedAt ?? Infinity) &&
-          this.isUnused(computer) &&
-          computer.saves.mayTry(now)
-        )
-          unused = computer;
+        else if (this.isUnused(computer)) {
+          if (computer.usedAt < (unused?.usedAt ?? Infinity) && computer.saves.mayTry(now)) unused = computer;
+        } else if (dueAt === Infinity)
+          computer.saves.restsUntil = now + restMs(this.context.timers, false, computer.row.position);
       }
       const { saves = 0, archiving = false } = busy.get(node) ?? {};
       this.saveSome(due, LIMITS.savesPerNode - saves);

@@ -1,19 +1,23 @@
 // All that runs while this coordinator is the active one. It starts from the database each time, as after a restart.
+import { LinkServer } from '../gateway/web/link-server.js';
+import type { HttpHandler } from '../gateway/web/listener.js';
 import { TokenRole } from '../shared/api.js';
-import { fingerprintOf } from '../shared/certificates.js';
+import { fingerprintOf, GATEWAY_NAME } from '../shared/certificates.js';
 import { systemClock as clock } from '../shared/clock.js';
 import { ConsoleServiceDefinition } from '../shared/console-protocol.js';
 import { CasuloError } from '../shared/errors.js';
 import type { Log } from '../shared/log.js';
-import { JoinServiceDefinition } from '../shared/node-protocol.js';
+import { GatewayServiceDefinition, JoinServiceDefinition } from '../shared/node-protocol.js';
 import { createGrpcServer } from '../shared/rpc/listen.js';
-import { type ConnectionHandler, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
+import { commonNameOf, type ConnectionHandler, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
 import { offerOn, serve } from '../shared/rpc/serve.js';
 import { Teardown } from '../shared/teardown.js';
 import { consoleService } from './api/console-service.js';
 import { serveHealth, serveReflection } from './api/discovery.js';
+import { gatewayService } from './api/gateway-service.js';
 import { joinService } from './api/join-service.js';
 import { LocalApi } from './api/local.js';
+import { localAdmitter } from './api/visit.js';
 import { openBucket } from './bucket/open.js';
 import { composeCoordinator, type Parts } from './compose.js';
 import { Authority } from './credentials/authority.js';
@@ -31,8 +35,8 @@ import type { Lease } from './store/lease.js';
 import { Store } from './store/store.js';
 import { keepaliveMs } from './timers.js';
 import { WebConsole } from './web/console.js';
-import { Gateway } from './web/gateway.js';
-import type { HttpHandler } from './web/listener.js';
+import { relayedTo } from './web/relayed.js';
+import { Routes } from './web/routes.js';
 import { Deliveries } from './webhooks/deliveries.js';
 
 /** What the process has, whether or not it is active. */
@@ -85,7 +89,7 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
         nats && (({ tenants, webhooks }) => new Deliveries(context, link, tenants, webhooks, retention.eventsMs)),
       measureCall: (method) => metrics.call(method),
     });
-    const { core, serving, gate, audit } = parts;
+    const { core, links, serving, gate, audit } = parts;
     const { tokens } = core;
     lease.startWatchdog?.();
 
@@ -105,25 +109,37 @@ export function startTerm({ settings, log, metrics, ...own }: CoordinatorProcess
     serveHealth(callers, names);
     serveReflection(callers, tokens.guard(TokenRole.CALLER));
 
+    const linkServer = new LinkServer(localAdmitter(core, links));
+    const routes = new Routes(core, links.settings, metrics, webConsole, linkServer);
+    const http = new E2bServer(core, gate, local, links, linkServer, routes);
+
+    const attending = { guard: tokens.guard(TokenRole.GATEWAY), onFault: serving.onFault };
+    serve(
+      nodes,
+      GatewayServiceDefinition,
+      gatewayService(core, links, authority, settings.postgres?.takeoverMs),
+      attending,
+    );
     const joining = { guard: tokens.guard(TokenRole.JOIN), onFault: serving.onFault };
     serve(nodes, JoinServiceDefinition, joinService(core, authority), joining);
     parts.offerToNodes(offerOn(nodes), certificateGuard);
-    const known = grpcHandler(nodes);
+    const [known, relayed] = [grpcHandler(nodes), relayedTo(http, core.gateways)];
     const foreign = refusing(
       new CasuloError('UNAUTHENTICATED', "The certificate is not from this installation's authority."),
     );
-    // A node that is joining has no certificate yet, so the guards decide what a peer without one may call.
+    // Gateways call with a token, and so does a node that is joining, so the guards decide what a peer without one may call.
     const tls = { ...credentials, requestCert: true, rejectUnauthorized: false };
-    const forNodes = secured(tls, 'It is for node agents. Callers use the address of --listen.', (socket) =>
-      (socket.authorized || !socket.getPeerX509Certificate() ? known : foreign)(socket),
-    );
+    const forNodes = secured(tls, 'It is for node agents. Callers use the address of --listen.', (socket) => {
+      if (commonNameOf(socket) === GATEWAY_NAME) relayed(socket);
+      else (socket.authorized || !socket.getPeerX509Certificate() ? known : foreign)(socket);
+    });
 
     return {
       core,
       caFingerprint,
       forCallers: grpcHandler(callers),
       forNodes,
-      http: new E2bServer(core, gate, local, parts.links.settings, new Gateway(core, parts.links, metrics, webConsole)),
+      http,
       flushEvents: parts.flushEvents,
       finishCalls: parts.finishCalls,
       stop: () => teardown.run(),

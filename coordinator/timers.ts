@@ -22,6 +22,15 @@ export function tickMs(timers: Timers): number {
   return clamp(Math.min(timers.renewalIntervalMs / 4, timers.signalTimeoutMs / 20, timers.nodeTimeoutMs / 10), 10, 500);
 }
 
+/**
+ * How long a computer with nothing due is passed by. It is still looked at, since its agent, its tenant or the time of
+ * day may change. Rests have several lengths, so that they do not all end at one tick.
+ */
+export function restMs(timers: Timers, running: boolean, position: number): number {
+  const mostTicks = running ? 6 : 40;
+  return (mostTicks - (position % (mostTicks / 2))) * tickMs(timers);
+}
+
 /** How often an idle node sends a heartbeat. */
 export function heartbeatMs(timers: Timers): number {
   return clamp(Math.min(timers.nodeTimeoutMs / 4, timers.signalTimeoutMs / 6), 50, 1000);

@@ -13,8 +13,9 @@ import type { Context } from './context.js';
 import type { Environments } from './environments/environments.js';
 import type { Node } from './nodes/node.js';
 import type { Nodes } from './nodes/nodes.js';
+import type { Candidate } from './renewal/plan.js';
 import { renewIfDue } from './renewal/round.js';
-import { heartbeatMs, tickMs } from './timers.js';
+import { heartbeatMs, restMs, tickMs } from './timers.js';
 import type { OpenTurn } from './computers/open-turn.js';
 import { isOverdue, timeOut } from './computers/sandbox.js';
 import type { Tenant } from './tenants/tenant.js';
@@ -23,8 +24,6 @@ const STEPS_PER_NODE = 8;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
-/** A computer at rest is still looked at this often, since its agent's keeping time or the time of day may change. */
-const MOST_RESTING_TICKS = 20;
 
 /** The coordinator's one timer: renewals, lost nodes, turns and sandboxes that time out, drains, and stopping and discarding. */
 export class Upkeep {
@@ -78,7 +77,7 @@ export class Upkeep {
       if (this.drained(node))
         this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, { from: Admission.DRAINING }));
       const computers = this.registry.on(node);
-      renewIfDue(node, () => [...computers].flatMap((computer) => computer.renewable(now) ?? []), now, timers);
+      renewIfDue(node, () => candidatesAmong(computers, now), now, timers);
       if (now >= node.beatAt) {
         node.beatAt = now + heartbeatMs(timers);
         node.session?.beat();
@@ -115,23 +114,26 @@ export class Upkeep {
           (audible || computer.away) && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
         const step = mayStep && this.nextStep(computer);
         if (step) this.run(computer, () => this.takeStep(computer));
-        computer.restsUntil = calm && mayStep && !step ? now + this.restMs(computer) : 0;
+        computer.restsUntil = calm && mayStep && !step ? now + this.restMs(computer, now) : 0;
       }
     }
   }
 
-  /** Most computers sleep, and wait only for the time to stop or expire. */
-  private restMs(computer: Computer): number {
+  /** How long nothing will be due for it. Most computers only wait, for a turn's next signal or the time to stop. */
+  private restMs(computer: Computer, now: number): number {
     const { row, usedAt, meter } = computer;
     const { clock, timers } = this.context;
+    if (computer.move || row.purpose || row.spares?.length) return 0;
+    const running = row.state === ComputerState.RUNNING;
+    const dueInMs = [restMs(timers, running, row.position), (row.sandbox?.endAt ?? Infinity) - clock.now()];
+    if (running) {
+      for (const turn of computer.turns.values()) dueInMs.push(timers.signalTimeoutMs - turn.silentForMs(now));
+      return computer.tenant.overMemory ? 0 : Math.min(...dueInMs);
+    }
     if (row.state !== ComputerState.HIBERNATED && row.state !== ComputerState.STOPPED) return 0;
-    if (!computer.free || computer.move || row.purpose || row.spares?.length || meter.isAhead(row)) return 0;
-    if (row.sandbox?.endAt !== undefined) return 0;
+    if (!computer.free || meter.isAhead(row)) return 0;
     const stopAt = row.state === ComputerState.HIBERNATED ? usedAt + timers.stopAfterMs : Infinity;
-    const dueAt = Math.min(stopAt, this.registry.expiryOf(row, usedAt).next.at);
-    // Rests of several lengths, so that they do not all end at one tick.
-    const ticks = MOST_RESTING_TICKS - (row.position % (MOST_RESTING_TICKS / 2));
-    return Math.min(dueAt - clock.now(), ticks * tickMs(timers));
+    return Math.min(...dueInMs, Math.min(stopAt, this.registry.expiryOf(row, usedAt).next.at) - clock.now());
   }
 
   private drained(node: Node): boolean {
@@ -239,6 +241,12 @@ export class Upkeep {
       .finally(() => this.underWay.delete(subject));
     this.underWay.set(subject, done);
   }
+}
+
+function candidatesAmong(computers: Iterable<Computer>, now: number): Candidate[] {
+  const candidates: Candidate[] = [];
+  for (const computer of computers) if (computer.runs) candidates.push(computer.renewable(now));
+  return candidates;
 }
 
 /** It runs idle while its tenant is over its quota: that was lowered, a lost node is back, or a start's answer was lost. */

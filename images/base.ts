@@ -7,6 +7,14 @@ import { errnoOf, messageOf, SetupError } from '../shared/errors.js';
 import { followEngine, type Progress } from './progress.js';
 
 const BOOTSTRAPPED = 'casulo/base';
+/** As in Debian's slim image: dpkg does not flush each file, and leaves out manuals and translations. */
+const DPKG_OPTIONS = [
+  'force-unsafe-io',
+  ...['doc', 'info', 'locale', 'man'].map((folder) => `path-exclude=/usr/share/${folder}/*`),
+  'path-include=/usr/share/doc/*/copyright',
+  // Packages make links in these.
+  'path-include=/usr/share/man/man[1-9]',
+].map((option) => `--dpkgopt=${option}`);
 
 export function imageId(docker: Docker, name: string): Promise<string | undefined> {
   return docker
@@ -55,7 +63,8 @@ export async function pull(docker: Docker, name: string, progress: Progress): Pr
 }
 
 async function bootstrap(release: string, archive: string, progress: Progress): Promise<void> {
-  const child = spawn('mmdebstrap', ['--variant=apt', release, archive], { stdio: ['ignore', 'ignore', 'pipe'] });
+  const args = ['--variant=apt', ...DPKG_OPTIONS, release, archive];
+  const child = spawn('mmdebstrap', args, { stdio: ['ignore', 'ignore', 'pipe'] });
   let lastLine = '';
   createInterface({ input: child.stderr }).on('line', (line) => progress.detail((lastLine = line)));
   const [code] = (await once(child, 'close').catch((error: unknown) => {

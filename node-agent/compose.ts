@@ -12,6 +12,8 @@ import {
 import { InFlight } from '../shared/rpc/in-flight.js';
 import { bearerOf, type Offer, type ServeOptions } from '../shared/rpc/serve.js';
 import type { Teardown } from '../shared/teardown.js';
+import { type OfferToGateways, offerToGateways } from './api/gateway-services.js';
+import { Passes } from './api/passes.js';
 import { createServices } from './api/services.js';
 import { Computers } from './computers/computers.js';
 import { Fence } from './computers/fence.js';
@@ -24,7 +26,7 @@ export interface NodeOptions extends UplinkOptions {
   memoryBytes: number;
   /** Aborted as the node agent stops, before it waits for the work under way. */
   stopping: AbortController;
-  listen(): { offer: Offer; close: () => void };
+  listen(): { offer: Offer; forGateways?: OfferToGateways; close: () => void };
 }
 
 /** Resolves once the computers from before a restart have been adopted. */
@@ -42,7 +44,7 @@ export async function composeNode(
   const uplink = new Uplink(host, computers, fence, options);
   teardown.add(() => uplink.stop());
 
-  const { offer, close } = options.listen();
+  const { offer, forGateways, close } = options.listen();
   teardown.add(close);
   const inFlight = new InFlight();
   const stopping = new CasuloError('NODE_UNAVAILABLE', 'The node agent is stopping. Try again.');
@@ -56,7 +58,8 @@ export async function composeNode(
     onCall: (method) => inFlight.begin(method),
     onFault: (err, method) => host.log.error({ err, method }, 'a call failed'),
   };
-  const services = createServices(host, computers);
+  const passes = new Passes(host.clock);
+  const services = createServices(host, computers, passes);
   offer(NodeServiceDefinition, services.node, serving);
   offer(MoveServiceDefinition, services.moves, serving);
   offer(HistoryServiceDefinition, services.history, serving);
@@ -65,5 +68,12 @@ export async function composeNode(
   offer(KernelServiceDefinition, services.kernels, serving);
   offer(FileServiceDefinition, services.files, serving);
   offer(InsideServiceDefinition, services.inside, serving);
+  const { onFault } = serving;
+  if (forGateways)
+    offerToGateways(forGateways, services, {
+      guard: passes.guard,
+      onCall: (method) => inFlight.begin(method),
+      onFault,
+    });
   return { computers, uplink };
 }

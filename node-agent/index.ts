@@ -22,7 +22,7 @@ import { OrphanWatch } from './engine/orphans.js';
 import { guestHasEnded, linkToGuest } from './guest/link.js';
 import type { Host } from './host.js';
 import { type Enrolment, ensureJoined } from './join.js';
-import { defaultListenEndpoint, serverForCoordinator } from './listener.js';
+import { defaultListenEndpoint, serveOn } from './listener.js';
 import { Firewalls } from './network/firewalls.js';
 import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
@@ -128,7 +128,7 @@ export function startNodeAgent(
     const { computers, uplink } = await composeNode(host, teardown, {
       stopping,
       memoryBytes: settings.memoryBytes ?? (await defaultNodeMemory()),
-      listen: () => serverForCoordinator(port, credentials),
+      listen: () => serveOn(port, credentials),
       addresses: coordinators.addresses,
       dial: (coordinator) => dial(coordinator, credentials),
       hello: { protocol: PROTOCOL, version: packageVersion(), hostname: hostname(), address, runId: randomUUID() },

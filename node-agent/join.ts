@@ -1,13 +1,11 @@
 // How a node gets its certificate. It trusts a coordinator by the fingerprint that its operator gave it, before it
 // shows the join token.
 import { createPublicKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
-import { once } from 'node:events';
-import { connect, type DetailedPeerCertificate } from 'node:tls';
 import { COORDINATOR_NAME, type Credentials, fingerprintOf, type JoinTicket } from '../shared/certificates.js';
-import { CasuloError, errnoOf, hasReason, messageOf, SetupError } from '../shared/errors.js';
+import { CasuloError, hasReason, messageOf, SetupError } from '../shared/errors.js';
 import { JoinServiceDefinition, type JoinResponse } from '../shared/node-protocol.js';
+import { fetchAuthority } from '../shared/rpc/authority.js';
 import { Channel } from '../shared/rpc/channel.js';
-import { parseEndpoint } from '../shared/rpc/listen.js';
 import { sha256 } from '../shared/tokens.js';
 import type { Identity, NodeStore } from './store.js';
 
@@ -70,31 +68,13 @@ export async function ensureJoined(store: NodeStore, identity: Identity, enrolme
 
 /** Only the active coordinator answers on this port. */
 async function findCoordinator(addresses: string[], fingerprint: string): Promise<{ address: string; ca: string }> {
-  const attempts = addresses.map(async (address) => ({ address, ca: await fetchAuthority(address, fingerprint) }));
+  const attempts = addresses.map(async (address) => ({
+    address,
+    ca: await fetchAuthority(address, fingerprint, 'node'),
+  }));
   return Promise.any(attempts).catch(({ errors }: AggregateError) => {
     throw new SetupError(errors.map(messageOf).join(' '));
   });
-}
-
-async function fetchAuthority(address: string, fingerprint: string): Promise<string> {
-  // Nothing is sent on this connection. The next is checked against the authority that it finds.
-  const socket = connect({ ...parseEndpoint(address), ALPNProtocols: ['h2'], rejectUnauthorized: false });
-  try {
-    await once(socket, 'secureConnect', { signal: AbortSignal.timeout(TIMEOUT_MS) });
-    const { raw } = (socket.getPeerCertificate(true).issuerCertificate ?? {}) as Partial<DetailedPeerCertificate>;
-    if (raw && fingerprintOf(raw) === fingerprint) return new X509Certificate(raw).toString();
-  } catch (error) {
-    const why = errnoOf(error) === 'ABORT_ERR' ? 'no answer in time' : (errnoOf(error) ?? messageOf(error));
-    throw new SetupError(
-      `No active coordinator takes nodes at ${address} (${why}). Give the --node-listen of every coordinator, since a standby takes none.`,
-    );
-  } finally {
-    socket.destroy();
-  }
-  throw new SetupError(
-    `The server at ${address} does not have the authority in --ca-fingerprint, so the join token was not sent. ` +
-      'Check both against "casulo node join-command".',
-  );
 }
 
 async function requestCertificate(

@@ -1,11 +1,12 @@
 import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
-import { COORDINATOR_NAME, type Credentials } from '../shared/certificates.js';
+import { COORDINATOR_NAME, type Credentials, GATEWAY_NAME } from '../shared/certificates.js';
 import { CasuloError, errnoOf, SetupError } from '../shared/errors.js';
-import { type Port, type ConnectionHandler, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
+import { commonNameOf, type ConnectionHandler, type Port, grpcHandler, refusing, secured } from '../shared/rpc/port.js';
 import { createGrpcServer, type Endpoint, isLoopback, parseEndpoint } from '../shared/rpc/listen.js';
-import { type Offer, offerOn } from '../shared/rpc/serve.js';
+import { type Offer, offerOn, serve } from '../shared/rpc/serve.js';
+import type { OfferToGateways } from './api/gateway-services.js';
 
 const KEEPALIVE_MS = 4000;
 /** Off loopback the port is fixed, so that a firewall can name it. */
@@ -37,20 +38,27 @@ async function sourceFor(address: string): Promise<string> {
   }
 }
 
-/** A gRPC server that only a coordinator can reach. */
-export function serverForCoordinator(port: Port, credentials: Credentials): { offer: Offer; close: () => void } {
-  const server = createGrpcServer(KEEPALIVE_MS);
+/** One gRPC server that only a coordinator can reach, and one that only gateways can. */
+export function serveOn(
+  port: Port,
+  credentials: Credentials,
+): { offer: Offer; forGateways: OfferToGateways; close: () => void } {
+  const [own, gateways] = [createGrpcServer(KEEPALIVE_MS), createGrpcServer(KEEPALIVE_MS)];
   const advice = "Only this node's coordinator may call it.";
-  const serve: ConnectionHandler = grpcHandler(server);
+  // Other nodes have certificates from the same authority.
+  const byName = new Map<unknown, ConnectionHandler>([
+    [COORDINATOR_NAME, grpcHandler(own)],
+    [GATEWAY_NAME, grpcHandler(gateways)],
+  ]);
   const refuse = refusing(
     new CasuloError('UNAUTHENTICATED', `The caller has no certificate of a coordinator. ${advice}`),
   );
-  // Other nodes have certificates from the same authority.
   const tls = { ...credentials, requestCert: true, rejectUnauthorized: false };
-  const handler = secured(tls, advice, (socket) =>
-    (socket.authorized && socket.getPeerCertificate().subject.CN === COORDINATOR_NAME ? serve : refuse)(socket),
-  );
-  port.setHandler(handler);
-  // The server alone would leave its connections open.
-  return { offer: offerOn(server), close: () => (port.close(), server.forceShutdown()) };
+  port.setHandler(secured(tls, advice, (socket) => (byName.get(commonNameOf(socket)) ?? refuse)(socket)));
+  return {
+    offer: offerOn(own),
+    forGateways: (service, handlers, options) => serve(gateways, service, handlers, options),
+    // A server alone would leave its connections open.
+    close: () => (port.close(), own.forceShutdown(), gateways.forceShutdown()),
+  };
 }

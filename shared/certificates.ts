@@ -1,9 +1,11 @@
-// What coordinator and node agent agree on about the certificates of an installation's own authority.
+// What coordinators, node agents and gateways agree on about the certificates of an installation's own authority.
 import { X509Certificate } from 'node:crypto';
 import { sha256 } from './tokens.js';
 
 /** In every coordinator's certificate, whatever its address. No node's certificate has it. */
 export const COORDINATOR_NAME = 'coordinator.casulo';
+/** In every gateway's certificate. It opens nothing in a computer without a pass. */
+export const GATEWAY_NAME = 'gateway.casulo';
 
 /** All PEM. */
 export interface Credentials {

@@ -69,6 +69,8 @@ export const LIMITS = {
   unreadOutputStreamsPerToken: 1024,
   tokens: 200_000,
   nodes: 10_000,
+  gateways: 1000,
+  linksPerGateway: 50_000,
   checkpointedTurns: { usual: 20, most: 100 },
   namedCheckpoints: { computer: 100, defaultTenant: 100_000, otherTenant: 10_000, nameBytes: 256 },
   rememberedRestores: 32,

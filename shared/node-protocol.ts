@@ -1,9 +1,10 @@
-// The private protocol between coordinator and node agent, under one import.
+// The private protocol between coordinator, node agents and gateways, under one import.
 import { sha256 } from './tokens.js';
 
 export * from './generated/casulo/node/v1/node.js';
 export * from './generated/casulo/node/v1/report.js';
 export * from './generated/casulo/node/v1/uplink.js';
+export * from './generated/casulo/node/v1/gateway.js';
 export * from './generated/casulo/node/v1/inside.js';
 export * from './generated/casulo/node/v1/join.js';
 export * from './generated/casulo/node/v1/kernel.js';

@@ -191,6 +191,8 @@ export const REQUESTS = {
   ListTenants: forAdmin(nothing),
   EraseTenant: forAdmin(tenant),
   CreateJoinToken: forAdmin(nothing),
+  CreateGatewayToken: forAdmin(nothing),
+  ListGateways: forAdmin(nothing),
   ListNodes: forAdmin(nothing),
   GetNode: forAdmin(node),
   CordonNode: forAdmin(node),

@@ -6,7 +6,8 @@ import { isDeepStrictEqual } from 'node:util';
 import { afterAll, expect, test } from 'vitest';
 import { API_ROUTES } from '../coordinator/e2b/api.js';
 import { SANDBOX_PATHS } from '../coordinator/e2b/target.js';
-import { ROUTES } from '../coordinator/web/gateway.js';
+import { ROUTES } from '../coordinator/web/routes.js';
+import { LINK_ROUTES } from '../gateway/web/link-server.js';
 import { TENANT_HEADER } from '../shared/tenants.js';
 import { overGrpc, overSocket, RPCS, rpcNamed } from './harness/raw-calls.js';
 import { LOOPBACK, Receiver } from './harness/receiver.js';
@@ -24,7 +25,7 @@ import { VISITS } from './tenant-walk-visits.js';
 const SECRET = 'confidential';
 const NAMES = ['tenant', 'agentId', 'spareAgentId', 'conversationId', 'label', 'checkpoint', 'spareCheckpoint'];
 const MORE_NAMES = ['turnId', 'undoneTurnId', 'openTurnId', 'processId', 'variable', 'credential', 'snapshot'];
-const ROUTE_NAMES = [...Object.keys(ROUTES), 'preview'];
+const ROUTE_NAMES = [...Object.keys({ ...ROUTES, ...LINK_ROUTES }), 'preview'];
 const SANDBOX_PATH_NAMES = /\((.*?)\)/.exec(SANDBOX_PATHS.source)[1].replaceAll('\\', '').split('|');
 const hex = (length) => randomBytes(length).toString('hex').slice(0, length);
 const newNames = () => ({

@@ -4,11 +4,13 @@ import { reported } from '../../node-agent/computers/state.js';
 import { Fact, FactKind } from '../../shared/node-protocol.js';
 import { sizeNamed } from '../../shared/sizes.js';
 import { MIB } from '../../shared/units.js';
+import { WORKING_SHARE } from './load.js';
 
 /** A computer with a journal and a deadline, and no container. One that runs is busy throughout. */
 export class SimulatedComputer {
   deadline = 0;
   renewals = 0;
+  swing = 0;
   permitsRevision = '';
   /** The least time that it ever had left. At zero or below, a real one would have hibernated. */
   leastMarginMs = Infinity;
@@ -30,7 +32,7 @@ export class SimulatedComputer {
     if (!this.running) return undefined;
     const usage = {
       time: new Date(),
-      memoryBytes: 200 * MIB,
+      memoryBytes: (200 + (Math.random() < WORKING_SHARE ? (this.swing = 50 - this.swing) : this.swing)) * MIB,
       memoryLimitBytes: this.record.size.memoryBytes,
       cpus: 0.5,
     };

@@ -1,6 +1,6 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { ensureJoined } from '../../node-agent/join.js';
-import { serverForCoordinator } from '../../node-agent/listener.js';
+import { serveOn } from '../../node-agent/listener.js';
 import { Unsent } from '../../node-agent/unsent.js';
 import { Uplink } from '../../node-agent/uplink.js';
 import { COORDINATOR_NAME } from '../../shared/certificates.js';
@@ -60,7 +60,7 @@ export class SimulatedNode {
       hello: { protocol: PROTOCOL, version: 'simulated', hostname: this.id, address, runId: randomUUID() },
       renewalCapacity: RENEWAL_CAPACITY,
     });
-    const { offer, close } = serverForCoordinator(port, credentials);
+    const { offer, close } = serveOn(port, credentials);
     offer(NodeServiceDefinition, this.#nodeService(), { onFault: console.error });
     this.#teardown.add(close);
     this.#teardown.add(() => uplink.stop());

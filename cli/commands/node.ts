@@ -28,6 +28,10 @@ export async function joinCommand(flags: Flags & { lifetime: number }): Promise<
   say(
     `casulo node-agent install --coordinator ${shellQuote(addresses.join(','))} --join-token ${joinToken} --ca-fingerprint ${caFingerprint}`,
   );
+  noteIfOnlyLocal(addresses);
+}
+
+export function noteIfOnlyLocal(addresses: string[]): void {
   if (addresses.every((address) => isLoopback(parseEndpoint(address)?.host ?? ''))) {
     note(
       'only this machine can reach that address. For other hosts, start the coordinator with --node-listen 0.0.0.0:7413.',

@@ -1,29 +1,16 @@
 // From what was typed to what the daemons run on.
 import { X509Certificate } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { createSecureContext } from 'node:tls';
 import type { BucketSettings } from '../../coordinator/bucket/open.js';
 import type { Coordinator } from '../../coordinator/index.js';
 import type { CoordinatorSettings } from '../../coordinator/settings.js';
 import type { NodeAgentSettings } from '../../node-agent/index.js';
 import type { Connection } from '../../shared/connection.js';
-import { messageOf, SetupError } from '../../shared/errors.js';
-import { formatEndpoint, type ListenerSecurity, reachedLocally } from '../../shared/rpc/listen.js';
+import { SetupError } from '../../shared/errors.js';
+import { formatEndpoint, reachedLocally } from '../../shared/rpc/listen.js';
 import type { CapacityFlags, CoordinatorFlags, StoreFlags } from '../flags.js';
 import { natsAccessOf, natsAddressOf } from './nats-settings.js';
-
-function securityOf({ tlsCert, tlsKey, insecure = false }: CoordinatorFlags): ListenerSecurity {
-  if (!tlsCert && !tlsKey) return { insecure };
-  if (!tlsCert || !tlsKey) throw new SetupError('--tls-cert and --tls-key go together. Give both.');
-  const tls = { cert: readFileSync(tlsCert), key: readFileSync(tlsKey) };
-  try {
-    createSecureContext(tls);
-  } catch (error) {
-    throw new SetupError(`--tls-cert and --tls-key must be a PEM certificate and its key: ${messageOf(error)}`);
-  }
-  return { insecure, tls };
-}
+import { securityOf } from './security.js';
 
 export function bucketSettings({ objectStore, objectStoreEndpoint }: StoreFlags): BucketSettings | undefined {
   if (objectStore) return { url: objectStore, endpoint: objectStoreEndpoint };

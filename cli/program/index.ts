@@ -86,6 +86,16 @@ function addRunning(program: Command): void {
     .option('--base <image>', 'build them on your own Debian-based image')
     .option('--unit-dir <folder>', 'only write the unit, in this folder')
     .action(load(() => import('../commands/install.js'), 'install'));
+
+  const gateways = (): Promise<typeof import('../commands/gateways.js')> => import('../commands/gateways.js');
+  const gateway = withFlags(program.command('gateway'), flags.gatewayFlags())
+    .description('serve screens, previews and file links straight from the nodes')
+    .enablePositionalOptions()
+    .action(load(() => import('../commands/gateway.js'), 'gateway'));
+  reporting(gateway.command('join-command').description('print the line that runs a gateway, with a new token'))
+    .addOption(new Option('--name <name>', 'of the token').argParser(nonEmpty).default('gateway'))
+    .action(load(gateways, 'joinCommand'));
+  reporting(gateway.command('ls').description('list the gateways that are connected')).action(load(gateways, 'ls'));
 }
 
 function addE2b(e2b: Command): void {

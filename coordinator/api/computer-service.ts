@@ -90,6 +90,7 @@ export function computerService({ context, agents, registry, workers }: Core): S
       try {
         while ((await computer.changed.until(() => fresh() || computer.discarded, signal)) && !computer.discarded) {
           sent = computer.meter.usage;
+          computer.node.session?.watch(computerId);
           yield { usage: sent };
         }
       } finally {

@@ -13,7 +13,6 @@ import type { Caller } from './gate.js';
 const ATTRIBUTES = { nameBytes: 255, bytes: 4096 };
 
 type InTenant = Pick<Caller, 'tenant'>;
-export type FileHandlers = Handlers<FileServiceDefinition, InTenant>;
 
 interface Target {
   computerId: string;
@@ -26,7 +25,7 @@ interface Target {
   depth?: number;
 }
 
-export function fileService({ turns, registry, access }: Core): FileHandlers {
+export function fileService({ turns, registry, access }: Core): Handlers<FileServiceDefinition, InTenant> {
   /** Once a computer's guest is recent, so is each later one on the same node. */
   const recent = new WeakMap<Computer, NodeLink>();
 

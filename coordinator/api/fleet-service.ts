@@ -13,6 +13,7 @@ import { wouldLoseWork } from '../computers/absence.js';
 import type { Computer } from '../computers/computer.js';
 import type { Worker } from '../computers/worker.js';
 import type { Core } from '../core.js';
+import { NAME_BYTES } from '../credentials/tokens.js';
 import type { Node } from '../nodes/node.js';
 import { requireStore } from '../saves/object-store.js';
 import { nodeView } from './node-view.js';
@@ -21,7 +22,7 @@ import type { Served } from './gate.js';
 
 const JOIN_LIFETIME_MS = 3_600_000;
 
-/** What a node agent needs to know of the installation, beside a join token. */
+/** What a node agent or a gateway needs to know of the installation, beside a token. */
 export interface JoinDetails {
   addresses: string[];
   caFingerprint: string;
@@ -49,6 +50,14 @@ export function fleetService(core: Core, joinDetails: JoinDetails): Served<Fleet
       const { row, secret } = await tokens.create({ name: 'join-command', role: TokenRole.JOIN, lifetimeMs }, actor);
       return { ...joinDetails, joinToken: secret, expireTime: toDate(row.expiresAt) };
     },
+
+    async createGatewayToken({ name }, _, { actor }) {
+      const wanted = { name: checkText('name', name || 'gateway', NAME_BYTES), role: TokenRole.GATEWAY };
+      const { row, secret } = await tokens.create(wanted, actor);
+      return { ...joinDetails, gatewayToken: secret, tokenId: row.id };
+    },
+
+    listGateways: () => ({ gateways: core.gateways.list() }),
 
     listNodes(request) {
       const ids = nodes.all().flatMap(({ row }) => (row.keyId && !row.removed ? row.id : []));

@@ -1,10 +1,9 @@
-import { createPublicKey, type KeyObject } from 'node:crypto';
 import type { JoinServiceDefinition } from '../../shared/node-protocol.js';
 import type { Handlers } from '../../shared/rpc/serve.js';
 import { invalid } from '../checks.js';
 import type { Core } from '../core.js';
 import type { Authority } from '../credentials/authority.js';
-import { keyIdOf, NODE_ID, serverNameOf } from '../credentials/node-keys.js';
+import { keyIdOf, NODE_ID, readKey, serverNameOf } from '../credentials/node-keys.js';
 import { actorOf } from '../credentials/tokens.js';
 
 export function joinService({ context, nodes, tokens }: Core, authority: Authority): Handlers<JoinServiceDefinition> {
@@ -23,14 +22,4 @@ export function joinService({ context, nodes, tokens }: Core, authority: Authori
       return { certificate, installationId: context.store.installationId };
     },
   };
-}
-
-function readKey(der: Uint8Array): KeyObject {
-  try {
-    const key = createPublicKey({ key: Buffer.from(der), type: 'spki', format: 'der' });
-    if (key.asymmetricKeyDetails?.namedCurve === 'prime256v1') return key;
-  } catch {
-    // Refused below, like a key of another kind.
-  }
-  throw invalid('public_key must be an ECDSA P-256 key, as DER.');
 }

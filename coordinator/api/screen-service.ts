@@ -23,6 +23,8 @@ import type { Caller, Served } from './gate.js';
 /** What every guest and node agent can do. They drop any other action that they do not know. */
 const BASIC_ACTIONS = new Set(['move', 'click', 'drag', 'scroll', 'type', 'press']);
 
+const END_PASSES_MS = 2000;
+
 export function screenService(core: Core, links: Links, audit: Audit): Served<ScreenServiceDefinition> {
   const { registry, access, workers } = core;
   const usable = (id: string): Promise<Computer> => registry.usable(checkText('computer_id', id));
@@ -126,6 +128,9 @@ export function screenService(core: Core, links: Links, audit: Audit): Served<Sc
           if (!computer.discarded) change.emit('link.revoked', { actor });
         }),
       );
+      // Gateways cut their own connections. The node does too, in case one has not heard.
+      if (core.nodes.answering(computer.node))
+        await computer.node.link?.node.endPasses({ computerId }, { timeoutMs: END_PASSES_MS }).catch(() => undefined);
       return {};
     },
   };

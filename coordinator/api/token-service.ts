@@ -1,11 +1,10 @@
 import { TokenRole, type TokenServiceDefinition } from '../../shared/api.js';
 import { checkLifetime, checkOptionalText, checkText, invalid, pageById } from '../checks.js';
 import type { Core } from '../core.js';
-import { tokenView } from '../credentials/tokens.js';
+import { NAME_BYTES, tokenView } from '../credentials/tokens.js';
 import type { TokenRow } from '../store/rows.js';
 import type { Served } from './gate.js';
 
-const NAME_BYTES = 200;
 const ROLES = [TokenRole.CALLER, TokenRole.ADMIN, TokenRole.METRICS];
 
 export function tokenService({ tokens, tenants }: Core): Served<TokenServiceDefinition> {

@@ -223,8 +223,7 @@ export class Computer {
   }
 
   /** What a round of renewals needs to know: a busy turn, an open call, or the last `touch`. */
-  renewable(now: number): Candidate | undefined {
-    if (!this.runs) return undefined;
+  renewable(now: number): Candidate {
     const touchedAt = this.hasOpenCall ? now : this.times.touchedAt;
     return {
       computerId: this.row.id,
@@ -321,7 +320,7 @@ export class Computer {
   /** The only way to change the inputs, so that its node's load is always up to date. */
   private set(changes: Partial<LoadInputs>): void {
     this.inputs = { ...this.inputs, ...changes };
-    this.restsUntil = 0;
+    this.restsUntil = this.saves.restsUntil = 0;
     for (const takeOff of this.counted) takeOff();
     this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }

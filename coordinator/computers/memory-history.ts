@@ -8,7 +8,7 @@ const RECENT = 32;
 const SPANS = 22;
 const [USED, LIMIT, RUN, FIELDS] = [0, 1, 2, 3];
 const STEP_MS = 100;
-/** A running computer is sampled every second, so after this long its node was away. */
+/** A running computer is heard of every five seconds at least, so after this long its node was away. */
 const SILENCE_MS = 10_000;
 
 /** One computer's memory over time, in 1.3 KB however long that is. */

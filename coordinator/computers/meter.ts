@@ -13,6 +13,8 @@ const FOR_A_QUOTA = { everyMs: 2000, bytes: 4 * MIB };
 /** A sandbox keeps this many samples of its usage. When they are full, the older half is thinned. */
 const SAMPLES = { most: 64, everyMs: 5000 };
 
+const spanOf = (usage?: Usage): number => Math.floor((usage?.time?.getTime() ?? 0) / SAMPLES.everyMs);
+
 type Measured = Totals & Pick<ComputerRow, 'diskBytes'>;
 
 /** What a computer uses. It changes too often to commit each time, so the totals are saved with its next change. */
@@ -60,7 +62,7 @@ export class Meter {
     const timeMs = usage.time?.getTime() ?? 0;
     this.history ??= new MemoryHistory(timeMs);
     this.history.note(timeMs, Math.max(peakBytes, usage.memoryBytes), usage.memoryLimitBytes);
-    if (this.samples && timeMs - (this.samples.at(-1)?.time?.getTime() ?? 0) >= SAMPLES.everyMs) {
+    if (this.samples && spanOf(usage) !== spanOf(this.samples.at(-1))) {
       if (this.samples.length === SAMPLES.most)
         this.samples = this.samples.filter((_, at) => at % 2 === 0 || at >= SAMPLES.most / 2);
       this.samples.push(usage);

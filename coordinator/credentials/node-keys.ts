@@ -1,8 +1,9 @@
 // A node is its key. The certificate ties that key to an id, and the node's row says whether it is still welcome.
-import { type KeyObject, X509Certificate } from 'node:crypto';
+import { createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { CasuloError } from '../../shared/errors.js';
 import type { Guard } from '../../shared/rpc/serve.js';
 import { sha256 } from '../../shared/tokens.js';
+import { invalid } from '../checks.js';
 
 export const NODE_ID = /^n[\da-f]{12}$/;
 
@@ -25,3 +26,13 @@ export const certificateGuard: Guard = (call) => {
   }
   return { caller: `${nodeId} ${keyIdOf(new X509Certificate(peer.raw).publicKey)}` };
 };
+
+export function readKey(der: Uint8Array): KeyObject {
+  try {
+    const key = createPublicKey({ key: Buffer.from(der), type: 'spki', format: 'der' });
+    if (key.asymmetricKeyDetails?.namedCurve === 'prime256v1') return key;
+  } catch {
+    // Refused below, like a key of another kind.
+  }
+  throw invalid('public_key must be an ECDSA P-256 key, as DER.');
+}

@@ -10,7 +10,13 @@ import type { Context } from '../context.js';
 import { announce } from '../events/envelope.js';
 import type { TokenRow } from '../store/rows.js';
 
-const { ADMIN, JOIN } = TokenRole;
+export const NAME_BYTES = 200;
+const { ADMIN, GATEWAY, JOIN } = TokenRole;
+/** The commands that print a token of these roles, in a line to run. An admin's token does not stand in for one. */
+const LINE_MAKERS: Partial<Record<TokenRole, string>> = {
+  [JOIN]: 'casulo node join-command',
+  [GATEWAY]: 'casulo gateway join-command',
+};
 const wordFor = (role: TokenRole): string => role.replace('TOKEN_ROLE_', '').toLowerCase();
 
 type NewToken = Pick<TokenRow, 'name' | 'role' | 'tenant'> & { lifetimeMs?: number };
@@ -131,10 +137,9 @@ export class Tokens {
 
   private require(known: Known | undefined, role: TokenRole): Known {
     const noun = role === JOIN ? 'join token' : 'token';
-    const advice =
-      role === JOIN
-        ? 'Get a new line from "casulo node join-command".'
-        : `Make one with "casulo token create NAME${role === TokenRole.CALLER ? '' : ` --role ${wordFor(role)}`}".`;
+    const advice = LINE_MAKERS[role]
+      ? `Get a new line from "${LINE_MAKERS[role]}".`
+      : `Make one with "casulo token create NAME${role === TokenRole.CALLER ? '' : ` --role ${wordFor(role)}`}".`;
     if (!known)
       throw new CasuloError('UNAUTHENTICATED', `The ${noun} is wrong: this installation has none like it. ${advice}`);
     const { row } = known;
@@ -145,7 +150,7 @@ export class Tokens {
         `The ${noun} expired at ${new Date(row.expiresAt).toISOString()}. ${advice}`,
       );
     }
-    if (row.role === role || (row.role === ADMIN && role !== JOIN)) return known;
+    if (row.role === role || (row.role === ADMIN && !LINE_MAKERS[role])) return known;
     throw new CasuloError(
       'PERMISSION_DENIED',
       `The token has the role ${wordFor(row.role)}, and this needs ${wordFor(role)}. ${advice}`,
@@ -176,7 +181,7 @@ export class Tokens {
 }
 
 function revokedError({ id, role, inFolder }: TokenRow): CasuloError {
-  const maker = role === JOIN ? 'casulo node join-command' : 'casulo token create';
+  const maker = LINE_MAKERS[role] ?? 'casulo token create';
   const advice = inFolder
     ? "Delete api-token in the coordinator's data folder and restart it, for a new one."
     : `Make a new one with "${maker}".`;

@@ -6,7 +6,7 @@ import { CasuloError, hasReason, quoted } from '../../shared/errors.js';
 import { Filesystem, type Item, type NewsSchema, type Watch } from '../../shared/generated/e2b/filesystem_pb.js';
 import { MIB } from '../../shared/units.js';
 import type { LocalStub } from '../api/local.js';
-import { described } from '../web/transfer.js';
+import { described } from '../../gateway/web/transfer.js';
 import { absolute, type Entry, entryOf } from './entry.js';
 import { Refusal } from './errors.js';
 import { bytesOf, itemOf } from './file-items.js';

@@ -1,4 +1,4 @@
-// E2B's API on the HTTP listener. Every other request goes on to the gateway.
+// E2B's API on the HTTP listener. Every other request goes on to the next handler.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { hasReason } from '../../shared/errors.js';
 import type { Pass } from '../../shared/rpc/serve.js';
@@ -7,11 +7,14 @@ import type { Caller, Gate } from '../api/gate.js';
 import type { LocalApi } from '../api/local.js';
 import { portDomainOf } from '../api/sandbox-service.js';
 import type { Core } from '../core.js';
-import type { LinkSettings } from '../links/links.js';
-import type { Gateway } from '../web/gateway.js';
-import { Notice, sendNoticeRaw } from '../web/notice.js';
-import type { PreviewVisit, Upgrade } from '../web/proxy.js';
-import { dropRest } from '../web/upload.js';
+import { LocalVisit } from '../api/visit.js';
+import type { Links } from '../links/links.js';
+import type { LinkServer } from '../../gateway/web/link-server.js';
+import type { HttpHandler } from '../../gateway/web/listener.js';
+import { Notice, sendNoticeRaw } from '../../gateway/web/notice.js';
+import type { Preview } from '../../gateway/web/proxy.js';
+import type { Upgrade } from '../../gateway/web/upgrade.js';
+import { dropRest } from '../../gateway/web/upload.js';
 import { RestApi } from './api.js';
 import { Bodies } from './bodies.js';
 import { ConnectCalls } from './connect.js';
@@ -48,17 +51,18 @@ export class E2bServer {
     private readonly core: Core,
     gate: Gate,
     local: LocalApi,
-    private readonly settings: LinkSettings,
-    private readonly gateway: Gateway,
+    private readonly links: Links,
+    private readonly ports: LinkServer,
+    private readonly next: HttpHandler,
   ) {
     this.keys = new Keys(core, gate);
-    this.rest = new RestApi(local, this.keys, portDomainOf(settings));
+    this.rest = new RestApi(local, this.keys, portDomainOf(links.settings));
     this.inside = new Inside(core, local, this.keys);
   }
 
   onRequest(request: IncomingMessage, response: ServerResponse): void {
-    const target = targetOf(request, this.settings);
-    if (!target) return this.gateway.onRequest(request, response);
+    const target = targetOf(request, this.links.settings);
+    if (!target) return this.next.onRequest(request, response);
     const call = new AbortController();
     response.once('close', () => (call.abort(), dropRest(request)));
     this.serve(target, request, response, call).catch((error: unknown) => this.refuse(response, error, call.signal));
@@ -66,12 +70,12 @@ export class E2bServer {
 
   onUpgrade(upgrade: Upgrade): void {
     const { request, socket } = upgrade;
-    const target = targetOf(request, this.settings);
-    if (target?.is !== 'port') return this.gateway.onUpgrade(upgrade);
+    const target = targetOf(request, this.links.settings);
+    if (target?.is !== 'port') return this.next.onUpgrade(upgrade);
     const call = new AbortController();
     socket.once('close', () => call.abort());
     this.visit(target, request, call, socket)
-      .then((visit) => this.gateway.previewSocket(visit, upgrade))
+      .then((visit) => this.ports.previewSocket(visit, upgrade))
       .catch((error: unknown) => sendNoticeRaw(socket, new Notice(this.explain(error).status, 'Refused', '')));
   }
 
@@ -82,8 +86,7 @@ export class E2bServer {
     call: AbortController,
   ): Promise<void> {
     const { signal } = call;
-    if (target.is === 'port')
-      return this.gateway.preview(await this.visit(target, request, call, response), request, response);
+    if (target.is === 'port') return this.ports.preview(await this.visit(target, request, call, response), response);
     response.setHeaders(CROSS_ORIGIN);
     if (request.method === 'OPTIONS') return void response.writeHead(204, PREFLIGHT).end();
     const { url } = target;
@@ -119,7 +122,7 @@ export class E2bServer {
     request: IncomingMessage,
     call: AbortController,
     connection: { destroy(): void },
-  ): Promise<PreviewVisit> {
+  ): Promise<Preview> {
     const computer = await this.inside.find(sandboxId);
     this.keys.admitTraffic(computer, request.headers);
     delete request.headers[TRAFFIC_HEADER];
@@ -132,7 +135,8 @@ export class E2bServer {
       ticket: false,
       expiresAt: Infinity,
     } as const;
-    return { computer, grant, epoch: computer.row.linkEpoch ?? 0, origins: { outer: origin, port } };
+    const visit = new LocalVisit(this.core, this.links, { computer, grant, epoch: computer.row.linkEpoch ?? 0 });
+    return { visit, origins: { outer: origin, port } };
   }
 
   private refuse(response: ServerResponse, error: unknown, signal?: AbortSignal): void {

@@ -1,7 +1,7 @@
 // Which part of E2B's API a request is for. Pure.
 import type { IncomingMessage } from 'node:http';
 import type { LinkSettings } from '../links/links.js';
-import { previewLabelOf } from '../web/hosts.js';
+import { previewLabelOf } from '../../gateway/web/hosts.js';
 
 export type Target =
   | { is: 'api'; url: URL }

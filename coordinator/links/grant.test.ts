@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { fileIn, readGrant, signGrant, subjectOf } from './grant.js';
+import { fileIn, subjectOf } from '../../gateway/grant.js';
+import { readGrant, signGrant } from './grant.js';
 
 const grants = fc.record({
   computerId: fc.uint8Array({ minLength: 8, maxLength: 8 }).map((bytes) => `c${Buffer.from(bytes).toString('hex')}`),

@@ -1,35 +1,10 @@
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { base32 } from 'rfc4648';
+import { type Grant, looksLikeToken, PURPOSES } from '../../gateway/grant.js';
 
-const PURPOSES = ['view', 'control', 'cdp', 'preview', 'download', 'upload'] as const;
-export type Purpose = (typeof PURPOSES)[number];
-
-/** What a link allows. */
-export interface Grant {
-  computerId: string;
-  purpose: Purpose;
-  /** For a preview. */
-  port: number;
+export interface TimedGrant extends Grant {
   /** In seconds since 1970. */
   expiresAt: number;
-  /** A ticket only lets a viewer that is already open reconnect. */
-  ticket: boolean;
-}
-
-/** What a link to a file is for. It is too long for the token, so it travels beside it, as the token's subject. */
-export interface LinkedFile {
-  path: string;
-  /** For an upload. */
-  maxBytes: number;
-}
-
-export function subjectOf({ path, maxBytes }: LinkedFile): string {
-  return Buffer.from(`${maxBytes} ${path}`).toString('base64url');
-}
-
-export function fileIn(subject: string): LinkedFile {
-  const text = Buffer.from(subject, 'base64url').toString();
-  return { maxBytes: parseInt(text), path: text.slice(text.indexOf(' ') + 1) };
 }
 
 // A token is base 32, and fits one label of a host name: id (8 bytes), purpose (1), port (2), expiry (5), signature.
@@ -40,7 +15,7 @@ const TICKET = 0x80;
 /** `epoch` counts a computer's revocations. It is signed but not carried, so raising it voids every earlier token. */
 export function signGrant(
   key: string,
-  { computerId, purpose, port, expiresAt, ticket }: Grant,
+  { computerId, purpose, port, expiresAt, ticket }: TimedGrant,
   epoch: number,
   subject = '',
 ): string {
@@ -53,7 +28,7 @@ export function signGrant(
 }
 
 function bytesOf(token: string): Buffer | undefined {
-  return /^[a-z2-7]{56}$/.test(token) ? Buffer.from(base32.parse(token.toUpperCase())) : undefined;
+  return looksLikeToken(token) ? Buffer.from(base32.parse(token.toUpperCase())) : undefined;
 }
 
 /** The computer that a token names, whether or not it is signed. */
@@ -62,7 +37,7 @@ export function computerIdIn(token: string): string {
 }
 
 /** Undefined unless this key signed the token at this epoch, for this subject. The grant may have expired. */
-export function readGrant(key: string, token: string, epoch: number, subject = ''): Grant | undefined {
+export function readGrant(key: string, token: string, epoch: number, subject = ''): TimedGrant | undefined {
   const bytes = bytesOf(token);
   if (!bytes) return undefined;
   const body = bytes.subarray(0, BODY_BYTES);

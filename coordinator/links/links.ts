@@ -1,28 +1,28 @@
 import { posix } from 'node:path';
+import { type LinkedFile, type Purpose, subjectOf } from '../../gateway/grant.js';
+import type { Refusal, Site } from '../../gateway/visit.js';
+import { previewUrl } from '../../gateway/web/hosts.js';
 import { ComputerState } from '../../shared/api.js';
 import type { Clock } from '../../shared/clock.js';
 import type { Computer } from '../computers/computer.js';
 import type { Directory } from '../computers/registry.js';
-import { computerIdIn, type Grant, type LinkedFile, type Purpose, readGrant, signGrant, subjectOf } from './grant.js';
+import { computerIdIn, readGrant, signGrant, type TimedGrant } from './grant.js';
 
 /** How long an open viewer may be cut off and still come back by itself. */
 const TICKET_MS = 24 * 3_600_000;
 const RECOGNISED_EPOCHS = 16;
 
-export interface LinkSettings {
+export interface LinkSettings extends Site {
   key: string;
-  /** Where people reach the HTTP listener. */
-  publicUrl: URL;
-  /** A preview's host is its token, a dot and this. */
-  previewDomain: string;
   lifetimeMs: number;
 }
 
-/** A link that was accepted. */
-export interface Visit {
+/** A link that was found genuine. */
+export interface Admitted {
   computer: Computer;
-  grant: Grant;
+  grant: TimedGrant;
   epoch: number;
+  subject?: string;
 }
 
 /** Gives out links, and decides which are still valid. */
@@ -46,7 +46,7 @@ export class Links {
   url(computer: Computer, purpose: Purpose, expiry: Date, port = 0): string {
     const { publicUrl } = this.settings;
     const token = this.token(computer, purpose, expiry, port);
-    if (purpose === 'preview') return this.previewUrl(token).href;
+    if (purpose === 'preview') return previewUrl(token, this.settings).href;
     if (purpose === 'cdp') return new URL(`cdp/${token}`, publicUrl).href.replace(/^http/, 'ws');
     return new URL(`screen/${token}`, publicUrl).href;
   }
@@ -60,41 +60,31 @@ export class Links {
     return new URL(`file/${token}/${subject}/${name}`, this.settings.publicUrl).href;
   }
 
-  previewUrl(token: string): URL {
-    const url = new URL('/', this.settings.publicUrl);
-    url.hostname = `${token}.${this.settings.previewDomain}`;
-    return url;
-  }
-
   /** A token with which an open viewer reconnects after its link has expired. */
-  ticket({ grant, epoch }: Visit): string {
+  ticket({ grant, epoch, subject }: Admitted): string {
     const expiresAt = Math.ceil((this.clock.now() + TICKET_MS) / 1000);
-    return signGrant(this.settings.key, { ...grant, ticket: true, expiresAt }, epoch);
+    return signGrant(this.settings.key, { ...grant, ticket: true, expiresAt }, epoch, subject);
   }
 
-  async admit(token: string, purposes: Purpose[], subject = ''): Promise<Visit | 'expired' | 'invalid'> {
+  async admit(token: string, subject: string): Promise<Admitted | Refusal> {
+    const refusal = (refused: Refusal['refused']): Refusal => ({ refused, locale: this.localeOf(token, subject) });
     const id = computerIdIn(token);
     // Only a genuine link brings an archived computer into memory.
     const row = this.registry.find(id)?.row ?? (await this.registry.archivedRow(id));
     const epoch = row?.linkEpoch ?? 0;
     const grant = row && row.state !== ComputerState.DISCARDED && readGrant(this.settings.key, token, epoch, subject);
-    if (!grant || !purposes.includes(grant.purpose)) return 'invalid';
-    if (grant.expiresAt * 1000 <= this.clock.now()) return 'expired';
+    if (!grant) return refusal('invalid');
+    if (grant.expiresAt * 1000 <= this.clock.now()) return refusal('expired');
     const computer = await this.registry.recall(id);
-    return computer && !hasEnded(computer, epoch) ? { computer, grant, epoch } : 'invalid';
+    return computer && !hasEnded({ computer, epoch }) ? { computer, grant, epoch, subject } : refusal('invalid');
   }
 
   /** The locale of a token's computer, even if the token was lately revoked or has expired. A forged one learns nothing. */
-  localeOf(token: string, subject = ''): string | undefined {
+  private localeOf(token: string, subject: string): string | undefined {
     const { locale, linkEpoch = 0 } = this.registry.find(computerIdIn(token))?.row ?? {};
     for (let epoch = linkEpoch; epoch >= Math.max(0, linkEpoch - RECOGNISED_EPOCHS); epoch--)
       if (readGrant(this.settings.key, token, epoch, subject)) return locale;
     return undefined;
-  }
-
-  /** Resolves true once the link is revoked or its computer discarded, or false if the signal aborts first. */
-  ended({ computer, epoch }: Visit, signal: AbortSignal): Promise<boolean> {
-    return computer.changed.until(() => hasEnded(computer, epoch), signal).finally(computer.follow());
   }
 
   private token({ row }: Computer, purpose: Purpose, expiry: Date, port: number, subject = ''): string {
@@ -103,4 +93,7 @@ export class Links {
   }
 }
 
-const hasEnded = ({ discarded, row }: Computer, epoch: number): boolean => discarded || (row.linkEpoch ?? 0) !== epoch;
+/** The link was revoked, or its computer discarded. */
+export function hasEnded({ computer, epoch }: Pick<Admitted, 'computer' | 'epoch'>): boolean {
+  return computer.discarded || (computer.row.linkEpoch ?? 0) !== epoch;
+}

@@ -7,6 +7,7 @@ export class Session {
   synced = false;
   private readonly renewals = new Map<string, Renewal>();
   private readonly acknowledged = new Map<string, Acknowledgement>();
+  private readonly watched = new Set<string>();
   private ready = false;
   private beatDue = false;
   private failure?: Error;
@@ -21,6 +22,11 @@ export class Session {
     if (received.sequence >= (this.acknowledged.get(received.computerId)?.sequence ?? 0))
       this.acknowledged.set(received.computerId, received);
     this.changed.notify();
+  }
+
+  /** Asks for a computer's samples with every heartbeat, for a few seconds. It goes with the next message. */
+  watch(computerId: string): void {
+    this.watched.add(computerId);
   }
 
   /** Sends a message even if there is nothing to say. */
@@ -49,8 +55,10 @@ export class Session {
         ready: this.ready,
         renewals: [...this.renewals.values()],
         acknowledgements: [...this.acknowledged.values()],
+        watchedIds: [...this.watched],
       };
       this.ready = this.beatDue = false;
+      this.watched.clear();
       this.renewals.clear();
       this.acknowledged.clear();
       yield message;

@@ -10,7 +10,7 @@ import { TENANT_HEADER } from '../../shared/tenants.js';
 import { newSecret } from '../../shared/tokens.js';
 import type { Tokens } from '../credentials/tokens.js';
 import type { ConsoleRoutes, Sender } from './console-routes.js';
-import { INVALID, NOT_FOUND } from './notice.js';
+import { INVALID, NOT_FOUND } from '../../gateway/web/notice.js';
 
 const TICKET_MS = 60_000;
 /** A ReadFileRequest with the longest path is well under this. */

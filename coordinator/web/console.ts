@@ -8,8 +8,8 @@ import type { Tokens } from '../credentials/tokens.js';
 import { ConsoleDownloads } from './console-downloads.js';
 import { ConsoleRoutes } from './console-routes.js';
 import { ConsoleSocket } from './console-socket.js';
-import { Page } from './page.js';
-import type { Upgrade } from './proxy.js';
+import { Page } from '../../gateway/web/page.js';
+import type { Upgrade } from '../../gateway/web/upgrade.js';
 
 /** The console's page, which holds no data, and the calls that it makes with a token. */
 export class WebConsole {

@@ -20,6 +20,7 @@ import type { Computer } from '../computers/computer.js';
 import type { Computers } from '../computers/computers.js';
 import { historyService } from './history-service.js';
 import { moveService } from './move-service.js';
+import type { Passes } from './passes.js';
 import { saveService } from './save-service.js';
 import type { Wish } from '../computers/plan.js';
 import { hostDiskFull } from '../disks/watch.js';
@@ -38,7 +39,7 @@ export interface Services {
 }
 
 /** What the coordinator calls. It has checked the requests already. */
-export function createServices(host: Host, computers: Computers): Services {
+export function createServices(host: Host, computers: Computers, passes: Passes): Services {
   const use = (computerId: string, writes = true): ReturnType<Boots['use']> =>
     computers.get(computerId).worker.use({ writes });
   const reportAfter = async (computerId: string, step: (computer: Computer) => Promise<void>): Promise<object> => {
@@ -87,6 +88,11 @@ export function createServices(host: Host, computers: Computers): Services {
     measure: ({ computerId }) => reportAfter(computerId, async ({ worker }) => worker.boot?.measure()),
     async answerPause({ computerId, pauseId, payload }) {
       await (await use(computerId)).boot.answerPause(pauseId, payload);
+      return {};
+    },
+    issuePass: (scope) => ({ pass: passes.issue(computers.get(scope.computerId), scope) }),
+    endPasses({ computerId }) {
+      passes.end(computers.get(computerId));
       return {};
     },
   };

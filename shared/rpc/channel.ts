@@ -38,6 +38,9 @@ export interface CallOptions {
   timeoutMs?: number;
 }
 
+/** The token is in place of the channel's own. */
+type Options = CallOptions & { token?: string };
+
 type Caller<M extends Method> = (
   request: M['requestStream'] extends true
     ? AsyncIterable<Given<M['requestType']>> | Iterable<Given<M['requestType']>>
@@ -88,13 +91,15 @@ export class Channel {
     };
   }
 
-  stub<S extends Service>(service: S): Stub<S> {
+  stub<S extends Service>(service: S, token?: string): Stub<S> {
     const callers = Object.entries(service.methods).map(([name, method]) => {
       const path = pathOf(service, method);
-      const caller = (request: unknown, options: CallOptions = {}): unknown =>
-        ON_WIRES.has(method.name)
+      const caller = (request: unknown, given: CallOptions = {}): unknown => {
+        const options = { ...given, token };
+        return ON_WIRES.has(method.name)
           ? this.wired(path, method, request, options)
           : this[method.responseStream ? 'stream' : 'ask'](path, method, request, options);
+      };
       return [name, caller];
     });
     return Object.fromEntries(callers) as Stub<S>;
@@ -107,13 +112,13 @@ export class Channel {
     this.wires.close();
   }
 
-  private wired(path: string, method: Method, request: unknown, options: CallOptions): unknown {
+  private wired(path: string, method: Method, request: unknown, options: Options): unknown {
     const answers = this.onWire(path, method, request, options);
     return method.responseStream ? answers : onlyAnswer(answers);
   }
 
   /** Uses gRPC if there is no wire to be had. */
-  private async *onWire(path: string, method: Method, request: unknown, options: CallOptions): AsyncGenerator {
+  private async *onWire(path: string, method: Method, request: unknown, options: Options): AsyncGenerator {
     const { signal } = options;
     const deadlineAt = performance.now() + (this.timeoutOf(method, options) ?? Infinity);
     const [, , decode] = this.head(path, method, signal);
@@ -134,7 +139,7 @@ export class Channel {
         // Whoever cancels a stream may never come back to it.
         wire.socket.once('close', giveBack);
         const call = {
-          ...{ path, signal, deadlineAt, headers: this.metadata.getMap() as Record<string, string> },
+          ...{ path, signal, deadlineAt, headers: this.metadataOf(options).getMap() as Record<string, string> },
           requests: method.requestStream ? requests() : encodeAll(method.requestType, [request]),
           mostBytes: this.options.untrusted?.mostBytes(method.name) ?? Infinity,
         };
@@ -154,7 +159,7 @@ export class Channel {
     else yield await this.ask(path, method, request, options);
   }
 
-  private async ask(path: string, method: Method, request: unknown, options: CallOptions): Promise<unknown> {
+  private async ask(path: string, method: Method, request: unknown, options: Options): Promise<unknown> {
     const timeoutMs = this.timeoutOf(method, options);
     const head = this.head(path, method, options.signal);
     return new Promise((resolve, reject) => {
@@ -169,7 +174,7 @@ export class Channel {
     });
   }
 
-  private async *stream(path: string, method: Method, request: unknown, options: CallOptions): AsyncGenerator {
+  private async *stream(path: string, method: Method, request: unknown, options: Options): AsyncGenerator {
     const head = this.head(path, method, options.signal);
     const { computerId: group } = request as { computerId?: string };
     const call: grpc.ClientReadableStream<unknown> = this.start(method, { ...options, group }, (client, metadata) =>
@@ -193,7 +198,14 @@ export class Channel {
     }
   }
 
-  private timeoutOf({ requestStream, responseStream }: Method, { timeoutMs }: CallOptions): number | undefined {
+  private metadataOf({ token }: Options): grpc.Metadata {
+    if (token === undefined) return this.metadata;
+    const metadata = this.metadata.clone();
+    metadata.set('authorization', `Bearer ${token}`);
+    return metadata;
+  }
+
+  private timeoutOf({ requestStream, responseStream }: Method, { timeoutMs }: Options): number | undefined {
     return timeoutMs ?? (requestStream || responseStream ? undefined : this.options.timeoutMs);
   }
 
@@ -216,12 +228,12 @@ export class Channel {
   /** Makes the call on a connection that suits it, and cancels it when the signal aborts. */
   private start<Call extends grpc.Call>(
     { name, requestStream, responseStream }: Method,
-    { signal, group = '' }: CallOptions & { group?: string },
+    { signal, token, group = '' }: Options & { group?: string },
     make: (client: grpc.Client, metadata: grpc.Metadata) => Call,
   ): Call {
     const streams = requestStream || responseStream;
     const giveBack = streams ? this.windows.take(name, group) : undefined;
-    let [pool, metadata] = [streams && !giveBack ? this.pools.narrow : this.pools.wide, this.metadata];
+    let [pool, metadata] = [streams && !giveBack ? this.pools.narrow : this.pools.wide, this.metadataOf({ token })];
     if (giveBack && !responseStream) {
       [pool, metadata] = [this.pools.uploads, metadata.clone()];
       metadata.set(UPLOADS_HEADER, '1');

@@ -108,3 +108,8 @@ export function secured(options: TlsOptions, advice: string, handler: Connection
       first === TLS_HANDSHAKE_RECORD ? void server.emit('connection', socket) : plaintext(socket),
     );
 }
+
+/** Of the peer's certificate, if the authority has signed it. */
+export function commonNameOf(socket: TLSSocket): string | undefined {
+  return socket.authorized ? String(socket.getPeerCertificate().subject.CN) : undefined;
+}

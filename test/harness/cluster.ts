@@ -40,6 +40,7 @@ export class Cluster {
   /** Every event, in the order of the stream. */
   events = [];
   nodes = [];
+  gateways = [];
   /** All that were ever started. */
   daemons = [];
   /** The `casulo` that it starts. */
@@ -51,16 +52,19 @@ export class Cluster {
 
   /**
    * `nodes` holds each node agent's settings. `store` is an ObjectStore, or true for one that starts and stops with the
-   * cluster. `env` and the rest are the coordinator's.
+   * cluster. Links lead to the first of `gateways`, which is a count. `env` and the rest are the coordinator's.
    */
-  static async start({ nodes = [{}], store, env, ...settings } = {}) {
+  static async start({ nodes = [{}], gateways = Number(process.env.GATEWAYS ?? 0), store, env, ...settings } = {}) {
     const cluster = new this();
+    for (let left = gateways; left > 0; left--) cluster.gateways.push({ address: `127.0.0.1:${await freePort()}` });
+    if (gateways > 0) settings.publicUrl ??= `http://${cluster.gateways[0].address}`;
     cluster.store = store;
     cluster.env = env;
     cluster.settings = settings;
     cluster.nodeSettings = nodes;
     try {
       await cluster.setUp();
+      await Promise.all(cluster.gateways.map((gateway) => cluster.startGateway(gateway)));
     } catch (error) {
       await cluster.stop();
       throw error;
@@ -155,6 +159,21 @@ export class Cluster {
     );
     await this.nodes[index].says('is ready');
     this.nodes[index].id = /node (\w+) has joined/.exec(this.nodes[index].stdout)[1];
+  }
+
+  /** Each has a token of its own. */
+  async startGateway(gateway) {
+    const { addresses, gatewayToken, caFingerprint, tokenId } = await this.api.fleet.createGatewayToken({});
+    const flags = toFlags({
+      coordinator: addresses.join(','),
+      gatewayToken,
+      caFingerprint,
+      httpListen: gateway.address,
+    });
+    const program = startCasulo(['gateway', ...flags], { main: this.main });
+    this.daemons.push(program);
+    await program.says('is ready');
+    return Object.assign(gateway, { program, tokenId });
   }
 
   /** A conversation that no other test has used. */

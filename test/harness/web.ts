@@ -11,14 +11,14 @@ export function launchChromium() {
 }
 
 /** Node does not resolve *.localhost as browsers do, so these go to loopback and name the host. */
-const viaLoopback = (link) => {
+const viaLoopback = (link, via) => {
   const { host, port, pathname, search } = new URL(link);
-  return { host, port, path: pathname + search };
+  return { host, port: via?.split(':')[1] ?? port, path: pathname + search };
 };
 
-/** Resolves with the response once it has begun. */
-export function beginVisit(link, { method, headers, body } = {}) {
-  const { host, port, path } = viaLoopback(link);
+/** Resolves with the response once it has begun. `via` is the address to which a load balancer has sent it. */
+export function beginVisit(link, { method, headers, body, via } = {}) {
+  const { host, port, path } = viaLoopback(link, via);
   return new Promise((resolve, reject) => {
     request({ host: '127.0.0.1', port, path, method, headers: { host, ...headers }, agent: false }, resolve)
       .on('error', reject)
@@ -33,8 +33,8 @@ export async function visit(link, options) {
 }
 
 /** Resolves with the open socket, whose messages gather in `received`, or with the status that refused it. */
-export function openSocket(link) {
-  const { host, port, path } = viaLoopback(link);
+export function openSocket(link, { via } = {}) {
+  const { host, port, path } = viaLoopback(link, via);
   const socket = Object.assign(new WebSocket(`ws://127.0.0.1:${port}${path}`, { headers: { host } }), { received: [] });
   socket.on('message', (data) => socket.received.push(data));
   return new Promise((resolve, reject) => {

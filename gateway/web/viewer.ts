@@ -1,14 +1,13 @@
 import { type WebSocket, WebSocketServer } from 'ws';
-import { ComputerState } from '../../shared/api.js';
+import type { Clock } from '../../shared/clock.js';
 import { STATUS_EVERY_MS, type ViewerStatus } from '../../shared/viewer-status.js';
-import type { Core } from '../core.js';
-import type { Links, Visit } from '../links/links.js';
+import type { Visit } from '../visit.js';
 import { Notice } from './notice.js';
 import { Page } from './page.js';
-import type { Upgrade } from './proxy.js';
 import { RfbGate } from './rfb-gate.js';
 import { TextEntry } from './text-entry.js';
 import { openTunnel, SCREEN_PORT } from './tunnel.js';
+import type { Upgrade } from './upgrade.js';
 
 const MAX_UNSENT_BYTES = 1024 * 1024;
 
@@ -25,46 +24,38 @@ export class Viewer {
     "default-src 'self'; img-src data: blob:",
   );
 
-  constructor(
-    private readonly core: Core,
-    private readonly links: Links,
-  ) {}
+  constructor(private readonly clock: Clock) {}
 
   async status(visit: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
-    const { computer, grant } = visit;
-    const control = grant.purpose === 'control';
+    const control = visit.grant.purpose === 'control';
     const socket = await this.accept(upgrade, signal);
     if (!socket) return;
     socket.on('message', () => {
-      if (control && computer.row.state === ComputerState.HIBERNATED) this.core.access.touch(computer);
+      if (control && visit.status().state === 'hibernated') visit.touch();
     });
-    const now = (): Omit<ViewerStatus, 'ticket'> => {
-      const { state, screenId = '', locale } = computer.row;
-      const awake = state === ComputerState.RUNNING ? 'running' : 'stopped';
-      const own = state === ComputerState.HIBERNATED ? 'hibernated' : awake;
-      return { state: computer.node.ready ? own : 'unreachable', screenId, locale, control };
-    };
+    const now = (): Omit<ViewerStatus, 'ticket'> => ({ ...visit.status(), control });
     while (!signal.aborted && socket.bufferedAmount < MAX_UNSENT_BYTES) {
       const told = JSON.stringify(now());
-      socket.send(JSON.stringify({ ...now(), ticket: this.links.ticket(visit) }));
+      socket.send(JSON.stringify({ ...now(), ticket: visit.ticket() }));
       const changed = (): boolean => JSON.stringify(now()) !== told;
-      await computer.changed.untilAtMost(this.core.context.clock, STATUS_EVERY_MS, changed, signal);
+      await visit.changed.untilAtMost(this.clock, STATUS_EVERY_MS, changed, signal);
     }
     socket.terminate();
   }
 
   /** The connection stays open, and silent, while the computer hibernates. */
-  async picture({ computer, grant }: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
-    const { access, nodes } = this.core;
-    if (computer.row.state !== ComputerState.RUNNING || !computer.row.screenId) {
+  async picture(visit: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
+    const [{ grant }, way] = [visit, await visit.watch()];
+    const { state, screenId } = visit.status();
+    if (state !== 'running' || !screenId) {
       throw new Notice(409, 'There is no picture now', 'The computer is asleep, or has no screen.');
     }
-    const tunnel = await openTunnel(await nodes.reach(computer.node), computer.row.id, SCREEN_PORT, signal);
+    const tunnel = await openTunnel(way, grant.computerId, SCREEN_PORT, signal);
     const socket = await this.accept(upgrade, signal);
     if (!socket) return;
     const control = grant.purpose === 'control';
     const gate = new RfbGate(control);
-    const entry = control ? new TextEntry(access, computer.row.id, signal) : undefined;
+    const entry = control ? new TextEntry(visit, signal) : undefined;
     socket.on('message', (message: Buffer, isBinary) => {
       try {
         if (!isBinary) {
@@ -72,7 +63,7 @@ export class Viewer {
           return void entry.enter(message.toString()).then((outcome) => socket.send(outcome));
         }
         const { data, acted } = gate.push(message);
-        if (acted) access.touch(computer);
+        if (acted) visit.touch();
         if (data.length > 0) tunnel.write(data);
         if (tunnel.writableLength > MAX_UNSENT_BYTES) socket.terminate();
       } catch {

@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Clock } from '../../shared/clock.js';
 import { hasReason } from '../../shared/errors.js';
 import { KIB } from '../../shared/units.js';
-import type { LinkedFile } from '../links/grant.js';
+import type { LinkedFile } from '../grant.js';
 import { fileNameOf, sendFile } from './download.js';
 import * as notices from './file-notices.js';
 import { sendNotice } from './notice.js';

@@ -2,8 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { LIMITS } from '../../shared/limits.js';
 import type { TextInput, TextOutcome } from '../../shared/viewer-status.js';
-import type { Access } from '../computers/access.js';
-import type { NodeLink } from '../nodes/node.js';
+import { callIn, type Visit, type Way } from '../visit.js';
 import { paste } from './paste.js';
 import { openTunnel, SCREEN_PORT } from './tunnel.js';
 
@@ -27,8 +26,7 @@ export class TextEntry {
   private lastPasteSettled = Promise.resolve();
 
   constructor(
-    private readonly access: Access,
-    private readonly computerId: string,
+    private readonly visit: Visit,
     private readonly signal: AbortSignal,
   ) {
     signal.addEventListener('abort', () => this.clipboard.abort());
@@ -39,19 +37,18 @@ export class TextEntry {
     const { kind, text }: TextInput = Message.parse(JSON.parse(json));
     if (this.busy) throw new Error('the last text is still on its way');
     this.busy = true;
-    return this.access
-      .call(this.computerId, (link) => (kind === 'type' ? this.type(link, text) : this.paste(link, text)))
+    return callIn(this.visit, (way) => (kind === 'type' ? this.type(way, text) : this.paste(way, text)))
       .catch(() => 'failed' as const)
       .finally(() => (this.busy = false));
   }
 
-  private async type({ inside }: NodeLink, text: string): Promise<TextOutcome> {
-    const { computerId, signal } = this;
+  private async type({ inside }: Way, text: string): Promise<TextOutcome> {
+    const [{ computerId }, { signal }] = [this.visit.grant, this];
     await inside.act({ computerId, actions: [{ action: { $case: 'type', value: text } }] }, { signal });
     return 'done';
   }
 
-  private async paste(link: NodeLink, text: string): Promise<TextOutcome> {
+  private async paste(way: Way, text: string): Promise<TextOutcome> {
     await this.lastPasteSettled;
     this.signal.throwIfAborted();
     this.clipboard.abort();
@@ -60,10 +57,10 @@ export class TextEntry {
     const timeout = setTimeout(close, PASTE_TIMEOUT_MS);
     let outcome: TextOutcome = 'failed';
     try {
-      outcome = await paste(await openTunnel(link, this.computerId, SCREEN_PORT, clipboard.signal), text);
+      outcome = await paste(await openTunnel(way, this.visit.grant.computerId, SCREEN_PORT, clipboard.signal), text);
       this.lastPasteSettled = sleep(BETWEEN_PASTES_MS);
       // Typing nothing lets the browser catch up.
-      return outcome === 'done' ? await this.type(link, '') : outcome;
+      return outcome === 'done' ? await this.type(way, '') : outcome;
     } finally {
       clearTimeout(timeout);
       // A busy page must not get a paste that the person was told it had not taken.

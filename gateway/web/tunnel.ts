@@ -3,7 +3,7 @@ import { atMost, systemClock } from '../../shared/clock.js';
 import { CHUNK_BYTES } from '../../shared/limits.js';
 import type { TunnelRequest } from '../../shared/node-protocol.js';
 import { firstAndRest } from '../../shared/rpc/streams.js';
-import type { NodeLink } from '../nodes/node.js';
+import type { Way } from '../visit.js';
 
 /** The port that stands for the screen. */
 export const SCREEN_PORT = 0;
@@ -12,7 +12,7 @@ const CLOSE_MS = 1000;
 
 /** A connection into a computer, through its node agent and guest, as a socket. It is destroyed when the signal aborts. */
 export async function openTunnel(
-  { inside }: NodeLink,
+  { inside }: Pick<Way, 'inside'>,
   computerId: string,
   port: number,
   signal: AbortSignal,

@@ -1,6 +1,7 @@
 import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { CasuloError } from '../../shared/errors.js';
+import type { Log } from '../../shared/log.js';
 
 type Words = [title: string, advice: string, button?: string];
 
@@ -49,7 +50,7 @@ export const CROWDED = new Notice(
   'Close some of its pages, and try again.',
   ['Este computador tem conexões demais', 'Feche algumas das páginas dele e tente de novo.'],
 );
-export const FAULT = new Notice(500, 'Something went wrong', "Casulo's log says more.", [
+const FAULT = new Notice(500, 'Something went wrong', "Casulo's log says more.", [
   'Algo deu errado',
   'O log do Casulo tem os detalhes.',
 ]);
@@ -57,6 +58,11 @@ export const STANDBY = temporary(
   503,
   ['This coordinator is standing by', 'It is not the active one.'],
   ['Este coordenador está em espera', 'Ele não é o coordenador ativo.'],
+);
+export const NO_COORDINATOR = temporary(
+  503,
+  ['Casulo cannot be reached', 'This gateway has no coordinator.'],
+  ['Não foi possível acessar o Casulo', 'Este gateway está sem coordenador.'],
 );
 
 export function noServer(port: number): Notice {
@@ -79,10 +85,13 @@ export function noAnswer(port: number): Notice {
   );
 }
 
-/** Undefined for an error that nobody expected. */
-export function noticeFor(error: unknown): Notice | undefined {
+/** Logs an error that nobody expected. */
+export function noticeFor(error: unknown, log: Log): Notice {
   if (error instanceof Notice) return error;
-  if (!(error instanceof CasuloError)) return undefined;
+  if (!(error instanceof CasuloError)) {
+    log.error({ err: error }, 'an HTTP request failed');
+    return FAULT;
+  }
   if (error.reason === 'COMPUTER_DISCARDED') return INVALID;
   const full = error.reason === 'NO_CAPACITY';
   return temporary(
