@@ -21,8 +21,8 @@ import { INVALID, NO_COORDINATOR } from './web/notice.js';
 
 const BEAT_MS = 1000;
 const SILENCE_MS = 4000;
-/** How long a request waits for a coordinator, as during a takeover. */
-const WAIT_MS = 10_000;
+/** How long a request waits for a coordinator. One that has just come back is found within the shorter time. */
+const WAIT_MS = { inTakeover: 10_000, later: 1000 };
 const LEAST_GAP_MS = 20;
 
 export interface UplinkOptions {
@@ -98,7 +98,7 @@ export class Uplink implements Admitter {
   async coordinator(): Promise<Attended> {
     const { changed } = this.seeker;
     const isActive = (): boolean => this.last?.session.over.signal.aborted === false;
-    if (!(await changed.untilAtMost(this.clock, this.serving ? WAIT_MS : 0, isActive))) throw NO_COORDINATOR;
+    if (!(await changed.untilAtMost(this.clock, this.serving ? WAIT_MS.inTakeover : WAIT_MS.later, isActive))) throw NO_COORDINATOR;
     return this.latest;
   }
 

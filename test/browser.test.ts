@@ -128,7 +128,7 @@ test('a viewer keeps one connection through five turns, and recovers from a hibe
   await viewer.shows(colours[1]);
   expect((await cluster.event('screen.stopped', computerId)).data.screenId).toBe(screen.id);
   expect(await turnShowing(2)).toMatchObject({ reused: false });
-  expect([viewer.loads, [...viewer.hosts]]).toEqual([1, [cluster.httpAddress]]);
+  expect([viewer.loads, [...viewer.hosts]]).toEqual([1, [cluster.gateways[0]?.address ?? cluster.httpAddress]]);
 
   await casulo.computer(computerId).revokeLinks();
   await viewer.is('ended');

@@ -90,7 +90,7 @@ test('what is not a link goes on to the active coordinator', async () => {
   const socket = await openSocket(`${root}/console/socket`);
   expect(socket.readyState).toBe(socket.OPEN);
   socket.close();
-  const listed = await visit(`${root}/sandboxes`, { headers: { 'x-api-key': fleet.token } });
+  const listed = await visit(`${root}/e2b/sandboxes`, { headers: { 'x-api-key': fleet.token } });
   expect(listed).toMatchObject({ status: 200, text: '[]' });
   const metrics = await visit(`${root}/metrics`, { headers: { authorization: `Bearer ${fleet.token}` } });
   expect(metrics.text).toMatch(/^casulo_gateways 2$/m);

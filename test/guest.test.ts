@@ -105,3 +105,12 @@ test.each([
   const [folder] = /\/set-aside-\w+/.exec(next.explanation.message);
   expect((await next.exec(`ls ${folder}`)).stdout.split('\n')).toContain(aside);
 });
+
+test("the guest's Node takes its code cache, with the flags that the guest runs with", async () => {
+  const turn = await cluster.casulo.beginTurn(cluster.conversation());
+  const read = (name) => `fs.readFileSync("/opt/casulo/${name}")`;
+  const script = `new vm.Script(require("module").wrap(String(${read('code.cjs')})), { cachedData: ${read('code.cache')} })`;
+  const guest = (await turn.exec('ps -o args= -C casulo-guest')).stdout.replace(/\S+guest\.cjs\s*$/, '');
+  expect((await turn.exec(`${guest} -p '${script}.cachedDataRejected'`)).stdout).toBe('false\n');
+  await turn.end();
+});

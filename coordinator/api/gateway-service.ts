@@ -100,6 +100,8 @@ export function gatewayService(
     async enter({ link, watch }) {
       const visit = await visitOf(link);
       if (watch || visit.grant.purpose === 'view') return passFor(visit, await visit.watch());
+      // Only the gateway knows whether this is a use: a repeated long poll is none.
+      if (visit.status().state === 'running') return passFor(visit, await visit.enter());
       return callIn(visit, (way) => passFor(visit, way));
     },
 

@@ -19,7 +19,7 @@ export const CPU_PERIOD_US = 100_000;
 const CAPABILITIES = ['AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'SETGID', 'SETUID'];
 
 // The container outlives a dead guest, because its cgroup, which says whether memory was the cause, would go with it.
-const RUN_GUEST = `${GUEST_RUNTIME} --max-semi-space-size=2 --no-incremental-marking ${GUEST_MOUNT}/guest.cjs; : >/${SOCKET_FOLDER}/${GUEST_ENDED}; exec sleep infinity`;
+const RUN_GUEST = `${GUEST_RUNTIME} ${GUEST_MOUNT}/guest.cjs; : >/${SOCKET_FOLDER}/${GUEST_ENDED}; exec sleep infinity`;
 
 export interface Site {
   guestFolder: string;

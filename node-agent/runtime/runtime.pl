@@ -1,5 +1,5 @@
 #!/usr/bin/perl
-# Casulo's Docker runtime, version 2.
+# Casulo's Docker runtime, version 3.
 #
 # It is runc, except that a new container gets a computer's disk for its root, and a user namespace. It is in Perl
 # because Docker runs it for every step of a container's life, and because Node cannot make these system calls.
@@ -222,7 +222,10 @@ sub prepare {
   my $json = JSON::PP->new->utf8;
   my $start = $json->decode(take_start $id);
   utf8::encode $_ for @$start{qw(disk image guest pidLink)};
-  my $spec = $json->decode(read_file "$option{'--bundle'}/config.json");
+  my $text = read_file "$option{'--bundle'}/config.json";
+  # The seccomp profile is most of the file, and JSON::PP is slow, so it passes through as it is.
+  my $seccomp = $text =~ s/"seccomp":(\{(?:[^{}"]++|"(?:[^"\\]++|\\.)*+"|(?1))*+\})/"seccomp":0/ && $1;
+  my $spec = $json->decode($text);
   my $first = mount_root $start;
 
   # The computer's root can enter none of the host's private folders, so what it is given is staged too.
@@ -246,7 +249,7 @@ sub prepare {
   push @{ $linux->{namespaces} }, { type => 'user' };
   $linux->{$_} = [{ containerID => 0, hostID => 0 + $first, size => 0 + $IDS }] for qw(uidMappings gidMappings);
   $linux->{sysctl}{'net.ipv4.ping_group_range'} &&= '0 ' . ($IDS - 1);
-  write_file "$option{'--bundle'}/config.json", $json->encode($spec);
+  write_file "$option{'--bundle'}/config.json", $json->encode($spec) =~ s/"seccomp":0/"seccomp":$seccomp/r;
 
   unlink $start->{pidLink};
   symlink $option{'--pid-file'}, $start->{pidLink} or die "cannot write $start->{pidLink}: $!\n";
