@@ -30,7 +30,7 @@ test('every event type is listed', () => {
   expect(EVENT_TYPES.filter((type) => !page('docs/events.md').includes(`\`${type}\``))).toEqual([]);
 });
 
-test.each(['up', 'coordinator', 'node-agent'])('every flag of %s is listed', async (command) => {
+test.each(['up', 'coordinator', 'node-agent', 'gateway'])('every flag of %s is listed', async (command) => {
   const flags = (await runCasulo([command, '--help'])).stdout.match(/^ {2}--[\w-]+/gm).map((flag) => flag.trim());
   expect(flags.filter((flag) => !page('docs/settings.md').includes(`\`${flag}\``))).toEqual([]);
 });
