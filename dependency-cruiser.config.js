@@ -1,7 +1,17 @@
 // Imports point down each list, types included. Entries on one line do not import each other.
 const LAYERS = {
   '': [['cli'], ['client', 'console', 'coordinator', 'node-agent', 'viewer'], ['gateway', 'images'], ['shared']],
-  gateway: [['index'], ['relay'], ['uplink'], ['nodes', 'visits'], ['remote-visit'], ['web'], ['visit'], ['grant']],
+  gateway: [
+    ['index'],
+    ['relay'],
+    ['uplink'],
+    ['visits'],
+    ['remote-visit'],
+    ['nodes'],
+    ['web'],
+    ['visit'],
+    ['grant', 'long-polls'],
+  ],
   coordinator: [
     ['index'],
     ['term', 'succession'],
@@ -24,7 +34,7 @@ const LAYERS = {
     ['credentials'],
     ['events', 'checks'],
     ['context', 'explanations'],
-    ['store', 'bucket', 'timers', 'locks'],
+    ['store', 'bucket', 'timers', 'locks', 'agenda'],
   ],
   'node-agent': [
     ['index'],

@@ -3,6 +3,7 @@ import { ComputerState, type ObjectStore as View } from '../shared/api.js';
 import { toDate } from '../shared/clock.js';
 import { hasReason } from '../shared/errors.js';
 import { LIMITS } from '../shared/limits.js';
+import type { Agenda } from './agenda.js';
 import { archive } from './computers/archiver.js';
 import type { Computer } from './computers/computer.js';
 import type { Directory } from './computers/registry.js';
@@ -33,6 +34,7 @@ export class Safekeeping {
   readonly objects: ObjectStore;
   private readonly stopping = new AbortController();
   private readonly underWay = new Map<Computer, { node: Node; archiving: boolean; done: Promise<unknown> }>();
+  private readonly agenda: Agenda<Computer, Node>;
   private readonly loops: Promise<void>[];
   /** Why a node that answers could not save, as of the last tick. */
   private nodeProblem = '';
@@ -44,6 +46,7 @@ export class Safekeeping {
   ) {
     const { timers } = context;
     const objects = (this.objects = saver.objects);
+    this.agenda = parts.registry.newAgenda();
     const sweeper = new Sweeper(context, objects);
     const probeMs = (): number =>
       Math.min(objects.working ? PROBE_MS.working : PROBE_MS.failing, timers.saveIntervalMs);
@@ -108,8 +111,10 @@ export class Safekeeping {
     for (const node of nodes.all()) {
       const due: [Computer, number][] = [];
       let unused: Computer | undefined;
-      for (const computer of registry.on(node)) {
-        if (now < computer.saves.restsUntil && !node.row.lost && !node.capacity.poolShort) continue;
+      const calm = !node.row.lost && !node.capacity.poolShort;
+      for (const computer of calm ? this.agenda.dueIn(node, now) : registry.on(node)) {
+        // Until it is known to need nothing.
+        this.agenda.stir(computer);
         if (!(computer.away || nodes.answering(node)) || !this.isKept(computer)) continue;
         const dueAt = computer.saves.dueAt(this.waitOf(computer), now) ?? Infinity;
         const { problem } = computer.saves;
@@ -119,14 +124,20 @@ export class Safekeeping {
         if (dueAt <= now) due.push([computer, dueAt]);
         else if (this.isUnused(computer)) {
           if (computer.usedAt < (unused?.usedAt ?? Infinity) && computer.saves.mayTry(now)) unused = computer;
-        } else if (dueAt === Infinity)
-          computer.saves.restsUntil = now + restMs(this.context.timers, false, computer.row.position);
+        } else if (calm && !problem) this.agenda.rest(computer, Math.min(dueAt, now + this.restMs(computer)));
       }
       const { saves = 0, archiving = false } = busy.get(node) ?? {};
       this.saveSome(due, LIMITS.savesPerNode - saves);
       // One at a time, the longest unused first, so that no more leave a pool than it takes to make room.
       if (unused && !archiving) this.archive(unused);
     }
+  }
+
+  private restMs({ row, usedAt }: Computer): number {
+    const { clock, timers } = this.context;
+    const mayArchive = row.state === ComputerState.STOPPED && row.purpose !== 'environment';
+    const archiveInMs = mayArchive ? usedAt + timers.archiveAfterMs - clock.now() : Infinity;
+    return Math.min(archiveInMs, restMs(timers, 'asleep', row.position));
   }
 
   /** Those in use go first. A backlog of others, as when the store is new, leaves them half of a node's saves. */

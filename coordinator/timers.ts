@@ -22,13 +22,16 @@ export function tickMs(timers: Timers): number {
   return clamp(Math.min(timers.renewalIntervalMs / 4, timers.signalTimeoutMs / 20, timers.nodeTimeoutMs / 10), 10, 500);
 }
 
+/** `idle` is for one that runs with no work, which its tenant's quota may send to sleep at any time. */
+const MOST_RESTING_TICKS = { idle: 6, soon: 20, working: 60, asleep: 600 };
+
 /**
- * How long a computer with nothing due is passed by. It is still looked at, since its agent, its tenant or the time of
- * day may change. Rests have several lengths, so that they do not all end at one tick.
+ * How long a computer with nothing due is passed by. It is still looked at, since the time of day may jump. Rests have
+ * several lengths, so that they do not all end at one tick.
  */
-export function restMs(timers: Timers, running: boolean, position: number): number {
-  const mostTicks = running ? 6 : 40;
-  return (mostTicks - (position % (mostTicks / 2))) * tickMs(timers);
+export function restMs(timers: Timers, kind: keyof typeof MOST_RESTING_TICKS, position: number): number {
+  const most = MOST_RESTING_TICKS[kind];
+  return (most - (position % (most / 2))) * tickMs(timers);
 }
 
 /** How often an idle node sends a heartbeat. */

@@ -1,4 +1,5 @@
 import { Admission, Cause, ComputerState } from '../shared/api.js';
+import type { Agenda } from './agenda.js';
 import type { Agents } from './agents/agents.js';
 import type { Computer } from './computers/computer.js';
 import type { Drain } from './computers/drain.js';
@@ -25,6 +26,16 @@ const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
 
+interface Look {
+  now: number;
+  /** Since the last tick. */
+  elapsedMs: number;
+  stalled: boolean;
+  audible: boolean;
+  /** How much of its node's silence its turns have yet to be excused. */
+  outageMs: number;
+}
+
 /** The coordinator's one timer: renewals, lost nodes, turns and sandboxes that time out, drains, and stopping and discarding. */
 export class Upkeep {
   private lastTickAt: number;
@@ -35,6 +46,8 @@ export class Upkeep {
   private readonly stopTimer: () => void;
   private readonly stopping = new AbortController();
   private readonly sleepers: Sleepers;
+  private readonly agenda: Agenda<Computer, Node>;
+  private readonly renewals: Agenda<Computer, Node>;
   private tending?: Promise<unknown>;
 
   constructor(
@@ -47,6 +60,7 @@ export class Upkeep {
     private readonly environments: Environments,
   ) {
     this.startedAt = this.lastTickAt = context.clock.monotonic();
+    [this.agenda, this.renewals] = [registry.newAgenda(), registry.newAgenda()];
     this.sleepers = new Sleepers(context, nodes, registry, workers);
     this.stopTimer = context.clock.every(tickMs(context.timers), () => this.tick());
   }
@@ -76,8 +90,7 @@ export class Upkeep {
       if (this.workers.saver && this.nodes.newlyFenced(node)) this.run(node, () => this.nodes.noteFenced(node));
       if (this.drained(node))
         this.run(node, () => this.nodes.setAdmission(node, Admission.DRAINED, { from: Admission.DRAINING }));
-      const computers = this.registry.on(node);
-      renewIfDue(node, () => candidatesAmong(computers, now), now, timers);
+      renewIfDue(node, () => this.candidatesOn(node, now), now, timers);
       if (now >= node.beatAt) {
         node.beatAt = now + heartbeatMs(timers);
         node.session?.beat();
@@ -87,36 +100,51 @@ export class Upkeep {
       const outageMs = audible ? 0 : Math.max(elapsedMs, now - Math.max(node.heardAt, node.excusedAt));
       if (!audible) node.excusedAt = now;
       const calm = audible && node.admission !== Admission.DRAINING && !node.row.lost && !node.row.removed;
-      for (const computer of computers) {
-        if (calm && now < computer.restsUntil) continue;
-        computer.noteNode();
-        // One at a time, so that no more of them sleep than it takes.
-        if (audible && isSurplus(computer))
-          this.run(computer.tenant, () =>
-            this.workers.run(computer, async (worker) => isSurplus(computer) && worker.hibernate()),
-          );
-        for (const turn of computer.turns.values()) {
-          if (computer.row.sandbox?.turnId === turn.row.id) turn.signal(now);
-          turn.excuse(outageMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
-          if (this.timeoutCauseOf(computer, turn)) this.run(turn, () => this.endIfTimedOut(computer, turn));
-        }
-        if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
-        // A crash cut its node's removal short.
-        if (node.row.removed)
-          this.run(computer, () => this.workers.run(computer, (worker) => worker.disposal.abandon()));
-        if (!stalled && this.sandboxOverdue(computer))
-          this.run(computer, () =>
-            this.workers.run(computer, async (worker) => this.sandboxOverdue(computer) && timeOut(worker)),
-          );
-        // A move keeps room on its target, so it must end even if its source is away.
-        if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
-        const mayStep =
-          (audible || computer.away) && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
-        const step = mayStep && this.nextStep(computer);
-        if (step) this.run(computer, () => this.takeStep(computer));
-        computer.restsUntil = calm && mayStep && !step ? now + this.restMs(computer, now) : 0;
+      const look = { now, elapsedMs, stalled, audible, outageMs };
+      for (const computer of calm ? this.agenda.dueIn(node, now) : this.registry.on(node)) {
+        const settled = this.lookAt(computer, look);
+        this.agenda.rest(computer, calm && settled ? now + this.restMs(computer, now) : now);
       }
     }
+  }
+
+  /** Begins whatever is due. True if no step is. */
+  private lookAt(computer: Computer, { now, elapsedMs, stalled, audible, outageMs }: Look): boolean {
+    const { node } = computer;
+    computer.noteNode();
+    // One at a time, so that no more of them sleep than it takes.
+    if (audible && isSurplus(computer))
+      this.run(computer.tenant, () =>
+        this.workers.run(computer, async (worker) => isSurplus(computer) && worker.hibernate()),
+      );
+    for (const turn of computer.turns.values()) {
+      if (computer.row.sandbox?.turnId === turn.row.id) turn.signal(now);
+      turn.excuse(outageMs || (computer.row.state === ComputerState.RUNNING ? 0 : elapsedMs), now);
+      if (this.timeoutCauseOf(computer, turn)) this.run(turn, () => this.endIfTimedOut(computer, turn));
+    }
+    if (audible && node.admission === Admission.DRAINING) this.drain.watch(computer);
+    // A crash cut its node's removal short.
+    if (node.row.removed) this.run(computer, () => this.workers.run(computer, (worker) => worker.disposal.abandon()));
+    if (!stalled && this.sandboxOverdue(computer))
+      this.run(computer, () =>
+        this.workers.run(computer, async (worker) => this.sandboxOverdue(computer) && timeOut(worker)),
+      );
+    // A move keeps room on its target, so it must end even if its source is away.
+    if (computer.row.move) this.run(computer, () => this.workers.mover.finish(computer));
+    const mayStep =
+      (audible || computer.away) && node.steps < STEPS_PER_NODE && now >= (this.retryAt.get(computer) ?? 0);
+    const step = mayStep && this.nextStep(computer);
+    if (step) this.run(computer, () => this.takeStep(computer));
+    return mayStep && !step;
+  }
+
+  /** Those that run, and have used half their time. A new deadline comes with a report, which ends a rest. */
+  private candidatesOn(node: Node, now: number): Candidate[] {
+    return this.renewals.dueIn(node, now).flatMap((computer) => {
+      const dueAt = computer.runs ? computer.reported.deadline - this.context.timers.idleTimeoutMs / 2 : Infinity;
+      this.renewals.rest(computer, dueAt);
+      return dueAt <= now ? computer.renewable(now) : [];
+    });
   }
 
   /** How long nothing will be due for it. Most computers only wait, for a turn's next signal or the time to stop. */
@@ -124,16 +152,20 @@ export class Upkeep {
     const { row, usedAt, meter } = computer;
     const { clock, timers } = this.context;
     if (computer.move || row.purpose || row.spares?.length) return 0;
-    const running = row.state === ComputerState.RUNNING;
-    const dueInMs = [restMs(timers, running, row.position), (row.sandbox?.endAt ?? Infinity) - clock.now()];
-    if (running) {
-      for (const turn of computer.turns.values()) dueInMs.push(timers.signalTimeoutMs - turn.silentForMs(now));
-      return computer.tenant.overMemory ? 0 : Math.min(...dueInMs);
+    const dueAt = [row.sandbox?.endAt ?? Infinity];
+    for (const turn of computer.turns.values()) {
+      dueAt.push((turn.row.waitingSince ?? Infinity) + timers.waitTimeoutMs);
+      if (turn.busy) dueAt.push(clock.now() + timers.signalTimeoutMs - turn.silentForMs(now));
     }
+    const restAs = (kind: 'idle' | 'working' | 'asleep'): number =>
+      Math.min(restMs(timers, kind, row.position), dueAt.reduce((a, b) => Math.min(a, b)) - clock.now());
+    if (row.state === ComputerState.RUNNING)
+      return isSurplus(computer) ? 0 : restAs(computer.held ? 'working' : 'idle');
     if (row.state !== ComputerState.HIBERNATED && row.state !== ComputerState.STOPPED) return 0;
-    if (!computer.free || meter.isAhead(row)) return 0;
-    const stopAt = row.state === ComputerState.HIBERNATED ? usedAt + timers.stopAfterMs : Infinity;
-    return Math.min(...dueInMs, Math.min(stopAt, this.registry.expiryOf(row, usedAt).next.at) - clock.now());
+    if (computer.held || computer.borrowed) return 0;
+    if (row.state === ComputerState.HIBERNATED) dueAt.push(usedAt + timers.stopAfterMs);
+    if (computer.turns.size === 0) dueAt.push(this.registry.expiryOf(row, usedAt).next.at);
+    return restAs(meter.isAhead(row) ? 'idle' : 'asleep');
   }
 
   private drained(node: Node): boolean {
@@ -241,12 +273,6 @@ export class Upkeep {
       .finally(() => this.underWay.delete(subject));
     this.underWay.set(subject, done);
   }
-}
-
-function candidatesAmong(computers: Iterable<Computer>, now: number): Candidate[] {
-  const candidates: Candidate[] = [];
-  for (const computer of computers) if (computer.runs) candidates.push(computer.renewable(now));
-  return candidates;
 }
 
 /** It runs idle while its tenant is over its quota: that was lowered, a lost node is back, or a start's answer was lost. */

@@ -34,7 +34,11 @@ export class Agents {
     private readonly context: Context,
     private readonly tenants: Tenants,
     /** An agent's computers that have not been discarded: those in memory, and how many there are in all. */
-    private readonly computers: { ofAgent(agent: AgentRef): { row: ComputerRow }[]; countOf(agent: AgentRef): number },
+    private readonly computers: {
+      ofAgent(agent: AgentRef): { row: ComputerRow }[];
+      countOf(agent: AgentRef): number;
+      stirAll(agent: AgentRef): void;
+    },
     rows: AgentRow[],
   ) {
     for (const row of rows) this.remember(refOf(row), [...this.revisionsOf(refOf(row)), row]);
@@ -67,7 +71,7 @@ export class Agents {
     return this.revisionsOf(ref).at(-1)?.agent;
   }
 
-  /** How long its unused computers' files are kept, if it says. Upkeep asks this for every computer at every tick. */
+  /** How long its unused computers' files are kept, if it says. */
   keepMsOf(ref: AgentRef): number | undefined {
     const agent = this.find(ref);
     if (!agent?.keepFiles) return undefined;
@@ -204,6 +208,7 @@ export class Agents {
     if (actor) await announce(this.context, type, { id: subjectId, tenant }, data, { agent });
     else await this.context.store.commit({ agent, events: [] });
     this.remember(ref, revisions);
+    this.computers.stirAll(ref);
   }
 
   private revisionsOf({ tenant, agentId }: AgentRef): readonly AgentRow[] {

@@ -69,8 +69,6 @@ export class Computer {
   readonly quota: QuotaShare;
   readonly moveRetry = new MoveRetry();
   readonly saves = new SaveState();
-  /** Upkeep passes it by until then, on the monotonic clock. Any change of it ends that. */
-  restsUntil = 0;
   /** How far it is on its way from the object store. */
   retrieval?: Retrieval;
   /** For one that is archived: when a call last looked it up, on the monotonic clock, how many have, and whether it has left memory. */
@@ -97,6 +95,7 @@ export class Computer {
     readonly tenant: Tenant,
     private readonly nodes: Nodes,
     private readonly clock: Clock,
+    private readonly onStir: (computer: Computer, by?: number) => void,
   ) {
     this.quota = new QuotaShare(tenant, () => this.set({}));
     this.meter = new Meter(row, clock.monotonic());
@@ -255,6 +254,11 @@ export class Computer {
     return () => (giveBack(), unhold());
   }
 
+  /** Has the timers look at it again, by this time on the monotonic clock or else at once. Any change of it does. */
+  stir(by?: number): void {
+    this.onStir(this, by);
+  }
+
   /** Its node may have been lost, or come back. */
   noteNode(): void {
     if (this.countedAway !== this.away) this.set({});
@@ -280,6 +284,7 @@ export class Computer {
   noteSample(sample: Sample): void {
     for (const turn of this.openTurns.values()) turn.peakBytes = Math.max(turn.peakBytes, sample.peakBytes);
     if (this.meter.note(sample)) this.changed.notify();
+    if (this.tenant.row.quotas.storedBytes > 0 && this.meter.totals.diskBytes !== this.row.diskBytes) this.stir();
   }
 
   seenDuring(turnId: string): Pick<TurnRow, 'peakBytes' | 'commands'> {
@@ -320,7 +325,7 @@ export class Computer {
   /** The only way to change the inputs, so that its node's load is always up to date. */
   private set(changes: Partial<LoadInputs>): void {
     this.inputs = { ...this.inputs, ...changes };
-    this.restsUntil = this.saves.restsUntil = 0;
+    this.stir();
     for (const takeOff of this.counted) takeOff();
     this.counted = goneAt(this.row) === undefined && !this.forgotten ? this.count() : [];
   }

@@ -19,7 +19,7 @@ export function needsProxy({ network, credentials }: Agent, own: ComputerRow['cr
 }
 
 export class Permitter {
-  /** Upkeep asks for every running computer at every tick. A row is replaced whenever it or one of its turns changes. */
+  /** It is asked for at every call. A row is replaced whenever it or one of its turns changes. */
   private readonly known = new WeakMap<ComputerRow, { latest?: Agent; permits: Permits }>();
 
   /** `key` is the installation's own. */

@@ -2,6 +2,7 @@ import { type Checkpoint, type Computer as ComputerView, ComputerState, TurnStat
 import { toDate } from '../../shared/clock.js';
 import { CasuloError, quoted } from '../../shared/errors.js';
 import { type Expiry, expiryOf } from '../agents/keeping.js';
+import { Agenda } from '../agenda.js';
 import type { Context } from '../context.js';
 import { envelope } from '../events/envelope.js';
 import { Locks } from '../locks.js';
@@ -23,6 +24,7 @@ import {
   type TurnRow,
 } from '../store/rows.js';
 import type { LiveState } from '../store/store.js';
+import { restMs, tickMs } from '../timers.js';
 import type { Tenants } from '../tenants/tenants.js';
 import { meteredOf } from './bill.js';
 import type { OpenTurn } from './open-turn.js';
@@ -51,6 +53,10 @@ export class Registry {
   private readonly checkpoints = new Map<string, CheckpointRow>();
   private readonly namesByHolder = new Map<string, Set<string>>();
   private readonly namesByTenant = new Map<string, Set<string>>();
+  private readonly agendas: Agenda<Computer, Node>[] = [];
+  private readonly stir = (computer: Computer, by?: number): void => {
+    for (const agenda of this.agendas) agenda.stir(computer, by);
+  };
   private readonly recalls = new Locks();
   readonly dormant: Dormant;
 
@@ -129,6 +135,20 @@ export class Registry {
     return this.byNode.get(node) ?? NONE;
   }
 
+  /** For a timer that looks at computers. Each is due in it when it comes to a node, and whenever it changes. */
+  newAgenda(): Agenda<Computer, Node> {
+    const agenda = new Agenda<Computer, Node>(tickMs(this.context.timers), this.context.clock.monotonic());
+    for (const computer of this.all()) agenda.add(computer, computer.node);
+    this.agendas.push(agenda);
+    return agenda;
+  }
+
+  /** The agent has changed. Its computers may be very many, so they are not all looked at in one tick. */
+  stirAll(agent: AgentRef): void {
+    const { clock, timers } = this.context;
+    for (const each of this.ofAgent(agent)) each.stir(clock.monotonic() + restMs(timers, 'soon', each.row.position));
+  }
+
   ofAgent(agent: AgentRef): Computer[] {
     return [...(this.byAgent.get(agentKey(agent)) ?? [])];
   }
@@ -193,7 +213,7 @@ export class Registry {
 
   /** Counts a computer from now on. A new one is stored by its first change. */
   add(row: ComputerRow): Computer {
-    const computer = new Computer(row, this.tenants.get(row.tenant), this.nodes, this.context.clock);
+    const computer = new Computer(row, this.tenants.get(row.tenant), this.nodes, this.context.clock, this.stir);
     this.index(computer, true);
     return computer;
   }
@@ -275,6 +295,10 @@ export class Registry {
     const group = <K>(map: Map<K, Set<Computer>>, by: K): void => file(map, by, computer, present);
     key(this.byId, row.id);
     group(this.byNode, node);
+    for (const agenda of this.agendas) {
+      if (present) agenda.add(computer, node);
+      else agenda.remove(computer);
+    }
     if (discarded) return;
     if (row.buildId) for (const by of [row.buildId, `${row.buildId} ${node.id}`]) group(this.byBuild, by);
     if (row.purpose) return;

@@ -11,8 +11,6 @@ export class SaveState {
   problem?: { message: string; ofStore: boolean };
   /** The highest number that one of its records has been given. */
   lastRecord = 0;
-  /** It needs neither saving nor archiving, and is passed by until then. Any change of the computer ends that. */
-  restsUntil = 0;
   private lastAt = -Infinity;
   /** When it was first seen to need a save, with that save's delay. */
   private wanted?: { at: number; delayMs: number };

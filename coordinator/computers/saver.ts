@@ -144,6 +144,7 @@ export class Saver {
       const message = messageOf(error);
       if (message !== saves.problem?.message)
         log.warn({ computerId: computer.row.id, reason: message }, 'a save failed');
+      computer.stir();
       saves.failed(
         { message, ofStore: hasReason(error, 'STORE_UNAVAILABLE') },
         clock.monotonic(),

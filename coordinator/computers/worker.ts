@@ -68,6 +68,7 @@ export class Worker {
     const pausing = report.facts.filter((fact) => fact.kind === FactKind.PAUSE_ASKED).map((fact) => fact.turnId);
     for (const turnId of [...report.workingTurnIds, ...pausing])
       if (!computer.turns.has(turnId)) computer.unreleasedTurns.stray.add(turnId);
+    if (computer.unreleasedTurns.stray.size > 0) computer.stir();
   }
 
   /** Asks the node now. One that it no longer has is archived if it was ever saved, and otherwise discarded. */

@@ -93,7 +93,7 @@ export class Workers {
 
   /** Resolves once those that run, or are about to, have their latest permits. Upkeep sees to the rest. */
   async sendPermits(computers: Computer[]): Promise<void> {
-    for (const computer of computers) computer.restsUntil = 0;
+    for (const computer of computers) computer.stir();
     const awake = computers.filter(({ runs, held }) => runs || held);
     await inBatches(awake, (computer) => this.run(computer, (worker) => worker.sendPermitsSoon(true)));
   }
