@@ -8,6 +8,8 @@ import { median, quantile, timed } from './measure.js';
 
 const TICKS_PER_SECOND = 100;
 const WINDOW_MS = 30_000;
+const HIBERNATED = 1000;
+const WAKE_EVERY = 10;
 const mib = (bytes) => `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 
 /** With what its finished children used. */
@@ -15,6 +17,15 @@ function cpuSeconds({ child }) {
   const fields = readFileSync(`/proc/${child.pid}/stat`, 'utf8').split(') ')[1].split(' ');
   return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / TICKS_PER_SECOND;
 }
+
+async function cpuShare(program) {
+  const before = cpuSeconds(program);
+  const ms = await timed(() => sleep(WINDOW_MS));
+  return `${((100_000 * (cpuSeconds(program) - before)) / ms).toFixed(1)}%`;
+}
+
+const hostBytes = (name) =>
+  1024 * Number(new RegExp(`${name}: +(\\d+)`).exec(readFileSync('/proc/meminfo', 'utf8'))[1]);
 
 /** Two at a time, each with a process of its own left running. */
 async function populate(cluster, count, afterEach = () => {}) {
@@ -35,18 +46,16 @@ async function populate(cluster, count, afterEach = () => {}) {
 export async function nodeAgentCpu(cluster) {
   await populate(cluster, 100);
   await sleep(5000);
-  const before = cpuSeconds(cluster.nodes[0]);
-  const ms = await timed(() => sleep(WINDOW_MS));
-  const share = ((cpuSeconds(cluster.nodes[0]) - before) * 1000) / ms;
+  const share = await cpuShare(cluster.nodes[0]);
   assert.equal((await cluster.node(cluster.nodes[0].id)).runningComputers, 100);
-  return [["Node agent's CPU, 100 running computers", `${(100 * share).toFixed(1)}%`, '', 'one core', '', '']];
+  return [["Node agent's CPU, 100 running computers", share, '', 'one core', '', '']];
 }
 
 export async function swap(cluster) {
   const { casulo, api } = cluster;
   const node = () => cluster.node(cluster.nodes[0].id);
   const hibernate = ({ computerId }) => api.computers.hibernateComputer({ computerId });
-  const removeSwap = await addSwap('8G');
+  const removeSwap = await addSwap('24G');
   try {
     const turn = await casulo.beginTurn(cluster.conversation());
     const line = `python3 -c "import os, time; held = os.urandom(400 << 20); print('holding', flush=True); time.sleep(600)"`;
@@ -64,11 +73,20 @@ export async function swap(cluster) {
     // Each reserves 2 GB until it is in swap, and a node without room would stop it instead.
     const withRoom = (each) =>
       hibernate(each).then(() => until('room', async () => (await node()).hibernatedBytes < 9 * 2 ** 30));
-    const conversations = await populate(cluster, 200, withRoom);
-    await until('all to be in swap', async () => (await node()).hibernatedBytes < 2 ** 31);
-    const all = (await node()).hibernatedBytes;
+    const before = { available: hostBytes('MemAvailable'), swap: hostBytes('SwapFree') };
+    const conversations = await populate(cluster, HIBERNATED, withRoom);
+    await until('all to be in swap', async () => (await node()).hibernatedBytes === (await node()).usedBytes);
+    const { hibernatedBytes: all, computers, runningComputers } = await node();
+    assert.deepEqual([computers, runningComputers], [HIBERNATED, 0]);
+    const paused = (await cluster.containers()).filter(({ State }) => State === 'paused');
+    assert.equal(paused.length, HIBERNATED);
+    const others = [
+      ["  The host's memory, with Docker's and the kernel's", mib(before.available - hostBytes('MemAvailable'))],
+      ['  Its swap', mib(before.swap - hostBytes('SwapFree'))],
+      ["  The node agent's CPU", await cpuShare(cluster.nodes[0])],
+    ];
     const wakes = [];
-    for (const conversation of conversations) {
+    for (const conversation of conversations.filter((_, at) => at % WAKE_EVERY === 0)) {
       let next;
       wakes.push(
         await timed(async () => {
@@ -87,9 +105,15 @@ export async function swap(cluster) {
         '',
         `${((100 * held) / running).toFixed(1)}%`,
       ],
-      ['Held by 200 hibernated computers', mib(all), '', '', '', ''],
+      ...[[`Held by ${HIBERNATED} hibernated computers`, mib(all)], ...others].map((cells) => [
+        ...cells,
+        '',
+        '',
+        '',
+        '',
+      ]),
       [
-        'Waking each of those, to its output',
+        'Waking one of those, to its output',
         ...[median(wakes), quantile(wakes, 0.99)].map((ms) => `${ms.toFixed(1)} ms`),
         '',
         '',
