@@ -14,6 +14,8 @@ interface NodeChannel extends Pick<EnterResponse, 'address' | 'serverName'> {
   channel: Channel;
 }
 
+export type Entry = Way & Pick<EnterResponse, 'longPolls'>;
+
 /** A gateway's connections to nodes, made when a link first leads to one. */
 export class NodeChannels {
   private readonly byId = new Map<string, NodeChannel>();
@@ -21,11 +23,11 @@ export class NodeChannels {
 
   constructor(private readonly host: Pick<Admitter, 'clock' | 'log'>) {}
 
-  wayOf(entry: EnterResponse, credentials: Credentials): Way {
-    const { pass, appStarting, cdpPort, cdpPath } = entry;
+  wayOf(entry: EnterResponse, credentials: Credentials): Entry {
+    const { pass, appStarting, cdpPort, cdpPath, longPolls } = entry;
     const { channel } = this.reach(entry, credentials);
     const [inside, files] = [channel.stub(InsideServiceDefinition, pass), channel.stub(FileServiceDefinition, pass)];
-    return { inside, files, appStarting, cdpPort, cdpPath };
+    return { inside, files, appStarting, cdpPort, cdpPath, longPolls };
   }
 
   /** Ends their open calls too. */

@@ -2,6 +2,8 @@ import type { Clock } from '../shared/clock.js';
 import { Condition } from '../shared/condition.js';
 import type { LinkStatus, LinkUse, SignedLink } from '../shared/node-protocol.js';
 import type { Grant } from './grant.js';
+import { REMEMBERED_POLLS } from './long-polls.js';
+import type { Entry } from './nodes.js';
 import type { Status, Visit, Way } from './visit.js';
 
 /** Requests that come within this long of each other share one answer of the coordinator. */
@@ -10,7 +12,8 @@ const WAY_MS = 1000;
 /** What a visit needs of the rest of its gateway. */
 export interface VisitHost {
   clock: Clock;
-  enter(link: SignedLink, watch: boolean): Promise<Way>;
+  idleTimeoutMs(): number;
+  enter(link: SignedLink, watch: boolean): Promise<Entry>;
   noteChange(link: SignedLink): Promise<void>;
   /** The coordinator has something to hear of it. `soon`: it should not wait for the next beat. */
   markUnsent(visit: RemoteVisit, soon: boolean): void;
@@ -27,9 +30,12 @@ export class RemoteVisit implements Visit {
   private connections = 0;
   private holds = 0;
   private used = false;
+  private usedAt = -Infinity;
+  private wakes = false;
+  private readonly polls = new Set<string>();
   /** What this stream has been told. Unset: it has not heard of the link. */
   private told?: { held: boolean };
-  private way?: { answer: Promise<Way>; until: number };
+  private way?: { answer: Promise<Entry>; until: number };
 
   constructor(
     private readonly host: VisitHost,
@@ -77,12 +83,13 @@ export class RemoteVisit implements Visit {
   }
 
   touch(): void {
-    this.noteUse(false);
+    this.wakes ||= this.host.clock.monotonic() - this.usedAt > this.host.idleTimeoutMs() / 2;
+    this.noteUse(this.wakes);
     // The next touch tries again.
     if (this.latest.state !== 'running') this.enter().catch(() => undefined);
   }
 
-  enter(): Promise<Way> {
+  enter(): Promise<Entry> {
     const { clock } = this.host;
     if (this.way && clock.monotonic() < this.way.until) return this.way.answer;
     const way = (this.way = { answer: this.host.enter(this.link, false), until: Infinity });
@@ -97,6 +104,15 @@ export class RemoteVisit implements Visit {
 
   watch(): Promise<Way> {
     return this.host.enter(this.link, true);
+  }
+
+  async longPolls(): Promise<string[]> {
+    return (await this.enter()).longPolls;
+  }
+
+  noteLongPoll(poll: string): void {
+    if (this.polls.size < REMEMBERED_POLLS) this.polls.add(poll);
+    this.host.markUnsent(this, true);
   }
 
   noteChange(): Promise<void> {
@@ -124,10 +140,11 @@ export class RemoteVisit implements Visit {
   }
 
   takeUse(): LinkUse {
-    const { id, used, over, told } = this;
-    const held = this.holds > 0;
-    [this.told, this.used] = [{ held }, false];
-    return { id, link: told || over ? undefined : this.link, held, used, over };
+    const { id, used, over, told, wakes } = this;
+    const [held, longPolls] = [this.holds > 0, [...this.polls]];
+    [this.told, this.used, this.wakes] = [{ held }, false, false];
+    this.polls.clear();
+    return { id, link: told || over ? undefined : this.link, held, used, over, wakes, longPolls };
   }
 
   private get link(): SignedLink {
@@ -135,7 +152,7 @@ export class RemoteVisit implements Visit {
   }
 
   private noteUse(soon: boolean): void {
-    this.used = true;
+    [this.used, this.usedAt] = [true, this.host.clock.monotonic()];
     this.host.markUnsent(this, soon);
   }
 }

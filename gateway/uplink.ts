@@ -14,8 +14,8 @@ import {
 import { fetchAuthority } from '../shared/rpc/authority.js';
 import { Channel, type Stub } from '../shared/rpc/channel.js';
 import { Seeker, type Session } from '../shared/rpc/seeker.js';
-import { NodeChannels } from './nodes.js';
-import type { Admitter, Refusal, Site, Visit, Way } from './visit.js';
+import { type Entry, NodeChannels } from './nodes.js';
+import type { Admitter, Refusal, Site, Visit } from './visit.js';
 import { Visits } from './visits.js';
 import { INVALID, NO_COORDINATOR } from './web/notice.js';
 
@@ -64,6 +64,7 @@ export class Uplink implements Admitter {
   ) {
     this.nodes = new NodeChannels(this);
     this.visits = new Visits(clock, {
+      idleTimeoutMs: () => this.idleTimeoutMs,
       enter: (link, watch) => this.enter(link, watch),
       noteChange: async (link) => void (await this.call(({ calls }) => calls.noteChange({ link }))),
     });
@@ -98,7 +99,8 @@ export class Uplink implements Admitter {
   async coordinator(): Promise<Attended> {
     const { changed } = this.seeker;
     const isActive = (): boolean => this.last?.session.over.signal.aborted === false;
-    if (!(await changed.untilAtMost(this.clock, this.serving ? WAIT_MS.inTakeover : WAIT_MS.later, isActive))) throw NO_COORDINATOR;
+    if (!(await changed.untilAtMost(this.clock, this.serving ? WAIT_MS.inTakeover : WAIT_MS.later, isActive)))
+      throw NO_COORDINATOR;
     return this.latest;
   }
 
@@ -113,7 +115,7 @@ export class Uplink implements Admitter {
     return this.last;
   }
 
-  private enter(link: SignedLink, watch: boolean): Promise<Way> {
+  private enter(link: SignedLink, watch: boolean): Promise<Entry> {
     return this.call(async ({ calls, credentials }) =>
       this.nodes.wayOf(await calls.enter({ link, watch }), credentials),
     );

@@ -42,6 +42,10 @@ export interface Visit {
   enter(): Promise<Way>;
   /** Wakes nothing. */
   watch(): Promise<Way>;
+  /** Those that any process has noted lately, for a computer that is running. */
+  longPolls(): Promise<string[]>;
+  /** A request of this name has been waiting a long time. */
+  noteLongPoll(poll: string): void;
   /** A file has been written. */
   noteChange(): Promise<void>;
 }

@@ -26,7 +26,7 @@ export class Visits {
 
   constructor(
     private readonly clock: Clock,
-    calls: Pick<VisitHost, 'enter' | 'noteChange'>,
+    calls: Pick<VisitHost, 'idleTimeoutMs' | 'enter' | 'noteChange'>,
   ) {
     const markUnsent = (visit: RemoteVisit, soon: boolean): void => {
       this.unsent[soon ? 'soon' : 'later'].add(visit);

@@ -26,7 +26,7 @@ import { defaultListenEndpoint, serveOn } from './listener.js';
 import { Firewalls } from './network/firewalls.js';
 import { claimPool, disksOn, identityFor, openPool, type StorageSettings } from './storage.js';
 import { NodeStore, nodeStorePath } from './store.js';
-import { freeBytesAt, installFolder } from './system/files.js';
+import { freeBytesAt, installGuest } from './system/files.js';
 import { Unsent } from './unsent.js';
 import type { UplinkOptions } from './uplink.js';
 import { Views } from './view/views.js';
@@ -104,7 +104,7 @@ export function startNodeAgent(
     const identity = identityFor(pool, store, log);
     const credentials = await ensureJoined(store, identity, coordinators);
     const firewalls = new Firewalls(dataDir, dockerHost.replace(/^unix:\/\//, ''), log);
-    const site = { guestFolder: installFolder('guest', dataDir), dataDir, cgroupParent };
+    const site = { guestFolder: installGuest(dataDir), dataDir, cgroupParent };
     const engine = new DockerEngine(docker, identity, site, firewalls);
     await checkSameEngine(store, identity, engine, dockerHost);
     await claimPool(pool, store, identity);

@@ -17,6 +17,7 @@ import { collect, readUntil, refusal, until } from './harness/wait.js';
 import { beginVisit, launchChromium, openSocket, visit } from './harness/web.js';
 
 const SERVER = `require('http').createServer((request, response) => {
+  if (request.url === '/poll') return setTimeout(() => response.end('nothing yet'), 6000);
   if (request.url !== '/endless') return response.end('hello');
   response.on('close', () => require('fs').writeFileSync('closed', '')).write('first');
 }).listen(3000, () => console.log('listening'))`;
@@ -58,6 +59,19 @@ test('each gateway serves a preview, and wakes its computer', async () => {
     expect(await visit(url, { via })).toMatchObject({ status: 200, text: 'hello' });
     await expect.poll(async () => (await fleet.computer(computer.computerId)).state).toBe(ComputerState.RUNNING);
   }
+});
+
+test('a long poll that goes to each gateway in turn lets its computer hibernate', async () => {
+  const { url, computer } = await newPreview();
+  const [headers, answers, over] = [{ 'sec-fetch-dest': 'empty' }, [], new AbortController()];
+  onTestFinished(() => over.abort());
+  const poll = async () => {
+    while (!over.signal.aborted)
+      answers.push((await visit(`${url}poll`, { headers, via: vias[answers.length % 2] })).text);
+  };
+  poll().catch(() => {});
+  await fleet.event('computer.hibernated', computer.computerId);
+  expect(answers.slice(0, 3)).toEqual(Array(3).fill('nothing yet'));
 });
 
 test("a file's bytes pass the coordinator by, both ways", async () => {

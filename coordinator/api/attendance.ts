@@ -14,7 +14,7 @@ const NEWS_PER_MESSAGE = 200;
 /** Well within a ticket's life. */
 const NEW_TICKET_MS = 3_600_000;
 
-interface Followed extends Pick<LinkUse, 'held' | 'used'> {
+interface Followed extends Pick<LinkUse, 'held' | 'used' | 'wakes'> {
   over: AbortController;
   /** Unset while the link is being looked up. */
   visit?: LocalVisit;
@@ -45,12 +45,13 @@ export class Attendance {
     return this.followed.size;
   }
 
-  hear({ id, link, held, used, over }: LinkUse): void {
+  hear({ id, link, held, used, over, wakes, longPolls }: LinkUse): void {
     if (this.over.aborted) return;
     if (link && !this.followed.has(id)) this.add(id, link);
     const followed = this.followed.get(id);
     if (!followed) return;
-    apply(Object.assign(followed, { held, used: used || followed.used }));
+    apply(Object.assign(followed, { held, used: used || followed.used, wakes: wakes || followed.wakes }));
+    for (const poll of longPolls) followed.visit?.noteLongPoll(poll);
     if (over) this.drop(id);
   }
 
@@ -87,15 +88,12 @@ export class Attendance {
   private add(id: number, link: SignedLink): void {
     if (this.followed.size >= LIMITS.linksPerGateway)
       throw new CasuloError('LIMIT_EXCEEDED', `A gateway may serve ${LIMITS.linksPerGateway} links at once.`);
-    const followed = { over: new AbortController(), held: false, used: false };
+    const followed = { over: new AbortController(), held: false, used: false, wakes: false };
     this.followed.set(id, followed);
-    this.follow(id, link, followed).then(
-      () => followed.over.signal.aborted || this.tell(id, undefined),
-      (err: unknown) => {
-        this.core.context.log.warn({ err }, "a gateway's link could not be looked up");
-        this.end();
-      },
-    );
+    // If it cannot be looked up it ends too, and the gateway checks its next request afresh.
+    void this.follow(id, link, followed)
+      .catch((err: unknown) => this.core.context.log.warn({ err }, "a gateway's link could not be looked up"))
+      .then(() => followed.over.signal.aborted || this.tell(id, undefined));
   }
 
   private drop(id: number): void {
@@ -129,7 +127,7 @@ export class Attendance {
       }
     } finally {
       unfollow();
-      apply(Object.assign(followed, { held: false, used: false }));
+      apply(Object.assign(followed, { held: false, used: false, wakes: false }));
       followed.visit = undefined;
     }
   }
@@ -141,10 +139,12 @@ export class Attendance {
 }
 
 function apply(followed: Followed): void {
-  const { visit, held, used } = followed;
+  const { visit, held, used, wakes } = followed;
   if (!visit) return;
-  if (used) visit.computer.touch();
-  followed.used = false;
+  // Most uses are heard of late, and must not undo a hibernation that was asked for since.
+  if (wakes) visit.touch();
+  else if (used) visit.computer.touch();
+  followed.used = followed.wakes = false;
   if (held) followed.release ??= visit.hold();
   else followed.release = void followed.release?.();
 }

@@ -51,13 +51,15 @@ export function gatewayService(
     };
   }
 
-  async function passFor({ computer, admitted }: LocalVisit, way: Way): Promise<EnterResponse> {
+  async function passFor(visit: LocalVisit, way: Way): Promise<EnterResponse> {
+    const { computer, admitted } = visit;
     const { node } = computer;
     const { pass } = await (await core.nodes.reach(node)).node.issuePass(scopeOf(admitted, way));
     // A revocation ends only the passes that the node has by then.
     if (hasEnded(admitted)) throw ENDED;
     const [{ address = '', keyId = '' }, { appStarting, cdpPort, cdpPath }] = [node.row, way];
-    return { nodeId: node.id, address, serverName: serverNameOf(keyId), pass, appStarting, cdpPort, cdpPath };
+    const [serverName, longPolls] = [serverNameOf(keyId), await visit.longPolls()];
+    return { nodeId: node.id, address, serverName, pass, appStarting, cdpPort, cdpPath, longPolls };
   }
 
   return {
@@ -106,7 +108,10 @@ export function gatewayService(
     },
 
     async noteChange({ link }) {
-      await (await visitOf(link)).noteChange();
+      // The file must be saved, even if its link was revoked just after it was written.
+      const computer = links.computerOf(link?.token ?? '', link?.subject ?? '');
+      if (!computer || computer.discarded) throw ENDED;
+      await core.workers.noteChange(computer);
       return {};
     },
   };

@@ -75,6 +75,14 @@ export class LocalVisit implements Visit {
     return this.wayOver(await this.core.nodes.reach(this.computer.node));
   }
 
+  longPolls(): Promise<string[]> {
+    return Promise.resolve(this.links.longPollsOf(this.computer).recent(this.core.context.clock.monotonic()));
+  }
+
+  noteLongPoll(poll: string): void {
+    this.links.longPollsOf(this.computer).note(poll, this.core.context.clock.monotonic());
+  }
+
   noteChange(): Promise<void> {
     return this.core.workers.noteChange(this.computer);
   }

@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import { type LinkedFile, type Purpose, subjectOf } from '../../gateway/grant.js';
+import { LongPolls } from '../../gateway/long-polls.js';
 import type { Refusal, Site } from '../../gateway/visit.js';
 import { previewUrl } from '../../gateway/web/hosts.js';
 import { ComputerState } from '../../shared/api.js';
@@ -27,6 +28,8 @@ export interface Admitted {
 
 /** Gives out links, and decides which are still valid. */
 export class Links {
+  private readonly polls = new WeakMap<Computer, LongPolls>();
+
   constructor(
     readonly settings: LinkSettings,
     private readonly clock: Clock,
@@ -67,7 +70,10 @@ export class Links {
   }
 
   async admit(token: string, subject: string): Promise<Admitted | Refusal> {
-    const refusal = (refused: Refusal['refused']): Refusal => ({ refused, locale: this.localeOf(token, subject) });
+    const refusal = (refused: Refusal['refused']): Refusal => ({
+      refused,
+      locale: this.computerOf(token, subject)?.row.locale,
+    });
     const id = computerIdIn(token);
     // Only a genuine link brings an archived computer into memory.
     const row = this.registry.find(id)?.row ?? (await this.registry.archivedRow(id));
@@ -79,12 +85,19 @@ export class Links {
     return computer && !hasEnded({ computer, epoch }) ? { computer, grant, epoch, subject } : refusal('invalid');
   }
 
-  /** The locale of a token's computer, even if the token was lately revoked or has expired. A forged one learns nothing. */
-  private localeOf(token: string, subject: string): string | undefined {
-    const { locale, linkEpoch = 0 } = this.registry.find(computerIdIn(token))?.row ?? {};
+  /** A token's computer, even if the token was lately revoked or has expired. A forged one has none. */
+  computerOf(token: string, subject: string): Computer | undefined {
+    const computer = this.registry.find(computerIdIn(token));
+    const linkEpoch = computer?.row.linkEpoch ?? 0;
     for (let epoch = linkEpoch; epoch >= Math.max(0, linkEpoch - RECOGNISED_EPOCHS); epoch--)
-      if (readGrant(this.settings.key, token, epoch, subject)) return locale;
+      if (readGrant(this.settings.key, token, epoch, subject)) return computer;
     return undefined;
+  }
+
+  longPollsOf(computer: Computer): LongPolls {
+    const polls = this.polls.get(computer) ?? new LongPolls();
+    this.polls.set(computer, polls);
+    return polls;
   }
 
   private token({ row }: Computer, purpose: Purpose, expiry: Date, port: number, subject = ''): string {

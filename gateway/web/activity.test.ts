@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Sender } from 'ws';
-import { answerFilter, LongPolls, socketFilter } from './activity.js';
+import { answerFilter, pollOf, socketFilter } from './activity.js';
+import { LongPolls } from '../long-polls.js';
 
 const frame = (text, opcode = 1) => Buffer.concat(Sender.frame(Buffer.from(text), { fin: true, mask: true, opcode }));
 const answers = (parts, headers = {}) => parts.map((part) => Buffer.from(part)).map(answerFilter({ headers }));
@@ -37,16 +38,10 @@ test("a socket's heartbeats stop counting after the first, and a person's repeat
 });
 
 test('a long poll is a GET by a script that follows a long wait for the same path', () => {
-  const request = (url, more) => ({ method: 'GET', url, headers: { 'sec-fetch-dest': 'empty' }, ...more });
-  const polls = new LongPolls(5000);
-  polls.ended(request('/poll?at=1'), 0, 30_000);
-  polls.ended(request('/quick'), 29_000, 30_000);
-  const next = [
-    request('/poll?at=2'),
-    request('/quick'),
-    request('/poll', { method: 'POST' }),
-    request('/poll', { headers: {} }),
-  ];
-  expect(next.map((each) => polls.repeats(each, 30_010))).toEqual([true, false, false, false]);
-  expect(polls.repeats(next[0], 40_000)).toBe(false);
+  const poll = (url, more) => pollOf({ method: 'GET', url, headers: { 'sec-fetch-dest': 'empty' }, ...more });
+  const polls = new LongPolls();
+  polls.note(poll('/poll?at=1'), 30_000);
+  const next = [poll('/poll?at=2'), poll('/other'), poll('/poll', { method: 'POST' }), poll('/poll', { headers: {} })];
+  expect(next.map((each) => polls.recent(30_010).includes(each))).toEqual([true, false, false, false]);
+  expect(polls.recent(40_000)).toEqual([]);
 });

@@ -1,4 +1,5 @@
 // Decides which traffic through a link counts as use of its computer. A page that is merely open makes traffic too.
+import { createHash } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 
 const LONGEST_HEARTBEAT_BYTES = 125;
@@ -60,34 +61,11 @@ function shortFrame(data: Buffer): { control: boolean; payload: Buffer } | undef
   return { control: first >= 0x88 && first <= 0x8a, payload: Buffer.from(payload) };
 }
 
-/** An event stream connects again after 3 s. */
-const POLL_GAP_MS = 5000;
-const REMEMBERED_POLLS = 16;
-
-/** Recognizes long polling: a page's script repeats a request that has just taken a long time. */
-export class LongPolls {
-  private readonly endedAt = new Map<string, number>();
-
-  constructor(
-    /** A request that takes at least this long may be a long poll. */
-    private readonly longMs: number,
-  ) {}
-
-  repeats(request: IncomingMessage, now: number): boolean {
-    return now - (this.endedAt.get(pollOf(request) ?? '') ?? -Infinity) <= POLL_GAP_MS;
-  }
-
-  ended(request: IncomingMessage, beganAt: number, now: number): void {
-    const poll = pollOf(request);
-    if (!poll) return;
-    this.endedAt.delete(poll);
-    if (now - beganAt >= this.longMs) this.endedAt.set(poll, now);
-    const [oldest = ''] = this.endedAt.keys();
-    if (this.endedAt.size > REMEMBERED_POLLS) this.endedAt.delete(oldest);
-  }
-}
-
-/** Without its query, which holds a cursor or the time. */
-function pollOf({ method, headers, url = '' }: IncomingMessage): string | undefined {
-  return method === 'GET' && headers['sec-fetch-dest'] === 'empty' ? `${headers.host}${url.split('?')[0]}` : undefined;
+/** Names a request that may be a long poll, without its query, which holds a cursor or the time. */
+export function pollOf({ method, headers, url = '' }: IncomingMessage): string | undefined {
+  if (method !== 'GET' || headers['sec-fetch-dest'] !== 'empty') return undefined;
+  return createHash('sha256')
+    .update(`${headers.host}${url.split('?')[0]}`)
+    .digest('base64')
+    .slice(0, 16);
 }

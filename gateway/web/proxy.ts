@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { hasReason } from '../../shared/errors.js';
 import { onAbort } from '../../shared/signals.js';
 import { type Admitter, callIn, type Visit, type Way } from '../visit.js';
-import { answerFilter, LongPolls, socketFilter } from './activity.js';
+import { answerFilter, pollOf, socketFilter } from './activity.js';
 import { inward, type Origins, outward } from './headers.js';
 import { IdleTunnels } from './idle-tunnels.js';
 import { noAnswer, noServer } from './notice.js';
@@ -13,6 +13,7 @@ import { splice, type Upgrade } from './upgrade.js';
 
 const APP_POLL_MS = 100;
 const LONG_POLL_MS = 5000;
+const NOTE_POLL_EVERY_MS = 1000;
 
 export interface Preview {
   visit: Visit;
@@ -21,14 +22,17 @@ export interface Preview {
 
 /** Carries previews and the browser's debugging socket into computers. Each signal aborts when the visitor has gone. */
 export class Proxy {
-  private readonly polls = new WeakMap<object, LongPolls>();
   private readonly idle = new IdleTunnels();
 
   constructor(private readonly host: Pick<Admitter, 'clock' | 'idleTimeoutMs'>) {}
 
   async preview({ visit, origins }: Preview, response: ServerResponse, signal: AbortSignal): Promise<void> {
     const { req: request } = response;
-    const hold = new RequestHold(this.host, this.repeatsLongPoll(visit, request, signal) ? undefined : visit, signal);
+    const poll = pollOf(request);
+    // Any request must wake a computer that is not running.
+    const repeated = poll && visit.status().state === 'running' && (await visit.longPolls()).includes(poll);
+    if (poll) void this.noteWhileLong(visit, poll, signal);
+    const hold = new RequestHold(this.host, repeated ? undefined : visit, signal);
     const pass = (tunnel: Duplex): Promise<void> => {
       this.keepOrCut(visit, tunnel, request, signal);
       hold.sent();
@@ -81,14 +85,11 @@ export class Proxy {
     if (gone.aborted) cut();
   }
 
-  /** False if the computer is not running, because any request must then wake it. */
-  private repeatsLongPoll(visit: Visit, request: IncomingMessage, gone: AbortSignal): boolean {
+  /** Not only at its end, since another gateway may get its repeat at once. */
+  private async noteWhileLong(visit: Visit, poll: string, gone: AbortSignal): Promise<void> {
     const { clock, idleTimeoutMs } = this.host;
-    const polls = this.polls.get(visit.identity) ?? new LongPolls(Math.min(LONG_POLL_MS, idleTimeoutMs / 4));
-    this.polls.set(visit.identity, polls);
-    const beganAt = clock.monotonic();
-    gone.addEventListener('abort', () => polls.ended(request, beganAt, clock.monotonic()));
-    return polls.repeats(request, beganAt) && visit.status().state === 'running';
+    await clock.sleep(Math.min(LONG_POLL_MS, idleTimeoutMs / 4), gone);
+    for (; !gone.aborted; await clock.sleep(NOTE_POLL_EVERY_MS, gone)) visit.noteLongPoll(poll);
   }
 
   private async reachServer(visit: Visit, first: Way, signal: AbortSignal): Promise<Duplex> {

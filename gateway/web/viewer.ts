@@ -45,12 +45,11 @@ export class Viewer {
 
   /** The connection stays open, and silent, while the computer hibernates. */
   async picture(visit: Visit, upgrade: Upgrade, signal: AbortSignal): Promise<void> {
-    const [{ grant }, way] = [visit, await visit.watch()];
-    const { state, screenId } = visit.status();
+    const [{ grant }, { state, screenId }] = [visit, visit.status()];
     if (state !== 'running' || !screenId) {
       throw new Notice(409, 'There is no picture now', 'The computer is asleep, or has no screen.');
     }
-    const tunnel = await openTunnel(way, grant.computerId, SCREEN_PORT, signal);
+    const tunnel = await openTunnel(await visit.watch(), grant.computerId, SCREEN_PORT, signal);
     const socket = await this.accept(upgrade, signal);
     if (!socket) return;
     const control = grant.purpose === 'control';

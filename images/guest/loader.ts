@@ -1,5 +1,5 @@
 // Starts the guest from V8's code cache, since compiling it would take as long as the rest of its boot. V8 ignores a
-// cache that another version has made. `--make-cache` writes the cache instead.
+// cache that another version has made, so each node agent makes its own, with `--make-cache`.
 import { readFileSync, writeFileSync } from 'node:fs';
 import Module from 'node:module';
 import { join } from 'node:path';

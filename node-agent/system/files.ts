@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import {
   chmodSync,
@@ -83,6 +84,14 @@ export function installFolder(name: 'guest' | 'proxy', dataDir: string): string 
     chmodSync(draft, 0o755);
     renameSync(draft, join(folder, file));
   }
+  return folder;
+}
+
+/** With a code cache from this host's Node, which the image has too. */
+export function installGuest(dataDir: string): string {
+  const folder = installFolder('guest', dataDir);
+  execFileSync(process.execPath, [join(folder, 'guest.cjs'), '--make-cache'], { env: {} });
+  chmodSync(join(folder, 'code.cache'), 0o644);
   return folder;
 }
 
