@@ -111,6 +111,6 @@ test("the guest's Node takes its code cache, with the flags that the guest runs 
   const read = (name) => `fs.readFileSync("/opt/casulo/${name}")`;
   const script = `new vm.Script(require("module").wrap(String(${read('code.cjs')})), { cachedData: ${read('code.cache')} })`;
   const guest = (await turn.exec('ps -o args= -C casulo-guest')).stdout.replace(/\S+guest\.cjs\s*$/, '');
-  expect((await turn.exec(`${guest} -p '${script}.cachedDataRejected'`)).stdout).toBe('false\n');
+  expect((await turn.exec(`env -u NODE_OPTIONS ${guest} -p '${script}.cachedDataRejected'`)).stdout).toBe('false\n');
   await turn.end();
 });
