@@ -136,21 +136,8 @@ export class WarmPool {
       return;
     const size = sizes.find(({ name }) => name === DEFAULT_SIZE) ?? sizes[0];
     const room = size && !disks.room().low ? Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES) : 0;
-    // If there is not room for all, each kind gets one before any gets two.
-    const kinds = [PLAIN, ...this.environmentsInUse()];
     const now = clock.monotonic();
-    for (const id of this.bursts.keys()) if (!kinds.includes(id)) this.bursts.delete(id);
-    const extras = [...this.bursts].flatMap(([id, bursts]) =>
-      Array.from({ length: bursts.largest(now) - warmCount }, () => id),
-    );
-    const usual = Array.from({ length: warmCount }, () => kinds).flat();
-    const missing = [...usual, ...extras].slice(0, Math.min(room, LIMITS.warmComputers));
-    const unwanted = all.find(({ ready, computer, environmentId }) => {
-      const at = ready && computer.worker.boot?.connection ? missing.indexOf(environmentId) : -1;
-      if (at >= 0) missing.splice(at, 1);
-      return at < 0;
-    });
-    const [next] = missing;
+    const { unwanted, next } = compare(all, this.wanted(now).slice(0, Math.min(room, LIMITS.warmComputers)));
     if (!unwanted && all.filter(({ environmentId }) => environmentId === next).length >= warmCount) {
       const spareBytes = Math.min(freeBytes - all.length * ROOM_EACH_BYTES, disks.room().freeBytes);
       if (now < this.extraAt || spareBytes < EXTRA_SPARE_BYTES) return;
@@ -162,6 +149,17 @@ export class WarmPool {
       this.refillAt = clock.monotonic() + RETRY_MS;
       log.warn({ err: error }, 'a warm computer could not be made or deleted');
     });
+  }
+
+  /** An environment's id for each computer. Each kind gets one before any gets two, in case there is not room for all. */
+  private wanted(now: number): string[] {
+    const { warmCount } = this.host;
+    const kinds = [PLAIN, ...this.environmentsInUse()];
+    for (const id of this.bursts.keys()) if (!kinds.includes(id)) this.bursts.delete(id);
+    const extras = [...this.bursts].flatMap(([id, bursts]) =>
+      Array.from({ length: bursts.largest(now) - warmCount }, () => id),
+    );
+    return [...Array.from({ length: warmCount }, () => kinds).flat(), ...extras];
   }
 
   /** The most recently used first. */
@@ -194,4 +192,15 @@ export class WarmPool {
     warm.ready = !warm.leaving;
     this.host.unsent.noteCapacity();
   }
+}
+
+/** The first computer that is broken or not wanted, and the first kind that is missing. */
+function compare(all: Warm[], wanted: string[]): { unwanted?: Warm; next?: string } {
+  const missing = [...wanted];
+  const unwanted = all.find(({ ready, computer, environmentId }) => {
+    const at = ready && computer.worker.boot?.connection ? missing.indexOf(environmentId) : -1;
+    if (at >= 0) missing.splice(at, 1);
+    return at < 0;
+  });
+  return { unwanted, next: missing[0] };
 }
