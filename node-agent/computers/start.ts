@@ -7,7 +7,7 @@ import type { Host } from '../host.js';
 import type { Boot } from '../boot/boot.js';
 import type { ComputerRecord } from './record.js';
 
-const POLL_MS = 5;
+const POLL_MS = { least: 3, most: 50 };
 /** Casulo's own, which no package of the computer's changes. */
 const GUEST_FILES = [GUEST_RUNTIME, '/opt/node/bin/node'];
 const SYSTEM_FOLDERS = ['/bin', '/etc', '/lib', '/lib64', '/opt', '/sbin', '/usr'];
@@ -86,7 +86,11 @@ async function startOnce(
     boot = newBoot(pid);
     await engine.setFirewall(id, terms.network);
     report({ pid, firewall: String(terms.network) });
-    for (const giveUpAt = clock.monotonic() + guestTimeoutMs; !(await boot.connect()); await clock.sleep(POLL_MS)) {
+    const since = clock.monotonic();
+    // A slow boot means a busy host, which is looked at less often.
+    const pause = (): Promise<void> =>
+      clock.sleep(Math.min(POLL_MS.least + (clock.monotonic() - since) / 20, POLL_MS.most));
+    for (const giveUpAt = since + guestTimeoutMs; !(await boot.connect()); await pause()) {
       if (boot.cgroup.guestKills() > 0)
         throw new CasuloError(
           'NO_CAPACITY',

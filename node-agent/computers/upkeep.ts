@@ -5,6 +5,8 @@ import type { Computers } from './computers.js';
 import type { Fence } from './fence.js';
 import { Migrations } from './migrations.js';
 
+/** While this many computers are booting, a warm one would only take CPU from them. */
+const CROWD = 4;
 const TICK_MS = 50;
 const AUDIT_MS = 15_000;
 const RECONNECT_MS = 500;
@@ -61,8 +63,10 @@ export class Upkeep {
   private tick(): void {
     const now = this.host.clock.monotonic();
     this.fence.tick();
+    const { warm, room } = this.computers;
+    const booting = [...this.computers.workers()].filter(({ record }) => record.state.is === 'booting');
     try {
-      this.computers.warm.tick(this.computers.room.freeBytes(), this.computers.room.sizes);
+      if (booting.length < CROWD) warm.tick(room.freeBytes(), room.sizes);
     } catch (error) {
       this.host.log.error({ err: error }, 'the warm computers could not be checked');
     }
