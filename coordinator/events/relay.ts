@@ -6,6 +6,8 @@ import type { OutgoingEvent } from '../store/rows.js';
 import type { Store } from '../store/store.js';
 
 const BATCH = 256;
+/** A call often makes several events in a row. To publish the first at once would delay its answer. */
+const GATHER_MS = 25;
 const RETRY_MS = 500;
 const TIDY_AFTER_MS = 500;
 const LAST_EVENTS_MS = 1000;
@@ -92,6 +94,7 @@ export class Relay {
       );
       if (quiet) await this.store.outbox.deleteSent();
       await grew;
+      await this.clock.sleep(GATHER_MS, signal);
     }
   }
 
