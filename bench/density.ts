@@ -1,5 +1,5 @@
 import assert from 'node:assert';
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Start } from 'casulo';
 import { addSwap } from '../test/harness/swap.js';
@@ -9,6 +9,9 @@ import { median, quantile, timed } from './measure.js';
 const TICKS_PER_SECOND = 100;
 const WINDOW_MS = 30_000;
 const HIBERNATED = 1000;
+const PID_MAX = '/proc/sys/kernel/pid_max';
+/** An idle computer has about 40 threads, with Docker's. */
+const PIDS_NEEDED = 128 * HIBERNATED;
 const WAKE_EVERY = 10;
 const mib = (bytes) => `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 
@@ -56,7 +59,9 @@ export async function swap(cluster) {
   const node = () => cluster.node(cluster.nodes[0].id);
   const hibernate = ({ computerId }) => api.computers.hibernateComputer({ computerId });
   const removeSwap = await addSwap('24G');
+  const pidMax = readFileSync(PID_MAX, 'utf8');
   try {
+    writeFileSync(PID_MAX, String(Math.max(Number(pidMax), PIDS_NEEDED)));
     const turn = await casulo.beginTurn(cluster.conversation());
     const line = `python3 -c "import os, time; held = os.urandom(400 << 20); print('holding', flush=True); time.sleep(600)"`;
     await readUntil(await turn.spawn(line, { background: true }), 'holding');
@@ -122,6 +127,7 @@ export async function swap(cluster) {
     ];
   } finally {
     await cluster.cli(['down']);
+    writeFileSync(PID_MAX, pidMax);
     await removeSwap();
   }
 }

@@ -40,6 +40,8 @@ export const LIMITS = {
   // For each tenant, once there are several.
   shares: { startsPerNode: 4, builds: 2, retrievals: 8 },
   warmComputers: 256,
+  // Running and hibernated. Docker's bridge has 1,023 ports, and past about 1,002 the kernel drops ARP requests.
+  bootedPerNode: { taken: 1000, withWarm: 1002 },
   terminalCells: 2000,
   urlBytes: 64 * KIB,
   browserAsks: 16,

@@ -1,11 +1,12 @@
-// The node's memory: who has been promised how much, and who is stopped to make room.
+// The node's memory and its bridge's ports: who has been promised how much, and who is stopped to make room.
 import { Mutex } from 'async-mutex';
 import type { Size } from '../../shared/api.js';
 import { CasuloError } from '../../shared/errors.js';
+import { LIMITS } from '../../shared/limits.js';
 import { formatMemory } from '../../shared/units.js';
 import type { ComputerRecord } from './record.js';
 import type { Prospects } from './sizing.js';
-import { settled } from './state.js';
+import { hasProcesses, settled } from './state.js';
 
 export interface Share {
   id: string;
@@ -31,6 +32,15 @@ export function planRoom(memoryBytes: number, shares: Share[], neededBytes: numb
   }
   return shortBytes > 0 ? { shortBytes } : { evict };
 }
+
+/** Whom to stop so that one more may boot: the least recently used. Undefined if too few can be stopped. */
+function planPort(booted: Share[]): string[] | undefined {
+  const surplus = Math.max(0, booted.length + 1 - LIMITS.bootedPerNode.taken);
+  const evictable = surplus > 0 ? booted.filter((each) => each.evictable).sort((a, b) => a.usedAt - b.usedAt) : [];
+  return evictable.length < surplus ? undefined : evictable.slice(0, surplus).map(({ id }) => id);
+}
+
+const hasPort = ({ reservedBytes, record }: Occupant): boolean => reservedBytes > 0 || hasProcesses(record.state);
 
 export interface Occupant extends Pick<Share, 'reservedBytes' | 'evictable'> {
   readonly record: Readonly<ComputerRecord>;
@@ -63,6 +73,11 @@ export class Room {
     return freeBytes;
   }
 
+  /** How many warm computers the bridge has ports for. */
+  freePorts(): number {
+    return Math.max(0, LIMITS.bootedPerNode.withWarm - [...this.occupants()].filter(hasPort).length);
+  }
+
   /** What this computer could grow into. */
   prospectsOf(asker: Occupant): Prospects {
     const prospects = { sizes: this.sizes, grantableBytes: this.memoryBytes, contestedBytes: 0, anotherYields: false };
@@ -88,7 +103,7 @@ export class Room {
     // Those that run and are about to grow come before one that is starting.
     const starting = settled(by.record.state).is !== 'running';
     return this.requests.runExclusive(async () => {
-      const occupants = [...this.occupants()];
+      const occupants = [...this.occupants()].filter(hasPort);
       const shares = occupants.map((each) => ({
         id: each.record.id,
         usedAt: each.record.usedAt,
@@ -96,7 +111,16 @@ export class Room {
         reservedBytes: Math.max(each.reservedBytes, starting ? each.wantedBytes() : 0),
         evictable: each.evictable && (heldIds ? !heldIds.includes(each.record.id) : each.idle),
       }));
-      const plan = planRoom(this.memoryBytes, shares, totalBytes - by.reservedBytes);
+      const forPort = hasPort(by) ? [] : planPort(shares);
+      if (!forPort) {
+        const why = `Its node has ${LIMITS.bootedPerNode.taken} computers at work, which is the most that one can have.`;
+        throw new CasuloError(
+          'NO_CAPACITY',
+          `The computer cannot start. ${why} Try again when others have hibernated.`,
+        );
+      }
+      const staying = shares.filter(({ id }) => !forPort.includes(id));
+      const plan = planRoom(this.memoryBytes, staying, totalBytes - by.reservedBytes);
       if ('shortBytes' in plan) {
         throw new CasuloError(
           'NO_CAPACITY',
@@ -106,7 +130,8 @@ export class Room {
         );
       }
       // Each has an empty queue, so none can be waiting for this request in turn.
-      await Promise.all(occupants.filter(({ record }) => plan.evict.includes(record.id)).map((each) => each.evict()));
+      const leaving = new Set([...forPort, ...plan.evict]);
+      await Promise.all(occupants.filter(({ record }) => leaving.has(record.id)).map((each) => each.evict()));
       by.grant(totalBytes);
     });
   }

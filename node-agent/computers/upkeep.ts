@@ -66,7 +66,7 @@ export class Upkeep {
     const { warm, room } = this.computers;
     const booting = [...this.computers.workers()].filter(({ record }) => record.state.is === 'booting');
     try {
-      if (booting.length < CROWD) warm.tick(room.freeBytes(), room.sizes);
+      if (booting.length < CROWD) warm.tick(room);
     } catch (error) {
       this.host.log.error({ err: error }, 'the warm computers could not be checked');
     }

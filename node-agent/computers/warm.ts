@@ -10,6 +10,7 @@ import type { DiskRef } from '../snapshots/snapshots.js';
 import { Bursts } from './bursts.js';
 import type { Computer } from './computer.js';
 import { type ComputerRecord, newRecord } from './record.js';
+import type { Room } from './room.js';
 
 /** One holds some 20 MB, and is kept only while this much of the node's memory is promised to nobody. */
 const ROOM_EACH_BYTES = 512 * MIB;
@@ -129,15 +130,19 @@ export class WarmPool {
     this.images = images;
   }
 
-  tick(freeBytes: number, sizes: readonly Size[]): void {
+  tick(node: Room): void {
     const { clock, log, disks, warmCount } = this.host;
     const all = [...this.byId.values()];
     if (warmCount === 0 || clock.monotonic() < this.refillAt || all.some(({ computer }) => computer.worker.busy))
       return;
+    const [{ sizes }, freeBytes] = [node, node.freeBytes()];
     const size = sizes.find(({ name }) => name === DEFAULT_SIZE) ?? sizes[0];
     const room = size && !disks.room().low ? Math.floor(Math.max(0, freeBytes) / ROOM_EACH_BYTES) : 0;
     const now = clock.monotonic();
-    const { unwanted, next } = compare(all, this.wanted(now).slice(0, Math.min(room, LIMITS.warmComputers)));
+    const { unwanted, next } = compare(
+      all,
+      this.wanted(now).slice(0, Math.min(room, node.freePorts(), LIMITS.warmComputers)),
+    );
     if (!unwanted && all.filter(({ environmentId }) => environmentId === next).length >= warmCount) {
       const spareBytes = Math.min(freeBytes - all.length * ROOM_EACH_BYTES, disks.room().freeBytes);
       if (now < this.extraAt || spareBytes < EXTRA_SPARE_BYTES) return;
