@@ -77,7 +77,7 @@ export async function swap(cluster) {
 
     // Each reserves 2 GB until it is in swap, and a node without room would stop it instead.
     const withRoom = (each) =>
-      hibernate(each).then(() => until('room', async () => (await node()).hibernatedBytes < 9 * 2 ** 30));
+      hibernate(each).then(() => until('room', async () => (await node()).hibernatedBytes < 16 * 2 ** 30));
     const before = { available: hostBytes('MemAvailable'), swap: hostBytes('SwapFree') };
     const conversations = await populate(cluster, HIBERNATED, withRoom);
     await until('all to be in swap', async () => (await node()).hibernatedBytes === (await node()).usedBytes);
@@ -90,8 +90,11 @@ export async function swap(cluster) {
       ['  Its swap', mib(before.swap - hostBytes('SwapFree'))],
       ["  The node agent's CPU", await cpuShare(cluster.nodes[0])],
     ];
+    // The node is now at its limit, so one more takes the place of the oldest.
+    await casulo.turn(cluster.conversation(), (extra) => extra.exec('true'));
+    assert.equal((await casulo.turn(conversations[0], (oldest) => oldest)).start, Start.RESTARTED);
     const wakes = [];
-    for (const conversation of conversations.filter((_, at) => at % WAKE_EVERY === 0)) {
+    for (const conversation of conversations.filter((_, at) => at % WAKE_EVERY === WAKE_EVERY - 1)) {
       let next;
       wakes.push(
         await timed(async () => {
@@ -131,4 +134,4 @@ export async function swap(cluster) {
     await removeSwap();
   }
 }
-swap.settings = { nodes: [{ nodeMemory: '16gb' }] };
+swap.settings = { nodes: [{ nodeMemory: '24gb' }] };

@@ -181,8 +181,10 @@ test('with swap, a hibernated computer gives its memory and its place back, and 
     await api.computers.hibernateComputer({ computerId: sleeper.computerId });
     await until('its memory to go', async () => {
       const { runningBytes, hibernatedBytes } = await node();
-      return runningBytes === 0 && hibernatedBytes < 20 * MIB;
+      return runningBytes === 0 && hibernatedBytes < 28 * MIB;
     });
+    // It still costs its host that much outside its cgroup.
+    expect((await node()).hibernatedBytes).toBeGreaterThan(8 * MIB);
 
     const other = await begin({ size: '4cpu-6gb' });
     expect((await refusal(casulo.beginTurn(sleeper.conversation))).reason).toBe('NO_CAPACITY');

@@ -6,6 +6,7 @@ import { Boot, type BootListener, type Boots, type Connection } from '../boot/bo
 import { NO_PERMITS } from '../boot/traffic.js';
 import type { ContainerState } from '../engine/engine.js';
 import { Keeper } from '../history/keeper.js';
+import { MIB } from '../../shared/units.js';
 import type { Host } from '../host.js';
 import type { Journal } from '../journal.js';
 import type { ProcessTable } from '../processes/table.js';
@@ -22,6 +23,8 @@ const RETRY_MS = 1000;
 const RESTING_TICK_MS = 240;
 /** No wish needs half as many. */
 const MOST_STEPS = 40;
+/** What a container costs its host outside its cgroup: Docker's shim, and the kernel's threads, mounts and network. */
+const OUTSIDE_CGROUP_BYTES = 8 * MIB;
 const TICK: Wish = { to: 'tick' };
 
 /**
@@ -196,7 +199,7 @@ export class Worker implements Boots {
     const swapping = (boot.swapping = new AbortController());
     const heldBytes = await boot.cgroup.swapOut(swapping.signal);
     if (heldBytes === undefined || swapping.signal.aborted || !this.size.evictable) return;
-    const held = Math.min(heldBytes, this.record.size.memoryBytes);
+    const held = Math.min(heldBytes + OUTSIDE_CGROUP_BYTES, this.record.size.memoryBytes);
     this.writer.write({ state: { is: 'hibernated', idle: this.size.idle, heldBytes: held } });
     this.host.unsent.report(this.id);
   }
