@@ -17,11 +17,16 @@ test('an item is due in its own group alone, never late, and at most a slot earl
       const [agenda, model] = [new Agenda(SLOT_MS, now), new Map()];
       for (const { does, item, group, ms } of steps) {
         const known = model.get(item) ?? {};
-        if (does === 'add') (agenda.add(item, group), model.set(item, { group, at: now }));
-        if (does === 'remove') (agenda.remove(item), model.delete(item));
+        if (does === 'add') agenda.add(item, group);
+        if (does === 'add') model.set(item, { group, at: now });
+        if (does === 'remove') agenda.remove(item);
+        if (does === 'remove') model.delete(item);
         if (does === 'rest') agenda.rest(item, (known.at = now + ms));
-        if (does === 'stir') (agenda.stir(item, now + ms), (known.at = Math.min(known.at, now + ms)));
-        if (does === 'stir now') (agenda.stir(item), (known.at = Math.min(known.at, now)));
+        if (does.startsWith('stir')) {
+          const by = does === 'stir' ? now + ms : undefined;
+          agenda.stir(item, by);
+          known.at = Math.min(known.at, by ?? now);
+        }
         if (does === 'wait') now += Math.min(Math.abs(ms), 200);
         const slotEnd = (Math.floor(now / SLOT_MS) + 1) * SLOT_MS;
         for (const each of [0, 1]) {
