@@ -96,7 +96,9 @@ export function endpoint(text: string): Endpoint {
 export function addresses(text: string): string[] {
   const each = text.split(',').map((part) => part.trim());
   if (each.every(parseEndpoint)) return [...new Set(each)];
-  throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:7411 or [::1]:7411, or several between commas.');
+  throw new InvalidArgumentError(
+    'Give host:port with no scheme, or several between commas. An IPv6 host goes in brackets.',
+  );
 }
 
 export function natsUrl(text: string): string {
@@ -121,7 +123,7 @@ export function fingerprint(text: string): string {
     .replace(/^sha256:/, '')
     .replaceAll(':', '');
   if (/^[\da-f]{64}$/.test(digits)) return `sha256:${digits}`;
-  throw new InvalidArgumentError('Give "sha256:" and 64 hex digits, as "casulo node join-command" prints them.');
+  throw new InvalidArgumentError('Give "sha256:" and 64 hex digits, as the join command has them.');
 }
 
 export function readableFile(path: string): string {

@@ -116,13 +116,14 @@ function Gateways(): VNode | null {
   return (
     <>
       <h2>Gateways</h2>
-      <Table head={['Host', 'Address', 'Links in use', 'Connections', 'Version']}>
-        {gateways.map(({ hostname, address, links, connections, version }) => (
+      <Table head={['Host', 'Address', 'Links in use', 'Connections', 'Token', 'Version']}>
+        {gateways.map(({ hostname, address, links, connections, tokenId, version }) => (
           <tr key={`${hostname} ${address}`}>
             <td>{hostname}</td>
             <td>{address}</td>
             <td>{links}</td>
             <td>{connections}</td>
+            <td>{tokenId}</td>
             <td>{version}</td>
           </tr>
         ))}

@@ -12,7 +12,9 @@ import { Uplink, type UplinkOptions } from './uplink.js';
 import { previewLabelOf } from './web/hosts.js';
 import { LinkServer } from './web/link-server.js';
 import { type HttpHandler, HttpListener, showing } from './web/listener.js';
-import { NO_COORDINATOR, sendNotice } from './web/notice.js';
+import { NO_COORDINATOR } from './web/notice.js';
+
+const TEXT = { 'content-type': 'text/plain' };
 
 export interface GatewaySettings extends Pick<UplinkOptions, 'addresses' | 'token' | 'caFingerprint'> {
   httpListen: Endpoint;
@@ -55,8 +57,8 @@ function routing(uplink: Uplink, links: LinkServer, relay: Relay): HttpHandler {
       const { url = '', headers } = request;
       if (url.split('?')[0] !== '/healthz' || previewLabelOf(headers.host, uplink.site) !== undefined)
         handlerOf(request).onRequest(request, response);
-      else if (uplink.serving) response.writeHead(200, { 'content-type': 'text/plain' }).end('ok\n');
-      else sendNotice(response, NO_COORDINATOR);
+      else if (uplink.serving) response.writeHead(200, TEXT).end('ok\n');
+      else response.writeHead(503, TEXT).end("No coordinator is active, or none takes this gateway's token.\n");
     },
   };
 }
