@@ -6,7 +6,7 @@ import { Conversation } from './conversation.js';
 import { freeze } from '../harness/programs.js';
 
 /** The first host is never destroyed, nor its node agent restarted, so that its memory can be watched from start to end. */
-export function faultsOf(fleet, ledger, pick, restartsCoordinators) {
+export function faultsOf(fleet, ledger, pick, { restartsCoordinators, swapsRoles }) {
   const [, ...restartable] = fleet.hosts;
   const frozen = async ({ child }, ms) => {
     freeze(child);
@@ -40,8 +40,10 @@ export function faultsOf(fleet, ledger, pick, restartsCoordinators) {
     ...(restartsCoordinators && {
       'restart the active coordinator': async () => restart(await fleet.active()),
     }),
-    'freeze the active coordinator': async () => frozen((await fleet.active()).program, pick([1000, 7000])),
-    'restart PostgreSQL': () => fleet.postgres.restart(pick(['SIGINT', 'SIGQUIT'])),
+    ...(swapsRoles && {
+      'freeze the active coordinator': async () => frozen((await fleet.active()).program, pick([1000, 7000])),
+      'restart PostgreSQL': () => fleet.postgres.restart(pick(['SIGINT', 'SIGQUIT'])),
+    }),
     'restart a node agent': async (host = pick(restartable)) => {
       await host.agent.stop(pick(['SIGKILL', 'SIGTERM']));
       await fleet.startNode(host);

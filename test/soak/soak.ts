@@ -93,7 +93,11 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
       const { over } = await destroyHost(fleet, ledger);
       loss = over.catch((error) => failures.push(error)).finally(() => (loss = undefined));
     }
-    const faults = faultsOf(fleet, ledger, pick, progress() < 0.2);
+    // One that has just been active takes minutes to shrink to a standby's size, which would look like growth at the end.
+    const faults = faultsOf(fleet, ledger, pick, {
+      restartsCoordinators: progress() < 0.2,
+      swapsRoles: progress() < 0.6,
+    });
     deck = deck.filter((name) => name in faults);
     if (deck.length === 0) deck = Object.keys(faults);
     const drawn = () => (loss ? pick(DURING_A_LOSS) : deck.splice(deck.indexOf(pick(deck)), 1)[0]);
