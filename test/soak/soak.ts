@@ -81,6 +81,8 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
   // A standby grows when it first becomes active, so each has its turn before memory is watched.
   const handovers = [0.2, 0.3];
   const losses = [0.35, 0.7];
+  // These leave the deck early, and might never be drawn.
+  const openers = ['restart the active coordinator', 'restart PostgreSQL', 'freeze the active coordinator'];
   let loss;
   const note = (name) => {
     console.log(`${new Date().toISOString()} ${name}`);
@@ -101,7 +103,7 @@ test(`${MINUTES} minutes of work and faults, with seed ${SEED}`, async () => {
     deck = deck.filter((name) => name in faults);
     if (deck.length === 0) deck = Object.keys(faults);
     const drawn = () => (loss ? pick(DURING_A_LOSS) : deck.splice(deck.indexOf(pick(deck)), 1)[0]);
-    const name = progress() < 0.05 ? 'restart the active coordinator' : drawn();
+    const name = openers.shift() ?? drawn();
     note(name);
     await faults[name]();
     await fleet.allReady();
