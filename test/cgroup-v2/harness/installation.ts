@@ -29,7 +29,8 @@ export class Installation extends Cluster {
   async up() {
     this.launch();
     await this.program.says('is ready', WAIT_MS);
-    this.casulo ??= new Casulo({ dataDir: this.dataDir, retryForMs: WAIT_MS });
+    // One call may have to outlast six restarts of a node agent.
+    this.casulo ??= new Casulo({ dataDir: this.dataDir, retryForMs: 3 * WAIT_MS });
     this.api = this.casulo.api;
     const { natsUrl, natsToken } = JSON.parse(readFileSync(join(this.dataDir, 'connection.json'), 'utf8'));
     this.#listening = new AbortController();
