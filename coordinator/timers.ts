@@ -26,8 +26,7 @@ export function tickMs(timers: Timers): number {
 const MOST_RESTING_TICKS = { idle: 6, soon: 20, working: 60, asleep: 600 };
 
 /**
- * How long a computer with nothing due is passed by. It is still looked at, since the time of day may jump. Rests have
- * several lengths, so that they do not all end at one tick.
+ * How long a computer with nothing due is passed by. Rests have several lengths, so that they do not all end at one tick.
  */
 export function restMs(timers: Timers, kind: keyof typeof MOST_RESTING_TICKS, position: number): number {
   const most = MOST_RESTING_TICKS[kind];

@@ -25,6 +25,7 @@ const STEPS_PER_NODE = 8;
 const RETRY_MS = 1000;
 /** A tick this late means that the coordinator itself was stalled. */
 const STALL_MS = 500;
+const JUMP_MS = 1000;
 
 interface Look {
   now: number;
@@ -48,6 +49,8 @@ export class Upkeep {
   private readonly sleepers: Sleepers;
   private readonly agenda: Agenda<Computer, Node>;
   private readonly renewals: Agenda<Computer, Node>;
+  /** The time of day less the monotonic clock, when rests were last worked out anew. */
+  private clockOffset = 0;
   private tending?: Promise<unknown>;
 
   constructor(
@@ -79,6 +82,7 @@ export class Upkeep {
     const elapsedMs = now - this.lastTickAt;
     const stalled = elapsedMs > tickMs(timers) + STALL_MS;
     this.lastTickAt = now;
+    this.noticeJump(clock.now() - now);
     this.drain.tick();
     this.tending ??= this.sleepers
       .tend(this.stopping.signal)
@@ -106,6 +110,13 @@ export class Upkeep {
         this.agenda.rest(computer, calm && settled ? now + this.restMs(computer, now) : now);
       }
     }
+  }
+
+  /** Rests are on the monotonic clock, but many end at a time of day. */
+  private noticeJump(offset: number): void {
+    if (Math.abs(offset - this.clockOffset) < JUMP_MS) return;
+    this.clockOffset = offset;
+    for (const computer of this.registry.all()) computer.stir();
   }
 
   /** Begins whatever is due. True if no step is. */
@@ -205,7 +216,6 @@ export class Upkeep {
       return droppableSpares(row, this.nodes).length > 0 ? 'erase' : undefined;
     const now = this.context.clock.now();
     const { next } = this.registry.expiryOf(row, computer.usedAt);
-    // Made for every computer at every tick, where a spread would cost more than all the rest.
     const observed = {
       state: stateOf(row.state, !!computer.move),
       held: computer.held,
