@@ -30,7 +30,8 @@ export function computerView(row: ComputerRow, around: Circumstances): ComputerV
   const times = { time: toDate(row.saved?.at), unsavedSinceTime: toDate(unsavedSince(row)) };
   const { id, agentId, conversationId, nodeId, size, explanation, runningSeconds, cpuSeconds } = row;
   const doomedAt = row.sandbox?.atTimeout === SandboxEnd.DISCARD ? row.sandbox.endAt : undefined;
-  const endsAt = doomedAt ?? expiresAt;
+  // A sandbox's turn keeps its files until its timeout. One that a crash left with no turn may expire before that.
+  const endsAt = row.hadTurn ? (doomedAt ?? expiresAt) : Math.min(doomedAt ?? Infinity, expiresAt ?? Infinity);
   const state = nodeLost && !discarded ? ComputerState.UNREACHABLE : row.state;
   return {
     ...{ id, agentId, conversationId, nodeId, size, state, explanation, runningSeconds, cpuSeconds },
