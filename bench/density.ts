@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Start } from 'casulo';
+import { Cause, Start } from 'casulo';
 import { addSwap } from '../test/harness/swap.js';
 import { readUntil, until } from '../test/harness/wait.js';
 import { median, quantile, timed } from './measure.js';
@@ -92,9 +92,11 @@ export async function swap(cluster) {
     ];
     // The node is now at its limit, so one more takes the place of the oldest.
     await casulo.turn(cluster.conversation(), (extra) => extra.exec('true'));
-    assert.equal((await casulo.turn(conversations[0], (oldest) => oldest)).start, Start.RESTARTED);
+    const { data } = await cluster.event('computer.stopped');
+    assert.equal(data.explanation.cause, Cause.EVICTED);
+    assert(conversations.slice(-2).some(({ conversationId }) => conversationId === data.computer.conversationId));
     const wakes = [];
-    for (const conversation of conversations.filter((_, at) => at % WAKE_EVERY === WAKE_EVERY - 1)) {
+    for (const conversation of conversations.filter((_, at) => at % WAKE_EVERY === 0)) {
       let next;
       wakes.push(
         await timed(async () => {
