@@ -8,6 +8,8 @@ import type { Store } from '../store/store.js';
 const BATCH = 256;
 /** A call often makes several events in a row. To publish the first at once would delay its answer. */
 const GATHER_MS = 25;
+/** So few are published one by one, and an audit trail then reads in the order of its calls. */
+const FEW = 32;
 const RETRY_MS = 500;
 const TIDY_AFTER_MS = 500;
 const LAST_EVENTS_MS = 1000;
@@ -98,15 +100,16 @@ export class Relay {
     }
   }
 
-  /** Subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
+  /** In a large batch, subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
   private async publishSome(publisher: Publisher, firstTenantOnly = false): Promise<boolean> {
     const rows = await this.store.outbox.oldest(BATCH, firstTenantOnly);
     const published: number[] = [];
     const chains = new Map<string, Promise<unknown>>();
     for (const row of rows) {
-      const before = chains.get(row.subjectId) ?? Promise.resolve();
+      const chain = rows.length <= FEW ? '' : row.subjectId;
+      const before = chains.get(chain) ?? Promise.resolve();
       chains.set(
-        row.subjectId,
+        chain,
         before.then(() => publisher.publish(row)).then(() => published.push(row.position)),
       );
     }
