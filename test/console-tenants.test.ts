@@ -37,6 +37,8 @@ const click = (role, name, on = page) => on.getByRole(role, { name, exact: true 
 const sees = (text, on = page) => on.getByText(text).first().waitFor();
 const misses = (text) => page.getByText(text).first().waitFor({ state: 'detached' });
 const row = (name) => page.getByRole('row', { name }).first();
+/** As the page rounds. `toFixed` differs on halves, such as 0.155. */
+const hundredths = (value) => value.toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const dialog = () => page.getByRole('dialog');
 const confirm = (name) => click('button', name, dialog());
 const open = (place) => page.goto(`http://${cluster.httpAddress}/console/#/${place}`);
@@ -129,9 +131,9 @@ test("a turn's receipt is where its link says, with its changed files", async ()
   const { receipt } = (await acme.api.turns.getTurn({ turnId: TURN_ID })).turn;
   expect(new URL(page.url()).hash).toBe(new URL(receipt.changesUrl).hash);
   await sees('Called by acme-backend');
-  await row(`2cpu-2gb ${receipt.sizes[0].seconds.toFixed(2)}`).waitFor();
+  await row(`2cpu-2gb ${hundredths(receipt.sizes[0].seconds)}`).waitFor();
   await row('Outcome 2 commands').waitFor();
-  expect(await page.getByLabel('Use').innerText()).toContain(`GB-seconds\n${receipt.gbSeconds.toFixed(2)}`);
+  expect(await page.getByLabel('Use').innerText()).toContain(`GB-seconds\n${hundredths(receipt.gbSeconds)}`);
   await sees(`note=a=b ${MARKUP}`);
   await click('button', '/workspace/note.txt');
   await sees('hello');

@@ -64,9 +64,10 @@ describe('a pool in the data folder', { timeout: 400_000 }, () => {
                 () => undefined,
                 ({ message }) => message,
               )
-            : await neighbour
-                .exec(`yes ${name} | head -n 2000 >${name} && ${sync} && sleep 0.1`)
-                .then(({ exitCode, explanation }) => exitCode && explanation.message);
+            : await neighbour.exec(`yes ${name} | head -n 2000 >${name} && ${sync} && sleep 0.1`).then(
+                ({ exitCode, explanation }) => exitCode && explanation.message,
+                ({ message }) => message,
+              );
         if (failure) expect(failure).toContain("computer's host");
         else acknowledged.set(name, md5(data));
       }
