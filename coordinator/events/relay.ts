@@ -1,6 +1,7 @@
 import { Condition } from '../../shared/condition.js';
 import { atMost, type Clock } from '../../shared/clock.js';
 import { messageOf } from '../../shared/errors.js';
+import { AUDIT_TYPES } from '../../shared/events.js';
 import type { Log } from '../../shared/log.js';
 import type { OutgoingEvent } from '../store/rows.js';
 import type { Store } from '../store/store.js';
@@ -8,8 +9,8 @@ import type { Store } from '../store/store.js';
 const BATCH = 256;
 /** A call often makes several events in a row. To publish the first at once would delay its answer. */
 const GATHER_MS = 25;
-/** So few are published one by one, and an audit trail then reads in the order of its calls. */
-const FEW = 32;
+/** These keep the order of their calls, whatever their subjects. */
+const AUDITED = new Set<string>(AUDIT_TYPES);
 const RETRY_MS = 500;
 const TIDY_AFTER_MS = 500;
 const LAST_EVENTS_MS = 1000;
@@ -100,13 +101,13 @@ export class Relay {
     }
   }
 
-  /** In a large batch, subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
+  /** Subjects go side by side. Within one, an event waits until the one before it is stored. False if there was none. */
   private async publishSome(publisher: Publisher, firstTenantOnly = false): Promise<boolean> {
     const rows = await this.store.outbox.oldest(BATCH, firstTenantOnly);
     const published: number[] = [];
     const chains = new Map<string, Promise<unknown>>();
     for (const row of rows) {
-      const chain = rows.length <= FEW ? '' : row.subjectId;
+      const chain = AUDITED.has(row.type.replace(/^casulo\./, '')) ? '' : row.subjectId;
       const before = chains.get(chain) ?? Promise.resolve();
       chains.set(
         chain,
