@@ -11,6 +11,7 @@ const BATCH = 256;
 const GATHER_MS = 25;
 /** These keep the order of their calls, whatever their subjects. */
 const AUDITED = new Set<string>(AUDIT_TYPES);
+const AUDIT_CHAIN = '';
 const RETRY_MS = 500;
 const TIDY_AFTER_MS = 500;
 const LAST_EVENTS_MS = 1000;
@@ -107,12 +108,12 @@ export class Relay {
     const published: number[] = [];
     const chains = new Map<string, Promise<unknown>>();
     for (const row of rows) {
-      const chain = AUDITED.has(row.type.replace(/^casulo\./, '')) ? '' : row.subjectId;
-      const before = chains.get(chain) ?? Promise.resolve();
-      chains.set(
-        chain,
-        before.then(() => publisher.publish(row)).then(() => published.push(row.position)),
-      );
+      const audited = AUDITED.has(row.type.replace(/^casulo\./, ''));
+      const own = chains.get(row.subjectId) ?? Promise.resolve();
+      const before = audited ? Promise.all([own, chains.get(AUDIT_CHAIN)]) : own;
+      const sent = before.then(() => publisher.publish(row)).then(() => published.push(row.position));
+      chains.set(row.subjectId, sent);
+      if (audited) chains.set(AUDIT_CHAIN, sent);
     }
     await Promise.allSettled(chains.values());
     this.store.outbox.markSent(published);
