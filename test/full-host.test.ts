@@ -1,10 +1,12 @@
 // A host whose disk, which also holds the node's data folder, has less room than its computers are allowed.
+import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, readFileSync, rmSync, statfsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cause, ComputerState } from 'casulo';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MARGIN_BYTES } from '../node-agent/pool/space.js';
+import { Guard } from '../node-agent/pool/guard.js';
+import { guardOf, MARGIN_BYTES } from '../node-agent/pool/space.js';
 import { Cluster, removeContainers, scratchFolder } from './harness/cluster.js';
 import { boundedDisk, loopFilesUnder, poolOf } from './harness/disks.js';
 import { run, runCasulo } from './harness/programs.js';
@@ -225,6 +227,31 @@ os.write(os.open('big', os.O_WRONLY), mmap.mmap(-1, 1 << 31, mmap.MAP_PRIVATE, m
 
 describe("an operator's XFS volume", () => {
   const it = onBoundedDisk(4, 'xfs', (host) => ({ poolDir: host }));
+
+  test('what a computer writes between a look and its quota is not held against it', async () => {
+    const turn = await it.begin();
+    const { Id } = await (await it.cluster.container(turn.computerId)).inspect();
+    const [filler, standing] = [join(it.host, 'filler'), guardOf(it.host)];
+    const warnings = [];
+    // A guard logs the shortage between those two steps.
+    const write = () => execFileSync('docker', ['exec', Id, 'sh', '-c', 'head -c 80M /dev/zero >/workspace/late']);
+    const log = { info: write, warn: (_, message) => warnings.push(message) };
+    const guard = new Guard({ folder: it.host }, join(it.host, 'no-lease'), log);
+    process.kill(standing, 'SIGSTOP');
+    try {
+      await run('fallocate', ['--length', `${freeAt(it.host) - MARGIN_BYTES - 40 * MIB}`, filler]);
+      guard.look();
+      guard.look();
+      expect(warnings).toEqual([]);
+      expect((await turn.exec('sync late && wc -c <late')).stdout).toBe(`${80 * MIB}\n`);
+    } finally {
+      rmSync(filler);
+      process.kill(standing, 'SIGCONT');
+    }
+    await it.cluster.api.computers.discardComputer({ computerId: turn.computerId });
+    await until('its disk to go', () => loopFilesUnder(it.host).length === 0);
+    await until('room again', async () => !(await it.cluster.node(it.cluster.nodes[0].id)).lowOnDisk);
+  });
 
   test('holds the disks, and is guarded in the same way', async () => {
     const turn = await it.begin();

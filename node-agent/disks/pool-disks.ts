@@ -13,7 +13,7 @@ import type { Root } from '../engine/engine.js';
 import { DISK_FILES, diskFile, diskFolder, RESERVED_BLOCKS } from '../pool/layout.js';
 import { readLease, writeLease } from '../pool/lease.js';
 import type { Pool, PoolRoom } from '../pool/pool.js';
-import { attachedDisks } from '../pool/space.js';
+import { attachments } from '../pool/space.js';
 import { flush, readJson, replaceFile, writeDurably } from '../system/files.js';
 import { type Copy, copyOnto, measure, METACOPY } from './copy.js';
 import type { Disks, DiskUsage, SetAside } from './disks.js';
@@ -131,7 +131,7 @@ export class PoolDisks implements Disks {
 
   async enlarge(computerId: string, allowanceBytes: number): Promise<void> {
     const disk = this.file(computerId, 'disk');
-    const device = attachedDisks(this.parts.pool.folder).find(({ path }) => path === disk)?.device;
+    const device = attachments(this.parts.pool.folder).find(({ path }) => path === disk)?.device;
     if (!device) throw new CasuloError('COMPUTER_FAILED', "The computer's disk is not in use.");
     await ext4.growMounted(disk, device, allowanceBytes);
   }

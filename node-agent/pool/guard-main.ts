@@ -10,7 +10,7 @@ import { read, unlessGone } from '../cgroups/files.js';
 import { Guard } from './guard.js';
 import { GUARD_PID } from './layout.js';
 import { unmountPoolFile } from './pool-file.js';
-import { attachedDisks, guardOf } from './space.js';
+import { attachments, guardOf } from './space.js';
 
 const RETRY_MS = 100;
 const ALONE_LOOK_MS = 250;
@@ -44,7 +44,7 @@ async function finished(): Promise<boolean> {
   if (state.replaced) return true;
   if (!state.alone || performance.now() - state.checkedAt < ALONE_LOOK_MS) return false;
   state.checkedAt = performance.now();
-  if (attachedDisks(folder).length > 0) return false;
+  if (attachments(folder).length > 0) return false;
   await guard.end();
   // This fails if a new node agent has come, whose guard then replaces this one.
   return (

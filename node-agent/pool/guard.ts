@@ -79,7 +79,7 @@ export class Guard {
     this.enforceLease();
     this.pause([]);
     this.look();
-    if (this.mode !== 'limiting') this.liftQuotas(space.attachedDisks(this.pool.folder));
+    if (this.mode !== 'limiting') this.liftQuotas(space.attachments(this.pool.folder));
     this.grow(0);
   }
 
@@ -213,9 +213,12 @@ export class Guard {
     }
     const limiting = this.mode === 'limiting';
     const quotaBytes = limiting ? quotaFor(spareBytes, MARGIN_BYTES, promisedBytes, newcomers.length) : 0;
-    for (const disk of newcomers)
-      if (!limiting || setQuota(disk.device, disk.pid, quotaBytes))
-        this.accounts.set(disk.pid, { ledger: { from: disk, unsharedBytes: 0 }, last: disk, quotaBytes });
+    for (const disk of newcomers) {
+      if (limiting && !setQuota(disk.device, disk.pid, quotaBytes)) continue;
+      // Measured anew: a fast writer can pass a whole quota between the look and the setting of that quota.
+      const from = { ...disk, ...space.measure(disk) };
+      this.accounts.set(disk.pid, { ledger: { from, unsharedBytes: 0 }, last: from, quotaBytes });
+    }
   }
 
   /** Kills the computer if need be. Returns those of its processes that are to be paused. */
@@ -249,7 +252,7 @@ export class Guard {
     }
   }
 
-  private liftQuotas(disks: AttachedDisk[]): void {
+  private liftQuotas(disks: { device: string }[]): void {
     for (const { device } of disks) write(reservedOf(device), `${RESERVED_BLOCKS}`);
   }
 }

@@ -28,6 +28,7 @@ import { makePoolFile, mountPointOf, mountPoolFile, unmountPoolFile } from './po
 import {
   ABOVE_RESERVE_BYTES,
   attachedDisks,
+  attachments,
   dirtyBytesOf,
   growableBytes,
   MARGIN_BYTES,
@@ -224,7 +225,7 @@ export class Pool {
   private async shut(): Promise<void> {
     const { folder, file } = this.place;
     if (this.fd === undefined) return;
-    const [empty, inUse] = [this.isEmpty(), attachedDisks(folder).length > 0];
+    const [empty, inUse] = [this.isEmpty(), attachments(folder).length > 0];
     if (!inUse) await this.guard?.stop();
     closeSync(this.fd);
     this.fd = undefined;

@@ -1,5 +1,5 @@
 // What the kernel says of a pool, and of the disks in use on it.
-import { readdirSync, statfsSync, statSync } from 'node:fs';
+import { statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { MIB } from '../../shared/units.js';
@@ -24,10 +24,13 @@ export interface PoolPlace {
   file?: string;
 }
 
-export interface AttachedDisk {
+interface Attachment {
   /** Such as `loop7`. */
   device: string;
   path: string;
+}
+
+export interface AttachedDisk extends Attachment {
   /** Unset while no container runs on it. */
   container?: { pid: number; cgroup: Cgroup };
   /** What it has accepted and not yet written out, or more. */
@@ -63,28 +66,33 @@ export function hostDirtyBytes(): number {
   return [...lines].reduce((sum, [, kib]) => sum + Number(kib) * 1024, 0);
 }
 
-export function attachedDisks(folder: string): AttachedDisk[] {
-  return readdirSync('/sys/block').flatMap((device) => {
-    const path = device.startsWith('loop') ? read(`/sys/block/${device}/loop/backing_file`).trim() : '';
-    if (!path.startsWith(`${join(folder, DISKS)}/`)) return [];
-    const container = containerOf(Number(read(join(dirname(path), DISK_FILES.pid))));
-    // Before the rest, so that what is written out meanwhile is not counted twice.
-    const writtenOutBytes = SECTOR_BYTES * Number(read(`/sys/block/${device}/stat`).trim().split(/\s+/)[6] ?? 0);
-    const delayedBytes = BLOCK_BYTES * Number(read(`/sys/fs/ext4/${device}/delayed_allocation_blocks`));
-    const { waitingBytes = 0, writebackBytes = 0 } = container?.cgroup.unwritten() ?? {};
-    const dirtyBytes = Math.max(delayedBytes, waitingBytes + writebackBytes);
-    const storedBytes = SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
-    return {
-      device,
-      path,
-      container,
-      dirtyBytes,
-      writebackBytes,
-      storedBytes,
-      heldBytes: dirtyBytes + storedBytes,
-      writtenBytes: writtenOutBytes + dirtyBytes,
-    };
-  });
+/** /sys/block also keeps every loop device that was ever used, which on a busy host makes a look ten times as slow. */
+export function attachments(folder: string): Attachment[] {
+  return [...read('/proc/partitions').matchAll(/\bloop\d+$/gm)]
+    .map(([device]) => ({ device, path: read(`/sys/block/${device}/loop/backing_file`).trim() }))
+    .filter(({ path }) => path.startsWith(`${join(folder, DISKS)}/`));
+}
+
+export const attachedDisks = (folder: string): AttachedDisk[] => attachments(folder).map(measure);
+
+export function measure({ device, path }: Attachment): AttachedDisk {
+  const container = containerOf(Number(read(join(dirname(path), DISK_FILES.pid))));
+  // Before the rest, so that what is written out meanwhile is not counted twice.
+  const writtenOutBytes = SECTOR_BYTES * Number(read(`/sys/block/${device}/stat`).trim().split(/\s+/)[6] ?? 0);
+  const delayedBytes = BLOCK_BYTES * Number(read(`/sys/fs/ext4/${device}/delayed_allocation_blocks`));
+  const { waitingBytes = 0, writebackBytes = 0 } = container?.cgroup.unwritten() ?? {};
+  const dirtyBytes = Math.max(delayedBytes, waitingBytes + writebackBytes);
+  const storedBytes = SECTOR_BYTES * (unlessGone(() => statSync(path).blocks) ?? 0);
+  return {
+    device,
+    path,
+    container,
+    dirtyBytes,
+    writebackBytes,
+    storedBytes,
+    heldBytes: dirtyBytes + storedBytes,
+    writtenBytes: writtenOutBytes + dirtyBytes,
+  };
 }
 
 export const dirtyBytesOf = (disks: AttachedDisk[]): number =>

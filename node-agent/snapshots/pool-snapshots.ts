@@ -11,7 +11,7 @@ import { FLATTENED } from '../disks/docker-images.js';
 import * as ext4 from '../disks/ext4.js';
 import { type DiskParts, userOf } from '../disks/pool-disks.js';
 import { type DISK_FILES, diskFile, diskFolder } from '../pool/layout.js';
-import { attachedDisks } from '../pool/space.js';
+import { attachments } from '../pool/space.js';
 import { flush, readJson, replaceFile, writeDurably } from '../system/files.js';
 import { type Bytes, run } from '../system/tools.js';
 import { compare } from './files/compare.js';
@@ -76,7 +76,7 @@ export class PoolSnapshots implements Snapshots {
     const [folder, frozen] = [diskFolder(pool, computerId), this.file(computerId, 'frozen')];
     if (existsSync(frozen)) await run(['flock', folder, 'true']);
     const id = Number(read(frozen));
-    const attached = id && attachedDisks(pool).find(({ path }) => path === this.file(computerId, 'disk'));
+    const attached = id && attachments(pool).find(({ path }) => path === this.file(computerId, 'disk'));
     if (attached) await freezeAndCopy(attached.device, folder, id);
     await rm(frozen, { force: true });
     return this.names(computerId).flatMap((name) => Number(name.replace(FOREIGN, '')) || []);
