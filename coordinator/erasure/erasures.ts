@@ -140,8 +140,10 @@ export class Erasures {
       await this.attempt([each], async () => {
         const { target } = each.row;
         if (each.row.step === FILES) await steps.files(target).then(() => this.advance(each, SAVED_DATA));
-        if (each.row.step === SAVED_DATA)
+        if (each.row.step === SAVED_DATA) {
+          each.steppedAt = await steps.followClock(each.steppedAt);
           await steps.savedData(target, each.steppedAt).then(() => this.advance(each, ROWS));
+        }
         if (each.row.step === ROWS) await steps.rows(target).then(() => this.advance(each, EVENTS));
       });
     // A tenant goes only after the erasures within it.

@@ -73,6 +73,14 @@ export class Steps {
       );
   }
 
+  /** Returns `since`, or now if the clock was set back past it. The sweeps that it waits for then come forward too. */
+  async followClock(since: number): Promise<number> {
+    const { store, clock, timers } = this.context;
+    const now = clock.now();
+    if (since > now) await store.erasable.hastenSweeps(since + savePace(timers).gapMs, now);
+    return Math.min(since, now);
+  }
+
   /** `since`: when its computers let go of what they had saved. */
   async savedData(target: Target, since: number): Promise<void> {
     const { store, clock, timers } = this.context;

@@ -51,6 +51,12 @@ export class ErasableRows {
     return (await due.execute()).length > 0;
   }
 
+  /** Makes the sweeps that would be due `by` then due `now`. */
+  async hastenSweeps(by: number, now: number): Promise<void> {
+    const due_at = Math.floor(now);
+    await this.db.updateTable('sweeps').set({ due_at }).where('due_at', '<=', Math.ceil(by)).execute();
+  }
+
   /** In small steps, so that it holds up no commit. */
   async deleteTurns(target: Target): Promise<void> {
     const { db } = this;

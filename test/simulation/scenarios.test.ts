@@ -1,6 +1,7 @@
 // Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
 import { expect, test, vi } from 'vitest';
-import { Admission, Cause, ComputerState, Start, WaitReason } from '../../shared/api.js';
+import { Admission, Cause, ComputerState, ErasureStep, Start, WaitReason } from '../../shared/api.js';
+import { leader } from './outages.js';
 import { VALUE_PREFIX } from './permits.js';
 import { removeNode } from './store-faults.js';
 import { endTurn } from './workload.js';
@@ -346,6 +347,30 @@ test('an erasure waits for a node that is away, and leaves a fork the saved file
       expect([...bucket.objects.keys()].filter((name) => name.includes(computer.id))).toHaveLength(1);
       const { nodeId } = (await begin(world, 'own', 'fork')).computer;
       expect([...world.host(nodeId).pool.filesOf(computerId)]).toEqual(['shared']);
+    },
+    { store: true, erases: true },
+  ));
+
+test('an erasure does not wait an hour for its sweeps when the clock is set back by one', () =>
+  stage(
+    async (world) => {
+      const { caller, scheduler, erasures, truth, bucket } = world;
+      const { turn, computer } = await begin(world, 'own', 'erased');
+      await work(world, turn, 0);
+      await caller.ask('computers', 'saveComputer', { computerId: computer.id });
+      const target = { tenant: 'default', agentId: 'own', conversationId: 'erased' };
+      erasures.asked(target);
+      const { erasure } = await caller.ask('erasures', 'eraseConversation', target);
+      const step = async () => (await caller.ask('erasures', 'getErasure', { erasureId: erasure.id })).erasure.step;
+      while ((await step()) === ErasureStep.FILES) await scheduler.sleep(10);
+      expect(await step()).toBe(ErasureStep.SAVED_DATA);
+
+      leader(world).machine.skewMs -= 3_600_000;
+      truth.jumpedMs += 3_600_000;
+      const jumpedAt = scheduler.now;
+      await caller.ask('erasures', 'watchErasure', { erasureId: erasure.id }, PATIENT_MS);
+      expect(scheduler.now - jumpedAt).toBeLessThan(60_000);
+      expect([...bucket.objects.keys()].filter((name) => name.includes(computer.id))).toEqual([]);
     },
     { store: true, erases: true },
   ));
