@@ -122,7 +122,7 @@ export class Proxy {
   }
 
   private count(counts) {
-    const connection = { counts, at: this.world.scheduler.now };
+    const connection = { counts, at: this.world.scheduler.now, hostId: this.host.id };
     this.uncollected.push(connection);
     this.world.truth.computer(this.computerId).connections.push(connection);
   }
