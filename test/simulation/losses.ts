@@ -62,10 +62,22 @@ export class Losses {
     return list;
   }
 
+  /** A node may have nothing to erase, and then get the late Start that makes an empty disk. */
+  answeredErase(process, computerId) {
+    const host = this.world.hosts.find((each) => each.process === process);
+    if (host && !host.pool.disks.has(computerId)) this.noteErased(host.id, computerId);
+  }
+
+  private noteErased(nodeId, computerId) {
+    const { database, truth } = this.world;
+    const row = database.computers.get(computerId);
+    if (row?.state === ComputerState.DISCARDED && row.nodeId === nodeId) truth.computer(computerId).erasedOn = nodeId;
+  }
+
   erased({ id: nodeId }, computerId) {
     const { database, truth, erasures } = this.world;
     const row = database.computers.get(computerId);
-    if (row?.state === ComputerState.DISCARDED && row.nodeId === nodeId) truth.computer(computerId).erasedOn = nodeId;
+    this.noteErased(nodeId, computerId);
     for (const copy of this.copiesOf(computerId, nodeId)) {
       const { state, explanation } = row;
       const meant = state === ComputerState.DISCARDED && explanation.cause !== Cause.NODE_LOST;

@@ -207,6 +207,7 @@ class Call {
           answer(message);
         }
       }
+      if (name === 'erase') this.world.losses.answeredErase(this.listener.process, request.computerId);
     } catch (error) {
       this.world.noteError(error);
       failure = error instanceof CasuloError ? error : new CasuloError('INTERNAL', `${method.name} failed.`);

@@ -37,7 +37,8 @@ export class Sandboxes {
         key: request.requestId && `${caller.tenant} ${request.requestId}`,
       };
       const row = this.rows().findLast(({ conversationId }) => conversationId === request.sandboxId);
-      const guests = row ? [...this.world.truth.computer(row.id).runs] : [];
+      // A stopped one's guest is of a start that never finished, and has run nothing.
+      const guests = row && row.state !== ComputerState.STOPPED ? [...this.world.truth.computer(row.id).runs] : [];
       this.calls.push(call);
       try {
         const answer = await handlers[method](request, signal, caller);
