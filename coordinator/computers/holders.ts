@@ -51,7 +51,8 @@ export class CheckpointHolders implements Holders {
     if (report?.copyId !== copyId || !WITH_FILES.includes(report.state)) return;
     await link.moves.seal({ computerId, order: nodes.nextOrder() });
     // This gives one from version 0.1 a disk.
-    if (!stranded?.savedName) await link.moves.nameImage({ computerId }, { timeoutMs: Infinity });
+    if (!stranded?.savedName)
+      await link.moves.nameImage({ computerId, order: nodes.nextOrder() }, { timeoutMs: Infinity });
     await this.maker.copyHidden({ computer, node }, holderFor(computer), [], async (holder) => {
       const [id, holderId] = [`k${randomBytes(8).toString('hex')}`, holder.computer.row.id];
       await holder.history.pin(id);

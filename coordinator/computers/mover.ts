@@ -145,7 +145,8 @@ export class Mover {
     const computerId = computer.row.id;
     return {
       images: async (from, to) => {
-        const { imageKey, otherImageKeys } = await from.moves.nameImage({ computerId }, { signal });
+        const order = this.fleet.nodes.nextOrder();
+        const { imageKey, otherImageKeys } = await from.moves.nameImage({ computerId, order }, { signal });
         for (const key of [imageKey, ...otherImageKeys]) {
           await this.imageLocks.exclusive(`${target.id} ${key}`, async () => {
             if (!(await to.moves.findImage({ imageKey: key })).found)

@@ -30,8 +30,9 @@ export function moveService(host: Host, computers: Computers): Handlers<MoveServ
   }
 
   return {
-    async nameImage({ computerId }) {
-      const { worker } = computers.get(computerId);
+    async nameImage({ computerId, order }) {
+      const computer = computers.get(computerId);
+      const worker = computer.worker.record.image ? computer.worker : computer.inOrder(order);
       await worker.ask({ to: 'ensure disk', mayStop: true });
       const [imageKey, ...otherImageKeys] = (await imagesOf(host, worker)).keys();
       return { imageKey, otherImageKeys };

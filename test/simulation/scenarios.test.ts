@@ -1,6 +1,7 @@
 // Situations that need an exact order or a long time, on the simulated fleet with no faults. Its invariants still hold.
 import { expect, test, vi } from 'vitest';
 import { Admission, Cause, ComputerState, ErasureStep, Start, WaitReason } from '../../shared/api.js';
+import { MoveServiceDefinition } from '../../shared/node-protocol.js';
 import { leader } from './outages.js';
 import { VALUE_PREFIX } from './permits.js';
 import { removeNode } from './store-faults.js';
@@ -373,4 +374,24 @@ test('an erasure does not wait an hour for its sweeps when the clock is set back
       expect([...bucket.objects.keys()].filter((name) => name.includes(computer.id))).toEqual([]);
     },
     { store: true, erases: true },
+  ));
+
+test('a late call of a failed move does not stop a busy computer whose files are in its container', () =>
+  stage(
+    async (world) => {
+      const { turn, computer } = await begin(world, 'own', 'old');
+      await work(world, turn, 0);
+      const host = world.host(computer.nodeId);
+      host.process.kill();
+      await world.scheduler.sleep(200);
+      host.putFilesInContainers();
+      host.start();
+      const busy = await begin(world, 'own', 'old');
+      expect(host.pool.disks.has(computer.id)).toBe(false);
+
+      const { handlers } = world.network.listeners.get(`${host.id}:7414`).services.get(MoveServiceDefinition);
+      await expect(handlers.nameImage({ computerId: computer.id, order: 1 })).rejects.toThrow('overtaken');
+      expect(await work(world, busy.turn, 1000)).toBe(Cause.COMPLETED);
+    },
+    { checkpoints: 0 },
   ));
