@@ -96,6 +96,9 @@ function addRunning(program: Command): void {
     .addOption(new Option('--name <name>', 'of the token').argParser(nonEmpty).default('gateway'))
     .action(load(gateways, 'joinCommand'));
   reporting(gateway.command('ls').description('list the gateways that are connected')).action(load(gateways, 'ls'));
+  // These run a daemon by themselves, so a mistyped subcommand reads as a stray argument.
+  for (const daemon of [nodeAgent, gateway])
+    daemon.showHelpAfterError(`"casulo ${daemon.name()} --help" lists its commands and flags.`);
 }
 
 function addE2b(e2b: Command): void {

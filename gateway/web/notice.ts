@@ -61,8 +61,8 @@ export const STANDBY = temporary(
 );
 export const NO_COORDINATOR = temporary(
   503,
-  ['Casulo cannot be reached', 'This gateway has no coordinator.'],
-  ['Não foi possível acessar o Casulo', 'Este gateway está sem coordenador.'],
+  ['Casulo cannot be reached', 'This gateway has no coordinator, or its token was revoked.'],
+  ['Não foi possível acessar o Casulo', 'Este gateway está sem coordenador, ou o token dele foi revogado.'],
 );
 
 export function noServer(port: number): Notice {
