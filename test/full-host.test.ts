@@ -228,22 +228,26 @@ os.write(os.open('big', os.O_WRONLY), mmap.mmap(-1, 1 << 31, mmap.MAP_PRIVATE, m
 describe("an operator's XFS volume", () => {
   const it = onBoundedDisk(4, 'xfs', (host) => ({ poolDir: host }));
 
-  test('what a computer writes between a look and its quota is not held against it', async () => {
+  test.each([
+    ['writes', 'true', 'head -c 80M /dev/zero >late', 80 * MIB],
+    ['deletes', 'head -c 80M /dev/zero >late', ': >late', 0],
+  ])('what a computer %s between a look and its quota is not held against it', async (_, before, between, bytes) => {
     const turn = await it.begin();
     const { Id } = await (await it.cluster.container(turn.computerId)).inspect();
     const [filler, standing] = [join(it.host, 'filler'), guardOf(it.host)];
     const warnings = [];
     // A guard logs the shortage between those two steps.
-    const write = () => execFileSync('docker', ['exec', Id, 'sh', '-c', 'head -c 80M /dev/zero >/workspace/late']);
-    const log = { info: write, warn: (_, message) => warnings.push(message) };
+    const inside = (line) => execFileSync('docker', ['exec', Id, 'sh', '-c', `cd /workspace && ${line}`]);
+    const log = { info: () => inside(between), warn: (_, message) => warnings.push(message) };
     const guard = new Guard({ folder: it.host }, join(it.host, 'no-lease'), log);
     process.kill(standing, 'SIGSTOP');
     try {
       await run('fallocate', ['--length', `${freeAt(it.host) - MARGIN_BYTES - 40 * MIB}`, filler]);
+      inside(before);
       guard.look();
       guard.look();
       expect(warnings).toEqual([]);
-      expect((await turn.exec('sync late && wc -c <late')).stdout).toBe(`${80 * MIB}\n`);
+      expect((await turn.exec('sync late && wc -c <late')).stdout).toBe(`${bytes}\n`);
     } finally {
       rmSync(filler);
       process.kill(standing, 'SIGCONT');

@@ -177,7 +177,7 @@ export class Guard {
       container ? { ...disk, ...container, unexplainedBytes } : [],
     );
     this.updateAccounts(running, spareBytes);
-    this.pause(running.flatMap((disk) => this.restrainOne(disk, spareBytes, freeBytes)));
+    this.pause([...this.accounts.values()].flatMap((account) => this.restrainOne(account, spareBytes, freeBytes)));
     if (!this.counting) void this.countShared();
   }
 
@@ -222,9 +222,9 @@ export class Guard {
   }
 
   /** Kills the computer if need be. Returns those of its processes that are to be paused. */
-  private restrainOne({ pid, cgroup, path, ...use }: RunningDisk, spareBytes: number, freeBytes: number): number[] {
-    const account = this.accounts.get(pid);
-    if (!account || account.killed) return [];
+  private restrainOne(account: Account, spareBytes: number, freeBytes: number): number[] {
+    if (account.killed) return [];
+    const { pid, cgroup, path, ...use } = account.last;
     const { quotaBytes, pausedAtBytes } = account;
     const writes = {
       quotaBytes,

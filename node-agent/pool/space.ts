@@ -1,5 +1,5 @@
 // What the kernel says of a pool, and of the disks in use on it.
-import { statfsSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, statfsSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { MIB } from '../../shared/units.js';
@@ -66,10 +66,11 @@ export function hostDirtyBytes(): number {
   return [...lines].reduce((sum, [, kib]) => sum + Number(kib) * 1024, 0);
 }
 
-/** /sys/block also keeps every loop device that was ever used, which on a busy host makes a look ten times as slow. */
 export function attachments(folder: string): Attachment[] {
-  return [...read('/proc/partitions').matchAll(/\bloop\d+$/gm)]
-    .map(([device]) => ({ device, path: read(`/sys/block/${device}/loop/backing_file`).trim() }))
+  // A busy host keeps hundreds of idle loop devices, and this test costs less than a read that fails.
+  const attached = readdirSync('/sys/block').filter((device) => existsSync(`/sys/block/${device}/loop`));
+  return attached
+    .map((device) => ({ device, path: read(`/sys/block/${device}/loop/backing_file`).trim() }))
     .filter(({ path }) => path.startsWith(`${join(folder, DISKS)}/`));
 }
 
