@@ -20,6 +20,7 @@ const { FILES, SAVED_DATA, ROWS, EVENTS, DONE } = ErasureStep;
 interface Pending {
   row: ErasureRow;
   problem: string;
+  /** Ahead of the clock if that was set back since the erasure began. */
   steppedAt: number;
 }
 
@@ -108,7 +109,7 @@ export class Erasures {
 
   private takeUp(row: ErasureRow): void {
     const { tenant } = row.target;
-    this.pending.set(row.id, { row, problem: '', steppedAt: this.context.clock.now() });
+    this.pending.set(row.id, { row, problem: '', steppedAt: Math.max(row.beganAt, this.context.clock.now()) });
     const begun = this.loops.get(tenant)?.begun ?? new Condition();
     begun.notify();
     if (!this.loops.has(tenant)) this.loops.set(tenant, { begun, done: this.loop(tenant, begun) });
@@ -170,7 +171,7 @@ export class Erasures {
   private async advance(each: Pending, step: ErasureStep): Promise<void> {
     const row = { ...each.row, step };
     await this.context.store.commit({ erasure: row, events: [] });
-    Object.assign(each, { row, problem: '', steppedAt: this.context.clock.now() });
+    Object.assign(each, { row, problem: '', steppedAt: Math.max(each.steppedAt, this.context.clock.now()) });
     this.changed.notify();
   }
 

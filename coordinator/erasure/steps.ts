@@ -73,12 +73,17 @@ export class Steps {
       );
   }
 
-  /** Returns `since`, or now if the clock was set back past it. The sweeps that it waits for then come forward too. */
+  /**
+   * Returns `since`, or now if the clock was set back past it. The sweeps that it waits for may then be far off, so each
+   * folder gets one more now. The later ones stay, since some are for uploads that have yet to land.
+   */
   async followClock(since: number): Promise<number> {
-    const { store, clock, timers } = this.context;
-    const now = clock.now();
-    if (since > now) await store.erasable.hastenSweeps(since + savePace(timers).gapMs, now);
-    return Math.min(since, now);
+    const { store, clock } = this.context;
+    const dueAt = clock.now();
+    if (since <= dueAt) return since;
+    const sweeps = (await store.erasable.foldersSweptAfter(dueAt)).map((folder) => ({ folder, dueAt }));
+    await store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
+    return dueAt;
   }
 
   /** `since`: when its computers let go of what they had saved. */

@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import type { Kysely } from 'kysely';
 import { Cause, Explanation } from '../../shared/api.js';
 import { dropLabels } from './labels.js';
-import type { CheckpointRow, ComputerRow } from './rows.js';
+import type { CheckpointRow, ComputerRow, SweepRow } from './rows.js';
 import {
   bodies,
   deleteAll,
@@ -51,10 +51,11 @@ export class ErasableRows {
     return (await due.execute()).length > 0;
   }
 
-  /** Makes the sweeps that would be due `by` then due `now`. */
-  async hastenSweeps(by: number, now: number): Promise<void> {
-    const due_at = Math.floor(now);
-    await this.db.updateTable('sweeps').set({ due_at }).where('due_at', '<=', Math.ceil(by)).execute();
+  /** The folders that are to be swept, but not yet. */
+  async foldersSweptAfter(now: number): Promise<string[]> {
+    const rows = await bodies<SweepRow>(this.db.selectFrom('sweeps').select('body'));
+    const due = new Set(rows.filter(({ dueAt }) => dueAt <= now).map(({ folder }) => folder));
+    return [...new Set(rows.map(({ folder }) => folder))].filter((folder) => !due.has(folder));
   }
 
   /** In small steps, so that it holds up no commit. */

@@ -160,10 +160,8 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(due).toMatchObject([sweeps[1]]);
     await store.uses.deleteSweeps(due);
     expect(await store.uses.dueSweeps(9e12)).toMatchObject([sweeps[0]]);
-    await store.erasable.hastenSweeps(8e12, 20.5);
-    expect(await store.uses.dueSweeps(20)).toEqual([]);
-    await store.erasable.hastenSweeps(9e12, 20.5);
-    expect(await store.uses.dueSweeps(20)).toMatchObject([{ folder: 'f' }]);
+    expect(await store.erasable.foldersSweptAfter(20)).toEqual(['f']);
+    expect(await store.erasable.foldersSweptAfter(9e12)).toEqual([]);
   });
 
   test('two tenants have the same ids, and each finds only its own, by any labels', async () => {
