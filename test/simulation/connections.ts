@@ -95,9 +95,7 @@ export class Connections {
     const host = world.host(world.database.computers.get(computerId).nodeId);
     if (!host || !ORDERLY_ENDS.includes(explanation.cause) || world.faults.inTouchSince(host) > beganAt) return;
     if (hosts.some((counts) => counts.host === '*')) return;
-    // A lost host may still have a copy of the computer, whose connections are no turn's.
-    const isOwed = ({ at, lost, hostId }) =>
-      !lost && hostId === host.id && at > beganAt && at < world.scheduler.now - LAST_COUNT_MS;
+    const isOwed = ({ at, lost, stray }) => !lost && !stray && at > beganAt && at < world.scheduler.now - LAST_COUNT_MS;
     for (const [key, all] of Object.entries(made)) {
       const [owed, counted] = [all.filter(isOwed).length, totalOf(hosts.find((each) => keyOf(each) === key) ?? {})];
       world.check(counted >= owed, 'traffic', `${id} counts ${counted} of ${owed} connections to ${key}`);

@@ -122,7 +122,9 @@ export class Proxy {
   }
 
   private count(counts) {
-    const connection = { counts, at: this.world.scheduler.now, hostId: this.host.id };
+    // A lost host may still have a copy of the computer, whose connections are no turn's.
+    const stray = this.world.database.computers.get(this.computerId)?.nodeId !== this.host.id;
+    const connection = { counts, at: this.world.scheduler.now, stray };
     this.uncollected.push(connection);
     this.world.truth.computer(this.computerId).connections.push(connection);
   }

@@ -37,8 +37,10 @@ export class Sandboxes {
         key: request.requestId && `${caller.tenant} ${request.requestId}`,
       };
       const row = this.rows().findLast(({ conversationId }) => conversationId === request.sandboxId);
-      // A stopped one's guest is of a start that never finished, and has run nothing.
-      const guests = row && row.state !== ComputerState.STOPPED ? [...this.world.truth.computer(row.id).runs] : [];
+      // A stopped one may have a guest from a start that never finished, which has run nothing.
+      const counts = ({ slots }) =>
+        row.state !== ComputerState.STOPPED || [...slots.values()].some(({ running }) => running);
+      const guests = row ? [...this.world.truth.computer(row.id).runs].filter(counts) : [];
       this.calls.push(call);
       try {
         const answer = await handlers[method](request, signal, caller);
