@@ -3,7 +3,7 @@ import type { Clock } from '../../shared/clock.js';
 import { CasuloError } from '../../shared/errors.js';
 import type { NodeLink } from '../nodes/node.js';
 import { type JobRequest, runJob } from './jobs.js';
-import { newSaveIn, type WholeImage, wholeImageIn, wholeMark } from './layout.js';
+import { newSaveIn, type WholeImage, wholeMark } from './layout.js';
 import { notSeen, type ObjectStore } from './object-store.js';
 
 export class SavedImages {
@@ -21,9 +21,9 @@ export class SavedImages {
     if (await this.find(folder)) return 0;
     return imageLocks.exclusive(folder, async () => {
       const present = await this.objects.list(folder);
-      if (wholeImageIn(present)) return 0;
+      if (this.objects.soundImageIn(present)) return 0;
       // What earlier tries left may be all that keeps this one from fitting.
-      await this.objects.delete(present);
+      await this.objects.deleteOfImage(folder, present, this.clock.now());
       await this.objects.sweepLeftovers(folder, this.clock.now());
       const saved = keys.saved(newSaveIn(folder));
       const content = { $case: 'saveImage', value: { computerId, imageKey, saved } } as const;
@@ -49,6 +49,6 @@ export class SavedImages {
   }
 
   private async find(folder: string): Promise<WholeImage | undefined> {
-    return wholeImageIn(await this.objects.list(folder));
+    return this.objects.soundImageIn(await this.objects.list(folder));
   }
 }

@@ -6,7 +6,7 @@ import type { Store } from '../store/store.js';
 import { Holds } from './holds.js';
 import type { Keys } from './keys.js';
 import { objectsOf } from './jobs.js';
-import { Layout, MANIFEST, recordNumberOf } from './layout.js';
+import { Layout, MANIFEST, recordNumberOf, saveOf, type WholeImage, wholeImageIn } from './layout.js';
 import { Marker } from './marker.js';
 
 /** The installation's part of a bucket, and whether it can be used. */
@@ -20,6 +20,8 @@ export class ObjectStore {
   problem = '';
   /** The database is known to agree with it. */
   private adopted = false;
+  /** Saves of images whose deletion has begun. One may look whole, since a delete that was given up can still land. */
+  private readonly condemned = new Set<string>();
 
   constructor(
     private readonly store: Store,
@@ -44,7 +46,10 @@ export class ObjectStore {
           'STORE_UNAVAILABLE',
           `${this.bucket.url} does not match this database. Stop any other coordinator that uses it with a copy of the database, and restart this one, which then reads what the store holds.`,
         );
-      if (!this.adopted) await this.marker.adopt(found);
+      if (!this.adopted) {
+        await this.marker.adopt(found);
+        for (const save of await this.store.uses.condemnedSaves()) this.condemned.add(save);
+      }
       [this.adopted, this.problem] = [true, ''];
     } catch (error) {
       this.problem = messageOf(error);
@@ -88,6 +93,20 @@ export class ObjectStore {
       const some = names.filter((name) => rank(name) === at);
       if (some.length > 0) await this.bucket.delete(some);
     }
+  }
+
+  /** Of the objects in an image's folder, a save that is whole and will stay so. */
+  soundImageIn(names: string[]): WholeImage | undefined {
+    return wholeImageIn(names.filter((name) => !this.condemned.has(saveOf(name))));
+  }
+
+  /** The caller has the folder's lock. */
+  async deleteOfImage(folder: string, names: string[], now: number): Promise<void> {
+    const condemned = [...new Set(names.map(saveOf))].filter((save) => !this.condemned.has(save));
+    const sweeps = [{ folder, dueAt: now + 2 * LINK_MS, condemned }];
+    if (condemned.length > 0) await this.store.commit({ uses: { added: [], dropped: [], sweeps }, events: [] });
+    for (const save of condemned) this.condemned.add(save);
+    await this.delete(names);
   }
 
   async list(folder: string): Promise<string[]> {

@@ -4,7 +4,7 @@ import type { Context } from '../context.js';
 import type { SweepRow } from '../store/rows.js';
 import type { Sweep } from '../store/uses.js';
 import { savePace } from '../timers.js';
-import { leafOf, wholeImageIn } from './layout.js';
+import { leafOf } from './layout.js';
 import type { ObjectStore } from './object-store.js';
 
 /** An image that no computer needs stays this long, since the next new computer probably will. */
@@ -98,9 +98,10 @@ export class Sweeper {
       const look = async (): Promise<[string[], boolean]> => [await this.objects.list(folder), await isUsed()];
       const [[all, usedNow], wasHeld] = await holds.during(look);
       if (usedNow || wasHeld(folder)) return 'held';
-      const whole = wholeImageIn(all);
+      const whole = this.objects.soundImageIn(all);
       const stays = whole && !whole.private && !late ? whole.objects : [];
-      await this.objects.delete(all.filter((name) => !stays.includes(name)));
+      const garbage = all.filter((name) => !stays.includes(name));
+      await this.objects.deleteOfImage(folder, garbage, this.context.clock.now());
       return stays.length > 0 ? 'unused' : undefined;
     });
   }

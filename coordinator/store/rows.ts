@@ -115,6 +115,8 @@ export interface SweepRow {
   folder: string;
   dueAt: number;
   late?: boolean;
+  /** Saves of an image whose deletion has begun, and may land until then. */
+  condemned?: string[];
 }
 
 /**

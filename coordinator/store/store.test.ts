@@ -162,6 +162,9 @@ describe.each(Object.entries(DATABASES))('on %s', (name, fresh) => {
     expect(await store.uses.dueSweeps(9e12)).toMatchObject([sweeps[0]]);
     expect(await store.erasable.foldersSweptAfter(20)).toEqual(['f']);
     expect(await store.erasable.foldersSweptAfter(9e12)).toEqual([]);
+    const condemning = [{ folder: 'i', dueAt: 9e12, condemned: ['i/a', 'i/b'] }];
+    await store.commit({ uses: { added: [], dropped: [], sweeps: condemning }, events: [] });
+    expect(await store.uses.condemnedSaves()).toEqual(['i/a', 'i/b']);
   });
 
   test('two tenants have the same ids, and each finds only its own, by any labels', async () => {

@@ -52,6 +52,11 @@ export class Uses {
     return rows.map(({ position, body }) => ({ ...(JSON.parse(body) as SweepRow), position: Number(position) }));
   }
 
+  async condemnedSaves(): Promise<string[]> {
+    const sweeps = this.db.selectFrom('sweeps').select('body').where('body', 'like', '%"condemned"%');
+    return (await bodies<SweepRow>(sweeps)).flatMap(({ condemned }) => condemned ?? []);
+  }
+
   async deleteSweeps(sweeps: Sweep[]): Promise<void> {
     const positions = sweeps.map(({ position }) => position);
     if (positions.length > 0) await this.db.deleteFrom('sweeps').where('position', 'in', positions).execute();

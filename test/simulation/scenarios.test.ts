@@ -395,3 +395,40 @@ test('a late call of a failed move does not stop a busy computer whose files are
     },
     { checkpoints: 0 },
   ));
+
+test.each(['the same', 'a restarted'])(
+  '%s coordinator does not build on an image whose deletion may yet land',
+  (which) =>
+    stage(
+      async (world) => {
+        const { caller, scheduler, truth, bucket } = world;
+        const saveNew = async () => {
+          const { turn, computer } = await begin(world, 'own');
+          await work(world, turn, 0);
+          await caller.ask('computers', 'saveComputer', { computerId: computer.id }, PATIENT_MS);
+          return computer.id;
+        };
+        const [late, land] = [[], bucket.delete.bind(bucket)];
+        bucket.delete = (name) => (name.includes('/images/') ? late.push(name) : land(name));
+        const computerId = await saveNew();
+        truth.computer(computerId).discardAsked = true;
+        await caller.ask('computers', 'discardComputer', { computerId });
+        await scheduler.sleep(15_000);
+        const coordinator = leader(world);
+        // Past the day for which an unused image is kept.
+        coordinator.machine.skewMs += 25 * 3_600_000;
+        truth.jumpedMs += 25 * 3_600_000;
+        while (!late.some((name) => name.includes('.whole'))) await scheduler.sleep(100);
+        if (which === 'a restarted') {
+          coordinator.process.kill();
+          coordinator.start();
+          await scheduler.sleep(10_000);
+        }
+
+        await saveNew();
+        late.forEach(land);
+        expect([...bucket.objects.keys()].filter((name) => name.includes('.whole'))).toHaveLength(1);
+      },
+      { store: true },
+    ),
+);
