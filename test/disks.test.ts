@@ -2,8 +2,9 @@
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import { Cause, Start, TurnState } from 'casulo';
+import { Cause, ComputerState, Start, TurnState } from 'casulo';
 import { describe, expect, test } from 'vitest';
+import { isCgroupV2 } from '../node-agent/cgroups/linux.js';
 import { makePoolFile } from '../node-agent/pool/pool-file.js';
 import { diskIdsOf, loopFilesUnder, poolOf } from './harness/disks.js';
 import { run, runCasulo } from './harness/programs.js';
@@ -179,6 +180,39 @@ test('a computer sees its own memory and CPUs, and sees them grow', async () => 
   const usable = Math.min(2, availableParallelism());
   expect(await look()).toEqual([4096, 0, usable, 2, 4096, 2, usable, 2, usable]);
   await output(turn, 'top -bn1 && ps aux && uptime && vmstat');
+});
+
+test('a computer hibernates although a flush outlasts the first tries to freeze it', async () => {
+  const turn = await small({ checkpoints: 0 });
+  const { computerId } = turn;
+  const { Id } = await (await cluster.container(computerId)).inspect();
+  const flush = 'until [ -e /dev/shm/go ]; do sleep 0.02; done; exec sync slow';
+  await turn.writeFile('slow', '');
+  (await turn.spawn(`head -c 4M /dev/zero >slow; touch /dev/shm/ready; ${flush}`, { background: true })).detach();
+  await turn.exec('until [ -e /dev/shm/ready ]; do sleep 0.02; done');
+  await turn.end();
+  const pool = poolOf(cluster.nodeDataDir());
+  const found = (...words) =>
+    run('pgrep', words).then(
+      (pids) => pids.match(/\d+/g),
+      () => [],
+    );
+  let hibernating;
+  await run('/sbin/fsfreeze', ['--freeze', pool]);
+  try {
+    await run('docker', ['exec', Id, 'touch', '/dev/shm/go']);
+    await until('the flush to hang', async () => (await found('--runstates', 'D', '-f', '^sync slow')).length);
+    hibernating = api.computers.hibernateComputer({ computerId }).catch((error) => error);
+    // On cgroup v2 one try waits.
+    const tries = new Set();
+    await until('the tries', async () => {
+      for (const pid of await found('-f', `runc .* pause ${Id}`)) tries.add(pid);
+      return tries.size >= (isCgroupV2() ? 1 : 3);
+    });
+  } finally {
+    await run('/sbin/fsfreeze', ['--unfreeze', pool]);
+  }
+  expect(await hibernating).toMatchObject({ computer: { state: ComputerState.HIBERNATED } });
 });
 
 describe('a node agent', () => {

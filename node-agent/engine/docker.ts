@@ -5,7 +5,7 @@ import type Docker from 'dockerode';
 import { followEngine } from '../../images/progress.js';
 import type { Size } from '../../shared/api.js';
 import { systemClock as clock } from '../../shared/clock.js';
-import { CasuloError } from '../../shared/errors.js';
+import { CasuloError, messageOf } from '../../shared/errors.js';
 import { parseTermsNetwork } from '../../shared/network.js';
 import { cpuWeightOf, isCgroupV2 } from '../cgroups/linux.js';
 import type { Firewalls } from '../network/firewalls.js';
@@ -36,6 +36,8 @@ import {
 
 const EVENTS = ['start', 'pause', 'unpause', 'oom', 'kill', 'die', 'destroy', 'tag', 'untag'];
 const KILL = { againMs: 50, forMs: 60_000 };
+/** A process in a long write or flush cannot be frozen. runc waits this long for it on cgroup v2, and under a second on v1. */
+const FREEZE = { againMs: 100, forMs: 10_000, gaveUp: 'unable to freeze' };
 const GONE_LOOK_MS = 2;
 /** Docker wants an image, though all of a computer's files come from the runtime. */
 const EMPTY = { repo: 'casulo/empty', tag: 'latest' };
@@ -123,7 +125,13 @@ export class DockerEngine implements Engine {
   }
 
   async pause(computerId: string): Promise<void> {
-    await ask(this.container(computerId).pause());
+    for (const giveUpAt = clock.monotonic() + FREEZE.forMs; ; await clock.sleep(FREEZE.againMs)) {
+      try {
+        return void (await ask(this.container(computerId).pause()));
+      } catch (error) {
+        if (!messageOf(error).includes(FREEZE.gaveUp) || clock.monotonic() > giveUpAt) throw error;
+      }
+    }
   }
 
   async unpause(computerId: string): Promise<void> {
