@@ -30,8 +30,9 @@ export default defineConfig({
     projects: [
       project('rules', 1, { include: [RULES], exclude: NOT_QUICK }),
       project('main', 1, { include: ['test/**/*.test.ts', ...NOT_QUICK], exclude: [...PUNCTUAL, ...SIMULATION] }),
-      project('patient', 2, { include: SIMULATION, setupFiles: [SEED, 'test/harness/patient.ts'] }),
-      project('punctual', 2, { include: PUNCTUAL }),
+      // Two workers for the simulation's two long files, and two for the others.
+      project('patient', 2, { maxWorkers: 4, include: SIMULATION, setupFiles: [SEED, 'test/harness/patient.ts'] }),
+      project('punctual', 2, { maxWorkers: 4, include: PUNCTUAL }),
     ],
   },
 });

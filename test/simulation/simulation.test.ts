@@ -1,24 +1,16 @@
 // The real coordinator and node agent, on a seeded clock, network and engine.
-// SEED=123 runs that seed alone and prints its trace. SEEDS=5000 runs more than the usual number, from FIRST_SEED on.
 import { readFileSync } from 'node:fs';
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Steps } from '../../node-agent/computers/steps.js';
 import { Cause, RefusalReason, SandboxEnd } from '../../shared/api.js';
 import { Loss } from '../../shared/node-protocol.js';
 import { FAULTS } from './faults.js';
-import { SABOTAGES, STORE_SABOTAGES } from './sabotages.js';
-import { PLAIN_SHAPES, STORE_SHAPES } from './shapes.js';
+import { run, SEED, seeds, timeout, USUAL_SEEDS } from './seeds.js';
 import { STORE_FAULTS } from './store-faults.js';
-import { simulate } from './world.js';
 
 vi.mock('node:crypto', async (original) => ({ ...(await original()), ...(await import('./chance.js')).seededCrypto }));
 // The store waits one turn of the real event loop before it commits.
 vi.mock('node:timers/promises', async (original) => ({ ...(await original()), setImmediate: async () => {} }));
-
-const USUAL_SEEDS = 250;
-const { SEED, SEEDS = USUAL_SEEDS, FIRST_SEED = 1 } = process.env;
-const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + Number(FIRST_SEED));
-const timeout = 120_000 + seeds.length * 2000;
 
 const TURN_ENDS =
   'HOST_DISK_FULL COMPLETED CANCELLED FAILED NO_SIGNAL SUPERSEDED EXPIRED CRASHED OUT_OF_MEMORY NODE_LOST REQUESTED';
@@ -88,18 +80,6 @@ function namesIn(file, pattern) {
   return [...readFileSync(`node-agent/computers/${file}.ts`, 'utf8').matchAll(pattern)].map(([, name]) => name);
 }
 
-/** Lets vitest hear from its worker between two seeds. */
-async function run(seed, shapes?) {
-  await new Promise(setImmediate);
-  return simulate(seed, shapes);
-}
-
-// Every abort and refusal makes an error, whose stack costs more than the rest of it.
-const { stackTraceLimit } = Error;
-beforeAll(() => void (Error.stackTraceLimit = SEED ? stackTraceLimit : 0));
-afterAll(() => void (Error.stackTraceLimit = stackTraceLimit));
-afterEach(() => vi.restoreAllMocks());
-
 test('every invariant holds on every seed', { timeout }, async () => {
   const failures = [];
   const unreached = new Set(SITUATIONS);
@@ -123,21 +103,3 @@ test('every invariant holds on every seed', { timeout }, async () => {
   expect(failures.join('\n')).toBe('');
   if (seeds.length >= USUAL_SEEDS) expect([...unreached], 'what no seed brought about').toEqual([]);
 });
-
-test('the same seed gives the same trace, and another seed another', async () => {
-  const traces = [];
-  for (const seed of seeds.slice(0, 10)) traces.push((await run(seed)).trace);
-  expect((await run(seeds[0] - 1)).trace).not.toEqual(traces[0]);
-  // Backwards, so that nothing left over from the seed before can make the two alike.
-  for (const seed of seeds.slice(0, 10).reverse()) expect((await run(seed)).trace).toEqual(traces.pop());
-});
-
-const planted = [...SABOTAGES, ...STORE_SABOTAGES.map((each) => [...each, STORE_SHAPES])];
-for (const [name, expected, sabotage, shapes = PLAIN_SHAPES] of seeds.length < USUAL_SEEDS ? [] : planted) {
-  test(`the simulation finds ${name}`, { timeout }, async () => {
-    sabotage();
-    let found;
-    for (const seed of seeds) if (expected.test((found = (await run(seed, shapes)).violation ?? ''))) break;
-    expect(found).toMatch(expected);
-  });
-}
